@@ -1,0 +1,1 @@
+"""Readers for tables, CoNLL, SQuAD and corpora, as people really save them."""

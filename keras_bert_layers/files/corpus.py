@@ -1,0 +1,156 @@
+"""Pretraining text: finding its files, and reading each as paragraphs in documents."""
+
+import glob
+import html
+import os
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain, pairwise
+from pathlib import Path
+
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.files.json_records import is_json, read_json
+from keras_bert_layers.files.names import first_few, quote
+from keras_bert_layers.files.records import fields_of
+from keras_bert_layers.files.source import Source
+from keras_bert_layers.storage import PathLike
+
+MAX_PIECE = 20_000  # characters
+SENTENCE_ENDS = (". ", "! ", "? ", "。", "！", "？")
+DOC_TAG = re.compile(r'<doc(?: [^>]*?)?(?: title="(.*)")?>')
+WIKITEXT_TITLE = re.compile(r"= [^=].* =|= [^=] =")
+WIKITEXT_HEADING = re.compile(r"(= ){2,}.*( =){2,}")
+
+
+def find_files(sources: Sequence[PathLike]) -> list[Path]:
+    """Expand files, folders and globs into a sorted list with each file once.
+
+    Hidden files and folders are skipped unless they are named outright.
+    """
+    found: list[Path] = []
+    for source in sources:
+        path = Path(source).expanduser()
+        # Path.glob takes no absolute patterns, and matches hidden files.
+        matches = [path] if path.exists() else glob.glob(str(path), recursive=True)  # noqa: PTH207
+        files = [file for match in matches for file in _files_under(Path(match))]
+        if not files:
+            raise InputError(f"No file found at {os.fspath(source)}.")
+        found += files
+    if not found:
+        raise InputError("No corpus was given. Name files, folders or globs.")
+    unique: dict[Path, Path] = {}
+    for file in sorted(found):
+        unique.setdefault(file.resolve(), file)
+    return list(unique.values())
+
+
+def read_corpus(path: PathLike, *, encoding: str | None = None) -> Iterator[str | None]:
+    """Yield a file's paragraphs, and None at the end of each document that has any.
+
+    A paragraph longer than MAX_PIECE characters comes in pieces.
+    """
+    source = Source(path, encoding)
+    first_line = source.preview.lstrip().partition("\n")[0].strip()
+    if is_json(source):
+        read = _json_lines
+    elif DOC_TAG.fullmatch(first_line):
+        read = _wikiextractor
+    elif WIKITEXT_TITLE.fullmatch(first_line):
+        read = _wikitext
+    else:
+        read = _plain
+    in_document = False
+    for paragraph in chain(read(source), [None]):
+        if paragraph or (paragraph is None and in_document):
+            yield paragraph
+            in_document = paragraph is not None
+
+
+def _files_under(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+    elif (real := path.resolve()) not in above:  # a link may lead back up the tree
+        try:
+            entries = [entry for entry in path.iterdir() if not entry.name.startswith(".")]
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+        for entry in entries:
+            yield from _files_under(entry, (*above, real))
+
+
+def _cut(text: str) -> int:
+    """Where to end a piece: after a sentence, or else a word, in its second half."""
+    for marks in (SENTENCE_ENDS, (" ", "\t", "，")):
+        position = max(text.rfind(mark, MAX_PIECE // 2, MAX_PIECE) for mark in marks)
+        if position >= 0:
+            return position + 1
+    return MAX_PIECE
+
+
+def _pieces(line: str) -> Iterator[str]:
+    start = 0
+    while len(line) - start > MAX_PIECE:
+        end = start + _cut(line[start : start + MAX_PIECE])
+        yield line[start:end].strip()
+        start = end
+    yield line[start:].strip()
+
+
+def _lines(source: Source) -> Iterator[str]:
+    """Stripped lines, long ones in pieces. Only a blank line gives ""."""
+    held, blank = "", True
+    for _, piece in chain(source.pieces(MAX_PIECE), [(0, "\n")]):
+        held += piece
+        while len(held) > MAX_PIECE:
+            end = _cut(held)
+            if text := held[:end].strip():
+                yield text
+                blank = False
+            held = held[end:]
+        if piece[-1] == "\n":
+            if (text := held.strip()) or blank:
+                yield text
+            held, blank = "", True
+
+
+def _plain(source: Source) -> Iterator[str | None]:
+    return (line or None for line in _lines(source))
+
+
+def _json_lines(source: Source) -> Iterator[str | None]:
+    for line, record in read_json(source):
+        fields = {"text": record} if isinstance(record, str) else fields_of(source, line, record)
+        if not isinstance(text := fields.get("text"), str):
+            keys = first_few(list(map(quote, record)), 20)
+            raise source.error(line, f"expected a string named 'text'; the keys are {keys}.")
+        paragraphs = re.split(r"\r\n?|\n", text.strip()) if "\r" in text else text.split("\n")
+        if paragraphs[0].strip() == fields.get("title"):
+            del paragraphs[0]
+        for paragraph in paragraphs:
+            yield from _pieces(paragraph)
+        yield None
+
+
+def _wikiextractor(source: Source) -> Iterator[str | None]:
+    title = None
+    for line in filter(None, _lines(source)):
+        if tag := DOC_TAG.fullmatch(line):
+            title = html.unescape(tag[1] or "").strip()
+            yield None
+        elif line == "</doc>":
+            yield None
+        else:
+            if title is None or html.unescape(line) != title:
+                yield line
+            title = None
+
+
+def _wikitext(source: Source) -> Iterator[str | None]:
+    # A formula can look like a title, but only a title has a blank line on both sides.
+    before = ""
+    for line, after in pairwise(chain(_lines(source), [""])):
+        if not before and not after and WIKITEXT_TITLE.fullmatch(line):
+            yield None
+        elif not WIKITEXT_HEADING.fullmatch(line):
+            yield line
+        before = line

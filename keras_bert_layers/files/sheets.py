@@ -1,0 +1,85 @@
+"""The rows of xlsx workbooks and the records of Parquet files."""
+
+import logging
+import re
+import shutil
+import tempfile
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import IO, Any
+
+from keras_bert_layers.errors import InputError, require
+from keras_bert_layers.files.source import Source
+
+logger = logging.getLogger(__name__)
+
+MAX_WORKBOOK = 2_000_000_000  # bytes, unzipped
+
+
+def is_workbook(source: Source) -> bool:
+    return source.head.startswith(b"PK\x03\x04")
+
+
+def is_parquet(source: Source) -> bool:
+    return bool(re.match(rb"PAR1[\x00-\x1f]", source.head))
+
+
+def as_text(value: Any) -> str:
+    """A typed cell as a CSV file would spell it."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, bytes):
+        return value.decode("utf-8", "backslashreplace")
+    return "" if value is None else str(value)
+
+
+def read_workbook(source: Source) -> Iterator[tuple[int, list[str]]]:
+    """Yield (row number, cells) from the first visible sheet that holds anything."""
+    openpyxl = require("openpyxl", "tables")
+    with _opened(source, "an xlsx workbook") as file:
+        with zipfile.ZipFile(file) as archive:
+            if sum(entry.file_size for entry in archive.infolist()) > MAX_WORKBOOK:
+                raise InputError(f"{source.name} unzips to over {MAX_WORKBOOK:,} bytes. Use CSV.")
+        with warnings.catch_warnings(action="ignore"):  # about styles, which we do not read
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        with closing(book):
+            for sheet in book.worksheets:
+                sheet.reset_dimensions()  # some programs store wrong ones, which hide rows
+            sheets = [
+                sheet
+                for sheet in book.worksheets
+                if sheet.sheet_state == "visible" and any(map(any, sheet.values))
+            ]
+            if len(sheets) > 1:
+                titles = ", ".join(repr(sheet.title) for sheet in sheets)
+                logger.warning("%s has the sheets %s; only the first is read.", source.name, titles)
+            for number, values in enumerate(sheets[0].values if sheets else (), 1):
+                yield number, [as_text(value) for value in values]
+
+
+def read_parquet(source: Source) -> Iterator[tuple[int, Any]]:
+    """Yield (row number, record)."""
+    parquet = require("pyarrow.parquet", "tables")
+    with _opened(source, "Parquet") as file:
+        table = parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+        batches = table.iter_batches(batch_size=1024, use_threads=False)
+        yield from enumerate((record for batch in batches for record in batch.to_pylist()), 1)
+
+
+@contextmanager
+def _opened(source: Source, kind: str) -> Iterator[IO[bytes]]:
+    """Open for random access: both formats keep their index at the end."""
+    try:
+        with source.binary() as stream:
+            if source.rereadable:
+                yield stream
+                return
+            with tempfile.TemporaryFile() as copy:
+                shutil.copyfileobj(stream, copy)
+                yield copy
+    except InputError:
+        raise
+    except Exception as error:  # both libraries report damage with many unrelated types
+        raise InputError(f"Cannot read {source.name} as {kind}: {error}") from error

@@ -42,10 +42,10 @@ def unicode_form(head: bytes) -> str | None:
 
 
 def is_utf8(sample: bytes) -> bool:
-    """Whether the sample is UTF-8, perhaps damaged. Other encodings give mostly bad bytes."""
+    """Whether the sample is UTF-8, perhaps damaged. Other encodings give many more bad bytes."""
     text = ASCII.sub("", decode_start(sample, "utf-8", "surrogateescape"))
     bad = len(re.findall(r"[\udc80-\udcff]", text))
-    return bad <= len(text) - bad
+    return bad <= len(text) / 3
 
 
 def guess_legacy(sample: bytes) -> str | None:

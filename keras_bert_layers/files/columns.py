@@ -8,7 +8,7 @@ from types import MappingProxyType
 
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.files import names
-from keras_bert_layers.files.names import first_few, quote
+from keras_bert_layers.files.names import first_few, name_key, quote
 from keras_bert_layers.files.roles import Roles
 from keras_bert_layers.files.source import Source
 from keras_bert_layers.files.tables import Cell, Table, open_table
@@ -66,6 +66,8 @@ def read_labelled(
         lines.append(line)
         if not texts[-1].strip() or (pairs and not pairs[-1].strip()):
             blank.append(line)
+            if any(isinstance(cell, str) and name_key(cell) in names.TOTALS for cell in cells):
+                raise source.error(line, "this looks like a row of totals, not data. Delete it.")
     if blank:
         logger.warning("%s: kept rows with an empty text: line %s.", source.name, first_few(blank))
     return Labelled(Path(path), texts, pairs or None, targets, lines)

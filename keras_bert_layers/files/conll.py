@@ -79,7 +79,10 @@ def _from_columns(source: Source, label: str | None) -> Iterator[Sentence]:
 def _blocks(source: Source) -> Iterator[list[Row]]:
     """The runs of lines between blank ones, split into cells."""
     rows: list[Row] = []
+    tabbed = any("\t" in line.strip() for line in source.preview_lines)
     for number, line in enumerate(source.lines(), 1):
+        if tabbed and not rows and line.startswith("# ") and "\t" not in line and " " in line[2:]:
+            continue  # a comment, even if it has as many words as the file has columns
         if line.strip() and not line.lstrip("\ufeff").startswith("-DOCSTART-"):
             rows.append((number, _cells(line.rstrip(" \t\n"))))
         elif rows:

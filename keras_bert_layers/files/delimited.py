@@ -32,7 +32,7 @@ class Layout:
 
 def find_delimiter(source: Source, known: Collection[str]) -> str | None:
     """The character that parts the cells, or None for lines that are not a table."""
-    if hint := re.match(r"sep=(.)\n", source.preview):  # written for Excel
+    if hint := re.match(r"sep=([;|,])\n", source.preview):  # written for Excel
         return hint[1]
     layouts = [_layout(source, delimiter, known) for delimiter in DELIMITERS]
     headed = [layout for layout in layouts if layout.has_header]
@@ -47,9 +47,9 @@ def find_delimiter(source: Source, known: Collection[str]) -> str | None:
     if tabs.width > 1 and tabs.regularity > 0.5:
         return "\t"
     split = [layout for layout in layouts if layout.width > 1]
-    if source.suffix == ".csv" and split:
-        return max(split, key=lambda layout: layout.regularity).delimiter
-    return "\t" if declared else None
+    if source.suffix != ".csv":
+        return None
+    return max(split, key=lambda layout: layout.regularity).delimiter if split else "\t"
 
 
 def likeliest_delimiter(source: Source) -> str:

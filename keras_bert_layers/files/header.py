@@ -8,6 +8,8 @@ from keras_bert_layers.files.names import is_number, name_key
 Row = tuple[int, list[str]]  # a line number and its cells
 
 MAX_TITLE_ROWS = 20
+NO_NUMBER = re.compile(r"n/?a|nan|-?inf|null|none|#.*[!?]|#n/a", re.IGNORECASE)
+SENTENCE_SIGNS = re.compile(r"[!。！？，]|\s\S+[.?]\s*$|[\u3400-\u9fff]{8}")
 
 
 def filled(cells: Sequence[str]) -> int:
@@ -53,7 +55,7 @@ def _stands_out(cells: Sequence[str], rows: Sequence[Row]) -> bool:
     names = [cell.strip() for cell in cells if cell.strip()]
     if len(names) > 1 and names == [str(index) for index in range(len(names))]:
         return True  # what pandas writes for columns without names
-    if any(is_number(name) or _is_sentence(name) for name in names):
+    if any(is_number(name) or NO_NUMBER.fullmatch(name) or _is_sentence(name) for name in names):
         return False
     for index, cell in enumerate(cells):
         values = [value.strip().casefold() for value in _column([row for _, row in rows], index)]
@@ -65,7 +67,7 @@ def _stands_out(cells: Sequence[str], rows: Sequence[Row]) -> bool:
 
 
 def _is_sentence(cell: str) -> bool:
-    return len(cell.split()) > 4 or bool(re.search(r"[!。！，]|\s\S+[.?]\s*$", cell))
+    return len(cell.split()) > 4 or bool(SENTENCE_SIGNS.search(cell))
 
 
 def _column(rows: Sequence[Sequence[str]], index: int) -> list[str]:

@@ -129,7 +129,7 @@ class _Scanner:
 
     def _read_more(self) -> bool:
         held = len(self._text) - self._at
-        if held > MAX_RECORD + HEAD:
+        if held > MAX_RECORD:
             raise self._source.too_long(self.line)
         more = "".join(next(self._blocks, "") for _ in range(1 + held // HEAD))
         if more:

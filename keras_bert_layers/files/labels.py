@@ -18,7 +18,8 @@ logger = logging.getLogger(__name__)
 
 MULTI_CLASS, MULTI_LABEL, REGRESSION = KINDS = ("multi-class", "multi-label", "regression")
 
-PLAIN_NUMBER = re.compile(r"[+-]?(0|[1-9]\d{0,17})(\.\d{1,20})?", re.ASCII)  # 007 is a name
+# Labels that are compared by value. A code such as 007 or 1e3 is a name.
+PLAIN_NUMBER = re.compile(r"[+-]?(0|[1-9]\d{0,17})(\.\d{1,20})?([eE][+-]\d\d?)?", re.ASCII)
 SEPARATOR = re.compile(r"[,;|，；、]")
 LIST_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^,\s'"][^,]*)""")
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
@@ -145,20 +146,25 @@ def _names(data: Labelled, kind: str) -> tuple[str, ...]:
     return tuple(names[key] for key in sorted(names))
 
 
+def _numeral(label: str) -> str:
+    return _key(label).replace("\N{MINUS SIGN}", "-")
+
+
 def _number(text: str) -> float:
     return float(text.replace(",", "."))
 
 
 def _scores(data: Labelled) -> np.ndarray:
-    cells = [_key(labels[0]).replace("−", "-") for _, labels in _rows(data, REGRESSION)]
-    has_points = any("." in cell for cell in cells)
+    written = [labels[0] for _, labels in _rows(data, REGRESSION)]
+    cells = [_numeral(label) for label in written]
+    has_points = any("." in label for label in written)
     largest = float(np.finfo(np.float32).max)
-    for line, cell in zip(data.lines, cells, strict=True):
+    for line, label, cell in zip(data.lines, written, cells, strict=True):
         if not is_number(cell) or abs(_number(cell)) > largest:
             raise _error(
                 data,
                 line,
-                f"regression needs a number, not {quote(cell)}. For classes, use --kind.",
+                f"regression needs a number, not {quote(label)}. For classes, use --kind.",
             )
         if has_points and THOUSANDS.fullmatch(cell):
             raise _error(data, line, f"the comma in {cell} may mark thousands. Write it without.")
@@ -171,7 +177,7 @@ def _infer_kind(data: Labelled) -> str:
     texts = [cell for cell in data.label if isinstance(cell, str)]
     if len(texts) < len(data.label) or any(map(_is_list, texts)):
         return MULTI_LABEL
-    cells = [_key(text).replace("−", "-") for text in texts]
+    cells = [_numeral(text) for text in texts]
     lines = dict(zip(reversed(cells), reversed(data.lines), strict=True))  # where each is first
     numbers = [cell for cell in cells if is_number(cell)]
     joined = [cell for cell in reversed(lines) if len(_split(cell)) > 1]
@@ -191,6 +197,9 @@ def _infer_kind(data: Labelled) -> str:
             raise undecided(joined[0], score, several)
         if len(lines) > max(20, len(cells) / 4):
             raise undecided(cells[0], score, one_class)
+        if 0.9 * len(cells) <= len(numbers) < len(cells):
+            word = next(cell for cell in cells if not is_number(cell))
+            raise undecided(word, "a mistake, among labels that are numbers,", one_class)
     if not joined:
         return MULTI_CLASS
     parts = Counter(part for cell in joined for part in set(map(_key, _split(cell))))

@@ -35,6 +35,7 @@ LABEL = (
 QUESTION = ({"question", "问题"}, {"query"})
 CONTEXT = ({"context", "上下文"}, {"passage", "paragraph", "document", "text", "段落", "文章"})
 IDENTIFIERS = {"id", "idx", "index", "uid", "guid", "unnamed0", "indexlevel0", "编号", "序号"}
+TOTALS = {"total", "totals", "subtotal", "grandtotal", "sum", "合计", "总计"}
 KNOWN = IDENTIFIERS.union(*PAIRS, *TEXT, *LABEL, *QUESTION, *CONTEXT)
 
 NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,3})?", re.ASCII)

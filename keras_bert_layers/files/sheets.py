@@ -6,11 +6,13 @@ import shutil
 import tempfile
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
+from itertools import islice
 from typing import IO, Any
 
 from keras_bert_layers.errors import InputError, require
+from keras_bert_layers.files.header import MAX_TITLE_ROWS, Row, filled, named_header
 from keras_bert_layers.files.source import Source
 
 logger = logging.getLogger(__name__)
@@ -35,8 +37,8 @@ def as_text(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def read_workbook(source: Source) -> Iterator[tuple[int, list[str]]]:
-    """Yield (row number, cells) from the first visible sheet that holds anything."""
+def read_workbook(source: Source, known: Collection[str]) -> Iterator[Row]:
+    """Yield the rows of the first visible sheet with `known` column names, or else with cells."""
     openpyxl = require("openpyxl", "tables")
     with _opened(source, "an xlsx workbook") as file:
         with zipfile.ZipFile(file) as archive:
@@ -45,18 +47,23 @@ def read_workbook(source: Source) -> Iterator[tuple[int, list[str]]]:
         with warnings.catch_warnings(action="ignore"):  # about styles, which we do not read
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
         with closing(book):
-            for sheet in book.worksheets:
-                sheet.reset_dimensions()  # some programs store wrong ones, which hide rows
-            sheets = [
-                sheet
-                for sheet in book.worksheets
-                if sheet.sheet_state == "visible" and any(map(any, sheet.values))
-            ]
-            if len(sheets) > 1:
-                titles = ", ".join(repr(sheet.title) for sheet in sheets)
-                logger.warning("%s has the sheets %s; only the first is read.", source.name, titles)
-            for number, values in enumerate(sheets[0].values if sheets else (), 1):
-                yield number, [as_text(value) for value in values]
+            visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+            tops = {sheet: list(islice(_rows(sheet), MAX_TITLE_ROWS)) for sheet in visible}
+            used = [sheet for sheet in visible if tops[sheet]]
+            if not used:
+                return
+            headed = (sheet for sheet in used if named_header(tops[sheet], known) is not None)
+            chosen = next(headed, used[0])
+            if others := ", ".join(repr(sheet.title) for sheet in used if sheet is not chosen):
+                logger.warning("%s: read the sheet %r, not %s.", source.name, chosen.title, others)
+            yield from _rows(chosen)
+
+
+def _rows(sheet: Any) -> Iterator[Row]:
+    sheet.reset_dimensions()  # some programs store wrong ones, which hide rows
+    for number, values in enumerate(sheet.values, 1):
+        if filled(cells := [as_text(value) for value in values]):
+            yield number, cells
 
 
 def read_parquet(source: Source) -> Iterator[tuple[int, Any]]:

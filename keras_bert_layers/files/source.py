@@ -50,7 +50,7 @@ class Source:
         with self._reading():
             self._pipe = None if not self._stdin and self.path.is_file() else self._open_pipe()
             with self._stored() as stream:
-                self.head: bytes = stream.read(HEAD)
+                self.head: bytes = self._pipe[0] if self._pipe else stream.read(HEAD)
             self._gzipped = self.head.startswith(b"\x1f\x8b")
             if self._gzipped:
                 self.head = zlib.decompressobj(wbits=31).decompress(self.head, HEAD)
@@ -199,7 +199,9 @@ class _Replay(io.RawIOBase):
     """The bytes already taken from a pipe, and then the rest of it."""
 
     def __init__(self, taken: bytes, rest: io.BufferedReader) -> None:
-        self._taken, self._rest = io.BytesIO(taken), rest
+        self._taken = io.BytesIO(taken)
+        # A terminal that has ended would wait for a second Ctrl-D if read again.
+        self._rest = rest if len(taken) == HEAD else io.BytesIO()
 
     def readable(self) -> bool:
         return True

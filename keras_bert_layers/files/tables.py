@@ -53,7 +53,7 @@ def open_table(source: Source, flags: Iterable[str], *, or_lines: bool = False) 
     given = {name_key(name) for flag in flags for name in (flag, *flag.split(","))}
     known = KNOWN | {name for name in given if name and not name.isdecimal()}
     if is_workbook(source):
-        return _from_grid(source, read_workbook(source), known, ragged=True)
+        return _from_grid(source, read_workbook(source, known), known, ragged=True)
     if has_records(source):
         return _from_records(source, flatten_squad(source, read_records(source)), known)
     delimiter = find_delimiter(source, known)
@@ -96,7 +96,7 @@ def _from_grid(
         names, sample = [name.strip() for name in header], sample[position + 1 :]
         needed = _extent(names)
         if not any(name_key(name) in known for name in names):
-            logger.info("%s: line %d is the header: %s.", source.name, line, quote(names))
+            logger.warning("%s: took line %d as the header: %s.", source.name, line, quote(names))
     if ragged:
         names += [""] * (max((len(cells) for _, cells in sample), default=0) - len(names))
         needed = 0

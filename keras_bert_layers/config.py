@@ -1,0 +1,70 @@
+"""The sizes and constants that define a BERT."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from keras_bert_layers.errors import InputError
+
+# Blocks and width (Turc et al. 2019). All have heads of width 64 and a 4x feed-forward layer.
+SIZES = {
+    "tiny": (2, 128),
+    "mini": (4, 256),
+    "small": (4, 512),
+    "medium": (8, 512),
+    "base": (12, 768),
+    "large": (24, 1024),
+}
+ACTIVATIONS = ("gelu", "gelu_tanh", "relu")
+
+
+def check_activation(name: str) -> str:
+    if name not in ACTIVATIONS:
+        raise InputError(f"activation must be one of {ACTIVATIONS}, not {name!r}.")
+    return name
+
+
+@dataclass(frozen=True, kw_only=True)
+class BertConfig:
+    """An encoder's architecture. The defaults are BERT-base's.
+
+    >>> BertConfig.named("tiny", vocab_size=8000).num_heads
+    2
+    """
+
+    vocab_size: int = 30522
+    hidden_size: int = 768
+    num_layers: int = 12
+    num_heads: int = 12
+    intermediate_size: int = 3072
+    max_positions: int = 512
+    num_segments: int = 2
+    activation: str = "gelu"  # the exact form; "gelu_tanh" is the approximation
+    dropout: float = 0.1
+    attention_dropout: float = 0.1
+    layer_norm_epsilon: float = 1e-12
+    initializer_range: float = 0.02
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if field.type is int and not (type(value) is int and value > 0):
+                raise InputError(f"{field.name} must be a positive integer, not {value!r}.")
+            if field.type is float and not (isinstance(value, int | float) and 0 <= value < 1):
+                raise InputError(f"{field.name} must be at least 0 and below 1, not {value!r}.")
+        check_activation(self.activation)
+        if self.hidden_size % self.num_heads:
+            raise InputError(f"{self.num_heads} heads do not divide a width of {self.hidden_size}.")
+
+    @classmethod
+    def named(cls, size: str, **changes: Any) -> Self:
+        """One of Google's sizes: tiny, mini, small, medium, base or large."""
+        if size not in SIZES:
+            raise InputError(f"Unknown size {size!r}; choose from {', '.join(SIZES)}.")
+        layers, width = SIZES[size]
+        shape = {
+            "num_layers": layers,
+            "hidden_size": width,
+            "num_heads": width // 64,
+            "intermediate_size": 4 * width,
+        }
+        return cls(**shape | changes)

@@ -1,0 +1,162 @@
+"""The BERT encoder as a functional model."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, Self
+
+from keras_bert_layers.backend import Tensor, keras, ops, register
+from keras_bert_layers.config import BertConfig
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.layers import EncoderBlock, PositionSegmentEmbedding
+from keras_bert_layers.layers.base import hold, named_weights
+from keras_bert_layers.layers.heads import Pooler
+from keras_bert_layers.storage import check_version
+from keras_bert_layers.text.tokenizer import Tokenizer
+
+FORMAT_VERSION = 1  # of the config that a `.keras` file stores
+INPUT_NAMES = ("token_ids", "segment_ids", "padding_mask")
+
+
+def token_inputs(*extra: str) -> dict[str, Tensor]:
+    return {name: keras.Input((None,), dtype="int32", name=name) for name in INPUT_NAMES + extra}
+
+
+@register
+class Encoder(keras.Model):
+    """Embeddings, a stack of blocks, and the pooler.
+
+    Inputs are `token_ids`, `segment_ids` and `padding_mask`, each (batch, length). Outputs are
+    `sequence_output` (batch, length, hidden) and `pooled_output` (batch, hidden).
+
+    Args:
+        tokenizer: travels with the model through every save and load.
+        pooler: False leaves out the pooler and `pooled_output`, as some checkpoints do.
+    """
+
+    def __init__(
+        self,
+        config: BertConfig,
+        tokenizer: Tokenizer | None = None,
+        *,
+        pooler: bool = True,
+        dtype: Any = None,
+        name: str = "encoder",
+        **kwargs: Any,
+    ) -> None:
+        if tokenizer is not None:
+            tokenizer = _fitted(tokenizer, config)
+        shared = {
+            "dropout": config.dropout,
+            "layer_norm_epsilon": config.layer_norm_epsilon,
+            "initializer_range": config.initializer_range,
+            "dtype": dtype,
+        }
+        embedding = PositionSegmentEmbedding(
+            config.vocab_size,
+            config.hidden_size,
+            max_positions=config.max_positions,
+            num_segments=config.num_segments,
+            pad_id=None,  # `padding_mask` decides
+            name="embedding",
+            **shared,
+        )
+        blocks = [
+            EncoderBlock(
+                config.num_heads,
+                config.intermediate_size,
+                activation=config.activation,
+                attention_dropout=config.attention_dropout,
+                name=f"block_{index}",
+                **shared,
+            )
+            for index in range(config.num_layers)
+        ]
+
+        inputs = token_inputs()
+        x = embedding(inputs["token_ids"], inputs["segment_ids"])
+        for block in blocks:
+            x = block(x, padding_mask=inputs["padding_mask"])
+        outputs = {"sequence_output": x}
+        pool = new_pooler(config, dtype) if pooler else None
+        if pool is not None:
+            outputs["pooled_output"] = pool(x)
+
+        super().__init__(inputs=inputs, outputs=outputs, name=name, **kwargs)
+        hold(self, config=config, tokenizer=tokenizer)
+        hold(self, embedding=embedding, blocks=blocks, pooler=pool)
+        self.source: str | None = None  # the checkpoint that it was loaded from
+
+    @property
+    def encoder(self) -> Self:
+        return self
+
+    def __dir__(self) -> list[str]:
+        # Keras loads weights by walking `dir`, and would follow `encoder` for ever.
+        return [name for name in super().__dir__() if name != "encoder"]
+
+    def details(self, inputs: Mapping[str, Tensor]) -> dict[str, list[Tensor]]:
+        """Run the encoder and show its work, as two lists.
+
+        `hidden_states` has the embeddings and each block's output. `attention_weights` has each
+        block's (batch, heads, length, length).
+        """
+        token_ids, segment_ids, mask = (ops.convert_to_tensor(inputs[key]) for key in INPUT_NAMES)
+        states, weights = [self.embedding(token_ids, segment_ids)], []
+        for block in self.blocks:
+            x, attention = block(states[-1], padding_mask=mask, return_attention=True)
+            states.append(x)
+            weights.append(attention)
+        return {"hidden_states": states, "attention_weights": weights}
+
+    def freeze(self, blocks: int) -> None:
+        """Stop training the embeddings and the lowest `blocks` blocks. Compile afterwards."""
+        if not 0 <= blocks <= len(self.blocks):
+            raise InputError(f"Cannot freeze {blocks} blocks of {len(self.blocks)}.")
+        for layer in [self.embedding, *self.blocks[:blocks]]:
+            layer.trainable = False
+
+    def named_weights(self) -> dict[str, Tensor]:
+        blocks = {block.name: block for block in self.blocks}
+        return named_weights(embedding=self.embedding, **blocks, pooler=self.pooler)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "config": asdict(self.config),
+            "tokenizer": self.tokenizer and self.tokenizer.get_config(),
+            "pooler": self.pooler is not None,
+            "dtype": self.embedding.dtype_policy.name,
+            "name": self.name,
+            "frozen": [
+                layer.name for layer in self.layers if layer.weights and not layer.trainable
+            ],
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        check_version(config, FORMAT_VERSION, "This Keras model")
+        encoder = cls(
+            BertConfig(**config["config"]),
+            config["tokenizer"] and Tokenizer.from_config(config["tokenizer"]),
+            **{key: config[key] for key in ("pooler", "dtype", "name")},
+        )
+        for name in config["frozen"]:
+            encoder.get_layer(name).trainable = False
+        return encoder
+
+
+def new_pooler(config: BertConfig, dtype: Any) -> Pooler:
+    return Pooler(config.hidden_size, config.initializer_range, name="pooler", dtype=dtype)
+
+
+def _fitted(tokenizer: Tokenizer, config: BertConfig) -> Tokenizer:
+    """The tokenizer, making nothing that the embedding tables lack."""
+    if len(tokenizer.vocabulary) > config.vocab_size:
+        raise InputError(
+            f"The vocabulary has {len(tokenizer.vocabulary)} entries, but the embedding table "
+            f"has {config.vocab_size} rows. Use the model's own vocabulary, or add words "
+            "with kbl.add_words."
+        )
+    if tokenizer.max_length > config.max_positions:
+        return tokenizer.replace(max_length=config.max_positions)
+    return tokenizer

@@ -1,0 +1,127 @@
+"""Losses and metrics that are means over the real targets of the whole, global batch.
+
+Keras's own divide by each replica's slots, so their value depends on padding and on how a batch
+was split. Here a negative class id, such as -100, marks a slot with no target.
+"""
+
+from typing import Any
+
+from keras_bert_layers.backend import ON_TENSORFLOW, Tensor, keras, ops, register
+
+IGNORED = -100
+
+
+def replica_count() -> int:
+    """How many replicas are running the current step together."""
+    if not ON_TENSORFLOW:
+        return 1
+    import tensorflow as tf
+
+    context = tf.distribute.get_replica_context()
+    return context.num_replicas_in_sync if context else 1
+
+
+def sum_over_replicas(values: Any) -> Any:
+    if replica_count() == 1:
+        return values
+    import tensorflow as tf
+
+    return tf.distribute.get_replica_context().all_reduce("SUM", values)
+
+
+class TargetLoss(keras.losses.Loss):
+    """A weighted mean of `call` over targets. Sample weights are for rows, or for targets."""
+
+    def __init__(self, name: str = "loss") -> None:
+        super().__init__(name=name, reduction="sum")  # any other would divide a second time
+
+    def weights(self, y_true: Tensor, sample_weight: Tensor | None) -> Tensor:
+        return _weighted(ops.ones_like(y_true, "float32"), sample_weight)
+
+    def total(self, y_true: Tensor, y_pred: Tensor, weights: Tensor) -> Tensor:
+        return ops.sum(self.call(y_true, ops.cast(y_pred, "float32")) * weights)
+
+    def __call__(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> Tensor:
+        weights = self.weights(y_true, sample_weight)
+        total = self.total(y_true, y_pred, weights)
+        everyone = sum_over_replicas(ops.stop_gradient(ops.stack([total, ops.sum(weights)])))
+        mine, mean = (ops.divide_no_nan(value, everyone[1]) for value in (total, everyone[0]))
+        # The gradient of this replica's share, with a value that makes Keras log the global mean.
+        return mine + ops.stop_gradient(mean / replica_count() - mine)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"name": self.name}
+
+
+@register
+class CrossEntropy(TargetLoss):
+    """Cross-entropy of logits (..., classes) against class ids (...), of which negatives are skipped."""
+
+    def weights(self, y_true: Tensor, sample_weight: Tensor | None) -> Tensor:
+        return class_weights(y_true, sample_weight)
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        ids = ops.maximum(ops.cast(y_true, "int32"), 0)
+        flat = ops.reshape(y_pred, (-1, ops.shape(y_pred)[-1]))
+        losses = ops.sparse_categorical_crossentropy(
+            ops.reshape(ids, (-1,)), flat, from_logits=True
+        )
+        return ops.reshape(losses, ops.shape(ids))
+
+
+@register
+class BinaryCrossEntropy(TargetLoss):
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return ops.binary_crossentropy(ops.cast(y_true, "float32"), y_pred, from_logits=True)
+
+
+@register
+class SquaredError(TargetLoss):
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return ops.square(ops.reshape(y_pred, ops.shape(y_true)) - ops.cast(y_true, "float32"))
+
+
+class Ratio(keras.metrics.Metric):
+    """One running sum over another."""
+
+    def __init__(self, name: str, **kwargs: Any) -> None:
+        super().__init__(name=name, dtype="float32")
+        self.total = self.add_weight(name="total", shape=(), initializer="zeros")
+        self.count = self.add_weight(name="count", shape=(), initializer="zeros")
+
+    def update_state(self, total: Tensor, count: Tensor) -> None:
+        self.total.assign_add(total)
+        self.count.assign_add(count)
+
+    def result(self) -> Tensor:
+        return ops.divide_no_nan(self.total, self.count)
+
+
+@register
+class Accuracy(Ratio):
+    """The share of targets whose class has the top logit. Negative class ids are skipped."""
+
+    def __init__(self, name: str = "accuracy", **kwargs: Any) -> None:
+        super().__init__(name, **kwargs)
+
+    def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
+        weights = class_weights(y_true, sample_weight)
+        super().update_state(hits(y_true, y_pred, weights), ops.sum(weights))
+
+
+def hits(y_true: Tensor, y_pred: Tensor, weights: Tensor) -> Tensor:
+    best = ops.reshape(ops.cast(ops.argmax(y_pred, axis=-1), "int32"), ops.shape(y_true))
+    return ops.sum(ops.cast(ops.equal(best, ops.cast(y_true, "int32")), "float32") * weights)
+
+
+def class_weights(y_true: Tensor, sample_weight: Tensor | None) -> Tensor:
+    return _weighted(ops.cast(ops.greater_equal(y_true, 0), "float32"), sample_weight)
+
+
+def _weighted(targets: Tensor, sample_weight: Tensor | None) -> Tensor:
+    if sample_weight is None:
+        return targets
+    weights = ops.cast(sample_weight, "float32")
+    while len(weights.shape) < len(targets.shape):
+        weights = ops.expand_dims(weights, -1)
+    return targets * weights

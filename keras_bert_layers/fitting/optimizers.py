@@ -1,0 +1,190 @@
+"""BERT's optimizer: AdamW or LAMB, global clipping, linear warm-up and linear decay."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from keras_bert_layers.backend import LEGACY, ON_TENSORFLOW, Tensor, keras, register
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.fitting.losses import replica_count, sum_over_replicas
+
+ALGORITHMS = ("adamw", "lamb")
+BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-6
+
+
+def optimizer(
+    learning_rate: float,
+    steps: int,
+    *,
+    warmup: float = 0.1,
+    weight_decay: float = 0.01,
+    clip_norm: float | None = 1.0,
+    algorithm: str = "adamw",
+) -> Any:
+    """BERT's recipe as a Keras optimizer, with loss scaling when the policy is `mixed_float16`.
+
+    Args:
+        learning_rate: the peak, reached after `warmup` of the `steps` and zero after the last.
+        weight_decay: applies to matrices, and not to biases or norms.
+        clip_norm: the limit on the norm of the whole gradient, summed over replicas.
+        algorithm: "adamw", or "lamb" for batches of thousands.
+    """
+    if not ON_TENSORFLOW:
+        raise InputError("kbl.optimizer needs the TensorFlow backend; use keras.optimizers.AdamW.")
+    if algorithm not in ALGORITHMS:
+        raise InputError(f"algorithm must be one of {ALGORITHMS}, not {algorithm!r}.")
+    if steps < 1 or not 0 <= warmup <= 1:
+        raise InputError(f"steps must be positive and warmup a fraction, not {steps} and {warmup}.")
+    inner = BertOptimizer(learning_rate, int(steps), warmup, weight_decay, clip_norm, algorithm)
+    if keras.mixed_precision.global_policy().name != "mixed_float16":
+        return inner
+    return keras.mixed_precision.LossScaleOptimizer(inner) if LEGACY else LossScaled(inner)
+
+
+@register
+class BertOptimizer(keras.optimizers.Optimizer):
+    """Sums gradients over replicas before clipping them, which Keras 3 does the other way round.
+
+    Every replica then applies the same update to its own copy of the variables.
+    """
+
+    def __init__(
+        self,
+        learning_rate: float,
+        steps: int,
+        warmup: float,
+        matrix_decay: float,
+        clip_norm: float | None,
+        algorithm: str,
+        name: str = "bert_optimizer",
+    ) -> None:
+        if LEGACY:
+            super().__init__(name=name, jit_compile=False)
+            self._learning_rate = self._build_learning_rate(float(learning_rate))
+        else:
+            super().__init__(learning_rate=float(learning_rate), name=name)
+        self.steps = steps
+        self.warmup = warmup
+        self.matrix_decay = matrix_decay
+        self.clip_norm = clip_norm
+        self.algorithm = algorithm
+        self.moments: list[Tensor] = []
+
+    def build(self, variables: Sequence[Tensor]) -> None:
+        if self.moments:
+            return
+        super().build(variables)
+        object.__setattr__(self, "_place", {id(v): 2 * i for i, v in enumerate(variables)})
+        for variable in variables:
+            self.moments.extend(self.add_variable_from_reference(variable, name) for name in "mv")
+        self._built = True
+
+    def moments_of(self, variable: Tensor) -> list[Tensor]:
+        """The running means of a variable's gradient and of its square."""
+        return [self.moments[self._place[id(variable)] + offset] for offset in (0, 1)]
+
+    def rate_at(self, step: Tensor) -> Tensor:
+        """The learning rate of a step, counted from 0."""
+        step, warm = tf.cast(step, tf.float32), round(self.warmup * self.steps)
+        rising, falling = (step + 1) / max(warm, 1), (self.steps - step) / max(self.steps - warm, 1)
+        return tf.cast(self.learning_rate, tf.float32) * tf.nn.relu(tf.minimum(rising, falling))
+
+    def apply(self, grads: Sequence[Tensor], trainable_variables: Sequence[Tensor]) -> None:
+        self.apply_gradients(zip(grads, trainable_variables, strict=True))
+
+    def apply_gradients(
+        self,
+        grads_and_vars: Iterable[tuple[Tensor, Tensor]],
+        skip_gradients_aggregation: bool = False,
+        **kwargs: Any,
+    ) -> Tensor:
+        pairs = list(grads_and_vars)
+        with tf.init_scope():
+            self.build([variable for _, variable in pairs])
+        variables = [variable for grad, variable in pairs if grad is not None]
+        grads = [tf.convert_to_tensor(grad) for grad, _ in pairs if grad is not None]
+        if not skip_gradients_aggregation:
+            grads = sum_over_replicas(grads)
+        if self.clip_norm:
+            shrink = self.clip_norm / tf.maximum(tf.linalg.global_norm(grads), self.clip_norm)
+            grads = [grad * shrink for grad in grads]
+
+        step = tf.convert_to_tensor(raw(self.iterations))
+        rate = self.rate_at(step)
+        powers = [beta ** tf.cast(step + 1, tf.float32) for beta in (BETA_1, BETA_2)]
+        update = _lamb if self.algorithm == "lamb" else _adamw
+        for grad, variable in zip(grads, variables, strict=True):
+            decay = self.matrix_decay if len(variable.shape) > 1 else 0.0
+            state = [raw(part) for part in (variable, *self.moments_of(variable))]
+            update(*state, grad, rate, decay, *powers)
+            if variable.constraint is not None:
+                assign_here(state[0], variable.constraint(state[0]))
+        return assign_here(raw(self.iterations), step + 1)
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("steps", "warmup", "matrix_decay", "clip_norm", "algorithm", "name")
+        peak = float(self.learning_rate.numpy())
+        return {"learning_rate": peak} | {name: getattr(self, name) for name in names}
+
+
+def _adamw(
+    w: Tensor, m: Tensor, v: Tensor, grad: Tensor, rate: Tensor, decay: float, *powers: Tensor
+) -> None:
+    if decay:
+        assign_here(w, _read(w) * (1 - rate * decay))
+    # The fused op adds epsilon before correcting v's bias; this scaling makes it the paper's.
+    tf.raw_ops.ResourceApplyAdam(
+        var=w.handle,
+        m=m.handle,
+        v=v.handle,
+        beta1_power=powers[0],
+        beta2_power=powers[1],
+        lr=rate,
+        beta1=BETA_1,
+        beta2=BETA_2,
+        epsilon=EPSILON * tf.sqrt(1 - powers[1]),
+        grad=grad,
+    )
+
+
+def _lamb(
+    w: Tensor, m: Tensor, v: Tensor, grad: Tensor, rate: Tensor, decay: float, *powers: Tensor
+) -> None:
+    """You et al. 2020: Adam's direction, with a length in proportion to each matrix's norm."""
+    weight = _read(w)
+    mean = BETA_1 * _read(m) + (1 - BETA_1) * grad
+    square = BETA_2 * _read(v) + (1 - BETA_2) * tf.square(grad)
+    step = mean / (1 - powers[0]) / (tf.sqrt(square / (1 - powers[1])) + EPSILON) + decay * weight
+    if len(w.shape) > 1:
+        trust = tf.math.divide_no_nan(tf.norm(weight), tf.norm(step))
+        step *= tf.where(trust > 0, trust, 1.0)
+    for variable, value in [(m, mean), (v, square), (w, weight - rate * step)]:
+        assign_here(variable, value)
+
+
+def raw(variable: Tensor) -> tf.Variable:
+    """The TensorFlow variable behind a Keras one."""
+    return variable if isinstance(variable, tf.Variable) else variable.value
+
+
+def assign_here(variable: tf.Variable, value: Tensor) -> Tensor:
+    """Assign this replica's copy alone, with no exchange: all replicas have the same value."""
+    return tf.raw_ops.AssignVariableOp(resource=variable.handle, value=value)
+
+
+def _read(variable: tf.Variable) -> Tensor:
+    return tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=tf.float32)
+
+
+if not LEGACY:
+
+    @register
+    class LossScaled(keras.optimizers.LossScaleOptimizer):
+        """Keras 3's checks only the first replica for overflow, so let that one see them all."""
+
+        def apply(self, grads: Sequence[Tensor], trainable_variables: Any = None) -> None:
+            dense = {i: tf.convert_to_tensor(g) for i, g in enumerate(grads) if g is not None}
+            summed = sum_over_replicas(dense)
+            means = [summed[i] / replica_count() if i in dense else None for i in range(len(grads))]
+            super().apply(means, trainable_variables)

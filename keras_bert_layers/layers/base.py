@@ -1,0 +1,150 @@
+"""What our layers share: how weights are made and named, and the smallest building blocks."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from keras_bert_layers.backend import (
+    LEGACY,
+    Tensor,
+    as_written,
+    keras,
+    ops,
+    refuse_other_keras,
+    register,
+)
+
+Shape = Sequence[int | None]
+
+_blank = ContextVar("blank", default=False)
+
+
+@contextmanager
+def blank_weights() -> Iterator[None]:
+    """Build layers without drawing random weights, when all of them are about to be loaded."""
+    token = _blank.set(True)
+    try:
+        yield
+    finally:
+        _blank.reset(token)
+
+
+def hold(owner: object, **references: object) -> None:
+    """Set attributes that Keras does not track, so that their weights are not the owner's."""
+    for name, value in references.items():
+        object.__setattr__(owner, name, value)
+
+
+def named_weights(**parts: Any) -> dict[str, Tensor]:
+    """The variables of some layers by path, such as `block_0/qkv/kernel`.
+
+    Training checkpoints store these paths, so they never change. A part may be None.
+    """
+    named = {}
+    for name, part in parts.items():
+        if isinstance(part, BertLayer):
+            inner = named_weights(**{key: getattr(part, key) for key in part.PARTS})
+            named |= {f"{name}/{path}": weight for path, weight in inner.items()}
+        elif part is not None:
+            named[name] = part
+    return named
+
+
+class BertLayer(keras.layers.Layer):
+    PARTS: tuple[str, ...] = ()  # the attributes that hold weights or sublayers
+    OPTIONS: tuple[str, ...] = ()  # the attributes that are constructor arguments
+
+    def __init_subclass__(cls) -> None:
+        if "call" in vars(cls):
+            cls.call = as_written(cls.call)
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.supports_masking = True
+
+    def __call__(self, inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        refuse_other_keras(inputs)
+        return super().__call__(inputs, *args, **kwargs)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {name: getattr(self, name) for name in self.OPTIONS}
+
+    def symbolic(self, shape: Shape, dtype: str | None = None) -> Tensor:
+        """An output for Keras 3's `compute_output_spec`, which spares it tracing `call`."""
+        return keras.KerasTensor(tuple(shape), dtype or self.compute_dtype)
+
+    def new_weight(self, name: str, shape: Shape, initializer: Any = "zeros") -> Tensor:
+        # Never cast behind our back: norms need float32 under mixed precision.
+        no_cast = {"experimental_autocast" if LEGACY else "autocast": False}
+        return self.add_weight(name=name, shape=tuple(shape), initializer=initializer, **no_cast)
+
+    def new_matrix(self, name: str, shape: Shape, stddev: float) -> Tensor:
+        # A new initializer for each weight: a shared one repeats its values.
+        normal = keras.initializers.TruncatedNormal(stddev=stddev)
+        return self.new_weight(name, shape, "zeros" if _blank.get() else normal)
+
+    def new_linear(self, name: str, inputs: int, units: int, stddev: float) -> "Linear":
+        layer = Linear(units, stddev, name=name, dtype=self.dtype_policy)
+        layer.build((None, inputs))
+        return layer
+
+    def new_norm(self, name: str, width: int, epsilon: float) -> "LayerNorm":
+        layer = LayerNorm(epsilon, name=name, dtype=self.dtype_policy)
+        layer.build((None, width))
+        return layer
+
+
+@register
+class Linear(BertLayer):
+    """`x @ kernel + bias` over the last axis."""
+
+    PARTS = ("kernel", "bias")
+    OPTIONS = ("units", "initializer_range")
+
+    def __init__(self, units: int, initializer_range: float = 0.02, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.units = units
+        self.initializer_range = initializer_range
+
+    def build(self, input_shape: Shape) -> None:
+        shape = (input_shape[-1], self.units)
+        self.kernel = self.new_matrix("kernel", shape, self.initializer_range)
+        self.bias = self.new_weight("bias", (self.units,))
+        self.built = True
+
+    def call(self, x: Tensor) -> Tensor:
+        kernel, bias = (ops.cast(w, self.compute_dtype) for w in (self.kernel, self.bias))
+        return ops.add(ops.matmul(x, kernel), bias)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (*input_shape[:-1], self.units)
+
+
+class LayerNorm(BertLayer):
+    """Layer normalisation over the last axis, always computed in float32."""
+
+    PARTS = ("scale", "offset")
+    OPTIONS = ("epsilon",)
+
+    def __init__(self, epsilon: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.epsilon = epsilon
+
+    def build(self, input_shape: Shape) -> None:
+        self.scale = self.new_weight("scale", input_shape[-1:], "ones")
+        self.offset = self.new_weight("offset", input_shape[-1:])
+        self.built = True
+
+    def call(self, x: Tensor) -> Tensor:
+        x, scale, offset = (ops.cast(t, "float32") for t in (x, self.scale, self.offset))
+        x = x - ops.mean(x, axis=-1, keepdims=True)
+        x = x * ops.rsqrt(ops.mean(ops.square(x), axis=-1, keepdims=True) + self.epsilon)
+        return ops.cast(ops.add(x * scale, offset), self.compute_dtype)
+
+
+def activate(x: Tensor, name: str) -> Tensor:
+    if name == "gelu":
+        return x * (0.5 + 0.5 * ops.erf(x * math.sqrt(0.5)))
+    return ops.gelu(x, approximate=True) if name == "gelu_tanh" else ops.relu(x)

@@ -1,0 +1,134 @@
+"""The Transformer encoder block (Vaswani et al. 2017), normalised after each residual."""
+
+from typing import Any
+
+from keras_bert_layers.backend import Tensor, ops, register
+from keras_bert_layers.config import check_activation
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.layers.base import BertLayer, Shape, activate
+from keras_bert_layers.layers.dropout import Dropout
+from keras_bert_layers.layers.padding import Padded, layout_for
+
+
+def attention_weights(queries: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
+    """softmax(Q K' / sqrt(D)) over the real keys: (B, A, P, D) and (B, A, L, D) to (B, A, P, L)."""
+    scores = ops.einsum("bapd,bald->bapl", queries * queries.shape[-1] ** -0.5, keys)
+    # Finite and in float32, so that a row of nothing but padding stays finite.
+    penalty = ops.where(mask, 0.0, -1e9)[:, None, None, :]
+    return ops.cast(ops.softmax(ops.cast(scores, "float32") + penalty), queries.dtype)
+
+
+@register
+class EncoderBlock(BertLayer):
+    """Self-attention, then a feed-forward layer: (batch, length, hidden) to the same shape.
+
+    Call it as `block(x, padding_mask=mask)`, or let it take the Keras mask of `x`. Outputs are
+    zero at padding. With `return_attention=True` it also returns the attention weights,
+    (batch, heads, length, length).
+
+    Args:
+        unpad: whether to leave padding out of the dense work. By default it is left out except
+            under XLA and on backends other than TensorFlow, which need static shapes.
+    """
+
+    PARTS = ("qkv", "attention_out", "attention_norm", "ffn_in", "ffn_out", "ffn_norm")
+    OPTIONS = (
+        "num_heads",
+        "intermediate_size",
+        "activation",
+        "dropout",
+        "attention_dropout",
+        "layer_norm_epsilon",
+        "initializer_range",
+        "unpad",
+    )
+
+    def __init__(
+        self,
+        num_heads: int,
+        intermediate_size: int,
+        *,
+        activation: str = "gelu",
+        dropout: float = 0.1,
+        attention_dropout: float = 0.1,
+        layer_norm_epsilon: float = 1e-12,
+        initializer_range: float = 0.02,
+        unpad: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.num_heads = num_heads
+        self.intermediate_size = intermediate_size
+        self.activation = check_activation(activation)
+        self.dropout = dropout
+        self.attention_dropout = attention_dropout
+        self.layer_norm_epsilon = layer_norm_epsilon
+        self.initializer_range = initializer_range
+        self.unpad = unpad
+        self.drop_states = Dropout(dropout, dtype=self.dtype_policy)
+        self.drop_attention = Dropout(attention_dropout, dtype=self.dtype_policy)
+
+    def build(self, input_shape: Shape) -> None:
+        width, inner, stddev = input_shape[-1], self.intermediate_size, self.initializer_range
+        if len(input_shape) != 3 or not width or width % self.num_heads:
+            raise InputError(
+                f"{self.name} needs (batch, length, hidden) inputs with a width that "
+                f"{self.num_heads} heads divide; it got {tuple(input_shape)}."
+            )
+        self.qkv = self.new_linear("qkv", width, 3 * width, stddev)
+        self.attention_out = self.new_linear("attention_out", width, width, stddev)
+        self.attention_norm = self.new_norm("attention_norm", width, self.layer_norm_epsilon)
+        self.ffn_in = self.new_linear("ffn_in", width, inner, stddev)
+        self.ffn_out = self.new_linear("ffn_out", inner, width, stddev)
+        self.ffn_norm = self.new_norm("ffn_norm", width, self.layer_norm_epsilon)
+        self.built = True
+
+    def transform(
+        self, x: Tensor, layout: Padded, training: bool | None, positions: Tensor | None = None
+    ) -> tuple[Tensor, Padded, Tensor]:
+        """The block on a matrix of tokens (N, H). Returns tokens, their layout, and attention."""
+        queries, keys, values = layout.split_heads(self.qkv(x), self.num_heads)
+        mask = layout.mask
+        if positions is not None:  # every token is attended to, but only these go on
+            queries = ops.take_along_axis(queries, positions[:, None, :, None], axis=2)
+            x, layout = layout.select(x, positions)
+
+        weights = attention_weights(queries, keys, mask)
+        heads = ops.matmul(self.drop_attention(weights, training=training), values)
+        attended = self.attention_out(layout.join_heads(heads))
+        x = self.attention_norm(x + self.drop_states(attended, training=training))
+
+        fed = self.ffn_out(activate(self.ffn_in(x), self.activation))
+        x = self.ffn_norm(x + self.drop_states(fed, training=training))
+        return x, layout, weights
+
+    def __call__(self, inputs: Tensor, padding_mask: Tensor | None = None, **kwargs: Any) -> Tensor:
+        if padding_mask is not None:  # as Keras's own `mask`, it reaches later layers too
+            kwargs["mask"] = padding_mask
+        return super().__call__(inputs, **kwargs)
+
+    def call(
+        self,
+        inputs: Tensor,
+        mask: Tensor | None = None,
+        training: bool | None = None,
+        return_attention: bool = False,
+    ) -> Tensor:
+        layout = layout_for(inputs, mask, self.unpad)
+        x, _, weights = self.transform(layout.pack(inputs), layout, training)
+        if return_attention:
+            return layout.unpack(x), weights * ops.cast(layout.mask, weights.dtype)[
+                :, None, :, None
+            ]
+        return layout.unpack(x)
+
+    def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor | None:
+        return None if mask is None else ops.cast(mask, "bool")
+
+    def compute_output_spec(
+        self, inputs: Tensor, return_attention: bool = False, **kwargs: Any
+    ) -> Tensor:
+        rows, length, _ = inputs.shape
+        states = self.symbolic(inputs.shape)
+        weights = self.symbolic((rows, self.num_heads, length, length))
+        return (states, weights) if return_attention else states

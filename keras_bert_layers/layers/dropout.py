@@ -1,0 +1,55 @@
+"""Dropout whose masks differ between replicas and can be replayed after a restart.
+
+Keras 3's own layer draws one mask for all replicas, from state that checkpoints leave out.
+"""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from keras_bert_layers.backend import ON_TENSORFLOW, Tensor, keras, register
+from keras_bert_layers.layers.base import BertLayer, Shape
+
+_keys: ContextVar[Iterator[Tensor] | None] = ContextVar("dropout_keys", default=None)
+
+
+@contextmanager
+def dropout_key(seed: Tensor, draw: Tensor) -> Iterator[None]:
+    """Make the masks in this block a pure function of two int64 scalars and the replica."""
+    import tensorflow as tf
+
+    token = _keys.set(tf.stack([seed + (site << 32), draw]) for site in itertools.count())
+    try:
+        yield
+    finally:
+        _keys.reset(token)
+
+
+@register
+class Dropout(BertLayer):
+    OPTIONS = ("rate",)
+
+    def __init__(self, rate: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.rate = rate
+        if not ON_TENSORFLOW:
+            self.seeds = keras.random.SeedGenerator()
+        self.built = True
+
+    def call(self, x: Tensor, training: bool | None = None) -> Tensor:
+        if not training or self.rate == 0:
+            return x
+        if not ON_TENSORFLOW:
+            return keras.random.dropout(x, self.rate, seed=self.seeds)
+        import tensorflow as tf
+
+        keys = _keys.get()
+        key = next(keys) if keys else tf.random.uniform([2], maxval=1 << 40, dtype=tf.int64)
+        if context := tf.distribute.get_replica_context():
+            key += tf.cast(context.replica_id_in_sync_group, tf.int64) * [0, 1 << 44]
+        return tf.nn.experimental.stateless_dropout(x, self.rate, key)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape

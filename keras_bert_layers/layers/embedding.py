@@ -1,0 +1,124 @@
+"""BERT's input: the sum of three learned embeddings."""
+
+from typing import Any
+
+import numpy as np
+
+from keras_bert_layers.backend import Tensor, ops, register, static_shapes_required
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.layers.base import BertLayer, Shape
+from keras_bert_layers.layers.dropout import Dropout
+from keras_bert_layers.layers.padding import gather
+
+
+@register
+class PositionSegmentEmbedding(BertLayer):
+    """Token + position + segment embeddings, then LayerNorm and dropout.
+
+    Call it as `embedding(token_ids, segment_ids)`, both (batch, length); without segment ids,
+    every token is in segment 0. The output is (batch, length, hidden).
+
+    Args:
+        pad_id: tokens with this id are masked for the layers that follow. None masks nothing.
+    """
+
+    PARTS = ("tokens", "positions", "segments", "norm")
+    OPTIONS = (
+        "vocab_size",
+        "hidden_size",
+        "max_positions",
+        "num_segments",
+        "dropout",
+        "layer_norm_epsilon",
+        "initializer_range",
+        "pad_id",
+    )
+
+    def __init__(
+        self,
+        vocab_size: int,
+        hidden_size: int,
+        *,
+        max_positions: int = 512,
+        num_segments: int = 2,
+        dropout: float = 0.1,
+        layer_norm_epsilon: float = 1e-12,
+        initializer_range: float = 0.02,
+        pad_id: int | None = 0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.vocab_size = vocab_size
+        self.hidden_size = hidden_size
+        self.max_positions = max_positions
+        self.num_segments = num_segments
+        self.dropout = dropout
+        self.layer_norm_epsilon = layer_norm_epsilon
+        self.initializer_range = initializer_range
+        self.pad_id = pad_id
+        self.drop_states = Dropout(dropout, dtype=self.dtype_policy)
+
+    def build(self, input_shape: Shape | None = None) -> None:
+        width, stddev = self.hidden_size, self.initializer_range
+        self.tokens = self.new_matrix("tokens", (self.vocab_size, width), stddev)
+        self.positions = self.new_matrix("positions", (self.max_positions, width), stddev)
+        self.segments = self.new_matrix("segments", (self.num_segments, width), stddev)
+        self.norm = self.new_norm("norm", width, self.layer_norm_epsilon)
+        self.built = True
+
+    def call(
+        self,
+        token_ids: Tensor,
+        segment_ids: Tensor | None = None,
+        training: bool | None = None,
+        table_only: bool = False,
+    ) -> Tensor:
+        if table_only:  # how MaskedLMHead ties itself to us
+            return ops.cast(self.tokens, self.compute_dtype)
+        self._check_length(token_ids.shape[1])
+        if segment_ids is None:
+            segment_ids = ops.zeros_like(token_ids)
+        positions = ops.arange(ops.shape(token_ids)[1])
+        x = (
+            look_up(self.tokens, token_ids, "A token id is outside the vocabulary")
+            + look_up(self.segments, segment_ids, "A segment id is outside the segment table")
+            + look_up(self.positions, positions, "The sequence is longer than the position table")
+        )
+        return self.drop_states(self.norm(x), training=training)
+
+    def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor | None:
+        if self.pad_id is None or len(inputs.shape) != 2:
+            return None
+        return ops.not_equal(inputs, self.pad_id)
+
+    def compute_output_spec(
+        self, token_ids: Tensor, *args: Any, table_only: bool = False, **kwargs: Any
+    ) -> Tensor:
+        rows = (self.vocab_size,) if table_only else token_ids.shape
+        return self.symbolic((*rows, self.hidden_size))
+
+    def _check_length(self, length: int | None) -> None:
+        if length is not None and length > self.max_positions:
+            raise InputError(
+                f"A sequence of {length} tokens is longer than the position table "
+                f"({self.max_positions}). Truncate it, or cut it into windows."
+            )
+
+
+def look_up(table: Tensor, ids: Tensor, problem: str) -> Tensor:
+    """Rows of an embedding table. Ids are checked, since a GPU or JAX would not complain."""
+    ids = ops.cast(ids, "int32")
+    valid = ops.all((ids >= 0) & (ids < table.shape[0]))
+    message = f"{problem}, which has {table.shape[0]} rows."
+    try:
+        known = bool(np.asarray(valid))
+    except (TypeError, NotImplementedError):  # being traced: there are no values yet
+        if not static_shapes_required():
+            import tensorflow as tf
+
+            with tf.control_dependencies([tf.Assert(valid, [message])]):
+                ids = tf.identity(ids)
+    else:
+        if not known:
+            raise InputError(message)
+    return gather(table, ids)

@@ -1,0 +1,107 @@
+"""The two pretraining heads, and the pooler that summarises a text."""
+
+from typing import Any, Self
+
+from keras_bert_layers.backend import Tensor, keras, ops, register
+from keras_bert_layers.config import check_activation
+from keras_bert_layers.layers.base import BertLayer, Linear, Shape, activate, hold
+from keras_bert_layers.layers.embedding import PositionSegmentEmbedding
+from keras_bert_layers.layers.padding import Padded
+
+
+@register
+class MaskedLMHead(BertLayer):
+    """Scores every token of the vocabulary, through the embedding's own token table.
+
+    `head(states, mask_positions)` takes (batch, length, hidden) and (batch, masks), and gives
+    float32 logits (batch, masks, vocabulary). Without positions it scores every state.
+    """
+
+    PARTS = ("dense", "norm", "bias")
+    OPTIONS = ("activation",)
+
+    def __init__(
+        self, embedding: PositionSegmentEmbedding, *, activation: str = "gelu", **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        hold(self, embedding=embedding)
+        self.activation = check_activation(activation)
+
+    def build(self, input_shape: Any) -> None:
+        source, width = self.embedding, self.embedding.hidden_size
+        self.dense = self.new_linear("dense", input_shape[-1], width, source.initializer_range)
+        self.norm = self.new_norm("norm", width, source.layer_norm_epsilon)
+        self.bias = self.new_weight("bias", (source.vocab_size,))
+        self.built = True
+
+    def __call__(self, inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        # The table arrives as a tensor. In a functional model the tie is then an edge of the
+        # graph, which `clone_model` keeps; a reference to a layer would be copied.
+        if "table" not in kwargs:
+            kwargs["table"] = self.embedding(inputs, table_only=True)
+        return super().__call__(inputs, *args, **kwargs)
+
+    def call(
+        self, inputs: Tensor, mask_positions: Tensor | None = None, table: Tensor = None
+    ) -> Tensor:
+        layout = Padded(ops.ones(ops.shape(inputs)[:2], "bool"))
+        x = layout.pack(inputs)
+        if mask_positions is not None:
+            x, layout = layout.select(x, ops.cast(mask_positions, "int32"))
+        x = self.norm(activate(self.dense(x), self.activation))
+        logits = ops.cast(ops.einsum("nh,vh->nv", x, table), "float32")
+        logits = ops.add(logits, ops.cast(self.bias, "float32"))
+        return ops.reshape(logits, (layout.rows, layout.length, self.embedding.vocab_size))
+
+    def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> None:
+        return None
+
+    def compute_output_spec(
+        self, inputs: Tensor, mask_positions: Tensor | None = None, **kwargs: Any
+    ) -> Tensor:
+        rows, masks = (inputs if mask_positions is None else mask_positions).shape[:2]
+        return self.symbolic((rows, masks, self.embedding.vocab_size), "float32")
+
+    def get_config(self) -> dict[str, Any]:
+        embedding = keras.saving.serialize_keras_object(self.embedding)
+        return super().get_config() | {"embedding": embedding}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        embedding = keras.saving.deserialize_keras_object(config["embedding"])
+        return cls(**config | {"embedding": embedding})
+
+
+@register
+class Logits(Linear):
+    """A linear layer whose output is float32 under any precision, as losses need."""
+
+    def call(self, x: Tensor) -> Tensor:
+        return ops.cast(super().call(x), "float32")
+
+    def compute_output_spec(self, x: Tensor) -> Tensor:
+        return self.symbolic(self.compute_output_shape(x.shape), "float32")
+
+
+@register
+class NSPHead(Logits):
+    """From the pooled output (batch, hidden), two logits: B follows A, and B is random."""
+
+    OPTIONS = ("initializer_range",)
+
+    def __init__(self, *, initializer_range: float = 0.02, **kwargs: Any) -> None:
+        super().__init__(2, initializer_range, **kwargs)
+
+
+@register
+class Pooler(Linear):
+    """tanh of a linear layer on the [CLS] state, given alone or first of (B, L, H)."""
+
+    def call(self, x: Tensor) -> Tensor:
+        return ops.tanh(super().call(x[:, 0] if len(x.shape) == 3 else x))
+
+    def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> None:
+        return None
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (input_shape[0], self.units)

@@ -1,0 +1,97 @@
+"""Two ways to lay a padded batch out as a matrix of tokens.
+
+A block does its dense work on that matrix, and needs rows and slots only for attention.
+`Unpadded` leaves the padding out of the matrix. `Padded` keeps it, so every shape is static.
+"""
+
+from keras_bert_layers.backend import ON_TENSORFLOW, Tensor, ops, static_shapes_required
+
+
+class Padded:
+    """One token for every slot."""
+
+    def __init__(self, mask: Tensor) -> None:
+        self.mask = ops.cast(mask, "bool")  # (B, L)
+        self.rows, self.length = ops.shape(mask)
+
+    def pack(self, x: Tensor) -> Tensor:
+        """(B, L, H) to (N, H)."""
+        return ops.reshape(x, (-1, x.shape[-1]))
+
+    def unpack(self, tokens: Tensor) -> Tensor:
+        """(N, H) to (B, L, H), with zeros at padding."""
+        x = ops.reshape(tokens, (self.rows, self.length, tokens.shape[-1]))
+        return ops.where(self.mask[:, :, None], x, ops.zeros((), x.dtype))
+
+    def split_heads(self, qkv: Tensor, heads: int) -> list[Tensor]:
+        """(N, 3H) to queries, keys and values, each (B, A, L, D)."""
+        qkv = ops.reshape(qkv, (self.rows, self.length, 3, heads, qkv.shape[-1] // (3 * heads)))
+        return ops.unstack(ops.transpose(qkv, (2, 0, 3, 1, 4)), 3)
+
+    def join_heads(self, x: Tensor) -> Tensor:
+        """(B, A, L, D) to (N, H)."""
+        return ops.reshape(ops.transpose(x, (0, 2, 1, 3)), (-1, x.shape[1] * x.shape[3]))
+
+    def token_index(self) -> Tensor:
+        """(B, L): where each slot's token is in the matrix."""
+        return ops.reshape(ops.arange(self.rows * self.length), (self.rows, self.length))
+
+    def select(self, tokens: Tensor, positions: Tensor) -> tuple[Tensor, "Padded"]:
+        """The tokens at `positions` (B, P), and their layout."""
+        index = ops.take_along_axis(self.token_index(), positions, axis=1)
+        layout = Padded(ops.take_along_axis(self.mask, positions, axis=1))
+        return layout.pack(gather(tokens, index)), layout
+
+
+class Unpadded(Padded):
+    """Real tokens only. One gather both restores the padding and transposes the heads."""
+
+    def __init__(self, mask: Tensor) -> None:
+        import tensorflow as tf
+
+        super().__init__(mask)
+        # The very first slot is always kept, so that there is a token to point at.
+        kept = tf.reshape(self.mask, [-1]) | (tf.range(self.rows * self.length) == 0)
+        self.slots = tf.cast(tf.where(kept)[:, 0], tf.int32)  # (N,)
+        # A padding slot points at the token before it. Attention gives it no weight.
+        index = tf.cumsum(tf.cast(kept, tf.int32)) - 1
+        self.index = tf.reshape(index, (self.rows, self.length))
+
+    def pack(self, x: Tensor) -> Tensor:
+        return gather(super().pack(x), self.slots)
+
+    def unpack(self, tokens: Tensor) -> Tensor:
+        return super().unpack(gather(tokens, self.index))
+
+    def split_heads(self, qkv: Tensor, heads: int) -> list[Tensor]:
+        vectors = ops.reshape(qkv, (-1, qkv.shape[-1] // (3 * heads)))  # (N * 3 * A, D)
+        offsets = ops.reshape(ops.arange(3 * heads), (3, 1, heads, 1))
+        return ops.unstack(gather(vectors, self.index[:, None] * 3 * heads + offsets), 3)
+
+    def join_heads(self, x: Tensor) -> Tensor:
+        _, heads, _, size = x.shape
+        row, slot = self.slots[:, None] // self.length, self.slots[:, None] % self.length
+        index = (row * heads + ops.arange(heads)) * self.length + slot  # (N, A)
+        return ops.reshape(gather(ops.reshape(x, (-1, size)), index), (-1, heads * size))
+
+    def token_index(self) -> Tensor:
+        return self.index
+
+
+def layout_for(x: Tensor, mask: Tensor | None, unpad: bool | None) -> Padded:
+    if mask is None:
+        return Padded(ops.ones(ops.shape(x)[:2], "bool"))
+    if unpad is None:
+        unpad = not static_shapes_required()
+    return Unpadded(mask) if unpad and ON_TENSORFLOW else Padded(mask)
+
+
+def gather(matrix: Tensor, index: Tensor) -> Tensor:
+    """Rows of a matrix, with a dense gradient."""
+    if not ON_TENSORFLOW:
+        return ops.take(matrix, index, axis=0)
+    import tensorflow as tf
+
+    # The reshape is free, and its gradient sums repeated rows. Left sparse, they would make
+    # Keras's global clipping take a wrong norm.
+    return tf.gather(tf.reshape(matrix, (-1, matrix.shape[-1])), index)

@@ -1,0 +1,52 @@
+"""The encoder's blocks as one layer, which does no more work than a task's head needs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from keras_bert_layers.backend import Tensor, ops
+from keras_bert_layers.layers.base import BertLayer
+from keras_bert_layers.layers.block import EncoderBlock
+from keras_bert_layers.layers.padding import layout_for
+
+
+class BlockStack(BertLayer):
+    """Built blocks in a row, as the task models run them.
+
+    Padding is removed once for all blocks. Given `positions` (B, P), or `first_only` for [CLS],
+    the last block computes those states alone: (B, P, H) or (B, H).
+    """
+
+    def __init__(
+        self, blocks: Sequence[EncoderBlock], first_only: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.blocks = list(blocks)
+        self.first_only = first_only
+        self.built = True
+
+    def call(
+        self,
+        inputs: Tensor,
+        padding_mask: Tensor,
+        positions: Tensor | None = None,
+        training: bool | None = None,
+    ) -> Tensor:
+        if self.first_only:
+            positions = ops.zeros((ops.shape(inputs)[0], 1), "int32")
+        layout = layout_for(inputs, padding_mask, self.blocks[0].unpad)
+        x = layout.pack(inputs)
+        for block in self.blocks:
+            wanted = positions if block is self.blocks[-1] else None
+            x, layout, _ = block.transform(x, layout, training, wanted)
+        return layout.unpack(x)[:, 0] if self.first_only else layout.unpack(x)
+
+    def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> None:
+        return None
+
+    def compute_output_spec(
+        self, inputs: Tensor, padding_mask: Tensor, positions: Tensor | None = None, **kwargs: Any
+    ) -> Tensor:
+        rows, length, width = inputs.shape
+        if self.first_only:
+            return self.symbolic((rows, width))
+        return self.symbolic((rows, length if positions is None else positions.shape[1], width))

@@ -1,0 +1,182 @@
+"""What the task models share: an encoder, saving, and compiling with the task's own loss."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any, Self
+
+from keras_bert_layers.backend import ON_TENSORFLOW, Tensor, as_written, keras
+from keras_bert_layers.encoder import FORMAT_VERSION, Encoder, new_pooler
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.fitting.losses import TargetLoss
+from keras_bert_layers.layers.base import hold, named_weights
+from keras_bert_layers.layers.heads import Logits, Pooler
+from keras_bert_layers.layers.stack import BlockStack
+from keras_bert_layers.storage import check_version
+from keras_bert_layers.text.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
+
+
+class TaskModel(keras.Model):
+    """An encoder's layers under a head. The encoder is shared, not copied."""
+
+    TASK: str
+    OPTIONS: tuple[str, ...] = ()  # the constructor's arguments, kept as attributes
+    DEFAULT_LENGTH = 1 << 30  # capped by the tokenizer's
+
+    encoder: Encoder
+    head: dict[str, Any]
+    max_length: int
+    _steps: Any = None
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        head: dict[str, Any],
+        options: Mapping[str, Any],
+        max_length: int | None,
+        **kwargs: Any,
+    ) -> None:
+        positions = encoder.config.max_positions
+        if max_length is None:
+            usual = encoder.tokenizer.max_length if encoder.tokenizer else positions
+            max_length = min(self.DEFAULT_LENGTH, usual)
+        elif not 8 <= max_length <= positions:
+            raise InputError(f"max_length must be from 8 to {positions}, not {max_length}.")
+        super().__init__(**{"name": self.TASK} | kwargs)
+        hold(self, encoder=encoder, head=head, max_length=max_length, **options)
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        if self.encoder.tokenizer is None:
+            raise InputError("This model has no tokenizer. Build it on Encoder(config, tokenizer).")
+        return self.encoder.tokenizer
+
+    def options(self) -> dict[str, Any]:
+        """With an encoder, all that is needed to build this model again."""
+        values = {name: getattr(self, name) for name in (*self.OPTIONS, "max_length")}
+        return {name: list(v) if isinstance(v, list | tuple) else v for name, v in values.items()}
+
+    def named_weights(self) -> dict[str, Tensor]:
+        """The weights that the model uses, by path. Only some heads use the pooler."""
+        body = self.encoder.named_weights().items()
+        return {k: v for k, v in body if not k.startswith("pooler/")} | named_weights(**self.head)
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"format_version": FORMAT_VERSION, "encoder": self.encoder.get_config()}
+        return own | {"name": self.name} | self.options()
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        check_version(config, FORMAT_VERSION, "This Keras model")
+        options = {k: v for k, v in config.items() if k not in ("format_version", "encoder")}
+        return cls(Encoder.from_config(config["encoder"]), **options)
+
+    def default_loss(self) -> tuple[Any, Any]:
+        """The loss and the loss weights that `compile` uses when it is given none."""
+        return None, None
+
+    def compile(
+        self, optimizer: Any = "adam", loss: Any = None, *, accumulate: int = 1, **kwargs: Any
+    ) -> None:
+        """As Keras's, but `loss` defaults to the task's own, which also reports accuracy.
+
+        Args:
+            accumulate: run each batch in this many pieces, one after another, to save memory.
+                The update is the same as that of the whole batch.
+        """
+        if loss is None:
+            loss, weights = self.default_loss()
+            kwargs.setdefault("loss_weights", weights)
+        if ON_TENSORFLOW and kwargs.get("jit_compile", "auto") == "auto":
+            kwargs["jit_compile"] = False  # on a GPU, Keras would compile anew for every length
+        hold(self, _steps=None)
+        super().compile(optimizer=optimizer, loss=loss, **kwargs)
+
+        by_output = dict(loss) if isinstance(loss, Mapping) else {"": loss}
+        ours = ON_TENSORFLOW and all(isinstance(x, TargetLoss) for x in by_output.values())
+        if accumulate < 1 or (accumulate > 1 and not ours):
+            raise InputError("accumulate must be positive, and needs TensorFlow and our own loss.")
+        if ours:
+            from keras_bert_layers.fitting.steps import Steps
+
+            weights = kwargs.get("loss_weights") or {}
+            terms = {name: (x, float(weights.get(name, 1))) for name, x in by_output.items()}
+            accuracy = not (kwargs.get("metrics") or kwargs.get("weighted_metrics"))
+            with self.distribute_strategy.scope():
+                hold(self, _steps=Steps(terms, accumulate, accuracy))
+
+    def get_compile_config(self) -> dict[str, Any] | None:
+        config = super().get_compile_config()
+        return config and config | {"accumulate": self._steps.accumulate if self._steps else 1}
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        self.optimizer.build(self.trainable_variables)
+
+    @property
+    def metrics(self) -> list[Any]:
+        stock = super().metrics
+        if self._steps is None:
+            return stock
+        return [*self._steps.metrics.values(), *(m for m in stock if not m.name.endswith("loss"))]
+
+    @as_written
+    def train_step(self, *args: Any) -> Any:
+        if self._steps is None:
+            return super().train_step(*args)
+        self._steps.train(self, *args)
+        return self.get_metrics_result()
+
+    @as_written
+    def test_step(self, *args: Any) -> Any:
+        if self._steps is None:
+            return super().test_step(*args)
+        self._steps.test(self, *args)
+        return self.get_metrics_result()
+
+
+def encode(
+    encoder: Encoder,
+    inputs: Mapping[str, Tensor],
+    positions: Tensor = None,
+    first_only: bool = False,
+) -> Tensor:
+    """The encoder's last states: all of them, those at `positions`, or that of [CLS]."""
+    if not isinstance(encoder, Encoder):
+        raise InputError(f"Expected an Encoder, not a {type(encoder).__name__}. Pass its .encoder.")
+    x = encoder.embedding(inputs["token_ids"], inputs["segment_ids"])
+    stack = BlockStack(encoder.blocks, first_only, name="blocks", dtype=policy(encoder))
+    return stack(x, inputs["padding_mask"], *([] if positions is None else [positions]))
+
+
+def policy(encoder: Encoder) -> Any:
+    """A head computes in its encoder's precision."""
+    return encoder.embedding.dtype_policy
+
+
+def new_logits(encoder: Encoder, units: int, name: str) -> Logits:
+    return Logits(units, encoder.config.initializer_range, name=name, dtype=policy(encoder))
+
+
+def pooler_of(encoder: Encoder) -> Pooler:
+    if encoder.pooler is not None:
+        return encoder.pooler
+    announce_new(encoder, "pooler")
+    return new_pooler(encoder.config, policy(encoder))
+
+
+def announce_new(encoder: Encoder, part: str, level: int = logging.WARNING) -> None:
+    if encoder.source:
+        log.log(
+            level, "The %s on %s is new and random: train before predicting.", part, encoder.source
+        )
+
+
+def label_names(labels: Any) -> list[str]:
+    names = [str(n) for n in (range(labels) if isinstance(labels, int) else labels)]
+    if isinstance(labels, str) or len(set(names)) != len(names) or not names:
+        raise InputError(
+            f"labels must be a list of distinct names, or their number, not {labels!r}."
+        )
+    return names

@@ -1,0 +1,67 @@
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from keras_bert_layers.backend import register
+from keras_bert_layers.encoder import Encoder, token_inputs
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.fitting.losses import BinaryCrossEntropy, CrossEntropy, SquaredError
+from keras_bert_layers.layers.dropout import Dropout
+from keras_bert_layers.tasks import base
+
+LOSSES = {
+    "multi-class": CrossEntropy,
+    "multi-label": BinaryCrossEntropy,
+    "regression": SquaredError,
+}
+
+
+@register
+class Classifier(base.TaskModel):
+    """Logits (batch, labels) from the pooled [CLS] state.
+
+    Args:
+        labels: their names, or how many there are. Regression needs none.
+        kind: "multi-class", "multi-label" or "regression". By default multi-class, or
+            regression when there are fewer than two labels.
+        pairs: whether every row must have a `text_pair`.
+        dropout: before the last layer; by default the encoder's.
+        max_length: the tokens that a row is cut to; by default the tokenizer's.
+    """
+
+    TASK = "classify"
+    OPTIONS = ("labels", "kind", "pairs", "dropout")
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        labels: Sequence[Any] | int | None = None,
+        *,
+        kind: str | None = None,
+        pairs: bool = False,
+        dropout: float | None = None,
+        max_length: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        names = base.label_names(["score"] if labels is None else labels)
+        kind = kind or ("multi-class" if len(names) > 1 else "regression")
+        if kind not in LOSSES:
+            raise InputError(f"kind must be one of {tuple(LOSSES)}, not {kind!r}.")
+        if kind != "multi-label" and (kind == "regression") != (len(names) == 1):
+            raise InputError(f"A {kind} model cannot have {len(names)} labels.")
+
+        inputs = token_inputs()
+        first = base.encode(encoder, inputs, first_only=True)
+        pooler, output = base.pooler_of(encoder), base.new_logits(encoder, len(names), "classifier")
+        rate = encoder.config.dropout if dropout is None else dropout
+        logits = output(Dropout(rate, dtype=base.policy(encoder))(pooler(first)))
+
+        base.announce_new(encoder, "classifier", logging.INFO)
+        head = {"pooler": pooler, "classifier": output}
+        options = {"labels": names, "kind": kind, "pairs": pairs, "dropout": dropout}
+        super().__init__(
+            encoder, head, options, max_length, inputs=inputs, outputs=logits, **kwargs
+        )
+
+    def default_loss(self) -> tuple[Any, Any]:
+        return LOSSES[self.kind](), None

@@ -1,0 +1,55 @@
+import logging
+from typing import Any
+
+from keras_bert_layers.backend import Tensor, ops, register
+from keras_bert_layers.encoder import Encoder, token_inputs
+from keras_bert_layers.fitting.losses import CrossEntropy
+from keras_bert_layers.layers.base import BertLayer
+from keras_bert_layers.tasks import base
+
+OUTPUTS = ("start_logits", "end_logits")
+
+
+@register
+class QuestionAnswerer(base.TaskModel):
+    """`start_logits` and `end_logits`, each (batch, length), for the answer's first and last token.
+
+    Args:
+        allow_no_answer: whether the answer may be empty, as in SQuAD 2.0.
+        max_answer_length: in tokens.
+        max_length: the tokens in a window, question included; by default 384.
+    """
+
+    TASK = "qa"
+    OPTIONS = ("allow_no_answer", "max_answer_length")
+    DEFAULT_LENGTH = 384
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        *,
+        allow_no_answer: bool = False,
+        max_answer_length: int = 30,
+        max_length: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        inputs = token_inputs()
+        states = base.encode(encoder, inputs)
+        output = base.new_logits(encoder, 2, "span")
+        logits = SpanLogits(dtype="float32")(output(states), inputs["padding_mask"])
+
+        base.announce_new(encoder, "question-answering head", logging.INFO)
+        options = {"allow_no_answer": allow_no_answer, "max_answer_length": max_answer_length}
+        graph = {"inputs": inputs, "outputs": dict(zip(OUTPUTS, logits, strict=True))}
+        super().__init__(encoder, {"span": output}, options, max_length, **graph, **kwargs)
+
+    def default_loss(self) -> tuple[Any, Any]:
+        return {name: CrossEntropy() for name in OUTPUTS}, dict.fromkeys(OUTPUTS, 0.5)
+
+
+class SpanLogits(BertLayer):
+    """Splits (B, L, 2) in two and rules padding out, so that the loss does not depend on it."""
+
+    def call(self, logits: Tensor, padding_mask: Tensor) -> tuple[Tensor, Tensor]:
+        logits = ops.where(ops.cast(padding_mask, "bool")[:, :, None], logits, -1e4)
+        return logits[:, :, 0], logits[:, :, 1]

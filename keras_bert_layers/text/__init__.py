@@ -1,0 +1,1 @@
+"""From text to token ids. Only `tokenizer`, `vocabulary` and `sentences` load without TensorFlow."""

@@ -1,0 +1,87 @@
+"""BERT's normalisation as lookup tables over code points.
+
+`unicode.json` records what the reference tokenizer does with each code point. Python's own
+Unicode data would differ from it on 560 recent characters, and change with each Python release.
+"""
+
+import json
+import unicodedata
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+
+import numpy as np
+
+CODE_POINTS = 0x110000
+PAGE = 128
+
+# What a normalised character does to the word around it.
+JOINS, STANDS_ALONE, SEPARATES = 0, 1, 2
+
+
+@dataclass(frozen=True)
+class CharacterTable:
+    """Code point `c` has the entry `entries[pages[c // PAGE] + c % PAGE]`.
+
+    It becomes `sizes[entry]` characters. The i-th is `codes[starts[entry] + i]`, where -1 stands
+    for `c` itself, and has the role `roles[starts[entry] + i]`.
+    """
+
+    pages: np.ndarray
+    entries: np.ndarray
+    starts: np.ndarray
+    sizes: np.ndarray
+    codes: np.ndarray
+    roles: np.ndarray
+
+    def normalise(self, text: str) -> str:
+        """Apply the table to one vocabulary entry. Texts go through the graph instead."""
+        result = []
+        for code in map(ord, text):
+            entry = self.entries[self.pages[code // PAGE] + code % PAGE]
+            form = self.codes[self.starts[entry] :][: self.sizes[entry]]
+            result += [chr(code if part < 0 else part) for part in form]
+        return "".join(result)
+
+
+@cache
+def character_table(lowercase: bool, strip_accents: bool, split_chinese: bool) -> CharacterTable:
+    facts = json.loads(files(__package__).joinpath("unicode.json").read_text("ascii"))
+
+    def among(name: str) -> np.ndarray:
+        chosen = np.zeros(CODE_POINTS, bool)
+        for first, last in facts[name]:
+            chosen[first : last + 1] = True
+        return chosen
+
+    changed: dict[str, str] = {}
+    if strip_accents:
+        hangul = map(chr, range(0xAC00, 0xD7A4))
+        changed = facts["unaccented"] | {c: unicodedata.normalize("NFD", c) for c in hangul}
+    if lowercase:
+        lower = str.maketrans(facts["lower"])
+        changed = facts["lower"] | {c: form.translate(lower) for c, form in changed.items()}
+
+    alone = among("punctuation") | (among("chinese") & split_chinese)
+    space = among("space")
+    deleted = among("deleted") | (among("accents") & strip_accents)
+
+    # Four entries serve most characters: kept, kept apart, a space, deleted.
+    entry_of = np.select([deleted, space, alone], [3, 2, 1], 0).astype(np.int32)
+    changed = {c: form for c, form in changed.items() if entry_of[ord(c)] < 2}
+    entry_of[[ord(c) for c in changed]] = 4 + np.arange(len(changed))
+    sizes = np.array([1, 1, 1, 0, *map(len, changed.values())], np.int32)
+    codes = np.array([ord(c) for form in changed.values() for c in form], np.int32)
+
+    distinct: dict[bytes, int] = {}
+    pages = [
+        distinct.setdefault(page.tobytes(), len(distinct)) for page in entry_of.reshape(-1, PAGE)
+    ]
+    return CharacterTable(
+        pages=np.array(pages, np.int32) * PAGE,
+        entries=np.frombuffer(b"".join(distinct), np.int32),
+        starts=np.cumsum(sizes, dtype=np.int32) - sizes,
+        sizes=sizes,
+        codes=np.concatenate([[-1, -1, ord(" ")], codes]).astype(np.int32),
+        roles=np.concatenate([[JOINS, STANDS_ALONE, SEPARATES], alone[codes]]).astype(np.int32),
+    )

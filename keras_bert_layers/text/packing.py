@@ -1,0 +1,78 @@
+"""From ragged token ids to the model's padded inputs: [CLS], [SEP], truncation and windows."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.text.tokenizer import SpecialIds
+
+
+class Span(NamedTuple):
+    """For each row, `length` of the flat token `ids`, from `start` on."""
+
+    ids: tf.Tensor
+    start: tf.Tensor
+    length: tf.Tensor
+
+    @classmethod
+    def of(cls, ids: tf.RaggedTensor) -> "Span":
+        splits = tf.cast(ids.row_splits, tf.int32)
+        return cls(ids.values, splits[:-1], splits[1:] - splits[:-1])
+
+    def cut(self, length: tf.Tensor) -> "Span":
+        return self._replace(length=tf.minimum(self.length, length))
+
+    def rows(self, index: tf.Tensor) -> "Span":
+        return Span(self.ids, tf.gather(self.start, index), tf.gather(self.length, index))
+
+
+def pack(special: SpecialIds, first: Span, second: Span | None = None) -> dict[str, tf.Tensor]:
+    """`[CLS] first [SEP]`, then `second [SEP]`, padded to the longest row."""
+    boundary = first.length[:, None] + 2
+    total = boundary if second is None else boundary + second.length[:, None] + 1
+    slot = tf.range(tf.maximum(tf.reduce_max(total), 2))[None]
+    ids = tf.where(slot < total, special.sep, special.pad)
+    ids = tf.where(slot == 0, special.cls, ids)
+    for span, offset in [(first, 1), (second, boundary)]:
+        if span is not None:
+            inside = (slot >= offset) & (slot < offset + span.length[:, None])
+            index = tf.where(inside, span.start[:, None] + slot - offset, -1)
+            ids = tf.where(inside, pick(span.ids, index), ids)
+    return {
+        "token_ids": ids,
+        "segment_ids": tf.cast((slot >= boundary) & (slot < total), tf.int32),
+        "padding_mask": tf.cast(slot < total, tf.int32),
+    }
+
+
+def truncate_and_pack(
+    special: SpecialIds, first: Span, second: Span | None, max_length: int
+) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+    """Pack within `max_length`, cutting the longer side first. Also says which rows were cut."""
+    room = max_length - (2 if second is None else 3)
+    if room < 1:
+        raise InputError(f"A maximum length of {max_length} leaves no room for text.")
+    if second is None:
+        return pack(special, first.cut(room)), first.length > room
+    share = tf.where(first.length > second.length, room - room // 2, room // 2)
+    kept = first.cut(tf.maximum(room - second.length, share))
+    return pack(special, kept, second.cut(room - kept.length)), first.length + second.length > room
+
+
+def windows(text: Span, size: tf.Tensor | int, overlap: tf.Tensor | int) -> tuple[Span, tf.Tensor]:
+    """Cover each row with windows of `size` tokens. Returns them, and the row of each."""
+    step = (size - overlap) + tf.zeros_like(text.length)
+    counts = 1 + (tf.maximum(text.length - size, 0) + step - 1) // step
+    numbers = tf.ragged.range(counts, row_splits_dtype=tf.int32)
+    row = numbers.value_rowids()
+    skipped = numbers.values * tf.gather(step, row)
+    whole = text.rows(row)
+    rest = Span(text.ids, whole.start + skipped, whole.length - skipped)
+    return rest.cut(tf.gather(step + overlap, row)), row
+
+
+def pick(values: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
+    """`values[index]` along the first axis, where index -1 gives zeros."""
+    blank = tf.zeros(tf.concat([[1], tf.shape(values)[1:]], 0), values.dtype)
+    return tf.gather(tf.concat([blank, values], 0), index + 1)

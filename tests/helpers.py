@@ -1,0 +1,74 @@
+"""Small models, and ways to run code in a process of its own."""
+
+import os
+import string
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import keras_bert_layers as kbl
+from tests.data import ROOT
+
+TINY = "google/bert_uncased_L-2_H-128_A-2"
+KBL = str(Path(sys.executable).with_name("kbl"))
+
+WORDS = "the a good bad tea film is was in due oslo snow where who left very and of"
+VOCABULARY = [
+    *("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"),
+    *dict.fromkeys([*string.ascii_lowercase, *string.digits, *".,-?!，。[]", *WORDS.split()]),
+    *(f"##{letter}" for letter in string.ascii_lowercase + string.digits),
+    *"会议定于五月在杭州举行为期三天我们喜欢图书馆中国",
+]
+
+
+def small_encoder(seed=0, *, pooler=True, dtype=None, **changes):
+    """Two blocks of width 16 with a tokenizer. Every weight is random, biases and norms too."""
+    sizes = {"hidden_size": 16, "num_layers": 2, "num_heads": 2, "intermediate_size": 24}
+    quiet = {"dropout": 0.0, "attention_dropout": 0.0}
+    config = kbl.BertConfig(vocab_size=len(VOCABULARY), **sizes | quiet | changes)
+    encoder = kbl.Encoder(config, kbl.Tokenizer(VOCABULARY), pooler=pooler, dtype=dtype)
+    return randomised(encoder, seed)
+
+
+def randomised(model, seed=0):
+    rng = np.random.default_rng(seed)
+    for name, weight in model.named_weights().items():
+        centre = 1.0 if name.endswith("scale") else 0.0
+        weight.assign(rng.normal(centre, 0.3, weight.shape).astype("float32"))
+    return model
+
+
+def weights_of(model):
+    return {name: weight.numpy() for name, weight in model.named_weights().items()}
+
+
+def published(load, name):
+    """`load(name)` for a model on the Hub; skips the test when the Hub cannot be reached."""
+    try:
+        return load(name)
+    except kbl.InputError as error:
+        if "could not be fetched" not in str(error) or os.environ.get("CI"):
+            raise
+        pytest.skip(str(error))
+
+
+def run(*command, status=0, **env):
+    result = subprocess.run(
+        [str(part) for part in command],
+        capture_output=True,
+        text=True,
+        cwd=ROOT,
+        env=os.environ | env,
+        timeout=600,
+    )
+    assert result.returncode == status, result.stdout[-3000:] + result.stderr[-6000:]
+    return result
+
+
+def run_python(code, *arguments, **env):
+    """Run some code in a new process, which must succeed, and return what it printed."""
+    return run(sys.executable, "-c", textwrap.dedent(code), *arguments, **env).stdout

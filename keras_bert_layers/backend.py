@@ -44,6 +44,13 @@ def as_written(function: Callable[..., Any]) -> Callable[..., Any]:
     return tf.__internal__.decorator.make_decorator(function, wrapper)  # keeps the signature
 
 
+def build_slots(model: Any) -> None:
+    """Create a compiled model's optimizer variables now, so that saved ones can be loaded."""
+    optimizer = model.optimizer
+    optimizer = getattr(optimizer, "inner_optimizer", optimizer) if LEGACY else optimizer
+    optimizer.build(model.trainable_variables)
+
+
 def refuse_other_keras(inputs: Any) -> None:
     """Stop a model of the other Keras from using our layers: it would never train them."""
     package = type(inputs).__module__.partition(".")[0]

@@ -14,6 +14,7 @@ SIZES = {
     "base": (12, 768),
     "large": (24, 1024),
 }
+PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
 ACTIVATIONS = ("gelu", "gelu_tanh", "relu")
 
 

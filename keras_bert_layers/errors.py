@@ -1,4 +1,4 @@
-"""The error for a user's mistake, as opposed to a fault in this package."""
+"""Errors that are no fault of this package, and so are reported without a traceback."""
 
 import importlib
 from types import ModuleType
@@ -6,6 +6,18 @@ from types import ModuleType
 
 class InputError(ValueError):
     """A file, model or argument cannot be used. The message says why, and what to do."""
+
+
+class TrainingError(RuntimeError):
+    """A run cannot go on. Its checkpoints are intact."""
+
+
+class Interrupted(Exception):
+    """A signal stopped a run, after it had saved."""
+
+    def __init__(self, signal: int, message: str) -> None:
+        super().__init__(message)
+        self.signal = signal
 
 
 def require(module: str, extra: str) -> ModuleType:

@@ -4,6 +4,7 @@ Keras's own divide by each replica's slots, so their value depends on padding an
 was split. Here a negative class id, such as -100, marks a slot with no target.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 from keras_bert_layers.backend import ON_TENSORFLOW, Tensor, keras, ops, register
@@ -79,6 +80,13 @@ class BinaryCrossEntropy(TargetLoss):
 class SquaredError(TargetLoss):
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return ops.square(ops.reshape(y_pred, ops.shape(y_true)) - ops.cast(y_true, "float32"))
+
+
+def terms_of(loss: Any, weights: Mapping[str, float] | None) -> dict[str, tuple[Any, float]]:
+    """The loss and weight of each output, from `compile`'s arguments. A lone output is named ""."""
+    by_output = loss if isinstance(loss, Mapping) else {"": loss}
+    factors = weights if isinstance(weights, Mapping) else {}
+    return {name: (term, float(factors.get(name, 1))) for name, term in by_output.items()}
 
 
 class Ratio(keras.metrics.Metric):

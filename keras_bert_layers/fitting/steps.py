@@ -1,13 +1,13 @@
 """The training and test steps of our models: exact under any split into replicas and micro-batches."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import tensorflow as tf
 
 from keras_bert_layers.backend import LEGACY, Tensor, keras
 from keras_bert_layers.fitting import losses
-from keras_bert_layers.fitting.losses import CrossEntropy, Ratio, TargetLoss
+from keras_bert_layers.fitting.losses import CrossEntropy, Ratio, TargetLoss, terms_of
 from keras_bert_layers.fitting.optimizers import assign_here
 from keras_bert_layers.layers.dropout import dropout_key
 
@@ -20,20 +20,24 @@ class Steps:
     Args:
         terms: the loss and its weight for each output. A lone output's name is "".
         accumulate: the micro-batches that each replica cuts its rows into.
+        compiled_metrics: whether the user gave metrics, which then replace our accuracy.
     """
 
     def __init__(
-        self, terms: Mapping[str, tuple[TargetLoss, float]], accumulate: int, accuracy: bool
+        self, terms: Mapping[str, tuple[TargetLoss, float]], accumulate: int, compiled_metrics: bool
     ) -> None:
         self.terms = terms
         self.accumulate = accumulate
+        self.compiled_metrics = compiled_metrics
         # Dropout is a function of these two. The optimizer's count would miss skipped steps.
         self.seed = tf.Variable(tf.random.uniform((), 0, 1 << 31, tf.int64), trainable=False)
         self.count = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.metrics = {"loss": Ratio("loss")}
         for name, (loss, _) in terms.items():
             kinds = (
-                ("loss", "accuracy") if accuracy and isinstance(loss, CrossEntropy) else ("loss",)
+                ("loss", "accuracy")
+                if not compiled_metrics and isinstance(loss, CrossEntropy)
+                else ("loss",)
             )
             self.metrics |= {_label(name, kind): Ratio(_label(name, kind)) for kind in kinds}
         self.tokens = tf.Variable(0, dtype=tf.int64, trainable=False)  # real ones, so far
@@ -93,9 +97,9 @@ class Steps:
         """(terms, 2): the summed loss and the hits."""
         x, y, row_weights = batch
         outputs = model(x, training=training)
-        if LEGACY:  # the metrics that the user compiled
+        if self.compiled_metrics and LEGACY:
             model.compiled_metrics.update_state(y, outputs, row_weights)
-        else:
+        elif self.compiled_metrics:
             model.compute_metrics(x, y, outputs, row_weights)
         sums = []
         for name, (loss, _) in self.terms.items():
@@ -116,6 +120,17 @@ class Steps:
             for column, kind in enumerate(("loss", "accuracy")):
                 if (label := _label(name, kind)) != "loss" and label in self.metrics:
                     self.metrics[label].update_state(sums[row, column], counts[row])
+
+
+def evaluate(model: Any, batches: Iterable[Any]) -> dict[str, float]:
+    """The task's own losses and accuracies, in this process alone, however the model was compiled."""
+    steps = Steps(terms_of(*model.default_loss()), accumulate=1, compiled_metrics=False)
+    step = tf.function(
+        lambda batch: steps.test(model, batch), autograph=False, reduce_retracing=True
+    )
+    for batch in batches:
+        step(batch)
+    return {name: float(metric.result()) for name, metric in steps.metrics.items()}
 
 
 def _micro_batch(batch: Batch, part: Tensor, parts: int) -> Batch:

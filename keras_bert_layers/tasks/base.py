@@ -4,10 +4,10 @@ import logging
 from collections.abc import Mapping
 from typing import Any, Self
 
-from keras_bert_layers.backend import ON_TENSORFLOW, Tensor, as_written, keras
+from keras_bert_layers.backend import ON_TENSORFLOW, Tensor, as_written, build_slots, keras
 from keras_bert_layers.encoder import FORMAT_VERSION, Encoder, new_pooler
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.fitting.losses import TargetLoss
+from keras_bert_layers.fitting.losses import TargetLoss, terms_of
 from keras_bert_layers.layers.base import hold, named_weights
 from keras_bert_layers.layers.heads import Logits, Pooler
 from keras_bert_layers.layers.stack import BlockStack
@@ -27,7 +27,7 @@ class TaskModel(keras.Model):
     encoder: Encoder
     head: dict[str, Any]
     max_length: int
-    _steps: Any = None
+    training_steps: Any = None
 
     def __init__(
         self,
@@ -76,6 +76,10 @@ class TaskModel(keras.Model):
         """The loss and the loss weights that `compile` uses when it is given none."""
         return None, None
 
+    def rate_factor(self) -> float:
+        """How much the usual learning rate should rise for this head."""
+        return 1.0
+
     def compile(
         self, optimizer: Any = "adam", loss: Any = None, *, accumulate: int = 1, **kwargs: Any
     ) -> None:
@@ -90,49 +94,57 @@ class TaskModel(keras.Model):
             kwargs.setdefault("loss_weights", weights)
         if ON_TENSORFLOW and kwargs.get("jit_compile", "auto") == "auto":
             kwargs["jit_compile"] = False  # on a GPU, Keras would compile anew for every length
-        hold(self, _steps=None)
+        hold(self, training_steps=None)
         super().compile(optimizer=optimizer, loss=loss, **kwargs)
 
-        by_output = dict(loss) if isinstance(loss, Mapping) else {"": loss}
-        ours = ON_TENSORFLOW and all(isinstance(x, TargetLoss) for x in by_output.values())
+        terms = terms_of(loss, kwargs.get("loss_weights"))
+        ours = ON_TENSORFLOW and all(isinstance(term, TargetLoss) for term, _ in terms.values())
         if accumulate < 1 or (accumulate > 1 and not ours):
             raise InputError("accumulate must be positive, and needs TensorFlow and our own loss.")
         if ours:
             from keras_bert_layers.fitting.steps import Steps
 
-            weights = kwargs.get("loss_weights") or {}
-            terms = {name: (x, float(weights.get(name, 1))) for name, x in by_output.items()}
-            accuracy = not (kwargs.get("metrics") or kwargs.get("weighted_metrics"))
+            metrics = bool(kwargs.get("metrics") or kwargs.get("weighted_metrics"))
             with self.distribute_strategy.scope():
-                hold(self, _steps=Steps(terms, accumulate, accuracy))
+                hold(self, training_steps=Steps(terms, accumulate, metrics))
+
+    def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if hasattr(x, "element_spec"):  # a dataset shuffles itself; spare Keras its warning
+            kwargs.setdefault("shuffle", False)
+        return super().fit(x, *args, **kwargs)
 
     def get_compile_config(self) -> dict[str, Any] | None:
         config = super().get_compile_config()
-        return config and config | {"accumulate": self._steps.accumulate if self._steps else 1}
+        return config and config | {
+            "accumulate": self.training_steps.accumulate if self.training_steps else 1
+        }
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
-        self.optimizer.build(self.trainable_variables)
+        build_slots(self)
 
     @property
     def metrics(self) -> list[Any]:
         stock = super().metrics
-        if self._steps is None:
+        if self.training_steps is None:
             return stock
-        return [*self._steps.metrics.values(), *(m for m in stock if not m.name.endswith("loss"))]
+        return [
+            *self.training_steps.metrics.values(),
+            *(m for m in stock if not m.name.endswith("loss")),
+        ]
 
     @as_written
     def train_step(self, *args: Any) -> Any:
-        if self._steps is None:
+        if self.training_steps is None:
             return super().train_step(*args)
-        self._steps.train(self, *args)
+        self.training_steps.train(self, *args)
         return self.get_metrics_result()
 
     @as_written
     def test_step(self, *args: Any) -> Any:
-        if self._steps is None:
+        if self.training_steps is None:
             return super().test_step(*args)
-        self._steps.test(self, *args)
+        self.training_steps.test(self, *args)
         return self.get_metrics_result()
 
 

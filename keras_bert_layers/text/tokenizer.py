@@ -130,6 +130,13 @@ class Tokenizer:
             raise InputError("text has {} rows, but text_pair has {}.".format(*sizes))
         return truncate_and_pack(self.special, first, second, max_length or self.max_length)
 
+    @cached_property
+    def vocabulary_tensor(self) -> Any:
+        import tensorflow as tf
+
+        with tf.init_scope():
+            return tf.constant(self.vocabulary)
+
     @property
     def _table(self) -> CharacterTable:
         strip = self.lowercase if self.strip_accents is None else self.strip_accents

@@ -129,6 +129,13 @@ class WordPiece:
         )
 
 
+def word_spans(tokens: Tokens) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """For each word of the batch: the flat index of its first token, and its two offsets."""
+    first = _indices(tokens.begins_word.values)
+    last = tf.concat([first, [tf.size(tokens.ids.values)]], 0)[1:] - 1
+    return first, tf.gather(tokens.starts.values, first), tf.gather(tokens.ends.values, last)
+
+
 def decode(texts: tf.Tensor) -> tf.RaggedTensor:
     """The code points of (rows,) strings. Invalid bytes become U+FFFD."""
     result = tf.raw_ops.UnicodeDecode(input=texts, input_encoding="UTF-8", Tsplits=tf.int32)

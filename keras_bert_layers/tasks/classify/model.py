@@ -65,3 +65,6 @@ class Classifier(base.TaskModel):
 
     def default_loss(self) -> tuple[Any, Any]:
         return LOSSES[self.kind](), None
+
+    def rate_factor(self) -> float:
+        return 3.0 if self.kind == "multi-label" else 1.0

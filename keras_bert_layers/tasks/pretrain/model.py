@@ -47,6 +47,16 @@ class Pretrainer(base.TaskModel):
         graph = {"inputs": inputs, "outputs": outputs}
         super().__init__(encoder, head, {"nsp": nsp}, max_length, **graph, **kwargs)
 
+    def with_nsp(self, nsp: bool) -> "Pretrainer":
+        """A model on the same encoder with a copy of this masked-LM head, and a new NSP head or none."""
+        source, self.encoder.source = self.encoder.source, None  # the masked-LM head is not new
+        model = Pretrainer(self.encoder, nsp=nsp, max_length=self.max_length)
+        self.encoder.source = source
+        model.head["mlm"].set_weights(self.head["mlm"].get_weights())
+        if nsp:
+            base.announce_new(self.encoder, "next-sentence head")
+        return model
+
     def default_loss(self) -> tuple[Any, Any]:
         return {name: CrossEntropy() for name in ("mlm_logits", "nsp_logits")[: 1 + self.nsp]}, None
 

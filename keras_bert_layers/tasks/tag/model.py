@@ -46,3 +46,6 @@ class Tagger(base.TaskModel):
 
     def default_loss(self) -> tuple[Any, Any]:
         return CrossEntropy(), None
+
+    def rate_factor(self) -> float:
+        return 5 / 3

@@ -1,0 +1,62 @@
+"""The `kbl` command. Results go to standard output; progress and logs to standard error."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from keras_bert_layers.cli.arguments import parse
+from keras_bert_layers.errors import InputError, Interrupted, TrainingError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parse(argv)
+    _set_up_output()
+    try:
+        from keras_bert_layers.cli import commands
+
+        getattr(commands, arguments.command)(arguments)
+        sys.stdout.flush()
+    except InputError as error:
+        return _fail(2, f"error: {error}")
+    except TrainingError as error:
+        return _fail(1, f"error: {error}")
+    except Interrupted as stop:
+        return _fail(128 + stop.signal, str(stop))
+    except KeyboardInterrupt:
+        return _fail(128 + signal.SIGINT, "interrupted")
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + 13
+    return 0
+
+
+def _fail(status: int, message: str) -> int:
+    print(f"kbl: {message}", file=sys.stderr)
+    return status
+
+
+class _Handler(logging.Handler):
+    """Writes above any progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), sys.stderr)
+
+
+def _set_up_output() -> None:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    for name in ("tensorflow", "absl"):
+        logging.getLogger(name).addFilter(lambda record: record.levelno >= logging.ERROR)
+    ours = logging.getLogger("keras_bert_layers")
+    ours.handlers, ours.propagate = [_Handler()], False
+    ours.setLevel(logging.INFO)
+    stdout: Any = sys.stdout
+    if hasattr(stdout, "reconfigure"):
+        stdout.reconfigure(encoding="utf-8")

@@ -1,0 +1,204 @@
+"""The commands and their flags. Nothing heavy is imported here, so that --help is quick."""
+
+import argparse
+import math
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from keras_bert_layers.config import PRECISIONS, SIZES
+
+MODEL = "a Hugging Face Hub name, or a checkpoint's path"
+CORPUS = "files, folders or globs"
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = build_parser()
+    arguments, rest = parser.parse_known_args(argv)
+    if arguments.command == "predict" and not any(word.startswith("--") for word in rest):
+        arguments.texts += rest  # argparse loses positional arguments that follow a flag
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    return arguments
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("kbl", description="BERT for Keras and TensorFlow.")
+    parser.add_argument("--version", action="version", version=version("keras-bert-layers"))
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for add_flags in (_vocab, _pretrain, _finetune, _evaluate, _predict, _export, _check, _convert):
+        add_flags(_command(commands, add_flags.__name__[1:], add_flags.__doc__))
+    return parser
+
+
+def _vocab(parser: argparse.ArgumentParser) -> None:
+    """learn a WordPiece vocabulary, or extend a model's"""
+    add = parser.add_argument
+    add("corpus", nargs="+", metavar="CORPUS", help=CORPUS)
+    add("--size", type=_count, required=True, metavar="N", help="the most tokens to have")
+    add("--out", type=Path, required=True, metavar="DIR")
+    kind = parser.add_mutually_exclusive_group().add_argument
+    kind("--cased", action="store_true", help="keep capitals and accents")
+    kind(
+        "--extend",
+        metavar="MODEL",
+        help="write this model with more words; a --size below its own is the number to add",
+    )
+    _encoding(parser)
+
+
+def _pretrain(parser: argparse.ArgumentParser) -> None:
+    """train with masked LM and next sentence prediction; the same command again resumes"""
+    add = parser.add_argument
+    add("corpus", nargs="+", metavar="CORPUS", help=f"{CORPUS}, of text or Google's TFRecords")
+    add("--model", help=f"continue from {MODEL}")
+    add("--vocab", metavar="DIR", help="start afresh with this vocabulary")
+    add("--size", choices=SIZES, help="and this size")
+    add("--dev", nargs="+", metavar="CORPUS", help="held-out text to score at the end")
+    add("--mask-rate", type=_fraction, default=0.15, metavar="R", help="default: 0.15")
+    add("--whole-words", action="store_true", help="mask all the pieces of a word together")
+    add("--no-nsp", action="store_true", help="train the masked LM alone")
+    _encoding(parser)
+    _training(parser)
+
+
+def _finetune(parser: argparse.ArgumentParser) -> None:
+    """train a model for a task; the same command again resumes"""
+    tasks = parser.add_subparsers(dest="task", required=True, metavar="TASK")
+    classify = _command(tasks, "classify", "labels or scores for texts or pairs, from a table")
+    tag = _command(tasks, "tag", "entities or other tags on words, from CoNLL columns")
+    qa = _command(tasks, "qa", "answers from a context, from SQuAD JSON")
+    for task in (classify, tag, qa):
+        add = task.add_argument
+        add("--model", required=True, help=MODEL)
+        add("--train", type=Path, required=True, metavar="FILE")
+        add("--dev", type=Path, metavar="FILE", help="score each epoch, and keep the best")
+        add("--patience", type=_count, metavar="N", help="stop after N epochs with no better score")
+        add("--freeze", type=int, metavar="N", help="leave the embeddings and N blocks unchanged")
+        _encoding(task)
+        _training(task)
+    _columns(classify, "text", "text-pair", "label")
+    _columns(tag, "label")
+    classify.add_argument(
+        "--kind",
+        choices=("multi-class", "multi-label", "regression"),
+        help="default: inferred from the labels",
+    )
+    classify.add_argument(
+        "--class-weights", type=_class_weights, metavar="W", help="balanced, or as in spam=5,ham=1"
+    )
+
+
+def _evaluate(parser: argparse.ArgumentParser) -> None:
+    """score a model on a labelled file or a corpus, as one JSON object"""
+    parser.add_argument("model", metavar="MODEL", help=MODEL)
+    parser.add_argument("file", metavar="FILE")
+    _columns(parser, "text", "text-pair", "label")
+    _encoding(parser)
+    _answering(parser)
+
+
+def _predict(parser: argparse.ArgumentParser) -> None:
+    """answer texts, as one line of JSON for each"""
+    add = parser.add_argument
+    add("model", metavar="MODEL", help=f"{MODEL}; or an export")
+    add("texts", nargs="*", metavar="TEXT", help="two for each row if the model takes two")
+    add("--input", metavar="FILE", help="a table, or a text on each line; - is standard input")
+    _columns(parser, "text", "text-pair", "question", "context", more="; without --input, a value")
+    _encoding(parser)
+    _answering(parser)
+
+
+def _export(parser: argparse.ArgumentParser) -> None:
+    """write the next version of a SavedModel for TF Serving"""
+    add = parser.add_argument
+    add("model", metavar="MODEL", help=MODEL)
+    add("--out", type=Path, required=True, metavar="BASE", help="writes BASE/<version>/")
+    _answering(parser)
+    add("--max-characters", type=_count, default=10_000, metavar="N", help="of a text (10000)")
+    add("--max-results", type=_count, default=128, metavar="N", help="entities or masks (128)")
+    add("--precision", choices=PRECISIONS, default="float32", help="half precision is for GPUs")
+    add("--xla", action="store_true", help="compile the model; the server needs a flag for it")
+
+
+def _check(parser: argparse.ArgumentParser) -> None:
+    """verify that an export suits stock TF Serving"""
+    parser.add_argument("export", type=Path, metavar="EXPORT")
+
+
+def _convert(parser: argparse.ArgumentParser) -> None:
+    """write a checkpoint in another format"""
+    add = parser.add_argument
+    add("source", metavar="SOURCE", help=MODEL)
+    add("--to", required=True, choices=("huggingface", "google", "keras", "kerashub"))
+    add("--out", type=Path, required=True, metavar="PATH")
+    add("--revision", help="a branch, tag or commit on the Hub")
+    add("--overwrite", action="store_true", help="replace a model that is already there")
+
+
+def _training(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    group = parser.add_argument_group("training")
+    length, add = group.add_mutually_exclusive_group().add_argument, group.add_argument
+    length("--epochs", type=_count, metavar="N")
+    length("--steps", type=_count, metavar="N")
+    add("--batch-size", type=_count, default=32, metavar="N", help="over all replicas (32)")
+    add("--learning-rate", type=_rate, metavar="R", help="the peak; by default to suit the model")
+    add("--warmup", type=_fraction, default=0.1, metavar="F", help="as a share of the steps (0.1)")
+    add("--weight-decay", type=_fraction, default=0.01, metavar="F", help="default: 0.01")
+    add("--optimizer", choices=("adamw", "lamb"), default="adamw")
+    add("--max-length", type=_count, metavar="N", help="tokens in a row or window")
+    add(
+        "--lowercase", action=argparse.BooleanOptionalAction, help="override the tokenizer's casing"
+    )
+    add("--seed", type=_seed, default=0, metavar="N")
+    add("--strategy", default="auto", help="one, mirrored, mirrored:N, multi-worker or tpu:NAME")
+    add("--precision", choices=PRECISIONS, default="float32")
+    add("--accumulate", type=_count, default=1, metavar="N", help="run each batch in N pieces")
+    add("--xla", action="store_true", help="compile the step, for a few lengths")
+    add("--checkpoint-every", type=_count, default=1000, metavar="N", help="steps (1000)")
+
+
+def _answering(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--max-length", type=_count, metavar="N", help="tokens in a row or window")
+    add("--allow-no-answer", action="store_true", help="for a model trained on SQuAD 2.0 elsewhere")
+
+
+def _columns(parser: argparse.ArgumentParser, *names: str, more: str = "") -> None:
+    for name in names:
+        parser.add_argument(f"--{name}", metavar="COLUMN", help=f"its name or number{more}")
+
+
+def _encoding(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--encoding", metavar="NAME", help="default: detected")
+
+
+def _command(commands: Any, name: str, summary: str | None) -> argparse.ArgumentParser:
+    return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+
+def _number(kind: type, low: float, high: float, wanted: str) -> Callable[[str], Any]:
+    def convert(text: str) -> Any:
+        try:
+            if low <= (value := kind(text)) < high:
+                return value
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"{text!r} is not {wanted}")
+
+    return convert
+
+
+_count = _number(int, 1, math.inf, "a positive whole number")
+_seed = _number(int, 0, 2**31, "a whole number from 0 to 2147483647")
+_rate = _number(float, 1e-30, math.inf, "a positive number")
+_fraction = _number(float, 0, 1, "at least 0 and below 1")
+
+
+def _class_weights(text: str) -> str | dict[str, float]:
+    if text == "balanced":
+        return text
+    pairs = (item.rpartition("=") for item in text.split(","))
+    return {name.strip(): _rate(weight) for name, _, weight in pairs}

@@ -1,0 +1,150 @@
+"""One function for each command: arguments in, a library call, output out.
+
+Each imports only what it needs, as start-up time is most of a short command.
+"""
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Iterable
+from dataclasses import fields
+from typing import Any
+
+from keras_bert_layers.errors import InputError
+
+
+def vocab(args: Namespace) -> None:
+    from keras_bert_layers.jobs.vocab import extend, learn
+
+    common = args.corpus, args.size, args.out
+    if args.extend:
+        _print(extend(*common, source=args.extend, encoding=args.encoding))
+    else:
+        _print(learn(*common, lowercase=not args.cased, encoding=args.encoding))
+
+
+def pretrain(args: Namespace) -> None:
+    from keras_bert_layers.jobs.pretrain import pretrain
+
+    options = _given(args, "size", "dev", "mask_rate", "whole_words", "encoding")
+    start = {"source": args.model, "vocabulary": args.vocab}
+    _print(pretrain(args.corpus, args.out, _recipe(args), nsp=not args.no_nsp, **start, **options))
+
+
+def finetune(args: Namespace) -> None:
+    from keras_bert_layers.jobs.finetune import finetune
+
+    names = (
+        "freeze",
+        "patience",
+        "text",
+        "text_pair",
+        "label",
+        "encoding",
+        "kind",
+        "class_weights",
+    )
+    files = args.train, args.dev, args.out
+    _print(finetune(args.task, args.model, *files, _recipe(args), **_given(args, *names)))
+
+
+def evaluate(args: Namespace) -> None:
+    from keras_bert_layers.jobs.evaluate import evaluate
+
+    options = _given(args, "max_length", "text", "text_pair", "label", "encoding")
+    _print(evaluate(_model(args), args.file, **options))
+
+
+def predict(args: Namespace) -> None:
+    from keras_bert_layers.progress import progress
+    from keras_bert_layers.serving.predicting import Predictor
+
+    predictor = Predictor.of(_model(args), max_length=args.max_length)
+    rows = _rows(args, *predictor.inputs.values())
+    for answer in progress("Predicting", predictor.stream(rows), unit="rows"):
+        _print(answer)
+
+
+def export(args: Namespace) -> None:
+    from keras_bert_layers.checkpoints import load
+    from keras_bert_layers.serving.exporting import export
+    from keras_bert_layers.serving.instructions import instructions
+
+    model = _model(args)
+    options = _given(args, "max_length", "max_characters", "max_results", "precision", "xla")
+    path = export(load(model) if isinstance(model, str) else model, args.out, **options)
+    print(instructions(path))
+
+
+def check(args: Namespace) -> None:
+    from keras_bert_layers.serving.checking import check
+
+    report = check(args.export)
+    _print(report)
+    if report["problems"]:
+        sys.exit(1)
+
+
+def convert(args: Namespace) -> None:
+    from keras_bert_layers.checkpoints import load, save
+
+    save(
+        load(args.source, revision=args.revision),
+        args.out,
+        format=args.to,
+        overwrite=args.overwrite,
+    )
+    print(args.out)
+
+
+def _model(args: Namespace) -> Any:
+    """The model's name, or the model itself if a flag changes it."""
+    if not args.allow_no_answer:
+        return args.model
+    from keras_bert_layers.checkpoints import load
+
+    model = load(args.model)
+    if not hasattr(model, "allow_no_answer"):
+        raise InputError(
+            f"--allow-no-answer is for question answering, which {args.model} does not do."
+        )
+    model.allow_no_answer = True
+    return model
+
+
+def _rows(
+    args: Namespace, required: tuple[str, ...], widest: tuple[str, ...] = ()
+) -> Iterable[dict[str, str]]:
+    """The rows to answer: from a file, or typed as arguments and flags."""
+    from keras_bert_layers.files.columns import stream_rows
+
+    flags = _given(args, "text", "text_pair", "question", "context")
+    flags = {name: value for name, value in flags.items() if value is not None}
+    if stray := [name for name in flags if name not in (*required, *widest)]:
+        raise InputError(f"This model takes {' and '.join(required)}, and no {stray[0]}.")
+    if args.input and args.texts:
+        raise InputError("Give texts or --input, not both.")
+    if args.input or not (args.texts or flags or sys.stdin.isatty()):
+        options = {"optional": widest[len(required) :], "columns": flags, "encoding": args.encoding}
+        return stream_rows(args.input or "-", required, **options)
+    rest = [name for name in required if name not in flags]
+    if not rest and not args.texts:
+        return [flags]
+    if not rest or not args.texts or len(args.texts) % len(rest):
+        raise InputError(f"Give the {' and '.join(required)} of each row, or --input FILE.")
+    groups = (args.texts[at : at + len(rest)] for at in range(0, len(args.texts), len(rest)))
+    return [flags | dict(zip(rest, group, strict=True)) for group in groups]
+
+
+def _recipe(args: Namespace) -> Any:
+    from keras_bert_layers.jobs.training import Recipe
+
+    return Recipe(**_given(args, *(field.name for field in fields(Recipe))))
+
+
+def _given(args: Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in names if name in args}
+
+
+def _print(value: Any) -> None:
+    print(json.dumps(value, ensure_ascii=False))

@@ -1,0 +1,136 @@
+"""The callback that makes `model.fit` safe to stop: checkpoints, signals, and the best model."""
+
+import logging
+import math
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from keras_bert_layers.backend import keras
+from keras_bert_layers.errors import Interrupted, TrainingError
+from keras_bert_layers.fitting.reporting import Reporter
+from keras_bert_layers.fitting.run_folder import RunFolder
+from keras_bert_layers.fitting.strategies import Workers
+
+log = logging.getLogger(__name__)
+
+KEPT_CHECKPOINTS = 3
+
+
+@dataclass(frozen=True)
+class Validation:
+    """Call `score` every so many steps. Stop when `main` has not risen `patience` times in a row."""
+
+    score: Callable[[], dict[str, Any]]
+    main: str
+    every: int
+    patience: int | None = None
+
+
+class Supervisor(keras.callbacks.Callback):
+    def __init__(
+        self,
+        folder: RunFolder,
+        workers: Workers,
+        steps: int,
+        checkpoint_every: int,
+        validation: Validation | None,
+    ) -> None:
+        super().__init__()
+        self.folder, self.workers, self.steps = folder, workers, steps
+        self.checkpoint_every, self.validation = checkpoint_every, validation
+        self.window = max(1, min(50, steps // 20))  # steps that shown metrics are averaged over
+        self.step = 0
+        self.history: dict[str, Any] = {"train": [], "dev": []}
+        self.signal = 0
+        self.reporter: Reporter | None = None
+
+    def resume(self, model: Any) -> None:
+        self.step = max(self.folder.steps(), default=0)
+        if len(set(found := self.workers.gather(self.step))) > 1:
+            raise TrainingError(
+                f"The workers found checkpoints of steps {sorted(set(found))} in "
+                f"{self.folder.path}. They must all share that folder."
+            )
+        if self.step:
+            self.history = self.folder.restore(self.step, model)
+            log.info("Resuming after step %d of %d.", self.step, self.steps)
+
+    @property
+    def best(self) -> dict[str, Any] | None:
+        """The step and scores of the best validation so far; of equals, the first."""
+        main = self.validation.main if self.validation else ""
+        return max(self.history["dev"], key=lambda scores: scores[main], default=None)
+
+    @property
+    def finished(self) -> bool:
+        patience, dev = self.validation and self.validation.patience, self.history["dev"]
+        stalled = bool(patience and dev and len(dev) - 1 - dev.index(self.best) >= patience)
+        return self.step >= self.steps or stalled
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Report progress, and turn SIGTERM and Ctrl-C into a checkpoint. A second one is obeyed."""
+
+        def note(number: int, frame: Any) -> None:
+            self.signal = number
+            signal.signal(number, signal.SIG_DFL)
+
+        main = threading.current_thread() is threading.main_thread()
+        before = {n: signal.signal(n, note) for n in (signal.SIGTERM, signal.SIGINT) if main}
+        if self.workers.is_chief:
+            self.reporter = Reporter(self.folder.path, self.step, self.steps)
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler or signal.SIG_DFL)
+            if self.reporter:
+                self.reporter.close()
+
+    def on_train_batch_end(self, batch: int, logs: Mapping[str, Any]) -> None:
+        self.step += 1
+        metrics = {name: float(logs[name]) for name in self.model.training_steps.metrics}
+        if not math.isfinite(metrics["loss"]):
+            raise TrainingError(
+                f"The loss is {metrics['loss']} at step {self.step}. {self.folder.advice()}"
+            )
+        if self.reporter:
+            self.reporter.step(metrics, int(self.model.training_steps.tokens.numpy()))
+        if self._due(self.window):
+            self._record("train", metrics)
+            self.model.reset_metrics()
+        if self.validation and self._due(self.validation.every):
+            self._validate(self.validation)
+
+        stop = max(self.workers.gather(self.signal))
+        best = self.best["step"] if self.best else None
+        wanted = stop or self.step % self.checkpoint_every == 0
+        if self.workers.is_chief and (wanted or best == self.step < self.steps):
+            self.folder.save(self.step, self.model, self.history)
+            self.folder.prune([*self.folder.steps()[-KEPT_CHECKPOINTS:], best or 0])
+        if stop:
+            self.workers.gather(0)  # no worker leaves before the chief has saved
+            raise Interrupted(stop, f"Saved step {self.step}. Run the same command to resume.")
+        self.model.stop_training = self.finished
+
+    def _due(self, every: int) -> bool:
+        return self.step % every == 0 or self.step == self.steps
+
+    def _record(self, group: str, values: Mapping[str, Any]) -> None:
+        self.history[group].append({"step": self.step, **values})
+        if self.reporter:
+            self.reporter.write(group, self.step, values)
+
+    def _validate(self, validation: Validation) -> None:
+        scores = validation.score()
+        # Workers may differ in the last digit, and must still agree on when to stop.
+        agreed = self.workers.gather(round(scores[validation.main] * 1e12))[0] / 1e12
+        self._record("dev", scores | {validation.main: agreed})
+        shown = (
+            f"{name} {value:.4f}" for name, value in scores.items() if isinstance(value, float)
+        )
+        log.info("Epoch %.3g, dev: %s", self.step / validation.every, ", ".join(shown))

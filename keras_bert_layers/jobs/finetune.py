@@ -1,0 +1,81 @@
+"""Fine-tuning a checkpoint on a labelled file."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from keras_bert_layers import tasks
+from keras_bert_layers.checkpoints import load
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.fingerprint import digest
+from keras_bert_layers.fitting.supervisor import Validation
+from keras_bert_layers.jobs.training import Recipe, Training
+from keras_bert_layers.serving.predicting import Predictor
+from keras_bert_layers.tasks.datasets import examples_for
+
+
+def finetune(
+    task: str,
+    source: str,
+    train: Path,
+    dev: Path | None,
+    out: Path,
+    recipe: Recipe,
+    *,
+    freeze: int | None = None,
+    patience: int | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Train a new head and the encoder. Returns the best dev scores, or the last training metrics.
+
+    `options` are the task's own: columns, encoding, the kind of labels and so on.
+    """
+    if patience and dev is None:
+        raise InputError("Early stopping needs --dev.")
+    training = Training(out, recipe)
+    reader, scores = tasks.module(task, "examples"), tasks.module(task, "scores")
+    data = reader.read(train, None, **options)
+    contents = {"the training file": digest([train]), "the dev file": dev and digest([dev])}
+    settings = {"task": task, "model": source, "freeze": freeze, "patience": patience}
+    if results := training.begin(**contents, **settings, **options):
+        return results
+
+    with training.scope():
+        encoder = load(source, lowercase=recipe.lowercase).encoder
+        if encoder.tokenizer is None:
+            raise InputError(f"{source} has no vocabulary.")
+        model = reader.new_model(encoder, data, recipe.max_length, **options)
+    if freeze is not None:
+        encoder.freeze(freeze)
+    examples = examples_for(model, reader.columns(model, data, **options))
+    per_epoch = math.ceil(len(examples) / recipe.batch_size)
+
+    validation = None
+    if dev is not None:
+        held_out = reader.read(dev, model, **options)
+        validation = Validation(
+            lambda: scores.score(model, held_out, Predictor.of(model)),
+            scores.main_score(model),
+            per_epoch,
+            patience,
+        )
+    width = encoder.config.hidden_size
+    results = training.fit(
+        model,
+        examples,
+        steps=recipe.steps or per_epoch * (recipe.epochs or usual_epochs(width, per_epoch)),
+        learning_rate=recipe.learning_rate or usual_rate(width) * model.rate_factor(),
+        max_length=model.max_length,
+        validation=validation,
+    )
+    return training.finish(model, results, keep_checkpoints=False)
+
+
+def usual_rate(width: int) -> float:
+    """Narrow models need larger steps (Turc et al. 2019)."""
+    return 3e-4 if width <= 256 else 1e-4 if width <= 512 else 3e-5 if width <= 768 else 2e-5
+
+
+def usual_epochs(width: int, per_epoch: int) -> int:
+    """Three, or for a small file as many as give the model enough steps to learn anything."""
+    return min(max(math.ceil((400 if width <= 512 else 100) / per_epoch), 3), 40)

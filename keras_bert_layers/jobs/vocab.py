@@ -1,0 +1,67 @@
+"""Learning a vocabulary from a corpus, or extending a model's."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from keras_bert_layers.checkpoints import load, save, save_tokenizer
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.files.corpus import find_files, read_corpus
+from keras_bert_layers.progress import progress
+from keras_bert_layers.storage import new_folder
+from keras_bert_layers.tasks.surgery import add_words
+from keras_bert_layers.text.learning import count_words, learn_vocabulary, missing_words
+from keras_bert_layers.text.tokenizer import SPECIAL_TOKENS, Tokenizer
+
+log = logging.getLogger(__name__)
+
+
+def learn(
+    corpus: Sequence[str], size: int, out: Path, *, lowercase: bool, encoding: str | None
+) -> dict[str, Any]:
+    with new_folder(out) as folder:
+        blank = Tokenizer(SPECIAL_TOKENS, lowercase=lowercase)
+        counts = _count(corpus, blank, encoding)
+        log.info("Learning pieces from %s distinct words.", f"{len(counts):,}")
+        tokenizer = blank.replace(vocabulary=learn_vocabulary(counts, size))
+        save_tokenizer(tokenizer, folder)
+    return _report(counts, tokenizer)
+
+
+def extend(
+    corpus: Sequence[str], size: int, out: Path, *, source: str, encoding: str | None
+) -> dict[str, Any]:
+    """`size` is the new total if it exceeds the model's, and otherwise the words to add."""
+    with new_folder(out) as folder:
+        model = load(source)
+        known = model.encoder.config.vocab_size
+        counts = _count(corpus, model.tokenizer, encoding)
+        words = missing_words(counts, model.tokenizer, size - known if size > known else size)
+        log.info("Adding %d words to %d, such as: %s", len(words), known, " ".join(words[:10]))
+        model = add_words(model, words)
+        save(model, folder)
+    return {"added": len(words)} | _report(counts, model.tokenizer)
+
+
+def _count(corpus: Sequence[str], tokenizer: Tokenizer, encoding: str | None) -> Counter[str]:
+    lines = (line for path in find_files(corpus) for line in read_corpus(path, encoding=encoding))
+    counts = count_words(progress("Counting words", filter(None, lines), unit="lines"), tokenizer)
+    if not counts:
+        raise InputError(f"The corpus is empty: there is no text in {', '.join(corpus[:5])}.")
+    return counts
+
+
+def _report(counts: Counter[str], tokenizer: Tokenizer) -> dict[str, Any]:
+    pieces = tokenizer.split(list(counts), special_tokens=False).ids.to_list()
+    pairs = list(zip(pieces, counts.values(), strict=True))
+    tokens = sum(len(ids) * times for ids, times in pairs)
+    unknown = sum(ids.count(tokenizer.special.unk) * times for ids, times in pairs)
+    size = len(tokenizer.vocabulary)
+    return {
+        "size": size,
+        "words": counts.total(),
+        "tokens": tokens,
+        "unknown_rate": unknown / tokens,
+    }

@@ -1,0 +1,1 @@
+"""From a model to answers: in this process, or exported for TF Serving."""

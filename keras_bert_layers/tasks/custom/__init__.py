@@ -1,0 +1,1 @@
+"""Any other model with the standard input names. Its answers are its own outputs."""

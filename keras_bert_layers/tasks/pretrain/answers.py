@@ -1,0 +1,50 @@
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from keras_bert_layers.fitting.batching import pad_to
+from keras_bert_layers.tasks.running import Runner, Tensors
+
+OUTPUT_NAME = "logits"
+CANDIDATES = 5
+
+
+def signatures(options: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
+    return {"serving_default": ("text",), "pairs": ("text", "text_pair")}
+
+
+def answer(run: Runner, text: tf.Tensor, text_pair: tf.Tensor | None = None) -> Tensors:
+    tokenizer = run.tokenizer
+    inputs, truncated = tokenizer.encode(text, text_pair, run.max_length, special_tokens=True)
+    is_mask = tf.cast(inputs["token_ids"] == tokenizer.special.mask, tf.int32)
+    found = tf.reduce_sum(is_mask, axis=1)
+    width = run.results_width(found)
+    count = tf.minimum(found, width)
+    # top_k keeps equal values in order, so this lists the masks from left to right.
+    real, positions = tf.math.top_k(is_mask, tf.maximum(tf.reduce_max(count), 1))
+
+    def best(outputs: Tensors) -> Tensors:
+        scores = tf.nn.softmax(outputs["mlm_logits"])[:, :, : len(tokenizer.vocabulary)]
+        scores, ids = tf.math.top_k(scores, CANDIDATES)
+        if text_pair is None or not run.model.nsp:
+            return {"scores": scores, "ids": ids}
+        return {"scores": scores, "ids": ids, "is_next": tf.nn.softmax(outputs["nsp_logits"])[:, 0]}
+
+    result = run(inputs | {"mask_positions": positions * real}, best)
+    ids, vocabulary = result.pop("ids"), tokenizer.vocabulary_tensor
+    shape, shown = (None, width), tf.sequence_mask(count, width)[:, :, None]
+    return result | {
+        "tokens": tf.where(shown, tf.gather(vocabulary, pad_to(ids, shape)), ""),
+        "scores": tf.where(shown, pad_to(result["scores"], shape), 0.0),
+        "count": count,
+        "truncated": truncated | (found > count),
+    }
+
+
+def decode(row: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    masks = [
+        [{"token": token, "score": score} for token, score in zip(tokens, scores, strict=True)]
+        for tokens, scores in zip(row["tokens"][: row["count"]], row["scores"], strict=False)
+    ]
+    return {"masks": masks} | ({"is_next": row["is_next"]} if "is_next" in row else {})

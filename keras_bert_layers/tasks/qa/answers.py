@@ -1,0 +1,105 @@
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from keras_bert_layers.tasks.qa.model import OUTPUTS
+from keras_bert_layers.tasks.running import Runner, Tensors
+from keras_bert_layers.text.packing import Span, pack, pick, windows
+from keras_bert_layers.text.slicing import excerpts
+from keras_bert_layers.text.tokenizer import Tokenizer
+from keras_bert_layers.text.wordpiece import Tokens, word_spans
+
+OUTPUT_NAME = "logits"
+MAX_QUESTION = 64  # tokens
+OVERLAP = 128
+NEVER = -1e9
+
+
+class Windows(NamedTuple):
+    """Each question with each window of its context."""
+
+    inputs: Tensors
+    row: tf.Tensor
+    context: Span
+    slot: tf.Tensor  # where the context starts in the inputs
+    tokens: Tokens  # of the whole contexts
+    truncated: tf.Tensor  # for each question
+
+
+def make_windows(tokenizer: Tokenizer, question: Any, context: Any, max_length: int) -> Windows:
+    whole = Span.of(tokenizer.split(question, special_tokens=False).ids)
+    asked = whole.cut(min(MAX_QUESTION, (max_length - 3) // 2))
+    tokens = tokenizer.split(context, special_tokens=False)
+    size = max_length - 3 - asked.length
+    pieces, row = windows(Span.of(tokens.ids), size, tf.minimum(OVERLAP, size // 2))
+    inputs = pack(tokenizer.special, asked.rows(row), pieces)
+    slot = tf.gather(asked.length, row) + 2
+    return Windows(inputs, row, pieces, slot, tokens, whole.length > asked.length)
+
+
+def signatures(options: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
+    return {"serving_default": ("question", "context")}
+
+
+def answer(run: Runner, question: tf.Tensor, context: tf.Tensor) -> Tensors:
+    """The span whose two logits have the highest sum in any window, widened to whole words.
+
+    Its score is the product of their probabilities among that window's context and [CLS], which
+    stands for no answer.
+    """
+    cut = make_windows(run.tokenizer, question, context, run.max_length)
+    outputs, rows = run(cut.inputs), tf.size(question)
+    slots = tf.range(tf.shape(cut.inputs["token_ids"])[1])[None]
+    inside = (slots >= cut.slot[:, None]) & (slots < (cut.slot + cut.context.length)[:, None])
+    starts, ends = (tf.where(inside, outputs[name], NEVER) for name in OUTPUTS)
+    first, last, best = _best_spans(starts, ends, run.model.max_answer_length)
+    null = tf.add_n([outputs[name][:, 0] for name in OUTPUTS])
+    norm = tf.add_n(
+        [
+            tf.reduce_logsumexp(tf.where(inside | (slots == 0), outputs[n], NEVER), 1)
+            for n in OUTPUTS
+        ]
+    )
+
+    chosen, doubter = _first_best(best, cut.row, rows), _first_best(-null, cut.row, rows)
+    floor = tf.gather(null, doubter) if run.model.allow_no_answer else NEVER / 2
+    found = tf.gather(best, chosen) > floor
+    score = tf.where(found, tf.gather(best - norm, chosen), tf.gather(null - norm, doubter))
+
+    _, word_starts, word_ends = word_spans(cut.tokens)
+    word_of = tf.cumsum(tf.cast(cut.tokens.begins_word.values, tf.int32)) - 1
+
+    def offset(slot: tf.Tensor, of_words: tf.Tensor) -> tf.Tensor:
+        token = tf.gather(slot - cut.slot + cut.context.start, chosen)
+        return pick(tf.gather(of_words, word_of), tf.where(found, token, -1))
+
+    start, end = offset(first, word_starts), offset(last, word_ends)
+    return {
+        "answer": excerpts(context, tf.range(rows), start, end),
+        "start": start,
+        "end": end,
+        "score": tf.exp(score),
+        "truncated": cut.truncated,
+    }
+
+
+def decode(row: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: row[name] for name in ("answer", "start", "end", "score")}
+
+
+def _best_spans(starts: tf.Tensor, ends: tf.Tensor, longest: int) -> tuple[tf.Tensor, ...]:
+    """For each window, the first and last slot of its best span, and the sum of their logits."""
+    length = tf.shape(starts)[1]
+    ends = tf.pad(ends, [[0, 0], [0, longest]], constant_values=NEVER)
+    following = tf.gather(ends, tf.range(length)[:, None] + tf.range(longest), axis=1)
+    sums = tf.reshape(starts[:, :, None] + following, (tf.shape(starts)[0], length * longest))
+    best, place = (x[:, 0] for x in tf.math.top_k(sums, 1))
+    return place // longest, place // longest + place % longest, best
+
+
+def _first_best(values: tf.Tensor, row: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    """For each row, the first of its windows with the highest value."""
+    beaten = values < tf.gather(tf.math.unsorted_segment_max(values, row, rows), row)
+    index = tf.range(tf.size(row))
+    return tf.math.unsorted_segment_min(tf.where(beaten, tf.size(row), index), row, rows)

@@ -1,0 +1,90 @@
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_bert_layers.encoder import Encoder
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.files.squad import Question, read_squad
+from keras_bert_layers.fitting.batching import Examples, collect, same_lengths
+from keras_bert_layers.storage import PathLike
+from keras_bert_layers.tasks.qa.answers import make_windows
+from keras_bert_layers.tasks.qa.model import OUTPUTS, QuestionAnswerer
+
+log = logging.getLogger(__name__)
+
+
+def examples(
+    model: QuestionAnswerer,
+    *,
+    question: Sequence[str],
+    context: Sequence[str],
+    answers: Sequence[tuple[str, int] | None],
+) -> Examples:
+    """One example for each window. A window without the whole answer points at [CLS]."""
+    rows = same_lengths(question=question, context=context, answers=answers)
+    spans = np.zeros((rows, 2), int)
+    for index, (passage, answer) in enumerate(zip(context, answers, strict=True)):
+        if answer is not None:
+            text, start = answer
+            if start < 0 or not passage.startswith(text, start):
+                raise InputError(f"Row {index}: the context does not have {text!r} at {start}.")
+            spans[index] = start, start + len(text)
+
+    def encode(chunk: slice) -> tuple[Any, Any]:
+        cut = make_windows(model.tokenizer, question[chunk], context[chunk], model.max_length)
+        splits = cut.tokens.ids.row_splits.numpy()
+        starts, ends = cut.tokens.starts.values.numpy(), cut.tokens.ends.values.numpy()
+        tokens = np.array(
+            [
+                (
+                    a + np.searchsorted(ends[a:b], start, "right"),
+                    a + np.searchsorted(starts[a:b], end) - 1,
+                )
+                for a, b, (start, end) in zip(splits, splits[1:], spans[chunk], strict=False)
+            ]
+        )
+        first, last = tokens[cut.row.numpy()].T - cut.context.start.numpy()
+        inside = (first >= 0) & (first <= last) & (last < cut.context.length.numpy())
+        slots = (np.where(inside, x + cut.slot.numpy(), 0).astype(np.int32) for x in (first, last))
+        return cut.inputs, (dict(zip(OUTPUTS, map(tf.constant, slots), strict=True)), cut.truncated)
+
+    token_ids, segment_ids, (targets, cut) = collect(rows, encode)
+    return Examples(token_ids, segment_ids, targets, truncated=int(np.sum(cut)))
+
+
+def read(path: PathLike, model: QuestionAnswerer | None, **options: Any) -> list[Question]:
+    return read_squad(path, encoding=options.get("encoding"))
+
+
+def new_model(
+    encoder: Encoder, data: list[Question], max_length: int | None, **options: Any
+) -> QuestionAnswerer:
+    texts = [row.answers[0].text for row in data if row.answers]
+    assert encoder.tokenizer is not None
+    sizes = encoder.tokenizer.split(texts or [""], special_tokens=False).ids.row_lengths()
+    log.info("%d questions, of which %d have no answer.", len(data), len(data) - len(texts))
+    return QuestionAnswerer(
+        encoder,
+        allow_no_answer=len(texts) < len(data),
+        max_answer_length=max(30, int(np.percentile(sizes, 98))),
+        max_length=max_length,
+    )
+
+
+def columns(model: QuestionAnswerer, data: list[Question], **options: Any) -> dict[str, Any]:
+    usable = []
+    for row in data:
+        located = tuple(answer for answer in row.answers if answer.start is not None)
+        if row.answers and not located:
+            log.warning("%s: left out of training, as its answer is not in its context.", row.where)
+        else:
+            usable.append(replace(row, answers=located))
+    return {
+        "question": [row.question for row in usable],
+        "context": [row.context for row in usable],
+        "answers": [(r.answers[0].text, r.answers[0].start) if r.answers else None for r in usable],
+    }

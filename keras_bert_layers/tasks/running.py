@@ -1,0 +1,134 @@
+"""Running a model inside a graph that answers: rows of similar length go through it together."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from keras_bert_layers.encoder import INPUT_NAMES
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.fitting.batching import bucket_for, pad_to
+from keras_bert_layers.text.tokenizer import Tokenizer
+
+Tensors = dict[str, tf.Tensor]
+
+GROUP_SLOTS = 2048  # rows times length, which bounds memory whatever the batch
+SHORT = 64  # below this length, attention over padding costs less than another pass would
+
+
+class Runner:
+    """A model with all that its task needs to answer.
+
+    Args:
+        max_length: tokens in a row or window.
+        max_results: the width of lists of entities or masks; None for as wide as needed.
+        buckets: compile the model with XLA, for these lengths.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Tokenizer,
+        max_length: int,
+        max_results: int | None = None,
+        buckets: Sequence[int] | None = None,
+    ) -> None:
+        self.model = model
+        self.tokenizer = tokenizer
+        self.max_length = max_length
+        self.max_results = max_results
+        self.buckets = buckets
+        self.input_names = [x.name for x in getattr(model, "inputs", None) or []] or INPUT_NAMES
+        if not {"token_ids"} <= set(self.input_names) <= {*INPUT_NAMES, "mask_positions"}:
+            raise InputError(
+                f"The model's inputs are {', '.join(self.input_names)}. They must be named "
+                "token_ids and, if it needs them, segment_ids, padding_mask and mask_positions."
+            )
+        self._forward = tf.function(
+            self._call_model,
+            input_signature=[_specs(self.input_names)],
+            jit_compile=bool(buckets),
+            autograph=False,
+        )
+
+    def __call__(
+        self, inputs: Tensors, finish: Callable[[Tensors], Tensors] = lambda outputs: outputs
+    ) -> Tensors:
+        """The model's float32 outputs, in the order of the rows. A lone one is named `output`.
+
+        `finish` shrinks each group's outputs before they are joined.
+        """
+        rows, width = tf.unstack(tf.shape(inputs["token_ids"]), 2)
+        inputs = {name: pad_to(x, [tf.maximum(rows, 1)]) for name, x in inputs.items()}
+        ends = tf.where(inputs["padding_mask"] > 0, tf.range(width) + 1, 1)
+        lengths, order = tf.math.top_k(tf.reduce_max(ends, axis=1), tf.maximum(rows, 1))
+
+        def run_group(group: Tensors, length: tf.Tensor, width: tf.Tensor) -> Tensors:
+            return finish(self._run_group(group, length, width))
+
+        scalar = tf.TensorSpec((), tf.int32)
+        step = tf.function(run_group, autograph=False).get_concrete_function(
+            _specs(list(inputs)), scalar, scalar
+        )
+
+        def next_group(start: tf.Tensor, done: dict[str, Any]) -> tuple[tf.Tensor, dict[str, Any]]:
+            length = lengths[start]
+            alike = tf.math.count_nonzero(
+                (2 * lengths > length) | (length <= SHORT), dtype=tf.int32
+            )
+            end = tf.minimum(alike, start + tf.maximum(GROUP_SLOTS // length, 1))
+            group = {name: tf.gather(x, order[start:end]) for name, x in inputs.items()}
+            outputs = step(group, length, width)
+            return end, {
+                name: part.write(part.size(), outputs[name]) for name, part in done.items()
+            }
+
+        specs = step.structured_outputs
+        empty = {
+            name: tf.TensorArray(x.dtype, 0, dynamic_size=True, infer_shape=False)
+            for name, x in specs.items()
+        }
+        _, done = tf.while_loop(
+            lambda start, _: start < tf.size(order), next_group, (0, empty), parallel_iterations=1
+        )
+        place = tf.math.invert_permutation(order)[:rows]
+        return {
+            name: tf.ensure_shape(tf.gather(done[name].concat(), place), (None, *x.shape[1:]))
+            for name, x in specs.items()
+        }
+
+    def results_width(self, counts: tf.Tensor) -> tf.Tensor | int:
+        return self.max_results or tf.maximum(tf.reduce_max(counts), 1)
+
+    def _run_group(self, group: Tensors, length: tf.Tensor, width: tf.Tensor) -> Tensors:
+        rows = tf.shape(group["token_ids"])[0]
+        group = group | {name: group[name][:, :length] for name in INPUT_NAMES}
+        if self.buckets:  # few shapes, so few compilations
+            height = bucket_for(rows, [1 << n for n in range(GROUP_SLOTS.bit_length())])
+            sizes = {name: (height, bucket_for(length, self.buckets)) for name in INPUT_NAMES}
+            group = {name: pad_to(x, sizes.get(name, [height])) for name, x in group.items()}
+            group = {
+                n: tf.compat.v1.placeholder_with_default(x, (None, None)) for n, x in group.items()
+            }
+        outputs = self._forward({name: group[name] for name in self.input_names})
+
+        def restore(x: tf.Tensor) -> tf.Tensor:
+            per_token = x.shape.rank > 1 and x.shape[1] is None and "mask_positions" not in group
+            return pad_to(x[:rows, :length], (None, width)) if per_token else x[:rows]
+
+        return {name: restore(x) for name, x in outputs.items()}
+
+    def _call_model(self, inputs: Tensors) -> Tensors:
+        structure = getattr(self.model, "input", None) if hasattr(self.model, "inputs") else None
+        if structure is not None and not isinstance(structure, Mapping):
+            inputs = tf.nest.pack_sequence_as(structure, [inputs[n] for n in self.input_names])
+        outputs = self.model(inputs, training=False)
+        if isinstance(outputs, list | tuple):
+            outputs = {f"output_{index}": x for index, x in enumerate(outputs)}
+        elif not isinstance(outputs, Mapping):
+            outputs = {"output": outputs}
+        return {n: tf.cast(x, tf.float32) if x.dtype.is_floating else x for n, x in outputs.items()}
+
+
+def _specs(names: Sequence[str]) -> dict[str, tf.TensorSpec]:
+    return {name: tf.TensorSpec((None, None), tf.int32) for name in names}

@@ -1,0 +1,28 @@
+"""Arithmetic that the tasks' scores share."""
+
+import logging
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+log = logging.getLogger(__name__)
+
+Predict = Callable[..., list[dict[str, Any]]]  # `kbl.predict`, with its model already given
+
+
+def f1_report(right: float, predicted: float, actual: float) -> dict[str, float]:
+    return {
+        "precision": float(right / predicted) if predicted else 0.0,
+        "recall": float(right / actual) if actual else 0.0,
+        "f1": float(2 * right / (predicted + actual)) if right else 0.0,
+        "support": int(actual),
+    }
+
+
+def warn_of_collapse(predicted: Iterable[Hashable], actual: Iterable[Hashable]) -> None:
+    answers = set(predicted)
+    if len(answers) == 1 and len(set(actual)) > 1:
+        log.warning(
+            "The model gives one answer, %r, for every row. If it was trained here, the run "
+            "collapsed: try another learning rate, more epochs or class weights.",
+            *answers,
+        )

@@ -1,0 +1,138 @@
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_bert_layers.encoder import Encoder
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.files.conll import Sentence, read_conll
+from keras_bert_layers.fitting.batching import Examples, collect, same_lengths
+from keras_bert_layers.fitting.losses import IGNORED
+from keras_bert_layers.storage import PathLike
+from keras_bert_layers.tasks.tag import schemes
+from keras_bert_layers.tasks.tag.answers import window_size
+from keras_bert_layers.tasks.tag.model import Tagger
+from keras_bert_layers.tasks.tag.words import join_words, word_at
+from keras_bert_layers.text.packing import Span, pack, windows
+from keras_bert_layers.text.tokenizer import SpecialIds
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Tagged:
+    path: PathLike
+    sentences: list[Sentence]
+
+
+def examples(
+    model: Tagger, *, words: Sequence[Sequence[str]], tags: Sequence[Sequence[str]]
+) -> Examples:
+    """Tags may be in any scheme. Sentences longer than the model's `max_length` are windowed."""
+    rows = same_lengths(words=words, tags=tags)
+    for number, (sentence, names) in enumerate(zip(words, tags, strict=True), 1):
+        if isinstance(sentence, str) or len(sentence) != len(names):
+            raise InputError(f"Sentence {number} must be a list of words with one tag for each.")
+        check_tags(model, names, [f"Sentence {number}"] * len(names))
+
+    def encode(chunk: slice) -> tuple[Any, Any]:
+        texts, word_starts = zip(*map(join_words, words[chunk]), strict=True)
+        tokens = model.tokenizer.split(texts, special_tokens=False)
+        rows = zip(
+            word_starts,
+            tags[chunk],
+            tokens.starts.to_list(),
+            tokens.begins_word.to_list(),
+            strict=True,
+        )
+        targets = np.concatenate([_targets(model.labels, *row) for row in rows])
+        pieces, _ = windows(Span.of(tokens.ids), *window_size(model.max_length))
+        # Packing the targets as if they were tokens puts each in its token's slot.
+        slots = pack(SpecialIds(*[IGNORED] * 5), pieces._replace(ids=tf.constant(targets)))
+        ragged = tf.ragged.boolean_mask(slots["token_ids"], slots["padding_mask"] > 0)
+        return pack(model.tokenizer.special, pieces), ragged
+
+    return Examples(*collect(rows, encode))
+
+
+def read(path: PathLike, model: Tagger | None, **options: Any) -> Tagged:
+    sentences = read_conll(path, label=options.get("label"), encoding=options.get("encoding"))
+    # Tags that differ only in case are one, spelled as the model or most of the file spells it.
+    counts = Counter(tag for sentence in sentences for tag in sentence.tags)
+    known = [*(tag for tag, _ in counts.most_common()[::-1]), *(model.labels if model else ())]
+    usual = {tag.casefold(): tag for tag in known} | {"o": schemes.OUTSIDE}
+    sentences = [replace(s, tags=tuple(usual[t.casefold()] for t in s.tags)) for s in sentences]
+    data = Tagged(path, sentences)
+    if model is not None:
+        for sentence in sentences:
+            check_tags(model, sentence.tags, [f"{path}, line {line}" for line in sentence.lines])
+    else:
+        _check_one_scheme(data)
+    return data
+
+
+def new_model(encoder: Encoder, data: Tagged, max_length: int | None, **options: Any) -> Tagger:
+    labels = sorted({tag for sentence in data.sentences for tag in sentence.tags})
+    if schemes.marks_spans(labels):
+        kinds = sorted({schemes.parse(tag, True).type for tag in labels} - {""})
+        labels = [schemes.OUTSIDE, *(f"{prefix}-{kind}" for kind in kinds for prefix in "BI")]
+    if len(labels) < 2:
+        raise InputError(f"{data.path} has only the tag {labels[0]}. Is --label the right column?")
+    log.info(
+        "%s: %d sentences, with the tags %s.", data.path, len(data.sentences), ", ".join(labels)
+    )
+    return Tagger(encoder, labels, max_length=max_length)
+
+
+def columns(model: Tagger, data: Tagged, **options: Any) -> dict[str, Any]:
+    return {"words": [s.words for s in data.sentences], "tags": [s.tags for s in data.sentences]}
+
+
+def check_tags(model: Tagger, tags: Sequence[str], places: Sequence[str]) -> None:
+    spans = schemes.marks_spans(model.labels)
+    kinds = {schemes.parse(label, spans).type for label in model.labels}
+    for tag, place in zip(tags, places, strict=True):
+        if schemes.parse(tag, spans).type not in kinds or (spans and not schemes.has_prefix(tag)):
+            known = ", ".join(model.labels)
+            raise InputError(f"{place}: the tag {tag!r} is not one of the model's: {known}.")
+
+
+def _check_one_scheme(data: Tagged) -> None:
+    """One mistyped tag must not turn a file of entities into a file of plain tags."""
+    places = {tag: line for s in data.sentences for tag, line in zip(s.tags, s.lines, strict=True)}
+    plain = [tag for tag in places if not schemes.has_prefix(tag)]
+    if 0 < len(plain) < len(places) - len(plain) and any(tag[1:2] == "-" for tag in places):
+        raise InputError(
+            f"{data.path}, line {places[plain[0]]}: the tag {plain[0]!r} has no prefix such as "
+            "B- or I-, as the other tags have."
+        )
+
+
+def _targets(
+    labels: list[str],
+    word_starts: np.ndarray,
+    tags: Sequence[str],
+    token_starts: list[int],
+    begins_word: list[bool],
+) -> np.ndarray:
+    """A label for each token that begins a word in the tokenizer's sense.
+
+    Raw text has no other words, so each part of `2031-04-09` needs a tag of its own.
+    """
+    first = np.flatnonzero(begins_word)
+    word = word_at(word_starts, np.array(token_starts, int)[first])
+    if schemes.marks_spans(labels):
+        found = [
+            schemes.Entity(kind, *np.searchsorted(word, [start, end]))
+            for kind, start, end in schemes.entities(tags)
+        ]
+        names = schemes.spell(found, len(word), labels)
+    else:
+        names = [tags[index] for index in word]
+    targets = np.full(len(token_starts), IGNORED, np.int32)
+    targets[first] = [labels.index(name) if name in labels else IGNORED for name in names]
+    return targets

@@ -1,0 +1,44 @@
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from keras_bert_layers.tasks.scoring import Predict, f1_report, warn_of_collapse
+from keras_bert_layers.tasks.tag import schemes
+from keras_bert_layers.tasks.tag.examples import Tagged
+from keras_bert_layers.tasks.tag.model import Tagger
+
+Tags = Sequence[Sequence[str]]
+
+
+def main_score(model: Tagger) -> str:
+    return "f1" if schemes.marks_spans(model.labels) else "accuracy"
+
+
+def score(model: Tagger, data: Tagged, predict: Predict) -> dict[str, Any]:
+    actual = [sentence.tags for sentence in data.sentences]
+    predicted = [row["tags"] for row in predict(words=[s.words for s in data.sentences])]
+    warn_of_collapse(*((tag for row in rows for tag in row) for rows in (predicted, actual)))
+    return tag_scores(actual, predicted, schemes.marks_spans(model.labels)) | {"rows": len(actual)}
+
+
+def tag_scores(actual: Tags, predicted: Tags, spans: bool = True) -> dict[str, Any]:
+    """Micro F1 over entities, which count only when type and both ends are right.
+
+    `accuracy` is over words, with both sides written in IOB2.
+    """
+    right: Counter[str] = Counter()
+    guessed: Counter[str] = Counter()
+    present: Counter[str] = Counter()
+    same = 0
+    for pair in zip(actual, predicted, strict=True):
+        gold, guess = (set(schemes.entities(tags, spans)) for tags in pair)
+        for counter, found in [(right, gold & guess), (guessed, guess), (present, gold)]:
+            counter.update(entity.type for entity in found)
+        spelled = (schemes.spell(found, len(pair[0])) for found in (gold, guess))
+        same += sum(a == b for a, b in zip(*spelled, strict=True))
+    return f1_report(right.total(), guessed.total(), present.total()) | {
+        "accuracy": same / max(sum(map(len, actual)), 1),
+        "classes": {
+            k: f1_report(right[k], guessed[k], present[k]) for k in sorted(guessed | present)
+        },
+    }

@@ -1,0 +1,56 @@
+"""The commands that serve an export and ask it a question. No TensorFlow."""
+
+import csv
+import io
+import json
+import re
+import shlex
+from pathlib import Path
+
+from keras_bert_layers.serving.manifest import XLA_FLAGS, read_manifest
+
+IMAGE = "tensorflow/serving"
+GRPC_PORT, REST_PORT = 8500, 8501
+EXAMPLE = {
+    "text": "Ada Lovelace was born in London.",
+    "text_pair": "She wrote about an engine.",
+    "question": "Where was she born?",
+    "context": "Ada Lovelace was born in London.",
+}
+MASKED = "Ada Lovelace was born in [MASK]."
+
+
+def instructions(version_path: Path) -> str:
+    """The path on a line of its own, then commands to paste into a POSIX shell."""
+    manifest = read_manifest(version_path)
+    base = version_path.absolute().parent
+    name = re.sub(r"[^A-Za-z0-9_-]+", "_", base.name).strip("_-") or "model"  # safe in a URL
+
+    on_gpu = manifest["xla"] or manifest["precision"] != "float32"
+    ports = [word for port in (GRPC_PORT, REST_PORT) for word in ("-p", f"127.0.0.1:{port}:{port}")]
+    serve = [
+        ["docker", "run", "--rm", *(["--gpus", "all"] if on_gpu else []), *ports],
+        ["--mount", _mount(base, f"/models/{name}")],
+        ["-e", f"MODEL_NAME={name}", f"{IMAGE}:latest-gpu" if on_gpu else IMAGE],
+    ]
+    if manifest["xla"]:
+        serve.append(list(XLA_FLAGS))
+
+    example = EXAMPLE | ({"text": MASKED} if manifest["task"] == "pretrain" else {})
+    row = {column: example[column] for column in manifest["signatures"]["serving_default"]}
+    ask = [
+        ["curl", f"http://127.0.0.1:{REST_PORT}/v1/models/{name}:predict"],
+        ["-d", json.dumps({"instances": [row]})],
+    ]
+    return f"{version_path}\n\n# Serve it:\n{_command(serve)}\n\n# Ask it:\n{_command(ask)}"
+
+
+def _mount(source: Path, target: str) -> str:
+    """Docker reads this value as one CSV record, so that a path may hold a comma or a quote."""
+    record = io.StringIO()
+    csv.writer(record).writerow(["type=bind", f"source={source}", f"target={target}", "readonly"])
+    return record.getvalue().removesuffix("\r\n")
+
+
+def _command(lines: list[list[str]]) -> str:
+    return " \\\n  ".join(map(shlex.join, lines))

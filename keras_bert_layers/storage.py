@@ -5,8 +5,8 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,10 +38,14 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
 
 def sync(path: Path) -> None:
     """Flush a file or tree to disk, so that a rename never publishes unwritten data."""
-    for entry in [path, *path.rglob("*")] if path.is_dir() else [path]:
-        if entry.is_file():
-            with entry.open("rb+") as file:
-                os.fsync(file.fileno())
+    for file in _files(path) if path.is_dir() else [path]:
+        with file.open("rb+") as stream:
+            os.fsync(stream.fileno())
+
+
+def is_occupied(folder: Path) -> bool:
+    """Whether a folder holds anything but the remains of a write that was killed."""
+    return folder.is_dir() and any(not e.name.startswith(SCRATCH_PREFIX) for e in folder.iterdir())
 
 
 @contextmanager
@@ -49,34 +53,81 @@ def new_file(path: Path) -> Iterator[Path]:
     """Yield a temporary path that replaces `path` when the block succeeds."""
     with scratch_folder(path.parent) as scratch:
         yield scratch / path.name
-        sync(scratch)
+        _finish(scratch)
         (scratch / path.name).replace(path)
 
 
 @contextmanager
-def new_folder(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
-    """Yield a temporary folder that becomes `path` when the block succeeds.
+def new_folder(
+    path: Path, *, overwrite: bool = False, stale: Iterable[Path] = ()
+) -> Iterator[Path]:
+    """Yield a temporary folder whose files are in `path` once the block succeeds.
 
-    With `overwrite`, entries of the old folder that the block did not write are carried over.
+    With `overwrite`, old files stay unless the block wrote their names or they are `stale`.
     """
     path = path.resolve()
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file; name a folder.")
-    occupied = path.exists() and any(path.iterdir())
-    if occupied and not overwrite:
+    if is_occupied(path) and not overwrite:
         raise InputError(f"{path} is not empty. Name another folder, or ask to overwrite it.")
-    with scratch_folder(path.parent) as scratch:
+    # A folder that exists is never renamed: it may be a mount point, or the working directory.
+    existed = path.exists()
+    with scratch_folder(path if existed else path.parent) as scratch:
         yield scratch
-        sync(scratch)
-        if not occupied:
+        _finish(scratch)
+        if existed:
+            _exchange(path, scratch, stale)
+        else:
             scratch.replace(path)
-            return
-        old = path.rename(scratch.with_name(f"{path.name}.replaced{scratch.name}"))
-        scratch.rename(path)
-        for entry in old.iterdir():
-            if not (path / entry.name).exists():
-                entry.rename(path / entry.name)
-        shutil.rmtree(old)
+
+
+def _finish(scratch: Path) -> None:
+    """Flush new files, and give them the umask's permissions: safetensors makes its own private."""
+    ordinary = scratch.stat().st_mode & 0o666
+    for file in _files(scratch):
+        with suppress(OSError):  # some file systems have no permissions
+            file.chmod(file.stat().st_mode | ordinary)
+    sync(scratch)
+
+
+def _exchange(folder: Path, scratch: Path, stale: Iterable[Path]) -> None:
+    """Move all the old files out, then the new ones in, so that the two never mix.
+
+    The largest, the weights, leaves first and arrives last. A failure puts everything back.
+    """
+    new = sorted(_files(scratch), key=lambda file: file.stat().st_size)
+    arrivals = [(file, folder / file.relative_to(scratch)) for file in new]
+    old = {file for file in (*stale, *(to for _, to in arrivals)) if file.is_file()}
+    leaving = sorted(old, key=lambda file: file.stat().st_size, reverse=True)
+    departures = [(file, scratch / f"replaced-{n}-{file.name}") for n, file in enumerate(leaving)]
+    with ExitStack() as undo:
+        for origin, target in departures + arrivals:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            origin.rename(target)
+            undo.callback(target.rename, origin)
+        undo.pop_all()
+    for file in old:
+        with suppress(OSError):  # removes only the folders that are now empty
+            os.removedirs(file.parent)
+
+
+def _files(folder: Path) -> list[Path]:
+    return [entry for entry in folder.rglob("*") if entry.is_file()]
+
+
+@contextmanager
+def reading(where: object) -> Iterator[None]:
+    """Blame a file for whatever goes wrong while its contents are interpreted."""
+    try:
+        yield
+    except InputError as error:
+        if str(where) in str(error):
+            raise
+        raise InputError(f"{where}: {error}") from error
+    except KeyError as error:
+        raise InputError(f"{where} lacks the entry {error}.") from error
+    except (AttributeError, IndexError, OverflowError, TypeError, ValueError) as error:
+        raise InputError(f"{where} has a value of the wrong kind: {error}.") from error
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -94,6 +145,11 @@ def read_json(path: Path, kind: type = dict) -> Any:
     if not isinstance(value, kind):
         raise InputError(f"{path} holds a {type(value).__name__}, not a {kind.__name__}.")
     return value
+
+
+def optional_json(path: Path) -> dict[str, Any]:
+    """A JSON file's object, which is empty when there is no such file."""
+    return read_json(path) if path.exists() else {}
 
 
 def check_version(record: Mapping[str, Any], known: int, where: object) -> None:

@@ -1,7 +1,7 @@
 """From the contents of a checkpoint, in any format, to a model; and back to tensors."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,10 +9,12 @@ import numpy as np
 
 from keras_bert_layers.backend import ops
 from keras_bert_layers.checkpoints.names import stored
+from keras_bert_layers.checkpoints.tensors import FLOATS, Tensor
 from keras_bert_layers.config import BertConfig
 from keras_bert_layers.encoder import Encoder
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.layers.base import blank_weights
+from keras_bert_layers.storage import reading
 from keras_bert_layers.tasks import MODELS
 from keras_bert_layers.text.tokenizer import Tokenizer
 
@@ -21,58 +23,92 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """What a format's reader found. Tensors are read one at a time, to keep memory low."""
+    """What a format's reader found."""
 
     source: str
     form: str  # the column of the name table
     config: BertConfig
     tokenizer: Tokenizer | None
-    shapes: Mapping[str, tuple[int, ...]]
-    read: Callable[[str], np.ndarray]
+    tensors: Mapping[str, Tensor]
     task: str | None = None  # None for a bare encoder
     options: Mapping[str, Any] = field(default_factory=dict)
 
+    def holds(self, *paths: str) -> bool:
+        """Whether there is a tensor of any of these weights."""
+        return any(name in self.tensors for name in self.names(*paths))
 
-def holds(shapes: Mapping[str, Any], form: str, *paths: str) -> bool:
-    """Whether a file has a tensor of any of these weights."""
-    return any(name in shapes for path in paths for name in stored(path, form).names)
+    def names(self, *paths: str) -> list[str]:
+        return [name for path in paths for name in stored(path, self.form).names]
 
 
 def assemble(checkpoint: Checkpoint) -> Any:
     """Build the model and fill every weight. Every tensor is used or reported."""
-    shapes, form = checkpoint.shapes, checkpoint.form
-    pooler = holds(shapes, form, "pooler/kernel", "pooler/bias")
-    with blank_weights():
-        model = encoder = Encoder(checkpoint.config, checkpoint.tokenizer, pooler=pooler)
+    # Before anything is allocated, the file must bear out the sizes that its config claims.
+    for path, shape in outline(checkpoint.config):
+        _check(checkpoint, {path: shape})
+
+    pooler = checkpoint.holds("pooler/kernel", "pooler/bias")
+    with reading(checkpoint.source), blank_weights():
+        model = Encoder(checkpoint.config, checkpoint.tokenizer, pooler=pooler)
         if checkpoint.task:
-            model = MODELS[checkpoint.task](encoder, **checkpoint.options)
-    weights = encoder.named_weights() | model.named_weights()
-    places = {path: stored(path, form) for path in weights}
+            model = MODELS[checkpoint.task](model, **checkpoint.options)
+    weights = all_weights(model)
+    _check(checkpoint, {path: weight.shape for path, weight in weights.items()})
+    if unused := sorted(checkpoint.tensors.keys() - checkpoint.names(*weights)):
+        log.warning("%s has tensors that are not used: %s.", checkpoint.source, listed(unused))
 
-    wanted = {n: p.shape(weights[path].shape) for path, p in places.items() for n in p.names}
-    if missing := [name for name in wanted if name not in shapes]:
-        raise InputError(f"{checkpoint.source} lacks these tensors: {_listed(missing)}.")
-    for name, shape in wanted.items():
-        if tuple(shapes[name]) != shape:
-            raise InputError(
-                f"{checkpoint.source}: {name} has shape {tuple(shapes[name])}, "
-                f"but the config calls for {shape}."
-            )
-    if unused := [name for name in shapes if name not in wanted]:
-        log.warning("%s has tensors that are not used: %s.", checkpoint.source, _listed(unused))
-
-    for path, place in places.items():
-        weights[path].assign(place.join(checkpoint.read).astype(np.float32, copy=False))
-    encoder.source = checkpoint.source
+    broken = []
+    for path, weight in weights.items():
+        value = stored(path, checkpoint.form).join(lambda name: checkpoint.tensors[name].read())
+        value = value.astype(np.float32, copy=False)
+        weight.assign(value)
+        if not np.isfinite(value).all():
+            broken += checkpoint.names(path)
+    if broken:
+        log.warning("%s has NaN or infinite values in %s.", checkpoint.source, listed(broken))
     return model
 
 
-def tensors_of(weights: Mapping[str, Any], form: str) -> dict[str, np.ndarray]:
-    tensors: dict[str, np.ndarray] = {}
+def outline(config: BertConfig) -> Iterator[tuple[str, tuple[int, int]]]:
+    """The matrices that decide how much memory an encoder takes, with their shapes."""
+    width = config.hidden_size
+    yield "embedding/tokens", (config.vocab_size, width)
+    yield "embedding/positions", (config.max_positions, width)
+    yield "embedding/segments", (config.num_segments, width)
+    for index in range(config.num_layers):
+        yield f"block_{index}/qkv/kernel", (width, 3 * width)
+        yield f"block_{index}/ffn_in/kernel", (width, config.intermediate_size)
+
+
+def all_weights(model: Any) -> dict[str, Any]:
+    """A model's weights by path, with its encoder's pooler even if the head does not use it."""
+    return model.encoder.named_weights() | model.named_weights()
+
+
+def tensors_of(weights: Mapping[str, Any], form: str) -> Iterator[tuple[str, np.ndarray]]:
+    """Weights as a format names and shapes them."""
     for path, weight in weights.items():
-        tensors |= stored(path, form).split(ops.convert_to_numpy(weight))
-    return tensors
+        value = ops.convert_to_numpy(weight).astype(np.float32, copy=False)
+        yield from stored(path, form).split(value).items()
 
 
-def _listed(names: list[str]) -> str:
+def listed(names: Sequence[str]) -> str:
     return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+
+
+def _check(checkpoint: Checkpoint, shapes: Mapping[str, Sequence[int]]) -> None:
+    source, tensors = checkpoint.source, checkpoint.tensors
+    places = {path: stored(path, checkpoint.form) for path in shapes}
+    wanted = {name: p.shape(shapes[path]) for path, p in places.items() for name in p.names}
+    if missing := [f"{name} {shape}" for name, shape in wanted.items() if name not in tensors]:
+        raise InputError(f"{source} lacks these tensors: {listed(missing)}.")
+    for name, shape in wanted.items():
+        found = tensors[name]
+        if found.shape != shape:
+            raise InputError(
+                f"{source}: {name} has shape {found.shape}, but the config calls for {shape}."
+            )
+        if found.dtype not in FLOATS:
+            raise InputError(
+                f"{source}: {name} has type {found.dtype}. Quantised weights are not supported."
+            )

@@ -1,137 +1,115 @@
-"""Hugging Face folders: `config.json`, `model.safetensors` and the tokenizer's files."""
+"""Hugging Face folders: `config.json`, the weights and the tokenizer's files."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import safetensors
 import safetensors.numpy
 
-from keras_bert_layers.checkpoints.assembly import Checkpoint, holds, tensors_of
-from keras_bert_layers.checkpoints.huggingface_tokenizer import read_tokenizer, write_tokenizer
-from keras_bert_layers.config import BertConfig
+from keras_bert_layers.checkpoints import (
+    configs,
+    huggingface_tokenizer,
+    huggingface_weights,
+    sentence_transformers,
+)
+from keras_bert_layers.checkpoints.assembly import Checkpoint, all_weights, tensors_of
+from keras_bert_layers.checkpoints.heads import with_head
+from keras_bert_layers.checkpoints.notes import SECTION, Notes
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.storage import check_version, read_json, write_json
+from keras_bert_layers.storage import optional_json, read_json, reading, write_json
+
+log = logging.getLogger(__name__)
 
 FORM = "huggingface"
-FORMAT_VERSION = 1  # of our own section of config.json
-SECTION = "keras_bert_layers"
-
-CONFIG_NAMES = {
-    "vocab_size": "vocab_size",
-    "hidden_size": "hidden_size",
-    "num_layers": "num_hidden_layers",
-    "num_heads": "num_attention_heads",
-    "intermediate_size": "intermediate_size",
-    "max_positions": "max_position_embeddings",
-    "num_segments": "type_vocab_size",
-    "activation": "hidden_act",
-    "dropout": "hidden_dropout_prob",
-    "attention_dropout": "attention_probs_dropout_prob",
-    "layer_norm_epsilon": "layer_norm_eps",
-    "initializer_range": "initializer_range",
-}
-ACTIVATIONS = {
-    "gelu": "gelu",
-    "gelu_pytorch_tanh": "gelu_tanh",
-    "gelu_new": "gelu_tanh",
-    "relu": "relu",
-}
-REQUIRED = {"model_type": "bert", "position_embedding_type": "absolute", "is_decoder": False}
+# transformers' classes, and our tasks. Of several classes for one task, we write the first.
 ARCHITECTURES = {
-    "classify": "BertForSequenceClassification",
-    "tag": "BertForTokenClassification",
-    "qa": "BertForQuestionAnswering",
-    "pretrain": "BertForPreTraining",
+    "BertForSequenceClassification": "classify",
+    "BertForTokenClassification": "tag",
+    "BertForQuestionAnswering": "qa",
+    "BertForPreTraining": "pretrain",
+    "BertForMaskedLM": "pretrain",
 }
 PROBLEM_TYPES = {
     "multi-class": "single_label_classification",
     "multi-label": "multi_label_classification",
     "regression": "regression",
 }
-REDUNDANT = ("position_ids", "cls.predictions.decoder.weight", "cls.predictions.decoder.bias")
 
 
 def read(folder: Path, source: str) -> Checkpoint:
-    settings = read_json(folder / "config.json")
-    config = _config(settings, source)
-    path = folder / "model.safetensors"
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            names = {_standard(name): name for name in file.keys() if not name.endswith(REDUNDANT)}
-            shapes = {new: tuple(file.get_slice(old).get_shape()) for new, old in names.items()}
-    except (OSError, safetensors.SafetensorError) as error:
-        raise InputError(f"{path} is missing, cut off or corrupt: {error}.") from error
+    path = folder / "config.json"
+    settings = read_json(path)
+    config = configs.parse(settings, path)
+    tensors = huggingface_weights.read(folder, tied=settings.get("tie_word_embeddings", True))
+    checkpoint = Checkpoint(source, FORM, config, huggingface_tokenizer.read(folder), tensors)
+    notes = Notes.parse(settings.get(SECTION, {}), path)
+    with reading(path):
+        classes = [name.removeprefix("TF") for name in settings.get("architectures") or ()]
+        promised = next((ARCHITECTURES[name] for name in classes if name in ARCHITECTURES), None)
+        stated = _classifier_options(settings)
+    checkpoint = with_head(checkpoint, notes, promised, stated)
+    if "BertForPreTraining" in classes and checkpoint.options.get("nsp") is False:
+        log.warning("%s lacks cls.seq_relationship, so it loads without that head.", source)
+    return checkpoint
 
-    def read_tensor(name: str) -> np.ndarray:
-        with safetensors.safe_open(path, "numpy") as file:
-            return file.get_tensor(names[name])
 
-    task, options = _task(settings, shapes, source)
-    return Checkpoint(
-        source, FORM, config, read_tokenizer(folder), shapes, read_tensor, task, options
-    )
+def check_config(folder: Path) -> None:
+    """Refuse a folder whose transformers config describes something other than BERT."""
+    settings = optional_json(folder / "config.json")
+    if "model_type" in settings:
+        configs.parse(settings, folder / "config.json")
 
 
 def write(model: Any, folder: Path) -> None:
     encoder, task = model.encoder, getattr(model, "TASK", None)
     options = model.options() if task else {}
-    settings = {theirs: getattr(encoder.config, ours) for ours, theirs in CONFIG_NAMES.items()}
-    settings["hidden_act"] = next(k for k, v in ACTIVATIONS.items() if v == settings["hidden_act"])
-    architecture = ARCHITECTURES.get(task or "", "BertModel")
-    settings |= {
-        "model_type": "bert",
-        "architectures": ["BertForMaskedLM" if options.get("nsp") is False else architecture],
-        SECTION: {"format_version": FORMAT_VERSION, "task": task, "options": options},
+    architecture = next((name for name in ARCHITECTURES if ARCHITECTURES[name] == task), None)
+    if options.get("nsp") is False:
+        architecture = "BertForMaskedLM"
+
+    settings: dict[str, Any] = {"model_type": "bert", "architectures": [architecture or "BertModel"]}
+    settings |= configs.settings_of(encoder.config) | _pop_classifier_settings(options)
+    settings[SECTION] = Notes(task, options).record()
+    if encoder.tokenizer:
+        settings["pad_token_id"] = encoder.tokenizer.special.pad
+        huggingface_tokenizer.write(encoder.tokenizer, folder)
+    write_json(folder / "config.json", settings)
+    if task == "embed":
+        sentence_transformers.write(model, folder)
+
+    # Each class gets just the weights that it has: `BertModel` a pooler, but no prefix.
+    if architecture:
+        tensors = dict(tensors_of(model.named_weights(), FORM))
+        if len(model.named_weights()) < len(all_weights(model)):
+            log.info("%s has no pooler, so the encoder's is left out.", architecture)
+    else:
+        tensors = {k.removeprefix("bert."): v for k, v in tensors_of(all_weights(model), FORM)}
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+
+
+def _classifier_options(settings: Mapping[str, Any]) -> dict[str, Any]:
+    names = {int(index): name for index, name in (settings.get("id2label") or {}).items()}
+    if sorted(names) != list(range(len(names))):
+        raise InputError(f"id2label must number its labels from 0, not as {sorted(names)}.")
+    kinds = {theirs: ours for ours, theirs in PROBLEM_TYPES.items()}
+    problem = settings.get("problem_type")
+    if problem is not None and problem not in kinds:
+        raise InputError(f"problem_type {problem!r} is not one of {', '.join(kinds)}.")
+    return {
+        "labels": [names[index] for index in sorted(names)] or None,
+        "kind": kinds.get(problem or ""),
+        "dropout": settings.get("classifier_dropout"),
     }
+
+
+def _pop_classifier_settings(options: dict[str, Any]) -> dict[str, Any]:
+    """Move the options that transformers knows into its own terms."""
+    settings: dict[str, Any] = {}
     if labels := options.pop("labels", None):
         settings["id2label"] = dict(enumerate(labels))
         settings["label2id"] = {label: index for index, label in enumerate(labels)}
         settings["classifier_dropout"] = options.pop("dropout")
     if kind := options.pop("kind", None):
         settings["problem_type"] = PROBLEM_TYPES[kind]
-    if encoder.tokenizer:
-        settings["pad_token_id"] = encoder.tokenizer.special.pad
-        write_tokenizer(encoder.tokenizer, folder)
-    tensors = tensors_of(model.named_weights(), FORM)
-    safetensors.numpy.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
-    write_json(folder / "config.json", settings)
-
-
-def _config(settings: Mapping[str, Any], source: str) -> BertConfig:
-    for key, value in REQUIRED.items():
-        if settings.get(key, value) != value:
-            raise InputError(f"{source} has {key} {settings[key]!r}; only {value!r} is supported.")
-    values = {ours: settings[theirs] for ours, theirs in CONFIG_NAMES.items() if theirs in settings}
-    activation = values.get("activation", "gelu")
-    return BertConfig(**values | {"activation": ACTIVATIONS.get(activation, activation)})
-
-
-def _task(
-    settings: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]], source: str
-) -> tuple[str | None, dict[str, Any]]:
-    """The task and its options, from the heads that the file really has."""
-    own = settings.get(SECTION, {})
-    check_version(own, FORMAT_VERSION, source)
-    options = dict(own.get("options", {}))
-    if holds(shapes, FORM, "span/kernel"):
-        return "qa", options
-    if holds(shapes, FORM, "classifier/kernel"):
-        count, named = shapes["classifier.weight"][0], settings.get("id2label", {})
-        options["labels"] = [named.get(str(index), f"LABEL_{index}") for index in range(count)]
-        options["dropout"] = settings.get("classifier_dropout")
-        if ARCHITECTURES["tag"] in settings.get("architectures", []):
-            return "tag", options
-        kinds = {theirs: ours for ours, theirs in PROBLEM_TYPES.items()}
-        return "classify", options | {"kind": kinds.get(settings.get("problem_type", ""))}
-    if any(name.startswith("cls.predictions") for name in shapes):
-        return "pretrain", options | {"nsp": holds(shapes, FORM, "nsp/kernel")}
-    return ("embed", options) if own.get("task") == "embed" else (None, {})
-
-
-def _standard(name: str) -> str:
-    name = name.replace("LayerNorm.gamma", "LayerNorm.weight").replace(
-        "LayerNorm.beta", "LayerNorm.bias"
-    )
-    return f"bert.{name}" if name.startswith(("embeddings.", "encoder.", "pooler.")) else name
+    return settings

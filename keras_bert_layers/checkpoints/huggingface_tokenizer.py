@@ -1,33 +1,146 @@
 """The tokenizer files of a Hugging Face folder."""
 
+import logging
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from keras_bert_layers.storage import read_json, write_json
-from keras_bert_layers.text.tokenizer import Tokenizer
+from keras_bert_layers.checkpoints import tokenizer_json
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.storage import new_folder, optional_json, reading, write_json
+from keras_bert_layers.text.tokenizer import SPECIAL_TOKENS, Tokenizer
 from keras_bert_layers.text.vocabulary import read_vocabulary, write_vocabulary
 
+log = logging.getLogger(__name__)
 
-def read_tokenizer(folder: Path) -> Tokenizer | None:
-    if not (folder / "vocab.txt").exists():
+FILES = (
+    "vocab.txt",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+)
+NAMES = {
+    "lowercase": "do_lower_case",
+    "strip_accents": "strip_accents",
+    "split_chinese": "tokenize_chinese_chars",
+}
+ROLES = {f"{token.strip('[]').lower()}_token": token for token in SPECIAL_TOKENS}
+# BERT's tokenizer under its several names, and the classes that only run `tokenizer.json`.
+CLASSES = ("Bert", "DistilBert", "Electra", "MobileBert", "PreTrained", "TokenizersBackend")
+UNLIMITED = 1 << 20  # transformers writes 1e30
+
+
+def read(folder: Path) -> Tokenizer | None:
+    settings = optional_json(folder / "special_tokens_map.json")
+    settings |= optional_json(folder / "tokenizer_config.json")
+    model = optional_json(folder / "config.json")
+    with reading(folder / "tokenizer_config.json"):
+        _check({"tokenizer_class": model.get("tokenizer_class")} | settings, folder)
+    pipeline = tokenizer_json.read(folder / "tokenizer.json")
+    vocabulary = _vocabulary(folder, pipeline.ids)
+    if vocabulary is None:
         return None
-    path = folder / "tokenizer_config.json"
-    settings = read_json(path) if path.exists() else {}
-    return Tokenizer(
-        read_vocabulary(folder / "vocab.txt"),
-        lowercase=settings.get("do_lower_case"),
-        strip_accents=settings.get("strip_accents"),
-        split_chinese=settings.get("tokenize_chinese_chars", True),
-        max_length=int(min(settings.get("model_max_length", 512), 1 << 20)),
-    )
+
+    with reading(folder):
+        added = _older_added_tokens(folder, settings, vocabulary)
+        added |= {token["content"]: token for token in pipeline.added}
+        extra = [token for token in added.values() if token["content"] not in SPECIAL_TOKENS]
+        for token in sorted(extra, key=lambda token: token["id"]):
+            _place(token, vocabulary)
+        options = {ours: settings[theirs] for ours, theirs in NAMES.items() if theirs in settings}
+        if not all(isinstance(value, bool | None) for value in options.values()):
+            raise InputError(f"{', '.join(NAMES.values())} must be true, false or null.")
+        length = settings.get("model_max_length") or settings.get("max_len") or UNLIMITED
+        positions = model.get("max_position_embeddings", 512)
+        return Tokenizer(
+            vocabulary,
+            **pipeline.options | options,
+            max_length=int(length if length < UNLIMITED else positions),
+            added_tokens=[token["content"] for token in extra if token["normalized"]],
+            verbatim_tokens=[token["content"] for token in extra if not token["normalized"]],
+        )
 
 
-def write_tokenizer(tokenizer: Tokenizer, folder: Path) -> None:
-    write_vocabulary(folder / "vocab.txt", tokenizer.vocabulary)
+def write(tokenizer: Tokenizer, folder: Path) -> None:
+    pieces, added = tokenizer_json.parts_of(tokenizer)
+    write_vocabulary(folder / "vocab.txt", pieces)
+    tokenizer_json.write(tokenizer, folder / "tokenizer.json")
     settings = {
         "tokenizer_class": "BertTokenizer",
-        "do_lower_case": tokenizer.lowercase,
-        "strip_accents": tokenizer.strip_accents,
-        "tokenize_chinese_chars": tokenizer.split_chinese,
+        **{theirs: getattr(tokenizer, ours) for ours, theirs in NAMES.items()},
         "model_max_length": tokenizer.max_length,
+        **ROLES,
+        "added_tokens_decoder": {token.pop("id"): token for token in added},
     }
     write_json(folder / "tokenizer_config.json", settings)
+
+
+def replace(tokenizer: Tokenizer, folder: Path) -> None:
+    """Write into a folder that exists, leaving no file of an earlier tokenizer."""
+    if not folder.is_dir():
+        raise InputError(f"There is no folder {folder}.")
+    stale = [folder.resolve() / name for name in FILES]
+    with new_folder(folder, overwrite=True, stale=stale) as scratch:
+        write(tokenizer, scratch)
+
+
+def _check(settings: Mapping[str, Any], folder: Path) -> None:
+    name = settings["tokenizer_class"] or "Bert"
+    if name.removesuffix("Fast").removesuffix("Tokenizer") not in CLASSES:
+        raise InputError(f"The tokenizer is a {name}; only BERT's WordPiece is supported.")
+    if settings.get("do_basic_tokenize") is False:
+        raise InputError("do_basic_tokenize is false, which is not supported.")
+    for role, token in ROLES.items():
+        if (found := _content(settings.get(role) or token)) != token:
+            raise InputError(f"{role} is {found!r}; only {token!r} is supported.")
+    if settings.get("never_split"):
+        log.warning("%s: never_split is ignored, as it is by transformers 5.", folder)
+    if settings.get("truncation_side") == "left":
+        log.warning("%s: truncation_side is ignored; a long text loses its end.", folder)
+
+
+def _vocabulary(folder: Path, ids: Mapping[str, int]) -> list[str] | None:
+    """The pieces in order. `vocab.txt` is the fuller record, since it can hold duplicates."""
+    if (folder / "vocab.txt").exists():
+        lines = read_vocabulary(folder / "vocab.txt")
+        # The tokenizers library strips the white space that ends a line.
+        if all(n < len(lines) and lines[n].rstrip() == t.rstrip() for t, n in ids.items()):
+            return lines
+        log.warning("%s: vocab.txt and tokenizer.json disagree; the latter is used.", folder)
+    if not ids:
+        return None
+    tokens = {index: token for token, index in ids.items()}
+    return [tokens.get(index, f"[gap{index}]") for index in range(max(tokens) + 1)]
+
+
+def _older_added_tokens(
+    folder: Path, settings: Mapping[str, Any], vocabulary: list[str]
+) -> dict[str, dict[str, Any]]:
+    """Added tokens by content, from the three places where they were kept before tokenizer.json."""
+    ids = optional_json(folder / "added_tokens.json")
+    listed = settings.get("additional_special_tokens") or settings.get("extra_special_tokens") or ()
+    special = [_content(t) for t in (listed.values() if isinstance(listed, dict) else listed)]
+    ids |= {token: vocabulary.index(token) for token in special if token in vocabulary}
+    tokens = [{"id": n, "content": t, "normalized": t not in special} for t, n in ids.items()]
+    for index, token in (settings.get("added_tokens_decoder") or {}).items():
+        tokens.append({"id": int(index), "normalized": not token.get("special")} | token)
+    return {token["content"]: token for token in tokens}
+
+
+def _place(token: Mapping[str, Any], vocabulary: list[str]) -> None:
+    """Append an added token to the vocabulary, unless it is there already."""
+    content, index = token["content"], token["id"]
+    if token.get("single_word") or "\n" in content:
+        raise InputError(f"The added token {content!r} is single_word, or has a line break.")
+    if index == len(vocabulary):
+        vocabulary.append(content)
+    elif vocabulary[index : index + 1] != [content]:
+        raise InputError(
+            f"The added token {content!r} has id {index}, which does not fit a vocabulary "
+            f"of {len(vocabulary)} entries."
+        )
+
+
+def _content(token: str | Mapping[str, Any]) -> str:
+    return token if isinstance(token, str) else token["content"]

@@ -1,32 +1,47 @@
-"""Finding a checkpoint: a path on this machine, or a name on the Hugging Face Hub."""
+"""From whatever a user names to a path on this machine."""
 
+import os
 import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+from keras_bert_layers.checkpoints import archives, google, hub, kerashub_models
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.storage import PathLike
 
-SMALL_FILES = ["*.json", "vocab.txt"]
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
+_FILE_ENDINGS = (".keras", ".zip", ".txt", ".json", ".index", ".ckpt", ".h5", ".safetensors")
 
 
-def locate(source: PathLike, revision: str | None, weights: bool) -> Path:
-    """A local path for `source`, downloading it into the Hub's cache if need be."""
-    path, name = Path(source).expanduser(), str(source)
-    if path.exists():
-        return path
-    if not isinstance(source, str) or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
-        raise InputError(f"There is no file or folder {name}.")
+@contextmanager
+def opened(source: Any, revision: str | None, weights: bool) -> Iterator[Path]:
+    """Yield the files of a path, a zip, a Hub name or a live KerasHub model."""
+    live = not isinstance(source, str | os.PathLike)
+    path = None if live else _local(source)
+    if not live and path is None:
+        yield hub.fetch(source, revision, weights)
+    elif revision is not None:
+        raise InputError(f"A revision goes with a Hub name, but {path or 'the model'} is local.")
+    elif path and (path.suffix != ".zip" or path.is_dir()):
+        yield path
+    else:
+        with tempfile.TemporaryDirectory(prefix="kbl-") as name:
+            if path:
+                yield archives.unpack(path, Path(name))
+            else:
+                yield kerashub_models.as_preset(source, Path(name))
 
-    import huggingface_hub
 
-    patterns = [*SMALL_FILES, *(["model*.safetensors"] if weights else [])]
+def _local(source: str | os.PathLike[str]) -> Path | None:
+    """The path that `source` names, or None when it may be a name on the Hub."""
+    path = Path(source).expanduser()
     try:
-        return Path(
-            huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=patterns)
-        )
-    except Exception as error:
-        cause = str(error).strip().splitlines()[0]
-        raise InputError(
-            f"{name} is not a folder here, and could not be fetched from the Hugging Face Hub. "
-            f"Check the name and the network. ({cause})"
-        ) from error
+        if source and (path.exists() or google.prefix_named(path)):
+            return path
+    except OSError as error:
+        raise InputError(f"Cannot read {source}: {error.strerror}.") from error
+    if isinstance(source, str) and _HUB_NAME.fullmatch(source) and path.suffix not in _FILE_ENDINGS:
+        return None
+    raise InputError(f"There is no file or folder {source or repr(source)}.")

@@ -1,0 +1,156 @@
+"""Telling the formats apart, and where each may be written."""
+
+import fnmatch
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from keras_bert_layers.checkpoints import (
+    archives,
+    google,
+    huggingface,
+    huggingface_tokenizer,
+    keras_file,
+    kerashub,
+    kerashub_models,
+    sentence_transformers,
+)
+from keras_bert_layers.checkpoints.assembly import assemble
+from keras_bert_layers.checkpoints.notes import NOTES_FILE
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.storage import is_occupied, new_file, new_folder, reading, scratch_folder
+from keras_bert_layers.text.tokenizer import Tokenizer
+from keras_bert_layers.text.vocabulary import read_vocabulary
+
+WRITERS: dict[str, Callable[[Any, Path], None]] = {
+    "huggingface": huggingface.write,
+    "google": google.write,
+    "keras": keras_file.write,
+    "kerashub": kerashub_models.write,
+}
+
+# The files that hold weights, in order of preference, with the module that reads them.
+WEIGHTS: dict[tuple[str, ...], Any] = {
+    ("model.safetensors",): huggingface,
+    ("model.safetensors.index.json", "model-*-of-*.safetensors"): huggingface,
+    ("tf_model.h5",): huggingface,
+    ("tf_model.h5.index.json", "tf_model-*-of-*.h5"): huggingface,
+    ("model.weights.h5", "task.weights.h5"): kerashub,
+    ("*.ckpt*.index", "*.ckpt*.data-*"): google,
+}
+PICKLES = ("pytorch_model*.bin", "pytorch_model.bin.index.json")
+SETTINGS = (
+    *("config.json", google.CONFIG, NOTES_FILE),
+    *huggingface_tokenizer.FILES,
+    *sentence_transformers.FILES,
+)
+# Names that a user's own files could have. They are a model's only beside its format's weights.
+COMPANIONS = {kerashub: kerashub.FILES, google: ("checkpoint", "*.ckpt*.meta")}
+_ALL_WEIGHTS = (*(name for group in WEIGHTS for name in group), *PICKLES, "flax_model.msgpack")
+
+
+def read_model(path: Path, source: str) -> Any:
+    if path.is_dir():
+        if (path / sentence_transformers.MODULES).exists():
+            body = sentence_transformers.body_of(path)
+            return assemble(sentence_transformers.read(path, _reader(body, source)(body, source)))
+        return assemble(_reader(path, source)(path, source))
+    if path.suffix == ".keras":
+        return keras_file.read(path)
+    if google.prefix_named(path):
+        return assemble(google.read(path, source))
+    if path.suffix in (".bin", ".pt", ".pth", ".pkl", ".ckpt"):
+        raise pickle_refusal(source)
+    raise InputError(
+        f"{source} is not a checkpoint. Name a model's folder, a zip of one, a .keras file "
+        "or a TensorFlow checkpoint."
+    )
+
+
+def read_tokenizer(path: Path) -> Tokenizer | None:
+    if path.suffix == ".keras" and path.is_file():
+        return keras_file.read_tokenizer(path)
+    if google.prefix_named(path):
+        return google.read_tokenizer(path.parent)
+    if path.name == "tokenizer.json":
+        path = path.parent
+    if path.is_file():
+        with reading(path):
+            return Tokenizer(read_vocabulary(path))
+    if (path / kerashub.VOCABULARY).exists():
+        return kerashub.read_tokenizer(path)
+    if (path / sentence_transformers.MODULES).exists():
+        tokenizer = huggingface_tokenizer.read(sentence_transformers.body_of(path))
+        return sentence_transformers.adjusted(tokenizer, path)
+    if (path / google.CONFIG).exists() and not (path / "config.json").exists():
+        return google.read_tokenizer(path)
+    return huggingface_tokenizer.read(path)
+
+
+def write_model(model: Any, path: Path, form: str, overwrite: bool) -> None:
+    if (form == "keras") != (path.suffix == ".keras"):
+        raise InputError(f'{path}: the format "keras" and a name ending in .keras go together.')
+    if path.suffix == ".zip" and form != "google":
+        raise InputError(f'{path}: only the format "google" is written as a zip.')
+    if path.suffix in (".keras", ".zip"):
+        _write_file(model, path, form, overwrite)
+        return
+    if overwrite and is_occupied(path) and not _found(path, _ALL_WEIGHTS):
+        raise InputError(f"{path} is not empty and holds no model to overwrite. Name another.")
+    stale = _found(path, (*_ALL_WEIGHTS, *SETTINGS))
+    for group, module in WEIGHTS.items():
+        if _found(path, group):
+            stale += _found(path, COMPANIONS.get(module, ()))
+    with new_folder(path, overwrite=overwrite, stale=stale) as folder:
+        WRITERS[form](model, folder)
+
+
+def best_weights(names: Iterable[str]) -> list[str]:
+    """Of a folder's file names, those of the one copy of the weights that would be read."""
+    names = list(names)
+    group = next((group for group in WEIGHTS if fnmatch.filter(names, group[0])), ())
+    return [name for pattern in group for name in fnmatch.filter(names, pattern)]
+
+
+def pickle_refusal(source: str) -> InputError:
+    return InputError(
+        f"{source} has its weights only as a PyTorch pickle, which can run code and is never "
+        "opened. If you trust it, convert it where PyTorch is installed: load it with its "
+        "transformers class, such as BertForPreTraining.from_pretrained(folder), then call "
+        "save_pretrained(folder), which writes model.safetensors."
+    )
+
+
+def _reader(folder: Path, source: str) -> Any:
+    for group, module in WEIGHTS.items():
+        if _found(folder, group[:1]):
+            return module.read
+    if any(folder.glob("*.index")):
+        return google.read
+    huggingface.check_config(folder)
+    if _found(folder, PICKLES):
+        raise pickle_refusal(source)
+    if (folder / "saved_model.pb").exists() or any(folder.glob("*/saved_model.pb")):
+        raise InputError(f"{source} is a SavedModel, which serves but is not a checkpoint.")
+    raise InputError(
+        f"{source} holds no weights: no model.safetensors, tf_model.h5, model.weights.h5 "
+        "or bert_model.ckpt.index."
+    )
+
+
+def _write_file(model: Any, path: Path, form: str, overwrite: bool) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name a file.")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} exists. Name another file, or ask to overwrite it.")
+    with new_file(path) as file:
+        if form == "keras":
+            WRITERS[form](model, file)
+            return
+        with scratch_folder(file.parent) as folder:
+            WRITERS[form](model, folder)
+            archives.pack(folder, file)
+
+
+def _found(folder: Path, patterns: Iterable[str]) -> list[Path]:
+    return [file for pattern in patterns for file in folder.resolve().glob(pattern)]

@@ -1,0 +1,154 @@
+"""Google's TensorFlow 1 checkpoints: `bert_config.json`, `bert_model.ckpt.*` and `vocab.txt`."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import numpy as np
+
+from keras_bert_layers.checkpoints import configs
+from keras_bert_layers.checkpoints.assembly import Checkpoint, all_weights, tensors_of
+from keras_bert_layers.checkpoints.heads import with_head
+from keras_bert_layers.checkpoints.notes import NOTES_FILE, Notes
+from keras_bert_layers.checkpoints.tensors import Tensor
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.storage import optional_json, read_json, reading, write_json
+from keras_bert_layers.text.tokenizer import Tokenizer
+from keras_bert_layers.text.vocabulary import read_vocabulary, write_vocabulary
+
+log = logging.getLogger(__name__)
+
+FORM = "google"
+CONFIG = "bert_config.json"
+PREFIX = "bert_model.ckpt"
+_TRAINING_STATE = re.compile(
+    r"global_step|beta[12]_power|.*/(adam_[mv]|(Adam|AdamWeightDecayOptimizer|LAMB)(_1)?)"
+)
+
+
+def prefix_named(path: Path) -> Path | None:
+    """The prefix of the checkpoint that a path names: the prefix itself, or one of its files."""
+    prefix = re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", str(path))
+    return Path(prefix) if Path(f"{prefix}.index").is_file() else None
+
+
+def read(path: Path, source: str) -> Checkpoint:
+    prefix = _prefix_in(path, source) if path.is_dir() else prefix_named(path) or path
+    folder = prefix.parent
+    config_path, notes = _config_in(folder, source), _notes(folder)
+    config = configs.parse(read_json(config_path), config_path)
+    with reading(folder / NOTES_FILE):
+        config = replace(config, **notes.config)
+    checkpoint = Checkpoint(source, FORM, config, read_tokenizer(folder), _tensors(prefix))
+    return with_head(checkpoint, notes)
+
+
+def read_tokenizer(folder: Path) -> Tokenizer | None:
+    path = folder / "vocab.txt"
+    if not path.exists():
+        return None
+    with reading(folder):
+        return _notes(folder).new_tokenizer(read_vocabulary(path))
+
+
+def write(model: Any, folder: Path) -> None:
+    import tensorflow as tf
+
+    config, tokenizer = model.encoder.config, model.encoder.tokenizer
+    settings = configs.settings_of(config)
+    del settings["layer_norm_eps"]
+    settings["hidden_act"] = config.activation.removesuffix("_tanh")
+    write_json(folder / CONFIG, settings)
+    notes = Notes.of(model, ("activation", "layer_norm_epsilon"))
+    write_json(folder / NOTES_FILE, notes.record())
+    if tokenizer:
+        write_vocabulary(folder / "vocab.txt", tokenizer.vocabulary)
+    if beyond := list(_beyond_the_format(model, notes)):
+        log.warning(
+            "Google's format has no place for %s. %s keeps that for kbl.load only.",
+            ", ".join(beyond),
+            NOTES_FILE,
+        )
+
+    names, values = zip(*tensors_of(all_weights(model), FORM), strict=True)
+    with tf.device("CPU"):
+        tf.raw_ops.SaveV2(
+            prefix=str(folder / PREFIX),
+            tensor_names=names,
+            shape_and_slices=[""] * len(names),
+            tensors=values,
+        )
+    (folder / "checkpoint").write_text(f'model_checkpoint_path: "{PREFIX}"\n')
+
+
+def _beyond_the_format(model: Any, notes: Notes) -> Iterator[str]:
+    config, tokenizer = model.encoder.config, model.encoder.tokenizer
+    if "labels" in notes.options:
+        yield "the names of labels"
+    if notes.task == "tag":
+        yield "the fact that the head labels tokens"
+    if notes.options.get("kind") in ("multi-label", "regression"):
+        yield f"the fact that the head is {notes.options['kind']}"
+    if notes.task == "embed":
+        yield "pooling"
+    if config.activation == "gelu_tanh":
+        yield "the choice of GELU"
+    if config.layer_norm_epsilon != 1e-12:
+        yield f"a LayerNorm epsilon of {config.layer_norm_epsilon}"
+    if tokenizer and tokenizer != Tokenizer(tokenizer.vocabulary, max_length=tokenizer.max_length):
+        yield "the tokenizer's settings"
+
+
+def _notes(folder: Path) -> Notes:
+    return Notes.parse(optional_json(folder / NOTES_FILE), folder / NOTES_FILE)
+
+
+def _prefix_in(folder: Path, source: str) -> Path:
+    """A folder's only checkpoint, or the one that its `checkpoint` file calls the latest."""
+    names = sorted(file.stem for file in folder.glob("[!.]*.index"))
+    state = folder / "checkpoint"
+    text = state.read_text(errors="replace") if state.is_file() else ""
+    # The file records a path on the machine that trained the model.
+    latest = [PureWindowsPath(p).name for p in re.findall(r'model_checkpoint_path: "(.*)"', text)]
+    chosen = [name for name in latest if name in names] or names
+    if len(chosen) != 1:
+        raise InputError(f"{source} has the checkpoints {', '.join(names)}. Name one of them.")
+    return folder / chosen[0]
+
+
+def _config_in(folder: Path, source: str) -> Path:
+    for pattern in (CONFIG, "*bert_config*.json", "config.json"):
+        if len(found := list(folder.glob(pattern))) == 1:
+            return found[0]
+    raise InputError(f"{source} has no {CONFIG}. Copy in that of the model it was trained from.")
+
+
+def _tensors(prefix: Path) -> dict[str, Tensor]:
+    import tensorflow as tf
+
+    @contextmanager
+    def intact() -> Iterator[None]:
+        try:
+            yield
+        except (tf.errors.OpError, IndexError, RuntimeError, ValueError) as error:
+            raise InputError(f"{prefix} is incomplete or corrupt: {error}.") from error
+
+    def read(name: str) -> np.ndarray:
+        with intact():
+            return reader.get_tensor(name)
+
+    with intact():
+        reader = tf.train.load_checkpoint(str(prefix))
+        shapes, dtypes = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
+    if "_CHECKPOINTABLE_OBJECT_GRAPH" in shapes:
+        raise InputError(f"{prefix} is a TensorFlow 2 checkpoint, without Google's variable names.")
+    return {
+        name: Tensor(tuple(shape), dtypes[name].name, partial(read, name))
+        for name, shape in shapes.items()
+        if not _TRAINING_STATE.fullmatch(name)
+    }

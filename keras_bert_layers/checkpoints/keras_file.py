@@ -1,0 +1,65 @@
+"""`.keras` files: Keras's own archive of a whole model."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from keras_bert_layers.backend import keras
+from keras_bert_layers.checkpoints import archives
+from keras_bert_layers.checkpoints.assembly import outline
+from keras_bert_layers.config import BertConfig
+from keras_bert_layers.encoder import FORMAT_VERSION, Encoder
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.layers.base import blank_weights
+from keras_bert_layers.storage import check_version, reading
+from keras_bert_layers.tasks import MODELS
+from keras_bert_layers.text.tokenizer import Tokenizer
+
+CLASSES = {keras.saving.get_registered_name(cls): cls for cls in (Encoder, *MODELS.values())}
+
+
+def read(path: Path) -> Any:
+    """The model, uncompiled. Only our own classes are built, whatever else the file names."""
+    cls, config, size = _contents(path)
+    with reading(path):
+        for _, shape in outline(BertConfig(**config.get("encoder", config)["config"])):
+            size -= 2 * math.prod(shape)  # no weight is smaller than float16
+            if size < 0:
+                raise InputError("Its config describes a larger model than the file holds.")
+        with blank_weights():
+            model = cls.from_config(config)
+    try:
+        model.load_weights(str(path))
+    except Exception as error:  # from Keras, h5py or zipfile
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"{path} is corrupt, or was saved by the other of Keras 3 and tf-keras. "
+            f"A Hugging Face folder moves between the two. ({cause})"
+        ) from error
+    return model
+
+
+def read_tokenizer(path: Path) -> Tokenizer | None:
+    _, config, _ = _contents(path)
+    with reading(path):
+        settings = config.get("encoder", config)["tokenizer"]
+        return settings and Tokenizer.from_config(settings)
+
+
+def write(model: Any, path: Path) -> None:
+    keras.saving.save_model(model, str(path))
+
+
+def _contents(path: Path) -> tuple[Any, dict[str, Any], int]:
+    """The model's class, its config, and the bytes of its weights."""
+    with archives.checked(path) as archive, reading(path):
+        record = json.loads(archive.read("config.json"))
+        if record.get("registered_name") not in CLASSES:
+            raise InputError(
+                f"It holds a {record['class_name']}, which is not one of this package's models. "
+                "Open it with keras.saving.load_model."
+            )
+        check_version(record["config"], FORMAT_VERSION, path)
+        size = archive.getinfo("model.weights.h5").file_size
+    return CLASSES[record["registered_name"]], record["config"], size

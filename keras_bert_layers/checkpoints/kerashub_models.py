@@ -1,0 +1,143 @@
+"""Live KerasHub models: making them from ours, and saving them as presets."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from keras_bert_layers.checkpoints.assembly import all_weights, tensors_of
+from keras_bert_layers.checkpoints.kerashub import FORM, MLM_DIFFERENCE, NAMES
+from keras_bert_layers.checkpoints.notes import NOTES_FILE, Notes
+from keras_bert_layers.errors import InputError, require
+from keras_bert_layers.storage import read_json, write_json
+from keras_bert_layers.text.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
+
+# The fields of our config that a `BertBackbone` has no argument for.
+UNSTATED = ("activation", "layer_norm_epsilon", "attention_dropout", "initializer_range")
+HEAD_PREFIXES = ("mlm/", "nsp/", "classifier/", "span/")
+
+
+def as_preset(model: Any, folder: Path) -> Path:
+    """Have KerasHub save a live model, which also merges any LoRA weights."""
+    if not hasattr(model, "save_to_preset"):
+        raise InputError(
+            f"Expected a name, a path or a KerasHub BERT model, not a {type(model).__name__}."
+        )
+    model.save_to_preset(str(folder))
+    tokenizer = getattr(getattr(model, "preprocessor", None), "tokenizer", None)
+    if not getattr(tokenizer, "split_on_cjk", True):  # which KerasHub leaves out of its config
+        record = read_json(folder / "tokenizer.json")
+        record["config"]["split_on_cjk"] = False
+        write_json(folder / "tokenizer.json", record)
+    return folder
+
+
+def backbone_of(model: Any) -> Any:
+    config = model.encoder.config
+    weights = {k: v for k, v in all_weights(model).items() if not k.startswith(HEAD_PREFIXES)}
+    if config.activation == "relu":
+        raise InputError("KerasHub's BERT always uses GELU, so it cannot hold a ReLU model.")
+    if config.activation == "gelu":
+        log.warning("KerasHub has the tanh form of GELU, not the exact one: outputs will differ.")
+    if config.layer_norm_epsilon != 1e-12:
+        log.warning("KerasHub's LayerNorm epsilon is 1e-12, not %g.", config.layer_norm_epsilon)
+    if config.attention_dropout != config.dropout:
+        log.warning("KerasHub has one dropout rate: attention's becomes %g.", config.dropout)
+    if "pooler/kernel" not in weights:
+        log.warning("This model has no pooler, so KerasHub's is random: train before using it.")
+
+    sizes = {theirs: getattr(config, ours) for ours, theirs in NAMES.items()}
+    backbone = _models().BertBackbone(**sizes)
+    layers = {
+        "reversible_embedding": backbone.token_embedding,
+        "position_embedding": backbone.position_embedding,
+        "embedding": backbone.segment_embedding,
+        "layer_normalization": backbone.embeddings_layer_norm,
+        "dense": backbone.pooled_dense,
+    }
+    blocks = {f"transformer_encoder_{n}": x for n, x in enumerate(backbone.transformer_layers)}
+    _fill(layers | blocks, weights)
+    return backbone
+
+
+def write(model: Any, folder: Path) -> None:
+    """Write a preset: of a task where KerasHub has one like ours, and else of the backbone."""
+    backbone, tokenizer = backbone_of(model), model.encoder.tokenizer
+    theirs = _tokenizer_of(tokenizer) if tokenizer else None
+    notes = replace(Notes.of(model, UNSTATED), pooler="pooler/kernel" in all_weights(model))
+    if build := _TASKS.get(notes.task or ""):
+        task = build(model, backbone)
+        if theirs is not None:
+            task.preprocessor = task.preprocessor_cls(theirs, sequence_length=model.max_length)
+        task.save_to_preset(str(folder))
+    else:
+        if notes.task:
+            name = type(model).__name__
+            log.warning("KerasHub has no BERT %s: only the encoder is saved, not the head.", name)
+        notes = replace(notes, task=None, options={})
+        backbone.save_to_preset(str(folder))
+        if theirs is not None:
+            theirs.save_to_preset(str(folder))
+    write_json(folder / NOTES_FILE, notes.record())
+
+
+def _classifier(model: Any, backbone: Any) -> Any:
+    log.warning("KerasHub has no names for labels. %s keeps them for kbl.load only.", NOTES_FILE)
+    dropout = model.encoder.config.dropout if model.dropout is None else model.dropout
+    task = _models().BertTextClassifier(backbone, len(model.labels), dropout=dropout)
+    _fill({"dense": task.output_dense}, _head(model, "classifier/"))
+    return task
+
+
+def _masked_lm(model: Any, backbone: Any) -> Any:
+    log.warning(MLM_DIFFERENCE)
+    if model.nsp:
+        log.warning("KerasHub has no next sentence prediction: that head is not saved.")
+    task = _models().BertMaskedLM(backbone)
+    _fill({"masked_lm_head": task.masked_lm_head}, _head(model, "mlm/"))
+    return task
+
+
+def _embedder(model: Any, backbone: Any) -> Any:
+    options = {"pooling_mode": model.pooling, "normalize": model.normalize}
+    return _models().BertTextEmbedder(backbone, **options)
+
+
+_TASKS = {"classify": _classifier, "pretrain": _masked_lm, "embed": _embedder}
+
+
+def _tokenizer_of(tokenizer: Tokenizer) -> Any:
+    if len(tokenizer.ids) < len(tokenizer.vocabulary):
+        raise InputError("KerasHub cannot hold a vocabulary in which an entry is repeated.")
+    if tokenizer.added_tokens or tokenizer.verbatim_tokens or not tokenizer.split_chinese:
+        log.warning(
+            "A KerasHub preset has no added tokens, and always splits Chinese characters. "
+            "%s keeps the tokenizer's settings for kbl.load only.",
+            NOTES_FILE,
+        )
+    strip = tokenizer.lowercase if tokenizer.strip_accents is None else tokenizer.strip_accents
+    return _models().BertTokenizer(
+        list(tokenizer.vocabulary), lowercase=tokenizer.lowercase, strip_accents=strip
+    )
+
+
+def _head(model: Any, prefix: str) -> dict[str, Any]:
+    return {path: w for path, w in model.named_weights().items() if path.startswith(prefix)}
+
+
+def _fill(layers: Mapping[str, Any], weights: Mapping[str, Any]) -> None:
+    """Assign our weights. A name in a preset spells the way from a layer to its variable."""
+    for name, value in tensors_of(weights, FORM):
+        _, first, *attributes, _, index = name.split("/")
+        layer = layers[first]
+        for attribute in attributes:
+            layer = getattr(layer, attribute)
+        variable = layer.weights[int(index)]
+        variable.assign(value.reshape(variable.shape))
+
+
+def _models() -> Any:
+    return require("keras_hub", "keras-nlp").models

@@ -1,0 +1,54 @@
+"""Our own record in other libraries' formats, for whatever they have no place for."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.storage import check_version, reading
+from keras_bert_layers.tasks import MODELS
+from keras_bert_layers.text.tokenizer import Tokenizer
+
+FORMAT_VERSION = 1
+SECTION = "keras_bert_layers"  # in a Hugging Face config
+NOTES_FILE = f"{SECTION}.json"  # in the other formats
+
+
+@dataclass(frozen=True)
+class Notes:
+    task: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)  # the task model's
+    config: dict[str, Any] = field(default_factory=dict)  # some fields of `BertConfig`
+    tokenizer: dict[str, Any] = field(default_factory=dict)  # all but the vocabulary
+    pooler: bool = True
+
+    @classmethod
+    def of(cls, model: Any, config_fields: Iterable[str]) -> Self:
+        encoder, task = model.encoder, getattr(model, "TASK", None)
+        tokenizer = encoder.tokenizer.get_config() if encoder.tokenizer else {}
+        return cls(
+            task,
+            model.options() if task else {},
+            {name: getattr(encoder.config, name) for name in config_fields},
+            {name: value for name, value in tokenizer.items() if name != "vocabulary"},
+            encoder.pooler is not None,
+        )
+
+    @classmethod
+    def parse(cls, record: Mapping[str, Any], where: object) -> Self:
+        with reading(where):
+            check_version(record, FORMAT_VERSION, where)
+            notes = cls(**{key: value for key, value in record.items() if key != "format_version"})
+            if notes.task is not None and notes.task not in MODELS:
+                raise InputError(f"The task {notes.task!r} is unknown.")
+            known = (*MODELS[notes.task].OPTIONS, "max_length") if notes.task else ()
+            if unknown := [name for name in notes.options if name not in known]:
+                raise InputError(f"These options are unknown: {', '.join(unknown)}.")
+        return notes
+
+    def record(self) -> dict[str, Any]:
+        values = {name: value for name, value in asdict(self).items() if value != {}}
+        return {"format_version": FORMAT_VERSION} | values
+
+    def new_tokenizer(self, vocabulary: Sequence[str], **defaults: Any) -> Tokenizer:
+        return Tokenizer(vocabulary, **defaults | self.tokenizer)

@@ -1,0 +1,73 @@
+"""The tensors in a file: their shapes at once, and their values one at a time."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+
+from keras_bert_layers.errors import InputError
+
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+_SAFETENSORS_TYPES = dict(zip(("F16", "BF16", "F32", "F64"), FLOATS, strict=True))
+
+
+@dataclass(frozen=True)
+class Tensor:
+    shape: tuple[int, ...]
+    dtype: str
+    read: Callable[[], np.ndarray]
+
+
+def in_safetensors(path: Path) -> dict[str, Tensor]:
+    def read(name: str) -> np.ndarray:
+        # Opened anew each time: the pages of an open file would count as our memory.
+        with _intact(path), safetensors.safe_open(path, "numpy") as file:
+            return file.get_tensor(name)
+
+    tensors = {}
+    with _intact(path), safetensors.safe_open(path, "numpy") as file:
+        for name in file.keys():  # noqa: SIM118 (not a dict)
+            view = file.get_slice(name)
+            dtype = _SAFETENSORS_TYPES.get(view.get_dtype(), view.get_dtype())
+            tensors[name] = Tensor(tuple(view.get_shape()), dtype, partial(read, name))
+    return tensors
+
+
+def in_hdf5(path: Path) -> dict[str, Tensor]:
+    import h5py
+
+    tensors = {}
+
+    def read(name: str, dtype: str) -> np.ndarray:
+        with _intact(path), h5py.File(path) as file:
+            return file[name][...].view(dtype)
+
+    def visit(name: str, item: Any) -> None:
+        if not isinstance(item, h5py.Dataset):
+            return
+        # HDF5 lets a tensor point into other files, or declare a size that it does not store.
+        if item.external or item.is_virtual or item.nbytes > 100 * path.stat().st_size:
+            raise InputError(f"{path} does not itself hold the values of {name}.")
+        dtype = "bfloat16" if item.attrs.get("dtype") == "bfloat16" else item.dtype.name
+        tensors[name] = Tensor(item.shape or (), dtype, partial(read, name, dtype))
+
+    with _intact(path), h5py.File(path) as file:
+        file.visititems(visit)
+    return tensors
+
+
+@contextmanager
+def _intact(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, KeyError, RuntimeError, safetensors.SafetensorError) as error:
+        if not path.is_file():
+            raise InputError(f"{path} is missing.") from error
+        if path.stat().st_size < 1024 and b"git-lfs" in path.read_bytes():
+            raise InputError(f"{path} is a Git LFS pointer. Run: git lfs pull") from error
+        raise InputError(f"{path} is cut off or corrupt: {error}.") from error

@@ -1,0 +1,92 @@
+"""`tokenizer.json`: the tokenizers library's description of a pipeline, where that is BERT's."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.storage import read_json, reading, write_json
+from keras_bert_layers.text.tokenizer import SPECIAL_TOKENS, Tokenizer
+
+# What makes a pipeline BERT's.
+STAGES: dict[str, dict[str, Any]] = {
+    "model": {
+        "type": "WordPiece",
+        "unk_token": "[UNK]",
+        "continuing_subword_prefix": "##",
+        "max_input_chars_per_word": 100,
+    },
+    "normalizer": {"type": "BertNormalizer", "clean_text": True},
+    "pre_tokenizer": {"type": "BertPreTokenizer"},
+}
+NAMES = {
+    "lowercase": "lowercase",
+    "strip_accents": "strip_accents",
+    "split_chinese": "handle_chinese_chars",
+}
+
+
+class Pipeline(NamedTuple):
+    ids: Mapping[str, int]
+    added: Sequence[dict[str, Any]]
+    options: dict[str, Any]  # for `Tokenizer`
+
+
+def read(path: Path) -> Pipeline:
+    """The file's contents, which are empty when there is no file."""
+    if not path.exists():
+        return Pipeline({}, [], {})
+    content = read_json(path)
+    with reading(path):
+        for stage, required in STAGES.items():
+            settings = content[stage] or {"type": None}
+            for key, value in required.items():
+                if settings.get(key, value) != value:
+                    raise InputError(f"Its {stage} has {key} {settings[key]!r}, not {value!r}.")
+        ids, normalizer = content["model"]["vocab"], content["normalizer"]
+        if not all(type(index) is int and 0 <= index < 2 * len(ids) for index in ids.values()):
+            raise InputError(f"Its ids do not fit a vocabulary of {len(ids)} entries.")
+        options = {ours: normalizer[key] for ours, key in NAMES.items() if key in normalizer}
+    return Pipeline(ids, content.get("added_tokens") or [], options)
+
+
+def write(tokenizer: Tokenizer, path: Path) -> None:
+    pieces, added = parts_of(tokenizer)
+    options = {theirs: getattr(tokenizer, ours) for ours, theirs in NAMES.items()}
+    content = {
+        "version": "1.0",
+        "truncation": None,
+        "padding": None,
+        "added_tokens": added,
+        "normalizer": STAGES["normalizer"] | options,
+        "pre_tokenizer": STAGES["pre_tokenizer"],
+        "post_processor": {
+            "type": "BertProcessing",
+            "sep": ["[SEP]", tokenizer.special.sep],
+            "cls": ["[CLS]", tokenizer.special.cls],
+        },
+        "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
+        "model": STAGES["model"] | {"vocab": {piece: n for n, piece in enumerate(pieces)}},
+    }
+    write_json(path, content)
+
+
+def parts_of(tokenizer: Tokenizer) -> tuple[list[str], list[dict[str, Any]]]:
+    """The word pieces, and the records of the tokens that are found whole."""
+    extra = {*tokenizer.added_tokens, *tokenizer.verbatim_tokens}
+    pieces = list(tokenizer.vocabulary)
+    while pieces[-1] in extra:
+        pieces.pop()
+    added = [
+        {
+            "id": tokenizer.ids[token],
+            "content": token,
+            "single_word": False,
+            "lstrip": False,
+            "rstrip": False,
+            "normalized": token in tokenizer.added_tokens,
+            "special": token not in tokenizer.added_tokens,
+        }
+        for token in sorted({*SPECIAL_TOKENS, *extra}, key=tokenizer.ids.__getitem__)
+    ]
+    return pieces, added

@@ -1,6 +1,7 @@
 """Writing a SavedModel that stock TF Serving can serve: raw text in, final answers out."""
 
 import errno
+import math
 from pathlib import Path
 from typing import Any
 
@@ -43,10 +44,16 @@ def export(
         precision: "mixed_float16" or "mixed_bfloat16" computes in half precision, for GPUs.
         xla: compile the model for a few lengths. The server then needs a flag to allow it.
     """
+    base = Path(base)
+    if (base / "saved_model.pb").exists():
+        raise InputError(f"{base} is one version of an export; name the folder above it.")
     if min(max_characters, max_results) < 1:
         raise InputError("max_characters and max_results must be positive.")
     model = _in_precision(model, precision)
     signatures = Signatures(model, tokenizer, max_length, max_characters, max_results, xla)
+    computed = signatures.embedding.dtype_policy.name
+    if precision not in (computed, "float32"):
+        raise InputError("A model of your own is exported as built: build it under that policy.")
     functions = {name: signatures[name] for name in [*signatures.inputs, "tokens"]}
     # Only the raw variables: a Keras model would bring its optimizer, and copies of its weights
     # that the server's loader cannot find.
@@ -65,12 +72,10 @@ def export(
             "max_characters": max_characters,
             "max_results": max_results,
         },
-        "precision": precision,
+        "precision": computed,
         "xla": xla,
+        "weight_bytes": sum(math.prod(w.shape) * tf.as_dtype(w.dtype).size for w in model.weights),
     }
-    base = Path(base)
-    if (base / "saved_model.pb").exists():
-        raise InputError(f"{base} is one version of an export; name the folder above it.")
     with scratch_folder(base) as scratch:
         tf.saved_model.save(root, str(scratch), functions)
         (scratch / MANIFEST).parent.mkdir()
@@ -85,8 +90,6 @@ def _in_precision(model: Any, precision: str) -> Any:
         raise InputError(f"precision must be one of {PRECISIONS}, not {precision!r}.")
     if isinstance(model, TaskModel | Encoder):
         return model if policy(model.encoder).name == precision else rebuild(model, dtype=precision)
-    if precision != "float32":
-        raise InputError("A model of your own is exported as built: build it under that policy.")
     return model
 
 

@@ -42,7 +42,8 @@ def instructions(version_path: Path) -> str:
         ["curl", f"http://127.0.0.1:{REST_PORT}/v1/models/{name}:predict"],
         ["-d", json.dumps({"instances": [row]})],
     ]
-    return f"{version_path}\n\n# Serve it:\n{_command(serve)}\n\n# Ask it:\n{_command(ask)}"
+    where = " on a GPU (for a CPU, leave out --gpus all and :latest-gpu)" if on_gpu else ""
+    return f"{version_path}\n\n# Serve it{where}:\n{_command(serve)}\n\n# Ask it:\n{_command(ask)}"
 
 
 def _mount(source: Path, target: str) -> str:

@@ -33,7 +33,7 @@ class Signatures:
         self.inputs: dict[str, tuple[str, ...]] = self.answers.signatures(self.options)
         self.embedding = _embedding_of(model)
         tokenizer = tokenizer or _tokenizer_of(model)
-        positions = self.embedding.max_positions
+        positions = min([self.embedding.max_positions, *_fixed_lengths(model)])
         max_length = max_length or min(
             self.options.get("max_length", tokenizer.max_length), positions
         )
@@ -69,29 +69,51 @@ class Signatures:
         return outputs | {"truncated": tf.reduce_any([outputs["truncated"], *clipped], axis=0)}
 
     def _from_tokens(self, **given: tf.Tensor) -> Tensors:
-        """The model's own outputs. No id may fail the batch, so a bad one is replaced and flagged."""
-        limit = self.run.max_length
+        """The model's outputs. No id may fail a batch, so a bad one is replaced and flagged."""
+        limit, special = self.run.max_length, self.run.tokenizer.special
         width = tf.clip_by_value(tf.shape(given["token_ids"])[1], 1, limit)
         inputs = {name: pad_to(given[name][:, :width], (None, width)) for name in INPUT_NAMES}
-        inputs["padding_mask"] = real = tf.cast(inputs["padding_mask"] != 0, tf.int32)
+        real = inputs["padding_mask"] != 0
+        ids = tf.where(real, inputs["token_ids"], special.pad)
+        # A row with no token becomes a lone [CLS], as a mean over nothing is not finite.
+        blank = tf.reduce_all(ids == special.pad, axis=1)
+        added = blank[:, None] & (tf.range(width) == 0)
+        real |= added
+        inputs["token_ids"] = tf.where(added, special.cls, ids)
+        inputs["padding_mask"] = tf.cast(real, tf.int32)
         ranges = {
-            "token_ids": (self.embedding.vocab_size, self.run.tokenizer.special.unk),
+            "token_ids": (self.embedding.vocab_size, special.unk),
             "segment_ids": (self.embedding.num_segments, 0),
         }
         if "mask_positions" in given:
-            ends = tf.reduce_max(real * (tf.range(width) + 1), axis=1, keepdims=True)
+            ends = tf.reduce_max(tf.where(real, tf.range(width) + 1, 0), axis=1, keepdims=True)
             inputs["mask_positions"] = given["mask_positions"][:, :limit]
             ranges["mask_positions"] = (tf.maximum(ends, 1), 0)
-        invalid = []
+        invalid = [blank]
         for name, (size, instead) in ranges.items():
             bad = (inputs[name] < 0) | (inputs[name] >= size)
             inputs[name] = tf.where(bad, instead, inputs[name])
             invalid.append(tf.reduce_any(bad, axis=1))
         outputs = self.run(inputs)
+        if "mask_positions" not in given:
+            fill = getattr(self.answers, "AT_PADDING", 0)
+            outputs = {name: _fill_padding(x, real, fill) for name, x in outputs.items()}
         if "output" in outputs:
             outputs[self.answers.OUTPUT_NAME] = outputs.pop("output")
         truncated = tf.reduce_any(given["padding_mask"][:, limit:] != 0, axis=1)
         return outputs | {"truncated": truncated, "invalid": tf.reduce_any(invalid, axis=0)}
+
+
+def _fill_padding(x: tf.Tensor, real: tf.Tensor, fill: float) -> tf.Tensor:
+    """What a per-token output holds at padding would depend on the rows that it ran beside."""
+    if x.shape.rank < 2 or x.shape[1] is not None:
+        return x
+    return tf.where(real[(..., *[None] * (x.shape.rank - 2))], x, tf.cast(fill, x.dtype))
+
+
+def _fixed_lengths(model: Any) -> list[int]:
+    inputs = getattr(model, "inputs", None) or []
+    return [x.shape[1] for x in inputs if x.name == "token_ids" and x.shape[1]]
 
 
 def _trace(function: Callable[..., Tensors], names: Any, shape: Sequence[Any], dtype: Any) -> Any:
@@ -114,4 +136,5 @@ def _tokenizer_of(model: Any) -> Tokenizer:
 
 
 def _within(model: Any) -> list[Any]:
-    return [model, *(inner for layer in getattr(model, "layers", []) for inner in _within(layer))]
+    """A model and all its layers. `layers` would miss those inside a user's own layer."""
+    return list(model._flatten_layers()) if hasattr(model, "_flatten_layers") else []

@@ -5,6 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
+from tensorflow.core.framework.tensor_pb2 import TensorProto
+
+from keras_bert_layers.serving.loader import Batch
+
+MAX_RECORDS = 1000  # a server refuses more
 
 
 def write_warmup(path: Path, requests: Mapping[str, Mapping[str, Any]]) -> None:
@@ -18,8 +26,36 @@ def write_warmup(path: Path, requests: Mapping[str, Mapping[str, Any]]) -> None:
             writer.write(_field(6, _field(1, request)))  # predict_log.request
 
 
+def read_warmup(path: Path) -> list[Batch]:
+    """The requests in a warm-up file. A ValueError's message completes "The file ..."."""
+    if not path.is_file():
+        raise ValueError("is missing")
+    try:
+        batches = [_request(log) for log in tf.data.TFRecordDataset(str(path)).as_numpy_iterator()]
+    except (tf.errors.OpError, DecodeError, TypeError, ValueError) as error:
+        raise ValueError("is damaged, or holds something other than predict requests") from error
+    if len(batches) > MAX_RECORDS:
+        raise ValueError(f"has more than {MAX_RECORDS} requests")
+    return batches
+
+
+def _request(log: bytes) -> Batch:
+    (request,) = _fields(log, 6, 1)
+    inputs = {}
+    for entry in _fields(request, 2):
+        (name,), (tensor,) = _fields(entry, 1), _fields(entry, 2)
+        inputs[name.decode()] = tf.make_ndarray(TensorProto.FromString(tensor))
+    return Batch(b"".join(_fields(request, 1, 3)).decode() or "serving_default", inputs)
+
+
+def _fields(message: bytes, number: int, *inner: int) -> list[bytes]:
+    """The payloads at a path of field numbers."""
+    found = [f.data for f in UnknownFieldSet(Empty.FromString(message)) if f.field_number == number]
+    return [payload for part in found for payload in _fields(part, *inner)] if inner else found
+
+
 def _field(number: int, payload: bytes) -> bytes:
-    """A length-delimited protobuf field. Four of them are not worth a dependency on the server's API."""
+    """A length-delimited protobuf field. A few are not worth a dependency on the server's API."""
     header, size = bytearray([number << 3 | 2]), len(payload)
     while size > 0x7F:
         header.append(size & 0x7F | 0x80)

@@ -1,0 +1,84 @@
+"""What can be told about an export without running it. Each function yields problems."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from keras_bert_layers.serving.loader import signatures_of
+from keras_bert_layers.serving.ops import STOCK_OPS
+from keras_bert_layers.serving.session import STRING, TYPES
+
+# Beside the weights, an export holds its graph and the tokenizer's tables.
+SPARE_SHARE, SPARE_BYTES = 0.05, 5_000_000
+
+
+def nodes_of(graph: Any) -> list[Any]:
+    functions = graph.graph_def.library.function
+    return [*graph.graph_def.node, *(node for f in functions for node in f.node_def)]
+
+
+def ops_of(graph: Any) -> set[str]:
+    calls = {function.signature.name for function in graph.graph_def.library.function}
+    return {node.op for node in nodes_of(graph)} - calls
+
+
+def needs_xla(graph: Any) -> bool:
+    parts = [*nodes_of(graph), *graph.graph_def.library.function]
+    return any("_XlaMustCompile" in part.attr and part.attr["_XlaMustCompile"].b for part in parts)
+
+
+def size_of(export: Path) -> int:
+    return sum(file.stat().st_size for file in export.rglob("*") if file.is_file())
+
+
+def graph_problems(graph: Any, manifest: Mapping[str, Any]) -> Iterator[str]:
+    if unknown := ops_of(graph) - STOCK_OPS:
+        yield f"These ops are not known to work on stock servers: {', '.join(sorted(unknown))}."
+    if needs_xla(graph) and not manifest["xla"]:
+        yield (
+            "Part of the graph must be compiled by XLA, which servers forbid by default. "
+            "Remove jit_compile=True from the model, or export with xla=True."
+        )
+    devices = {node.device for node in nodes_of(graph)}
+    if pinned := sorted(device for device in devices if not _on_every_server(device)):
+        yield f"The graph is tied to devices that a server may lack: {', '.join(pinned)}."
+
+
+def signature_problems(graph: Any, manifest: Mapping[str, Any]) -> Iterator[str]:
+    signatures = signatures_of(graph)
+    for name, inputs in manifest["signatures"].items():
+        if name not in signatures or set(signatures[name].inputs) != set(inputs):
+            yield f"The graph has no signature {name} that takes {', '.join(inputs)}."
+    for name, signature in signatures.items():
+        for role, tensors in (("input", signature.inputs), ("output", signature.outputs)):
+            for key, info in sorted(tensors.items()):
+                if fault := _tensor_fault(info):
+                    yield f"The {role} {key} of {name} {fault}."
+
+
+def size_problems(export: Path, manifest: Mapping[str, Any]) -> Iterator[str]:
+    size, weights = size_of(export), manifest["weight_bytes"]
+    if size > weights * (1 + SPARE_SHARE) + SPARE_BYTES:
+        yield (
+            f"The export takes {size / 1e6:.1f} MB for {weights / 1e6:.1f} MB of weights. "
+            "It may hold them twice, or hold an optimizer."
+        )
+
+
+def _tensor_fault(info: Any) -> str | None:
+    if not info.name:
+        return "is ragged or sparse, which a server cannot send"
+    if info.dtype != STRING and info.dtype not in TYPES:
+        return f"is {tf.as_dtype(info.dtype).name}, which the REST API cannot carry"
+    shape = tf.TensorShape(info.tensor_shape)
+    if shape.rank is not None and shape.as_list()[:1] != [None]:
+        return f"has the shape {shape}, whose first dimension is not the batch"
+    return None
+
+
+def _on_every_server(device: str) -> bool:
+    spec = tf.DeviceSpec.from_string(device)
+    local = spec.job in (None, "localhost") and not spec.task
+    return local and spec.device_type in (None, "CPU") and not spec.device_index

@@ -1,0 +1,98 @@
+"""Running batches through TensorFlow's C++ loader, in a process with no Python TensorFlow."""
+
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from tensorflow.core.protobuf import saved_model_pb2
+
+SCRIPT = Path(__file__).with_name("session.py")
+
+Outputs = dict[str, np.ndarray]  # strings are bytes
+
+
+class Batch(NamedTuple):
+    """One request. Each input is an array, or a list of texts or of rows of ids."""
+
+    signature: str
+    inputs: Mapping[str, Any]
+
+
+class LoaderError(RuntimeError):
+    """The loader refused an export or a batch. The message is TensorFlow's."""
+
+
+def read_graph(export: Path) -> Any:
+    """The MetaGraphDef that a server would load."""
+    try:
+        saved = saved_model_pb2.SavedModel.FromString((export / "saved_model.pb").read_bytes())
+    except (OSError, DecodeError) as error:
+        raise LoaderError(f"saved_model.pb cannot be read: {error}") from error
+    for graph in saved.meta_graphs:
+        if list(graph.meta_info_def.tags) == ["serve"]:
+            return graph
+    raise LoaderError("saved_model.pb has no graph with the tag serve")
+
+
+def signatures_of(graph: Any) -> dict[str, Any]:
+    """The SignatureDefs that a client can call."""
+    return {key: value for key, value in sorted(graph.signature_def.items()) if key[:2] != "__"}
+
+
+def run_batches(export: Path, batches: Sequence[Batch], **options: Any) -> list[Outputs]:
+    """The outputs of each batch. Raises LoaderError if any fails. Options are `try_batches`'s."""
+    outputs = []
+    for result in try_batches(export, batches, **options):
+        if isinstance(result, LoaderError):
+            raise result
+        outputs.append(result)
+    return outputs
+
+
+def try_batches(
+    export: Path, batches: Sequence[Batch], *, xla: bool = False, python: str = sys.executable
+) -> list[Outputs | LoaderError]:
+    """The outputs or the error of each batch. Raises LoaderError if the export does not load.
+
+    Args:
+        xla: allow compilation, as the server's flags do.
+        python: the interpreter of the environment whose TensorFlow libraries are to be used.
+    """
+    signatures, runs = signatures_of(read_graph(export)), []
+    for name, inputs in batches:
+        signature = signatures[name]
+        feeds = {signature.inputs[key].name: _array(value) for key, value in inputs.items()}
+        runs.append((feeds, {key: info.name for key, info in sorted(signature.outputs.items())}))
+
+    with tempfile.TemporaryDirectory() as folder:
+        job, reply = Path(folder, "job"), Path(folder, "reply")
+        job.write_bytes(pickle.dumps((os.fsencode(export), xla, runs)))
+        # -P: the script's neighbours are no top-level modules.
+        child = subprocess.run([python, "-P", SCRIPT, job, reply], capture_output=True)
+        if not reply.exists():
+            last = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise LoaderError(f"its process ended with status {child.returncode}: {last}")
+        results = pickle.loads(reply.read_bytes())
+    if isinstance(results, str):
+        raise _error(results)
+    return [_error(result) if isinstance(result, str) else result for result in results]
+
+
+def _array(values: Any) -> np.ndarray:
+    if isinstance(values, np.ndarray):
+        return values
+    if all(isinstance(value, str | bytes) for value in values):
+        return np.array([v.encode() if isinstance(v, str) else v for v in values], object)
+    return np.array(values, np.int32)
+
+
+def _error(message: str) -> LoaderError:
+    """The first line says what happened; the rest lists nodes of the graph."""
+    return LoaderError(message.partition("\n")[0][:400].rstrip(". "))

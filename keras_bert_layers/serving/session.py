@@ -1,0 +1,177 @@
+"""A script that runs a SavedModel as TF Serving does: in a session of TensorFlow's C++ loader.
+
+`loader` starts it by its path, with the names of two pickles: the job, and where to put the
+results. It must import neither TensorFlow nor this package, since Python's loader forgives
+faults that the server does not.
+"""
+
+import ctypes
+import importlib.util
+import pickle
+import sys
+from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+# Only these are loaded, so that any other text op fails.
+TEXT_LIBRARIES = (
+    "_fast_bert_normalizer",
+    "_fast_wordpiece_tokenizer",
+    "_regex_split_ops",
+    "_wordpiece_tokenizer",
+)
+DISABLE_XLA = "_ZN10tensorflow21DisableXlaCompilationEv"  # what the server calls by default
+
+# The TF_DataType of all that the REST API can carry.
+TYPES = {1: "f4", 2: "f8", 3: "i4", 4: "u1", 5: "i2", 6: "i1", 9: "i8", 10: "?", 22: "u4", 23: "u8"}
+STRING, STRING_BYTES = 7, 24  # a TF_TString
+
+P = c_void_p
+PROTOTYPES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
+    "NewStatus": (P,),
+    "GetCode": (c_int, P),
+    "Message": (c_char_p, P),
+    "LoadLibrary": (P, c_char_p, P),
+    "NewGraph": (P,),
+    "NewSessionOptions": (P,),
+    "LoadSessionFromSavedModel": (P, P, P, c_char_p, POINTER(c_char_p), c_int, P, P, P),
+    "GraphOperationByName": (P, P, c_char_p),
+    "SessionRun": (None, P, P, P, P, c_int, P, P, c_int, P, c_int, P, P),
+    "AllocateTensor": (P, c_int, POINTER(c_int64), c_int, c_size_t),
+    "DeleteTensor": (None, P),
+    "TensorData": (P, P),
+    "TensorType": (c_int, P),
+    "NumDims": (c_int, P),
+    "Dim": (c_int64, P, c_int),
+    "StringInit": (None, P),
+    "StringCopy": (None, P, c_char_p, c_size_t),
+    "StringDealloc": (None, P),
+    "StringGetDataPointer": (P, P),
+    "StringGetSize": (c_size_t, P),
+}
+
+
+class Refused(Exception):
+    """TensorFlow returned an error status."""
+
+
+class Port(ctypes.Structure):
+    """TF_Output: one result of an operation."""
+
+    _fields_ = (("operation", P), ("index", c_int))
+
+
+class Session:
+    def __init__(self, export: bytes, xla: bool) -> None:
+        for name in ("libtensorflow_framework", "libtensorflow_cc"):  # the second needs the first
+            file = min(_folder_of("tensorflow").glob(f"{name}.*"))
+            self.c = ctypes.CDLL(str(file), ctypes.RTLD_GLOBAL)
+        for name, (result, *arguments) in PROTOTYPES.items():
+            function = getattr(self.c, f"TF_{name}")
+            function.restype, function.argtypes = result, arguments
+        if not xla:
+            getattr(self.c, DISABLE_XLA)()
+
+        self.status, self.graph = self.c.TF_NewStatus(), self.c.TF_NewGraph()
+        for file in (_folder_of("tensorflow_text") / "python" / "ops").iterdir():
+            if file.stem in TEXT_LIBRARIES:
+                self._checked(self.c.TF_LoadLibrary, bytes(file))
+        options, tags = self.c.TF_NewSessionOptions(), _array(c_char_p, [b"serve"])
+        self.session = self._checked(
+            self.c.TF_LoadSessionFromSavedModel, options, None, export, tags, 1, self.graph, None
+        )
+
+    def run(self, feeds: dict[str, np.ndarray], fetches: dict[str, str]) -> dict[str, np.ndarray]:
+        """Feed tensors by their names in the graph. `fetches` maps output names to such names."""
+        given = _array(P, [self._tensor(array) for array in feeds.values()])
+        results = (P * len(fetches))()
+        inputs = _array(Port, [self._port(name) for name in feeds]), given, len(given)
+        outputs = _array(Port, [self._port(n) for n in fetches.values()]), results, len(results)
+        try:
+            self._checked(
+                self.c.TF_SessionRun, self.session, None, *inputs, *outputs, None, 0, None
+            )
+            return dict(zip(fetches, map(self._values, results), strict=True))
+        finally:
+            for tensor, array in zip(given, feeds.values(), strict=True):
+                for string in self._strings(tensor, array.size) if array.dtype == object else ():
+                    self.c.TF_StringDealloc(string)
+            for tensor in filter(None, [*given, *results]):
+                self.c.TF_DeleteTensor(tensor)
+
+    def _checked(self, function: Any, *arguments: Any) -> Any:
+        result = function(*arguments, self.status)
+        if self.c.TF_GetCode(self.status):
+            raise Refused(self.c.TF_Message(self.status).decode(errors="replace"))
+        return result
+
+    def _port(self, tensor_name: str) -> Port:
+        name, _, index = tensor_name.partition(":")
+        if not (operation := self.c.TF_GraphOperationByName(self.graph, name.encode())):
+            raise Refused(f"The graph has no tensor {tensor_name!r}")
+        return Port(operation, int(index or 0))
+
+    def _tensor(self, array: np.ndarray) -> int:
+        shape = _array(c_int64, array.shape), array.ndim
+        if array.dtype == object:
+            tensor = self.c.TF_AllocateTensor(STRING, *shape, array.size * STRING_BYTES)
+            for string, text in zip(self._strings(tensor, array.size), array.flat, strict=True):
+                self.c.TF_StringInit(string)
+                self.c.TF_StringCopy(string, text, len(text))
+        else:
+            code = next(code for code, dtype in TYPES.items() if array.dtype == dtype)
+            tensor = self.c.TF_AllocateTensor(code, *shape, array.nbytes)
+            ctypes.memmove(self.c.TF_TensorData(tensor), array.tobytes(), array.nbytes)
+        return tensor
+
+    def _values(self, tensor: int) -> np.ndarray:
+        c, code = self.c, self.c.TF_TensorType(tensor)
+        if code != STRING and code not in TYPES:
+            raise Refused("An output has a type that the REST API cannot carry")
+        shape = [c.TF_Dim(tensor, axis) for axis in range(c.TF_NumDims(tensor))]
+        array = np.empty(shape, TYPES.get(code, "O"))
+        if code == STRING:
+            for index, string in enumerate(self._strings(tensor, array.size)):
+                text = c.TF_StringGetDataPointer(string), c.TF_StringGetSize(string)
+                array.flat[index] = ctypes.string_at(*text)
+        else:
+            ctypes.memmove(array.ctypes.data, c.TF_TensorData(tensor), array.nbytes)
+        return array
+
+    def _strings(self, tensor: int, count: int) -> range:
+        """The address of each string in a tensor."""
+        start = self.c.TF_TensorData(tensor) or 0
+        return range(start, start + count * STRING_BYTES, STRING_BYTES)
+
+
+def _folder_of(package: str) -> Path:
+    spec = importlib.util.find_spec(package)  # finds it without importing it
+    if spec is None or spec.origin is None:
+        raise ModuleNotFoundError(f"{package} is not installed")
+    return Path(spec.origin).parent
+
+
+def _array(kind: Any, values: Any) -> Any:
+    return (kind * len(values))(*values)
+
+
+def work(export: bytes, xla: bool, runs: list[Any]) -> list[Any] | str:
+    """The outputs or error message of each run; or one message, if the export does not load."""
+    try:
+        session = Session(export, xla)
+    except Refused as error:
+        return str(error)
+    results: list[Any] = []
+    for feeds, fetches in runs:
+        try:
+            results.append(session.run(feeds, fetches))
+        except Refused as error:
+            results.append(str(error))
+    return results
+
+
+if __name__ == "__main__":
+    job, reply = map(Path, sys.argv[1:])
+    reply.write_bytes(pickle.dumps(work(*pickle.loads(job.read_bytes()))))

@@ -49,7 +49,12 @@ class Dropout(BertLayer):
         key = next(keys) if keys else tf.random.uniform([2], maxval=1 << 40, dtype=tf.int64)
         if context := tf.distribute.get_replica_context():
             key += tf.cast(context.replica_id_in_sync_group, tf.int64) * [0, 1 << 44]
-        return tf.nn.experimental.stateless_dropout(x, self.rate, key)
+        # Sixteen random bits for each value are plenty, and twice as quick to draw as a float.
+        size, dropped = tf.size(x), min(round(self.rate * 65536), 65535)
+        bits = tf.random.stateless_uniform([(size + 1) // 2], key, None, None, tf.int32)
+        draws = tf.reshape(tf.reshape(tf.bitcast(bits, tf.int16), [-1])[:size], tf.shape(x))
+        keep = tf.cast(draws >= dropped - 32768, x.dtype) * (65536 / (65536 - dropped))
+        return tf.ensure_shape(x * keep, x.shape)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape

@@ -1,0 +1,209 @@
+"""Reproduce the table of fine-tuning and pretraining scores in docs/figures.md.
+
+    python -m benchmarks.quality --data DIR [--peers PYTHON] [--only NAME...]
+
+Each result is kept in --out, so an interrupted run goes on where it stopped.
+"""
+
+import argparse
+import json
+import logging
+import random
+import statistics
+import subprocess
+import time
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import keras_bert_layers as kbl
+from keras_bert_layers.files.squad import read_squad
+from keras_bert_layers.jobs import vocab
+from keras_bert_layers.jobs.finetune import finetune
+from keras_bert_layers.jobs.pretrain import pretrain
+from keras_bert_layers.jobs.training import Recipe
+from keras_bert_layers.tasks.qa.scores import answer_scores
+
+TINY = "google/bert_uncased_L-2_H-128_A-2"
+CHINESE = "google-bert/bert-base-chinese"
+LARGE_QA = "google-bert/bert-large-uncased-whole-word-masking-finetuned-squad"
+
+
+@dataclass(frozen=True)
+class Part:
+    """A file, or a seeded sample of its records."""
+
+    name: str
+    rows: int | None = None
+    longest_context: int = 1 << 30
+
+    def write(self, data, folder):
+        source = data / self.name
+        if self.rows is None:
+            return source
+        if source.suffix == ".json":
+            rows = [q for q in read_squad(source) if len(q.context) <= self.longest_context]
+            records, gap = [json.dumps(flat_question(row)) for row in rows], "\n"
+        else:
+            gap = "\n\n" if "ner" in self.name else "\n"
+            records = source.read_text("utf-8").strip().split(gap)
+        path = folder / f"{self.rows}-{source.name}"
+        path.write_text(gap.join(random.Random(0).sample(records, self.rows)) + "\n", "utf-8")
+        return path
+
+
+def flat_question(row):
+    answers = {
+        "text": [answer.text for answer in row.answers],
+        "answer_start": [-1 if answer.start is None else answer.start for answer in row.answers],
+    }
+    return {"id": row.id, "question": row.question, "context": row.context, "answers": answers}
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Fine-tune with no dev file, and score the final weights."""
+
+    task: str
+    train: Part
+    dev: Part
+    epochs: int
+    rate: float
+    score: str
+    model: str = TINY
+    seeds: int = 3
+    batch_size: int = 32
+    options: dict = field(default_factory=dict)
+
+    def __call__(self, args, folder):
+        train, dev = self.train.write(args.data, folder), self.dev.write(args.data, folder)
+        recipe = Recipe(epochs=self.epochs, learning_rate=self.rate, batch_size=self.batch_size)
+        scores = []
+        for seed in range(self.seeds):
+            out = folder / f"seed-{seed}"
+            run = replace(recipe, seed=seed)
+            finetune(self.task, self.model, train, None, out, run, **self.options)
+            scores.append(kbl.evaluate(out, dev)[self.score])
+        return {self.score: scores}
+
+
+TINY_QA = Tuning(
+    "qa", Part("squad1/train-v1.1-first11.json"), Part("squad1/dev-v1.1.json", 2000), 2, 5e-4, "f1", seeds=1
+)
+
+
+def transformers_qa(args, folder):
+    """The same recipe in transformers, scored by the same code."""
+    train = Part(TINY_QA.train.name, 3807).write(args.data, folder)
+    dev = TINY_QA.dev.write(args.data, folder)
+    scores = []
+    for seed in range(TINY_QA.seeds):
+        script = Path(__file__).with_name("transformers_qa.py")
+        command = [args.peers, script, TINY, train, dev, TINY_QA.epochs, TINY_QA.rate, seed]
+        output = subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE).stdout
+        pairs = zip(json.loads(output), read_squad(dev), strict=True)
+        each = [answer_scores(text, [a.text for a in q.answers], False)[1] for text, q in pairs]
+        scores.append(statistics.mean(each))
+    return {"f1": scores}
+
+
+def large_qa(args, folder):
+    scores = kbl.evaluate(LARGE_QA, Part("squad1/dev-v1.1.json", 300).write(args.data, folder))
+    return {name: [scores[name]] for name in ("f1", "exact_match")}
+
+
+def from_scratch(corpus, dev, size, steps):
+    def run(args, folder):
+        files, held_out = [str(args.data / corpus)], [str(args.data / dev)]
+        if not (folder / "vocab").exists():
+            vocab.learn(files, size, folder / "vocab", lowercase=True, encoding=None)
+        recipe = Recipe(steps=steps, learning_rate=1e-3)
+        start = {"vocabulary": str(folder / "vocab"), "size": "tiny"}
+        scores = pretrain(files, folder / "model", recipe, dev=held_out, **start)
+        names = ("mlm_loss", "unigram_loss", "mlm_accuracy", "nsp_accuracy")
+        return {name: [scores[name]] for name in names}
+
+    return run
+
+
+def continued(args, folder):
+    corpus, dev = (str(args.data / f"wikitext2-raw/wiki.{part}.raw") for part in ("valid", "test"))
+    before = kbl.evaluate(TINY, dev)
+    after = pretrain([corpus], folder / "model", Recipe(steps=200), source=TINY, dev=[dev])
+    return {"mlm_loss before": [before["mlm_loss"]], "mlm_loss after": [after["mlm_loss"]]}
+
+
+def glue(name, epochs, rate, score):
+    return Tuning("classify", Part(f"{name}/train.tsv"), Part(f"{name}/dev.tsv"), epochs, rate, score)
+
+
+def chinese(task, train, dev, epochs, score, **changes):
+    return Tuning(task, train, dev, epochs, 5e-5, score, CHINESE, seeds=1, **changes)
+
+
+EXPERIMENTS = {
+    "sst2": glue("sst2", 1, 1e-4, "accuracy"),
+    "mrpc": glue("mrpc", 4, 3e-4, "accuracy"),
+    "stsb": glue("stsb", 4, 3e-4, "pearson"),
+    "wnut17": Tuning(
+        "tag", Part("wnut17/wnut17train.conll"), Part("wnut17/emerging.dev.conll"), 5, 5e-4, "f1"
+    ),
+    "goemotions": Tuning(
+        "classify", Part("goemotions/train-first15000.tsv"), Part("goemotions/dev.tsv"), 3, 1e-3, "f1"
+    ),
+    "enwiki": from_scratch("enwiki/wiki_0[0-3]", "enwiki/wiki_04", 8000, 3000),
+    "wikitext2": continued,
+    "zhwiki": from_scratch("zhwiki/part2", "zhwiki/part1", 6000, 1000),
+    "squad1": TINY_QA,
+    "squad1-transformers": transformers_qa,
+    "squad1-large": large_qa,
+    "tnews": chinese(
+        "classify", Part("tnews/train_few_all.json"), Part("tnews/dev_few_all.json"), 2, "accuracy"
+    ),
+    "lcqmc": chinese(
+        "classify", Part("lcqmc/dev.txt", 1600), Part("lcqmc/test.txt", 800), 1, "accuracy", batch_size=16
+    ),
+    "peoples-daily-ner": chinese(
+        "tag",
+        Part("peoples-daily-ner/example.test", 1000),
+        Part("peoples-daily-ner/example.dev", 500),
+        1,
+        "f1",
+        batch_size=8,
+    ),
+    "cmrc2018": chinese(
+        "qa",
+        Part("cmrc2018/cmrc2018_dev.json", 320, longest_context=340),
+        Part("cmrc2018/cmrc2018_trial.json", 100),
+        1,
+        "f1",
+        batch_size=4,
+        options={"freeze": 4},
+    ),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--out", type=Path, default=Path("runs/quality"))
+    parser.add_argument("--peers", default=".venv-peers/bin/python", help="a Python with PyTorch")
+    parser.add_argument("--only", nargs="+", choices=EXPERIMENTS, default=list(EXPERIMENTS))
+    args = parser.parse_args()
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("keras_bert_layers").setLevel(logging.INFO)
+
+    print("| Experiment | Score | Mean | By seed |\n| --- | --- | --- | --- |")
+    for name in args.only:
+        result = args.out / name / "result.json"
+        if not result.exists():
+            result.parent.mkdir(parents=True, exist_ok=True)
+            began = time.monotonic()
+            result.write_text(json.dumps(EXPERIMENTS[name](args, result.parent)))
+            logging.warning("%s took %.0f s.", name, time.monotonic() - began)
+        for score, values in json.loads(result.read_text()).items():
+            each = ", ".join(f"{value:.3f}" for value in values) if len(values) > 1 else ""
+            print(f"| {name} | {score} | {statistics.mean(values):.3f} | {each} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,30 @@
+import json
+import logging
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def kbl_command(capsys):
+    """Runs `kbl` in this process. Returns its lines of JSON, or on failure its message."""
+    from keras_bert_layers.backend import keras
+    from keras_bert_layers.cli import main
+
+    def run(*words, status=0):
+        capsys.readouterr()
+        code = main([str(word) for word in words])
+        output, run.log = capsys.readouterr()
+        assert code == status, run.log
+        if status:
+            return run.log.splitlines()[-1]
+        return [json.loads(line) if line[:1] == "{" else line for line in output.splitlines()]
+
+    yield run
+    logger = logging.getLogger("keras_bert_layers")
+    logger.handlers, logger.propagate = [], True
+    logger.setLevel(logging.NOTSET)
+    keras.mixed_precision.set_global_policy("float32")

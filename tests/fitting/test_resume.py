@@ -1,0 +1,163 @@
+"""Runs that are stopped, killed and started again."""
+
+import errno
+import json
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import keras_bert_layers as kbl
+from keras_bert_layers.fitting.supervisor import Supervisor
+from tests.fitting.cluster import finish, two_workers
+from tests.helpers import KBL, WORDS, randomised, run, small_encoder
+
+STORED = Path(__file__).with_name("stored")
+
+# The command, but a signal strikes worker argv[2] after step 7, or halfway through a write.
+STRUCK = """
+import json, os, signal, sys, safetensors.numpy
+from keras_bert_layers.cli import main
+from keras_bert_layers.fitting.supervisor import Supervisor
+how, victim, *words = sys.argv[1:]
+step, save = Supervisor.on_train_batch_end, safetensors.numpy.save_file
+
+def struck_step(self, batch, logs):
+    if self.step == 6:
+        os.kill(os.getpid(), getattr(signal, how))
+    step(self, batch, logs)
+
+def struck_save(arrays, path):
+    save(arrays, path)
+    if arrays["batches"] == 10:
+        os.truncate(path, 100)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+if how == "writing":
+    safetensors.numpy.save_file = struck_save
+elif str(json.loads(os.environ.get("TF_CONFIG", "{}")).get("task", {}).get("index", 0)) == victim:
+    Supervisor.on_train_batch_end = struck_step
+sys.exit(main(words))
+"""
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("inputs")
+    encoder = small_encoder(num_layers=1, dropout=0.1, attention_dropout=0.1, max_positions=32)
+    kbl.save(randomised(kbl.Pretrainer(encoder)), folder / "model")
+    rng = np.random.default_rng(0)
+    lines = [" ".join(rng.choice(WORDS.split(), 6)) + "." for _ in range(60)]
+    (folder / "corpus.txt").write_text("\n\n".join("\n".join(lines[at::5]) for at in range(5)))
+    rows = (f"{line}\t{'tea' in line}\n" for line in lines)
+    (folder / "table.tsv").write_text("text\tlabel\n" + "".join(rows))
+    return folder
+
+
+def pretraining(inputs, out, *more):
+    flags = ("--steps", 20, "--batch-size", 4, "--checkpoint-every", 5, "--out", out, *more)
+    return "pretrain", inputs / "corpus.txt", "--model", inputs / "model", *flags
+
+
+def weights(folder):
+    return (folder / "model.safetensors").read_bytes()
+
+
+def checkpoints(folder):
+    return sorted(entry.name for entry in (folder / "checkpoints").iterdir())
+
+
+def test_a_run_killed_during_a_write_ends_bit_identical(inputs, tmp_path, kbl_command):
+    kbl_command(*pretraining(inputs, tmp_path / "straight"))
+    command = pretraining(inputs, tmp_path / "killed")
+    run(sys.executable, "-c", STRUCK, "writing", 0, *command, status=-signal.SIGKILL)
+
+    refusal = kbl_command(*command, "--seed", 1, "--mask-rate", 0.2, status=2)
+    assert "mask_rate was 0.15 and is now 0.2; seed was 0 and is now 1" in refusal
+    [results] = kbl_command(*command)
+    assert "Resuming after step 5 of 20" in kbl_command.log
+    assert weights(tmp_path / "killed") == weights(tmp_path / "straight")
+    assert checkpoints(tmp_path / "killed") == ["step-10", "step-15", "step-20"]
+    assert (tmp_path / "killed" / "curves.png").read_bytes().startswith(b"\x89PNG")
+    assert list(tmp_path.glob("killed/logs/events.out.tfevents.*"))
+    assert kbl_command(*command) == [results]
+    assert "already finished" in kbl_command.log
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_saves_first(number, inputs, tmp_path, kbl_command, monkeypatch):
+    def command(out):
+        files = ("--train", inputs / "table.tsv", "--dev", inputs / "table.tsv", "--out", out)
+        precision = "mixed_float16" if number == signal.SIGINT else "float32"
+        flags = ("--epochs", 3, "--batch-size", 16, "--precision", precision)
+        return "finetune", "classify", "--model", inputs / "model", *files, *flags
+
+    expected = kbl_command(*command(tmp_path / "straight"))
+    with monkeypatch.context() as patch:
+        def strike(self, batch, logs=None):
+            if batch == 6:
+                signal.raise_signal(number)
+
+        patch.setattr(Supervisor, "on_train_batch_begin", strike)
+        assert "Saved step 7" in kbl_command(*command(tmp_path / "run"), status=128 + number)
+    assert kbl_command(*command(tmp_path / "run")) == expected
+    assert weights(tmp_path / "run") == weights(tmp_path / "straight")
+
+
+def test_a_killed_worker_stops_the_job_and_a_restart_resumes_it(inputs, tmp_path):
+    straight, struck = (pretraining(inputs, tmp_path / name) for name in ("straight", "struck"))
+    with two_workers(lambda _: (KBL, *straight), tmp_path) as workers:
+        finish(workers)
+    with two_workers(lambda _: (sys.executable, "-c", STRUCK, "SIGKILL", 1, *struck), tmp_path) as workers:
+        assert workers[0].wait(300) != 0
+        assert "worker" in workers[0].log()[-2000:]
+    with two_workers(lambda _: (sys.executable, "-c", STRUCK, "SIGTERM", 1, *struck), tmp_path) as workers:
+        assert [worker.wait(300) for worker in workers] == [128 + signal.SIGTERM] * 2
+    assert checkpoints(tmp_path / "struck") == ["step-5", "step-7"]
+    with two_workers(lambda _: (KBL, *struck), tmp_path) as workers:
+        finish(workers)
+    assert weights(tmp_path / "struck") == weights(tmp_path / "straight")
+
+
+def test_a_non_finite_loss_stops_the_run_and_keeps_good_checkpoints(inputs, tmp_path, kbl_command, monkeypatch):
+    def poison(self, batch, logs=None):
+        if batch == 7:
+            self.model.head["mlm"].bias.assign(self.model.head["mlm"].bias * np.nan)
+
+    monkeypatch.setattr(Supervisor, "on_train_batch_begin", poison)
+    message = kbl_command(*pretraining(inputs, tmp_path), status=1)
+    assert "The loss is nan at step 8. The last good checkpoint" in message
+    assert checkpoints(tmp_path) == ["step-5"]
+    assert not (tmp_path / "config.json").exists()
+
+
+def test_a_full_disk_and_changed_data_are_named(inputs, tmp_path, kbl_command, monkeypatch):
+    shutil.copytree(inputs, tmp_path / "in")
+    save = safetensors.numpy.save_file
+
+    def fill(arrays, path):
+        if arrays["batches"] > 5:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        save(arrays, path)
+
+    monkeypatch.setattr(safetensors.numpy, "save_file", fill)
+    command = pretraining(tmp_path / "in", tmp_path / "run")
+    assert "the disk is full" in kbl_command(*command, status=2)
+    assert checkpoints(tmp_path / "run") == ["step-5"]
+    (tmp_path / "in" / "corpus.txt").write_text("Other words.\n\nMore words.")
+    assert "the corpus was" in kbl_command(*command, status=2)
+
+
+def test_a_stored_run_and_corpus_of_format_1_still_resume(tmp_path, kbl_command, monkeypatch):
+    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    store = (tmp_path / "run" / "corpus" / "tokens.bin").stat().st_mtime_ns
+    [results] = kbl_command(*pretraining(Path(), "run"))
+    assert "Resuming after step 5 of 20" in kbl_command.log
+    assert (tmp_path / "run" / "corpus" / "tokens.bin").stat().st_mtime_ns == store
+    unbroken = json.loads((STORED / "unbroken.json").read_text())
+    assert results == pytest.approx(unbroken, abs=1e-4)

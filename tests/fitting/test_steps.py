@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose
+
+import keras_bert_layers as kbl
+from keras_bert_layers.backend import keras
+from tests.helpers import randomised, small_encoder, weights_of
+
+WORDS = [["tea"] * size for size in (1, 9, 40, 2, 3, 70, 5)]
+TAGS = [["B-X", "O"] * 35 for _ in WORDS]
+COLUMNS = {"words": WORDS, "tags": [tags[: len(w)] for tags, w in zip(TAGS, WORDS, strict=True)]}
+
+
+def tagger(blocks=1):
+    return randomised(kbl.Tagger(small_encoder(num_layers=blocks), ["O", "B-X", "I-X"]))
+
+
+def trained(buckets=None, **options):
+    model = tagger()
+    model.compile(kbl.optimizer(1e-3, steps=4), **options)
+    batches = kbl.dataset(model, batch_size=4, shuffle=False, buckets=buckets, **COLUMNS)
+    return model, model.fit(batches, epochs=2, verbose=0).history
+
+
+@pytest.fixture(scope="module")
+def plain():
+    return trained()
+
+
+def test_loss_and_accuracy_are_means_over_real_tokens():
+    model = tagger()
+    model.compile()
+    batches = kbl.dataset(model, batch_size=3, shuffle=False, **COLUMNS)
+    logits = np.concatenate([model(x).numpy()[y >= 0] for x, y in batches])
+    targets = np.concatenate([y.numpy()[y >= 0] for _, y in batches])
+    losses = np.log(np.exp(logits).sum(1)) - logits[np.arange(len(targets)), targets]
+    expected = {"loss": losses.mean(), "accuracy": (logits.argmax(1) == targets).mean()}
+    assert model.evaluate(batches, return_dict=True, verbose=0) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"accumulate": 4}, {"accumulate": 2, "jit_compile": True, "buckets": (72,)}],
+    ids=["accumulated", "compiled by XLA"],
+)
+def test_the_update_is_that_of_the_plain_batch(plain, options):
+    model, history = trained(**options)
+    assert_allclose(history["loss"], plain[1]["loss"], atol=1e-5)
+    for name, weight in weights_of(plain[0]).items():
+        assert_allclose(weights_of(model)[name], weight, atol=1e-5)
+
+
+def test_buckets_give_few_shapes_and_no_strings():
+    batches = kbl.dataset(tagger(), batch_size=2, buckets=(32, 64, 128), **COLUMNS)
+    shapes = {tuple(x["token_ids"].shape) for _ in range(5) for x, _, _ in batches}
+    assert shapes <= {(2, 32), (2, 64), (2, 128)}
+    static = kbl.dataset(tagger(), batch_size=2, buckets=(128,), **COLUMNS).element_spec
+    assert all(s.shape.is_fully_defined() and s.dtype != tf.string for s in tf.nest.flatten(static))
+
+
+def test_a_users_metrics_and_a_stock_loss_still_work():
+    _, history = trained(accumulate=2, metrics=[kbl.Accuracy("hits")])
+    assert set(history) == {"loss", "hits"}
+    model = kbl.Classifier(small_encoder(), 2)
+    model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    history = model.fit(kbl.dataset(model, text=["a", "b"], labels=[0, 1]), verbose=0).history
+    assert history["loss"][0] == pytest.approx(np.log(2), abs=0.05)
+
+
+def test_a_compiled_model_resumes_from_a_keras_file(plain, tmp_path):
+    plain[0].save(tmp_path / "model.keras")
+    reloaded = keras.models.load_model(tmp_path / "model.keras")
+    assert int(reloaded.optimizer.iterations.numpy()) == 4
+    for old, new in zip(plain[0].optimizer.moments, reloaded.optimizer.moments, strict=True):
+        assert (old.numpy() == new.numpy()).all()
+
+
+def test_frozen_blocks_stay():
+    model = tagger(blocks=2)
+    model.encoder.freeze(1)
+    before = weights_of(model)
+    model.compile(kbl.optimizer(1e-3, steps=2))
+    model.fit(kbl.dataset(model, **COLUMNS), verbose=0)
+    moved = {name.split("/")[0] for name, w in weights_of(model).items() if (w != before[name]).any()}
+    assert moved == {"block_1", "classifier"}

@@ -1,0 +1,74 @@
+import pytest
+import tensorflow as tf
+
+import keras_bert_layers as kbl
+from keras_bert_layers.tasks.qa.scores import answer_scores
+from tests.helpers import VOCABULARY, small_encoder
+from tests.tasks.forcing import by_token, force
+
+CHINESE = "会议定于“五月”在杭州举行，为期三天。"
+
+
+def forced(starts, ends, **options):
+    model = kbl.QuestionAnswerer(small_encoder(), **options)
+    start, end = by_token(starts, 0.0), by_token(ends, 0.0)
+    return force(model, lambda ids: {"start_logits": start(ids), "end_logits": end(ids)})
+
+
+def span(model, context, question="where"):
+    [row] = kbl.predict(model, question=question, context=context)
+    return row["answer"], row["start"], row["end"]
+
+
+def test_answers_are_sliced_from_the_original_text():
+    assert span(forced({"杭": 9.0}, {"州": 9.0}), CHINESE) == ("杭州", 9, 11)
+    before, after = by_token({"五": 9.0}, 0.0), by_token({"月": 9.0}, 0.0)
+
+    def around(ids):
+        return {"start_logits": before(tf.roll(ids, -1, 1)), "end_logits": after(tf.roll(ids, 1, 1))}
+
+    quotes = force(kbl.QuestionAnswerer(small_encoder()), around)
+    assert span(quotes, CHINESE) == ("“五月”", 4, 8)
+
+
+def test_an_answer_near_the_end_of_many_windows_and_never_in_the_question():
+    context = "é " * 1490 + "Oslo  snow" + " a" * 8
+    model = forced({"oslo": 9.0}, {"snow": 9.0})
+    assert span(model, context, "oslo snow?") == ("Oslo  snow", 2980, 2990)
+    assert span(model, "") == ("", 0, 0)
+
+
+def test_no_answer_needs_every_window_to_prefer_it_and_the_option():
+    logits = {"[CLS]": 5.0, "tea": 1.0, "oslo": 9.0}
+    assert span(forced(logits, logits), "good tea")[0] == "tea"
+    model = forced(logits, logits, allow_no_answer=True, max_length=16)
+    assert span(model, "good tea") == ("", 0, 0)
+    assert span(model, "good tea " * 20 + "Oslo")[0] == "Oslo"
+
+
+def test_training_windows_point_at_the_answer_or_at_cls():
+    model = kbl.QuestionAnswerer(small_encoder(), max_length=16)
+    context = "a " * 20 + "good tea" + " b" * 20
+    columns = {"question": ["who"] * 2, "context": [context] * 2, "answers": [("good tea", 40), None]}
+    [(x, y)] = kbl.dataset(model, shuffle=False, **columns)
+    rows = zip(x["token_ids"].numpy(), y["start_logits"].numpy(), y["end_logits"].numpy(), strict=True)
+    found = [" ".join(VOCABULARY[i] for i in ids[start : end + 1]) for ids, start, end in rows]
+    assert found == ["[CLS]"] * 2 + ["good tea"] * 2 + ["[CLS]"] * 8
+    with pytest.raises(kbl.InputError, match="does not have 'tea' at 3"):
+        kbl.dataset(model, question=["who"], context=["good tea"], answers=[("tea", 3)])
+
+
+@pytest.mark.parametrize(
+    ("predicted", "answers", "chinese", "expected"),
+    [
+        ("The Denver Broncos!", ["x", "denver broncos"], False, (1, 1)),
+        ("Broncos of Denver", ["the Denver Broncos", "x"], False, (0, 0.8)),
+        ("", [], False, (1, 1)),
+        ("something", [], False, (0, 0)),
+        ("", ["something"], False, (0, 0)),
+        ("“杭州市”", ["杭州"], True, (0, 0.8)),
+        ("2008年。", ["2008年"], True, (1, 1)),
+    ],
+)
+def test_exact_match_and_f1_as_squad_defines_them(predicted, answers, chinese, expected):
+    assert answer_scores(predicted, answers, chinese) == pytest.approx(expected)

@@ -1,0 +1,100 @@
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+from seqeval.metrics import f1_score
+
+import keras_bert_layers as kbl
+from keras_bert_layers.tasks.tag import schemes
+from keras_bert_layers.tasks.tag.scores import tag_scores
+from tests.helpers import VOCABULARY, randomised, small_encoder
+from tests.tasks.forcing import by_token, force
+
+LABELS = ["O", "B-DATE", "I-DATE", "B-LOC", "I-LOC"]
+WORDS = ["Due", "2031-04-09", "\u200b", "in", "Oslo"]
+TAGS = ["O", "B-DATE", "O", "O", "B-LOC"]
+
+
+def forced(tags, labels=LABELS, **options):
+    label = by_token({token: labels.index(tag) for token, tag in tags.items()})
+    model = kbl.Tagger(small_encoder(), labels, **options)
+    return force(model, lambda ids: 9 * tf.one_hot(label(ids), len(labels)))
+
+
+def targets(words, tags, **options):
+    model = kbl.Tagger(small_encoder(), LABELS, **options)
+    [(x, y)] = kbl.dataset(model, words=[words], tags=[tags], shuffle=False)
+    pairs = zip(x["token_ids"].numpy().ravel(), y.numpy().ravel(), strict=True)
+    return [f"{VOCABULARY[token]}/{LABELS[label]}" for token, label in pairs if label >= 0]
+
+
+def test_labels_line_up_with_words_even_one_with_no_token():
+    date = ["2/B-DATE", "-/I-DATE", "0/I-DATE", "-/I-DATE", "0/I-DATE"]
+    assert targets(WORDS, TAGS) == ["due/O", *date, "in/O", "oslo/B-LOC"]
+    model = forced({"2": "B-DATE", "-": "I-DATE", "0": "I-DATE", "oslo": "B-LOC"})
+    [row] = kbl.predict(model, words=[WORDS])
+    assert row["tags"] == TAGS
+    assert [entity["text"] for entity in row["entities"]] == ["2031-04-09", "Oslo"]
+
+
+@pytest.mark.parametrize(
+    "tags", ["O B-LOC I-LOC B-LOC", "O I-LOC I-LOC B-LOC", "O B-LOC E-LOC S-LOC", "O B_LOC L_LOC U_LOC"]
+)
+def test_every_scheme_gives_the_same_targets_for_chinese_characters(tags):
+    assert targets(list("在杭州中"), tags.split()) == ["在/O", "杭/B-LOC", "州/I-LOC", "中/B-LOC"]
+
+
+def test_a_long_sentence_is_windowed_for_training():
+    found = targets(["a"] * 49 + ["Oslo"], ["O"] * 49 + ["B-LOC"], max_length=16)
+    assert found[-1] == "oslo/B-LOC"
+    assert len(found) >= 50
+
+
+def test_entities_across_window_edges_are_found_once_at_their_offsets():
+    text = "é  杭州中国 in Oslo. " * 190  # 1,520 tokens
+    tags = {"杭": "B-LOC", "州": "I-LOC", "中": "I-LOC", "国": "I-LOC"}
+    rows = kbl.predict(forced(tags, max_length=37), ["", text, "杭", "州"])
+    assert [(e["start"], e["end"]) for e in rows[1]["entities"]] == [(3 + 17 * n, 7 + 17 * n) for n in range(190)]
+    assert {e["text"] for e in rows[1]["entities"]} == {"杭州中国"}
+    assert [len(row["entities"]) for row in rows] == [0, 190, 1, 1]
+
+
+def test_plain_tags_name_each_word_and_bioes_models_answer_in_bioes():
+    model = forced({"good": "ADJ"}, ["NOUN", "ADJ"])
+    assert kbl.predict(model, words=[["good", "good", "tea"]])[0]["tags"] == ["ADJ", "ADJ", "NOUN"]
+    model = forced({"a": "M-X", "b": "E-X"}, ["O", "B-X", "M-X", "E-X", "S-X"])
+    assert kbl.predict(model, words=[list("aabbc")])[0]["tags"] == ["B-X", "M-X", "E-X", "S-X", "O"]
+
+
+def test_a_random_model_never_emits_an_invalid_sequence():
+    model = randomised(kbl.Tagger(small_encoder(), LABELS), seed=3)
+    [row] = kbl.predict(model, words=[VOCABULARY[5:60]])
+    inside = [(a, b) for a, b in zip(["O", *row["tags"]], row["tags"], strict=False) if b[0] == "I"]
+    assert inside
+    assert all(before[2:] == tag[2:] for before, tag in inside)
+
+
+def test_a_partly_right_entity_scores_nothing():
+    assert tag_scores([["B-ORG", "I-ORG", "O"]], [["B-ORG", "O", "O"]])["f1"] == 0
+
+
+SOME_TAG = st.sampled_from(["O", *(f"{p}-{kind}" for p in "BIES" for kind in ("A", "creative-work"))])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@given(st.lists(st.lists(st.tuples(SOME_TAG, SOME_TAG), min_size=1, max_size=8), min_size=1, max_size=4))
+def test_entity_f1_is_seqevals(sentences):
+    actual, predicted = ([[pair[side] for pair in row] for row in sentences] for side in (0, 1))
+    assert tag_scores(actual, predicted)["f1"] == pytest.approx(f1_score(actual, predicted))
+
+
+def test_parts_of_speech_are_not_mistaken_for_a_scheme():
+    assert not schemes.marks_spans(["NN", "IN", "-LRB-", "O"])
+    assert schemes.marks_spans(["B", "M", "E", "S"])
+
+
+def test_an_unseen_or_mistyped_tag_is_reported_with_its_line(tmp_path):
+    path = tmp_path / "dev.conll"
+    path.write_text("in O\nOslo b-loc\n\nZoë B-PER\n")
+    with pytest.raises(kbl.InputError, match="dev.conll, line 4: the tag 'B-PER'"):
+        kbl.evaluate(forced({}), path)

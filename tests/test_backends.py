@@ -1,0 +1,37 @@
+"""The same source on tf-keras, and on JAX with no TensorFlow."""
+
+import sys
+
+import pytest
+
+import keras_bert_layers as kbl
+from tests.helpers import run, run_python
+
+CONTRACT = "tests/layers/test_contract.py"
+QUIETLY = ("-q", "-p", "no:cacheprovider")
+
+
+def test_tf_keras():
+    pytest.importorskip("tf_keras")
+    tests = (CONTRACT, "tests/fitting/test_steps.py", "tests/fitting/test_optimizers.py")
+    result = run(sys.executable, "-m", "pytest", *QUIETLY, *tests, TF_USE_LEGACY_KERAS="1")
+    assert " passed" in result.stdout
+
+
+def test_jax_without_tensorflow():
+    pytest.importorskip("jax")
+    code = "import sys, pytest; sys.modules['tensorflow'] = None; sys.exit(pytest.main(sys.argv[1:]))"
+    assert " passed" in run_python(code, *QUIETLY, CONTRACT, KERAS_BACKEND="jax")
+
+
+def test_our_layers_in_a_model_of_the_other_keras_name_the_variable():
+    tf_keras = pytest.importorskip("tf_keras")
+    with pytest.raises(kbl.InputError, match="TF_USE_LEGACY_KERAS=1"):
+        kbl.EncoderBlock(2, 8)(tf_keras.Input((None, 4)))
+
+    class Legacy(tf_keras.Model):
+        def call(self, x):
+            return kbl.NSPHead()(x)
+
+    with pytest.raises(ValueError, match="TF_USE_LEGACY_KERAS=1"):
+        Legacy()(tf_keras.backend.ones((1, 4)))

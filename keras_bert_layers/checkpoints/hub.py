@@ -80,6 +80,8 @@ def _cached(name: str, revision: str | None, weights: bool) -> Path | None:
 def _explained(error: Exception, name: str, revision: str | None) -> InputError:
     from huggingface_hub import errors
 
+    if isinstance(error, errors.LocalEntryNotFoundError) and isinstance(error.__cause__, Exception):
+        error = error.__cause__  # a failed download hides the Hub's answer
     if isinstance(error, errors.GatedRepoError):
         return InputError(f"{name} is gated. Accept its terms on the Hub, and run: hf auth login")
     if isinstance(error, errors.RevisionNotFoundError):

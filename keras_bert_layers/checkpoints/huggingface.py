@@ -68,7 +68,10 @@ def write(model: Any, folder: Path) -> None:
     if options.get("nsp") is False:
         architecture = "BertForMaskedLM"
 
-    settings: dict[str, Any] = {"model_type": "bert", "architectures": [architecture or "BertModel"]}
+    settings: dict[str, Any] = {
+        "model_type": "bert",
+        "architectures": [architecture or "BertModel"],
+    }
     settings |= configs.settings_of(encoder.config) | _pop_classifier_settings(options)
     settings[SECTION] = Notes(task, options).record()
     if encoder.tokenizer:

@@ -27,23 +27,25 @@ def read(folder: Path, tied: bool) -> dict[str, Tensor]:
     tensors: dict[str, Tensor] = {}
     for path in _files(folder):
         for name, tensor in _contents(path):
-            if name in tensors:
-                raise InputError(f"{path} holds a second tensor for {name}.")
-            if not name.endswith(BUFFERS):
-                tensors[name] = tensor
+            # `tf_model.h5` repeats the embeddings under the masked-LM head.
+            if not name.endswith(BUFFERS) and not _same(tensors.setdefault(name, tensor), tensor):
+                raise InputError(f"{path} holds two different tensors for {name}.")
 
     untied = not tied and "cls.predictions.decoder.weight" not in tensors
     if untied and any(name.startswith("cls.predictions.") for name in tensors):
         raise InputError(f"{folder} has tie_word_embeddings false; only a tied head is supported.")
     for copy, original in TIES.items():
-        if twin := tensors.pop(copy, None):
-            kept = tensors.setdefault(original, twin)
-            if kept is not twin and not np.array_equal(kept.read(), twin.read()):
-                raise InputError(
-                    f"{folder}: {copy} differs from {original}. "
-                    "Only a masked-LM head that is tied to the token table is supported."
-                )
+        twin = tensors.pop(copy, None)
+        if twin and not _same(tensors.setdefault(original, twin), twin):
+            raise InputError(
+                f"{folder}: {copy} differs from {original}. "
+                "Only a masked-LM head that is tied to the token table is supported."
+            )
     return tensors
+
+
+def _same(first: Tensor, second: Tensor) -> bool:
+    return first is second or np.array_equal(first.read(), second.read())
 
 
 def _files(folder: Path) -> list[Path]:

@@ -1,0 +1,213 @@
+import json
+import pickle
+
+import ml_dtypes
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import keras_bert_layers as kbl
+from tests.checkpoints.support import (
+    SAMPLES,
+    assert_outputs,
+    assert_same_weights,
+    drop_tensors,
+    edit_json,
+    edit_tensors,
+    outputs_of,
+)
+from tests.helpers import VOCABULARY, weights_of
+
+TABLE = "bert.embeddings.word_embeddings.weight"
+DECODER = "cls.predictions.decoder.weight"
+
+
+def old_norm_names(name):
+    return name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta")
+
+
+@pytest.mark.parametrize("rename", [str, "bert.{}".format, old_norm_names])
+@pytest.mark.parametrize("bare", [False, True])
+def test_the_spelling_of_a_checkpoint_does_not_change_its_states(models, saved, rename, bare):
+    """Case C2."""
+    folder = saved()
+    edit_tensors(folder, lambda tensors: {rename(k): v for k, v in tensors.items()})
+    if bare:
+        drop_tensors(folder, "pooler")
+        edit_json(folder / "config.json", architectures=..., model_type=..., keras_bert_layers=...)
+        (folder / "tokenizer_config.json").unlink()
+        (folder / "tokenizer.json").unlink()
+    model = kbl.load(folder)
+    assert (model.pooler is None, model.tokenizer.lowercase) == (bare, True)
+    np.testing.assert_array_equal(
+        outputs_of(model)["sequence_output"], outputs_of(models("Encoder"))["sequence_output"]
+    )
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_half_precision_shards_load(models, saved, dtype):
+    folder = saved()
+    tensors = safetensors.numpy.load_file(folder / "model.safetensors")
+    places = {name: f"model-0000{n % 2 + 1}-of-00002.safetensors" for n, name in enumerate(tensors)}
+    for file in set(places.values()):
+        shard = {name: tensors[name].astype(dtype) for name in tensors if places[name] == file}
+        safetensors.numpy.save_file(shard, folder / file)
+    edit_json(folder / "model.safetensors.index.json", weight_map=places)
+    (folder / "model.safetensors").unlink()
+    found = weights_of(kbl.load(folder))
+    for name, value in weights_of(models("Encoder")).items():
+        np.testing.assert_array_equal(found[name], value.astype(dtype).astype("float32"))
+
+    (folder / file).unlink()
+    with pytest.raises(kbl.InputError, match=f"{file} is missing"):
+        kbl.load(folder)
+    edit_json(folder / "model.safetensors.index.json", weight_map={TABLE: "../other.safetensors"})
+    with pytest.raises(kbl.InputError, match="outside the model's folder"):
+        kbl.load(folder)
+
+
+@pytest.mark.parametrize("name", ["TFBertForPreTraining", "TFBertForSequenceClassification"])
+def test_tf_model_h5_answers_as_transformers_4_did(name, caplog):
+    folder = SAMPLES / "transformers4" / name
+    expected = json.loads((folder / "expected.json").read_text())
+    inputs = {key: np.array(expected[key], "int32") for key in ("token_ids", "segment_ids")}
+    inputs["padding_mask"] = np.ones_like(inputs["token_ids"])
+    if "mlm_logits" in expected["outputs"]:
+        inputs["mask_positions"] = np.arange(7, dtype="int32")[None]
+    assert_outputs(kbl.load(folder), expected["outputs"], inputs)
+    assert not caplog.records
+
+
+def test_a_promised_head_that_is_absent_is_named_and_not_invented(saved, caplog):
+    """Case C1."""
+    folder = saved("Pretrainer")
+    drop_tensors(folder, "cls.")
+    assert type(kbl.load(folder)) is kbl.Encoder
+    assert "cls.predictions.transform.dense.weight" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor"),
+    [
+        ("Pretrainer", "cls.predictions.bias"),
+        ("Pretrainer", "cls.seq_relationship.weight"),
+        ("Classifier", "classifier.weight"),
+        ("Classifier", "bert.pooler.dense"),
+        ("Tagger", "classifier.bias"),
+        ("QuestionAnswerer", "qa_outputs.weight"),
+        ("Encoder", "encoder.layer.1.output.LayerNorm.bias"),
+    ],
+)
+def test_a_missing_tensor_is_named(saved, name, tensor):
+    folder = saved(name)
+    drop_tensors(folder, tensor)
+    with pytest.raises(kbl.InputError, match=f"lacks these tensors: .*{tensor}"):
+        kbl.load(folder)
+
+
+def test_unused_and_non_finite_tensors_are_reported(saved, caplog):
+    folder = saved("Tagger")
+    extra = {
+        "crf.transitions": np.zeros((3, 3), "float32"),
+        "bert.embeddings.position_ids": np.arange(512),
+        "classifier.bias": np.full(3, np.nan, "float32"),
+    }
+    edit_tensors(folder, lambda tensors: tensors | extra)
+    kbl.load(folder)
+    assert "not used: crf.transitions." in caplog.text
+    assert "NaN or infinite values in classifier.bias." in caplog.text
+
+
+def test_quantised_tensors_are_refused(saved):
+    folder = saved("Tagger")
+    edit_tensors(folder, lambda tensors: tensors | {TABLE: tensors[TABLE].astype("int8")})
+    with pytest.raises(kbl.InputError, match=f"{TABLE} has type I8"):
+        kbl.load(folder)
+
+
+def test_a_tied_decoder_may_be_stored_twice_or_in_place_of_the_table(models, saved):
+    folder = saved("Pretrainer")
+    edit_tensors(folder, lambda tensors: tensors | {DECODER: tensors[TABLE].copy()})
+    assert_same_weights(kbl.load(folder), models("Pretrainer"))
+    drop_tensors(folder, TABLE)
+    assert_same_weights(kbl.load(folder), models("Pretrainer"))
+
+
+def test_an_untied_decoder_is_refused(saved):
+    folder = saved("Pretrainer")
+    edit_json(folder / "config.json", tie_word_embeddings=False)
+    with pytest.raises(kbl.InputError, match="tie_word_embeddings"):
+        kbl.load(folder)
+    edit_tensors(folder, lambda tensors: tensors | {DECODER: tensors[TABLE] + 1})
+    with pytest.raises(kbl.InputError, match=f"{DECODER} differs"):
+        kbl.load(folder)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"model_type": "roberta"}, "model_type 'roberta'"),
+        ({"model_type": "distilbert"}, "model_type 'distilbert'"),
+        ({"position_embedding_type": "relative_key"}, "position_embedding_type 'relative_key'"),
+        ({"is_decoder": True}, "causal attention"),
+        ({"pruned_heads": {"0": [1]}}, "pruned"),
+        ({"auto_map": {"AutoModel": "custom.Model"}}, "code of its own"),
+        ({"hidden_act": "swish"}, "hidden_act 'swish'"),
+        ({"hidden_size": "16"}, "hidden_size must be a positive integer"),
+        ({"intermediate_size": 32}, r"has shape \(24, 16\), but the config calls for \(32, 16\)"),
+        ({"vocab_size": 10**12}, "calls for .1000000000000, 16"),
+        ({"num_hidden_layers": 10**9}, "lacks these tensors: bert.encoder.layer.2"),
+        ({"id2label": {"0": "a", "1": "b"}}, "names 2 labels, but its head has 3"),
+        ({"id2label": {"1": "a", "2": "b", "3": "c"}}, "from 0"),
+        ({"id2label": ["a", "b", "c"]}, "wrong kind"),
+        ({"problem_type": "regression"}, "regression model cannot have 3 labels"),
+        ({"keras_bert_layers": {"format_version": 2}}, "format version 2"),
+    ],
+)
+def test_a_config_that_cannot_be_honoured_is_refused(saved, changes, message):
+    """Case C7."""
+    folder = saved("Classifier")
+    edit_json(folder / "config.json", **changes)
+    with pytest.raises(kbl.InputError, match=f"{folder.name}.*{message}"):
+        kbl.load(folder)
+
+
+def test_a_vocabulary_longer_than_the_table_is_refused_with_both_sizes(saved):
+    """Case C5."""
+    folder, rows = saved(), len(VOCABULARY)
+    with (folder / "vocab.txt").open("a") as file:
+        file.write("teapot\nfilms\n")
+    with pytest.raises(kbl.InputError, match=f"{rows + 2} entries.* {rows} rows"):
+        kbl.load(folder)
+
+
+@pytest.mark.parametrize("name", ["Classifier", "Tagger"])
+def test_a_head_of_unstated_kind_is_guessed_aloud(saved, caplog, name):
+    folder = saved(name)
+    edit_json(folder / "config.json", architectures=None, keras_bert_layers=...)
+    assert type(kbl.load(folder)).__name__ == name
+    assert f"it loads as a {name}" in caplog.text
+
+
+def test_our_notes_do_not_outlive_a_new_head_from_transformers(saved):
+    folder = saved("Tagger")
+    notes = {"task": "qa", "options": {"allow_no_answer": True, "max_length": 64}}
+    edit_json(folder / "config.json", keras_bert_layers=notes)
+    model = kbl.load(folder)
+    assert (type(model), model.max_length) == (kbl.Tagger, 512)
+
+
+def test_a_pickle_is_refused_with_the_way_to_convert_it(saved):
+    folder = saved()
+    (folder / "model.safetensors").unlink()
+    (folder / "pytorch_model.bin").write_bytes(pickle.dumps({}))
+    for source in (folder, folder / "pytorch_model.bin"):
+        with pytest.raises(kbl.InputError, match=r"pickle.*save_pretrained"):
+            kbl.load(source)
+
+
+def test_a_clone_without_git_lfs_is_recognised(saved):
+    folder = saved()
+    (folder / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(kbl.InputError, match="git lfs pull"):
+        kbl.load(folder)

@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+
+import keras_bert_layers as kbl
+from keras_bert_layers.checkpoints import to_kerashub
+from tests.checkpoints.support import INPUTS, MASKS, edit_json, outputs_of, small
+from tests.helpers import VOCABULARY
+
+hub = pytest.importorskip("keras_hub").models
+TEXTS = ["The tea was good.", "Who left Oslo, and where is the snow?"]
+
+
+def shuffled(model):
+    rng = np.random.default_rng(0)
+    model.set_weights([rng.normal(0, 0.4, weight.shape) for weight in model.weights])
+    return model
+
+
+def new_backbone():
+    return hub.BertBackbone(len(VOCABULARY), 2, 2, 16, 24, max_sequence_length=32)
+
+
+def assert_same_states(ours, theirs):
+    ours, theirs, real = outputs_of(ours), outputs_of(theirs), INPUTS["padding_mask"] == 1
+    np.testing.assert_allclose(ours["pooled_output"], theirs["pooled_output"], atol=1e-4)
+    states = (outputs["sequence_output"][real] for outputs in (ours, theirs))
+    np.testing.assert_allclose(*states, atol=1e-4)
+
+
+def test_a_live_backbone_loads():
+    backbone = shuffled(new_backbone())
+    assert_same_states(kbl.load(backbone), backbone)
+
+
+def test_an_encoder_becomes_a_backbone(caplog):
+    encoder = small("Encoder", activation="gelu_tanh")
+    assert_same_states(encoder, to_kerashub(encoder))
+    assert not caplog.records
+
+
+def test_a_live_classifier_keeps_its_head_and_its_preprocessor_feeds_us():
+    tokenizer = hub.BertTokenizer(VOCABULARY, lowercase=True)
+    preprocessor = hub.BertTextClassifierPreprocessor(tokenizer, sequence_length=16)
+    theirs = shuffled(hub.BertTextClassifier(new_backbone(), 3, preprocessor, "sigmoid"))
+    ours = kbl.load(theirs)
+    assert (ours.kind, ours.max_length) == ("multi-label", 16)
+    for inputs in (preprocessor(TEXTS), ours.tokenizer(TEXTS)):
+        scores = 1 / (1 + np.exp(-ours(inputs)))
+        np.testing.assert_allclose(scores, theirs(preprocessor(TEXTS)), atol=1e-4)
+
+
+def test_a_live_masked_lm_keeps_its_head_and_the_difference_is_named(caplog):
+    theirs = shuffled(hub.BertMaskedLM(new_backbone()))
+    logits = outputs_of(kbl.load(theirs))["mlm_logits"]
+    np.testing.assert_allclose(logits, theirs(INPUTS | MASKS), atol=5e-3)
+    assert "slightly different logits" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "task"), [("Classifier", "TextClassifier"), ("Embedder", "TextEmbedder")]
+)
+def test_kerashub_opens_our_presets(tmp_path, name, task):
+    ours = small(name, activation="gelu_tanh")
+    kbl.save(ours, tmp_path, format="kerashub")
+    (tmp_path / "keras_bert_layers.json").unlink()
+    theirs = getattr(hub, task).from_preset(str(tmp_path))
+    expected = theirs(theirs.preprocessor(TEXTS))
+    for model in (ours, kbl.load(tmp_path)):
+        inputs = model.tokenizer(TEXTS, max_length=model.max_length)
+        np.testing.assert_allclose(model(inputs), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "warning", "comes_back_as"),
+    [
+        ("Pretrainer", "no next sentence prediction", kbl.Pretrainer),
+        ("Tagger", "no BERT Tagger", kbl.Encoder),
+    ],
+)
+def test_what_a_preset_cannot_hold_is_named(models, tmp_path, caplog, name, warning, comes_back_as):
+    kbl.save(models(name), tmp_path, format="kerashub")
+    assert warning in caplog.text
+    assert "tanh form of GELU" in caplog.text
+    assert type(kbl.load(tmp_path)) is comes_back_as
+
+    edit_json(tmp_path / "config.json", class_name="RobertaBackbone")
+    with pytest.raises(kbl.InputError, match="RobertaBackbone"):
+        kbl.load(tmp_path)
+
+
+def test_a_relu_model_is_refused():
+    with pytest.raises(kbl.InputError, match="ReLU"):
+        to_kerashub(small("Encoder", activation="relu"))

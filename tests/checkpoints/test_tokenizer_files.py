@@ -1,0 +1,110 @@
+import json
+
+import pytest
+import tokenizers
+
+import keras_bert_layers as kbl
+from keras_bert_layers.checkpoints import save_tokenizer
+from tests.checkpoints.support import edit_json
+from tests.helpers import VOCABULARY, published
+
+TEXT = "The SNOWFLAKES <e1>left<E1> Ōslo 中国"
+SIZE = len(VOCABULARY)
+
+
+def ids_of(tokenizer, text):
+    return tokenizer.tokenize_with_offsets([text])[0].to_list()[0]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "vocab.txt").write_text("\n".join(VOCABULARY), encoding="utf-8")
+    return tmp_path
+
+
+def test_tokenizer_json_alone_gives_the_ids_of_the_tokenizers_library(tmp_path):
+    theirs = tokenizers.BertWordPieceTokenizer({token: n for n, token in enumerate(VOCABULARY)})
+    theirs.add_tokens(["snowflake"])
+    theirs.add_special_tokens(["<e1>"])
+    theirs.save(str(tmp_path / "tokenizer.json"))
+    ours = kbl.Tokenizer.load(tmp_path)
+    assert (ours.added_tokens, ours.verbatim_tokens) == (("snowflake",), ("<e1>",))
+    assert ids_of(ours, TEXT) == theirs.encode(TEXT, add_special_tokens=False).ids
+
+
+@pytest.mark.parametrize("settings", [{}, {"lowercase": False, "split_chinese": False}])
+def test_the_tokenizers_library_reads_what_we_write(folder, settings):
+    edit_json(folder / "added_tokens.json", stale=SIZE)
+    added = {"added_tokens": ["snowflake"], "verbatim_tokens": ["<e1>"]}
+    ours = kbl.Tokenizer([*VOCABULARY, "snowflake", "<e1>"], max_length=99, **added | settings)
+    save_tokenizer(ours, folder)
+    theirs = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    assert ours([TEXT], ["tea"])["token_ids"][0].numpy().tolist() == theirs.encode(TEXT, "tea").ids
+    assert kbl.Tokenizer.load(folder) == ours
+    (folder / "tokenizer.json").unlink()
+    assert kbl.Tokenizer.load(folder) == ours
+
+
+def test_added_tokens_of_older_folders_keep_their_ids(folder):
+    edit_json(folder / "added_tokens.json", **{"<e1>": SIZE + 1, "snowflake": SIZE})
+    edit_json(folder / "special_tokens_map.json", additional_special_tokens=["<e1>"])
+    tokenizer = kbl.Tokenizer.load(folder)
+    assert tokenizer.vocabulary[SIZE:] == ("snowflake", "<e1>")
+    assert (tokenizer.added_tokens, tokenizer.verbatim_tokens) == (("snowflake",), ("<e1>",))
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "message"),
+    [
+        ("added_tokens.json", {"far": 10**9}, "'far' has id 1000000000"),
+        ("added_tokens.json", {"taken": 7}, "'taken' has id 7"),
+        ("tokenizer_config.json", {"tokenizer_class": "BertJapaneseTokenizer"}, "BertJapanese"),
+        ("tokenizer_config.json", {"unk_token": {"content": "<unk>"}}, "unk_token is '<unk>'"),
+        ("tokenizer_config.json", {"do_lower_case": "false"}, "true, false or null"),
+        ("tokenizer.json", {"model": {"type": "BPE"}}, "model has type 'BPE'"),
+        (
+            "tokenizer_config.json",
+            {"added_tokens_decoder": {SIZE: {"content": "ing", "single_word": True}}},
+            "single_word",
+        ),
+    ],
+)
+def test_a_tokenizer_that_we_would_get_wrong_is_refused(folder, file, content, message):
+    (folder / file).write_text(json.dumps(content))
+    with pytest.raises(kbl.InputError, match=message):
+        kbl.Tokenizer.load(folder)
+
+
+def test_casing_is_inferred_from_a_bare_vocabulary(folder):
+    assert kbl.Tokenizer.load(folder / "vocab.txt").lowercase
+    (folder / "vocab.txt").write_text("\n".join([*VOCABULARY, "Oslo"]), encoding="utf-8")
+    assert not kbl.Tokenizer.load(folder / "vocab.txt").lowercase
+
+
+def test_a_folder_without_a_tokenizer_says_so(tmp_path):
+    with pytest.raises(kbl.InputError, match="has no tokenizer"):
+        kbl.Tokenizer.load(tmp_path)
+
+
+def test_a_cased_tokenizer_stays_cased_after_saving(tmp_path):
+    """Case T3."""
+    tokenizer = published(kbl.Tokenizer.load, "google-bert/bert-base-cased")
+    sizes = {"hidden_size": 2, "num_heads": 1, "num_layers": 1, "intermediate_size": 2}
+    kbl.save(kbl.Encoder(kbl.BertConfig(**sizes), tokenizer), tmp_path)
+    for each in (tokenizer, kbl.load(tmp_path).tokenizer):
+        assert ids_of(each, "May visited the café") == [1318, 3891, 1103, 20583]
+
+
+@pytest.mark.parametrize(("ending", "duplicate"), [("\n", False), ("\r\n", False), ("\n", True)])
+def test_no_id_shifts_in_the_chinese_vocabulary(tmp_path, ending, duplicate):
+    """Case T5."""
+    tokens = list(published(kbl.Tokenizer.load, "google-bert/bert-base-chinese").vocabulary)
+    assert "\u2028" in tokens
+    if duplicate:
+        tokens[2] = tokens[1]
+    (tmp_path / "vocab.txt").write_bytes("".join(token + ending for token in tokens).encode())
+    tokenizer = kbl.Tokenizer.load(tmp_path / "vocab.txt")
+    assert len(tokenizer.vocabulary) == 21128
+    assert ids_of(tokenizer, "中国") == [704, 1744]
+    save_tokenizer(tokenizer, tmp_path)
+    assert kbl.Tokenizer.load(tmp_path) == tokenizer

@@ -87,7 +87,13 @@ class Tuning:
 
 
 TINY_QA = Tuning(
-    "qa", Part("squad1/train-v1.1-first11.json"), Part("squad1/dev-v1.1.json", 2000), 2, 5e-4, "f1", seeds=1
+    "qa",
+    Part("squad1/train-v1.1-first11.json"),
+    Part("squad1/dev-v1.1.json", 2000),
+    2,
+    5e-4,
+    "f1",
+    seeds=1,
 )
 
 
@@ -133,7 +139,9 @@ def continued(args, folder):
 
 
 def glue(name, epochs, rate, score):
-    return Tuning("classify", Part(f"{name}/train.tsv"), Part(f"{name}/dev.tsv"), epochs, rate, score)
+    return Tuning(
+        "classify", Part(f"{name}/train.tsv"), Part(f"{name}/dev.tsv"), epochs, rate, score
+    )
 
 
 def chinese(task, train, dev, epochs, score, **changes):
@@ -148,7 +156,12 @@ EXPERIMENTS = {
         "tag", Part("wnut17/wnut17train.conll"), Part("wnut17/emerging.dev.conll"), 5, 5e-4, "f1"
     ),
     "goemotions": Tuning(
-        "classify", Part("goemotions/train-first15000.tsv"), Part("goemotions/dev.tsv"), 3, 1e-3, "f1"
+        "classify",
+        Part("goemotions/train-first15000.tsv"),
+        Part("goemotions/dev.tsv"),
+        3,
+        1e-3,
+        "f1",
     ),
     "enwiki": from_scratch("enwiki/wiki_0[0-3]", "enwiki/wiki_04", 8000, 3000),
     "wikitext2": continued,
@@ -160,7 +173,12 @@ EXPERIMENTS = {
         "classify", Part("tnews/train_few_all.json"), Part("tnews/dev_few_all.json"), 2, "accuracy"
     ),
     "lcqmc": chinese(
-        "classify", Part("lcqmc/dev.txt", 1600), Part("lcqmc/test.txt", 800), 1, "accuracy", batch_size=16
+        "classify",
+        Part("lcqmc/dev.txt", 1600),
+        Part("lcqmc/test.txt", 800),
+        1,
+        "accuracy",
+        batch_size=16,
     ),
     "peoples-daily-ner": chinese(
         "tag",

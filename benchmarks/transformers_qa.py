@@ -34,10 +34,14 @@ def windows(tokenizer, path):
         end = start + len(answers["text"][0])
         span = (0, 0)
         if offsets[slots[0]][0] <= start and end <= offsets[slots[-1]][1]:
-            touched = [slot for slot in slots if offsets[slot][1] > start and offsets[slot][0] < end]
+            touched = [
+                slot for slot in slots if offsets[slot][1] > start and offsets[slot][0] < end
+            ]
             span = (touched[0], touched[-1])
         inputs = {name: encoded[name][index] for name in NAMES}
-        found.append({"row": number, "inputs": inputs, "slots": slots, "offsets": offsets, "span": span})
+        found.append(
+            {"row": number, "inputs": inputs, "slots": slots, "offsets": offsets, "span": span}
+        )
     return rows, found
 
 
@@ -50,7 +54,10 @@ def batches(tokenizer, found, shuffle):
 
 def train(model, tokenizer, found, epochs, rate):
     groups = [
-        {"params": [p for p in model.parameters() if (p.ndim > 1) == decays], "weight_decay": 0.01 * decays}
+        {
+            "params": [p for p in model.parameters() if (p.ndim > 1) == decays],
+            "weight_decay": 0.01 * decays,
+        }
         for decays in (True, False)
     ]
     optimizer = torch.optim.AdamW(groups, rate, eps=1e-6)
@@ -73,7 +80,9 @@ def answer(model, tokenizer, rows, found):
     model.eval()
     for batch, inputs in batches(tokenizer, found, shuffle=False):
         outputs = model(**inputs)
-        for window, starts, ends in zip(batch, outputs.start_logits, outputs.end_logits, strict=True):
+        for window, starts, ends in zip(
+            batch, outputs.start_logits, outputs.end_logits, strict=True
+        ):
             slots, offsets, row = window["slots"], window["offsets"], window["row"]
             sums = starts[slots, None] + ends[None, slots]
             sums[torch.ones_like(sums).triu().tril(LONGEST_ANSWER - 1) == 0] = -float("inf")

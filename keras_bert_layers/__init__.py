@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from keras_bert_layers.checkpoints import load as load
     from keras_bert_layers.checkpoints import save as save
+    from keras_bert_layers.checkpoints import to_kerashub as to_kerashub
     from keras_bert_layers.config import BertConfig as BertConfig
     from keras_bert_layers.encoder import Encoder as Encoder
     from keras_bert_layers.errors import InputError as InputError
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 
 # The public names, by module. Each is imported on first use, as some need TensorFlow.
 _MODULES = {
-    "checkpoints": ("load", "save"),
+    "checkpoints": ("load", "save", "to_kerashub"),
     "config": ("BertConfig",),
     "encoder": ("Encoder",),
     "errors": ("InputError",),

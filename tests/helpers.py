@@ -62,7 +62,7 @@ def run(*command, status=0, **env):
         capture_output=True,
         text=True,
         cwd=ROOT,
-        env=os.environ | env,
+        env={name: value for name, value in (os.environ | env).items() if value is not None},
         timeout=600,
     )
     assert result.returncode == status, result.stdout[-3000:] + result.stderr[-6000:]

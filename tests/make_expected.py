@@ -47,7 +47,9 @@ def fill_mask(name, text):
 
 def tagger(name, texts):
     found = transformers.pipeline("ner", name, aggregation_strategy="first")(texts)
-    rows = [[[e["entity_group"], e["start"], e["end"], float(e["score"])] for e in r] for r in found]
+    rows = [
+        [[e["entity_group"], e["start"], e["end"], float(e["score"])] for e in r] for r in found
+    ]
     return {"text": texts, "entities": rows}
 
 
@@ -60,7 +62,9 @@ def answerer(name, questions):
         inputs = tokenizer(question, STORY, return_tensors="pt")
         slots = [0] + [slot for slot, side in enumerate(inputs.sequence_ids()) if side == 1]
         outputs = model(**inputs)
-        starts, ends = (x[0, slots].softmax(0)[1:] for x in (outputs.start_logits, outputs.end_logits))
+        starts, ends = (
+            x[0, slots].softmax(0)[1:] for x in (outputs.start_logits, outputs.end_logits)
+        )
         spans = torch.outer(starts, ends).triu().tril(29)
         first, last = (slots[1 + index] for index in divmod(int(spans.argmax()), len(ends)))
         offsets = inputs.token_to_chars(first).start, inputs.token_to_chars(last).end
@@ -90,11 +94,14 @@ def main():
             ["It melts by noon.", "Penguins cannot fly, but they swim very well indeed."],
         ),
         "google-bert/bert-base-chinese": pretrained(
-            "google-bert/bert-base-chinese", ["我喜[MASK]图书馆。", "好茶。"], ["那里很安静。", "会议在杭州举行，为期3天。"]
+            "google-bert/bert-base-chinese",
+            ["我喜[MASK]图书馆。", "好茶。"],
+            ["那里很安静。", "会议在杭州举行，为期3天。"],
         ),
         "fill-mask": fill_mask("google-bert/bert-base-uncased", "Snow is [MASK]."),
         "dslim/bert-base-NER": tagger(
-            "dslim/bert-base-NER", [STORY, "Zoë O'Neill-Smith left New York for the U.N. in Köln.", "no"]
+            "dslim/bert-base-NER",
+            [STORY, "Zoë O'Neill-Smith left New York for the U.N. in Köln.", "no"],
         ),
         LARGE_QA: answerer(LARGE_QA, questions),
         "cross-encoder/ms-marco-MiniLM-L6-v2": ranker(
@@ -104,7 +111,10 @@ def main():
             "sentence-transformers/all-MiniLM-L6-v2", ["Good tea.", STORY * 8]
         ),
     }
-    lines = (f"{json.dumps(key)}: {json.dumps(value, ensure_ascii=False)}" for key, value in expected.items())
+    lines = (
+        f"{json.dumps(key)}: {json.dumps(value, ensure_ascii=False)}"
+        for key, value in expected.items()
+    )
     path = Path(__file__).with_name("expected") / "published.json"
     path.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")
 

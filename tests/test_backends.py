@@ -20,7 +20,9 @@ def test_tf_keras():
 
 def test_jax_without_tensorflow():
     pytest.importorskip("jax")
-    code = "import sys, pytest; sys.modules['tensorflow'] = None; sys.exit(pytest.main(sys.argv[1:]))"
+    code = (
+        "import sys, pytest; sys.modules['tensorflow'] = None; sys.exit(pytest.main(sys.argv[1:]))"
+    )
     assert " passed" in run_python(code, *QUIETLY, CONTRACT, KERAS_BACKEND="jax")
 
 

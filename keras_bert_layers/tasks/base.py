@@ -180,9 +180,7 @@ def pooler_of(encoder: Encoder) -> Pooler:
 
 def announce_new(encoder: Encoder, part: str, level: int = logging.WARNING) -> None:
     if encoder.source:
-        log.log(
-            level, "The %s on %s is new: it starts from random weights.", part, encoder.source
-        )
+        log.log(level, "The %s on %s is new: it starts from random weights.", part, encoder.source)
 
 
 def label_names(labels: Any) -> list[str]:

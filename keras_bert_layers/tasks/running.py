@@ -119,6 +119,8 @@ class Runner:
         return {name: restore(x) for name, x in outputs.items()}
 
     def _call_model(self, inputs: Tensors) -> Tensors:
+        fixed = {x.name: x.shape[1] for x in getattr(self.model, "inputs", None) or []}
+        inputs = {n: pad_to(x, (None, fixed[n])) if fixed.get(n) else x for n, x in inputs.items()}
         structure = getattr(self.model, "input", None) if hasattr(self.model, "inputs") else None
         if structure is not None and not isinstance(structure, Mapping):
             inputs = tf.nest.pack_sequence_as(structure, [inputs[n] for n in self.input_names])

@@ -18,7 +18,9 @@ def test_updates_follow_the_papers(algorithm):
     optimizer = kbl.optimizer(0.1, steps=4, warmup=0.5, weight_decay=0.2, algorithm=algorithm)
     for step, (rate, size) in enumerate([(0.05, 3), (0.1, 1e-6), (0.1, 0.1), (0.05, 3)], 1):
         grads = [rng.normal(0, size, weight.shape) for weight in weights]
-        optimizer.apply_gradients(zip([tf.constant(g, tf.float32) for g in grads], layer.weights, strict=True))
+        optimizer.apply_gradients(
+            zip([tf.constant(g, tf.float32) for g in grads], layer.weights, strict=True)
+        )
         norm = np.sqrt(sum((grad**2).sum() for grad in grads))
         for w, m, v, grad in zip(weights, means, squares, grads, strict=True):
             m[:] = 0.9 * m + 0.1 * grad / max(norm, 1)

@@ -98,6 +98,7 @@ def test_a_signal_saves_first(number, inputs, tmp_path, kbl_command, monkeypatch
 
     expected = kbl_command(*command(tmp_path / "straight"))
     with monkeypatch.context() as patch:
+
         def strike(self, batch, logs=None):
             if batch == 6:
                 signal.raise_signal(number)
@@ -112,10 +113,14 @@ def test_a_killed_worker_stops_the_job_and_a_restart_resumes_it(inputs, tmp_path
     straight, struck = (pretraining(inputs, tmp_path / name) for name in ("straight", "struck"))
     with two_workers(lambda _: (KBL, *straight), tmp_path) as workers:
         finish(workers)
-    with two_workers(lambda _: (sys.executable, "-c", STRUCK, "SIGKILL", 1, *struck), tmp_path) as workers:
+    with two_workers(
+        lambda _: (sys.executable, "-c", STRUCK, "SIGKILL", 1, *struck), tmp_path
+    ) as workers:
         assert workers[0].wait(300) != 0
         assert "worker" in workers[0].log()[-2000:]
-    with two_workers(lambda _: (sys.executable, "-c", STRUCK, "SIGTERM", 1, *struck), tmp_path) as workers:
+    with two_workers(
+        lambda _: (sys.executable, "-c", STRUCK, "SIGTERM", 1, *struck), tmp_path
+    ) as workers:
         assert [worker.wait(300) for worker in workers] == [128 + signal.SIGTERM] * 2
     assert checkpoints(tmp_path / "struck") == ["step-5", "step-7"]
     with two_workers(lambda _: (KBL, *struck), tmp_path) as workers:
@@ -123,7 +128,9 @@ def test_a_killed_worker_stops_the_job_and_a_restart_resumes_it(inputs, tmp_path
     assert weights(tmp_path / "struck") == weights(tmp_path / "straight")
 
 
-def test_a_non_finite_loss_stops_the_run_and_keeps_good_checkpoints(inputs, tmp_path, kbl_command, monkeypatch):
+def test_a_non_finite_loss_stops_the_run_and_keeps_good_checkpoints(
+    inputs, tmp_path, kbl_command, monkeypatch
+):
     def poison(self, batch, logs=None):
         if batch == 7:
             self.model.head["mlm"].bias.assign(self.model.head["mlm"].bias * np.nan)

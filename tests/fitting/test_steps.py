@@ -82,5 +82,7 @@ def test_frozen_blocks_stay():
     before = weights_of(model)
     model.compile(kbl.optimizer(1e-3, steps=2))
     model.fit(kbl.dataset(model, **COLUMNS), verbose=0)
-    moved = {name.split("/")[0] for name, w in weights_of(model).items() if (w != before[name]).any()}
+    moved = {
+        name.split("/")[0] for name, w in weights_of(model).items() if (w != before[name]).any()
+    }
     assert moved == {"block_1", "classifier"}

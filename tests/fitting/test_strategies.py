@@ -17,7 +17,10 @@ SCENARIOS = (sys.executable, "-m", "tests.fitting.scenarios")
 
 @pytest.fixture(scope="module")
 def one_device():
-    return {"ours": scenarios.ours(kbl.strategy("one"), 1), "own": scenarios.own(kbl.strategy("one"))}
+    return {
+        "ours": scenarios.ours(kbl.strategy("one"), 1),
+        "own": scenarios.own(kbl.strategy("one")),
+    }
 
 
 def check(path, one_device):

@@ -38,7 +38,9 @@ def paper(x, layer):
         return x * part.scale.numpy() + part.offset.numpy()
 
     heads = []
-    for q, k, v in zip(*(np.split(p, 2, -1) for p in np.split(dense(x, layer.qkv), 3, -1)), strict=True):
+    for q, k, v in zip(
+        *(np.split(p, 2, -1) for p in np.split(dense(x, layer.qkv), 3, -1)), strict=True
+    ):
         weights = np.exp(q @ k.T / 2)
         heads.append(weights / weights.sum(-1, keepdims=True) @ v)
     x = norm(x + dense(np.concatenate(heads, -1), layer.attention_out), layer.attention_norm)
@@ -66,7 +68,9 @@ def test_both_paths_agree_in_outputs_attention_and_gradients(name):
             loss = tf.reduce_sum(states * X[::-1])
         return [states, attention, *tape.gradient(loss, [x, *layer.trainable_weights])]
 
-    for unpadded, padded in zip(results(block(unpad=True)), results(block(unpad=False)), strict=True):
+    for unpadded, padded in zip(
+        results(block(unpad=True)), results(block(unpad=False)), strict=True
+    ):
         assert np.isfinite(unpadded).all()
         assert_allclose(unpadded, padded, atol=1e-5)
 
@@ -87,28 +91,41 @@ def test_a_text_does_not_depend_on_its_neighbours():
     mean = keras.Model(encoder.input, pooled)
     alone, together = (encoder.tokenizer(t) for t in (["Good tea."], ["Good tea.", "a " * 200, ""]))
     assert_allclose(mean(together)[:1], mean(alone), atol=1e-5)
-    assert_allclose(encoder(together)["pooled_output"][:1], encoder(alone)["pooled_output"], atol=1e-5)
+    assert_allclose(
+        encoder(together)["pooled_output"][:1], encoder(alone)["pooled_output"], atol=1e-5
+    )
     assert np.isfinite(mean(together)).all()
 
 
 def test_task_models_get_the_encoders_states_from_their_shorter_last_block():
     encoder = small_encoder()
-    inputs, positions = encoder.tokenizer(["good tea is very good", "tea"]), tf.constant([[4, 2], [1, 0]])
+    inputs, positions = (
+        encoder.tokenizer(["good tea is very good", "tea"]),
+        tf.constant([[4, 2], [1, 0]]),
+    )
     model, full = kbl.Pretrainer(encoder), encoder(inputs)
     outputs = model(inputs | {"mask_positions": positions})
-    assert_allclose(outputs["mlm_logits"], model.head["mlm"](full["sequence_output"], positions), atol=1e-5)
+    assert_allclose(
+        outputs["mlm_logits"], model.head["mlm"](full["sequence_output"], positions), atol=1e-5
+    )
     assert_allclose(outputs["nsp_logits"], model.head["nsp"](full["pooled_output"]), atol=1e-5)
 
 
 @pytest.mark.parametrize(
     ("ids", "message"),
-    [([[1, 12]], "outside the vocabulary"), ([[-1]], "outside the vocabulary"), ([[1] * 5], "longer than")],
+    [
+        ([[1, 12]], "outside the vocabulary"),
+        ([[-1]], "outside the vocabulary"),
+        ([[1] * 5], "longer than"),
+    ],
 )
 def test_ids_and_lengths_beyond_the_tables_are_named(ids, message):
     layer = kbl.PositionSegmentEmbedding(12, 8, max_positions=4)
     with pytest.raises(ValueError, match=message):
         layer(np.array(ids))
-    traced = tf.function(lambda ids: layer(ids), input_signature=[tf.TensorSpec((None, None), tf.int32)])
+    traced = tf.function(
+        lambda ids: layer(ids), input_signature=[tf.TensorSpec((None, None), tf.int32)]
+    )
     with pytest.raises(tf.errors.InvalidArgumentError, match=message):
         traced(ids)
 
@@ -134,7 +151,17 @@ def test_dropout_has_its_rate_keeps_the_mean_and_replays_by_key():
     assert (masks(1)[0] != first).any()
 
 
-@pytest.mark.parametrize(("size", "millions"), [("tiny", 4.4), ("mini", 11.2), ("small", 28.8), ("medium", 41.4), ("base", 109.5), ("large", 335.1)])
+@pytest.mark.parametrize(
+    ("size", "millions"),
+    [
+        ("tiny", 4.4),
+        ("mini", 11.2),
+        ("small", 28.8),
+        ("medium", 41.4),
+        ("base", 109.5),
+        ("large", 335.1),
+    ],
+)
 def test_named_sizes_have_the_published_parameter_counts(size, millions):
     c = kbl.BertConfig.named(size)
     width, inner = c.hidden_size, c.intermediate_size

@@ -54,7 +54,9 @@ every_layer = pytest.mark.parametrize("wire", [embedded, with_block, with_mlm, w
 @every_layer
 def test_a_layer_trains_and_reloads(wire, tmp_path):
     layer, model, data = functional(wire)
-    assert type(layer).from_config(layer.get_config()).get_config().keys() == layer.get_config().keys()
+    assert (
+        type(layer).from_config(layer.get_config()).get_config().keys() == layer.get_config().keys()
+    )
     outputs = model.predict(data, verbose=0)
     assert model.output.shape[-1] == outputs.shape[-1]
 
@@ -120,8 +122,17 @@ def test_the_tie_survives_cloning():
     [
         (lambda e: kbl.Classifier(e, ["a", "b"]), np.array([0, 1, 0])),
         (lambda e: kbl.Tagger(e, ["O", "B-X"]), np.where(IDS > 0, IDS % 2, -100)),
-        (kbl.QuestionAnswerer, dict.fromkeys(["start_logits", "end_logits"], np.array([1, 1, -100]))),
-        (kbl.Pretrainer, {"mlm_logits": np.array([[5, 6], [7, -100], [-100, -100]]), "nsp_logits": IDS[:, 1] % 2}),
+        (
+            kbl.QuestionAnswerer,
+            dict.fromkeys(["start_logits", "end_logits"], np.array([1, 1, -100])),
+        ),
+        (
+            kbl.Pretrainer,
+            {
+                "mlm_logits": np.array([[5, 6], [7, -100], [-100, -100]]),
+                "nsp_logits": IDS[:, 1] % 2,
+            },
+        ),
     ],
 )
 def test_a_task_model_fits_and_goes_through_safetensors(build, targets, tmp_path):

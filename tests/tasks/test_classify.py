@@ -54,7 +54,9 @@ def test_scores_are_scikit_learns_and_scipys():
     report = scores.class_scores(list("abc"), actual, predicted)
     assert report["f1"] == pytest.approx(metrics.f1_score(actual, predicted, average="macro"))
     assert report["confusion"] == metrics.confusion_matrix(actual, predicted).tolist()
-    assert report["classes"]["b"]["recall"] == metrics.recall_score(actual, predicted, average=None)[1]
+    assert (
+        report["classes"]["b"]["recall"] == metrics.recall_score(actual, predicted, average=None)[1]
+    )
     binary = scores.class_scores(list("ab"), actual % 2, predicted % 2)
     assert binary["f1"] == pytest.approx(metrics.f1_score(actual % 2, predicted % 2))
     several = RNG.random((2, 50, 4)) < 0.3

@@ -7,7 +7,8 @@ from tests.helpers import small_encoder
 
 
 @pytest.mark.parametrize(
-    ("pooling", "pool"), [("cls", lambda x: x[0]), ("mean", lambda x: x.mean(0)), ("max", lambda x: x.max(0))]
+    ("pooling", "pool"),
+    [("cls", lambda x: x[0]), ("mean", lambda x: x.mean(0)), ("max", lambda x: x.max(0))],
 )
 def test_pooling_sees_real_tokens_only(pooling, pool):
     encoder = small_encoder()

@@ -58,7 +58,9 @@ def test_pairs_are_even_and_random_ones_come_from_another_document(varied):
     rng, store = np.random.default_rng(0), varied.store
     drawn = [pairs.draw_pair(store, rng, 125) for _ in range(5000)]
     for a, b, label in drawn:
-        first, last, start, end = store.document_ends.searchsorted([a.start, a.stop - 1, b.start, b.stop - 1], "right")
+        first, last, start, end = store.document_ends.searchsorted(
+            [a.start, a.stop - 1, b.start, b.stop - 1], "right"
+        )
         assert (first, start) == (last, end)
         assert b.start == a.stop and start == first if label == 0 else start != first
         assert a.stop > a.start and b.stop > b.start and a.stop - a.start + b.stop - b.start <= 125
@@ -81,7 +83,10 @@ def test_a_batch_is_a_pure_function_of_seed_and_step(varied):
     assert first != second
 
 
-@given(st.lists(st.tuples(st.integers(0, 20), st.booleans()), min_size=1, max_size=40), st.floats(0.05, 0.9))
+@given(
+    st.lists(st.tuples(st.integers(0, 20), st.booleans()), min_size=1, max_size=40),
+    st.floats(0.05, 0.9),
+)
 def test_masking_takes_whole_words_and_changes_nothing_else(tokens, rate):
     ids = np.array([[2, *(token for token, _ in tokens)]])
     continues = np.array([[False, *(joined and token > 4 for token, joined in tokens)]])
@@ -99,7 +104,11 @@ def test_segmented_chinese_is_masked_by_word_and_unsegmented_warns(tmp_path, cap
     model = kbl.Pretrainer(small_encoder(), nsp=False)
     x, y = sampler(model, tmp_path, "我们 喜欢 图书馆", whole_words=True).batch(1000, 0, 0)
     rows = y["mlm_logits"][x["padding_mask"].sum(1) == 9]
-    assert {"".join(VOCABULARY[i] for i in row if i >= 0) for row in rows} == {"我们", "喜欢", "图书馆"}
+    assert {"".join(VOCABULARY[i] for i in row if i >= 0) for row in rows} == {
+        "我们",
+        "喜欢",
+        "图书馆",
+    }
     assert "nsp_logits" not in y
     assert "no spaces" not in caplog.text
     sampler(model, tmp_path, "我们喜欢图书馆", whole_words=True)
@@ -120,7 +129,11 @@ def test_the_store_is_reused_until_corpus_or_vocabulary_change(model, tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("\n \n", "empty"), ("One document. Two sentences.", "two or more documents"), ("\0\1\2\3" * 99, "binary")],
+    [
+        ("\n \n", "empty"),
+        ("One document. Two sentences.", "two or more documents"),
+        ("\0\1\2\3" * 99, "binary"),
+    ],
 )
 def test_useless_corpora_are_refused(model, tmp_path, text, message):
     with pytest.raises(kbl.InputError, match=message):
@@ -173,17 +186,26 @@ def test_masks_are_filled_from_left_to_right(model):
     logits = model(inputs)
     row, empty = kbl.predict(model, [text, "tea"], text_pair=["snow", ""])
     best = np.argsort(-logits["mlm_logits"][0])[:, :5]
-    assert [[c["token"] for c in mask] for mask in row["masks"]] == np.array(VOCABULARY)[best].tolist()
-    assert row["is_next"] == pytest.approx(float(tf.nn.softmax(logits["nsp_logits"])[0, 0]), abs=1e-5)
+    assert [[c["token"] for c in mask] for mask in row["masks"]] == np.array(VOCABULARY)[
+        best
+    ].tolist()
+    assert row["is_next"] == pytest.approx(
+        float(tf.nn.softmax(logits["nsp_logits"])[0, 0]), abs=1e-5
+    )
     assert empty["masks"] == []
 
 
 def test_added_words_grow_the_table_and_the_bias_together(model):
     grown = kbl.add_words(model, ["Oolong", "tea", "杯"])
-    assert grown.tokenizer("oolong 杯")["token_ids"][0, 1:3].numpy().tolist() == [len(VOCABULARY), len(VOCABULARY) + 1]
+    assert grown.tokenizer("oolong 杯")["token_ids"][0, 1:3].numpy().tolist() == [
+        len(VOCABULARY),
+        len(VOCABULARY) + 1,
+    ]
     for name in ("embedding/tokens", "mlm/bias"):
         old, new = (m.named_weights()[name].numpy() for m in (model, grown))
         assert len(new) == len(old) + 2
         assert (new[:-2] == old).all()
-    with pytest.raises(kbl.InputError, match=f"{len(VOCABULARY) + 2} entries.*{len(VOCABULARY)} rows"):
+    with pytest.raises(
+        kbl.InputError, match=f"{len(VOCABULARY) + 2} entries.*{len(VOCABULARY)} rows"
+    ):
         kbl.Encoder(model.encoder.config, grown.tokenizer)

@@ -25,7 +25,10 @@ def test_answers_are_sliced_from_the_original_text():
     before, after = by_token({"五": 9.0}, 0.0), by_token({"月": 9.0}, 0.0)
 
     def around(ids):
-        return {"start_logits": before(tf.roll(ids, -1, 1)), "end_logits": after(tf.roll(ids, 1, 1))}
+        return {
+            "start_logits": before(tf.roll(ids, -1, 1)),
+            "end_logits": after(tf.roll(ids, 1, 1)),
+        }
 
     quotes = force(kbl.QuestionAnswerer(small_encoder()), around)
     assert span(quotes, CHINESE) == ("“五月”", 4, 8)
@@ -49,9 +52,15 @@ def test_no_answer_needs_every_window_to_prefer_it_and_the_option():
 def test_training_windows_point_at_the_answer_or_at_cls():
     model = kbl.QuestionAnswerer(small_encoder(), max_length=16)
     context = "a " * 20 + "good tea" + " b" * 20
-    columns = {"question": ["who"] * 2, "context": [context] * 2, "answers": [("good tea", 40), None]}
+    columns = {
+        "question": ["who"] * 2,
+        "context": [context] * 2,
+        "answers": [("good tea", 40), None],
+    }
     [(x, y)] = kbl.dataset(model, shuffle=False, **columns)
-    rows = zip(x["token_ids"].numpy(), y["start_logits"].numpy(), y["end_logits"].numpy(), strict=True)
+    rows = zip(
+        x["token_ids"].numpy(), y["start_logits"].numpy(), y["end_logits"].numpy(), strict=True
+    )
     found = [" ".join(VOCABULARY[i] for i in ids[start : end + 1]) for ids, start, end in rows]
     assert found == ["[CLS]"] * 2 + ["good tea"] * 2 + ["[CLS]"] * 8
     with pytest.raises(kbl.InputError, match="does not have 'tea' at 3"):

@@ -38,7 +38,8 @@ def test_labels_line_up_with_words_even_one_with_no_token():
 
 
 @pytest.mark.parametrize(
-    "tags", ["O B-LOC I-LOC B-LOC", "O I-LOC I-LOC B-LOC", "O B-LOC E-LOC S-LOC", "O B_LOC L_LOC U_LOC"]
+    "tags",
+    ["O B-LOC I-LOC B-LOC", "O I-LOC I-LOC B-LOC", "O B-LOC E-LOC S-LOC", "O B_LOC L_LOC U_LOC"],
 )
 def test_every_scheme_gives_the_same_targets_for_chinese_characters(tags):
     assert targets(list("在杭州中"), tags.split()) == ["在/O", "杭/B-LOC", "州/I-LOC", "中/B-LOC"]
@@ -54,7 +55,9 @@ def test_entities_across_window_edges_are_found_once_at_their_offsets():
     text = "é  杭州中国 in Oslo. " * 190  # 1,520 tokens
     tags = {"杭": "B-LOC", "州": "I-LOC", "中": "I-LOC", "国": "I-LOC"}
     rows = kbl.predict(forced(tags, max_length=37), ["", text, "杭", "州"])
-    assert [(e["start"], e["end"]) for e in rows[1]["entities"]] == [(3 + 17 * n, 7 + 17 * n) for n in range(190)]
+    assert [(e["start"], e["end"]) for e in rows[1]["entities"]] == [
+        (3 + 17 * n, 7 + 17 * n) for n in range(190)
+    ]
     assert {e["text"] for e in rows[1]["entities"]} == {"杭州中国"}
     assert [len(row["entities"]) for row in rows] == [0, 190, 1, 1]
 
@@ -78,11 +81,17 @@ def test_a_partly_right_entity_scores_nothing():
     assert tag_scores([["B-ORG", "I-ORG", "O"]], [["B-ORG", "O", "O"]])["f1"] == 0
 
 
-SOME_TAG = st.sampled_from(["O", *(f"{p}-{kind}" for p in "BIES" for kind in ("A", "creative-work"))])
+SOME_TAG = st.sampled_from(
+    ["O", *(f"{p}-{kind}" for p in "BIES" for kind in ("A", "creative-work"))]
+)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@given(st.lists(st.lists(st.tuples(SOME_TAG, SOME_TAG), min_size=1, max_size=8), min_size=1, max_size=4))
+@given(
+    st.lists(
+        st.lists(st.tuples(SOME_TAG, SOME_TAG), min_size=1, max_size=8), min_size=1, max_size=4
+    )
+)
 def test_entity_f1_is_seqevals(sentences):
     actual, predicted = ([[pair[side] for pair in row] for row in sentences] for side in (0, 1))
     assert tag_scores(actual, predicted)["f1"] == pytest.approx(f1_score(actual, predicted))

@@ -26,7 +26,9 @@ def ours(model):
 
 def reference(model):
     ours(model)
-    return tokenizers.Tokenizer.from_file(hf_hub_download(f"google-bert/bert-base-{model}", "tokenizer.json"))
+    return tokenizers.Tokenizer.from_file(
+        hf_hub_download(f"google-bert/bert-base-{model}", "tokenizer.json")
+    )
 
 
 cached_reference = functools.cache(reference)
@@ -93,7 +95,11 @@ def test_pairs_lose_tokens_from_the_longer_side(max_length):
     pairs = [("a " * first, "b " * second) for first in range(12) for second in range(12)]
     found = ours("uncased")(*zip(*pairs, strict=True), max_length=max_length)
     expected = other.encode_batch(pairs)
-    for name, theirs in [("token_ids", "ids"), ("segment_ids", "type_ids"), ("padding_mask", "attention_mask")]:
+    for name, theirs in [
+        ("token_ids", "ids"),
+        ("segment_ids", "type_ids"),
+        ("padding_mask", "attention_mask"),
+    ]:
         assert found[name].numpy().tolist() == [getattr(row, theirs) for row in expected]
 
 

@@ -22,7 +22,8 @@ def answer(run: Runner, text: tf.Tensor, text_pair: tf.Tensor | None = None) -> 
     outputs = run(inputs)
     for name, x in list(outputs.items()):
         if x.shape.rank > 1 and x.shape[1] is None:
-            outputs[name] = pad_to(x, (None, run.max_length))
+            real = inputs["padding_mask"][(..., *[None] * (x.shape.rank - 2))] > 0
+            outputs[name] = pad_to(tf.where(real, x, tf.zeros((), x.dtype)), (None, run.max_length))
             outputs["count"] = tf.reduce_sum(inputs["padding_mask"], axis=1)
     return outputs | {"truncated": truncated}
 

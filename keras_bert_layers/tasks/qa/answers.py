@@ -3,7 +3,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from keras_bert_layers.tasks.qa.model import OUTPUTS
+from keras_bert_layers.tasks.qa.model import OUTPUTS, PADDING_LOGIT
 from keras_bert_layers.tasks.running import Runner, Tensors
 from keras_bert_layers.text.packing import Span, pack, pick, windows
 from keras_bert_layers.text.slicing import excerpts
@@ -11,6 +11,7 @@ from keras_bert_layers.text.tokenizer import Tokenizer
 from keras_bert_layers.text.wordpiece import Tokens, word_spans
 
 OUTPUT_NAME = "logits"
+AT_PADDING = PADDING_LOGIT  # in the `tokens` signature, so that no argmax lands there
 MAX_QUESTION = 64  # tokens
 OVERLAP = 128
 NEVER = -1e9

@@ -8,6 +8,7 @@ from keras_bert_layers.layers.base import BertLayer
 from keras_bert_layers.tasks import base
 
 OUTPUTS = ("start_logits", "end_logits")
+PADDING_LOGIT = -1e4
 
 
 @register
@@ -51,5 +52,5 @@ class SpanLogits(BertLayer):
     """Splits (B, L, 2) in two and rules padding out, so that the loss does not depend on it."""
 
     def call(self, logits: Tensor, padding_mask: Tensor) -> tuple[Tensor, Tensor]:
-        logits = ops.where(ops.cast(padding_mask, "bool")[:, :, None], logits, -1e4)
+        logits = ops.where(ops.cast(padding_mask, "bool")[:, :, None], logits, PADDING_LOGIT)
         return logits[:, :, 0], logits[:, :, 1]

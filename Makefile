@@ -1,0 +1,50 @@
+PYTHON ?= python3
+# A folder of public data sets, for the measurements: see docs/figures.md.
+DATA ?= $(or $(KBL_DATA),data)
+BIN := .venv/bin
+KBL := $(BIN)/kbl
+TINY := google/bert_uncased_L-2_H-128_A-2
+
+.PHONY: install demo test lint test-wheel test-interop test-old-runtime bench quality
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[tf-keras,keras-nlp,tables,dev]"
+	touch $@
+
+demo: install
+	rm -rf runs/demo
+	$(KBL) pretrain training/data/corpus.txt --model $(TINY) --steps 20 --batch-size 8 --out runs/demo/pretrained
+	$(KBL) finetune classify --model runs/demo/pretrained --train training/data/reviews.tsv --epochs 20 --batch-size 16 --out runs/demo/sentiment
+	$(KBL) export runs/demo/sentiment --out saved_models/sentiment
+	$(KBL) predict saved_models/sentiment "A warm, clever delight." "Cold food and rude staff."
+
+test: install
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test-wheel:
+	PYTHON=$(PYTHON) sh tests/installed.sh
+
+# PyTorch and ONNX Runtime get an environment of their own.
+.venv-peers/installed: benchmarks/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet --requirement $<
+	touch $@
+
+test-interop: install .venv-peers/installed
+	rm -rf build/interop
+	$(BIN)/python -m tests.interop.write_folders build/interop
+	.venv-peers/bin/python tests/interop/compare_folders.py build/interop
+
+bench: install .venv-peers/installed
+	$(BIN)/python -m benchmarks.speed --data $(DATA)
+
+quality: install .venv-peers/installed
+	$(BIN)/python -m benchmarks.quality --data $(DATA)

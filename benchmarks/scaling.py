@@ -1,0 +1,98 @@
+"""How time and memory grow with the input, and whether batches keep up with training.
+
+python -m benchmarks.scaling --data DIR
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import keras_bert_layers as kbl
+from keras_bert_layers.files.corpus import read_corpus
+
+TINY = "google/bert_uncased_L-2_H-128_A-2"
+PREPARE = f"""
+import sys, time, pathlib, keras_bert_layers as kbl
+from keras_bert_layers.tasks.pretrain.store import Store
+path, tokenizer = pathlib.Path(sys.argv[1]), kbl.Tokenizer.load("{TINY}")
+tokenizer("warm-up")
+began = time.perf_counter()
+Store.prepare([path], tokenizer, path.with_suffix(".store"))
+print(time.perf_counter() - began)
+"""
+
+
+def peak_of(command, output):
+    """Run a command, and return its peak memory in MB."""
+    with output.open("w") as file:
+        process = subprocess.Popen(command, stdout=file, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{command} failed")
+    return usage.ru_maxrss / 1024
+
+
+def preparing(data, folder):
+    lines = [line or "" for path in sorted(data.glob("enwiki/*")) for line in read_corpus(path)]
+    text = "\n".join(lines).encode()
+    for name, size, block in [
+        ("", 20, text),
+        ("", 200, text),
+        (" on one line", 100, text.replace(b"\n", b" ")),
+    ]:
+        with (folder / "corpus.txt").open("wb") as file:
+            file.writelines([block] * round(size * 1e6 / len(block)))
+        peak = peak_of([sys.executable, "-c", PREPARE, folder / "corpus.txt"], folder / "out")
+        yield (
+            f"Tokenizing {size} MB{name}",
+            f"{float((folder / 'out').read_text()):.1f} s, {peak:,.0f} MB",
+        )
+
+
+def predicting(folder):
+    """A very small model, as it is the reading and writing that must not grow."""
+    config = kbl.BertConfig(hidden_size=8, num_layers=1, num_heads=1, intermediate_size=8)
+    kbl.save(kbl.Classifier(kbl.Encoder(config, kbl.Tokenizer.load(TINY)), 2), folder / "model")
+    for rows in (100_000, 1_000_000):
+        with (folder / "rows.csv").open("w") as file:
+            file.write("id,text\n")
+            file.writelines(f"{row},a fine film\n" for row in range(rows))
+        command = [Path(sys.executable).with_name("kbl"), "predict", folder / "model"]
+        peak = peak_of([*command, "--input", folder / "rows.csv"], folder / "out")
+        yield f"`kbl predict` on {rows:,} rows", f"{peak:,.0f} MB"
+
+
+def feeding(data, folder):
+    model = kbl.load(TINY)
+    batches = kbl.dataset(model, corpus=data / "enwiki", store=folder / "store", steps=20)
+    model.compile(kbl.optimizer(1e-4, steps=40))
+    times = []
+    for work in (lambda: list(batches), lambda: model.fit(batches, verbose=0)):
+        work()
+        began = time.perf_counter()
+        work()
+        times.append((time.perf_counter() - began) * 1000 / 20)
+    yield (
+        "A batch of 32 x 128",
+        "{:.0f} ms to draw, {:.0f} ms for BERT-Tiny to train on".format(*times),
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True)
+    data = parser.parse_args().data
+    print("| Work | Result |\n| --- | --- |")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        for part in (preparing(data, folder), predicting(folder), feeding(data, folder)):
+            for work, result in part:
+                print(f"| {work} | {result} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,125 @@
+import json
+import math
+import sys
+
+import pytest
+
+import keras_bert_layers as kbl
+from keras_bert_layers.files.columns import stream_rows
+from keras_bert_layers.serving.predicting import CHUNK_ROWS, Predictor
+from tests.data import ROOT
+from tests.helpers import KBL, randomised, run, small_encoder
+
+EXAMPLES = ROOT / "training" / "data"
+
+
+@pytest.fixture(scope="module")
+def start(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("start")
+    kbl.save(
+        kbl.Pretrainer(kbl.Encoder(small_encoder(num_layers=1).config, small_encoder().tokenizer)),
+        folder,
+    )
+    return folder
+
+
+def test_help_imports_nothing_heavy():
+    result = run(sys.executable, "-X", "importtime", KBL, "finetune", "classify", "--help")
+    assert "--learning-rate" in result.stdout
+    assert not {"keras", "tensorflow", "numpy"} & {
+        line.split()[-1] for line in result.stderr.splitlines()
+    }
+
+
+def test_a_mistake_gets_one_line_and_status_2_with_no_start_up_noise(start):
+    result = run(KBL, "evaluate", start, "absent.txt", status=2, TF_CPP_MIN_LOG_LEVEL=None)
+    assert result.stdout == ""
+    [line] = result.stderr.splitlines()
+    assert line.startswith("kbl: error:") and "absent.txt" in line
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "score"),
+    [
+        ("label", ("yes", "no"), "accuracy"),
+        ("score", ("0.75", "-0.5"), "pearson"),
+        ("labels", ("x,y", "y,z"), "f1"),
+    ],
+    ids=["multi-class", "regression", "multi-label"],
+)
+def test_a_classifier_of_pairs_learns_and_answers(
+    header, cells, score, start, tmp_path, kbl_command
+):
+    table = tmp_path / "train.tsv"
+    rows = [f"the tea\tis good\t{cells[0]}", f"the tea\tis bad\t{cells[1]}"] * 8
+    table.write_text("\n".join([f"sentence1\tsentence2\t{header}", *rows]))
+    kind = ("--kind", "multi-label") if header == "labels" else ()
+    flags = ("--train", table, "--dev", table, "--epochs", 60, "--learning-rate", 0.02, *kind)
+    [best] = kbl_command(
+        "finetune", "classify", "--model", start, *flags, "--out", tmp_path / "run"
+    )
+    assert best[score] > 0.99
+    [scores] = kbl_command("evaluate", tmp_path / "run", table)
+    assert scores[score] == pytest.approx(best[score])
+    answers = kbl_command("predict", tmp_path / "run", "--input", table)
+    [typed] = kbl_command("predict", tmp_path / "run", "the tea", "--text-pair", "is bad")
+    assert len(answers) == 16
+    assert typed.keys() == answers[1].keys() and answers[0] != answers[1]
+
+
+def test_the_best_epoch_is_kept_and_patience_stops_the_run(start, tmp_path, kbl_command):
+    (tmp_path / "train.csv").write_text("text,score\n" + "good,0.5\nbad,-0.5\n" * 4)
+    (tmp_path / "dev.csv").write_text("text,score\ngood,-0.5\nbad,0.5\n")
+    files = (
+        "--train",
+        tmp_path / "train.csv",
+        "--dev",
+        tmp_path / "dev.csv",
+        "--out",
+        tmp_path / "run",
+    )
+    [best] = kbl_command(
+        "finetune", "classify", "--model", start, *files, "--epochs", 30, "--patience", 2
+    )
+    assert kbl_command.log.count(", dev: ") == best["step"] + 2 < 30
+    [scores] = kbl_command("evaluate", tmp_path / "run", tmp_path / "dev.csv")
+    assert scores["mean_squared_error"] == pytest.approx(best["mean_squared_error"], abs=1e-7)
+
+
+@pytest.mark.parametrize(("task", "file"), [("tag", "entities.conll"), ("qa", "questions.jsonl")])
+def test_other_tasks_learn(task, file, start, tmp_path, kbl_command):
+    flags = ("--train", EXAMPLES / file, "--steps", 200, "--learning-rate", 0.02, "--out", tmp_path)
+    kbl_command("finetune", task, "--model", start, *flags)
+    assert kbl_command("evaluate", tmp_path, EXAMPLES / file)[0]["f1"] > 0.5
+
+
+def test_from_raw_text_to_a_pretrained_model_with_more_words(tmp_path, kbl_command):
+    corpus = EXAMPLES / "corpus.txt"
+    [report] = kbl_command("vocab", corpus, "--size", 300, "--out", tmp_path / "vocab")
+    tokens = kbl.Tokenizer.load(tmp_path / "vocab").vocabulary
+    assert len(tokens) == report["size"] <= 300
+    assert {"tea", "茶"} <= set(tokens) and "##茶" not in tokens
+
+    start = ("--vocab", tmp_path / "vocab", "--size", "tiny", "--dev", corpus, "--max-length", 32)
+    flags = ("--steps", 20, "--batch-size", 8, "--no-nsp", "--whole-words", "--optimizer", "lamb")
+    [scores] = kbl_command("pretrain", corpus, *start, *flags, "--out", tmp_path / "run")
+    assert "7 documents" in kbl_command.log
+    assert scores["mlm_loss"] < math.log(len(tokens)) + 0.05 and "nsp_loss" not in scores
+
+    reviews = EXAMPLES / "reviews.tsv"
+    flags = ("--extend", tmp_path / "run", "--size", 5, "--out", tmp_path / "more")
+    assert kbl_command("vocab", reviews, *flags)[0]["added"] == 5
+    assert "positive" in kbl.load(tmp_path / "more").tokenizer.vocabulary[-5:]
+
+
+def test_a_folder_that_holds_something_else_is_left_alone(start, kbl_command):
+    flags = ("--model", start, "--train", EXAMPLES / "reviews.tsv", "--out", start)
+    assert "is not empty" in kbl_command("finetune", "classify", *flags, status=2)
+
+
+def test_prediction_reads_only_a_chunk_ahead(tmp_path):
+    path = tmp_path / "rows.jsonl"
+    path.write_text((json.dumps({"text": "good tea"}) + "\n") * 5 * CHUNK_ROWS)
+    rows = iter(stream_rows(path, ("text",)))
+    next(Predictor.of(randomised(kbl.Classifier(small_encoder(), 2))).stream(rows))
+    assert len(list(rows)) == 4 * CHUNK_ROWS

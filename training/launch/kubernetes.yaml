@@ -1,0 +1,73 @@
+# Two hosts train one model. When either fails, both stop, restart and resume.
+# Supply an image with this package, and a ReadWriteMany claim holding corpus/ and vocab/.
+# Workers accept unauthenticated connections, so the policy lets only their peers in.
+apiVersion: v1
+kind: Service
+metadata:
+  name: bert
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    job-name: bert
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: bert
+spec:
+  podSelector:
+    matchLabels:
+      job-name: bert
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels:
+              job-name: bert
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: bert
+spec:
+  completionMode: Indexed
+  completions: 2
+  parallelism: 2
+  backoffLimit: 100
+  template:
+    spec:
+      subdomain: bert
+      restartPolicy: OnFailure
+      terminationGracePeriodSeconds: 300 # time to save after SIGTERM
+      containers:
+        - name: worker
+          image: your-image-with-keras-bert-layers
+          command: [kbl, pretrain, /data/corpus]
+          args:
+            - --vocab=/data/vocab
+            - --size=base
+            - --steps=1000000
+            - --batch-size=256
+            - --warmup=0.01
+            - --precision=mixed_bfloat16
+            - --strategy=multi-worker
+            - --out=/data/run
+          env:
+            - name: INDEX
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.annotations['batch.kubernetes.io/job-completion-index']
+            - name: TF_CONFIG
+              value: >-
+                {"cluster": {"worker": ["bert-0.bert:2222", "bert-1.bert:2222"]},
+                "task": {"type": "worker", "index": $(INDEX)}}
+          resources:
+            limits:
+              nvidia.com/gpu: 4
+          volumeMounts:
+            - name: data
+              mountPath: /data
+      volumes:
+        - name: data
+          persistentVolumeClaim:
+            claimName: bert-data

@@ -124,8 +124,9 @@ def inference(args):
     # Two operations for each weight of a block and token; the last block needs only Q, K and V.
     rate = 2 * (11 * 12 + 3) * 768**2 * tokens / ours["SST-2, file order"] / 1e6
     best = product_rate()
+    mixed = ours["long among short"] / (ours["long"] + ours["short"])
     facts = {
-        "One 512-token row among 31 short ones, over the two apart": f"{ours['long among short'] / (ours['long'] + ours['short']):.2f}x",
+        "One 512-token row among 31 short ones, over the two apart": f"{mixed:.2f}x",
         "Text in, over ids in": f"{ours['SST-2, as text'] / ours['SST-2, file order']:.2f}x",
         "Matrix products alone": f"{best:.0f} GFLOP/s",
         "Our dense work on SST-2": f"{rate:.0f} GFLOP/s, {rate / best:.0%} of that",

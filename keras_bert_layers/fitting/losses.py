@@ -56,18 +56,16 @@ class TargetLoss(keras.losses.Loss):
 
 @register
 class CrossEntropy(TargetLoss):
-    """Cross-entropy of logits (..., classes) against class ids (...), of which negatives are skipped."""
+    """Cross-entropy of logits (..., classes) against class ids (...). Negatives are skipped."""
 
     def weights(self, y_true: Tensor, sample_weight: Tensor | None) -> Tensor:
         return class_weights(y_true, sample_weight)
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        ids = ops.maximum(ops.cast(y_true, "int32"), 0)
-        flat = ops.reshape(y_pred, (-1, ops.shape(y_pred)[-1]))
-        losses = ops.sparse_categorical_crossentropy(
-            ops.reshape(ids, (-1,)), flat, from_logits=True
-        )
-        return ops.reshape(losses, ops.shape(ids))
+        ids = ops.maximum(ops.cast(ops.reshape(y_true, (-1,)), "int32"), 0)
+        logits = ops.reshape(y_pred, (-1, ops.shape(y_pred)[-1]))
+        losses = ops.sparse_categorical_crossentropy(ids, logits, from_logits=True)
+        return ops.reshape(losses, ops.shape(y_true))
 
 
 @register
@@ -118,7 +116,11 @@ class Accuracy(Ratio):
 
 
 def hits(y_true: Tensor, y_pred: Tensor, weights: Tensor) -> Tensor:
-    best = ops.reshape(ops.cast(ops.argmax(y_pred, axis=-1), "int32"), ops.shape(y_true))
+    if ON_TENSORFLOW:  # Keras's argmax makes several more passes, to tell 0.0 from -0.0
+        from tensorflow import argmax
+    else:
+        argmax = ops.argmax
+    best = ops.reshape(ops.cast(argmax(y_pred, axis=-1), "int32"), ops.shape(y_true))
     return ops.sum(ops.cast(ops.equal(best, ops.cast(y_true, "int32")), "float32") * weights)
 
 

@@ -1,4 +1,4 @@
-"""The training and test steps of our models: exact under any split into replicas and micro-batches."""
+"""Our models' training and test steps: exact under any split into replicas and micro-batches."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -123,7 +123,7 @@ class Steps:
 
 
 def evaluate(model: Any, batches: Iterable[Any]) -> dict[str, float]:
-    """The task's own losses and accuracies, in this process alone, however the model was compiled."""
+    """The task's own losses and accuracies, in this process, however the model was compiled."""
     steps = Steps(terms_of(*model.default_loss()), accumulate=1, compiled_metrics=False)
     step = tf.function(
         lambda batch: steps.test(model, batch), autograph=False, reduce_retracing=True

@@ -13,7 +13,7 @@ from keras_bert_layers.errors import InputError
 def strategy(name: str = "auto") -> tf.distribute.Strategy:
     """A strategy by name. Call this before anything else runs on TensorFlow.
 
-    - `auto`: `multi-worker` when TF_CONFIG names a cluster, `mirrored` with several GPUs, else `one`.
+    - `auto`: `multi-worker` if TF_CONFIG has a cluster, `mirrored` with several GPUs, else `one`.
     - `one`: the default device.
     - `mirrored`: all GPUs. `mirrored:N` takes N of them, or without GPUs cuts the CPU into N.
     - `multi-worker`: the cluster in TF_CONFIG.

@@ -22,7 +22,7 @@ KEPT_CHECKPOINTS = 3
 
 @dataclass(frozen=True)
 class Validation:
-    """Call `score` every so many steps. Stop when `main` has not risen `patience` times in a row."""
+    """Call `score` every so many steps. Stop when `main` has not risen `patience` times running."""
 
     score: Callable[[], dict[str, Any]]
     main: str
@@ -73,7 +73,7 @@ class Supervisor(keras.callbacks.Callback):
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        """Report progress, and turn SIGTERM and Ctrl-C into a checkpoint. A second one is obeyed."""
+        """Report progress, and turn SIGTERM and Ctrl-C into a checkpoint. A second one kills."""
 
         def note(number: int, frame: Any) -> None:
             self.signal = number

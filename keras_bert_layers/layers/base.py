@@ -8,6 +8,7 @@ from typing import Any
 
 from keras_bert_layers.backend import (
     LEGACY,
+    ON_TENSORFLOW,
     Tensor,
     as_written,
     keras,
@@ -142,6 +143,15 @@ class LayerNorm(BertLayer):
         x = x - ops.mean(x, axis=-1, keepdims=True)
         x = x * ops.rsqrt(ops.mean(ops.square(x), axis=-1, keepdims=True) + self.epsilon)
         return ops.cast(ops.add(x * scale, offset), self.compute_dtype)
+
+
+def dot_rows(a: Tensor, b: Tensor) -> Tensor:
+    """`a @ b'` over the last two axes, without making the transpose."""
+    if not ON_TENSORFLOW:
+        return ops.matmul(a, ops.swapaxes(b, -1, -2))
+    import tensorflow as tf
+
+    return tf.matmul(a, b, transpose_b=True)
 
 
 def activate(x: Tensor, name: str) -> Tensor:

@@ -5,14 +5,14 @@ from typing import Any
 from keras_bert_layers.backend import Tensor, ops, register
 from keras_bert_layers.config import check_activation
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.layers.base import BertLayer, Shape, activate
+from keras_bert_layers.layers.base import BertLayer, Shape, activate, dot_rows
 from keras_bert_layers.layers.dropout import Dropout
 from keras_bert_layers.layers.padding import Padded, layout_for
 
 
 def attention_weights(queries: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
     """softmax(Q K' / sqrt(D)) over the real keys: (B, A, P, D) and (B, A, L, D) to (B, A, P, L)."""
-    scores = ops.einsum("bapd,bald->bapl", queries * queries.shape[-1] ** -0.5, keys)
+    scores = dot_rows(queries * queries.shape[-1] ** -0.5, keys)
     # Finite and in float32, so that a row of nothing but padding stays finite.
     penalty = ops.where(mask, 0.0, -1e9)[:, None, None, :]
     return ops.cast(ops.softmax(ops.cast(scores, "float32") + penalty), queries.dtype)

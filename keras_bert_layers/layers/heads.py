@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from keras_bert_layers.backend import Tensor, keras, ops, register
 from keras_bert_layers.config import check_activation
-from keras_bert_layers.layers.base import BertLayer, Linear, Shape, activate, hold
+from keras_bert_layers.layers.base import BertLayer, Linear, Shape, activate, dot_rows, hold
 from keras_bert_layers.layers.embedding import PositionSegmentEmbedding
 from keras_bert_layers.layers.padding import Padded
 
@@ -49,7 +49,7 @@ class MaskedLMHead(BertLayer):
         if mask_positions is not None:
             x, layout = layout.select(x, ops.cast(mask_positions, "int32"))
         x = self.norm(activate(self.dense(x), self.activation))
-        logits = ops.cast(ops.einsum("nh,vh->nv", x, table), "float32")
+        logits = ops.cast(dot_rows(x, table), "float32")
         logits = ops.add(logits, ops.cast(self.bias, "float32"))
         return ops.reshape(logits, (layout.rows, layout.length, self.embedding.vocab_size))
 

@@ -65,8 +65,8 @@ class Predictor:
             paths = ("mlm/dense/kernel", "mlm/norm/scale", "mlm/bias")
             missing = ", ".join(stored(path, "huggingface").names[0] for path in paths)
             raise InputError(
-                f"{model.source or 'This encoder'} has no head to predict with: filling masks needs "
-                f"{missing}. Fine-tune it, or for vectors wrap it in kbl.Embedder."
+                f"{model.source or 'This encoder'} has no head to predict with: filling masks "
+                f"needs {missing}. Fine-tune it, or for vectors wrap it in kbl.Embedder."
             )
         # Tracing takes a second or two, so the last graph stays with its model.
         key = (

@@ -1,1 +1,1 @@
-"""From text to token ids. Only `tokenizer`, `vocabulary` and `sentences` load without TensorFlow."""
+"""From text to token ids. A `Tokenizer` needs TensorFlow only once it is called."""

@@ -66,7 +66,7 @@ class WordPiece:
     def __call__(
         self, texts: tf.Tensor, verbatim: Mapping[str, int], normalised: Mapping[str, int]
     ) -> Tokens:
-        """Tokenize (rows,) strings. The mappings hold tokens to find before and after normalising."""
+        """Tokenize (rows,) strings. The mappings hold tokens to find before and after cleaning."""
         decoded = decode(texts)
         text, roles = self._normalise(_match_literals(Characters.of(decoded), verbatim))
         if normalised:

@@ -1,4 +1,4 @@
-"""Worker processes on 127.0.0.1. They listen on every interface, so they get a network of their own."""
+"""Worker processes on 127.0.0.1. They listen on every interface, so they get their own network."""
 
 import contextlib
 import json
@@ -20,7 +20,7 @@ sys.stdin.read()
 
 @contextlib.contextmanager
 def private_network():
-    """Yields the prefix that runs a command with loopback alone, or none where that is not allowed."""
+    """Yields the prefix that runs a command with loopback alone, or none if that is refused."""
     if not (shutil.which("unshare") and shutil.which("nsenter")):
         yield []
         return

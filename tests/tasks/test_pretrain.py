@@ -147,9 +147,9 @@ def test_preparing_ten_times_the_text_or_one_huge_line_takes_no_more_memory(tmp_
         from keras_bert_layers.tasks.pretrain.store import Store
         from tests.helpers import VOCABULARY
         path = pathlib.Path(sys.argv[1], "corpus.txt")
-        for blocks, gap in [(20, "\\n\\n"), (200, " ")]:
+        for n, gap in [(20, "\\n\\n"), (200, " ")]:
             with path.open("w") as file:
-                file.writelines(("The tea is very good and the film was bad. " * 2300 + gap) for _ in range(blocks))
+                file.writelines(["The tea is very good and the film was bad. " * 2300 + gap] * n)
             Store.prepare([path], kbl.Tokenizer(VOCABULARY), path.with_name("store"))
             print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
     """

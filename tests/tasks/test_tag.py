@@ -105,5 +105,5 @@ def test_parts_of_speech_are_not_mistaken_for_a_scheme():
 def test_an_unseen_or_mistyped_tag_is_reported_with_its_line(tmp_path):
     path = tmp_path / "dev.conll"
     path.write_text("in O\nOslo b-loc\n\nZoë B-PER\n")
-    with pytest.raises(kbl.InputError, match="dev.conll, line 4: the tag 'B-PER'"):
+    with pytest.raises(kbl.InputError, match=r"dev\.conll, line 4: the tag 'B-PER'"):
         kbl.evaluate(forced({}), path)

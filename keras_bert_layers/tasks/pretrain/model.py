@@ -48,7 +48,7 @@ class Pretrainer(base.TaskModel):
         super().__init__(encoder, head, {"nsp": nsp}, max_length, **graph, **kwargs)
 
     def with_nsp(self, nsp: bool) -> "Pretrainer":
-        """A model on the same encoder with a copy of this masked-LM head, and a new NSP head or none."""
+        """The same encoder and a copy of the masked-LM head, with a new NSP head or none."""
         source, self.encoder.source = self.encoder.source, None  # the masked-LM head is not new
         model = Pretrainer(self.encoder, nsp=nsp, max_length=self.max_length)
         self.encoder.source = source

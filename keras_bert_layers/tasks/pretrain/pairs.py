@@ -14,7 +14,7 @@ def check_pairs_possible(store: Store) -> None:
     if len(documents) < 2 or documents[-1] == len(documents):
         raise InputError(
             f"Next sentence prediction needs two or more documents of several words; the corpus "
-            f"has {len(documents)}. Put a blank line between documents, or turn it off with --no-nsp."
+            f"has {len(documents)}. Put a blank line between documents, or use --no-nsp."
         )
 
 

@@ -1,4 +1,4 @@
-"""The TFRecords that Google's `create_pretraining_data.py` writes: pairs already drawn and masked."""
+"""The TFRecords of Google's `create_pretraining_data.py`: pairs already drawn and masked."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,7 +22,7 @@ FEATURES = (
 
 
 def is_record_file(path: Path) -> bool:
-    """A TFRecord starts with a length of eight bytes, a checksum, and then an Example's first tag."""
+    """A TFRecord starts with a length of eight bytes, a checksum, and an Example's first tag."""
     with path.open("rb") as file:
         head = file.read(13)
     return len(head) == 13 and any(head[:3]) and not any(head[3:8]) and head[12] == 0x0A

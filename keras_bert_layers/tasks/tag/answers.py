@@ -100,7 +100,7 @@ def _visible(character: str) -> bool:
 
 
 def _tag_tokens(run: Runner, tokens: Tokens) -> tuple[tf.Tensor, tf.Tensor]:
-    """Each token's likeliest label and its probability, from the window where it is most central."""
+    """Each token's likeliest label and its probability, from the window it is most central in."""
     size, overlap = window_size(run.max_length)
     text = Span.of(tokens.ids)
     pieces, owner = windows(text, size, overlap)

@@ -1,0 +1,62 @@
+"""Shows that exports of every task load and answer the same on an older TensorFlow.
+
+    python -m venv .venv-old
+    .venv-old/bin/pip install 'tensorflow==2.19.*' 'tensorflow-text==2.19.*'
+    python -m tests.serving.old_runtime .venv-old/bin/python
+
+The exports are written here, and run by the C++ libraries of that environment.
+"""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+import keras_bert_layers as kbl
+from keras_bert_layers.serving.loader import Batch, run_batches
+from keras_bert_layers.serving.manifest import WARMUP, read_manifest
+from keras_bert_layers.serving.probing import Probe
+from keras_bert_layers.serving.warmup import read_warmup
+from tests.helpers import run
+from tests.serving.support import MODELS, difference, requests_for, small_model
+
+VERSIONS = """
+from importlib.metadata import version
+print(*(f"{name} {version(name)}" for name in ("tensorflow", "tensorflow-text")), sep=", ")
+"""
+
+
+def batches_for(export) -> list[Batch]:
+    """The warm-up, ordinary rows, and the check's awkward ones, for every signature."""
+    manifest = read_manifest(export)
+    probes = [Probe(name, inputs, manifest) for name, inputs in manifest["signatures"].items()]
+    awkward = [batch for probe in probes for batch in probe.batches]
+    return [*read_warmup(export / WARMUP), *requests_for(export), *awkward]
+
+
+def outputs_under(python, export, batches):
+    results = run_batches(export, batches, python=python)
+    return [{key: x.tolist() for key, x in outputs.items()} for outputs in results]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("python", type=Path, help="the interpreter of the older environment")
+    pythons = sys.executable, str(parser.parse_args().python.absolute())
+    new, old = (run(python, "-c", VERSIONS).stdout.strip() for python in pythons)
+    if new == old:
+        parser.error(f"that environment also has {new}")
+    print(f"Written with {new}; compared on {old}")
+
+    gaps = []
+    with tempfile.TemporaryDirectory() as folder:
+        for name in MODELS:
+            export = kbl.export(small_model(name), Path(folder, name))
+            batches = batches_for(export)
+            gaps.append(difference(*(outputs_under(p, export, batches) for p in pythons)))
+            print(f"{name}: {len(batches)} batches, largest difference {gaps[-1]:.1e}", flush=True)
+    return int(max(gaps) > 1e-4)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

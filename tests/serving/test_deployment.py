@@ -1,0 +1,87 @@
+"""The server's configuration files, and the commands that an export prints."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+from google.protobuf import text_format
+from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
+
+from keras_bert_layers.serving.instructions import instructions
+from keras_bert_layers.serving.manifest import MANIFEST
+from tests.data import ROOT
+from tests.helpers import run
+
+FOLDER = ROOT / "saved_models"
+
+
+def pasted(export):
+    """The arguments that docker and curl get when a shell runs the printed commands."""
+    path, _, commands = instructions(export).partition("\n\n")
+    assert path == str(export)
+    echoes = "docker() { printf '%s\\0' \"$@\" ''; }; curl() { printf '%s\\0' \"$@\"; }\n"
+    docker, curl = run("sh", "-c", echoes + commands).stdout[:-1].split("\0\0")
+    return docker.split("\0"), curl.split("\0")
+
+
+def values_of(flag, words):
+    return [words[index + 1] for index, word in enumerate(words) if word == flag]
+
+
+def test_the_model_list_is_valid():
+    config = text_format.Parse((FOLDER / "models.config").read_text(), ModelServerConfig())
+    (model,) = config.model_config_list.config
+    assert (model.base_path, model.model_platform) == (f"/models/{model.name}", "tensorflow")
+
+
+def test_the_batching_parameters_are_valid():
+    from tensorflow_serving.servables.tensorflow.session_bundle_config_pb2 import BatchingParameters
+
+    config = text_format.Parse((FOLDER / "batching.config").read_text(), BatchingParameters())
+    assert config.max_batch_size.value > 1 and not config.pad_variable_length_inputs
+
+
+def test_the_compose_file_listens_on_localhost_and_names_both_files():
+    (service,) = yaml.safe_load((FOLDER / "compose.yaml").read_text())["services"].values()
+    assert service["ports"] == ["127.0.0.1:8500:8500", "127.0.0.1:8501:8501"]
+    assert service["volumes"] == [".:/models:ro"]
+    flags = dict(flag.split("=") for flag in service["command"])
+    assert flags["--enable_batching"] == "true"
+    for flag in ("--model_config_file", "--batching_parameters_file"):
+        assert (FOLDER / Path(flags[flag]).relative_to("/models")).is_file()
+
+
+@pytest.mark.parametrize(
+    ("name", "columns"),
+    [("tag", ["text"]), ("regression", ["text", "text_pair"]), ("qa", ["question", "context"])],
+)
+def test_the_printed_request_has_the_tasks_inputs(exported, name, columns):
+    docker, (url, _, body) = pasted(exported(name)[1])
+    assert values_of("-p", docker) == ["127.0.0.1:8500:8500", "127.0.0.1:8501:8501"]
+    assert docker[-2:] == [f"MODEL_NAME={name}", "tensorflow/serving"]
+    assert url == f"http://127.0.0.1:8501/v1/models/{name}:predict"
+    assert [sorted(row) for row in json.loads(body)["instances"]] == [sorted(columns)]
+
+
+def test_an_awkward_path_survives_the_shell_and_docker(exported, tmp_path):
+    base = tmp_path / 'Zoë\'s "best", $HOME: 模型'
+    docker, (url, *_) = pasted(shutil.copytree(exported("tag")[1], base / "3"))
+    (mount,) = csv.reader(values_of("--mount", docker))
+    assert mount == ["type=bind", f"source={base}", "target=/models/Zo_s_best_HOME", "readonly"]
+    assert url.endswith("/Zo_s_best_HOME:predict")
+
+
+def test_a_compiled_export_prints_the_flags_that_it_needs(exported, tmp_path):
+    export = shutil.copytree(exported("tag")[1], tmp_path / "1")
+    manifest = json.loads((export / MANIFEST).read_text())
+    (export / MANIFEST).write_text(json.dumps(manifest | {"xla": True}))
+    docker, _ = pasted(export)
+    assert values_of("--gpus", docker) == ["all"]
+    assert docker[-3:] == [
+        "tensorflow/serving:latest-gpu",
+        "--xla_cpu_compilation_enabled=true",
+        "--xla_gpu_compilation_enabled=true",
+    ]

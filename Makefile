@@ -43,6 +43,14 @@ test-interop: install .venv-peers/installed
 	$(BIN)/python -m tests.interop.write_folders build/interop
 	.venv-peers/bin/python tests/interop/compare_folders.py build/interop
 
+.venv-old/installed:
+	$(PYTHON) -m venv .venv-old
+	.venv-old/bin/pip install --quiet "tensorflow==2.19.*" "tensorflow-text==2.19.*"
+	touch $@
+
+test-old-runtime: install .venv-old/installed
+	$(BIN)/python -m tests.serving.old_runtime .venv-old/bin/python
+
 bench: install .venv-peers/installed
 	$(BIN)/python -m benchmarks.speed --data $(DATA)
 

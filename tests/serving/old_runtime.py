@@ -1,10 +1,7 @@
 """Shows that exports of every task load and answer the same on an older TensorFlow.
 
-    python -m venv .venv-old
-    .venv-old/bin/pip install 'tensorflow==2.19.*' 'tensorflow-text==2.19.*'
-    python -m tests.serving.old_runtime .venv-old/bin/python
-
-The exports are written here, and run by the C++ libraries of that environment.
+`make test-old-runtime` runs it. The exports are written in this environment, and run by the C++
+libraries of the older one.
 """
 
 import argparse

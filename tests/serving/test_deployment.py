@@ -2,15 +2,18 @@
 
 import csv
 import json
+import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 from google.protobuf import text_format
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
 from keras_bert_layers.serving.instructions import instructions
+from keras_bert_layers.serving.loader import Batch, run_batches
 from keras_bert_layers.serving.manifest import MANIFEST
 from tests.data import ROOT
 from tests.helpers import run
@@ -85,3 +88,33 @@ def test_a_compiled_export_prints_the_flags_that_it_needs(exported, tmp_path):
         "--xla_cpu_compilation_enabled=true",
         "--xla_gpu_compilation_enabled=true",
     ]
+
+
+@pytest.mark.parametrize(
+    ("heading", "name"),
+    [
+        ("Classification", "classify"),
+        ("Multi-label", "multi-label"),
+        ("Pairs and regression", "regression"),
+        ("Tagging", "tag"),
+        ("Question answering", "qa"),
+        ("Fill-mask", "pretrain"),
+        ("Embeddings", "embed"),
+        ("Token ids", "classify"),
+    ],
+)
+def test_the_manuals_requests_get_responses_of_the_form_shown(exported, heading, name):
+    page = (ROOT / "docs" / "serving.md").read_text("utf-8")
+    lines = re.search(rf"### {heading}\n.*?```json\n(.*?)\n(.*?)\n```", page, re.S).groups()
+    request, response = map(json.loads, lines)
+    [row], [shown] = request["instances"], response["predictions"]
+    signature = request.get("signature_name", "serving_default")
+    inputs = {key: [x] if isinstance(x, str) else np.int32([x]) for key, x in row.items()}
+    [outputs] = run_batches(exported(name)[1], [Batch(signature, inputs)])
+
+    def form(x):
+        return x.ndim, x.dtype.kind.replace("U", "O")
+
+    assert {k: form(x) for k, x in outputs.items()} == {
+        k: form(np.array([x])) for k, x in shown.items()
+    }

@@ -62,7 +62,7 @@ class BertConfig:
         if size not in SIZES:
             raise InputError(f"Unknown size {size!r}; choose from {', '.join(SIZES)}.")
         layers, width = SIZES[size]
-        shape = {
+        shape: dict[str, Any] = {
             "num_layers": layers,
             "hidden_size": width,
             "num_heads": width // 64,

@@ -23,7 +23,8 @@ def test_jax_without_tensorflow():
     code = (
         "import sys, pytest; sys.modules['tensorflow'] = None; sys.exit(pytest.main(sys.argv[1:]))"
     )
-    assert " passed" in run_python(code, *QUIETLY, CONTRACT, KERAS_BACKEND="jax")
+    quick_compiles = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+    assert " passed" in run_python(code, *QUIETLY, CONTRACT, KERAS_BACKEND="jax", **quick_compiles)
 
 
 def test_our_layers_in_a_model_of_the_other_keras_name_the_variable():

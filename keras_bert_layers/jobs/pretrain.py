@@ -76,7 +76,7 @@ def pretrain(
 
 
 def _new(vocabulary: Any, size: Any, nsp: bool, recipe: Recipe) -> Pretrainer:
-    changes = {} if recipe.lowercase is None else {"lowercase": recipe.lowercase}
+    changes: dict[str, Any] = {} if recipe.lowercase is None else {"lowercase": recipe.lowercase}
     tokenizer = Tokenizer.load(vocabulary, **changes)
     config = BertConfig.named(size, vocab_size=len(tokenizer.vocabulary))
     return Pretrainer(Encoder(config, tokenizer, pooler=nsp), nsp=nsp)

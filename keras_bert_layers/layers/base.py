@@ -43,7 +43,7 @@ def named_weights(**parts: Any) -> dict[str, Tensor]:
 
     Training checkpoints store these paths, so they never change. A part may be None.
     """
-    named = {}
+    named: dict[str, Tensor] = {}
     for name, part in parts.items():
         if isinstance(part, BertLayer):
             inner = named_weights(**{key: getattr(part, key) for key in part.PARTS})
@@ -102,7 +102,7 @@ class Linear(BertLayer):
     """`x @ kernel + bias` over the last axis."""
 
     PARTS = ("kernel", "bias")
-    OPTIONS = ("units", "initializer_range")
+    OPTIONS: tuple[str, ...] = ("units", "initializer_range")
 
     def __init__(self, units: int, initializer_range: float = 0.02, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -28,7 +28,8 @@ class Signatures:
         xla: bool = False,
     ) -> None:
         ours = isinstance(model, tasks.TaskModel)
-        self.task, self.options = (model.TASK, model.options()) if ours else ("custom", {})
+        self.task: str = model.TASK if ours else "custom"
+        self.options: dict[str, Any] = model.options() if ours else {}
         self.answers = tasks.module(self.task, "answers")
         self.inputs: dict[str, tuple[str, ...]] = self.answers.signatures(self.options)
         self.embedding = _embedding_of(model)

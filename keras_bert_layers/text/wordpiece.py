@@ -201,8 +201,8 @@ def _split_words(text: Characters, roles: tf.Tensor) -> tuple[Characters, tf.Ten
 
 def _keep(text: Characters, chosen: tf.Tensor) -> tuple[Characters, tf.Tensor]:
     kept = _indices(chosen)
-    columns = (tf.gather(column, kept) for column in text[:3])
-    return Characters(*columns, tf.searchsorted(kept, text.splits)), kept
+    codes, starts, ends = (tf.gather(column, kept) for column in text[:3])
+    return Characters(codes, starts, ends, tf.searchsorted(kept, text.splits)), kept
 
 
 def _plain(codes: tf.Tensor) -> tf.Tensor:

@@ -23,5 +23,5 @@ def join_words(words: Sequence[str]) -> tuple[str, np.ndarray]:
     return gap.join(words), np.array(list(starts)[:-1], int)
 
 
-def word_at(word_starts: np.ndarray, offsets: Sequence[int]) -> np.ndarray:
+def word_at(word_starts: np.ndarray, offsets: Sequence[int] | np.ndarray) -> np.ndarray:
     return np.searchsorted(word_starts, offsets, side="right") - 1

@@ -19,3 +19,11 @@ def digest(files: Sequence[Path], settings: Any = None) -> str:
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     return total.hexdigest()[:16]
+
+
+def encoder_digest(encoder: Any) -> str:
+    """A fingerprint of an encoder's vocabulary and weights, whatever its name or format."""
+    total = hashlib.sha256("\n".join(encoder.tokenizer.vocabulary).encode())
+    for _, weight in sorted(encoder.named_weights().items()):
+        total.update(weight.numpy())
+    return total.hexdigest()[:16]

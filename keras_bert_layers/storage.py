@@ -69,7 +69,7 @@ def new_folder(
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file; name a folder.")
     if is_occupied(path) and not overwrite:
-        raise InputError(f"{path} is not empty. Name another folder, or ask to overwrite it.")
+        raise InputError(f"{path} is not empty. Name another folder, or empty it.")
     # A folder that exists is never renamed: it may be a mount point, or the working directory.
     existed = path.exists()
     with scratch_folder(path if existed else path.parent) as scratch:

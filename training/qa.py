@@ -5,7 +5,7 @@ from pathlib import Path
 
 import keras_bert_layers as kbl
 
-EPOCHS = 15
+EPOCHS = 25
 
 lines = (Path(__file__).parent / "data" / "questions.jsonl").read_text("utf-8").splitlines()
 rows = [json.loads(line) for line in lines]
@@ -21,6 +21,6 @@ with kbl.strategy().scope():
     model.compile(kbl.optimizer(1e-3, steps=EPOCHS * len(train)))
 model.fit(train, epochs=EPOCHS, verbose=2)
 
-context = "Sara Berg opened a bakery in Paris in 2011."
+context = "In 2011, a small bakery was opened in Paris by Sara Berg."
 print(kbl.predict(model, question=["Where is the bakery?"], context=[context]))
 kbl.save(model, "runs/answers", overwrite=True)

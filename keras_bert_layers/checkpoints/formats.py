@@ -95,7 +95,9 @@ def write_model(model: Any, path: Path, form: str, overwrite: bool) -> None:
     if path.suffix in (".keras", ".zip"):
         _write_file(model, path, form, overwrite)
         return
-    if overwrite and is_occupied(path) and not _found(path, _ALL_WEIGHTS):
+    if is_occupied(path) and not overwrite:
+        raise InputError(f"{path} is not empty. Name another folder, or ask to overwrite it.")
+    if is_occupied(path) and not _found(path, _ALL_WEIGHTS):
         raise InputError(f"{path} is not empty and holds no model to overwrite. Name another.")
     stale = _found(path, (*_ALL_WEIGHTS, *SETTINGS))
     for group, module in WEIGHTS.items():

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -11,12 +12,13 @@ from keras_bert_layers.config import PRECISIONS, SIZES
 
 MODEL = "a Hugging Face Hub name, or a checkpoint's path"
 CORPUS = "files, folders or globs"
+FLAG = re.compile(r"--?[A-Za-z]\S*")
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = build_parser()
     arguments, rest = parser.parse_known_args(argv)
-    if arguments.command == "predict" and not any(word.startswith("--") for word in rest):
+    if arguments.command == "predict" and not any(map(FLAG.fullmatch, rest)):
         arguments.texts += rest  # argparse loses positional arguments that follow a flag
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
@@ -36,7 +38,13 @@ def _vocab(parser: argparse.ArgumentParser) -> None:
     """learn a WordPiece vocabulary, or extend a model's"""
     add = parser.add_argument
     add("corpus", nargs="+", metavar="CORPUS", help=CORPUS)
-    add("--size", type=_count, required=True, metavar="N", help="the most tokens to have")
+    add(
+        "--size",
+        type=_count,
+        required=True,
+        metavar="N",
+        help="the most tokens to have; see --extend",
+    )
     add("--out", type=Path, required=True, metavar="DIR")
     kind = parser.add_mutually_exclusive_group().add_argument
     kind("--cased", action="store_true", help="keep capitals and accents")
@@ -198,7 +206,7 @@ _fraction = _number(float, 0, 1, "at least 0 and below 1")
 
 
 def _class_weights(text: str) -> str | dict[str, float]:
-    if text == "balanced":
-        return text
+    if text.lower() == "balanced":
+        return "balanced"
     pairs = (item.rpartition("=") for item in text.split(","))
     return {name.strip(): _rate(weight) for name, _, weight in pairs}

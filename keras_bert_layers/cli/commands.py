@@ -4,6 +4,8 @@ Each imports only what it needs, as start-up time is most of a short command.
 """
 
 import json
+import logging
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterable
@@ -11,6 +13,8 @@ from dataclasses import fields
 from typing import Any
 
 from keras_bert_layers.errors import InputError
+
+log = logging.getLogger(__name__)
 
 
 def vocab(args: Namespace) -> None:
@@ -127,6 +131,8 @@ def _rows(
     if args.input or not (args.texts or flags or sys.stdin.isatty()):
         options = {"optional": widest[len(required) :], "columns": flags, "encoding": args.encoding}
         return stream_rows(args.input or "-", required, **options)
+    if files := [text for text in args.texts if os.path.isfile(text)]:  # noqa: PTH113 (never raises)
+        log.warning("%s is answered as a text. To read that file, use --input.", files[0])
     rest = [name for name in required if name not in flags]
     if not rest and not args.texts:
         return [flags]

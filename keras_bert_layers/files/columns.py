@@ -17,6 +17,10 @@ from keras_bert_layers.storage import PathLike
 logger = logging.getLogger(__name__)
 
 YES, NO = {"1", "1.0", "1,0", "true", "yes"}, {"0", "0.0", "0,0", "false", "no"}
+UNASKED_PAIRS = (
+    "%s is read as pairs, though the model may have been trained on single texts. "
+    "To read one column, name it with --text."
+)
 
 
 @dataclass(frozen=True)
@@ -117,6 +121,8 @@ def _choose(
     if "text_pair" not in given:
         given["text_pair"] = roles.given("text_pair", flags.get("text_pair"))
     first, second = roles.texts(given["text"], given["text_pair"], pair)
+    if pair is None and second is not None and given["text_pair"] is None:
+        logger.warning(UNASKED_PAIRS, table.source.name)
     return {"text": first} if second is None else {"text": first, "text_pair": second}
 
 

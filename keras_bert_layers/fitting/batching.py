@@ -146,6 +146,8 @@ def collect(
 
 def same_lengths(**columns: Sequence[Any] | None) -> int:
     """The number of rows in some columns, which must agree."""
+    if lone := [name for name, column in columns.items() if isinstance(column, str)]:
+        raise InputError(f"{lone[0]} must be a list, with an entry for each row.")
     sizes = {name: len(column) for name, column in columns.items() if column is not None}
     if len(set(sizes.values())) > 1:
         listed = ", ".join(f"{name} has {size}" for name, size in sizes.items())

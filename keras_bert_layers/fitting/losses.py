@@ -59,7 +59,7 @@ class CrossEntropy(TargetLoss):
     """Cross-entropy of logits (..., classes) against class ids (...). Negatives are skipped."""
 
     def weights(self, y_true: Tensor, sample_weight: Tensor | None) -> Tensor:
-        return class_weights(y_true, sample_weight)
+        return real_targets(y_true, sample_weight)
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         ids = ops.maximum(ops.cast(ops.reshape(y_true, (-1,)), "int32"), 0)
@@ -111,7 +111,7 @@ class Accuracy(Ratio):
         super().__init__(name, **kwargs)
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
-        weights = class_weights(y_true, sample_weight)
+        weights = real_targets(y_true, sample_weight)
         super().update_state(hits(y_true, y_pred, weights), ops.sum(weights))
 
 
@@ -124,7 +124,7 @@ def hits(y_true: Tensor, y_pred: Tensor, weights: Tensor) -> Tensor:
     return ops.sum(ops.cast(ops.equal(best, ops.cast(y_true, "int32")), "float32") * weights)
 
 
-def class_weights(y_true: Tensor, sample_weight: Tensor | None) -> Tensor:
+def real_targets(y_true: Tensor, sample_weight: Tensor | None) -> Tensor:
     return _weighted(ops.cast(ops.greater_equal(y_true, 0), "float32"), sample_weight)
 
 

@@ -1,6 +1,7 @@
 """A training run's folder: what it was asked to do, and checkpoints to resume from.
 
-- `run.json`: the format's version, the settings, and the results once it has finished.
+- `run.json`: the format's version; the `settings` as given, with fingerprints of the data and the
+  first model; the `plan` that defaults made of them; and the `results` once it has finished.
 - `checkpoints/step-N/state.safetensors`: weights, optimizer moments and counters, by name.
 - `checkpoints/step-N/history.json`: the metrics and scores up to that step.
 """
@@ -26,18 +27,18 @@ from keras_bert_layers.storage import (
 )
 
 FORMAT_VERSION = 1
-OWN_ENTRIES = ("run.json", "corpus", "checkpoints", "logs")
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.record = read_json(path / "run.json") if (path / "run.json").exists() else {}
-        check_version(self.record, FORMAT_VERSION, path / "run.json")
         if path.is_file():
             raise InputError(f"{path} is a file; name a folder.")
-        entries = [entry.name for entry in path.glob("*") if not entry.name.startswith(".")]
-        if not self.record and set(entries) - set(OWN_ENTRIES):
+        # Listed first, as the chief may be starting the run now, and writes run.json before all.
+        occupied = any(not entry.name.startswith(".") for entry in path.glob("*"))
+        self.record = read_json(path / "run.json") if (path / "run.json").exists() else {}
+        check_version(self.record, FORMAT_VERSION, path / "run.json")
+        if occupied and not self.record:
             raise InputError(
                 f"{path} is not empty, and holds no run to resume. Name another folder."
             )
@@ -47,6 +48,7 @@ class RunFolder:
         if not self.steps() and "results" not in self.record:
             return
         before = self.record.get("settings", {})
+        # A setting that the record lacks came with a later release.
         changes = [
             f"{name} was {before[name]} and is now {value}"
             for name, value in json.loads(json.dumps(settings)).items()

@@ -32,9 +32,12 @@ def strategy(name: str = "auto") -> tf.distribute.Strategy:
             raise InputError("The multi-worker strategy needs a cluster in TF_CONFIG.")
         return MultiWorkerMirroredStrategy()
     if kind == "tpu" and detail:
-        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(tpu=detail)
-        tf.config.experimental_connect_to_cluster(resolver)
-        tf.tpu.experimental.initialize_tpu_system(resolver)
+        try:
+            resolver = tf.distribute.cluster_resolver.TPUClusterResolver(tpu=detail)
+            tf.config.experimental_connect_to_cluster(resolver)
+            tf.tpu.experimental.initialize_tpu_system(resolver)
+        except (OSError, RuntimeError, ValueError, tf.errors.OpError) as error:
+            raise InputError(f"Cannot use the TPU {detail!r}: {error}") from error
         return tf.distribute.TPUStrategy(resolver)
     raise InputError(
         f"Unknown strategy {name!r}; use auto, one, mirrored, mirrored:N, multi-worker or tpu:NAME."

@@ -100,11 +100,11 @@ class Supervisor(keras.callbacks.Callback):
             )
         if self.reporter:
             self.reporter.step(metrics, int(self.model.training_steps.tokens.numpy()))
-        if self._due(self.window):
-            self._record("train", metrics)
-            self.model.reset_metrics()
         if self.validation and self._due(self.validation.every):
             self._validate(self.validation)
+        if self._due(self.window) or self.finished:
+            self._record("train", metrics)
+            self.model.reset_metrics()
 
         stop = max(self.workers.gather(self.signal))
         best = self.best["step"] if self.best else None

@@ -1,6 +1,5 @@
 """Scoring a model on a file."""
 
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +12,21 @@ from keras_bert_layers.storage import PathLike
 
 
 def evaluate(
-    model: Any, path: PathLike, *, max_length: int | None = None, **columns: Any
+    model: Any,
+    path: PathLike,
+    *,
+    max_length: int | None = None,
+    text: str | None = None,
+    text_pair: str | None = None,
+    label: str | None = None,
+    encoding: str | None = None,
 ) -> dict[str, Any]:
     """A model's scores on a labelled file, or a Pretrainer's on a corpus.
 
     Args:
         model: a model, or the name or path of a checkpoint.
-        columns: `text`, `text_pair` and `label` name a table's columns; `encoding` names a file's.
+        text, text_pair, label: the names or numbers of columns; by default inferred.
+        encoding: the file's; by default detected.
     """
     if isinstance(model, str | Path):
         if find_export(Path(model)):
@@ -28,9 +35,10 @@ def evaluate(
     if not isinstance(model, tasks.TaskModel) or model.default_loss()[0] is None:
         raise InputError(f"An {type(model).__name__} has no head to score. Fine-tune it first.")
     reader, scores = tasks.module(model.TASK, "examples"), tasks.module(model.TASK, "scores")
+    columns = {"text": text, "text_pair": text_pair, "label": label}
+    if stray := [name for name, value in columns.items() if value and name not in reader.COLUMNS]:
+        raise InputError(f"The files of a {type(model).__name__} have no {stray[0]} column.")
     if isinstance(model, tasks.Pretrainer):  # scored by its losses, as a corpus has no answers
-        with tempfile.TemporaryDirectory() as store:
-            options = {"max_length": max_length, "encoding": columns.get("encoding")}
-            return scores.score(model, reader.examples(model, corpus=path, store=store, **options))
-    data = reader.read(path, model, **columns)
+        return scores.score_corpus(model, path, max_length, encoding)
+    data = reader.read(path, model, encoding=encoding, **columns)
     return scores.score(model, data, Predictor.of(model, max_length=max_length))

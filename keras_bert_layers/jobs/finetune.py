@@ -7,7 +7,7 @@ from typing import Any
 from keras_bert_layers import tasks
 from keras_bert_layers.checkpoints import load
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.fingerprint import digest
+from keras_bert_layers.fingerprint import digest, encoder_digest
 from keras_bert_layers.fitting.supervisor import Validation
 from keras_bert_layers.jobs.training import Recipe, Training
 from keras_bert_layers.serving.predicting import Predictor
@@ -35,16 +35,20 @@ def finetune(
     training = Training(out, recipe)
     reader, scores = tasks.module(task, "examples"), tasks.module(task, "scores")
     data = reader.read(train, None, **options)
-    contents = {"the training file": digest([train]), "the dev file": dev and digest([dev])}
-    settings = {"task": task, "model": source, "freeze": freeze, "patience": patience}
-    if results := training.begin(**contents, **settings, **options):
-        return results
-
     with training.scope():
         encoder = load(source, lowercase=recipe.lowercase).encoder
         if encoder.tokenizer is None:
             raise InputError(f"{source} has no vocabulary.")
         model = reader.new_model(encoder, data, recipe.max_length, **options)
+    held_out = dev and reader.read(dev, model, **options)
+    contents = {
+        "model": encoder_digest(encoder),
+        "train": _data_digest(train, data),
+        "dev": dev and _data_digest(dev, held_out),
+    }
+    if results := training.begin(task, **contents, freeze=freeze, patience=patience, **options):
+        return results
+
     if freeze is not None:
         encoder.freeze(freeze)
     examples = examples_for(model, reader.columns(model, data, **options))
@@ -52,7 +56,6 @@ def finetune(
 
     validation = None
     if dev is not None:
-        held_out = reader.read(dev, model, **options)
         validation = Validation(
             lambda: scores.score(model, held_out, Predictor.of(model)),
             scores.main_score(model),
@@ -69,6 +72,11 @@ def finetune(
         validation=validation,
     )
     return training.finish(model, results, keep_checkpoints=False)
+
+
+def _data_digest(path: Path, rows: Any) -> str:
+    """A pipe can be read only once, so it is known by the rows that it gave."""
+    return digest([path]) if path.is_file() else digest([], repr(rows))
 
 
 def usual_rate(width: int) -> float:

@@ -11,10 +11,11 @@ from keras_bert_layers.config import BertConfig
 from keras_bert_layers.encoder import Encoder
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.files.corpus import find_files
-from keras_bert_layers.fingerprint import digest
+from keras_bert_layers.fingerprint import digest, encoder_digest
 from keras_bert_layers.jobs.training import Recipe, Training
 from keras_bert_layers.tasks.pretrain.examples import Sampler, examples
 from keras_bert_layers.tasks.pretrain.model import Pretrainer
+from keras_bert_layers.tasks.pretrain.records import is_record_file
 from keras_bert_layers.tasks.pretrain.scores import score
 from keras_bert_layers.text.tokenizer import Tokenizer
 
@@ -34,28 +35,30 @@ def pretrain(
     """Returns the scores on `dev`, or the last training metrics. `options` are the sampler's."""
     if bool(source) == bool(vocabulary) or bool(vocabulary) != bool(size):
         raise InputError("Give either --model to continue, or --vocab and --size to start afresh.")
-    training = Training(out, recipe)
     files, dev_files = find_files(corpus), dev and find_files(dev)
+    if not recipe.steps and (not recipe.epochs or is_record_file(files[0])):
+        raise InputError("Say how long to train with --steps; for text, --epochs will also do.")
+    training = Training(out, recipe)
     with training.scope():
         model = _continued(source, nsp, recipe) if source else _new(vocabulary, size, nsp, recipe)
     contents = {
-        "the corpus": digest(files),
-        "the vocabulary": digest([], model.tokenizer.get_config()),
+        "corpus": digest(files),
+        "vocabulary": digest([], model.tokenizer.get_config()),
+        "model": source and encoder_digest(model.encoder),
     }
-    if results := training.begin(**contents, model=source, size=size, nsp=nsp, **options):
-        return results
+    finished = training.begin("pretrain", **contents, size=size, nsp=nsp, **options)
+    if finished and not dev_files:
+        return finished
 
     options["max_length"] = recipe.max_length
     for turn in (True, False):  # the chief tokenizes; the others then find the store
         if training.workers.is_chief == turn:
             batches = examples(model, corpus=files, store=out / "corpus", **options)
         training.workers.gather(0)
-    steps = recipe.steps
-    if steps is None and isinstance(batches, Sampler) and recipe.epochs:
+    steps = recipe.steps or 0
+    if recipe.epochs and isinstance(batches, Sampler):
         per_step = recipe.batch_size * batches.max_length
         steps = math.ceil(recipe.epochs * len(batches.store.tokens) / per_step)
-    if steps is None:
-        raise InputError("Say how long to train with --steps; for text, --epochs will also do.")
 
     width = model.encoder.config.hidden_size
     usual_rate = (
@@ -63,6 +66,8 @@ def pretrain(
     )
     with tempfile.TemporaryDirectory() as scratch:
         held_out = dev_files and examples(model, corpus=dev_files, store=scratch, **options)
+        if finished:
+            return {"step": finished["step"]} | score(load(out), held_out, batches)
         results = training.fit(
             model,
             batches,

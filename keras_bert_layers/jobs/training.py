@@ -59,9 +59,9 @@ class Training:
         keras.mixed_precision.set_global_policy(recipe.precision)
         keras.utils.set_random_seed(recipe.seed)
 
-    def begin(self, **settings: Any) -> dict[str, Any] | None:
+    def begin(self, task: str, **given: Any) -> dict[str, Any] | None:
         """Check the folder against these settings. Returns the results, if the run has finished."""
-        settings |= asdict(self.recipe)
+        settings = {"task": task} | given | asdict(self.recipe)
         for name in ("strategy", "xla", "checkpoint_every"):
             del settings[name]
         self.folder.check_settings(settings)
@@ -84,6 +84,12 @@ class Training:
     ) -> dict[str, Any]:
         """Train from the last checkpoint to the end, and leave the best weights in the model."""
         recipe = self.recipe
+        if self.folder.steps():  # the run keeps its schedule, even if our defaults have changed
+            plan = self.folder.record["plan"]
+            steps, learning_rate = plan["steps"], plan["learning_rate"]
+        elif self.workers.is_chief:
+            plan = {"steps": steps, "learning_rate": learning_rate, "max_length": max_length}
+            self.folder.note(plan=plan)
         log.info(
             "%d steps of %d rows, at a peak rate of %g.", steps, recipe.batch_size, learning_rate
         )
@@ -102,13 +108,7 @@ class Training:
         )
         supervisor.resume(model)
         if not supervisor.finished:
-            buckets = (
-                (max_length,)
-                if self._on_tpu
-                else length_buckets(max_length)
-                if recipe.xla
-                else None
-            )
+            buckets = self._buckets(max_length)
             batches = examples.stream(recipe.batch_size, recipe.seed, supervisor.step, buckets)
             left = steps - supervisor.step
             try:
@@ -142,6 +142,11 @@ class Training:
     @property
     def _on_tpu(self) -> bool:
         return isinstance(self.strategy, tf.distribute.TPUStrategy)
+
+    def _buckets(self, max_length: int) -> tuple[int, ...] | None:
+        if self._on_tpu:
+            return (max_length,)
+        return length_buckets(max_length) if self.recipe.xla else None
 
     def _explained(self, error: tf.errors.OpError) -> Exception:
         cause = next((line for line in error.message.splitlines()[::-1] if line.strip()), "")

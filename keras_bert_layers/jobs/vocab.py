@@ -33,12 +33,12 @@ def learn(
 def extend(
     corpus: Sequence[str], size: int, out: Path, *, source: str, encoding: str | None
 ) -> dict[str, Any]:
-    """`size` is the new total if it exceeds the model's, and otherwise the words to add."""
+    """`size` is the new total; or, if it is below the model's, the number of words to add."""
     with new_folder(out) as folder:
         model = load(source)
         known = model.encoder.config.vocab_size
         counts = _count(corpus, model.tokenizer, encoding)
-        words = missing_words(counts, model.tokenizer, size - known if size > known else size)
+        words = missing_words(counts, model.tokenizer, size - known if size >= known else size)
         log.info("Adding %d words to %d, such as: %s", len(words), known, " ".join(words[:10]))
         model = add_words(model, words)
         save(model, folder)

@@ -18,6 +18,7 @@ from keras_bert_layers.tasks.base import TaskModel, policy
 from keras_bert_layers.tasks.surgery import rebuild
 from keras_bert_layers.text.tokenizer import Tokenizer
 
+MOST_CHARACTERS, MOST_RESULTS = 100_000_000, 100_000
 SAMPLE = "A short [MASK] to warm up with. 这是一句话。"
 
 
@@ -47,8 +48,11 @@ def export(
     base = Path(base)
     if (base / "saved_model.pb").exists():
         raise InputError(f"{base} is one version of an export; name the folder above it.")
-    if min(max_characters, max_results) < 1:
-        raise InputError("max_characters and max_results must be positive.")
+    if not (1 <= max_characters <= MOST_CHARACTERS and 1 <= max_results <= MOST_RESULTS):
+        raise InputError(
+            f"max_characters and max_results must be positive, and at most {MOST_CHARACTERS:,} "
+            f"and {MOST_RESULTS:,}."
+        )
     model = _in_precision(model, precision)
     signatures = Signatures(model, tokenizer, max_length, max_characters, max_results, xla)
     computed = signatures.embedding.dtype_policy.name

@@ -20,7 +20,7 @@ def versions(base: Path) -> dict[int, Path]:
 
 def find_export(path: Path) -> Path | None:
     """`path` if it is an export, or its newest version if it holds some."""
-    found = versions(path)
+    found = {} if (path / "config.json").exists() else versions(path)  # a checkpoint comes first
     candidates = [path, *([found[max(found)]] if found else [])]
     return next((entry for entry in candidates if (entry / "saved_model.pb").exists()), None)
 

@@ -23,6 +23,6 @@ def warn_of_collapse(predicted: Iterable[Hashable], actual: Iterable[Hashable]) 
     if len(answers) == 1 and len(set(actual)) > 1:
         log.warning(
             "The model gives one answer, %r, for every row. If it was trained here, the run "
-            "collapsed: try another learning rate, more epochs or class weights.",
+            "collapsed: try another learning rate, more epochs or better balanced labels.",
             *answers,
         )

@@ -79,9 +79,11 @@ def test_the_best_epoch_is_kept_and_patience_stops_the_run(start, tmp_path, kbl_
         tmp_path / "run",
     )
     [best] = kbl_command(
-        "finetune", "classify", "--model", start, *files, "--epochs", 30, "--patience", 2
+        "finetune", "classify", "--model", start, *files, "--epochs", 900, "--patience", 2
     )
-    assert kbl_command.log.count(", dev: ") == best["step"] + 2 < 30
+    assert (
+        kbl_command.log.count(", dev: ") == best["step"] + 2 < 45
+    )  # before the first metrics are due
     [scores] = kbl_command("evaluate", tmp_path / "run", tmp_path / "dev.csv")
     assert scores["mean_squared_error"] == pytest.approx(best["mean_squared_error"], abs=1e-7)
 
@@ -102,6 +104,7 @@ def test_from_raw_text_to_a_pretrained_model_with_more_words(tmp_path, kbl_comma
 
     start = ("--vocab", tmp_path / "vocab", "--size", "tiny", "--dev", corpus, "--max-length", 32)
     flags = ("--steps", 20, "--batch-size", 8, "--no-nsp", "--whole-words", "--optimizer", "lamb")
+    flags += ("--xla",)
     [scores] = kbl_command("pretrain", corpus, *start, *flags, "--out", tmp_path / "run")
     assert "7 documents" in kbl_command.log
     assert scores["mlm_loss"] < math.log(len(tokens)) + 0.05 and "nsp_loss" not in scores
@@ -112,9 +115,27 @@ def test_from_raw_text_to_a_pretrained_model_with_more_words(tmp_path, kbl_comma
     assert "positive" in kbl.load(tmp_path / "more").tokenizer.vocabulary[-5:]
 
 
-def test_a_folder_that_holds_something_else_is_left_alone(start, kbl_command):
+def test_a_folder_that_holds_something_else_is_left_alone(start, tmp_path, kbl_command):
     flags = ("--model", start, "--train", EXAMPLES / "reviews.tsv", "--out", start)
     assert "is not empty" in kbl_command("finetune", "classify", *flags, status=2)
+    (tmp_path / "checkpoints").mkdir()
+    assert "is not empty" in kbl_command("finetune", "classify", *flags[:-1], tmp_path, status=2)
+
+
+def test_likely_slips_are_pointed_out(start, tmp_path, kbl_command):
+    kbl.save(kbl.Classifier(kbl.load(start).encoder, ["no", "yes"]), model := tmp_path / "model")
+    table = tmp_path / "pairs.tsv"
+    table.write_text("sentence1\tsentence2\tlabel\nthe tea\tis good\tyes\n")
+    kbl_command("predict", model, table)
+    assert "use --input" in kbl_command.log
+    with pytest.raises(SystemExit, match="2"):
+        kbl_command("predict", model, "-i", table)
+    for command in (("evaluate", model, table), ("predict", model, "--input", table)):
+        kbl_command(*command)
+        assert "is read as pairs" in kbl_command.log
+    assert "no label column" in kbl_command("evaluate", start, table, "--label", 3, status=2)
+    [scores] = kbl_command("evaluate", start, table, "--max-length", 16)
+    assert "too few documents" in kbl_command.log and "nsp_accuracy" not in scores
 
 
 def test_prediction_reads_only_a_chunk_ahead(tmp_path):

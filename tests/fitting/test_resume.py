@@ -156,7 +156,19 @@ def test_a_full_disk_and_changed_data_are_named(inputs, tmp_path, kbl_command, m
     assert "the disk is full" in kbl_command(*command, status=2)
     assert checkpoints(tmp_path / "run") == ["step-5"]
     (tmp_path / "in" / "corpus.txt").write_text("Other words.\n\nMore words.")
-    assert "the corpus was" in kbl_command(*command, status=2)
+    assert "corpus was" in kbl_command(*command, status=2)
+
+
+def test_a_finished_run_is_not_taken_for_another(inputs, tmp_path, kbl_command):
+    inputs = shutil.copytree(inputs, tmp_path / "in")
+    command = pretraining(inputs, tmp_path / "run")
+    assert "unigram_loss" not in kbl_command(*command)[0]
+    assert "unigram_loss" in kbl_command(*command, "--dev", inputs / "corpus.txt")[0]
+
+    tuning = ("finetune", "classify", "--train", inputs / "table.tsv", *command[2:])
+    assert "task was pretrain and is now classify" in kbl_command(*tuning, status=2)
+    kbl.save(randomised(kbl.load(inputs / "model"), seed=1), inputs / "model", overwrite=True)
+    assert "settings: model was" in kbl_command(*command, status=2)
 
 
 def test_a_stored_run_and_corpus_of_format_1_still_resume(tmp_path, kbl_command, monkeypatch):

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from google.protobuf import text_format
+from google.protobuf import descriptor_pb2, message_factory, text_format, wrappers_pb2
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
 from keras_bert_layers.serving.instructions import instructions
@@ -40,11 +40,26 @@ def test_the_model_list_is_valid():
     assert (model.base_path, model.model_platform) == (f"/models/{model.name}", "tensorflow")
 
 
-def test_the_batching_parameters_are_valid():
-    from tensorflow_serving.servables.tensorflow.session_bundle_config_pb2 import BatchingParameters
+def batching_parameters():
+    """The server's BatchingParameters is in no Python package, so declare the fields that we use.
 
-    config = text_format.Parse((FOLDER / "batching.config").read_text(), BatchingParameters())
-    assert config.max_batch_size.value > 1 and not config.pad_variable_length_inputs
+    Their names and types are from session_bundle_config.proto in tensorflow/serving.
+    """
+    file = descriptor_pb2.FileDescriptorProto(
+        name="batching.proto", dependency=[wrappers_pb2.DESCRIPTOR.name]
+    )
+    fields = file.message_type.add(name="BatchingParameters").field
+    names = ("max_batch_size", "batch_timeout_micros", "max_enqueued_batches", "num_batch_threads")
+    for number, name in enumerate(names, 1):
+        fields.add(name=name, number=number, type_name=".google.protobuf.Int64Value")
+    return message_factory.GetMessages(
+        [descriptor_pb2.FileDescriptorProto.FromString(wrappers_pb2.DESCRIPTOR.serialized_pb), file]
+    )["BatchingParameters"]()
+
+
+def test_the_batching_parameters_are_valid():
+    config = text_format.Parse((FOLDER / "batching.config").read_text(), batching_parameters())
+    assert config.max_batch_size.value > 1 and config.num_batch_threads.value > 0
 
 
 def test_the_compose_file_listens_on_localhost_and_names_both_files():

@@ -81,3 +81,12 @@ def test_training_windows_point_at_the_answer_or_at_cls():
 )
 def test_exact_match_and_f1_as_squad_defines_them(predicted, answers, chinese, expected):
     assert answer_scores(predicted, answers, chinese) == pytest.approx(expected)
+
+
+def test_an_answer_that_no_window_holds_is_reported(caplog):
+    model = kbl.QuestionAnswerer(small_encoder(), max_length=16)
+    answers = [("tea " * 19 + "tea", 0), ("tea", 4), None]
+    kbl.dataset(model, question=["who", "where", "is"], context=["tea " * 30] * 3, answers=answers)
+    assert "1 of 3 answers fit whole in no window" in caplog.text and "to: who" in caplog.text
+    [row] = kbl.predict(model, question=["who"], context=[""])
+    assert (row["answer"], row["score"]) == ("", 0)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from seqeval.metrics import f1_score
 
 import keras_bert_layers as kbl
-from keras_bert_layers.tasks.tag import schemes
+from keras_bert_layers.tasks.tag import examples, schemes
 from keras_bert_layers.tasks.tag.scores import tag_scores
 from tests.helpers import VOCABULARY, randomised, small_encoder
 from tests.tasks.forcing import by_token, force
@@ -107,3 +107,18 @@ def test_an_unseen_or_mistyped_tag_is_reported_with_its_line(tmp_path):
     path.write_text("in O\nOslo b-loc\n\nZoë B-PER\n")
     with pytest.raises(kbl.InputError, match=r"dev\.conll, line 4: the tag 'B-PER'"):
         kbl.evaluate(forced({}), path)
+
+
+def test_a_part_of_speech_named_o_stays_and_numbers_get_a_warning(tmp_path, caplog):
+    path = tmp_path / "train.conll"
+    path.write_text("水 n\n哗哗 o\n流 v\n", "utf-8")
+    assert examples.read(path, None).sentences[0].tags == ("n", "o", "v")
+    path = tmp_path / "train.jsonl"
+    path.write_text('{"tokens": ["in", "Oslo"], "ner_tags": [0, 5]}\n')
+    examples.new_model(small_encoder(), examples.read(path, None), None)
+    assert "the tags are numbers" in caplog.text
+
+
+def test_a_sentence_must_be_a_list_of_words():
+    with pytest.raises(kbl.InputError, match="a list for each sentence"):
+        kbl.predict(forced({}), words=["in", "Oslo"])

@@ -1,3 +1,4 @@
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,11 +8,15 @@ import tensorflow as tf
 
 from keras_bert_layers.encoder import Encoder
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.files.columns import Labelled, read_labelled
+from keras_bert_layers.files.columns import UNASKED_PAIRS, Labelled, read_labelled
 from keras_bert_layers.files.labels import encode_targets, infer_targets
 from keras_bert_layers.fitting.batching import Examples, collect, same_lengths
 from keras_bert_layers.storage import PathLike
 from keras_bert_layers.tasks.classify.model import Classifier
+
+log = logging.getLogger(__name__)
+
+COLUMNS = ("text", "text_pair", "label")  # that a user may name
 
 
 def examples(
@@ -41,11 +46,13 @@ def examples(
 
 
 def read(path: PathLike, model: Classifier | None, **options: Any) -> Labelled:
-    names = ("text", "text_pair", "label", "encoding")
+    names = (*COLUMNS, "encoding")
     pair = True if model is not None and model.pairs else None
     data = read_labelled(path, pair=pair, **{name: options.get(name) for name in names})
     if model is not None:  # report a label that it lacks now, not after an epoch of training
         encode_targets(data, model.kind, model.labels)
+        if data.text_pair and not (model.pairs or options.get("text_pair")):
+            log.warning(UNASKED_PAIRS, path)
     return data
 
 

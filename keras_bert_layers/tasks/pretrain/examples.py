@@ -21,6 +21,7 @@ from keras_bert_layers.tasks.pretrain.store import Store, chinese_tokens
 
 log = logging.getLogger(__name__)
 
+COLUMNS = ()
 DEFAULT_LENGTH = 128
 
 

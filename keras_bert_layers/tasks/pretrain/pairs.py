@@ -9,10 +9,14 @@ SHORT_RATE = 0.1
 IS_NEXT, IS_RANDOM = 0, 1
 
 
+class TooFewDocuments(InputError):
+    pass
+
+
 def check_pairs_possible(store: Store) -> None:
     documents = store.document_ends
     if len(documents) < 2 or documents[-1] == len(documents):
-        raise InputError(
+        raise TooFewDocuments(
             f"Next sentence prediction needs two or more documents of several words; the corpus "
             f"has {len(documents)}. Put a blank line between documents, or use --no-nsp."
         )

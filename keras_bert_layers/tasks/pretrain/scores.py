@@ -1,14 +1,38 @@
+import logging
+import tempfile
 from typing import Any
 
 import numpy as np
 
 from keras_bert_layers.fitting.steps import evaluate
 from keras_bert_layers.progress import progress
-from keras_bert_layers.tasks.pretrain.examples import Sampler
+from keras_bert_layers.storage import PathLike
+from keras_bert_layers.tasks.pretrain.examples import Sampler, examples
 from keras_bert_layers.tasks.pretrain.model import Pretrainer
+from keras_bert_layers.tasks.pretrain.pairs import TooFewDocuments
+
+log = logging.getLogger(__name__)
 
 BATCH_SIZE = 32
 MIN_BATCHES, MAX_BATCHES = 10, 200
+
+
+def score_corpus(
+    model: Pretrainer, corpus: PathLike, max_length: int | None, encoding: str | None
+) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as store:
+        options: dict[str, Any] = {"store": store, "max_length": max_length, "encoding": encoding}
+        try:
+            held_out = examples(model, corpus=corpus, **options)
+        except TooFewDocuments:
+            log.warning(
+                "The model has only pretraining heads, so %s is read as a corpus. "
+                "It has too few documents to score next sentence prediction.",
+                corpus,
+            )
+            model = model.with_nsp(False)
+            held_out = examples(model, corpus=corpus, **options)
+        return score(model, held_out)
 
 
 def score(model: Pretrainer, held_out: Any, trained_on: Any = None) -> dict[str, float]:

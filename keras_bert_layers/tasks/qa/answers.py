@@ -80,7 +80,7 @@ def answer(run: Runner, question: tf.Tensor, context: tf.Tensor) -> Tensors:
         "answer": excerpts(context, tf.range(rows), start, end),
         "start": start,
         "end": end,
-        "score": tf.exp(score),
+        "score": tf.where(found | run.model.allow_no_answer, tf.exp(score), 0.0),
         "truncated": cut.truncated,
     }
 

@@ -16,6 +16,8 @@ from keras_bert_layers.tasks.qa.model import OUTPUTS, QuestionAnswerer
 
 log = logging.getLogger(__name__)
 
+COLUMNS = ()
+
 
 def examples(
     model: QuestionAnswerer,
@@ -50,10 +52,20 @@ def examples(
         first, last = tokens[cut.row.numpy()].T - cut.context.start.numpy()
         inside = (first >= 0) & (first <= last) & (last < cut.context.length.numpy())
         slots = (np.where(inside, x + cut.slot.numpy(), 0).astype(np.int32) for x in (first, last))
-        return cut.inputs, (dict(zip(OUTPUTS, map(tf.constant, slots), strict=True)), cut.truncated)
+        targets = dict(zip(OUTPUTS, map(tf.constant, slots), strict=True))
+        held = np.bincount(cut.row.numpy(), inside) > 0
+        return cut.inputs, (targets, cut.truncated, held)
 
-    token_ids, segment_ids, (targets, cut) = collect(rows, encode)
-    return Examples(token_ids, segment_ids, targets, truncated=int(np.sum(cut)))
+    token_ids, segment_ids, (targets, cut, held) = collect(rows, encode)
+    if long := int(np.sum(cut)):
+        log.warning("%d of %d questions were truncated.", long, rows)
+    if lost := np.flatnonzero((spans[:, 1] > 0) & ~held.numpy()).tolist():
+        log.warning(
+            "%d of %d answers fit whole in no window of %d tokens, so they train as unanswered; "
+            "a higher --max-length helps. The first is to: %s",
+            *(len(lost), rows, model.max_length, question[lost[0]]),
+        )
+    return Examples(token_ids, segment_ids, targets)
 
 
 def read(path: PathLike, model: QuestionAnswerer | None, **options: Any) -> list[Question]:

@@ -3,6 +3,7 @@ from typing import Any
 
 from keras_bert_layers.backend import Tensor, ops, register
 from keras_bert_layers.encoder import Encoder, token_inputs
+from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.losses import CrossEntropy
 from keras_bert_layers.layers.base import BertLayer
 from keras_bert_layers.tasks import base
@@ -34,6 +35,8 @@ class QuestionAnswerer(base.TaskModel):
         max_length: int | None = None,
         **kwargs: Any,
     ) -> None:
+        if max_answer_length < 1:
+            raise InputError(f"max_answer_length must be positive, not {max_answer_length}.")
         inputs = token_inputs()
         states = base.encode(encoder, inputs)
         output = base.new_logits(encoder, 2, "span")

@@ -28,7 +28,8 @@ def score(model: QuestionAnswerer, data: list[Question], predict: Predict) -> di
         for row, asked in zip(rows, data, strict=True)
     ]
     exact, f1 = (sum(column) / len(pairs) for column in zip(*pairs, strict=True))
-    return {"exact_match": exact, "f1": f1, "rows": len(pairs)}
+    truncated = sum("truncated" in row for row in rows)
+    return {"exact_match": exact, "f1": f1, "rows": len(pairs), "truncated": truncated}
 
 
 def answer_scores(predicted: str, answers: Sequence[str], chinese: bool) -> tuple[float, float]:

@@ -3,6 +3,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.batching import pad_to
 from keras_bert_layers.tasks.running import Runner, Tensors
 from keras_bert_layers.tasks.scoring import Predict
@@ -80,6 +81,8 @@ def from_words(
     predict: Predict, options: Mapping[str, Any], words: Sequence[Sequence[str]]
 ) -> list[dict[str, Any]]:
     """Answers for sentences given as words: also `tags`, one for each word."""
+    if any(isinstance(sentence, str) for sentence in words):
+        raise InputError('words must hold a list for each sentence, as in [["in", "Oslo"]].')
     sentences, labels = [join_words(sentence) for sentence in words], options["labels"]
     spans = schemes.marks_spans(labels)
     rows = predict(text=[text for text, _ in sentences])

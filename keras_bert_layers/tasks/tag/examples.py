@@ -22,6 +22,8 @@ from keras_bert_layers.text.tokenizer import SpecialIds
 
 log = logging.getLogger(__name__)
 
+COLUMNS = ("label",)  # that a user may name
+
 
 @dataclass(frozen=True)
 class Tagged:
@@ -37,6 +39,8 @@ def examples(
     for number, (sentence, names) in enumerate(zip(words, tags, strict=True), 1):
         if isinstance(sentence, str) or len(sentence) != len(names):
             raise InputError(f"Sentence {number} must be a list of words with one tag for each.")
+        if not all(isinstance(name, str) for name in names):
+            raise InputError(f"Sentence {number}: tags are names, such as {model.labels[-1]!r}.")
         check_tags(model, names, [f"Sentence {number}"] * len(names))
 
     def encode(chunk: slice) -> tuple[Any, Any]:
@@ -64,7 +68,12 @@ def read(path: PathLike, model: Tagger | None, **options: Any) -> Tagged:
     # Tags that differ only in case are one, spelled as the model or most of the file spells it.
     counts = Counter(tag for sentence in sentences for tag in sentence.tags)
     known = [*(tag for tag, _ in counts.most_common()[::-1]), *(model.labels if model else ())]
-    usual = {tag.casefold(): tag for tag in known} | {"o": schemes.OUTSIDE}
+    usual = {tag.casefold(): tag for tag in known}
+    if schemes.marks_spans(tag.upper() for tag in known):  # elsewhere "o" may be a part of speech
+        usual["o"] = schemes.OUTSIDE
+    for tag in counts:
+        if usual[tag.casefold()] != tag:
+            log.info("%s: the tag %s is read as %s.", path, tag, usual[tag.casefold()])
     sentences = [replace(s, tags=tuple(usual[t.casefold()] for t in s.tags)) for s in sentences]
     data = Tagged(path, sentences)
     if model is not None:
@@ -82,6 +91,12 @@ def new_model(encoder: Encoder, data: Tagged, max_length: int | None, **options:
         labels = [schemes.OUTSIDE, *(f"{prefix}-{kind}" for kind in kinds for prefix in "BI")]
     if len(labels) < 2:
         raise InputError(f"{data.path} has only the tag {labels[0]}. Is --label the right column?")
+    if all(label.isdecimal() for label in labels):
+        log.warning(
+            "%s: the tags are numbers, so each word is tagged and scored on its own. "
+            "For entities, replace them with their names, such as O and B-PER.",
+            data.path,
+        )
     log.info(
         "%s: %d sentences, with the tags %s.", data.path, len(data.sentences), ", ".join(labels)
     )

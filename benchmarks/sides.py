@@ -32,8 +32,8 @@ def through_fit(model, arrange):
     def run(batches):
         marks = []
         clock = keras.callbacks.LambdaCallback(
-            on_train_batch_begin=lambda *_: marks.append(time.perf_counter()),
-            on_train_batch_end=lambda *_: marks.append(time.perf_counter()),
+            on_train_batch_begin=lambda batch, logs: marks.append(time.perf_counter()),
+            on_train_batch_end=lambda batch, logs: marks.append(time.perf_counter()),
         )
         data = tf.data.Dataset.from_tensors(arrange(batches[0])).repeat(len(batches))
         model.fit(data, callbacks=[clock], verbose=0, shuffle=False)

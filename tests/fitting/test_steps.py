@@ -86,3 +86,15 @@ def test_frozen_blocks_stay():
         name.split("/")[0] for name, w in weights_of(model).items() if (w != before[name]).any()
     }
     assert moved == {"block_1", "classifier"}
+
+
+def test_cross_entropy_has_tensorflows_value_and_gradient():
+    spread = [[1], [5], [300], [0]]  # the third row's target has a probability that underflows
+    logits = tf.constant(np.random.default_rng(0).normal(size=(4, 9)) * spread, tf.float32)
+    ids = np.argmin(logits, axis=1)
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(logits)
+        ours = kbl.CrossEntropy()(ids, logits)
+        theirs = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(ids, logits))
+    np.testing.assert_allclose(ours, theirs, rtol=1e-6)
+    np.testing.assert_allclose(*(tape.gradient(y, logits) for y in (ours, theirs)), atol=1e-7)

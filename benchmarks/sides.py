@@ -24,7 +24,7 @@ def renamed(batch, convert):
     return {theirs: convert(batch[ours]) for ours, theirs in zip(OURS, THEIRS, strict=True)}
 
 
-def through_fit(model, arrange):
+def through_fit(model, targets_of):
     """Time the steps of `model.fit`, leaving out what it does once for each call."""
     import keras
     import tensorflow as tf
@@ -35,7 +35,8 @@ def through_fit(model, arrange):
             on_train_batch_begin=lambda batch, logs: marks.append(time.perf_counter()),
             on_train_batch_end=lambda batch, logs: marks.append(time.perf_counter()),
         )
-        data = tf.data.Dataset.from_tensors(arrange(batches[0])).repeat(len(batches))
+        inputs = {name: x for name, x in batches[0].items() if name not in ("labels", "targets")}
+        data = tf.data.Dataset.from_tensors((inputs, *targets_of(batches[0]))).repeat(len(batches))
         model.fit(data, callbacks=[clock], verbose=0, shuffle=False)
         return float(np.mean(np.diff(marks)[::2])), None
 
@@ -72,15 +73,8 @@ def ours(task, folder):
     model = kbl.load(folder / "model")
     model.compile(kbl.optimizer(2e-5, steps=1000))
     if task == "tune":
-        return through_fit(model, lambda b: ({name: b[name] for name in OURS}, b["labels"]))
-    names = (*OURS, "mask_positions")
-    return through_fit(
-        model,
-        lambda b: (
-            {n: b[n] for n in names},
-            {"mlm_logits": b["targets"], "nsp_logits": b["labels"]},
-        ),
-    )
+        return through_fit(model, lambda b: [b["labels"]])
+    return through_fit(model, lambda b: [{"mlm_logits": b["targets"], "nsp_logits": b["labels"]}])
 
 
 def kerashub(task, folder, xla=False):
@@ -102,16 +96,8 @@ def kerashub(task, folder, xla=False):
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(optimizer=optimizer, loss=loss, jit_compile=xla)
     if task == "tune":
-        return through_fit(model, lambda b: ({name: b[name] for name in OURS}, b["labels"]))
-    names = (*OURS, "mask_positions")
-    return through_fit(
-        model,
-        lambda b: (
-            {n: b[n] for n in names},
-            np.maximum(b["targets"], 0),
-            np.float32(b["targets"] >= 0),
-        ),
-    )
+        return through_fit(model, lambda b: [b["labels"]])
+    return through_fit(model, lambda b: [b["targets"].clip(0), np.float32(b["targets"] >= 0)])
 
 
 def pytorch(task, folder):

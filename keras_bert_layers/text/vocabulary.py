@@ -16,7 +16,8 @@ def read_vocabulary(path: Path) -> list[str]:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: a vocabulary must be UTF-8.") from error
     # Not splitlines(): bert-base-chinese has U+2028 as a token, and no id may shift.
-    return [line.removesuffix("\r") for line in text.removesuffix("\n").split("\n")]
+    lines = text.rstrip(" \t\r\n").split("\n" if "\n" in text else "\r")
+    return [line.removesuffix("\r") for line in lines]
 
 
 def write_vocabulary(path: Path, tokens: Sequence[str]) -> None:

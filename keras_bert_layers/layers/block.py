@@ -117,9 +117,8 @@ class EncoderBlock(BertLayer):
         layout = layout_for(inputs, mask, self.unpad)
         x, _, weights = self.transform(layout.pack(inputs), layout, training)
         if return_attention:
-            return layout.unpack(x), weights * ops.cast(layout.mask, weights.dtype)[
-                :, None, :, None
-            ]
+            real_queries = ops.cast(layout.mask, weights.dtype)[:, None, :, None]
+            return layout.unpack(x), weights * real_queries
         return layout.unpack(x)
 
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor | None:

@@ -58,6 +58,8 @@ def ours(task, folder):
     import keras_bert_layers as kbl
 
     if task == "infer":
+        import tensorflow_text  # noqa: F401  (registers the tokenizer's op)
+
         saved = tf.saved_model.load(str(folder / "export" / "1"))
 
         def answer(batch):
@@ -144,7 +146,7 @@ def onnx(task, folder, int8=False):
         import transformers
 
         model = transformers.BertForSequenceClassification.from_pretrained(folder / "model").eval()
-        names = ("input_ids", "attention_mask", "token_type_ids")
+        names = ["input_ids", "attention_mask", "token_type_ids"]
         sample = {name: torch.tensor([[1, 1, 0], [1, 1, 1]]) for name in names}
         axes = {name: {0: "rows", 1: "length"} for name in names}
         torch.onnx.export(

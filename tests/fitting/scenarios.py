@@ -1,6 +1,6 @@
 """Train a few models under one strategy, and store what came out.
 
-python -m tests.fitting.scenarios STRATEGY OUT.npz
+python -m tests.fitting.scenarios STRATEGY HALF_PRECISION OUT.npz
 """
 
 import sys
@@ -77,13 +77,11 @@ def masks(strategy):
     return draw()
 
 
-def main(name, out):
+def main(name, policy, out):
     strategy = kbl.strategy(name)
     accumulate = strategy.num_replicas_in_sync
     results = {"ours": ours(strategy, accumulate), "own": own(strategy), "masks": masks(strategy)}
-    for policy in ("mixed_bfloat16", "mixed_float16") if accumulate > 1 else ():
-        results[policy] = ours(strategy, accumulate, policy)
-    np.savez(out, **results)
+    np.savez(out, **results, half=ours(strategy, accumulate, policy))
 
 
 if __name__ == "__main__":

@@ -27,25 +27,27 @@ def check(path, one_device):
     found = np.load(path)
     assert_allclose(found["ours"], one_device["ours"], atol=1e-5, rtol=0)
     assert_allclose(found["own"], one_device["own"], atol=1e-5, rtol=0)
-    for policy in ("mixed_bfloat16", "mixed_float16"):
-        assert_allclose(found[policy][10:], one_device["ours"][10:], atol=6e-3)
-        assert_allclose(found[policy][:10], one_device["ours"][:10], atol=0.06)
+    assert_allclose(found["half"][10:], one_device["ours"][10:], atol=6e-3)
+    assert_allclose(found["half"][:10], one_device["ours"][:10], atol=0.06)
     assert (found["masks"][0] != found["masks"][1]).any()
 
 
-either_keras = pytest.mark.parametrize("legacy", ["0", "1"], ids=["Keras 3", "tf-keras"])
+def on_each_keras(*halves):
+    """Crossed so that each half precision meets each Keras and each strategy."""
+    cases = list(zip("01", halves, strict=True))
+    return pytest.mark.parametrize(("legacy", "half"), cases, ids=["Keras 3", "tf-keras"])
 
 
-@either_keras
-def test_two_devices_with_accumulation_equal_one(legacy, one_device, tmp_path):
-    run(*SCENARIOS, "mirrored:2", tmp_path / "0.npz", TF_USE_LEGACY_KERAS=legacy)
+@on_each_keras("mixed_bfloat16", "mixed_float16")
+def test_two_devices_with_accumulation_equal_one(legacy, half, one_device, tmp_path):
+    run(*SCENARIOS, "mirrored:2", half, tmp_path / "0.npz", TF_USE_LEGACY_KERAS=legacy)
     check(tmp_path / "0.npz", one_device)
 
 
-@either_keras
-def test_two_workers_with_accumulation_equal_one(legacy, one_device, tmp_path):
+@on_each_keras("mixed_float16", "mixed_bfloat16")
+def test_two_workers_with_accumulation_equal_one(legacy, half, one_device, tmp_path):
     def command(index):
-        return *SCENARIOS, "auto", tmp_path / f"{index}.npz"
+        return *SCENARIOS, "auto", half, tmp_path / f"{index}.npz"
 
     with two_workers(command, tmp_path, TF_USE_LEGACY_KERAS=legacy) as workers:
         finish(workers)

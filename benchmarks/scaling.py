@@ -4,7 +4,6 @@ python -m benchmarks.scaling --data DIR
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
@@ -24,16 +23,17 @@ began = time.perf_counter()
 Store.prepare([path], tokenizer, path.with_suffix(".store"))
 print(time.perf_counter() - began)
 """
+# A process's `ru_maxrss` starts from its parent's peak, so the parent has to be a small one.
+LAUNCH = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[2:], stdout=open(sys.argv[1], "w"), stderr=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def peak_of(command, output):
     """Run a command, and return its peak memory in MB."""
-    with output.open("w") as file:
-        process = subprocess.Popen(command, stdout=file, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{command} failed")
-    return usage.ru_maxrss / 1024
+    return int(subprocess.check_output([sys.executable, "-c", LAUNCH, output, *command])) / 1024
 
 
 def preparing(data, folder):

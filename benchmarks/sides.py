@@ -8,7 +8,7 @@ JSON with the seconds for each batch, the first outputs, and the peak memory.
 
 import json
 import os
-import resource
+import re
 import sys
 import time
 from pathlib import Path
@@ -172,6 +172,11 @@ SIDES = {
 }
 
 
+def peak_mb():
+    """Not `ru_maxrss`, which starts from the peak of the process that launched this one."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
 def main(side, task, folder):
     replies, sys.stdout = os.fdopen(os.dup(1), "w"), sys.stderr
     os.dup2(2, 1)  # libraries print; only replies may reach the caller
@@ -182,10 +187,9 @@ def main(side, task, folder):
     run = SIDES[side](task, Path(folder))
     for line in sys.stdin:
         seconds, outputs = run(list(workloads[line.strip()].values()))
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         outputs = None if outputs is None else outputs.tolist()
         print(
-            json.dumps({"seconds": seconds, "outputs": outputs, "peak_mb": peak}),
+            json.dumps({"seconds": seconds, "outputs": outputs, "peak_mb": peak_mb()}),
             file=replies,
             flush=True,
         )

@@ -5,6 +5,7 @@ python -m benchmarks.speed --data DIR [--peers PYTHON] [--only PART...] [--round
 
 import argparse
 import contextlib
+import itertools
 import json
 import os
 import statistics
@@ -25,7 +26,7 @@ from benchmarks.sides import SIDES
 from keras_bert_layers.files.columns import read_labelled
 
 BASE, TINY = "google-bert/bert-base-uncased", "google/bert_uncased_L-2_H-128_A-2"
-TRAINERS = ("Ours", "KerasHub", "KerasHub, XLA", "PyTorch")
+TRAINERS = ("KerasHub", "KerasHub, XLA", "PyTorch")
 # KerasHub's GELU is the tanh form, and int8 is another model altogether.
 TOLERANCES = {"KerasHub": 0.02, "KerasHub, XLA": 0.02, "ONNX Runtime, int8": 0.5}
 QUIET = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
@@ -47,28 +48,35 @@ class Side:
         return json.loads(reply)
 
 
-def contest(args, model, task, workloads, names, ours_only=()):
-    """Median milliseconds for a batch, over interleaved rounds that follow one of warm-up."""
-    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
-        folder = Path(scratch)
-        lay_out(model, task, workloads, folder)
-        sides, expected = [], {}
-        for name in names:
-            sides.append(side := Side(name, task, folder, args))
-            stack.enter_context(side.process)
-            for workload in workloads if name == "Ours" else workloads.keys() - ours_only:
-                if (outputs := side.run(workload)["outputs"]) is not None:
-                    wanted = expected.setdefault(workload, outputs)
-                    np.testing.assert_allclose(
-                        outputs, wanted, atol=TOLERANCES.get(name, 1e-4), err_msg=name
-                    )
-        times, peaks = {workload: {} for workload in workloads}, {}
-        for _ in range(args.rounds):
-            for workload in workloads:
-                for side in sides[:1] if workload in ours_only else sides:
-                    reply = side.run(workload)
-                    times[workload].setdefault(side.name, []).append(1000 * reply["seconds"])
-                    peaks[side.name] = reply["peak_mb"]
+def contest(args, model, task, workloads, heats, ours_only=()):
+    """Median milliseconds for a batch, over interleaved rounds that follow one of warm-up.
+
+    Each heat is a group of peers that fit in memory together. We take part in all of them.
+    """
+    times, peaks, expected = {workload: {} for workload in workloads}, {}, {}
+
+    def warmed_up(name, stack):
+        side = Side(name, task, folder, args)
+        stack.enter_context(side.process)
+        for workload in workloads if name == "Ours" else workloads.keys() - ours_only:
+            if (outputs := side.run(workload)["outputs"]) is not None:
+                wanted = expected.setdefault(workload, outputs)
+                np.testing.assert_allclose(
+                    outputs, wanted, atol=TOLERANCES.get(name, 1e-4), err_msg=name
+                )
+        return side
+
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as whole:
+        lay_out(model, task, workloads, folder := Path(scratch))
+        ours = warmed_up("Ours", whole)
+        for names in heats:
+            with contextlib.ExitStack() as heat:
+                peers = [warmed_up(name, heat) for name in names]
+                for _, workload in itertools.product(range(args.rounds), workloads):
+                    for side in [ours] if workload in ours_only else [ours, *peers]:
+                        reply = side.run(workload)
+                        times[workload].setdefault(side.name, []).append(1000 * reply["seconds"])
+                        peaks[side.name] = reply["peak_mb"]
     medians = {
         w: {name: statistics.median(t) for name, t in row.items()} for w, row in times.items()
     }
@@ -118,7 +126,8 @@ def inference(args):
         "long": [{"text": prose[:1]}],
         "short": [{"text": texts[:31]}],
     }
-    times, _ = contest(args, model, "infer", shared | alone, SIDES, ours_only=set(alone))
+    peers = [name for name in SIDES if name != "Ours"]
+    times, _ = contest(args, model, "infer", shared | alone, [peers], ours_only=set(alone))
     ours = {name: row["Ours"] for name, row in times.items()}
     tokens = np.mean([np.sum(batch["padding_mask"]) for batch in shared["SST-2, file order"]])
     # Two operations for each weight of a block and token; the last block needs only Q, K and V.
@@ -155,7 +164,9 @@ def training(args, source, task):
         batch = x | {"targets": y["mlm_logits"], "labels": y["nsp_logits"]}
         name = f"Pretraining step, {rows} x 128"
     name += "" if source == BASE else ", BERT-Tiny"
-    times, peaks = contest(args, model, task, {name: [batch] * steps}, TRAINERS)
+    # Training BERT-base takes up to 8 GB on each side.
+    heats = [[peer] for peer in TRAINERS] if source == BASE else [TRAINERS]
+    times, peaks = contest(args, model, task, {name: [batch] * steps}, heats)
     memory = "; ".join(f"{side} {size:,.0f}" for side, size in peaks.items())
     return times, {f"{name}: peak MB": memory} if task == "tune" else {}
 

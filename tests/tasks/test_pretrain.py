@@ -143,7 +143,7 @@ def test_useless_corpora_are_refused(model, tmp_path, text, message):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's count of peak memory")
 def test_preparing_ten_times_the_text_or_one_huge_line_takes_no_more_memory(tmp_path):
     code = """
-        import resource, sys, pathlib, keras_bert_layers as kbl
+        import sys, pathlib, keras_bert_layers as kbl
         from keras_bert_layers.tasks.pretrain.store import Store
         from tests.helpers import VOCABULARY
         path = pathlib.Path(sys.argv[1], "corpus.txt")
@@ -151,7 +151,8 @@ def test_preparing_ten_times_the_text_or_one_huge_line_takes_no_more_memory(tmp_
             with path.open("w") as file:
                 file.writelines(["The tea is very good and the film was bad. " * 2300 + gap] * n)
             Store.prepare([path], kbl.Tokenizer(VOCABULARY), path.with_name("store"))
-            print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+            # Not `ru_maxrss`, which would start from pytest's own peak.
+            print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
     """
     small, large = map(int, run_python(code, tmp_path).split())
     assert large - small < 40_000  # kB; the whole line as code points would be 80,000

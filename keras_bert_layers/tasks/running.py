@@ -14,6 +14,7 @@ Tensors = dict[str, tf.Tensor]
 
 GROUP_SLOTS = 2048  # rows times length, which bounds memory whatever the batch
 SHORT = 64  # below this length, attention over padding costs less than another pass would
+SPLIT_TOKENS = 512  # from here, two halves at once gain more than reading the weights twice costs
 
 
 class Runner:
@@ -58,10 +59,39 @@ class Runner:
 
         `finish` shrinks each group's outputs before they are joined.
         """
-        rows, width = tf.unstack(tf.shape(inputs["token_ids"]), 2)
+        rows = tf.shape(inputs["token_ids"])[0]
         inputs = {name: pad_to(x, [tf.maximum(rows, 1)]) for name, x in inputs.items()}
-        ends = tf.where(inputs["padding_mask"] > 0, tf.range(width) + 1, 1)
-        lengths, order = tf.math.top_k(tf.reduce_max(ends, axis=1), tf.maximum(rows, 1))
+        lengths, order = tf.math.top_k(_lengths(inputs), tf.maximum(rows, 1))
+
+        @tf.function(
+            input_signature=[_specs(list(inputs))],
+            experimental_attributes={"_noinline": True},  # one copy, however many calls
+            autograph=False,
+        )
+        def in_groups(part: Tensors) -> Tensors:
+            return self._run_sorted(part, finish)
+
+        def run(indices: tf.Tensor) -> Tensors:
+            return in_groups({name: tf.gather(x, indices) for name, x in inputs.items()})
+
+        # TensorFlow spreads small products poorly over cores. Two halves fill each other's gaps.
+        def in_halves() -> Tensors:
+            first, second = run(order[:middle]), run(order[middle:])
+            return {name: tf.concat([x, second[name]], 0) for name, x in first.items()}
+
+        total = tf.reduce_sum(lengths)
+        middle = tf.math.count_nonzero(2 * tf.cumsum(lengths) - lengths < total, dtype=tf.int32)
+        split = (total >= SPLIT_TOKENS) & (rows > 1) & (not self.buckets)
+        outputs = tf.cond(split, in_halves, lambda: run(order))
+        place = tf.math.invert_permutation(order)[:rows]
+        return {name: tf.gather(x, place) for name, x in outputs.items()}
+
+    def results_width(self, counts: tf.Tensor) -> tf.Tensor | int:
+        return self.max_results or tf.maximum(tf.reduce_max(counts), 1)
+
+    def _run_sorted(self, inputs: Tensors, finish: Callable[[Tensors], Tensors]) -> Tensors:
+        """Run one row or more, which come longest first, a group at a time."""
+        lengths, width = _lengths(inputs), tf.shape(inputs["token_ids"])[1]
 
         def run_group(group: Tensors, length: tf.Tensor, width: tf.Tensor) -> Tensors:
             return finish(self._run_group(group, length, width))
@@ -77,7 +107,7 @@ class Runner:
                 (2 * lengths > length) | (length <= SHORT), dtype=tf.int32
             )
             end = tf.minimum(alike, start + tf.maximum(GROUP_SLOTS // length, 1))
-            group = {name: tf.gather(x, order[start:end]) for name, x in inputs.items()}
+            group = {name: x[start:end] for name, x in inputs.items()}
             outputs = step(group, length, width)
             return end, {
                 name: part.write(part.size(), outputs[name]) for name, part in done.items()
@@ -89,16 +119,12 @@ class Runner:
             for name, x in specs.items()
         }
         _, done = tf.while_loop(
-            lambda start, _: start < tf.size(order), next_group, (0, empty), parallel_iterations=1
+            lambda at, _: at < tf.size(lengths), next_group, (0, empty), parallel_iterations=1
         )
-        place = tf.math.invert_permutation(order)[:rows]
         return {
-            name: tf.ensure_shape(tf.gather(done[name].concat(), place), (None, *x.shape[1:]))
+            name: tf.ensure_shape(done[name].concat(), (None, *x.shape[1:]))
             for name, x in specs.items()
         }
-
-    def results_width(self, counts: tf.Tensor) -> tf.Tensor | int:
-        return self.max_results or tf.maximum(tf.reduce_max(counts), 1)
 
     def _run_group(self, group: Tensors, length: tf.Tensor, width: tf.Tensor) -> Tensors:
         rows = tf.shape(group["token_ids"])[0]
@@ -130,6 +156,12 @@ class Runner:
         elif not isinstance(outputs, Mapping):
             outputs = {"output": outputs}
         return {n: tf.cast(x, tf.float32) if x.dtype.is_floating else x for n, x in outputs.items()}
+
+
+def _lengths(inputs: Tensors) -> tf.Tensor:
+    """Each row's length as far as its last real token, and at least 1."""
+    real = inputs["padding_mask"] > 0
+    return tf.reduce_max(tf.where(real, tf.range(tf.shape(real)[1]) + 1, 1), axis=1)
 
 
 def _specs(names: Sequence[str]) -> dict[str, tf.TensorSpec]:

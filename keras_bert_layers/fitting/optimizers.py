@@ -117,7 +117,9 @@ class BertOptimizer(keras.optimizers.Optimizer):
         for grad, variable in zip(grads, variables, strict=True):
             decay = self.matrix_decay if len(variable.shape) > 1 else 0.0
             state = [raw(part) for part in (variable, *self.moments_of(variable))]
-            update(*state, grad, rate, decay, *powers)
+            # Otherwise the decayed weights are computed first, and held through the whole step.
+            with tf.control_dependencies([grad]):
+                update(*state, grad, rate, decay, *powers)
             if variable.constraint is not None:
                 assign_here(state[0], variable.constraint(state[0]))
         return assign_here(raw(self.iterations), step + 1)

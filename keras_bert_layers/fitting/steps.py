@@ -106,9 +106,8 @@ class Steps:
             pair = _of(y, name), _of(outputs, name)
             weights = loss.weights(pair[0], _of(row_weights, name))
             hits = losses.hits(*pair, weights) if _label(name, "accuracy") in self.metrics else 0.0
-            with tf.control_dependencies(
-                [tf.convert_to_tensor(hits)]
-            ):  # the loss reuses the logits
+            # The loss overwrites the logits, if nothing else still needs them.
+            with tf.control_dependencies([tf.convert_to_tensor(hits)]):
                 sums.append(tf.stack([loss.total(*pair, weights), hits]))
         return tf.stack(sums)
 

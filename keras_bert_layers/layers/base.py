@@ -18,6 +18,7 @@ from keras_bert_layers.backend import (
 )
 
 Shape = Sequence[int | None]
+ROOT_HALF = math.sqrt(0.5)
 
 _blank = ContextVar("blank", default=False)
 
@@ -155,6 +156,7 @@ def dot_rows(a: Tensor, b: Tensor) -> Tensor:
 
 
 def activate(x: Tensor, name: str) -> Tensor:
-    if name == "gelu":
-        return x * (0.5 + 0.5 * ops.erf(x * math.sqrt(0.5)))
+    if name == "gelu":  # x Φ(x), arranged so that the gradient keeps one tensor fewer
+        x = x * ROOT_HALF
+        return x * (ROOT_HALF + ROOT_HALF * ops.erf(x))
     return ops.gelu(x, approximate=True) if name == "gelu_tanh" else ops.relu(x)

@@ -42,6 +42,7 @@ class Side:
             self.process = subprocess.Popen(command, stderr=log, env=QUIET, **pipes)
 
     def run(self, workload):
+        time.sleep(0.2)  # the last side's threads spin for a while after their work
         print(workload, file=self.process.stdin, flush=True)
         if not (reply := self.process.stdout.readline()):
             sys.exit(f"{self.name} failed:\n{self.log.read_text()[-3000:]}")
@@ -230,7 +231,7 @@ def main():
     parser.add_argument(
         "--only", nargs="*", choices=PARTS, default=list(PARTS), help="parts to time anew"
     )
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     times, facts = {}, {}

@@ -3,9 +3,10 @@ PYTHON ?= python3
 DATA ?= $(or $(KBL_DATA),data)
 BIN := .venv/bin
 KBL := $(BIN)/kbl
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 TINY := google/bert_uncased_L-2_H-128_A-2
 
-.PHONY: install demo test lint test-wheel test-interop test-old-runtime bench quality
+.PHONY: install demo test test-slow lint test-wheel test-interop test-old-runtime bench quality
 
 install: .venv/installed
 
@@ -22,7 +23,10 @@ demo: install
 	$(KBL) predict saved_models/sentiment "A warm, clever delight." "Cold food and rude staff."
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-slow: install
+	$(PYTEST) -m slow
 
 lint: install
 	$(BIN)/ruff check .

@@ -11,6 +11,7 @@ CONTRACT = "tests/layers/test_contract.py"
 QUIETLY = ("-q", "-p", "no:cacheprovider")
 
 
+@pytest.mark.slow
 def test_tf_keras():
     pytest.importorskip("tf_keras")
     tests = (CONTRACT, "tests/fitting/test_steps.py", "tests/fitting/test_optimizers.py")
@@ -18,6 +19,7 @@ def test_tf_keras():
     assert " passed" in result.stdout
 
 
+@pytest.mark.slow
 def test_jax_without_tensorflow():
     pytest.importorskip("jax")
     code = (

@@ -109,6 +109,7 @@ def test_a_signal_saves_first(number, inputs, tmp_path, kbl_command, monkeypatch
     assert weights(tmp_path / "run") == weights(tmp_path / "straight")
 
 
+@pytest.mark.slow
 def test_a_killed_worker_stops_the_job_and_a_restart_resumes_it(inputs, tmp_path):
     straight, struck = (pretraining(inputs, tmp_path / name) for name in ("straight", "struck"))
     with two_workers(lambda _: (KBL, *straight), tmp_path) as workers:

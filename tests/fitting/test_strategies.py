@@ -38,12 +38,14 @@ def on_each_keras(*halves):
     return pytest.mark.parametrize(("legacy", "half"), cases, ids=["Keras 3", "tf-keras"])
 
 
+@pytest.mark.slow
 @on_each_keras("mixed_bfloat16", "mixed_float16")
 def test_two_devices_with_accumulation_equal_one(legacy, half, one_device, tmp_path):
     run(*SCENARIOS, "mirrored:2", half, tmp_path / "0.npz", TF_USE_LEGACY_KERAS=legacy)
     check(tmp_path / "0.npz", one_device)
 
 
+@pytest.mark.slow
 @on_each_keras("mixed_float16", "mixed_bfloat16")
 def test_two_workers_with_accumulation_equal_one(legacy, half, one_device, tmp_path):
     def command(index):

@@ -1,10 +1,12 @@
 """The `kbl` command. Results go to standard output; progress and logs to standard error."""
 
+import importlib
 import logging
 import os
 import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from keras_bert_layers.cli.arguments import parse
@@ -15,6 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(argv)
     _set_up_output()
     try:
+        _import_tensorflow_quietly()
         from keras_bert_layers.cli import commands
 
         getattr(commands, arguments.command)(arguments)
@@ -48,8 +51,20 @@ class _Handler(logging.Handler):
         tqdm.write(prefix + record.getMessage(), sys.stderr)
 
 
+def _import_tensorflow_quietly() -> None:
+    """Its libraries write banners while they load, before they read the log level."""
+    standard_error = os.dup(2)
+    try:
+        if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3":
+            with Path(os.devnull).open("w") as nowhere:
+                os.dup2(nowhere.fileno(), 2)
+        importlib.import_module("tensorflow")
+    finally:
+        os.dup2(standard_error, 2)
+        os.close(standard_error)
+
+
 def _set_up_output() -> None:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     for name in ("tensorflow", "absl"):

@@ -32,7 +32,8 @@ def test_help_imports_nothing_heavy():
 
 
 def test_a_mistake_gets_one_line_and_status_2_with_no_start_up_noise(start):
-    result = run(KBL, "evaluate", start, "absent.txt", status=2, TF_CPP_MIN_LOG_LEVEL=None)
+    noisy = {"TF_CPP_MIN_LOG_LEVEL": None, "TF_ENABLE_ONEDNN_OPTS": "1"}
+    result = run(KBL, "evaluate", start, "absent.txt", status=2, **noisy)
     assert result.stdout == ""
     [line] = result.stderr.splitlines()
     assert line.startswith("kbl: error:") and "absent.txt" in line

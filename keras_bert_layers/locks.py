@@ -48,15 +48,15 @@ def _busy(folder: Place) -> InputError:
 
 
 class Lease:
-    """A store has no locks, so the holder keeps rewriting a small file, `.lock-N`.
+    """A store has no locks. The token in the highest `.lock-N` is that of the folder's holder.
 
-    A newcomer who sees no change in it for a while creates the next N, which only one can. The
-    highest N holds the folder. No clocks are compared.
+    The holder keeps rewriting a file of its own. A newcomer who sees no change for a while creates
+    the next N, which only one can. No clocks are compared.
     """
 
     def __init__(self, folder: Url) -> None:
         self.folder, self.token, self.number = folder, uuid.uuid4().hex, 0
-        self.done = threading.Event()
+        self.heartbeat, self.done = folder / f"{NAME}-of-{self.token}", threading.Event()
 
     @contextmanager
     def held(self) -> Iterator[Callable[[], None]]:
@@ -68,31 +68,40 @@ class Lease:
         finally:
             self.done.set()
             beating.join()
-            with suppress(InputError):  # it will expire
+            with suppress(InputError, TrainingError):  # it will expire, or is another's by now
+                self.heartbeat.remove()
+                self.check()
                 self._file(self.number).remove()
 
     def check(self) -> None:
-        if max(self._numbers(), default=0) != self.number:
+        if not self._is_holder():
             raise TrainingError(f"Another command took {self.folder} over while this one stalled.")
 
-    def _take(self) -> None:
-        earlier = self._numbers()
-        if earlier and self._changes(self._file(max(earlier))):
-            raise _busy(self.folder)
-        self.number = max(earlier, default=0) + 1
-        mine = self._file(self.number)
-        with suppress(FileExistsError):  # perhaps by a try of our own, whose reply was lost
-            mine.write_bytes(self.token.encode(), exclusive=True)
-        if not mine.read_bytes().startswith(self.token.encode()):
-            raise _busy(self.folder)
-        for number in earlier:
-            self._file(number).remove()
+    def _is_holder(self) -> bool:
+        """A number alone would not show it, as numbers start again once a holder has finished."""
+        highest = max(self._numbers(), default=0)
+        return highest == self.number and self._file(highest).read_bytes() == self.token.encode()
 
-    def _changes(self, file: Url) -> bool:
+    def _take(self) -> None:
+        earlier, numbers = self._files(), self._numbers()
+        if numbers and self._shows_life(self._file(max(numbers))):
+            raise _busy(self.folder)
+        self.number = max(numbers, default=0) + 1
+        with suppress(FileExistsError):  # perhaps by a try of our own, whose reply was lost
+            self._file(self.number).write_bytes(self.token.encode(), exclusive=True)
+        if not self._is_holder():
+            raise _busy(self.folder)
+        for file in earlier:
+            file.remove()
+
+    def _shows_life(self, lock: Url) -> bool:
+        def contents() -> set[bytes]:
+            return {file.read_bytes() for file in self._files()}
+
         log.info("%s is locked. Waiting up to %g s for a sign of life.", self.folder, EXPIRY)
-        first, deadline = file.read_bytes(), time.monotonic() + EXPIRY
-        while time.monotonic() < deadline and file.exists():
-            if file.read_bytes() != first:
+        first, deadline = contents(), time.monotonic() + EXPIRY
+        while time.monotonic() < deadline and lock.exists():
+            if contents() - first:
                 return True
             time.sleep(BEAT / 2)
         return False
@@ -101,11 +110,14 @@ class Lease:
         while not self.done.wait(BEAT):
             with suppress(InputError, TrainingError):  # the holder's next write reports either
                 self.check()
-                self._file(self.number).write_bytes(f"{self.token} {time.time()}".encode())
+                self.heartbeat.write_bytes(str(time.time()).encode())
+
+    def _files(self) -> list[Url]:
+        return [entry for entry in self.folder.iterdir() if entry.name.startswith(f"{NAME}-")]
 
     def _numbers(self) -> list[int]:
-        parts = (entry.name.partition("-") for entry in self.folder.iterdir())
-        return [int(number) for name, _, number in parts if name == NAME and number.isdecimal()]
+        endings = (file.name.removeprefix(f"{NAME}-") for file in self._files())
+        return [int(ending) for ending in endings if ending.isdecimal()]
 
     def _file(self, number: int) -> Url:
         return self.folder / f"{NAME}-{number}"

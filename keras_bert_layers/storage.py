@@ -12,6 +12,7 @@ from typing import Any
 
 import filelock
 
+from keras_bert_layers import locks
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.places import Place, entries, standing_for
 from keras_bert_layers.remote import Url
@@ -21,11 +22,13 @@ SCRATCH_PREFIX = ".partial-"
 
 @contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:
-    """Yield a hidden folder in `parent` to write in, and remove whatever is left of it."""
+    """Yield a hidden folder in `parent` to write in. Remove it, and those of killed writers."""
     folder = parent / _scratch_name()
     in_use = filelock.FileLock(f"{folder}.lock")  # which `sweep` respects
     try:
         parent.mkdir(parents=True, exist_ok=True)
+        with suppress(PermissionError):  # a folder may allow writing and not listing
+            sweep(parent)
         with suppress(NotImplementedError):  # some file systems have no locks
             in_use.acquire()
         folder.mkdir()
@@ -75,6 +78,16 @@ def remove_folder(folder: Place, mark: str) -> None:
         shutil.rmtree(folder.rename(folder.with_name(_scratch_name())), ignore_errors=True)
 
 
+def remove_file(file: Place) -> None:
+    """Delete a file, and its folder if that is then empty."""
+    if isinstance(file, Url):
+        file.remove()
+        return
+    file.unlink()
+    with suppress(OSError):
+        file.parent.rmdir()
+
+
 def sync(path: Path) -> None:
     """Flush a file or tree to disk, so that a rename never publishes unwritten data."""
     for file in _files(path) if path.is_dir() else [path]:
@@ -84,7 +97,7 @@ def sync(path: Path) -> None:
 
 def is_occupied(folder: Place) -> bool:
     """Whether a folder holds anything but the remains of a write that was killed."""
-    return any(not entry.name.startswith(SCRATCH_PREFIX) for entry in entries(folder))
+    return any(not x.name.startswith((SCRATCH_PREFIX, f"{locks.NAME}-")) for x in entries(folder))
 
 
 @contextmanager
@@ -118,7 +131,12 @@ def new_folder(
     if isinstance(path, Url):
         with standing_for(path) as local, scratch_folder(local) as scratch:
             yield scratch
-            publish(scratch, path, None if mark else path / _scratch_name(), mark, stale)
+            if mark:
+                publish(scratch, path, None, mark, stale)
+                return
+            with locks.locked(path):
+                sweep(path)
+                publish(scratch, path, path / _scratch_name(), mark, stale)
         return
     # A folder that exists is never renamed: it may be a mount point, or the working directory.
     existed = path.exists()

@@ -13,7 +13,7 @@ PACKAGE = ROOT / "keras_bert_layers"
 ORDER = [
     *("__init__", "cli", "jobs", "serving", "inference", "checkpoints", "tasks", "fitting"),
     *("files", "fingerprint", "encoder", "text", "layers", "shapes", "backend", "config"),
-    *("progress", "locks", "storage", "places", "remote", "errors"),
+    *("progress", "storage", "locks", "places", "remote", "errors"),
 ]
 SOURCES = {
     path.relative_to(PACKAGE).with_suffix("").as_posix(): path.read_text("utf-8")

@@ -2,21 +2,77 @@
 
 import hashlib
 import json
+import re
+import tarfile
 from pathlib import Path
 
 import pytest
 
+import keras_bert_layers as kbl
 from keras_bert_layers.cli.arguments import build_parser
+from keras_bert_layers.inference import cpu
 from tests import surface
+from tests.cli.test_relatives import FAMILIES
+from tests.helpers import slow_except
+from tests.released.make_stored import EXPORTS, HEADS, RUNS
+from tests.serving.support import difference
 
 TESTS = Path(__file__).parent
 RELEASES = {path.stem: json.loads(path.read_text()) for path in TESTS.glob("released/*.json")}
+# What has been changed on purpose, and the words by which the changelog tells users.
+BREAKS = {
+    r"max.characters/default was 10000 and is 1000000": "--max-characters 10000",
+    r"max.results/default was 128 and is None": "--max-results 128",
+    r"outputs/\w+/shape was \[-1, 128(, 5)?\] and is \[-1, -1(, 5)?\]": "--max-results 128",
+    r"allow_no_answer/default was False and is None": "allow_no_answer=False",
+}
+
+
+def unannounced(old, new):
+    changelog = (TESTS.parent / "CHANGELOG.md").read_text("utf-8")
+    told = [pattern for pattern, words in BREAKS.items() if words in changelog]
+    return [x for x in surface.losses(old, new) if not any(re.search(p + "$", x) for p in told)]
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    """The samples of `released/make_stored.py`, and what their release made of them."""
+    folder = tmp_path_factory.mktemp("stored")
+    with tarfile.open(TESTS / "released" / "5ce0794.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder, json.loads((folder / "expected.json").read_text())
+
+
+MODELS = [*HEADS, *FAMILIES]
+
+
+@pytest.mark.parametrize(
+    "name", slow_except([*MODELS, *(f"{x}.keras" for x in MODELS), *EXPORTS], "spans", "batch")
+)
+def test_a_stored_model_or_export_gives_the_same_answers(name, stored):
+    folder, expected = stored
+    if name == "x86" and cpu.fault_of((cpu.X86,)):
+        pytest.skip("needs Linux on x86-64")
+    answers = kbl.predict(folder / name, expected["texts"])
+    assert difference(answers, expected["answers"][name]) < 1e-5
+
+
+@pytest.mark.parametrize("name", slow_except(RUNS, "records"))
+def test_a_stored_run_resumes_to_the_same_model(name, stored, kbl_command, monkeypatch):
+    folder, expected = stored
+    monkeypatch.chdir(folder)
+    indexes = {file: file.stat().st_mtime_ns for file in folder.glob("*/corpus/records.json")}
+    kbl_command(*expected["runs"][name]["command"].split(), "--out", name)
+    assert "Resuming after step 5 of 10" in kbl_command.log
+    assert indexes and all(file.stat().st_mtime_ns == time for file, time in indexes.items())
+    answers = kbl.predict(name, expected["texts"])
+    assert difference(answers, expected["runs"][name]["answers"]) < 1e-4
 
 
 @pytest.mark.parametrize("release", RELEASES)
 def test_released_names_and_flags_remain(release):
     today = {"python": surface.python_names(), "commands": surface.commands(build_parser())}
-    assert list(surface.losses({part: RELEASES[release][part] for part in today}, today)) == []
+    assert unannounced({part: RELEASES[release][part] for part in today}, today) == []
 
 
 def test_stored_samples_are_as_they_were_released():

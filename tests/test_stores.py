@@ -3,6 +3,7 @@
 import itertools
 import sys
 import uuid
+from contextlib import ExitStack
 from pathlib import Path
 
 import fsspec
@@ -119,6 +120,28 @@ def test_a_lease_is_refused_while_it_beats_and_taken_over_when_it_stops(bucket, 
         monkeypatch.setattr(locks, "EXPIRY", 0)
         with locks.locked(folder), pytest.raises(TrainingError, match="Another command took"):
             check()
+
+
+def test_a_stalled_holder_is_not_taken_for_a_later_one_with_its_number(bucket, monkeypatch):
+    monkeypatch.setattr(locks, "EXPIRY", 0)
+    first, third = locks.Lease(folder := place_of(bucket)), locks.Lease(folder)
+    with ExitStack() as stalled:
+        check = stalled.enter_context(first.held())
+        first.done.set()
+        with locks.locked(folder):
+            pass
+        with third.held():
+            assert third.number == first.number
+            with pytest.raises(TrainingError, match="Another command took"):
+                check()
+            stalled.close()
+            third.check()
+
+
+def test_a_save_clears_what_a_killed_one_left(bucket):
+    STORE.pipe({f"{bucket}/model/.partial-0123/model.safetensors": b"half"})
+    kbl.save(small_encoder(), f"{bucket}/model")
+    assert [name for name in STORE.find(bucket) if "/." in name] == []
 
 
 def test_mistakes_name_the_url_and_the_cure(bucket, monkeypatch):

@@ -123,6 +123,7 @@ def _distill(parser: argparse.ArgumentParser) -> None:
     add("--dev", metavar="FILE", help="to report on; by default a part of --train is held out")
     add("--labels", metavar="FILE", help=LABELS)
     _columns(parser, "text", "text-pair", "negative", "label")
+    _no_answer(parser)
     _encoding(parser)
     _training(parser)
 
@@ -132,6 +133,7 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=f"{MODEL}; or an export")
     parser.add_argument("file", metavar="FILE")
     parser.add_argument("--errors", metavar="FILE", help=f"for the wrong rows, {FORMS}")
+    _overwrite(parser, "a file")
     parser.add_argument("--labels", metavar="FILE", help=LABELS)
     _columns(parser, "text", "text-pair", "negative", "label")
     _add_prompt(parser)
@@ -146,6 +148,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     add("texts", nargs="*", metavar="TEXT", help="two for each row if the model takes two")
     add("--input", metavar="FILE", help="a table, or a text on each line; - is standard input")
     add("--out", metavar="FILE", help=f"for the answers, {FORMS}; for vectors, also .npy")
+    _overwrite(parser, "a file")
     keep: Any = {"type": lambda text: text.split(","), "action": "extend", "default": []}
     add("--keep", metavar="COLUMN,...", help="copy these columns into each answer", **keep)
     _columns(parser, "text", "text-pair", "question", "context", more="; without --input, a value")
@@ -160,8 +163,10 @@ def _export(parser: argparse.ArgumentParser) -> None:
     add("model", metavar="MODEL", help=MODEL)
     add("--out", required=True, metavar="BASE", help="writes BASE/<version>/")
     _answering(parser)
-    add("--max-characters", type=_count, default=10_000, metavar="N", help="of a text (10000)")
-    add("--max-results", type=_count, default=128, metavar="N", help="entities or masks (128)")
+    read = "how much of a text is read (1000000)"
+    add("--max-characters", type=_count, default=1_000_000, metavar="N", help=read)
+    width = "a fixed width for lists of entities or masks; by default all are returned"
+    add("--max-results", type=_count, metavar="N", help=width)
     precisions = "int8 is for CPUs with VNNI, and half precision for GPUs"
     add("--precision", choices=(*PRECISIONS, "int8"), default="float32", help=precisions)
     add("--xla", action="store_true", help="compile the model; the server needs a flag for it")
@@ -188,7 +193,7 @@ def _convert(parser: argparse.ArgumentParser) -> None:
     add("--to", required=True, choices=("huggingface", "google", "keras", "kerashub"))
     add("--out", required=True, metavar="PATH")
     _revision(parser)
-    add("--overwrite", action="store_true", help="replace a model that is already there")
+    _overwrite(parser, "a model")
 
 
 def _training(parser: argparse.ArgumentParser) -> None:
@@ -217,7 +222,16 @@ def _answering(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--max-length", type=_count, metavar="N", help="tokens in a row or window")
     _revision(parser)
-    add("--allow-no-answer", action="store_true", help="for a model trained on SQuAD 2.0 elsewhere")
+    _no_answer(parser)
+
+
+def _no_answer(parser: argparse.ArgumentParser) -> None:
+    elsewhere = "for a model trained on SQuAD 2.0 elsewhere"
+    parser.add_argument("--allow-no-answer", action="store_true", help=elsewhere)
+
+
+def _overwrite(parser: argparse.ArgumentParser, what: str) -> None:
+    parser.add_argument("--overwrite", action="store_true", help=f"replace {what} that is there")
 
 
 def _revision(parser: argparse.ArgumentParser) -> None:
@@ -226,7 +240,9 @@ def _revision(parser: argparse.ArgumentParser) -> None:
 
 def _prompts(parser: argparse.ArgumentParser) -> None:
     _add_prompt(parser)
-    parser.add_argument("--prompt", metavar="NAME", help="put this prompt before each text")
+    parser.add_argument(
+        "--prompt", metavar="NAME", help="put this prompt, or none, before each text"
+    )
 
 
 def _add_prompt(parser: argparse.ArgumentParser) -> None:

@@ -1,6 +1,5 @@
 """One function for each command: arguments in, a library call, output out."""
 
-import logging
 import os
 import sys
 from argparse import Namespace
@@ -12,7 +11,7 @@ from keras_bert_layers.checkpoints import load, save
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.files.columns import stream_keeping
 from keras_bert_layers.inference.predicting import Predictor
-from keras_bert_layers.jobs.answering import as_columns, joined
+from keras_bert_layers.jobs.answering import as_columns, column_names, joined
 from keras_bert_layers.jobs.distill import READ_WITH, distill
 from keras_bert_layers.jobs.evaluate import evaluate
 from keras_bert_layers.jobs.finetune import finetune
@@ -20,16 +19,14 @@ from keras_bert_layers.jobs.pretrain import pretrain
 from keras_bert_layers.jobs.results import as_json, writer_for
 from keras_bert_layers.jobs.training import Recipe
 from keras_bert_layers.jobs.vocab import extend, learn
-from keras_bert_layers.layers.base import set_untracked
 from keras_bert_layers.places import place_of
 from keras_bert_layers.serving.checking import check
 from keras_bert_layers.serving.exporting import READING, export
 from keras_bert_layers.serving.instructions import instructions
 from keras_bert_layers.tasks import OurModel, Row
+from keras_bert_layers.tasks.base import set_options
 from keras_bert_layers.tasks.scoring import abridged
 from keras_bert_layers.tasks.spec import Axis, usual_and_wider
-
-log = logging.getLogger(__name__)
 
 
 def run_vocab(args: Namespace) -> None:
@@ -59,18 +56,22 @@ def run_finetune(args: Namespace) -> None:
 
 
 def run_distill(args: Namespace) -> None:
-    options = _given(args, "model", "layers", "dev", *READ_WITH) | vars(_recipe(args))
+    options = _given(args, "model", "layers", "dev", "allow_no_answer", *READ_WITH) | vars(
+        _recipe(args)
+    )
     _print(distill(args.teacher, args.train, args.out, **options))
 
 
 def run_evaluate(args: Namespace) -> None:
     options = _given(args, "max_length", "text", "text_pair", "negative", "label", "encoding")
-    options |= _given(args, "labels", "errors")
+    options |= _given(args, "labels", "errors", "overwrite")
     _print(abridged(evaluate(_model(args), args.file, **options)))
 
 
 def run_predict(args: Namespace) -> None:
-    write = args.out and writer_for(args.out, apart_from=args.input, vectors=True)
+    if args.overwrite and not args.out:
+        raise InputError("--overwrite goes with --out.")
+    write = args.out and writer_for(args.out, [args.input or "-"], args.overwrite, vectors=True)
     predictor = Predictor.of(_model(args), max_length=args.max_length).with_prompt(args.prompt)
     axes = [output.axes for output in predictor.task.outputs.values()]
     suffix = place_of(args.out).suffix.lower() if write else None
@@ -81,7 +82,8 @@ def run_predict(args: Namespace) -> None:
         rows = ((row, {name: row[name] for name in echoed} | kept) for row, kept in rows)
     answers = joined(predictor, rows)
     if write:
-        write(answers if suffix in (".jsonl", ".ndjson") else map(as_columns, answers))
+        flat = answers if suffix in (".jsonl", ".ndjson") else map(as_columns, answers)
+        write(flat, lambda: column_names(predictor, [*predictor.task.echoed, *args.keep]))
     for answer in answers:  # none are left, if they were written
         _print(answer)
 
@@ -89,10 +91,8 @@ def run_predict(args: Namespace) -> None:
 def run_export(args: Namespace) -> None:
     model = _model(args)
     options = _given(args, "max_length", "max_characters", "max_results", "precision", "xla")
-    options |= _given(args, "target", "calibrate", "batch", "pairs", *READING)
+    options |= _given(args, "target", "calibrate", "batch", "pairs", "prompt", *READING)
     model = load(model) if isinstance(model, str) else model
-    if args.prompt:
-        _set(model, "--prompt", default_prompt=args.prompt)
     path = export(model, args.out, **options)
     print(instructions(path))
 
@@ -117,16 +117,10 @@ def _model(args: Namespace) -> OurModel | str:
         return args.model
     model = load(args.model, revision=args.revision)
     if args.allow_no_answer:
-        _set(model, "--allow-no-answer", allow_no_answer=True)
+        set_options(model, "allow_no_answer", allow_no_answer=True)
     if prompts:
-        _set(model, "--add-prompt", prompts=getattr(model, "prompts", {}) | prompts)
+        set_options(model, "add_prompt", prompts=getattr(model, "prompts", {}) | prompts)
     return model
-
-
-def _set(model: OurModel, flag: str, **options: Any) -> None:
-    if not options.keys() <= {*getattr(model, "OPTIONS", ())}:
-        raise InputError(f"{flag} has no use for this model, which is a {type(model).__name__}.")
-    set_untracked(model, **options)
 
 
 def _rows(
@@ -150,7 +144,10 @@ def _rows(
     if args.keep or args.encoding:
         raise InputError(f"--{'keep' if args.keep else 'encoding'} is for a file: give --input.")
     if files := [text for text in args.texts if os.path.isfile(text)]:  # noqa: PTH113 (never raises)
-        log.warning("%s is answered as a text. To read that file, use --input.", files[0])
+        raise InputError(
+            f"{files[0]} is also a file. To answer its rows, give --input {files[0]}. To answer "
+            "that name as a text, send it to standard input."
+        )
     rest = [name for name in required if name not in flags]
     if not rest and not args.texts:
         return [(flags, {})]

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
@@ -15,7 +15,7 @@ from keras_bert_layers.files.labelled_texts import is_fasttext
 from keras_bert_layers.files.names import first_few, name_key, quote
 from keras_bert_layers.files.records import has_records
 from keras_bert_layers.files.roles import Roles, Tiers
-from keras_bert_layers.files.sheets import as_text, is_workbook
+from keras_bert_layers.files.sheets import Typed, is_workbook
 from keras_bert_layers.files.source import Source
 from keras_bert_layers.files.tables import MISSING, Table, as_cell, open_table
 from keras_bert_layers.places import PathLike
@@ -37,6 +37,7 @@ class Labelled:
     # A run knows its piped data by this class's repr, so these stay out of it.
     unit: str = field(default="line", repr=False)
     names: tuple[str, ...] = field(default=(), repr=False)  # all labels, if they were declared
+    guessed: Collection[str] = field(default=(), repr=False)  # the roles that nothing declared
 
     def place(self, row: int) -> str:
         return f"{self.path}, {self.unit} {self.lines[row]}"
@@ -64,8 +65,9 @@ def read_labelled(
     labels = roles.given_labels(label)
     first, *second = (column for column in roles.texts(*given, pair) if column is not None)
     labels = labels or [roles.label()]
-    inferred = [role for role, flag in {"text": text, "label": label}.items() if not flag]
-    roles.announce({"text": [first], "text pair": second, "label": labels}, inferred)
+    flags = {"text": text, "text_pair": text_pair, "label": label}
+    inferred = [role for role, flag in flags.items() if not flag]
+    guessed = roles.announce({"text": [first], "text pair": second, "label": labels}, inferred)
 
     texts, pairs, targets, lines, blank = [], [], [], [], []
     verdicts = [c for c, name in enumerate(table.names) if name == "answer" and c not in labels]
@@ -87,7 +89,7 @@ def read_labelled(
         logger.warning("%s: left out, as not accepted.", source.at(first_few(rejected)))
     if blank:
         logger.warning("%s: kept, with an empty text.", source.at(first_few(blank)))
-    return Labelled(path, texts, pairs or None, targets, lines, source.unit)
+    return Labelled(path, texts, pairs or None, targets, lines, source.unit, guessed=guessed)
 
 
 def is_table_file(path: PathLike, encoding: str | None) -> bool:
@@ -140,10 +142,9 @@ def stream_keeping(
         return
     roles = Roles(table)
     chosen = _choose(roles, fields, optional, flags)
-    if "text_pair" in optional and "text_pair" in chosen and "text_pair" not in flags:
-        warn_of_unasked_pairs(table.source.name)
     said = {name.replace("_", " "): [column] for name, column in chosen.items()}
-    roles.announce(said, chosen.keys() - flags.keys())
+    if "text_pair" in roles.announce(said, chosen.keys() - flags.keys()) & {*optional}:
+        raise unasked_pairs(table.source.name)
     kept = {table.names[c] or f"column {c + 1}": c for c in (roles.find("keep", x) for x in keep)}
     for line, cells in table.rows:
         row = {name: text_of(table, line, cells, column) for name, column in chosen.items()}
@@ -162,9 +163,11 @@ def _choose(
     return {"text": first} if second is None else {"text": first, "text_pair": second}
 
 
-def warn_of_unasked_pairs(path: object) -> None:
-    doubt = f"{path} is read as pairs, though the model may have been trained on single texts"
-    logger.warning("%s. To read one column, name it with %s.", doubt, argument("text"))
+def unasked_pairs(path: object) -> InputError:
+    return InputError(
+        f"{path} holds pairs, and the model does not say that it was trained on pairs. Name both "
+        f"columns with {argument('text')} and {argument('text_pair')}, or only the first."
+    )
 
 
 def _as_stored(value: Any) -> Any:
@@ -172,9 +175,9 @@ def _as_stored(value: Any) -> Any:
         return None if value is MISSING else {key: _as_stored(x) for key, x in value.items()}
     if isinstance(value, list):
         return [_as_stored(item) for item in value]
-    if isinstance(value, int | float | None):
-        return value if value == value else None
-    return json.loads(value) if isinstance(value, Number) else as_text(value)
+    if isinstance(value, Typed | Number):
+        return value.value if isinstance(value, Typed) else json.loads(value)
+    return value if value == value else None  # NaN is a missing value
 
 
 def _cell(table: Table, line: int, cells: Sequence[Any], column: int) -> Label:
@@ -186,6 +189,8 @@ def _cell(table: Table, line: int, cells: Sequence[Any], column: int) -> Label:
 
 
 def text_of(table: Table, line: int, cells: Sequence[Any], column: int) -> str:
+    if cells[column] is None or cells[column] != cells[column]:
+        raise table.source.error(line, f"{table.describe(column)} is null, not a text.")
     if isinstance(cell := _cell(table, line, cells, column), tuple):
         raise table.source.error(line, f"{table.describe(column)} holds a list, not a text.")
     return cell

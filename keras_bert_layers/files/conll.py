@@ -91,8 +91,10 @@ def from_columns(source: Source, text: str | None, label: str | None) -> Iterato
     others = (c for c in range(width) if c not in (word, tag) and _has_entity_tags(rows, c))
     for column in (c for c in others if all(cells[c] != "B-NP" for _, cells in rows)):  # chunks
         if label is None:
-            doubt = "%s: column %d is not used, but could be the tags. To settle it, give %s."
-            logger.warning(doubt, source.name, column + 1, argument("label"))
+            raise InputError(
+                f"{source.name}: columns {column + 1} and {tag + 1} could both be the tags. "
+                f"Choose one with {argument('label')}."
+            )
     for rows in filter(None, blocks):
         lines, table = zip(*rows, strict=True)
         yield sentence_of(source, [row[word] for row in table], [row[tag] for row in table], lines)

@@ -8,14 +8,16 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import islice, tee
 from typing import Any, NamedTuple
 
+from keras_bert_layers.errors import InputError
 from keras_bert_layers.files.header import Row, filled, named_header
-from keras_bert_layers.files.names import name_key
+from keras_bert_layers.files.names import is_number, name_key
 from keras_bert_layers.files.source import HEAD, MAX_RECORD, Source
 
 logger = logging.getLogger(__name__)
 
 DELIMITERS = "\t;|,"  # of two that fit equally, the one that is rarer in prose wins
 SAMPLE = 200  # rows
+MOST_SEEN = 10_000  # short cells, by which swallowed rows are told from a text of several lines
 
 
 class Layout(NamedTuple):
@@ -66,14 +68,20 @@ def read_delimited(source: Source, delimiter: str) -> Iterator[Row]:
     if (quoting := _quoting(seen, delimiter, source.rereadable)) == csv.QUOTE_NONE:
         logger.info("%s: quotation marks are read as part of the text.", source.name)
     options = {"strict": True, "skipinitialspace": is_spaced(first, delimiter), "quoting": quoting}
+    seen_cells: set[str] = set()
     try:
         for cells, lines in _rows(source.lines(), delimiter, **options):
             if _swallows_rows(lines, delimiter, len(cells)):
-                logger.warning(
-                    "%s to %d: a quoted cell holds lines that look like rows. If they are rows, "
-                    'put their texts in quotes, and double the quotes inside ("").',
-                    *(source.at(start), start + len(lines) - 1),
+                doubt = (
+                    f"{source.at(start)} to {start + len(lines) - 1}: a quoted cell holds lines "
+                    "that look like rows. If they are rows, put their texts in quotes, and double "
+                    'the quotes inside ("").'
                 )
+                if _hold_labels(lines, delimiter, cells, seen_cells):
+                    raise InputError(f"{doubt} If they are one text, save the file as JSON Lines.")
+                logger.warning(doubt)
+            if len(seen_cells) < MOST_SEEN:
+                seen_cells.update(cell.strip() for cell in cells if len(cell) < 50)
             if start > 1 or first != f"sep={delimiter}":
                 yield start, cells
             start += len(lines)
@@ -131,3 +139,13 @@ def _swallows_rows(lines: list[str], delimiter: str, width: int) -> bool:
     most = width if delimiter == "\t" else MAX_RECORD  # a text may have commas of its own
     alike = (width <= line.count(delimiter) + 1 <= most for line in lines if line.strip())
     return len(lines) > 1 and width > 1 and all(alike)
+
+
+def _hold_labels(lines: list[str], delimiter: str, cells: list[str], seen: set[str]) -> bool:
+    """Whether each line starts, or each ends, with a cell like those of the other rows."""
+    for side in (0, -1):
+        found = [line.split(delimiter)[side].strip() for line in lines if line.strip()]
+        own = cells[side].strip()
+        if all(x == own or x in seen or (is_number(x) and is_number(own)) for x in found):
+            return True
+    return False

@@ -41,6 +41,7 @@ USUAL = {"text": TEXT, "labels": LABEL, "question": QUESTION, "context": CONTEXT
 USUAL |= {"words": ({"tokens"}, set()), "tags": ({"nertags"}, set())}
 YES, NO = {"1", "1.0", "1,0", "true", "yes"}, {"0", "0.0", "0,0", "false", "no"}
 IDENTIFIERS = {"id", "idx", "index", "uid", "guid", "unnamed0", "indexlevel0", "编号", "序号"}
+ABOUT_QUESTIONS = {"title", "isimpossible", "answerstart"}  # SQuAD's further columns
 REJECTED = ("reject", "ignore")  # as Prodigy's `answer`
 TOTALS = {"total", "totals", "subtotal", "grandtotal", "sum", "合计", "总计"}
 KNOWN = IDENTIFIERS.union(*PAIRS, *TEXT, *LABEL, *QUESTION, *CONTEXT)

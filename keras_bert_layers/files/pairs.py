@@ -1,16 +1,20 @@
 """Texts that belong together, from a table: pairs, perhaps with a negative or with a score."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.files import names
 from keras_bert_layers.files.columns import Labelled, text_of
+from keras_bert_layers.files.names import first_few, name_key
 from keras_bert_layers.files.roles import Roles
 from keras_bert_layers.files.tables import open_table
 from keras_bert_layers.places import PathLike
 
 FIRST, SECOND = ({"anchor"},), ({"positive", "pos"}, {"context"})
 NEGATIVE = ({"negative", "neg", "hardnegative", "hardneg", "负例"}, {"negative1"})
+SCORES = re.compile("score|similarity|rating|stars|relevance|评分")
 # The names of columns that show a table to hold pairs. After `question`, `sentence` is one too, but
 # on its own it is the text.
 SECOND_NAMES = set[str]().union(*SECOND, (second for _, second in names.PAIRS)) - {"sentence"}
@@ -30,12 +34,17 @@ def read_pairs(path: PathLike, encoding: str | None = None, **flags: str | None)
     if not table.sample:
         raise InputError(f"{table.source.name} has no rows of data.")
     roles = Roles(table)
+    unlabelled = flags.get("label") == "none" and "none" not in table.names
     tiers = {"text": FIRST, "text_pair": SECOND, "negative": NEGATIVE, "label": names.LABEL}
+    if unlabelled:
+        del tiers["label"]
     found = {role: roles.given(role, flags.get(role)) for role in tiers}
     found = {role: roles.named(role, tiers[role]) if c is None else c for role, c in found.items()}
     found["text"], found["text_pair"] = roles.texts(found["text"], found["text_pair"], pair=True)
-    if not any(table.names) and len(table.names) > 2 and found["label"] is found["negative"]:
-        found["label"] = roles.label()
+    found.setdefault("label", None)
+    if not unlabelled and found["label"] is found["negative"] is None:
+        bare = not any(table.names) and len(table.names) > 2
+        found["label"] = roles.label() if bare else roles.verdict()
     if None not in (found["negative"], found["label"]):
         raise InputError(
             f"{table.source.name} has both negatives and scores, and an embedder learns from one "
@@ -45,7 +54,7 @@ def read_pairs(path: PathLike, encoding: str | None = None, **flags: str | None)
     said = {role.replace("_", " "): [column] for role, column in chosen.items()}
     roles.announce(said, [role for role in ("text", "label") if not flags.get(role)])
 
-    cells: dict[str, list[str]] = {role: [] for role in tiers}
+    cells: dict[str, list[str]] = {role: [] for role in found}
     lines = []
     for line, row in table.rows:
         lines.append(line)
@@ -53,6 +62,9 @@ def read_pairs(path: PathLike, encoding: str | None = None, **flags: str | None)
             cells[role].append(text_of(table, line, row, column))
             if not cells[role][-1].strip():
                 raise table.source.error(line, f"{table.describe(column)} is empty.")
+    if cells["label"] and not flags.get("label"):
+        text, label = (name_key(table.names[chosen[role]]) for role in ("text", "label"))
+        refuse_class_ids(cells["label"], text, label, table.source.name)
     return Pairs(
         path,
         cells["text"],
@@ -62,3 +74,15 @@ def read_pairs(path: PathLike, encoding: str | None = None, **flags: str | None)
         table.source.unit,
         negative=cells["negative"] or None,
     )
+
+
+def refuse_class_ids(cells: Iterable[object], text: str, label: str, where: str) -> None:
+    """As scores, NLI's 0, 1 and 2 would pull contradictions together. A name may say otherwise."""
+    found = {str(cell).strip().removesuffix(".0") for cell in cells}
+    marks = text != "premise" and (found <= {"0", "1"} or found <= {"-1", "1"})
+    if all(x.lstrip("-").isdecimal() for x in found) and not (marks or SCORES.search(label)):
+        raise InputError(
+            f"{where}: the labels {first_few(sorted(found), 10)} may be classes, and an embedder "
+            f"would take a higher number for a closer pair. If they are such scores, name their "
+            f"column with {argument('label')}."
+        )

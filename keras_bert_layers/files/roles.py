@@ -96,24 +96,56 @@ class Roles:
         # A small file's labels need not repeat, but its identifiers never do.
         return self._only("label", list(filter(self._repeats, found)) or found)
 
-    def announce(self, roles: Mapping[str, Sequence[int]], inferred: Collection[str]) -> None:
-        """Say what was chosen. Warn of columns that could have had a role that no flag settled."""
+    def announce(self, roles: Mapping[str, Sequence[int]], inferred: Collection[str]) -> set[str]:
+        """Say what was chosen, or stop if a column that was passed over would do as well.
+
+        Returns the roles that were guessed: neither a flag nor the plainest name settled them.
+        """
         table, left = self._table, self._informative()
+        keys = {role: [self._keys[c] for c in columns] for role, columns in roles.items()}
+        plainest = {"text": names.TEXT[0], "text pair": {"textpair"}, "label": names.LABEL[0]}
+        guessed = {
+            role
+            for role, usual in plainest.items()
+            if role.replace(" ", "_") in inferred and not usual.issuperset(keys.get(role, ()))
+        }
+        pair = (*keys.get("text", ()), *keys.get("text pair", ()))
+        guessed -= {"text"} if pair in names.PAIRS else set()
+        scored = len(pair) == 2 and any(map(self._has_fractions, roles.get("label", ())))
+        usual = set[str]().union(*names.LABEL)
+        varied = (c for c in left if len({*self._values(c)}) > 1 and self._may_be_labels(c))
+        doubtful = "label" in guessed and not scored
+        labels = [c for c in varied if self._keys[c] in usual or (doubtful and self._repeats(c))]
+        if "text" in guessed and self._sentences():
+            self._only("text", [*roles["text"], *self._sentences()])
+        if "label" in inferred and roles.get("label") and labels:
+            self._only("label", [*roles["label"], *labels])
         parts = [f"{role} from {table.describe(*c)}" for role, c in roles.items() if c]
         parts += [f"not used: {table.describe(*left)}"] if left else []
         header = "" if any(table.names) else " (no header)"
         logger.info("%s%s: %s.", table.source.name, header, "; ".join(parts))
+        return {role.replace(" ", "_") for role in guessed}
 
-        usual = set[str]().union(*names.LABEL)
-        settled = any(self._keys[c] in names.LABEL[0] for c in roles.get("label", ()))
-        varied = (c for c in left if len({*self._values(c)}) > 1 and self._may_be_labels(c))
-        labels = [c for c in varied if self._keys[c] in usual or (self._repeats(c) and not settled)]
-        for role, columns in {"text": self._sentences(), "label": labels}.items():
-            if role in inferred and columns:
-                logger.warning(
-                    "%s: not used, but could be the %s: %s. To settle it, give %s.",
-                    *(table.source.name, role, table.describe(*columns), _flags(role)),
-                )
+    def verdict(self) -> int | None:
+        """For pairs with no label of a usual name: the column that says which of them match."""
+        left = (c for c in self._informative() if self._keys[c] not in names.ABOUT_QUESTIONS)
+        values = {column: {x.casefold() for x in self._values(column)} for column in left}
+        marks = [
+            c for c, found in values.items() if len(found) > 1 and found <= names.YES | names.NO
+        ]
+        others = [
+            column
+            for column, found in values.items()
+            if column not in marks and len(found) > 1 and self._may_be_labels(column)
+            if all(map(is_number, found)) or (len(found) <= 5 and self._repeats(column))
+        ]
+        if others or len(marks) > 1:
+            raise InputError(
+                f"{self._table.source.name}: {self._table.describe(*marks, *others)} could say how "
+                f"well each pair matches. Name the scores with {argument('label')}; or if every "
+                f"row is a match, give {argument('label', 'none')}."
+            )
+        return self._take(marks[0]) if marks else None
 
     def _matches(self, value: str) -> list[int]:
         """Columns by name, or else by number, or else by name without its punctuation."""
@@ -188,8 +220,12 @@ class Roles:
 
     def _may_be_labels(self, column: int) -> bool:
         values = self._values(column)
-        fractions = all(map(is_number, values)) and not all(map(str.isdecimal, values))
-        return fractions or len(values) < 10 or len(set(values)) <= 0.9 * len(values)
+        few = len(values) < 10 or len(set(values)) <= 0.9 * len(values)
+        return few or self._has_fractions(column)
+
+    def _has_fractions(self, column: int) -> bool:
+        values = self._values(column)
+        return all(map(is_number, values)) and not all(map(str.isdecimal, values))
 
     def _repeats(self, column: int) -> bool:
         values = self._values(column)

@@ -20,6 +20,20 @@ logger = logging.getLogger(__name__)
 MAX_WORKBOOK = 2_000_000_000  # bytes, unzipped
 
 
+class Typed(str):
+    """A workbook's cell as text, with the number or date that it holds."""
+
+    value: Any
+
+    @classmethod
+    def of(cls, value: Any) -> str:
+        if isinstance(value, str | None):
+            return value or ""
+        cell = cls(as_text(value))
+        cell.value = value
+        return cell
+
+
 def is_workbook(source: Source) -> bool:
     return source.head.startswith(b"PK\x03\x04")
 
@@ -54,8 +68,13 @@ def read_workbook(source: Source, known: Collection[str]) -> Iterator[Row]:
             used = [sheet for sheet in visible if tops[sheet]]
             if not used:
                 return
-            headed = (sheet for sheet in used if named_header(tops[sheet], known) is not None)
-            chosen = next(headed, used[0])
+            headed = [sheet for sheet in used if named_header(tops[sheet], known) is not None]
+            if len(headed) > 1:
+                raise InputError(
+                    f"{source.name}: the sheets {', '.join(repr(x.title) for x in headed)} could "
+                    "each be the data. Save the one to read as a file of its own."
+                )
+            chosen = (headed or used)[0]
             if others := ", ".join(repr(sheet.title) for sheet in used if sheet is not chosen):
                 logger.warning("%s: read the sheet %r, not %s.", source.name, chosen.title, others)
             yield from _rows(chosen)
@@ -64,7 +83,7 @@ def read_workbook(source: Source, known: Collection[str]) -> Iterator[Row]:
 def _rows(sheet: Any) -> Iterator[Row]:
     sheet.reset_dimensions()  # some programs store wrong ones, which hide rows
     for number, values in enumerate(sheet.values, 1):
-        yield number, [as_text(value) for value in values] if any(values) or 0 in values else []
+        yield number, [*map(Typed.of, values)] if any(values) or 0 in values else []
 
 
 def read_parquet(source: Source) -> Iterator[tuple[int, Any]]:

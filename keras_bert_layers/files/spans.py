@@ -74,9 +74,13 @@ def annotated(
     list_key = _key(origin, names, "label", label, LISTS)
     logger.info("%s: texts from %r, entities from %r.", origin.name, text_key, list_key)
     rivals = [name for name in names if name != list_key and name_key(name) in LISTS]
-    if label is None and (rivals := [x for x in rivals if any(row.get(x) for _, row in rows)]):
-        doubt = "%s: not used, but could be the entities: %s. To settle it, give %s."
-        logger.warning(doubt, origin.name, first_few([*map(quote, rivals)]), argument("label"))
+    if label is None and (
+        rivals := [x for x in rivals if any(_has_spans(r.get(x)) for _, r in rows)]
+    ):
+        raise InputError(
+            f"{origin.name}: the entities could be any of "
+            f"{first_few([*map(quote, (list_key, *rivals))])}. Choose with {argument('label')}."
+        )
     found = []
     for line, row in rows:
         if not isinstance(body := row.get(text_key), str):
@@ -145,6 +149,14 @@ def _key(
         f"{origin.name} has {first_few([*map(quote, names)], 20)}. Name the {what} with "
         f"{argument(role)}.{kept if role == 'text' and 'entities' in keys else ''}"
     )
+
+
+def _has_spans(value: Any) -> bool:
+    """Not so a `label` that is the whole text's class."""
+    try:
+        return isinstance(value, _Attempts) or bool(value and [*_parsed(value)])
+    except (TypeError, ValueError, SyntaxError, RecursionError):
+        return False
 
 
 def _chosen(line: int, value: Any, losses: Losses) -> Any:

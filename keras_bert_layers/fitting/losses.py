@@ -148,6 +148,52 @@ class Accuracy(Ratio):
         super().update_state(hits(y_true, y_pred, weights), ops.sum(weights))
 
 
+@register
+class OnProbabilities(keras.metrics.Metric):
+    """Shows one of Keras's metrics the probabilities that it expects, in place of logits.
+
+    Args:
+        several: whether each logit is a label of its own.
+        class_ids: whether the metric takes class ids. Otherwise they become rows of 0 and 1, and
+            of two classes a metric with no averaging of its own scores the second.
+    """
+
+    def __init__(self, metric: Any, several: bool, class_ids: bool) -> None:
+        if isinstance(metric, dict):
+            metric = keras.saving.deserialize_keras_object(metric)
+        super().__init__(name=metric.name, dtype="float32")
+        self.metric, self.several, self.class_ids = metric, several, class_ids
+        self._direction = getattr(metric, "_direction", None)
+
+    def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
+        logits, classes = ops.cast(y_pred, "float32"), y_pred.shape[-1]
+        if self.several:
+            y_true = ops.reshape(ops.cast(y_true, "float32"), (-1, classes))
+            self.metric.update_state(y_true, ops.sigmoid(logits), sample_weight)
+            return
+        scores = ops.reshape(ops.softmax(logits), (-1, classes))
+        one_hot = len(y_true.shape) == len(logits.shape) and y_true.shape[-1] == classes
+        ids = ops.argmax(y_true, axis=-1) if one_hot else ops.cast(y_true, "int32")
+        weights, ids = (ops.reshape(x, (-1,)) for x in (real_targets(ids, sample_weight), ids))
+        truth = ops.maximum(ids, 0) if self.class_ids else ops.one_hot(ids, classes)
+        settings = self.metric.get_config()
+        by_class = "average" in settings or settings.get("class_id") is not None
+        if classes == 2 and not (self.class_ids or by_class or "categorical" in self.name):
+            truth, scores = truth[:, 1:], scores[:, 1:]
+        by_entry = hasattr(self.metric, "thresholds") and settings.get("class_id") is None
+        self.metric.update_state(truth, scores, weights[:, None] if by_entry else weights)
+
+    def result(self) -> Tensor:
+        return self.metric.result()
+
+    def reset_state(self) -> None:
+        self.metric.reset_state()
+
+    def get_config(self) -> dict[str, Any]:
+        metric = keras.saving.serialize_keras_object(self.metric)
+        return {"metric": metric, "several": self.several, "class_ids": self.class_ids}
+
+
 def hits(y_true: Tensor, y_pred: Tensor, weights: Tensor) -> Tensor:
     # Keras's argmax makes several more passes, to tell 0.0 from -0.0.
     argmax = tf.argmax if ON_TENSORFLOW else ops.argmax

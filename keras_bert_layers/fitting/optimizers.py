@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import logging
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -20,8 +20,6 @@ from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.losses import sum_over_replicas
 from keras_bert_layers.layers.base import set_untracked
 
-log = logging.getLogger(__name__)
-
 # Attributes that every Keras optimizer has, and that ours does not read.
 UNSUPPORTED = {"use_ema", "clipnorm", "clipvalue", "global_clipnorm", "weight_decay"}
 UNSUPPORTED |= {"gradient_accumulation_steps", "loss_scale_factor"}
@@ -31,7 +29,7 @@ BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-6
 
 def optimizer(
     learning_rate: float,
-    steps: int,
+    steps: int | None = None,
     *,
     warmup: float = 0.1,
     weight_decay: float = 0.01,
@@ -43,7 +41,8 @@ def optimizer(
     Args:
         learning_rate: the peak. Once training has begun, the optimizer's `learning_rate` is the
             rate in use. If a callback sets it, the schedule goes on from that value.
-        steps: the batches in the whole run. The rate is zero after the last.
+        steps: the batches in the whole run, past which training is refused. By default a task
+            model's `fit` supplies its own. A model or a loop of your own must give them.
         warmup: the share of the steps over which the rate rises.
         weight_decay: applies to matrices, and not to biases or norms.
         clip_norm: the limit on the norm of the whole gradient, summed over replicas; or None.
@@ -55,7 +54,7 @@ def optimizer(
     Example:
         >>> model = kbl.Classifier(encoder, ["bad", "good"])
         >>> train = kbl.dataset(model, text=["Cold tea.", "Fine tea."], labels=["bad", "good"])
-        >>> model.compile(kbl.optimizer(3e-4, steps=3 * len(train)))
+        >>> model.compile(kbl.optimizer(3e-4))
         >>> sorted(model.fit(train, epochs=3, verbose=0).history)
         ['accuracy', 'loss']
     """
@@ -63,9 +62,11 @@ def optimizer(
         raise InputError("kbl.optimizer needs the TensorFlow backend; use keras.optimizers.AdamW.")
     if algorithm not in ALGORITHMS:
         raise InputError(f"algorithm must be one of {ALGORITHMS}, not {algorithm!r}.")
-    if steps < 1 or not 0 <= warmup <= 1:
+    if (steps is not None and steps < 1) or not 0 <= warmup <= 1:
         raise InputError(f"steps must be positive and warmup a fraction, not {steps} and {warmup}.")
-    inner = BertOptimizer(learning_rate, int(steps), warmup, weight_decay, clip_norm, algorithm)
+    inner = BertOptimizer(
+        learning_rate, int(steps or 0), warmup, weight_decay, clip_norm, algorithm
+    )
     if keras.mixed_precision.global_policy().name != "mixed_float16":
         return inner
     return keras.mixed_precision.LossScaleOptimizer(inner) if LEGACY else LossScaled(inner)
@@ -78,7 +79,12 @@ class BertOptimizer(keras.optimizers.Optimizer):
     Every replica then applies the same update to its own copy of the variables. tf-keras has no
     public way for a subclass to set its rate or to say that it is built, so this uses the private
     attributes that its own optimizers do.
+
+    The schedule covers `steps` updates from number `start` on. With no `steps`, it is `fitted` to
+    each call of `fit`.
     """
+
+    learning_rate: Any
 
     def __init__(
         self,
@@ -89,6 +95,8 @@ class BertOptimizer(keras.optimizers.Optimizer):
         clip_norm: float | None,
         algorithm: str,
         name: str = "bert_optimizer",
+        start: int = 0,
+        fitted: bool = False,
     ) -> None:
         if LEGACY:
             super().__init__(name=name, jit_compile=False)
@@ -96,9 +104,10 @@ class BertOptimizer(keras.optimizers.Optimizer):
         else:
             super().__init__(learning_rate=float(learning_rate), name=name)
         self.steps, self.warmup = steps, warmup
+        self.start, self.fitted = start, fitted or not steps
         self.matrix_decay, self.clip_norm, self.algorithm = matrix_decay, clip_norm, algorithm
         self.moments: list[Tensor] = []
-        set_untracked(self, peak=tf.Variable(float(learning_rate), trainable=False), warned=False)
+        set_untracked(self, peak=tf.Variable(float(learning_rate), trainable=False))
         self.xla = False  # whether to compile the update
         self.summed = False  # whether gradients arrive already summed over replicas
 
@@ -124,9 +133,36 @@ class BertOptimizer(keras.optimizers.Optimizer):
         at = self._place.get(id(variable))
         return [] if at is None else [self.moments[at], self.moments[at + 1]]
 
+    def plan(self, per_epoch: int | None, epochs: int, done: int) -> bool:
+        """Prepare for a `fit` of `epochs`, some of them `done`. True if the schedule changed."""
+        taken = int(self.iterations.numpy())
+        if per_epoch is None:
+            if self.fitted:
+                raise InputError(
+                    "This data does not say how many batches it has. Give steps_per_epoch to fit, "
+                    "or steps to kbl.optimizer."
+                )
+            return False
+        end = taken + per_epoch * (epochs - done)
+        over = end - self.start - self.steps
+        if epochs <= done or over == 0 or (over < 0 and not self.fitted):
+            return False
+        if not self.fitted and over > min(epochs, self.steps):  # more than a short batch an epoch
+            raise InputError(
+                f"kbl.optimizer was made for {self.steps} steps, and this fit would end at step "
+                f"{end}, with a rate of zero for the rest. Leave out steps, and fit supplies them."
+            )
+        if self.fitted and (self.steps or taken != per_epoch * done):
+            last = self.peak.numpy() * self.share_at(taken - 1).numpy()
+            if math.isclose(self.learning_rate.numpy(), last, rel_tol=1e-4):  # nobody has set it
+                self.learning_rate = float(self.peak.numpy())
+            self.start = taken
+        self.steps = end - self.start
+        return True
+
     def share_at(self, step: Tensor) -> Tensor:
         """A step's rate as a share of the peak. Steps count from 0, and before them it is 1."""
-        step, warm = tf.cast(step, tf.float32), round(self.warmup * self.steps)
+        step, warm = tf.cast(step - self.start, tf.float32), round(self.warmup * self.steps)
         rising, falling = (step + 1) / max(warm, 1), (self.steps - step) / max(self.steps - warm, 1)
         return tf.where(step < 0, 1.0, tf.nn.relu(tf.minimum(rising, falling)))
 
@@ -137,7 +173,9 @@ class BertOptimizer(keras.optimizers.Optimizer):
         # It holds the peak after a resumed run's restart, or in a file of an earlier release.
         untouched = (tf.abs(found - peak * share) <= 1e-4 * found) | (found == peak) | (share == 0)
         implied = tf.math.divide_no_nan(found, share)
-        rising = step <= round(self.warmup * self.steps)  # never to more than was asked for
+        rising = step - self.start <= round(
+            self.warmup * self.steps
+        )  # never to more than was asked for
         peak = tf.where(
             untouched, peak, tf.where(rising, tf.minimum(implied, tf.maximum(peak, found)), implied)
         )
@@ -147,13 +185,20 @@ class BertOptimizer(keras.optimizers.Optimizer):
 
     def finalize_variable_values(self, var_list: Sequence[Tensor]) -> None:
         """Keras calls this at the end of each `fit`."""
-        if (taken := int(self.iterations.numpy())) > self.steps and not self.warned:
-            set_untracked(self, warned=True)
-            log.warning(
-                "kbl.optimizer was made for %d steps, after which its rate is zero, so the last %d "
-                "changed nothing. Give it steps=epochs * len(batches).",
-                *(self.steps, taken - self.steps),
-            )
+        if self.iterations.numpy() > self._last_allowed:  # compiled code drops assertions
+            raise InputError(self._too_many)
+
+    @property
+    def _last_allowed(self) -> int:
+        """Where no `fit` has said how long it is, a tenth more steps are taken for rounding."""
+        return self.start + self.steps + math.ceil(self.steps / 10)
+
+    @property
+    def _too_many(self) -> str:
+        return (
+            f"kbl.optimizer was made for {self.steps} steps, after which its rate is zero. "
+            "Give it steps=epochs * len(batches)."
+        )
 
     def apply(self, grads: Sequence[Tensor], trainable_variables: Sequence[Tensor]) -> None:
         self.apply_gradients(zip(grads, trainable_variables, strict=True))
@@ -165,6 +210,11 @@ class BertOptimizer(keras.optimizers.Optimizer):
         **kwargs: Any,
     ) -> Tensor:
         pairs = list(grads_and_vars)
+        if not self.steps:
+            raise InputError(
+                "Only a task model's fit can tell kbl.optimizer how long training is. Give it "
+                "steps=epochs * len(batches)."
+            )
         with tf.init_scope():
             self.build([variable for _, variable in pairs])
         if not all(self.moments_of(variable) for _, variable in pairs):
@@ -179,8 +229,10 @@ class BertOptimizer(keras.optimizers.Optimizer):
         update = partial(self._update, variables)
         if self.xla and not static_shapes_required():
             update = tf.function(update, jit_compile=True, autograph=False)
-        update(grads)
         step = tf_variable(self.iterations)
+        if not static_shapes_required():
+            tf.Assert(tf.convert_to_tensor(step) < self._last_allowed, [self._too_many])
+        update(grads)
         return assign_locally(step, step + 1)
 
     def _update(self, variables: Sequence[Tensor], grads: Sequence[Tensor]) -> None:
@@ -202,9 +254,23 @@ class BertOptimizer(keras.optimizers.Optimizer):
                 assign_locally(state[0], variable.constraint(state[0]))
 
     def get_config(self) -> dict[str, Any]:
-        names = ("steps", "warmup", "matrix_decay", "clip_norm", "algorithm", "name")
+        names: tuple[str, ...] = (
+            "steps",
+            "warmup",
+            "matrix_decay",
+            "clip_norm",
+            "algorithm",
+            "name",
+        )
+        names += ("start", "fitted") if self.fitted else ()
         peak = float((self.peak if self.iterations.numpy() else self.learning_rate).numpy())
         return {"learning_rate": peak} | {name: getattr(self, name) for name in names}
+
+
+def plan_fit(optimizer: Any, per_epoch: int | None, epochs: int, done: int) -> bool:
+    """Tell our optimizer how long a `fit` is. True if the step must then be traced again."""
+    inner = getattr(optimizer, "inner_optimizer", optimizer)
+    return isinstance(inner, BertOptimizer) and inner.plan(per_epoch, epochs, done)
 
 
 def compile_update(optimizer: keras.optimizers.Optimizer, xla: bool) -> None:

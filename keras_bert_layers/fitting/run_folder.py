@@ -2,8 +2,10 @@
 
 - `run.json`: the format's version; the `settings` as given, with fingerprints of the data and the
   first model; the `plan` that defaults made of them; which way of making random `draws` it uses;
-  the model's `files` once it starts to write them; and the `results` once it has finished.
-- `checkpoints/step-N/state.safetensors`: weights, optimizer moments and counters, by name.
+  a fingerprint of its first settings, `id`; the model's `files` once it starts to write them; and
+  their `digests` and the `results` once it has finished.
+- `checkpoints/step-N/state.safetensors`: weights, optimizer moments and counters, by name. Its
+  metadata has the run's `id`.
 - `checkpoints/step-N/history.json`: the metrics and scores up to that step. It is written last.
 """
 
@@ -18,12 +20,14 @@ import safetensors.numpy
 from keras_bert_layers import storage
 from keras_bert_layers.backend import Tensor
 from keras_bert_layers.errors import InputError, TrainingError
+from keras_bert_layers.fingerprint import digest
 from keras_bert_layers.locks import locked
-from keras_bert_layers.places import Place, entries, local_copy
+from keras_bert_layers.places import Place, entries, local_copy, matching
 from keras_bert_layers.storage import new_file, new_folder, optional_json, read_json, write_json
 
 FORMAT_VERSION = 1
 STATE, HISTORY = "state.safetensors", "history.json"
+TEACHER, LOGS = "teacher/[0-9]*.safetensors", "logs/events.out.tfevents.*"
 
 
 class RunFolder:
@@ -53,6 +57,20 @@ class RunFolder:
             self.record = self._read()
             yield
 
+    def begin(self, settings: Mapping[str, Any]) -> None:
+        """Record the settings. What an earlier command made under others is deleted first."""
+        if self.steps():  # they have been checked
+            self.note(settings=settings)
+            return
+        if self.record.get("id") != (fingerprint := digest([], settings)):
+            self.delete(TEACHER, LOGS)
+        self.note(settings=settings, id=fingerprint)
+
+    def delete(self, *patterns: str) -> None:
+        self.check_lock()
+        for file in matching(self.path, patterns):
+            storage.remove_file(file)
+
     def check_settings(self, settings: Mapping[str, Any]) -> None:
         """Refuse to go on with a run that these settings would change."""
         if not (self.steps() or {"files", "results"} & self.record.keys()):
@@ -80,6 +98,12 @@ class RunFolder:
                 f"The run in {self.path} has finished, but it now lacks {', '.join(missing)}. "
                 "Put that back, or name another folder to train again."
             )
+        for name, expected in self.record.get("digests", {}).items():
+            if not (self.path / name).is_file() or digest([self.path / name]) != expected:
+                raise InputError(
+                    f"The run in {self.path} has finished, but {name} is no longer the file that "
+                    "it wrote. Put that back, or name another folder to train again."
+                )
         return self.record["results"]
 
     def note(self, **entries: Any) -> None:
@@ -98,7 +122,7 @@ class RunFolder:
             raise TrainingError(f"{broken[0]} is not finite after step {step}. {self.advice()}")
         self.check_lock()
         with new_folder(self._folder(step), overwrite=True, mark=HISTORY) as folder:
-            safetensors.numpy.save_file(arrays, folder / STATE)
+            safetensors.numpy.save_file(arrays, folder / STATE, {"id": self.record.get("id", "")})
             write_json(folder / HISTORY, history)
 
     def restore(self, step: int, state: Mapping[str, Tensor]) -> dict[str, Any]:
@@ -109,6 +133,8 @@ class RunFolder:
                 local_copy(folder, [STATE]) as local,
                 safetensors.safe_open(local / STATE, "numpy") as file,
             ):
+                if (file.metadata() or {}).get("id", "") != self.record.get("id", ""):
+                    raise InputError(f"{folder} is another run's checkpoint. Move it away.")
                 for name, variable in state.items():
                     variable.assign(file.get_tensor(name))
         except (OSError, safetensors.SafetensorError) as error:

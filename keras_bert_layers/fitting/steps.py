@@ -172,8 +172,7 @@ class Steps:
     def _update_metrics(self, model: keras.Model, batch: Batch, outputs: Any) -> None:
         if self.compiled_metrics and batch.weights is not None and not static_shapes_required():
             # Keras's plain metrics take no weights, and would count the rows that fill up a batch.
-            real = tf.where(tf.reduce_any(tf.cast(by_name(batch.inputs)["padding_mask"], bool), 1))
-            batch, outputs = _rows_of((batch, outputs), real[:, 0])
+            batch, outputs = real_rows(batch, (batch, outputs))
         if self.compiled_metrics and LEGACY:
             model.compiled_metrics.update_state(batch.targets, outputs, batch.weights)
         elif self.compiled_metrics:
@@ -200,6 +199,12 @@ def evaluate(model: keras.Model, objective: Objective, batches: Iterable[Any]) -
     for batch in batches:
         step(batch)
     return {name: float(metric.result()) for name, metric in steps.metrics.items()}
+
+
+def real_rows(batch: Batch, nest: Any) -> Any:
+    """Some tensors, without the rows that only fill up their batch."""
+    real = tf.reduce_any(tf.cast(by_name(batch.inputs)["padding_mask"], bool), 1)
+    return _rows_of(nest, tf.where(real)[:, 0])
 
 
 def _micro_batch(batch: Batch, part: Tensor, parts: int) -> Batch:

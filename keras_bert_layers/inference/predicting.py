@@ -15,7 +15,7 @@ from keras_bert_layers.backend import keras, tf
 from keras_bert_layers.checkpoints import load
 from keras_bert_layers.checkpoints.families import Naming
 from keras_bert_layers.encoder import Encoder
-from keras_bert_layers.errors import InputError, UnknownArgument, argument, refuse_unknown
+from keras_bert_layers.errors import InputError, UnknownArgument, refuse_unknown
 from keras_bert_layers.files import frames
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.inference.manifest import find_export, read_manifest
@@ -31,6 +31,9 @@ from keras_bert_layers.text.tokenizer import Texts, Tokenizer, as_strings
 
 # Rows are taken this many at a time, or until they hold this much text. The graph sorts them.
 CHUNK_ROWS, CHUNK_CHARACTERS = 512, 100_000
+CHUNK_AREA = (
+    1_000_000  # rows times the longest one's characters, as answers are padded to the widest
+)
 STANDARD = ("text", "text_pair", "question", "context", "words")
 
 
@@ -51,7 +54,7 @@ def predict(
         tokenizer: for a model of your own that carries none.
         **columns: `text_pair` beside `text`; or `question` and `context`; or for a Tagger
             `words`, a list for each sentence. For an Embedder, `prompt`, the name of one of its
-            prompts. For a model of your own, its further inputs.
+            prompts or "none". For a model of your own, its further inputs.
 
     Returns:
         A dict for each row, which also has `"truncated": True` if the row hit a limit.
@@ -118,13 +121,12 @@ class Predictor:
         return predictor
 
     def with_prompt(self, name: str | None) -> Predictor:
-        """A prompt is a signature that has presets."""
-        if name is None:
+        """One that answers with a prompt's signature. None asks for the model's default."""
+        name = self.task.signature_for(self.options, name)
+        if name == "serving_default":
             return self
-        known = [key for key in self.task.presets(self.options) if key != "serving_default"]
-        if name not in known:
-            has = f"its prompts are {', '.join(known)}" if known else "it has none"
-            raise InputError(f"{argument('prompt', name)} is not one of this model's: {has}.")
+        if name not in self.inputs:
+            raise InputError(f"This export has no signature {name}. Export its model again.")
         chosen = copy.copy(self)
         chosen.inputs = {name: self.inputs[name]}
         return chosen
@@ -204,13 +206,18 @@ class _Loaded:
 
 
 def _chunks(rows: Iterable[Row]) -> Iterator[list[Row]]:
-    chunk, size = [], 0
+    chunk: list[Row] = []
+    total = longest = 0
     for row in rows:
-        chunk.append(row)
-        size += sum(len(text) for text in row.values() if isinstance(text, str | bytes))
-        if len(chunk) == CHUNK_ROWS or size >= CHUNK_CHARACTERS:
+        size = sum(len(text) for text in row.values() if isinstance(text, str | bytes))
+        if chunk and (len(chunk) + 1) * max(longest, size) > CHUNK_AREA:
             yield chunk
-            chunk, size = [], 0
+            chunk, total, longest = [], 0, 0
+        chunk.append(row)
+        total, longest = total + size, max(longest, size)
+        if len(chunk) == CHUNK_ROWS or total >= CHUNK_CHARACTERS:
+            yield chunk
+            chunk, total, longest = [], 0, 0
     if chunk:
         yield chunk
 

@@ -33,10 +33,14 @@ class Signatures:
         xla: bool = False,
         kernels: Kernels | None = None,
         pairs: bool = False,
+        prompt: str | None = None,
     ) -> None:
         self.embedding = _embedding_of(model)
         self.task, self.options = task_of(model), options_of(model)
         self.options |= {"pairs": True} if pairs else {}
+        if prompt is not None:
+            self.task.signature_for(self.options, prompt)
+            self.options |= {"default_prompt": prompt}
         self.inputs = self.task.signatures(self.options)
         if pairs and "text_pair" not in self.inputs["serving_default"]:
             takes = " and ".join(self.inputs["serving_default"])

@@ -7,6 +7,7 @@ from itertools import tee
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.progress import progress
 from keras_bert_layers.tasks import Row
+from keras_bert_layers.tasks.inputs import Column, columns_in
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +27,13 @@ def joined(predictor: Predictor, rows: Iterable[tuple[Row, Row]]) -> Iterator[Ro
             if names[-1] != name:
                 log.warning("The answer has a %r, so that column is kept as %r.", name, names[-1])
         yield dict(zip(names, columns.values(), strict=True)) | answer
+
+
+def column_names(predictor: Predictor, kept: Iterable[str]) -> list[str]:
+    """Those of a table of answers, as the answer to a made-up row shows them."""
+    further, text = columns_in(predictor.options), predictor.task.sample
+    row = {x: further.get(x, Column()).sample(text) for x in next(iter(predictor.inputs.values()))}
+    return list(as_columns(next(joined(predictor, [(row, dict.fromkeys(kept))]))))
 
 
 def as_columns(answer: Row) -> Row:

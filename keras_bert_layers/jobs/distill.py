@@ -12,10 +12,11 @@ import numpy as np
 from keras_bert_layers.backend import keras, tf
 from keras_bert_layers.checkpoints import load
 from keras_bert_layers.errors import InputError, argument, refuse_unknown
-from keras_bert_layers.fingerprint import digest, weights_digest
+from keras_bert_layers.fingerprint import digest, settings_of, weights_digest
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.imitation import Imitation
 from keras_bert_layers.fitting.objectives import Objective
+from keras_bert_layers.fitting.run_folder import TEACHER
 from keras_bert_layers.jobs.distill_report import labelled_data, report
 from keras_bert_layers.jobs.distill_rows import Reader, inputs_of
 from keras_bert_layers.jobs.finetune import usual_epochs
@@ -23,8 +24,8 @@ from keras_bert_layers.jobs.teacher import record, recorded
 from keras_bert_layers.jobs.training import Plan, Recipe, Training
 from keras_bert_layers.layers.base import set_untracked
 from keras_bert_layers.places import PathLike
-from keras_bert_layers.storage import remove_folder
 from keras_bert_layers.tasks import Row, TaskModel, task_of
+from keras_bert_layers.tasks.base import set_options
 from keras_bert_layers.tasks.compiling import usual_rate
 from keras_bert_layers.tasks.datasets import warn_of_lost_text
 from keras_bert_layers.tasks.spec import Teaching
@@ -44,6 +45,7 @@ def distill(
     model: PathLike | None = None,
     layers: int | None = None,
     dev: Any = None,
+    allow_no_answer: bool = False,
     **settings: Any,
 ) -> Row:
     """Train a small model to answer as a large one does. The same call again resumes.
@@ -56,6 +58,7 @@ def distill(
         model: the name or path of a smaller model, whose encoder the student takes.
         layers: in place of that, how many of the teacher's own blocks to keep, evenly spaced.
         dev: rows to report on, in the same forms. By default a twentieth of `train` is held out.
+        allow_no_answer: for a teacher that was trained on SQuAD 2.0 and does not say so.
         **settings: the command's other flags as keywords, such as `epochs` and `text`.
 
     Returns:
@@ -89,6 +92,8 @@ def distill(
             )
         if stray := reading.keys() - {*(task.files.columns if task.files else ()), "encoding"}:
             raise InputError(f"{argument(min(stray))} has no use with a {task.model.__name__}.")
+        if allow_no_answer:
+            set_options(teacher, "allow_no_answer", allow_no_answer=True)
         reader = Reader(teacher, teaching, reading)
         with ExitStack() as written:
             train_files = reader.files(train, training.folder.path, written)
@@ -102,6 +107,7 @@ def distill(
             "dev": digest([], held_out),
             "model": model and weights_digest(student.encoder),
         }
+        contents |= settings_of(teacher, "teacher") | settings_of(student, "student")
         if results := training.begin("distill", **contents, layers=layers):
             return results
 
@@ -115,8 +121,7 @@ def distill(
         reached = {"step": training.fit(student, examples, plan)["step"]}
         found = training.workers.on_chief(lambda: report(teacher, student, held_out, scored))
         results = training.save_model(student, reached | found, False)
-        kept = training.folder.path / "teacher"
-        training.workers.on_chief(lambda: remove_folder(kept, "0.safetensors"))
+        training.workers.on_chief(lambda: training.folder.delete(TEACHER))
         return results
 
 

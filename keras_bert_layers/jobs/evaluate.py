@@ -28,6 +28,7 @@ def evaluate(
     encoding: str | None = None,
     labels: PathLike | None = None,
     errors: PathLike | None = None,
+    overwrite: bool = False,
 ) -> Row:
     """Score a model on a labelled file, or a Pretrainer on a corpus.
 
@@ -44,6 +45,7 @@ def evaluate(
         labels: a file of names for numbered labels or tags, one on each line.
         errors: a `.jsonl`, `.csv` or `.parquet` file to write the wrong rows to, with the model's
             most confident mistakes first.
+        overwrite: replace that file, if it exists.
 
     Returns:
         The scores by name: such as `accuracy`, `f1` and `classes` for a Classifier or a Tagger,
@@ -57,12 +59,16 @@ def evaluate(
     """
     given: dict[str, Any] = {"text": text, "text_pair": text_pair, "label": label, "labels": labels}
     given["negative"] = negative
+    if overwrite and not errors:
+        raise InputError(f"{argument('overwrite', True)} goes with {argument('errors')}.")
     if is_table(path):
         if encoding:
             raise InputError(f"{argument('encoding')} is for files, and this is a table in memory.")
         with as_file(path) as file:
-            return evaluate(model, file, max_length=max_length, errors=errors, **given)
-    write = errors and writer_for(errors, apart_from=path)
+            return evaluate(
+                model, file, max_length=max_length, errors=errors, overwrite=overwrite, **given
+            )
+    write = errors and writer_for(errors, [path, labels], overwrite)
     predictor = None
     if isinstance(model, str | Path) and find_export(model):
         predictor = Predictor.of(model, max_length=max_length)
@@ -92,7 +98,7 @@ def evaluate(
     )
     data = task.files.read(path, described, columns | {"encoding": encoding})
     predictor = predictor or Predictor.of(model, max_length=max_length)
-    report, wrong = task.files.score(described, data, predictor)
+    report, wrong, names = task.files.score(described, data, predictor)
     if write:
-        write(sorted(wrong, key=lambda row: -row["confidence"]))
+        write(sorted(wrong, key=lambda row: -row["confidence"]), lambda: names)
     return report

@@ -6,7 +6,7 @@ from typing import Any
 
 from keras_bert_layers.checkpoints import load
 from keras_bert_layers.errors import InputError, argument
-from keras_bert_layers.fingerprint import digest, weights_digest
+from keras_bert_layers.fingerprint import digest, settings_of, weights_digest
 from keras_bert_layers.fitting.supervisor import Validation
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.jobs.training import Plan, Recipe, Training
@@ -67,6 +67,7 @@ def finetune(
             "train": _data_digest(train, data),
             "dev": dev and _data_digest(dev, held_out),
         }
+        contents |= settings_of(model, "model")
         chosen = {"freeze": freeze, "patience": patience, "keep_head": keep_head}
         chosen |= {"calibrate_scores": calibrate_scores}
         if finished := training.begin(task, **contents, **chosen, **options):

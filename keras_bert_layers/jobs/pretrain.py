@@ -12,7 +12,7 @@ from keras_bert_layers.config import BertConfig
 from keras_bert_layers.encoder import Encoder
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.files.corpus import find_files
-from keras_bert_layers.fingerprint import digest, ends_digest, weights_digest
+from keras_bert_layers.fingerprint import digest, ends_digest, settings_of, weights_digest
 from keras_bert_layers.jobs.training import Plan, Recipe, Training
 from keras_bert_layers.places import PathLike, place_of
 from keras_bert_layers.tasks import Row
@@ -49,9 +49,10 @@ def pretrain(
         raise InputError(f"Say how long to train with {argument('steps')}; {for_text}.")
     with Training(out, recipe) as training:
         with training.scope():
-            model = (
-                _continued(source, nsp, recipe) if source else _new(vocabulary, size, nsp, recipe)
+            stored: Any = source and load(
+                source, revision=recipe.revision, lowercase=recipe.lowercase
             )
+            model = _continued(stored, nsp) if stored else _new(vocabulary, size, nsp, recipe)
         # TFRecords are too large to read on each restart, but an earlier release knew them only so.
         whole = not records or training.folder.record.get("settings", {}).get("corpus")
         contents = {
@@ -60,6 +61,8 @@ def pretrain(
             "vocabulary": digest([], model.tokenizer.get_config()),
             "model": source and weights_digest(model.encoder),
         }
+        contents |= settings_of(model, "model")
+        contents["heads"] = source and weights_digest(stored)
         finished = training.begin("pretrain", **contents, size=size, nsp=nsp, **options)
         if finished and not dev_files:
             return finished
@@ -98,9 +101,9 @@ def _new(vocabulary: Any, size: Any, nsp: bool, recipe: Recipe) -> Pretrainer:
     return Pretrainer(Encoder(config, tokenizer, pooler=nsp), nsp=nsp)
 
 
-def _continued(source: str, nsp: bool, recipe: Recipe) -> Pretrainer:
+def _continued(stored: Any, nsp: bool) -> Pretrainer:
     """The checkpoint's own heads where it has them. Pretrainer warns of any that are new."""
-    stored = load(source, revision=recipe.revision, lowercase=recipe.lowercase)
+    source = stored.encoder.source
     if nsp and not can_have_nsp(stored.encoder):
         log.info("%s has no next sentence prediction, so the masked LM trains alone.", source)
         nsp = False

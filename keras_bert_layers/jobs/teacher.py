@@ -17,26 +17,37 @@ from keras_bert_layers.storage import new_file
 from keras_bert_layers.tasks import TaskModel, task_of
 from keras_bert_layers.tasks.spec import Tensors
 
-ROWS = 512
+ROWS = 512  # in a file
+SLOTS = 4096  # rows times length, in one pass
 
 
 def record(teacher: TaskModel, examples: Examples, folder: Place) -> None:
     run = Runner(teacher, teacher.tokenizer, teacher.max_length)
     specs = dict.fromkeys(run.input_names, tf.TensorSpec((None, None), tf.int32))
 
-    @tf.function(input_signature=[specs], autograph=False)
-    def outputs(inputs: Tensors) -> Tensors:
-        real = inputs["padding_mask"] > 0
-        found = run(inputs).items()
-        return {k: tf.boolean_mask(x, real) if run.outputs[k].per_token else x for k, x in found}
+    forward = tf.function(lambda inputs: run(inputs), input_signature=[specs], autograph=False)
+
+    def outputs(inputs: Tensors) -> dict[str, np.ndarray]:
+        """Rows run by length, a few at a time, and lose their padding at once."""
+        lengths = np.sum(inputs["padding_mask"], axis=1)
+        waiting, found = np.argsort(-lengths, kind="stable"), {}
+        while len(waiting):
+            longest = lengths[waiting[0]]
+            rows, waiting = np.split(waiting, [max(SLOTS // longest, 1)])
+            group = {name: tf.gather(x[:, :longest], rows) for name, x in inputs.items()}
+            for name, values in forward(group).items():
+                for row, x in zip(rows, values.numpy(), strict=True):
+                    per_token = run.outputs[name].per_token
+                    found[name, row] = x[: lengths[row]].copy() if per_token else x[None]
+        in_order = range(len(lengths))
+        return {k: np.concatenate([found.pop((k, n)) for n in in_order]) for k in run.outputs}
 
     files = list(_files(examples, folder))
     batches = zip(files, examples.epoch(ROWS, None), strict=True)
     for file, (inputs, *_) in progress("Teacher", batches, unit="parts", total=len(files)):
         if not file.exists():
-            arrays = {name: x.numpy() for name, x in outputs(inputs).items()}
             with new_file(file) as scratch:
-                safetensors.numpy.save_file(arrays, scratch)
+                safetensors.numpy.save_file(outputs(inputs), scratch)
 
 
 def recorded(teacher: TaskModel, examples: Examples, folder: Place) -> Tensors:

@@ -12,6 +12,7 @@ from keras_bert_layers.backend import keras
 from keras_bert_layers.checkpoints import save
 from keras_bert_layers.checkpoints.formats import model_files
 from keras_bert_layers.errors import InputError, TrainingError, argument
+from keras_bert_layers.fingerprint import digest
 from keras_bert_layers.fitting.batching import Batches, Share
 from keras_bert_layers.fitting.devices import describe
 from keras_bert_layers.fitting.optimizers import build_slots, optimizer, state_of
@@ -110,7 +111,8 @@ class Training:
                 "An earlier release began this run. From here on its dropout masks and pretraining "
                 "rows are as random as before, but are not those that it would have drawn."
             )
-        folder.note(settings=settings, draws=DRAWS)
+        folder.begin(settings)
+        folder.note(draws=DRAWS)
         return None
 
     def _refuse_other_model(self) -> None:
@@ -170,7 +172,9 @@ class Training:
             with new_folder(self.folder.path, overwrite=True, mark="config.json") as scratch:
                 save(model, scratch)
                 self.folder.note(files=sorted(file.name for file in scratch.iterdir()))
-            self.folder.note(results=results)
+                files = sorted(file for file in scratch.rglob("*") if file.is_file())
+                digests = {x.relative_to(scratch).as_posix(): digest([x]) for x in files}
+            self.folder.note(results=results, digests=digests)
             self.folder.prune(self.folder.steps() if keep_checkpoints else ())
             log.info("Saved the model in %s.", self.folder.path)
 

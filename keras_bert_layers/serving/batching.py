@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 from tensorflow.types.experimental import ConcreteFunction
 
+from keras_bert_layers.shapes import pad_to
 from keras_bert_layers.tasks.spec import Tensors
 
 REFUSAL = "Each input must be a list with a value for each row, in the signature's shape."
@@ -58,20 +59,29 @@ def batched(signature: ConcreteFunction, size: int, lists: Sequence[str]) -> Con
 
         def next_part(start: tf.Tensor, done: list[tf.TensorArray]) -> tuple[object, ...]:
             end = tf.minimum(start + size, total)
-            outputs = enqueue([column[start:end] for column in columns])
-            return end, [part.write(part.size(), x) for part, x in zip(done, outputs, strict=True)]
+            outputs = dict(zip(results, enqueue([x[start:end] for x in columns]), strict=True))
+            for name in lists:  # each batch has a width of its own, so they are joined unpadded
+                padded = tf.ensure_shape(outputs[name], results[name].shape)
+                real = tf.range(tf.shape(padded)[1]) < tf.reshape(outputs["count"], (-1, 1))
+                outputs[name] = tf.boolean_mask(padded, real)
+            parts = zip(done, outputs.values(), strict=True)
+            return end, [part.write(part.size(), x) for part, x in parts]
 
         empty = [
             tf.TensorArray(x.dtype, 0, dynamic_size=True, infer_shape=False)
             for x in results.values()
         ]
         _, done = tf.while_loop(lambda at, _: at < total, next_part, (0, empty), None, 1)
+        shapes = {k: (None, *x.shape[1 + (k in lists) :]) for k, x in results.items()}
         outputs = {
-            name: tf.ensure_shape(part.concat(), x.shape)[:rows]
-            for (name, x), part in zip(results.items(), done, strict=True)
+            name: tf.ensure_shape(part.concat(), shapes[name])
+            for name, part in zip(results, done, strict=True)
         }
-        width = tf.maximum(tf.reduce_max(outputs["count"]), 1) if lists else None
-        return outputs | {name: outputs[name][:, :width] for name in lists}
+        for name in lists:
+            count = outputs["count"]
+            values = tf.RaggedTensor.from_row_lengths(outputs[name], count, validate=False)
+            outputs[name] = pad_to(values.to_tensor(), (None, tf.maximum(tf.reduce_max(count), 1)))
+        return {name: x[:rows] for name, x in outputs.items()}
 
     return tf.function(answer, autograph=False).get_concrete_function(**specs)
 

@@ -21,7 +21,7 @@ from keras_bert_layers.serving.batching import batched
 from keras_bert_layers.serving.calibration import Source
 from keras_bert_layers.serving.guard import Int8Guard
 from keras_bert_layers.serving.publishing import add_version
-from keras_bert_layers.serving.samples import warmup_requests, warn_if_rows_mix
+from keras_bert_layers.serving.samples import try_out, warmup_requests
 from keras_bert_layers.serving.warmup import WARMUP, write_warmup
 from keras_bert_layers.storage import write_json
 from keras_bert_layers.tasks.base import OurModel, policy
@@ -38,14 +38,15 @@ def export(
     *,
     tokenizer: Tokenizer | None = None,
     max_length: int | None = None,
-    max_characters: int = 10_000,
-    max_results: int = 128,
+    max_characters: int = 1_000_000,
+    max_results: int | None = None,
     precision: str = "float32",
     xla: bool = False,
     target: str | None = None,
     calibrate: Source | None = None,
     batch: int | None = None,
     pairs: bool = False,
+    prompt: str | None = None,
     **reading: str | int | None,
 ) -> Any:
     """Write a SavedModel that TF Serving answers from raw text.
@@ -59,7 +60,8 @@ def export(
         tokenizer: for a model of your own that carries none.
         max_length: tokens in a row or window; by default the model's.
         max_characters: how much of each text is read.
-        max_results: the entities or masks that a row can return.
+        max_results: a fixed width for lists of entities or masks, for a server that splits
+            batches. By default they are as wide as the request needs, and hold them all.
         precision: "int8" is the fastest on a CPU with VNNI, and needs `calibrate`.
             "mixed_float16" or "mixed_bfloat16" computes in half precision, for GPUs.
         xla: compile the model for a few lengths. The server then needs a flag to allow it.
@@ -67,10 +69,10 @@ def export(
             x86-64 CPU, as int8 does.
         calibrate: for int8, texts like those to be served: a list, a table, or a file. For pairs or
             questions, a list holds tuples of two texts. Some are kept back to compare int8 with
-            float32, and the manifest has the result as `agreement`.
-        batch: run concurrent requests together, up to this many rows at a time. Lists of entities
-            or masks are then only as wide as each request needs.
+            float32. The manifest has the result as `agreement`, and a poor one stops the export.
+        batch: run concurrent requests together, up to this many rows at a time.
         pairs: make `text` and `text_pair` the default inputs, for a model that does not say so.
+        prompt: for an Embedder, the name of the prompt that the default signature uses, or "none".
         **reading: for a file of texts, its `encoding`, and the name or number of the column of
             `text`, `text_pair`, `question` or `context`. By default they are inferred.
 
@@ -85,7 +87,10 @@ def export(
     folder = place_of(base)
     if (folder / GRAPH).exists():
         raise InputError(f"{base} is one version of an export; name the folder above it.")
-    if not (1 <= max_characters <= MOST_CHARACTERS and 1 <= max_results <= MOST_RESULTS):
+    if not (
+        1 <= max_characters <= MOST_CHARACTERS
+        and (max_results is None or 1 <= max_results <= MOST_RESULTS)
+    ):
         raise InputError(
             f"{argument('max_characters')} and {argument('max_results')} must be positive, "
             f"and at most {MOST_CHARACTERS:,} and {MOST_RESULTS:,}."
@@ -98,13 +103,20 @@ def export(
     reading = _checked(reading, calibrate)
     model = _in_precision(model, "float32" if precision == "int8" else precision)
     limits = max_length, max_characters, max_results
-    signatures_with = partial(Signatures, model, tokenizer, *limits, xla, pairs=pairs)
+    signatures_with = partial(
+        Signatures, model, tokenizer, *limits, xla, pairs=pairs, prompt=prompt
+    )
     policies = {
         layer.dtype_policy.name for layer in layers_within(model) if isinstance(layer, BertLayer)
     }
     if target == "x86" and policies - {"float32"}:
         raise InputError("For an x86 or int8 export, build a model of your own in float32.")
-    if calibrate is None:
+    plain = Signatures(model, tokenizer, *limits, pairs=pairs, prompt=prompt)
+    plain.task.signature_for(plain.options, prompt)
+    try_out(plain, ours=isinstance(model, OurModel))
+    if not (needs or xla):
+        signatures, agreement = plain, None
+    elif calibrate is None:
         signatures, agreement = signatures_with(kernels=Packed() if needs else None), None
     else:
         signatures, agreement = targets.quantize(signatures_with, calibrate, reading)
@@ -112,8 +124,6 @@ def export(
     if precision not in (computed, "float32"):
         raise InputError("A model of your own is exported as built: build it under that policy.")
     functions = {name: signatures[name] for name in signatures.names}
-    if not isinstance(model, OurModel):
-        warn_if_rows_mix(signatures_with() if needs or xla else signatures)
     # Only the raw variables: a Keras model would bring its optimizer, and copies of its weights
     # that the server's loader cannot find.
     root = tf.Module()
@@ -156,7 +166,7 @@ def export(
         tf.saved_model.save(root, str(scratch), functions)
         (scratch / MANIFEST).parent.mkdir()
         write_json(scratch / MANIFEST, manifest)
-        write_warmup(scratch / WARMUP, warmup_requests(signatures, manifest["signatures"]))
+        write_warmup(scratch / WARMUP, warmup_requests(signatures))
 
     version = add_version(folder, write)
     return version if isinstance(version, Path) else str(version)

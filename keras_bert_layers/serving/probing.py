@@ -30,9 +30,9 @@ class Probe:
     def __init__(self, signature: str, inputs: Sequence[str], manifest: Mapping[str, Any]) -> None:
         self.signature = signature
         self.half = manifest["precision"].startswith("mixed")
-        # An export that batches for itself cuts these to the width of each request.
-        self.lists = task_named(manifest["task"]).lists if manifest["batch"] else ()
-        self.width = manifest["limits"]["max_results"]
+        # Unless their width is fixed, these are as wide as each request needs.
+        fixed = manifest["limits"]["max_results"] and not manifest["batch"]
+        self.lists = () if fixed or signature == "tokens" else task_named(manifest["task"]).lists
         ids = signature == "tokens"
         further = columns_in(manifest["options"])
         plain = Column("int32") if ids else Column()
@@ -74,12 +74,16 @@ class Probe:
     def _faults(self, results: Sequence[Outputs | LoaderError]) -> Iterator[tuple[str, str]]:
         alone: dict[str, Outputs] = {}
         first_error = None  # later ones mostly repeat it, with other shapes
+        answered = (outputs for outputs in results if isinstance(outputs, dict))
+        width = max((x[key].shape[1] for x in answered for key in self.lists), default=0)
         for (case, plan), outputs in zip(self.plans.items(), results, strict=True):
             if isinstance(outputs, LoaderError):
                 first_error = first_error or outputs
                 yield f"fails: {first_error}", case
                 continue
-            outputs = {k: self._widened(x) if k in self.lists else x for k, x in outputs.items()}
+            outputs = {
+                k: self._widened(x, width) if k in self.lists else x for k, x in outputs.items()
+            }
             usual = next(iter(alone.values()), outputs)
             faults = list(_output_faults(outputs, len(plan), usual))
             yield from ((fault, case) for fault in faults)
@@ -93,9 +97,9 @@ class Probe:
                 for key in self._changed(alone[name], row) if name in alone else ():
                     yield f"gives a row's {key} another value than it has alone", case
 
-    def _widened(self, values: np.ndarray) -> np.ndarray:
+    def _widened(self, values: np.ndarray, width: int) -> np.ndarray:
         blank = b"" if values.dtype == object else 0
-        wide = np.full((len(values), self.width, *values.shape[2:]), blank, values.dtype)
+        wide = np.full((len(values), width, *values.shape[2:]), blank, values.dtype)
         wide[:, : values.shape[1]] = values
         return wide
 

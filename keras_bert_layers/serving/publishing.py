@@ -18,7 +18,6 @@ def add_version(base: Place, write: Callable[[Path], None]) -> Place:
             write(scratch)
             check()
             return _upload(scratch, base)
-    sweep(base)
     with scratch_folder(base) as scratch:
         write(scratch)
         sync(scratch)

@@ -1,26 +1,40 @@
 """Made-up requests for a model that is being exported: to warm it up, and to try it."""
 
-import logging
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from keras_bert_layers.errors import InputError
 from keras_bert_layers.inference.signatures import Signatures
-
-log = logging.getLogger(__name__)
 
 SAMPLE = "A short [MASK] to warm up with. 这是一句话。"
 SHORT, LONGER = "a", "The tea in Oslo is very good, and so is the coffee. " * 2
 
 
-def warmup_requests(signatures: Signatures, inputs: dict[str, Any]) -> dict[str, dict[str, Any]]:
+def warmup_requests(signatures: Signatures) -> dict[str, dict[str, Any]]:
     tokens = {name: x.numpy() for name, x in signatures.run.tokenizer(SAMPLE, max_length=8).items()}
     values = tokens | {"mask_positions": [[1]]} | _further(signatures, [SAMPLE])
+    inputs = {key: signatures[key].structured_input_signature[1] for key in signatures.names}
     return {key: {name: values.get(name, [SAMPLE]) for name in inputs[key]} for key in inputs}
 
 
-def warn_if_rows_mix(signatures: Signatures) -> None:
+def try_out(signatures: Signatures, ours: bool) -> None:
+    """Refuse a model that a server could not answer with."""
+    for name, request in warmup_requests(signatures).items():
+        try:
+            outputs = signatures[name](**{key: tf.constant(x) for key, x in request.items()})
+        except tf.errors.OpError as error:
+            cause = error.message.strip().rpartition("\n\n")[2][:400]
+            raise InputError(f"Nothing is exported, as {name} fails on a sample: {cause}") from None
+        numbers = (x for x in outputs.values() if x.dtype.is_floating)
+        if ours and not all(np.isfinite(x).all() for x in numbers):
+            raise InputError("Nothing is exported, as the model's answers are not finite numbers.")
+    if not ours:
+        _refuse_mixed_rows(signatures)
+
+
+def _refuse_mixed_rows(signatures: Signatures) -> None:
     """Try one row alone, and beside a longer one that pads it."""
 
     def first_row(*texts: str) -> dict[str, np.ndarray]:
@@ -38,10 +52,10 @@ def warn_if_rows_mix(signatures: Signatures) -> None:
         return np.allclose(a, b, margin, margin, equal_nan=True) if floats else np.array_equal(a, b)
 
     if changed := [name for name in alone if not same(alone[name], padded[name])]:
-        log.warning(
-            "A row's %s depends on the other rows in its batch. Usually a layer reads the padding: "
-            "GlobalMaxPooling1D, for one, ignores the mask. kbl.Embedder pools over real tokens.",
-            " and ".join(changed),
+        raise InputError(
+            f"A row's {' and '.join(changed)} depends on the other rows in its batch. Usually a "
+            "layer reads the padding: GlobalMaxPooling1D, for one, ignores the mask. "
+            "kbl.Embedder pools over real tokens."
         )
 
 

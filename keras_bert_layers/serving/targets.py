@@ -63,16 +63,16 @@ def quantize(
     sides = {"float32": signatures_with(), "int8": compared}
     exact, rounded = (_answers(f"Comparing: {name}", side, unseen) for name, side in sides.items())
     value = score(exact, rounded)
-    if score(exact, exact[1:] + exact[:1]) >= poor:
-        log.warning(
-            "float32 gives nearly all of these texts one answer, so their agreement shows little. "
-            "Calibrate on texts as varied as those that you will serve."
-        )
     if not value >= poor:
-        log.warning(
-            "int8 agrees poorly with float32 (%s: %.3f, below %g). Calibrate on more texts like "
-            "those that you will serve, or use %s in float32.",
-            *(measure, value, poor, argument("target", "x86")),
+        raise InputError(
+            f"Nothing is exported, as int8 agrees poorly with float32 ({measure}: {value:.3f} on "
+            f"{len(unseen)} texts, below {poor:g}). Calibrate on more texts like those that you "
+            f"will serve, or use {argument('target', 'x86')} in float32."
+        )
+    if score(exact, exact[1:] + exact[:1]) >= poor:
+        raise InputError(
+            "Nothing is exported: float32 gives nearly all of these texts one answer, so they "
+            f"cannot show whether int8 agrees. Give {argument('calibrate')} more varied texts."
         )
     report = {"measure": measure, "value": value, "calibrated_on": len(seen)}
     return quantized, report | {"compared_on": len(unseen)}

@@ -11,30 +11,38 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from keras_bert_layers.backend import LEGACY, ON_TENSORFLOW, Tensor, keras, ops, without_autograph
+from keras_bert_layers.backend import (
+    LEGACY,
+    ON_TENSORFLOW,
+    Tensor,
+    keras,
+    ops,
+    static_shapes_required,
+    tf,
+    without_autograph,
+)
 from keras_bert_layers.encoder import (
     FORMAT_VERSION,
     Encoder,
     TokenModel,
     new_pooler,
 )
-from keras_bert_layers.errors import InputError
+from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.fitting.devices import warn_of_unusable_gpu
 from keras_bert_layers.fitting.losses import CrossEntropy, TargetLoss
 from keras_bert_layers.fitting.objectives import Batch, Coupled, Objective, OutputLosses
-from keras_bert_layers.fitting.optimizers import build_slots, compile_update
-from keras_bert_layers.fitting.steps import KINDS, Steps
+from keras_bert_layers.fitting.optimizers import build_slots, compile_update, plan_fit
+from keras_bert_layers.fitting.steps import KINDS, Steps, real_rows
 from keras_bert_layers.layers.base import named_weights, set_untracked
 from keras_bert_layers.layers.heads import Logits, Pooler
 from keras_bert_layers.layers.stack import BlockStack
 from keras_bert_layers.storage import check_version
 from keras_bert_layers.tasks import compiling, feeding
+from keras_bert_layers.tasks.datasets import in_label_order
 from keras_bert_layers.tasks.spec import TASKS, Tensors
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
-
-UNCHOSEN = compiling.Unchosen("adam")
 
 
 class TaskModel(TokenModel):
@@ -48,6 +56,7 @@ class TaskModel(TokenModel):
     encoder: Encoder
     head: dict[str, keras.layers.Layer]
     max_length: int
+    train_function: Any
     training_steps: Steps | None = None
     _lesson: Objective | None = None  # what it minimises while a teacher teaches it
 
@@ -125,25 +134,27 @@ class TaskModel(TokenModel):
         return 1.0
 
     def compile(
-        self, optimizer: Any = UNCHOSEN, loss: Any = None, *, accumulate: int = 1, **kwargs: Any
+        self, optimizer: Any = "adam", loss: Any = None, *, accumulate: int = 1, **kwargs: Any
     ) -> None:
         """Keras's `compile`, with the task's own loss and accuracy by default.
 
         Args:
-            optimizer: any Keras optimizer; `kbl.optimizer` gives BERT's. By default Adam, at a
-                rate that suits the model.
-            loss: replaces the task's own.
+            optimizer: any Keras optimizer; `kbl.optimizer` gives BERT's. By default Adam. One that
+                is given by name gets a rate that suits the model.
+            loss: replaces the task's own. One that is given by name takes logits.
             accumulate: run each batch in this many pieces, one after another, to save memory.
                 The update is the same as that of the whole batch.
             **kwargs: Keras's other arguments. On TensorFlow, `jit_compile` is off by default.
 
         Example:
             >>> model = kbl.Classifier(encoder, 2)
-            >>> model.compile(kbl.optimizer(3e-4, steps=100), accumulate=4)
+            >>> model.compile(kbl.optimizer(3e-4), accumulate=4)
         """
         scope = self.distribute_strategy.scope if ON_TENSORFLOW else nullcontext
         replicas = self.distribute_strategy.num_replicas_in_sync if ON_TENSORFLOW else 1
         self._refuse_beside_own_loss(loss, kwargs)
+        own = self.default_loss()[0]
+        loss = compiling.on_logits(loss, own)
         if loss is None:
             loss, weights = self.default_loss()
             kwargs["loss_weights"] = (
@@ -151,19 +162,15 @@ class TaskModel(TokenModel):
             )
         kwargs["loss_weights"] = compiling.weights_by_output(kwargs.get("loss_weights"), loss)
         with scope():
-            if optimizer is UNCHOSEN:
-                optimizer = keras.optimizers.Adam(compiling.usual_rate(self))
+            optimizer = compiling.with_usual_rate(optimizer, self)
             objective = self._objective(loss, kwargs["loss_weights"]) if accumulate > 0 else None
             if self._overrides_loss and isinstance(loss, CrossEntropy):
                 kwargs.setdefault("metrics", ["accuracy"])
             for key in {"metrics", "weighted_metrics"} & kwargs.keys():
-                kwargs[key] = compiling.with_our_accuracy(
-                    kwargs[key] or None, loss, key != "metrics"
+                kwargs[key] = compiling.metrics_for(
+                    kwargs[key] or None, loss, own, key != "metrics"
                 )
-        compiling.warn_of_probabilities(
-            self, loss, kwargs.get("metrics"), kwargs.get("weighted_metrics")
-        )
-
+            compiling.refuse_unweighted_on_tpu(self, kwargs.get("metrics"))
         # With "auto" on a GPU, Keras would compile anew for every length.
         xla = kwargs.get("jit_compile", "auto") not in ("auto", False, None)
         if accumulate != 1 and not objective:
@@ -178,7 +185,7 @@ class TaskModel(TokenModel):
             kwargs["jit_compile"] = xla and not objective
         set_untracked(self, training_steps=None)
         super().compile(optimizer=optimizer, loss=loss, **kwargs)
-        compiling.warn_of_rate(self)
+        compiling.check_rate(self)
 
         if objective:
             metrics = bool(kwargs.get("metrics") or kwargs.get("weighted_metrics"))
@@ -220,7 +227,11 @@ class TaskModel(TokenModel):
         given = feeding.for_fit(self, _by_keyword(super().fit, x, *args, **kwargs))
         if ON_TENSORFLOW:
             warn_of_unusable_gpu()
+            length = feeding.steps_in_epoch(given), given.get("epochs", 1)
+            if plan_fit(getattr(self, "optimizer", None), *length, given.get("initial_epoch", 0)):
+                self.train_function = None
         if not self._lesson:
+            self._before_training()
             self._start_from(feeding.targets_in(given))
         for callback in getattr(callbacks := given.get("callbacks"), "callbacks", callbacks) or ():
             # Keras 3 learns which way is better only from metrics that it compiled itself.
@@ -229,6 +240,13 @@ class TaskModel(TokenModel):
                 callback.mode = "min" if monitor.endswith("loss") else "max"
         self._trace_anew_for(train=given["x"], test=given.get("validation_data"))
         return super().fit(**given)
+
+    def train_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        self._before_training()
+        return super().train_on_batch(x, in_label_order(self, y), *args, **kwargs)
+
+    def test_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return super().test_on_batch(x, in_label_order(self, y), *args, **kwargs)
 
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         given = _by_keyword(super().evaluate, x, *args, **kwargs)
@@ -242,11 +260,16 @@ class TaskModel(TokenModel):
 
     def _trace_anew_for(self, **datasets: Any) -> None:
         """Given weights or labels of another rank than before, Keras would trace for no rank."""
+        specs = (data.element_spec for data in datasets.values() if feeding.is_dataset(data))
+        set_untracked(self, _filled=any(tf.nest.flatten(x)[0].shape[0] for x in specs))
         for step, data in datasets.items():
             if spec := repr(data.element_spec) if feeding.is_dataset(data) else None:
                 if vars(self).get(f"_{step}_spec", spec) != spec:
                     setattr(self, f"{step}_function", None)
                 set_untracked(self, **{f"_{step}_spec": spec})
+
+    def _before_training(self) -> None:
+        """Drop whatever was fitted to the present weights."""
 
     def _start_from(self, targets: Iterable[Any]) -> None:
         """Let a new head choose its first weights, given batches of its training targets."""
@@ -276,16 +299,29 @@ class TaskModel(TokenModel):
     @without_autograph
     def train_step(self, *args: Any) -> Any:
         if self.training_steps is None:
-            return super().train_step(*args)
+            return super().train_step(*self._without_filling(args))
         self.training_steps.train(self, *args)
         return self.get_metrics_result()
 
     @without_autograph
     def test_step(self, *args: Any) -> Any:
         if self.training_steps is None:
-            return super().test_step(*args)
+            return super().test_step(*self._without_filling(args))
         self.training_steps.test(self, *args)
         return self.get_metrics_result()
+
+    def _without_filling(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Keras's own step would count the rows that only fill up a batch."""
+        if not ON_TENSORFLOW or not isinstance(data := args[0], tuple) or len(data) < 3:
+            return args
+        if not static_shapes_required():
+            return (real_rows(Batch(*data), data),)
+        if getattr(self, "_filled", False):
+            raise InputError(
+                "Under XLA, a loss that is not ours would count the rows that fill up a batch. "
+                "Leave out the loss, or give it by name; or compile without jit_compile."
+            )
+        return args
 
     @without_autograph
     def predict_step(self, *args: Any) -> Any:
@@ -304,6 +340,14 @@ def _by_keyword(method: Callable[..., Any], *args: Any, **kwargs: Any) -> dict[s
     if len(args) > len(names) or kwargs.keys() & names[: len(args)]:
         raise TypeError(f"{method.__name__}() got too many values, or two for one argument")
     return dict(zip(names, args, strict=False)) | kwargs
+
+
+def set_options(model: OurModel, asked_by: str, **options: Any) -> None:
+    """Change a loaded model, for the caller's argument `asked_by`."""
+    if not options.keys() <= {*getattr(model, "OPTIONS", ())}:
+        kind = type(model).__name__
+        raise InputError(f"{argument(asked_by)} has no use for this model, which is a {kind}.")
+    set_untracked(model, **options)
 
 
 def all_weights(model: OurModel) -> dict[str, Tensor]:

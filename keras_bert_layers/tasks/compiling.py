@@ -1,24 +1,36 @@
 """What `compile`'s arguments mean for a task model, and those that cannot be what was meant."""
 
 import logging
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
 
-from keras_bert_layers.backend import keras, ops
+from keras_bert_layers.backend import ON_TENSORFLOW, keras, ops, tf
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.fitting.losses import Accuracy, BinaryCrossEntropy, CrossEntropy
-from keras_bert_layers.tasks.spec import TASKS
+from keras_bert_layers.fitting.losses import (
+    Accuracy,
+    BinaryCrossEntropy,
+    CrossEntropy,
+    OnProbabilities,
+)
 
 log = logging.getLogger(__name__)
 
+# The names of Keras's losses and metrics that expect probabilities, without case or underscores.
+PROBABILISTIC = re.compile(r".*crossentropy|s?cce|bce|kld?|kldivergence|dice|tversky")
 THRESHOLDED = re.compile(
-    r"(?i)precision|recall|f(1|beta)_?score|binary_?accuracy|.*(posi|nega)tives"
+    r"precision.*|recall.*|f(1|beta)score|binary(accuracy|iou)|.*(posi|nega)tives"
 )
-
-
-class Unchosen(str):
-    """The default optimizer's name, as distinct from the same name given by a user."""
+CURVES = re.compile(r"auc|s(ensitivity|pecificity)at.*")
+OUR_LOSSES: dict[str, Any] = dict.fromkeys(("sparsecategoricalcrossentropy", "scce"), CrossEntropy)
+OUR_LOSSES |= dict.fromkeys(("binarycrossentropy", "bce"), BinaryCrossEntropy)
+STOCK_LOSSES = {"cce": "CategoricalCrossentropy"} | {
+    f"{kind}crossentropy".lower(): f"{kind}Crossentropy"
+    for kind in ("Categorical", "CategoricalFocal", "BinaryFocal")
+}
+KERAS_RATE = 1e-3  # the default of Adam and its kin
+ADAPTIVE = ("adam", "adamw", "nadam", "rmsprop")  # the rate alone decides the size of their steps
 
 
 def usual_rate(model: keras.Model) -> float:
@@ -28,19 +40,31 @@ def usual_rate(model: keras.Model) -> float:
     return rate * model.rate_factor()
 
 
-def warn_of_rate(model: keras.Model) -> None:
-    """Only Adam's steps have a size that the rate alone decides."""
+def with_usual_rate(optimizer: Any, model: keras.Model) -> Any:
+    """Keras's default rate would wipe out what a large encoder knows."""
+    if isinstance(optimizer, str):
+        named, optimizer = optimizer.lower(), keras.optimizers.get(optimizer)
+        if named in ADAPTIVE:
+            optimizer.learning_rate = usual_rate(model)
+    return optimizer
+
+
+def check_rate(model: keras.Model) -> None:
     inner = getattr(model.optimizer, "inner_optimizer", model.optimizer)
     kind = getattr(inner, "algorithm", type(inner).__name__.lower())
-    if kind in ("adam", "adamw", "nadam", "rmsprop") and model.encoder.blocks[-1].trainable:
-        # Times one, as NumPy cannot read a scalar that is mirrored over devices.
-        rate, usual = float(ops.convert_to_numpy(1 * inner.learning_rate)), usual_rate(model)
-        if rate > 10.1 * usual:
-            log.warning(
-                "A learning rate of %.2g is far above the %.2g that suits this model, and is "
-                "likely to wipe out what its encoder knows.",
-                *(rate, usual),
-            )
+    if kind not in ADAPTIVE or not model.encoder.blocks[-1].trainable:
+        return
+    # Times one, as NumPy cannot read a scalar that is mirrored over devices.
+    rate, usual = float(ops.convert_to_numpy(1 * inner.learning_rate)), usual_rate(model)
+    if rate <= 10.1 * usual:
+        return
+    doubt = (
+        f"A learning rate of {rate:.2g} is far above the {usual:.2g} that suits this model, and is "
+        "likely to wipe out what its encoder knows."
+    )
+    if model.encoder.source and _is_stock(inner) and math.isclose(rate, KERAS_RATE, rel_tol=1e-5):
+        raise InputError(f"{doubt} That is Keras's default: give another, or use kbl.optimizer.")
+    log.warning(doubt)
 
 
 def weights_by_output(weights: Any, loss: Any) -> Any:
@@ -59,48 +83,85 @@ def weights_by_output(weights: Any, loss: Any) -> Any:
     raise InputError(f"loss_weights must be {wanted}, not {weights!r}.")
 
 
-def warn_of_probabilities(model: keras.Model, *given: Any) -> None:
-    """Keras's cross-entropies and AUC expect probabilities unless they are told otherwise."""
-    if not any(name.endswith("logits") for name in TASKS[model.TASK].outputs):
-        return
-    for item in _leaves(given):
-        name = item if isinstance(item, str) else getattr(item, "__name__", type(item).__name__)
-        settings = item.get_config() if hasattr(item, "get_config") else {}
-        stock = isinstance(item, str) or "keras_bert_layers" not in item.__module__
-        entropy = "crossentropy" in name.lower() or name in ("bce", "cce", "scce")
-        if stock and (entropy or name.lower() == "auc") and not settings.get("from_logits"):
-            log.warning(
-                "%s expects probabilities, but this model gives logits. Pass from_logits=True to "
-                "its class, or leave it out for the model's own.",
-                name,
-            )
-        elif stock and THRESHOLDED.fullmatch(name) and getattr(model, "kind", "") == "multi-label":
-            threshold = settings.get("thresholds", settings.get("threshold", 0.5))
-            if threshold == 0.5 or (threshold is None and settings.get("top_k", 1) is None):
-                log.warning(
-                    "%s applies its threshold to this model's logits. For a probability of 0.5, "
-                    "give its class a threshold just above 0, such as 1e-9.",
-                    name,
-                )
+def on_logits(loss: Any, own: Any) -> Any:
+    """A loss that is named takes logits. `own` is the model's, or None if it gives vectors."""
+    if isinstance(loss, Mapping):
+        return {name: on_logits(part, own) for name, part in loss.items()}
+    if isinstance(loss, list | tuple):
+        return [on_logits(part, own) for part in loss]
+    if loss is None or own is None or not _expects(PROBABILISTIC, loss):
+        return loss
+    name = _name(loss)
+    if not hasattr(loss, "get_config") and name in OUR_LOSSES | STOCK_LOSSES:
+        ours = OUR_LOSSES.get(name)
+        return ours() if ours else getattr(keras.losses, STOCK_LOSSES[name])(from_logits=True)
+    raise InputError(
+        f"The loss {loss if isinstance(loss, str) else _shown(loss)} expects probabilities, but "
+        "this model gives logits. Pass from_logits=True to its class, or leave it out for the "
+        "model's own."
+    )
 
 
-def with_our_accuracy(metrics: Any, loss: Any, weighted: bool = False) -> Any:
-    """Keras's "accuracy" would count padding as targets, and read several labels as one."""
+def metrics_for(metrics: Any, loss: Any, own: Any, weighted: bool) -> Any:
+    """Metrics that can read this model's logits. `own` is the model's own loss.
+
+    Keras's "accuracy" would count padding as targets, and read several labels as one.
+    """
     if isinstance(metrics, Mapping):
-        losses = loss if isinstance(loss, Mapping) else {}
-        return {k: with_our_accuracy(v, losses.get(k, loss), weighted) for k, v in metrics.items()}
+        return {
+            name: metrics_for(part, _of(loss, name), _of(own, name), weighted)
+            for name, part in metrics.items()
+        }
     if isinstance(metrics, list | tuple):
-        return [with_our_accuracy(metric, loss, weighted) for metric in metrics]
-    if metrics not in ("accuracy", "acc"):
+        return [metrics_for(metric, loss, own, weighted) for metric in metrics]
+    several = any(isinstance(x, BinaryCrossEntropy) for x in (loss, own))
+    if metrics in ("accuracy", "acc"):
+        name = f"weighted_{metrics}" if weighted else metrics
+        if several:
+            return keras.metrics.BinaryAccuracy(name, threshold=0.0)
+        return Accuracy(name) if isinstance(loss, CrossEntropy) else metrics
+    if metrics is None or not (several or isinstance(own, CrossEntropy | Mapping)):
         return metrics
-    name = f"weighted_{metrics}" if weighted else metrics
-    if isinstance(loss, BinaryCrossEntropy):
-        return keras.metrics.BinaryAccuracy(name, threshold=0.0)
-    return Accuracy(name) if isinstance(loss, CrossEntropy) else metrics
+    if not any(_expects(kind, metrics) for kind in (PROBABILISTIC, THRESHOLDED, CURVES)):
+        return metrics
+    metric = keras.metrics.get(metrics)
+    if not isinstance(metric, keras.metrics.Metric):
+        metric = keras.metrics.MeanMetricWrapper(metric, name=metric.__name__)
+    if several and getattr(metric, "threshold", 0) is None:  # F1Score would take the best label
+        metric.threshold = 0.5
+    return OnProbabilities(metric, several, class_ids=_name(metrics).startswith("sparse"))
 
 
-def _leaves(nest: Any) -> list[Any]:
-    if isinstance(nest, Mapping | list | tuple):
-        parts = nest.values() if isinstance(nest, Mapping) else nest
-        return [leaf for part in parts for leaf in _leaves(part)]
-    return [] if nest is None else [nest]
+def refuse_unweighted_on_tpu(model: keras.Model, metrics: Any) -> None:
+    on_tpu = ON_TENSORFLOW and isinstance(model.distribute_strategy, tf.distribute.TPUStrategy)
+    if on_tpu and not all(isinstance(x, Accuracy | None) for x in tf.nest.flatten(metrics)):
+        raise InputError(
+            "On a TPU, plain metrics would count the rows that fill up a batch. Give them as "
+            "weighted_metrics."
+        )
+
+
+def _of(losses: Any, output: str) -> Any:
+    return losses.get(output) if isinstance(losses, Mapping) else losses
+
+
+def _expects(kind: re.Pattern[str], item: Any) -> bool:
+    """Whether a loss or a metric is one of Keras's of this kind, and not set up for logits."""
+    if not (_is_stock(item) and kind.fullmatch(_name(item))):
+        return False
+    settings = item.get_config() if hasattr(item, "get_config") else {}
+    threshold = settings.get("thresholds", settings.get("threshold"))
+    at_zero = isinstance(threshold, int | float) and abs(threshold) < 1e-6  # a logit's midpoint
+    return not (settings.get("from_logits") or at_zero)
+
+
+def _is_stock(item: Any) -> bool:
+    return isinstance(item, str) or item.__module__.partition(".")[0] in ("keras", "tf_keras")
+
+
+def _shown(item: Any) -> str:
+    return getattr(item, "__name__", type(item).__name__)
+
+
+def _name(item: Any) -> str:
+    return (item if isinstance(item, str) else _shown(item)).replace("_", "").lower()

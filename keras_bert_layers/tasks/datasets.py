@@ -13,7 +13,7 @@ import numpy as np
 from keras_bert_layers.backend import keras, tf
 from keras_bert_layers.errors import InputError, argument, refuse_unknown
 from keras_bert_layers.files import frames
-from keras_bert_layers.files.names import USUAL, name_key
+from keras_bert_layers.files.names import USUAL, first_few, name_key
 from keras_bert_layers.fitting.batching import Batches, Buckets, Examples
 from keras_bert_layers.tasks import own_examples
 from keras_bert_layers.tasks.inputs import Column, tokenizer_of
@@ -21,6 +21,8 @@ from keras_bert_layers.tasks.spec import TASKS, Columns
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
+
+MOST_UNKNOWN = 0.5  # of the tokens
 
 
 def dataset(
@@ -114,8 +116,18 @@ def columns_of(model: keras.Model, named: Collection[str] = ()) -> Columns:
 
 def in_label_order(model: keras.Model, column: Any) -> Any:
     """A DataFrame with a column for each label, in the model's order. Others stay as they are."""
-    labels = getattr(model, "labels", None)
-    return column[labels] if labels and {*getattr(column, "columns", ())} == {*labels} else column
+    labels, columns = getattr(model, "labels", ()), getattr(column, "columns", ())
+    exact = {*map(str, columns)} == {*labels}
+    key = str if exact else lambda name: str(name).strip().casefold()
+    found, wanted = {key(name): name for name in columns}, [*map(key, labels)]
+    if len(columns) < 2 or found.keys().isdisjoint(wanted):
+        return column
+    if found.keys() != {*wanted} or len(columns) != len(labels):
+        raise InputError(
+            f"The labels' columns are {first_few([*columns], 30)}, but the model's labels are "
+            f"{first_few(labels, 30)}. Give one column for each."
+        )
+    return column[[found[name] for name in wanted]]
 
 
 def _from_table(
@@ -188,4 +200,7 @@ def warn_of_unknown(tokenizer: Tokenizer, rate: float) -> None:
                 "It has no capitals:" if "A" not in tokenizer.ids else f"{hint} If it is uncased,"
             )
             hint = f"{sign} load it with {argument('lowercase', True)}."
-        log.warning("%.1f%% of the tokens are [UNK] in this vocabulary. %s", 100 * rate, hint)
+        found = f"{100 * rate:.1f}% of the tokens are [UNK] in this vocabulary."
+        if rate > MOST_UNKNOWN:
+            raise InputError(f"{found} The model could not read most of this text. {hint}")
+        log.warning("%s %s", found, hint)

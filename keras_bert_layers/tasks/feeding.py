@@ -50,6 +50,9 @@ def for_fit(model: keras.Model, given: Arguments) -> Arguments:
             raise InputError("Give validation_split or validation_data, not both.")
         kept, held_out = _split(model, rows, given.pop("validation_split"))
         given |= kept
+    if isinstance(held_out, tuple | list) and len(held_out) > 1:
+        first, labels, *rest = held_out
+        given["validation_data"] = held_out = first, in_label_order(model, labels), *rest
     if isinstance(held_out, tuple | list) and held_out and has_text(held_out[0]):
         size = given.pop("validation_batch_size", None) or given.get("batch_size")
         named = dict(zip(rows, held_out, strict=False))
@@ -65,36 +68,56 @@ def for_fit(model: keras.Model, given: Arguments) -> Arguments:
 
 
 def for_evaluate(model: keras.Model, given: Arguments) -> Arguments:
-    return _batched(model, given, shuffle=False)
+    return _batched(model, given | {"y": in_label_order(model, given.get("y"))}, shuffle=False)
 
 
 def for_predict(model: keras.Model, given: Arguments) -> Arguments:
+    task, prompt = TASKS[model.TASK], given.pop("prompt", None)
     if not has_text(x := given["x"]):
+        if prompt is not None:
+            raise InputError("A prompt goes before a text, and these inputs are tokens.")
         return given
+    preset = task.presets(model.options()).get(task.signature_for(model.options(), prompt), {})
+    prefix = preset.get("prefix", "")
     if "mask_positions" in model.input:
         raise InputError("To fill the masks in texts, use `kbl.predict(model, texts)`.")
     size = given.pop("batch_size", None)
     if is_dataset(x):
-        return given | {"x": _tokenized(model, x, size, labelled=False)}
+        return given | {"x": _tokenized(model, x, size, labelled=False, prefix=prefix)}
     names = _signature(model)
     columns = _named(x, names[: len(names) - ("text_pair" in names)], names)
     texts = tuple(as_strings(columns[name]) for name in names if name in columns)
     rows, longest, cut = count_rows(**columns), 1, 0
-    for start in range(0, rows, CHUNK):
-        inputs, truncated = _encode(model, [column[start : start + CHUNK] for column in texts])
+    at_once = 64 if getattr(model, "long_texts", "") == "windows" else CHUNK
+    for start in range(0, rows, at_once):
+        inputs, truncated = _encode(model, [x[start : start + at_once] for x in texts], prefix)
         longest, cut = max(longest, inputs["token_ids"].shape[1]), cut + int(np.sum(truncated))
     if cut:
         windows = "`kbl.predict` flags such rows, or reads them in windows."
         log.warning("%d of %d rows were truncated to %d tokens. %s", cut, rows, longest, windows)
-    per_token = any(output.per_token for output in TASKS[model.TASK].outputs.values())
+    per_token = any(output.per_token for output in task.outputs.values())
 
     @tf.autograph.experimental.do_not_convert
     def tokens(*batch: tf.Tensor) -> dict[str, tf.Tensor]:
-        inputs = _encode(model, list(batch))[0]
+        inputs = _encode(model, list(batch), prefix)[0]
         return {k: pad_to(v, (None, longest)) for k, v in inputs.items()} if per_token else inputs
 
     batches = tf.data.Dataset.from_tensor_slices(texts).batch(size or BATCH_SIZE)
     return given | {"x": ready_for_fit(batches.map(tokens))}
+
+
+def steps_in_epoch(given: Arguments) -> int | None:
+    """How many batches `fit` will take in an epoch, if that can be known beforehand."""
+    x = given["x"]
+    if given.get("steps_per_epoch"):
+        return given["steps_per_epoch"]
+    if hasattr(x, "cardinality"):  # a method of a dataset, and a property of a distributed one
+        count = int(x.cardinality() if callable(x.cardinality) else x.cardinality)
+        return count if count > 0 else None
+    if not hasattr(first := tf.nest.flatten(x)[0], "shape"):
+        return len(x) if hasattr(x, "on_epoch_end") else None
+    rows = int(first.shape[0] * (1 - (given.get("validation_split") or 0)))
+    return -(-rows // (given.get("batch_size") or BATCH_SIZE))
 
 
 def targets_in(given: Arguments) -> Iterator[np.ndarray]:
@@ -186,16 +209,21 @@ def _signature(model: keras.Model) -> tuple[str, ...]:
     return max(TASKS[model.TASK].signatures(model.options()).values(), key=len)
 
 
-def _encode(model: keras.Model, texts: list[Any]) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
+def _encode(
+    model: keras.Model, texts: list[Any], prefix: str
+) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
     needed = TASKS[model.TASK].signatures(model.options())["serving_default"]
     if not len(needed) <= len(texts) <= len(_signature(model)):
         raise InputError(
             f"This model takes {' and '.join(needed)}, not {len(texts)} texts in a row."
         )
-    return model._encode(texts[0], [*texts, None][1])
+    first = tf.strings.join([prefix, texts[0]]) if prefix else texts[0]
+    return model._encode(first, [*texts, None][1])
 
 
-def _tokenized(model: keras.Model, data: tf.data.Dataset, size: int | None, labelled: bool) -> Any:
+def _tokenized(
+    model: keras.Model, data: tf.data.Dataset, size: int | None, labelled: bool, prefix: str = ""
+) -> Any:
     """A dataset of strings, whose elements are `x`, `(x, y)` or `(x, y, sample_weight)`."""
     task, names = TASKS[model.TASK], _signature(model)
     if (tf.nest.flatten(data.element_spec)[0].shape.rank == 0) != bool(size):
@@ -224,7 +252,7 @@ def _tokenized(model: keras.Model, data: tf.data.Dataset, size: int | None, labe
             x = tuple(x[name] for name in names[: len(x)])
         if not isinstance(x, tuple):
             x = tuple(tf.unstack(x, axis=1)) if x.shape.rank == 2 else (x,)
-        inputs = _encode(model, list(x))[0]
+        inputs = _encode(model, list(x), prefix)[0]
         if not (labelled and task.graph_targets):
             return inputs
         if not rest:

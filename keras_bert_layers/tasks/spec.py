@@ -9,6 +9,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from keras_bert_layers.backend import Tensor, keras, tf
 from keras_bert_layers.encoder import Encoder
+from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.fitting.batching import Batches, Examples
 from keras_bert_layers.fitting.objectives import Batch, Objective
 from keras_bert_layers.places import PathLike
@@ -43,6 +44,7 @@ class Scored(NamedTuple):
 
     report: Row
     errors: Sequence[Row] = ()
+    columns: Sequence[str] = ()  # of those rows, which a table shows even if there are none
 
 
 class Output(NamedTuple):
@@ -197,6 +199,12 @@ class Teaching(Generic[M]):
     linked: Linked | None = None
 
 
+def _without_prompts(options: Options, prompt: str | None) -> str:
+    if prompt is not None:
+        raise InputError(f"{argument('prompt', prompt)} is not one of this model's: it has none.")
+    return "serving_default"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Task(Generic[M]):
     """All that the package needs to train, store, run and export one kind of model.
@@ -208,6 +216,7 @@ class Task(Generic[M]):
         answer: a graph from a `Run` and those inputs to dense tensors, one of them `truncated`.
         decode: given one row of those and the options, its answer.
         presets: given the options, further keywords that some signatures pass to `answer`.
+        signature_for: given the options and a prompt's name or None, the signature to answer with.
         other_inputs: further keywords of `kbl.predict`, each with a function that answers it,
             given a `Predict`, the options and the column.
         lists: those of the answer's tensors that are as wide as `Run.results_width` says.
@@ -230,6 +239,7 @@ class Task(Generic[M]):
     answer: Callable[..., Tensors]
     decode: Callable[[Row, Options], Row]
     presets: Callable[[Options], Mapping[str, Options]] = lambda options: {}
+    signature_for: Callable[[Options, str | None], str] = _without_prompts
     other_inputs: Mapping[str, Callable[..., list[Row]]] = field(default_factory=dict)
     sample: str = "Ada Lovelace was born in London."
     lists: tuple[str, ...] = ()

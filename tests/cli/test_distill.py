@@ -10,6 +10,8 @@ import pytest
 from scipy.special import expit, logit, logsumexp
 
 import keras_bert_layers as kbl
+from keras_bert_layers.backend import tf
+from keras_bert_layers.inference.runner import Runner
 from keras_bert_layers.jobs import teacher as recording
 from keras_bert_layers.jobs.distill_rows import Reader
 from keras_bert_layers.jobs.training import Training
@@ -37,7 +39,7 @@ def test_the_student_has_evenly_spaced_blocks():
 
 def test_a_tagger_learns_from_plain_text_and_a_resumed_run_does_not_ask_again(tmp_path):
     teacher, out = randomised(kbl.Tagger(small_encoder(), TAGS), seed=2), tmp_path / "run"
-    settings = {"layers": 1, "steps": 200, "learning_rate": 1e-2}
+    settings = {"layers": 1, "steps": 800, "learning_rate": 1e-2}
     with (
         mock.patch.object(Training, "fit", side_effect=KeyboardInterrupt),
         pytest.raises(KeyboardInterrupt),
@@ -46,9 +48,41 @@ def test_a_tagger_learns_from_plain_text_and_a_resumed_run_does_not_ask_again(tm
     with mock.patch.object(recording, "new_file", side_effect=AssertionError):
         report = kbl.distill(teacher, TEXTS, out, **settings)
     answers = (kbl.predict(x, TEXTS[:50]) for x in (teacher, with_fewer_blocks(teacher, 1)))
+    assert report["agreement"]["value"] > 0.8
     assert report["agreement"]["value"] > shared_entities(*answers) + 0.2
     assert kbl.load(out).encoder.config.num_layers == 1
     assert not (out / "teacher").exists()
+
+
+@pytest.mark.parametrize("other", ["texts", "weights", "options"])
+def test_outputs_kept_from_another_teacher_or_text_are_not_learned(other, tmp_path):
+    def teacher(seed=0, max_length=16):
+        return kbl.Embedder(small_encoder(seed), max_length=max_length)
+
+    texts = [f"{text} {text} {text}" for text in TEXTS[:40]]
+    first = {"texts": (teacher(), TEXTS[40:80]), "weights": (teacher(1), texts)}
+    first["options"] = kbl.Embedder(small_encoder(), "cls", max_length=16), texts
+    kept = []
+    for out, given in [("a", first[other]), ("a", (teacher(), texts)), ("b", (teacher(), texts))]:
+        with mock.patch.object(Training, "fit", side_effect=KeyError), pytest.raises(KeyError):
+            kbl.distill(*given, tmp_path / out, layers=1, steps=1)
+        kept.append((tmp_path / out / "teacher/0.safetensors").read_bytes())
+    assert kept[0] != kept[1] == kept[2]
+
+
+def test_a_teacher_never_runs_many_rows_padded_to_a_long_one(tmp_path, monkeypatch):
+    teacher = randomised(kbl.Tagger(small_encoder(), ["LOC"], head="spans", max_entity_length=2))
+    shapes, run = [], Runner.__call__
+
+    def noting(self, inputs, *more):
+        tf.numpy_function(shapes.append, [tf.shape(inputs["token_ids"])], [])
+        return run(self, inputs, *more)
+
+    monkeypatch.setattr(Runner, "__call__", noting)
+    with mock.patch.object(Training, "fit", side_effect=KeyError), pytest.raises(KeyError):
+        kbl.distill(teacher, ["tea " * 500, *TEXTS[:400]], tmp_path, dev=["tea"], layers=1)
+    assert sum(rows for rows, _ in shapes) == 401
+    assert sum(rows * length for rows, length in shapes) < 10_000
 
 
 @pytest.mark.slow

@@ -202,9 +202,12 @@ def test_plain_lines_keep_their_blanks_commas_and_quotes(write):
     assert texts_of(write("a.txt", "\n".join(lines) + "\n")) == lines
 
 
-def test_an_optional_pair_is_yielded_when_the_file_has_one(write):
+def test_a_model_that_may_not_take_pairs_gets_them_only_when_they_are_named(write):
     path = write("a.csv", "label,hypothesis,premise\n1,b,a\n")
-    rows = stream_rows(path, ("text",), optional=("text_pair",))
+    with pytest.raises(InputError, match=r"holds pairs.*--text and --text-pair"):
+        list(stream_rows(path, ("text",), optional=("text_pair",)))
+    columns = {"text": "premise", "text_pair": "hypothesis"}
+    rows = stream_rows(path, ("text",), optional=("text_pair",), columns=columns)
     assert list(rows) == [{"text": "a", "text_pair": "b"}]
 
 

@@ -165,9 +165,10 @@ def test_what_cannot_be_read_says_why(write, content, message):
         '{"text": "Ada", "entities": [], "label": [[0, 3, "A"]]}',
     ],
 )
-def test_a_second_column_of_entities_is_not_passed_over_in_silence(write, content, log):
-    shown(write("a.txt", content))
-    assert "not used, but could be the" in log.text
+def test_a_second_column_of_entities_is_not_passed_over(write, content):
+    with pytest.raises(InputError, match=r"could (both )?be .*--label"):
+        shown(write("a.txt", content))
+    assert shown(write("a.txt", content), label="3")[0][1] in ("Ada/PER", "Ada/A")
 
 
 def test_an_entitys_own_text_shows_an_inclusive_end(write):

@@ -21,7 +21,7 @@ def labelled(cells):
         (["pos", " POS", "pos ", "Neg"], "multi-class", ("Neg", "pos")),
         (["10", "2", "2.0", "-1", "1.0e+01"], "multi-class", ("-1", "2", "10")),
         (["007", "7"], "multi-class", ("007", "7")),
-        (["NA", "null"], "multi-class", ("NA", "null")),
+        (["None", "007"], "multi-class", ("007", "None")),
         (["Arts, culture", "Sport"], "multi-class", ("Arts, culture", "Sport")),
         (["0.5", "3"], "regression", ()),
         (["3,05", "4,27"], "regression", ()),

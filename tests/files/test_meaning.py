@@ -80,16 +80,15 @@ def test_a_usual_name_does_not_win_over_columns_of_prose(write):
 @pytest.mark.parametrize(
     ("columns", "doubt", "flags"),
     [
-        ({"target": "aabb", "stance": "xyxy"}, "label: 'stance'", {"label": "stance"}),
-        ({"label": "abab", "sentiment": "xxyy"}, "label: 'sentiment'", {"label": "label"}),
-        ({"label": "abab", "reply": PROSE[::-1]}, "text: 'reply'", {"text": "text"}),
+        ({"target": "aabb", "stance": "xyxy"}, "label .* 'target', 'stance'", {"label": "stance"}),
+        ({"label": "abab", "sentiment": "xxyy"}, "label .* 'sentiment'", {"label": "label"}),
+        ({"label": "abab", "reply": PROSE[::-1]}, "text .* 'review', 'reply'", {"text": "review"}),
     ],
 )
 def test_a_column_that_could_have_a_role_is_never_passed_over(write, log, columns, doubt, flags):
-    path = write("a.jsonl", lines_of(text=PROSE, **columns))
-    read_labelled(path)
-    assert f"could be the {doubt}" in warnings(log)
-    log.clear()
+    path = write("a.jsonl", lines_of(review=PROSE, **columns))
+    with pytest.raises(InputError, match=f"the {doubt}"):
+        read_labelled(path)
     read_labelled(path, **flags)
     assert not warnings(log) and "not used:" in log.text
 
@@ -144,11 +143,35 @@ def test_plain_text_loses_no_line_to_one_that_looks_like_a_header(write, place, 
         (["a,b", "b,a"], "--kind"),
         (["['a', 'b']"] * 3, "the same labels on every row"),
         (["0.5"] * 3, "the same labels on every row"),
+        ("ab-ab", r"missing value: '-' \(line 4\).*--labels"),
+        (["a", "b", "N/A"], r"missing value: 'N/A' \(line 4\)"),
+        (["1.1", "1.10", *"abc"], r"one number: '1.1' and '1.10' \(line 2\)"),
+        (["a", "b", "a#b"], r"'a#b' could be one class .* or several labels \(--kind"),
     ],
 )
 def test_labels_that_cannot_be_meant_are_refused(write, labels, message):
     with pytest.raises(InputError, match=message):
         understood(write("a.csv", table(labels)))
+
+
+@pytest.mark.parametrize("labels", [["+", "-"], ["yes", "N/A"], ["1.1", "1.10"]])
+def test_a_file_of_labels_declares_odd_ones_to_be_classes(write, labels):
+    path, names = write("a.csv", table(labels * 2)), write("names", "\n".join(labels))
+    assert understood(path, names=names) == ("multi-class", tuple(labels), [0, 1, 0, 1])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('text,label\na,1\n"b,0\nc,1\nd 5",1\ne,0\n', "line 3 to 5: a quoted cell holds lines"),
+        ("review,label\n" + "red tea,a\nblue tea,b\n" * 5, "2 distinct texts in 10 rows.*--text"),
+        ("text,topic\n" + "".join(f"a tea,t{n}\n" for n in range(12)), "12 labels .*--label"),
+    ],
+    ids=["stray quotes", "texts", "labels"],
+)
+def test_a_reading_that_looks_wrong_is_not_trained_on(write, content, message):
+    with pytest.raises(InputError, match=message):
+        understood(write("a.csv", content))
 
 
 def test_another_score_shows_that_commas_are_decimal(write):
@@ -163,16 +186,12 @@ def test_a_missing_label_in_json_is_an_error(write):
 @pytest.mark.parametrize(
     ("content", "warning"),
     [
-        (table("ab-ab"), "missing value: '-' (line 4)"),
-        (table(["a", "b", "N/A"]), "missing value: 'N/A' (line 4)"),
         (table(["US", "us", "UK"]), "taken as one: 'US' and 'us' (line 2)"),
-        (table(["1.1", "1.10", *"abc"]), "taken as one: '1.1' and '1.10' (line 2)"),
         (table("abcdefghijkl"), "12 labels for 12 rows"),
-        (table(["a", "b", "a#b"]), "'a#b' could be one class or several labels (--kind"),
         ("text,label\n" + "red,a\nblue,b\n" * 5, "only 2 distinct texts in 10 rows"),
-        ('text,label\na,1\n"b,0\nc,1\nd 5",1\ne,0\n', "line 3 to 5: a quoted cell holds lines"),
+        ('text,label\na,1\n"b, or\nc, so",1\ne,0\n', "line 3 to 4: a quoted cell holds lines"),
     ],
-    ids=range(8),
+    ids=range(4),
 )
 def test_what_is_doubtful_brings_a_warning(write, log, content, warning):
     understood(write("a.csv", content))

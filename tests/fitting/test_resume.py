@@ -33,8 +33,8 @@ def struck_step(self, batch, logs):
         os.kill(os.getpid(), getattr(signal, how))
     step(self, batch, logs)
 
-def struck_save(arrays, path):
-    save(arrays, path)
+def struck_save(arrays, path, *more):
+    save(arrays, path, *more)
     if arrays["batches"] == 10:
         os.truncate(path, 100)
         os.kill(os.getpid(), signal.SIGKILL)
@@ -147,10 +147,10 @@ def test_a_full_disk_and_changed_data_are_named(inputs, tmp_path, kbl_command, m
     shutil.copytree(inputs, tmp_path / "in")
     save = safetensors.numpy.save_file
 
-    def fill(arrays, path):
+    def fill(arrays, path, *more):
         if arrays["batches"] > 5:
             raise OSError(errno.ENOSPC, "No space left on device")
-        save(arrays, path)
+        save(arrays, path, *more)
 
     monkeypatch.setattr(safetensors.numpy, "save_file", fill)
     command = pretraining(tmp_path / "in", tmp_path / "run")
@@ -172,6 +172,39 @@ def test_a_finished_run_is_not_taken_for_another(inputs, tmp_path, kbl_command):
     assert "settings: model was" in kbl_command(*command, status=2)
 
 
+def test_what_a_run_keeps_is_tied_to_what_made_it(inputs, tmp_path, kbl_command):
+    ours, theirs = tmp_path / "ours", tmp_path / "theirs"
+    kbl_command(*pretraining(inputs, ours))
+    kbl_command(*pretraining(inputs, theirs, "--seed", 1))
+    right = weights(ours)
+    shutil.copy(theirs / "model.safetensors", ours)
+    assert "no longer the file that it wrote" in kbl_command(*pretraining(inputs, ours), status=2)
+
+    record = json.loads((ours / "run.json").read_text())
+    del record["results"]  # as if it had been stopped
+    (ours / "run.json").write_text(json.dumps(record))
+    shutil.copytree(
+        theirs / "checkpoints/step-20", ours / "checkpoints/step-20", dirs_exist_ok=True
+    )
+    assert "another run's checkpoint" in kbl_command(*pretraining(inputs, ours), status=2)
+
+    shutil.rmtree(ours / "checkpoints/step-20")
+    tokens = ours / "corpus/tokens.bin"
+    np.fromfile(tokens, "<u2")[::-1].tofile(tokens)
+    kbl_command(*pretraining(inputs, ours))
+    assert weights(ours) == right
+
+
+def test_a_run_is_not_resumed_with_other_names_for_its_labels(inputs, tmp_path, kbl_command):
+    (table := tmp_path / "a.csv").write_text("text,label\ngood tea,1\nbad tea,0\n")
+    (names := tmp_path / "names").write_text("bad\ngood")
+    flags = "--model", inputs / "model", "--train", table, "--labels", names, "--steps", 1
+    kbl_command("finetune", "classify", *flags, "--out", tmp_path / "run")
+    names.write_text("good\nbad")
+    refusal = kbl_command("finetune", "classify", *flags, "--out", tmp_path / "run", status=2)
+    assert "the model's labels was ['bad', 'good']" in refusal
+
+
 def test_a_stored_run_and_corpus_of_format_1_still_resume(tmp_path, kbl_command, monkeypatch):
     shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
@@ -180,6 +213,8 @@ def test_a_stored_run_and_corpus_of_format_1_still_resume(tmp_path, kbl_command,
     assert "Resuming after step 5 of 20" in kbl_command.log
     assert (tmp_path / "run" / "corpus" / "tokens.bin").stat().st_mtime_ns == store
     assert "are not those that it would have drawn" in kbl_command.log
+    # What 5ce0794 made of this run. An unbroken one, in the first release, drew other rows.
+    assert results == pytest.approx(json.loads((STORED / "resumed.json").read_text()), abs=1e-4)
     assert results.keys() == json.loads((STORED / "unbroken.json").read_text()).keys()
 
 

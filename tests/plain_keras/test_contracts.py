@@ -21,23 +21,58 @@ def classifier(labels=2, **options):
     return kbl.Classifier(small_encoder(num_layers=1), labels, **options)
 
 
-def rates(model, *callbacks, epochs):
+def rates(model, *callbacks, **options):
     seen = []
 
     def note(epoch, logs):
         seen.append(float(model.optimizer.learning_rate.numpy()))
 
     noting = keras.callbacks.LambdaCallback(on_epoch_end=note)
-    model.fit(TEXTS, LABELS, epochs=epochs, callbacks=[noting, *callbacks], verbose=0)
+    model.fit(TEXTS, LABELS, callbacks=[noting, *callbacks], verbose=0, **options)
     return seen
 
 
-def test_the_rate_shown_is_in_use_and_going_past_the_last_step_warns_once(caplog):
+def test_fit_supplies_the_steps_and_each_fit_has_a_whole_schedule():
     model = classifier()
-    model.compile(kbl.optimizer(1e-3, steps=4, warmup=0.5))
-    assert rates(model, epochs=5) == pytest.approx([5e-4, 1e-3, 1e-3, 5e-4, 0])
-    rates(model, epochs=1)
-    assert caplog.text.count("was made for 4 steps") == 1
+    model.compile(kbl.optimizer(1e-3, warmup=0.5))
+    assert rates(model, epochs=4) == pytest.approx([5e-4, 1e-3, 1e-3, 5e-4])
+    assert rates(model, epochs=2) == pytest.approx([1e-3, 1e-3])
+
+
+def test_a_saved_model_goes_on_with_the_schedule_that_fit_supplied(tmp_path):
+    model = classifier()
+    model.compile(kbl.optimizer(1e-3, warmup=0))
+    stop = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda epoch, logs: setattr(model, "stop_training", epoch == 1)
+    )
+    assert rates(model, stop, epochs=4) == pytest.approx([1e-3, 7.5e-4])
+    model.save(tmp_path / "half.keras")
+    model = keras.models.load_model(tmp_path / "half.keras")
+    assert rates(model, epochs=4, initial_epoch=2) == pytest.approx([5e-4, 2.5e-4])
+
+
+def test_a_fit_that_would_pass_the_last_step_stops_before_its_first():
+    model = classifier()
+    model.compile(kbl.optimizer(1e-3, steps=2))
+    with pytest.raises(kbl.InputError, match="made for 2 steps, and this fit would end at step 20"):
+        model.fit(TEXTS, LABELS, batch_size=2, epochs=10)
+    assert model.optimizer.iterations.numpy() == 0
+
+
+def test_steps_that_leave_out_each_epochs_short_batch_are_rounded_up():
+    model = classifier()
+    model.compile(kbl.optimizer(1e-3, steps=2 * (4 // 3), warmup=0))
+    assert rates(model, epochs=2, batch_size=3) == pytest.approx([7.5e-4, 2.5e-4])
+
+
+def test_a_model_of_ones_own_must_give_the_steps_and_keep_to_them():
+    model, x = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)]), np.ones((4, 1))
+    model.compile(kbl.optimizer(1e-3), "mse")
+    with pytest.raises(kbl.InputError, match="Give it steps="):
+        model.fit(x, x, verbose=0)
+    model.compile(kbl.optimizer(1e-3, steps=2), "mse")
+    with pytest.raises(tf.errors.InvalidArgumentError, match="made for 2 steps"):
+        model.fit(x, x, epochs=10, verbose=0)
 
 
 def test_a_callback_that_halves_the_rate_halves_the_rest_of_the_schedule():
@@ -64,14 +99,18 @@ def test_what_would_be_ignored_is_refused(build, message):
         build(small_encoder(num_layers=1))
 
 
-def test_compile_chooses_a_rate_and_warns_of_habits_that_fail(caplog):
+def test_an_optimizer_whose_rate_nobody_chose_does_not_wipe_out_the_encoder(caplog):
     model = classifier()
-    model.compile()
-    assert float(model.optimizer.learning_rate.numpy()) == pytest.approx(3e-4)
-    model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    for optimizer in ((), ("adam",), ("adamw",)):
+        model.compile(*optimizer)
+        assert float(model.optimizer.learning_rate.numpy()) == pytest.approx(3e-4)
     assert not caplog.text
-    model.compile(keras.optimizers.Adam(0.01), "sparse_categorical_crossentropy")
-    assert "from_logits=True" in caplog.text and "0.01 is far above the 0.0003" in caplog.text
+    model.compile(keras.optimizers.Adam(0.01))
+    assert "0.01 is far above the 0.0003" in caplog.text
+    wide = kbl.Classifier(small_encoder(num_layers=1, hidden_size=520), 2)
+    wide.encoder.source = "a checkpoint"
+    with pytest.raises(kbl.InputError, match="That is Keras's default"):
+        wide.compile(keras.optimizers.Adam())
 
 
 def test_loss_weights_and_a_subclasss_compute_loss_are_honoured():
@@ -186,14 +225,29 @@ def test_class_weights_keys_mean_what_the_labels_do_and_weights_may_change_form(
     assert first == pytest.approx(second)
 
 
-def test_a_frame_of_labels_is_taken_by_name_and_thresholds_on_logits_warn(caplog):
+def test_a_frame_of_labels_is_taken_by_name_everywhere():
     model = randomised(classifier(["a", "b"], kind="multi-label"))
-    model.compile(metrics=[keras.metrics.Recall(thresholds=1e-9)])
-    frame = pd.DataFrame({"b": [1, 1, 1, 0], "a": [0, 0, 1, 0]})
-    assert scores_of(model, TEXTS, frame) == scores_of(model, TEXTS, [["b"], ["b"], ["a", "b"], []])
-    assert not caplog.text
-    model.compile(metrics=[keras.metrics.Recall()])
-    assert "Recall applies its threshold to this model's logits" in caplog.text
+    model.compile(keras.optimizers.SGD(0.0))
+    frame = pd.DataFrame({"B": [1, 1, 1, 0], "A": [0, 0, 1, 0]})
+    right = scores_of(model, TEXTS, [["b"], ["b"], ["a", "b"], []])
+    ids = {name: x.numpy() for name, x in model.tokenizer(TEXTS).items()}
+    for x in (TEXTS, ids):
+        assert scores_of(model, x, frame) == pytest.approx(right)
+        history = model.fit(x, frame, validation_data=(x, frame), verbose=0).history
+        assert history["val_loss"] == pytest.approx([right["loss"]])
+    with pytest.raises(kbl.InputError, match="columns are B, c, but the model's labels are a, b"):
+        model.evaluate(ids, frame.rename(columns={"A": "c"}))
+
+
+def test_training_drops_a_calibration():
+    model = classifier(2, kind="multi-label", temperature=3, thresholds=[0.1, 0.9])
+    model.compile()
+    model.evaluate(TEXTS, [[0], [1], [0], []], verbose=0)
+    assert model.temperature == 3
+    model.fit(TEXTS, [[0], [1], [0], []], verbose=0)
+    assert (model.temperature, model.thresholds) == (1, None)
+    scores = [*kbl.predict(model, "tea")[0]["scores"].values()]
+    assert_allclose(scores, tf.sigmoid(model.predict(["tea"], verbose=0)[0]), 1e-5)
 
 
 @pytest.mark.parametrize("label", [-1, 0.9, 2])

@@ -123,11 +123,12 @@ def test_a_preprocessor_gives_the_tokenizers_pairs():
     assert (flat(model(texts)) == flat(expected)).all()
 
 
-def test_pooling_that_reads_padding_brings_a_warning(tmp_path, caplog):
+def test_pooling_that_reads_padding_is_not_exported(tmp_path):
     encoder = small_encoder(num_layers=1)
     pooled = layers.GlobalMaxPooling1D()(encoder.output["sequence_output"])
-    kbl.export(keras.Model(encoder.input, pooled), tmp_path, tokenizer=encoder.tokenizer)
-    assert "A row's output depends on the other rows in its batch" in caplog.text
+    with pytest.raises(kbl.InputError, match="A row's output depends on the other rows"):
+        kbl.export(keras.Model(encoder.input, pooled), tmp_path, tokenizer=encoder.tokenizer)
+    assert not list(tmp_path.iterdir())
 
 
 def on_input_and_output(encoder):

@@ -104,7 +104,7 @@ def test_an_export_needs_nothing_outside_its_folder(exported, tmp_path, kbl_comm
 def test_labels_and_limits_can_be_read_without_tensorflow(exported):
     manifest = manifest_of(exported("classify")[1])
     assert manifest["options"]["labels"] == ["bad", "good", "très bon"]
-    assert manifest["limits"] == {"max_length": 512, "max_characters": 10_000, "max_results": 128}
+    assert manifest["limits"] == {"max_length": 512, "max_characters": 10**6, "max_results": None}
 
 
 @pytest.mark.parametrize("name", ["classify", "qa", "pretrain"])

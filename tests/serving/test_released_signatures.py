@@ -1,7 +1,7 @@
 import pytest
 
 from tests import surface
-from tests.test_releases import RELEASES
+from tests.test_releases import RELEASES, unannounced
 
 
 @pytest.mark.parametrize(
@@ -9,4 +9,4 @@ from tests.test_releases import RELEASES
 )
 def test_released_signatures_remain(release, name, exported):
     today = surface.served(exported(name)[1])
-    assert list(surface.losses(RELEASES[release]["exports"][name], today)) == []
+    assert unannounced(RELEASES[release]["exports"][name], today) == []

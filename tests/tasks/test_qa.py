@@ -3,6 +3,7 @@ import tensorflow as tf
 
 import keras_bert_layers as kbl
 from keras_bert_layers.tasks.qa.scores import answer_scores
+from tests.data import ROOT
 from tests.helpers import VOCABULARY, small_encoder
 from tests.tasks.forcing import by_token, force
 
@@ -90,3 +91,29 @@ def test_an_answer_that_no_window_holds_is_reported(caplog):
     assert "1 of 3 answers fit whole in no window" in caplog.text and "to: who" in caplog.text
     [row] = kbl.predict(model, question=["who"], context=[""])
     assert (row["answer"], row["score"]) == ("", 0)
+
+
+SQUAD_2 = ROOT / "tests/cases/squad2.jsonl"
+
+
+def always_sure_of_no_answer(**options):
+    model = kbl.QuestionAnswerer(small_encoder(), max_length=32, **options)
+    return forced(model, "span", [("[CLS]", 0, 5), ("[CLS]", 1, 5)])
+
+
+def test_a_model_that_does_not_say_abstains_when_scored_on_unanswerable_questions():
+    assert kbl.evaluate(always_sure_of_no_answer(), SQUAD_2)["exact_match"] == 0.5
+    never = always_sure_of_no_answer(allow_no_answer=False)
+    kbl.evaluate(never, SQUAD_2)
+    assert kbl.predict(never, question="Who?", context="Ada left.")[0]["answer"]
+
+
+def test_a_student_abstains_if_its_teacher_does(tmp_path):
+    rows = {"question": [f"Who left {n}?" for n in range(20)], "context": ["Ada left."] * 20}
+    for out, train, options, expected in [
+        ("labelled", SQUAD_2, {}, True),
+        ("told", rows, {"allow_no_answer": True}, True),
+        ("untold", rows, {}, None),
+    ]:
+        kbl.distill(always_sure_of_no_answer(), train, tmp_path / out, layers=1, steps=1, **options)
+        assert kbl.load(tmp_path / out).allow_no_answer is expected

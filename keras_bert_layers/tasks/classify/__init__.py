@@ -7,7 +7,7 @@ from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.objectives import OutputLosses
 from keras_bert_layers.tasks import spec
 from keras_bert_layers.tasks.classify import answers, calibration, examples, scores, teaching
-from keras_bert_layers.tasks.classify.model import LOSSES, Classifier
+from keras_bert_layers.tasks.classify.model import LOSSES, Classifier, gives_odds
 from keras_bert_layers.tasks.spec import Axis, Options, Output
 
 
@@ -49,11 +49,13 @@ TASK = spec.Task(
         marks=("classifier/kernel", "classifier/bias"),
         classes={"ForSequenceClassification": {}},
         in_config=("labels", "kind", "dropout"),
-        shown_by_config=("pairs", "sigmoid"),
+        shown_by_config=("pairs", "sigmoid", "logit"),
         beyond_google=_beyond_google,
         kerashub=KERASHUB,
     ),
-    objective=lambda model: OutputLosses(LOSSES["multi-label" if model.sigmoid else model.kind]()),
+    objective=lambda model: OutputLosses(
+        LOSSES["multi-label" if gives_odds(model) else model.kind]()
+    ),
     examples=examples.examples,
     columns=spec.Columns(("text",), "labels", ("text_pair",)),
     graph_targets=examples.graph_targets,

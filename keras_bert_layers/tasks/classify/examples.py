@@ -9,7 +9,7 @@ import numpy as np
 from keras_bert_layers.backend import tf
 from keras_bert_layers.encoder import Encoder
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.files.columns import Labelled, read_labelled, warn_of_unasked_pairs
+from keras_bert_layers.files.columns import Labelled, read_labelled, unasked_pairs
 from keras_bert_layers.fitting.batching import CHUNK, Examples, collect
 from keras_bert_layers.fitting.losses import IGNORED
 from keras_bert_layers.places import PathLike
@@ -22,7 +22,7 @@ from keras_bert_layers.tasks.classify.labels import (
     infer_targets,
     new_labels,
 )
-from keras_bert_layers.tasks.classify.model import Classifier
+from keras_bert_layers.tasks.classify.model import Classifier, gives_odds
 from keras_bert_layers.tasks.spec import Options
 
 COLUMNS = ("text", "text_pair", "label")  # that a user may name
@@ -63,6 +63,11 @@ def _examples(
         pair = None if text_pair is None else text_pair[chunk]
         return model._encode(text[chunk], pair)
 
+    if gives_odds(model) and not 0 <= np.min(targets) <= np.max(targets) <= 1:
+        raise InputError(
+            f"This model's output is a logit, so its labels must be from 0 to 1, and these are "
+            f"from {np.min(targets):g} to {np.max(targets):g}. Scale them, or train a new head."
+        )
     at_once = 64 if model.long_texts == "windows" else CHUNK  # each is padded to its longest text
     token_ids, segment_ids, cut = collect(len(text), encode, at_once)
     values = None if class_weights is None else _class_weights(model, targets, class_weights)
@@ -100,8 +105,8 @@ def read(path: PathLike, model: Classifier | None, options: Options) -> Labelled
     data = named(data, options.get("labels"), model.labels if model else ())
     if model is not None:  # report a label that it lacks now, not after an epoch of training
         encode_targets(data, model.kind, model.labels)
-        if data.text_pair and not (model.pairs or options.get("text_pair")):
-            warn_of_unasked_pairs(path)
+        if data.text_pair and not model.pairs and "text_pair" in data.guessed:
+            raise unasked_pairs(path)
     return data
 
 

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -73,7 +73,10 @@ def new_labels(data: Labelled, kind: str, known: Sequence[str]) -> list[str]:
     if used.keys() <= {*map(str, range(len(known)))} and not any(map(is_number, known)):
         return []  # they are indices
     if keys.isdisjoint(used):
-        logger.warning("%s has none of the model's labels: %s.", data.path, first_few(known, 30))
+        raise InputError(
+            f"{data.path} has none of the model's labels: {first_few(known, 30)}. Use those names "
+            f"for the same classes, or leave out {argument('keep_head', True)} for a new head."
+        )
     return [used[key] for key in sorted(used.keys() - keys)]
 
 
@@ -87,14 +90,20 @@ def _review(data: Labelled, kind: str, labels: Sequence[Any]) -> None:
     if len(distinct) < 2:
         raise InputError(f"{data.path} has the same labels on every row. {doubt}")
     if kind != REGRESSION and (count := len({*chain(*distinct)})) > max(0.8 * len(texts), 8):
-        logger.warning("%s has %d labels for %d rows. %s", data.path, count, len(texts), doubt)
+        _question(data, "label", f"{data.path} has {count} labels for {len(texts)} rows.")
     if kind == MULTI_LABEL and max(map(len, distinct)) < 2 and () not in distinct:
         logger.warning("%s: no row has several labels. Commas can join them.", data.path)
     if (count := len({*texts})) <= min(len(texts) / 2, 12):
-        doubt = f"Is {argument('text')} the right column?"
-        logger.warning(
-            "%s has only %d distinct texts in %d rows. %s", data.path, count, len(texts), doubt
+        _question(
+            data, "text", f"{data.path} has only {count} distinct texts in {len(texts)} rows."
         )
+
+
+def _question(data: Labelled, role: str, oddity: str) -> None:
+    """A column that was only guessed is not used if it looks wrong."""
+    if role in data.guessed:
+        raise InputError(f"{oddity} Name the right column with {argument(role)}.")
+    logger.warning("%s Is %s the right column?", oddity, argument(role))
 
 
 def encode_targets(data: Labels, kind: str, names: Sequence[str]) -> Any:
@@ -176,17 +185,31 @@ def _names(data: Labelled, kind: str) -> tuple[str, ...]:
             f"Is {argument('label')} the right column?"
         )
     rare = len(data.label) > 2 * len(names)
-    for doubt, keys in {
-        "look like marks of a missing value": filter(MISSING.fullmatch, names),
-        "occur only once, and may be mistakes": (
+
+    def listed(keys: Iterable[str]) -> str:
+        each = (f"{' and '.join(map(quote, shown[k]))} ({data.unit} {lines[k]})" for k in keys)
+        return first_few([*each])
+
+    declare = f"If they are classes, list all the classes in a file for {argument('labels')}."
+    if found := listed(filter(MISSING.fullmatch, names)):
+        raise InputError(
+            f"{data.path}: these labels look like marks of a missing value: {found}. Delete those "
+            f"rows. {declare}"
+        )
+    if found := listed(
+        key for key in names if len(shown[key]) > 1 and "." in key and is_number(key)
+    ):
+        raise InputError(
+            f"{data.path}: these labels are one number: {found}. Spell it one way. {declare}"
+        )
+    for doubt, found in {
+        "occur only once, and may be mistakes": listed(
             k for k in names if rare and spellings[k].total() == 1
         ),
-        "are taken as one": (key for key in names if len(shown[key]) > 1),
+        "are taken as one": listed(key for key in names if len(shown[key]) > 1),
     }.items():
-        if found := [
-            f"{' and '.join(map(quote, shown[k]))} ({data.unit} {lines[k]})" for k in keys
-        ]:
-            logger.warning("%s: these labels %s: %s.", data.path, doubt, first_few(found))
+        if found:
+            logger.warning("%s: these labels %s: %s.", data.path, doubt, found)
     if all(map(is_number, names)):
         return tuple(names[key] for key in sorted(names, key=lambda key: (_number(key), key)))
     return tuple(names[key] for key in sorted(names))
@@ -254,7 +277,7 @@ def _infer_kind(data: Labelled) -> str:
     if not joined:
         if (pattern := separator_of(first_row)) != SEPARATOR:
             cell = next(cell for cell in cells if len(split(cell, pattern)) > 1)
-            logger.warning("%s It is read as one.", undecided(cell, "one class", several))
+            raise undecided(cell, one_class, several)
         return MULTI_CLASS
     parts = Counter(part for cell in joined for part in set(map(key_of, split(cell))))
     # A comma and a space are also punctuation, as in "Yes, partly".

@@ -8,16 +8,24 @@ from keras_bert_layers.backend import Tensor, register, tf
 from keras_bert_layers.encoder import Encoder, token_inputs
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.losses import BinaryCrossEntropy, CrossEntropy, SquaredError
+from keras_bert_layers.layers.base import set_untracked
 from keras_bert_layers.layers.dropout import Dropout
 from keras_bert_layers.tasks import base
 from keras_bert_layers.tasks.classify import long_texts as long
 from keras_bert_layers.tasks.spec import Tensors
+
+log = logging.getLogger(__name__)
 
 LOSSES = {
     "multi-class": CrossEntropy,
     "multi-label": BinaryCrossEntropy,
     "regression": SquaredError,
 }
+
+
+def gives_odds(model: Any) -> bool:
+    """Whether a model's one output is the logit of a probability."""
+    return bool(model.sigmoid or model.logit)
 
 
 @register
@@ -33,6 +41,8 @@ class Classifier(base.TaskModel):
         dropout: before the last layer; by default the encoder's.
         max_length: the tokens that a row is cut to; by default the tokenizer's.
         sigmoid: for regression, whether `score` is the sigmoid of the output, as in some rerankers.
+        logit: for regression, whether the output is a logit that `score` gives raw, as in other
+            rerankers. With this or `sigmoid`, it trains by cross-entropy on labels from 0 to 1.
         long_texts: what is read of a longer text: its "start", its two "ends", or all of it, in
             "windows" whose logits are pooled.
         temperature: what answers divide the logits by, before they become scores.
@@ -48,6 +58,7 @@ class Classifier(base.TaskModel):
     TASK = "classify"
     UNLESS_SET: ClassVar = {
         "sigmoid": False,
+        "logit": False,
         "long_texts": "start",
         "temperature": 1.0,
         "thresholds": None,
@@ -64,6 +75,7 @@ class Classifier(base.TaskModel):
         dropout: float | None = None,
         max_length: int | None = None,
         sigmoid: bool = False,
+        logit: bool = False,
         long_texts: str = "start",
         temperature: float = 1.0,
         thresholds: Sequence[float] | None = None,
@@ -75,8 +87,8 @@ class Classifier(base.TaskModel):
             raise InputError(f"kind must be one of {tuple(LOSSES)}, not {kind!r}.")
         if kind != "multi-label" and (kind == "regression") != (len(names) == 1):
             raise InputError(f"A {kind} model cannot have {len(names)} labels.")
-        if sigmoid and kind != "regression":
-            raise InputError(f"sigmoid is for regression, not {kind}.")
+        if (sigmoid or logit) and kind != "regression":
+            raise InputError(f"{'sigmoid' if sigmoid else 'logit'} is for regression, not {kind}.")
         if long_texts not in long.WAYS:
             raise InputError(f"long_texts must be one of {long.WAYS}, not {long_texts!r}.")
         if not temperature > 0 or (temperature != 1 and kind == "regression"):
@@ -102,7 +114,7 @@ class Classifier(base.TaskModel):
         base.announce_new(encoder, "classifier", logging.INFO)
         head = {"pooler": pooler, "classifier": output}
         options = {"labels": names, "kind": kind, "pairs": pairs, "dropout": dropout}
-        options |= {"sigmoid": sigmoid, "long_texts": long_texts}
+        options |= {"sigmoid": sigmoid, "logit": logit, "long_texts": long_texts}
         options |= {"temperature": float(temperature), "thresholds": thresholds}
         super().__init__(encoder, head, options, max_length, (inputs, logits), **kwargs)
 
@@ -110,6 +122,13 @@ class Classifier(base.TaskModel):
         way = self.long_texts
         inputs, owner, cut = long.read(self.tokenizer, text, text_pair, self.max_length, way)
         return long.end_to_end(inputs, owner, tf.size(cut)) if way == "windows" else inputs, cut
+
+    def _before_training(self) -> None:
+        if self.trainable_weights and (self.temperature != 1 or self.thresholds):
+            log.warning(
+                "Training changes the weights, so the temperature and thresholds are dropped."
+            )
+            set_untracked(self, temperature=1.0, thresholds=None)
 
     def _start_from(self, targets: Iterable[Any]) -> None:
         layer = self.head["classifier"]

@@ -61,7 +61,10 @@ def score(model: Classifier, data: Labelled, predict: Predict) -> Scored:
             errors.append({data.unit: line} | row | mistake)
 
     if model.kind == "regression":
-        report = regression_scores(actual, np.array(predicted))
+        scores = np.array(predicted)
+        if model.logit and not model.sigmoid and 0 <= actual.min() <= actual.max() <= 1:
+            scores = 0.5 + 0.5 * np.tanh(scores / 2)  # the sigmoid, which is what the labels mean
+        report = regression_scores(actual, scores)
     elif model.kind == "multi-label":
         warn_of_collapse((tuple(names[i] for i in row) for row in predicted), map(tuple, actual))
         report = label_scores(names, actual, predicted)
@@ -71,7 +74,8 @@ def score(model: Classifier, data: Labelled, predict: Predict) -> Scored:
     if data.text_pair and len(names) <= 2 and model.kind != "multi-label":
         report |= reranked(data.text, actual, np.array(likeness))
     report |= {} if model.kind == "regression" else {"calibration_error": reliability.error}
-    return Scored(report | {"rows": len(rows), "truncated": truncated}, errors)
+    columns = data.unit, *rows[0], "label", "predicted", "confidence"
+    return Scored(report | {"rows": len(rows), "truncated": truncated}, errors, columns)
 
 
 def label_scores(names: list[str], actual: Indices, predicted: Indices) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 from keras_bert_layers.backend import keras, tf
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.tasks import spec
-from keras_bert_layers.tasks.embed import examples, losses, scores, teaching
+from keras_bert_layers.tasks.embed import examples, losses, prompts, scores, teaching
 from keras_bert_layers.tasks.embed.model import Embedder, checked_prompts
 from keras_bert_layers.tasks.spec import Axis, Options, Output, Run, Tensors
 
@@ -19,10 +19,8 @@ def _answer(run: Run[Embedder], text: tf.Tensor, prefix: str = "") -> Tensors:
 
 
 def _prefixes(options: Options) -> dict[str, Options]:
-    """Each prompt has a signature of its own name."""
-    prompts = checked_prompts(options.get("prompts", {}), default := options.get("default_prompt"))
-    named = {"serving_default": prompts.get(default or "", "")} | prompts
-    return {name: {"prefix": text} for name, text in named.items()}
+    checked_prompts(options.get("prompts", {}), None)
+    return {name: {"prefix": text} for name, text in prompts.prefixes(options).items()}
 
 
 def _from_kerashub(settings: Options) -> Options:
@@ -41,6 +39,7 @@ TASK = spec.Task(
     outputs={"embedding": Output((Axis.ROW, Axis.FEATURE))},
     signatures=lambda options: dict.fromkeys(_prefixes(options), ("text",)),
     presets=_prefixes,
+    signature_for=prompts.signature_for,
     answer=_answer,
     decode=lambda row, options: {"embedding": row["embedding"]},
     objective=lambda model: losses.Similarity(),

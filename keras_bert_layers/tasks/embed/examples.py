@@ -11,7 +11,7 @@ import numpy as np
 from keras_bert_layers.backend import tf
 from keras_bert_layers.encoder import Encoder
 from keras_bert_layers.errors import InputError, argument
-from keras_bert_layers.files.names import is_number, quote
+from keras_bert_layers.files.names import NO, YES, is_number, quote
 from keras_bert_layers.files.pairs import Pairs, read_pairs
 from keras_bert_layers.fitting.batching import Examples, collect
 from keras_bert_layers.places import PathLike
@@ -82,6 +82,8 @@ def read(path: PathLike, model: Embedder | None, options: Options) -> Pairs:
 
 
 def scores_of(data: Pairs) -> np.ndarray | None:
+    marks = dict.fromkeys(YES, "1") | dict.fromkeys(NO, "0")
+    data = replace(data, label=[marks.get(str(x).strip().casefold(), x) for x in data.label])
     for row, cell in enumerate(data.label):
         if not is_number(numeral(str(cell))):
             raise InputError(f"{data.place(row)}: a pair's score is a number, not {quote(cell)}.")

@@ -64,8 +64,15 @@ def examples(
     if is_record_file(files[0]):
         if column is not None:
             raise InputError(f"{argument('column')} is for tables, and these files are TFRecords.")
+        changes = {"mask_rate": mask_rate != 0.15, "whole_words": whole_words, "encoding": encoding}
+        records = Records(model, files, folder, steps)
+        changes["max_length"] = max_length not in (None, records.max_length)
+        if stray := next((name for name, changed in changes.items() if changed), None):
+            raise InputError(
+                f"TFRecords are already cut and masked, so {argument(stray)} has no use."
+            )
         log.info("Reading TFRecords, whose lengths, pairs and masks are fixed.")
-        return Records(model, files, folder, steps)
+        return records
     positions = model.encoder.config.max_positions
     max_length = max_length or min(DEFAULT_LENGTH, positions)
     if not 8 <= max_length <= positions:
@@ -97,6 +104,12 @@ class Sampler:
         self.joinable = np.full(len(model.tokenizer.vocabulary), whole_words)
         self.whole_words = whole_words
         if whole_words and store.unsegmented:
+            if 2 * store.facts["chinese"] > store.facts["tokens"]:
+                raise InputError(
+                    "The Chinese text has no spaces between words, so it has no whole words to "
+                    f"mask. Segment it, as in 我们 喜欢 图书馆, or leave out "
+                    f"{argument('whole_words', True)}."
+                )
             log.warning(
                 "The Chinese text has no spaces between words, so whole-word masking will take "
                 "single characters. Segment it first, as in 我们 喜欢 图书馆."

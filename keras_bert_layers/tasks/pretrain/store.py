@@ -3,7 +3,8 @@
 - `tokens.bin`: `2 * id + 1` for a token that continues a word, else `2 * id`; little-endian, in
   16 bits when the vocabulary allows it, else in 32.
 - `sentences.bin`, `documents.bin`: int64, the token at which each one ends.
-- `store.json`: the format's version, a fingerprint of corpus and tokenizer, and counts.
+- `store.json`: the format's version, a fingerprint of corpus and tokenizer, the `suffixes` by
+  which the files were read, a `checksum` of the three arrays, and counts.
 """
 
 import logging
@@ -43,7 +44,6 @@ CHUNK_CHARACTERS = 200_000
 class Store:
     def __init__(self, folder: Place) -> None:
         self.facts = read_json(folder / "store.json")
-        check_version(self.facts, FORMAT_VERSION, folder)
         self.tokens = self._map(folder, "tokens", self.facts["dtype"])
         self.sentence_ends = self._map(folder, "sentences", "<i8")
         self.document_ends = self._map(folder, "documents", "<i8")
@@ -61,11 +61,14 @@ class Store:
         settings = [tokenizer.replace(max_length=512).get_config(), encoding]
         fingerprint = digest(files, [*settings, column] if column else settings)
         known = optional_json(folder / "store.json")
-        if known.get("fingerprint") != fingerprint:
+        check_version(known, FORMAT_VERSION, folder)
+        made_from = {"fingerprint": fingerprint, "suffixes": digest([], [x.suffix for x in files])}
+        if not _is_intact(folder, known, made_from):
             ours = bool(known) or {entry.name for entry in entries(folder)} <= set(ARRAYS)
             with new_folder(folder, overwrite=ours, mark="store.json") as scratch:
                 counts = _write(files, tokenizer, scratch, {"encoding": encoding, "text": column})
-                facts = {"format_version": FORMAT_VERSION, "fingerprint": fingerprint} | counts
+                made_from["checksum"] = digest([scratch / name for name in ARRAYS])
+                facts = {"format_version": FORMAT_VERSION} | made_from | counts
                 write_json(scratch / "store.json", facts)
         store = cls(folder)
         found = (f"{store.facts[name]:,} {name}" for name in ("documents", "sentences", "tokens"))
@@ -97,6 +100,16 @@ class Store:
         if not path.exists() or size_of(path) != self.facts[name] * np.dtype(dtype).itemsize:
             raise InputError(f"{path} is missing or cut off. Delete {folder} to tokenize again.")
         return np.asarray(np.memmap(on_disk(path), dtype, "r"))
+
+
+def _is_intact(folder: Place, facts: dict[str, Any], made_from: dict[str, str]) -> bool:
+    """Whether a store was made from this corpus, and still holds the arrays that were written."""
+    arrays = [folder / name for name in ARRAYS]
+    if not facts or any(facts.get(key, value) != value for key, value in made_from.items()):
+        return False
+    if "checksum" not in facts:  # the first stores had none
+        return True
+    return all(file.exists() for file in arrays) and digest(arrays) == facts["checksum"]
 
 
 def chinese_tokens(tokenizer: Tokenizer) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Extractive question answering."""
 
-from keras_bert_layers.files.squad import read_squad
 from keras_bert_layers.fitting.losses import CrossEntropy
 from keras_bert_layers.fitting.objectives import OutputLosses
 from keras_bert_layers.tasks import spec
@@ -26,7 +25,7 @@ TASK = spec.Task(
     examples=examples.examples,
     columns=spec.Columns(("question", "context"), "answers"),
     files=spec.LabelledFiles(
-        read=lambda path, model, options: read_squad(path, encoding=options.get("encoding")),
+        read=examples.read,
         new_model=examples.new_model,
         examples=examples.from_file,
         score=scores.score,

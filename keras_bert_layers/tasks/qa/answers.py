@@ -71,7 +71,7 @@ def answer(run: Run[QuestionAnswerer], question: tf.Tensor, context: tf.Tensor) 
         "answer": excerpts(context, tf.range(rows), start, end),
         "start": start,
         "end": end,
-        "score": tf.where(found | run.model.allow_no_answer, tf.exp(score), 0.0),
+        "score": tf.where(found | bool(run.model.allow_no_answer), tf.exp(score), 0.0),
         "truncated": cut.truncated,
     }
 

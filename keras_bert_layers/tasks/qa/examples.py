@@ -9,8 +9,11 @@ from keras_bert_layers.backend import tf
 from keras_bert_layers.encoder import Encoder
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.files.names import quote
-from keras_bert_layers.files.squad import Question
+from keras_bert_layers.files.squad import Question, read_squad
 from keras_bert_layers.fitting.batching import Examples, collect
+from keras_bert_layers.fitting.losses import IGNORED
+from keras_bert_layers.layers.base import set_untracked
+from keras_bert_layers.places import PathLike
 from keras_bert_layers.shapes import count_rows
 from keras_bert_layers.tasks.qa.answers import make_windows
 from keras_bert_layers.tasks.qa.model import OUTPUTS, QuestionAnswerer
@@ -18,6 +21,7 @@ from keras_bert_layers.tasks.spec import Options
 
 log = logging.getLogger(__name__)
 
+UNLABELLED: Any = object()  # as an answer: nobody has said whether there is one
 CHUNK_CHARACTERS = 1_000_000  # of contexts, tokenized at a time
 
 
@@ -34,7 +38,9 @@ def examples(
     for index, (passage, answer) in enumerate(zip(context, answers, strict=True)):
         if isinstance(answer, Mapping):  # as Hugging Face's data sets have it
             answer = next(zip(answer["text"], answer["answer_start"], strict=True), None)
-        if answer is not None:
+        if answer is None:
+            meet(model, unanswerable=True)
+        elif answer is not UNLABELLED:
             if isinstance(answer, str) or not isinstance(answer, Sized) or len(answer) != 2:
                 raise InputError(
                     f"Row {index}: an answer is (text, start) or None, not {answer!r}."
@@ -56,9 +62,10 @@ def examples(
         ]
         first, last = np.array(tokens)[cut.row.numpy()].T - cut.context.start.numpy()
         inside = (first >= 0) & (first <= last) & (last < cut.context.length.numpy())
-        slots = (np.where(inside, x + cut.slot.numpy(), 0).astype(np.int32) for x in (first, last))
-        targets = dict(zip(OUTPUTS, map(tf.constant, slots), strict=True))
         held = np.bincount(cut.row.numpy(), inside) > 0
+        elsewhere = np.where(held | (spans[chunk, 1] == 0), 0, IGNORED)[cut.row.numpy()]
+        slots = (np.int32(np.where(inside, x + cut.slot.numpy(), elsewhere)) for x in (first, last))
+        targets = dict(zip(OUTPUTS, map(tf.constant, slots), strict=True))
         return cut.inputs, (targets, cut.truncated, held, cut.row + chunk.start)
 
     token_ids, segment_ids, (targets, cut, held, origins) = collect(rows, encode, at_once)
@@ -66,11 +73,28 @@ def examples(
         log.warning("%d of %d questions were truncated.", long, rows)
     if lost := np.flatnonzero((spans[:, 1] > 0) & ~held.numpy()).tolist():
         log.warning(
-            "%d of %d answers fit whole in no window of %d tokens, so they train as unanswered; "
+            "%d of %d answers fit whole in no window of %d tokens, so they are left out; "
             "a higher %s helps. The first is to: %s",
             *(len(lost), rows, model.max_length, argument("max_length"), question[lost[0]]),
         )
     return Examples(token_ids, segment_ids, targets, origins=origins.numpy())
+
+
+def meet(model: QuestionAnswerer | None, unanswerable: bool) -> None:
+    """A model that does not say whether it abstains does so once its data shows that it must."""
+    if unanswerable and isinstance(model, QuestionAnswerer) and model.allow_no_answer is None:
+        log.warning(
+            "Some questions have no answer, so the model may now give none. To predict or export "
+            "from its checkpoint in the same way, give %s.",
+            argument("allow_no_answer", True),
+        )
+        set_untracked(model, allow_no_answer=True)
+
+
+def read(path: PathLike, model: QuestionAnswerer | None, options: Options) -> list[Question]:
+    questions = read_squad(path, encoding=options.get("encoding"))
+    meet(model, unanswerable=not all(row.answers for row in questions))
+    return questions
 
 
 def new_model(

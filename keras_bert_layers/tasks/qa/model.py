@@ -17,7 +17,8 @@ class QuestionAnswerer(base.TaskModel):
 
     Args:
         encoder: the body, whose weights are shared and not copied.
-        allow_no_answer: whether the answer may be empty, as in SQuAD 2.0.
+        allow_no_answer: whether the answer may be empty, as in SQuAD 2.0. By default it may once
+            the model has been trained or scored on a question that has no answer.
         max_answer_length: in tokens.
         max_length: the tokens in a window, question included; by default 384.
         **kwargs: as for `keras.Model`, such as `name`.
@@ -36,7 +37,7 @@ class QuestionAnswerer(base.TaskModel):
         self,
         encoder: Encoder,
         *,
-        allow_no_answer: bool = False,
+        allow_no_answer: bool | None = None,
         max_answer_length: int = 30,
         max_length: int | None = None,
         **kwargs: Any,

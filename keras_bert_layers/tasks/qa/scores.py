@@ -29,7 +29,8 @@ def score(model: QuestionAnswerer, data: list[Question], predict: Predict) -> Sc
     exact, f1 = (sum(column) / len(pairs) for column in zip(*pairs, strict=True))
     truncated = sum("truncated" in row for row in rows)
     report = {"exact_match": exact, "f1": f1, "rows": len(pairs), "truncated": truncated}
-    return Scored(report, errors)
+    columns = "id", "question", "context", "answers", "predicted", "f1", "confidence"
+    return Scored(report, errors, columns)
 
 
 def answer_scores(predicted: str, answers: Sequence[str], chinese: bool) -> tuple[float, float]:

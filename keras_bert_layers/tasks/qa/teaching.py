@@ -1,9 +1,9 @@
 from keras_bert_layers.backend import Tensor, tf
 from keras_bert_layers.files.columns import has_labels
-from keras_bert_layers.files.squad import read_squad
 from keras_bert_layers.fitting.imitation import soft_classes
 from keras_bert_layers.fitting.objectives import Batch
 from keras_bert_layers.places import PathLike
+from keras_bert_layers.tasks.qa.examples import UNLABELLED, read
 from keras_bert_layers.tasks.qa.model import OUTPUTS, PADDING_LOGIT, QuestionAnswerer
 from keras_bert_layers.tasks.spec import Options, Row, Teaching, Tensors
 
@@ -18,7 +18,7 @@ def _rows(path: PathLike, model: QuestionAnswerer, options: Options) -> list[Row
     if not has_labels(path, options, 2, [{"answers", "answer"}]):
         return None
     rows: list[Row] = []
-    for row in read_squad(path, encoding=options.get("encoding")):
+    for row in read(path, model, options):
         rows.append({"question": row.question, "context": row.context})
         located = [answer for answer in row.answers if answer.start is not None]
         if located or not row.answers:
@@ -27,4 +27,4 @@ def _rows(path: PathLike, model: QuestionAnswerer, options: Options) -> list[Row
     return rows
 
 
-TEACHING = Teaching(_loss, _rows, ("answers", lambda model: None))
+TEACHING = Teaching(_loss, _rows, ("answers", lambda model: UNLABELLED))

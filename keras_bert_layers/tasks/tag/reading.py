@@ -119,10 +119,9 @@ def new_model(encoder: Encoder, data: Tagged, max_length: int | None, options: O
         found = f"only the tag {labels[0]}" if data.texts[0].words else "no entities"
         raise InputError(f"{data.path} has {found}. {doubt}")
     if all(label.isdecimal() for label in labels):
-        log.warning(
-            "%s: the tags are numbers, so each word is tagged and scored on its own. "
-            "For entities, give their names, such as O and B-PER, with %s.",
-            *(data.path, argument("labels")),
+        raise InputError(
+            f"{data.path}: the tags are numbers, which may stand for entities or for single words. "
+            f"Give their names, such as O and B-PER, with {argument('labels')}."
         )
     return Tagger(encoder, labels, head=head, max_length=max_length, **_needs(encoder, data, head))
 

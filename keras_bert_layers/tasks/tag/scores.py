@@ -49,7 +49,8 @@ def score(model: Tagger, data: Tagged, predict: Predict) -> Scored:
         for text, row, pair in zip(texts, rows, pairs, strict=True)
         if pair[0] != pair[1]
     ]
-    return Scored(report | {"rows": len(texts)}, errors)
+    sizes = {"rows": len(texts), "truncated": sum("truncated" in row for row in rows)}
+    return Scored(report | sizes, errors, (data.unit, "text", "missed", "spurious", "confidence"))
 
 
 def _mistake(text: Annotated, answer: Row, gold: set[Entity], guess: set[Entity]) -> Row:

@@ -36,6 +36,13 @@ def checked(path: Path) -> Iterator[zipfile.ZipFile]:
         raise InputError(f"Cannot unpack {path}: {error}.") from error
 
 
+def verify(archive: zipfile.ZipFile) -> None:
+    """Check every entry's checksum, which a reader that seeks within an entry would skip."""
+    # PyTorch can be told to compute none, and then writes zeros.
+    if any(entry.CRC for entry in archive.infolist()) and (name := archive.testzip()):
+        raise zipfile.BadZipFile(f"the checksum of {name} is wrong")
+
+
 def unpack(path: Path, folder: Path) -> Path:
     """Extract a zip into `folder`, and return the model's folder within it."""
     with checked(path) as archive:

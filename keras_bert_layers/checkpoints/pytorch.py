@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
+from keras_bert_layers.checkpoints import archives
 from keras_bert_layers.checkpoints.tensors import StoredTensor, intact
 from keras_bert_layers.errors import InputError
 
@@ -93,7 +94,8 @@ Contents = tuple[dict[str, Any], dict[str, tuple[int, int]]]  # and each storage
 
 def _zipped(path: Path, data: mmap.mmap) -> Contents:
     places = {}
-    with zipfile.ZipFile(path) as archive:
+    with archives.checked(path) as archive:
+        archives.verify(archive)
         for entry in archive.infolist():
             # The bytes follow a header, which ends with the lengths of a name and other fields.
             lengths = struct.unpack_from("<HH", data, entry.header_offset + 26)

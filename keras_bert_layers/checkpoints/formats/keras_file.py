@@ -20,6 +20,8 @@ from keras_bert_layers.text.tokenizer import Tokenizer
 def read(path: Path) -> OurModel:
     """The model, uncompiled. Only our own classes are built, whatever else the file names."""
     cls, config, size = _contents(path)
+    with archives.checked(path) as archive:
+        archives.verify(archive)
     with reading(path):
         for _, shape in outline(BertConfig(**config.get("encoder", config)["config"])):
             size -= 2 * math.prod(shape)  # no weight is smaller than float16

@@ -53,6 +53,7 @@ def read(folder: Path, body: Checkpoint) -> Checkpoint:
         settings = optional_json(folder / MODEL_CONFIG)
         prompts = settings.get("prompts") or {}
         options = {"truncate_dim": settings.get("truncate_dim")}
+        options["similarity"] = settings.get("similarity_fn_name") or "cosine"
         if any(prompts.values()):  # later versions write two empty ones for every model
             options |= {"prompts": prompts, "default_prompt": settings.get("default_prompt_name")}
     path = modules["Transformer"] / BODY_CONFIG
@@ -96,7 +97,9 @@ def write(model: embed.Embedder, tensors: Arrays, folder: Path) -> Arrays:
     write_json(folder / MODULES, modules)
     write_json(folder / BODY_CONFIG, {"max_seq_length": model.max_length, "do_lower_case": False})
     stated = {"prompts": model.prompts, "default_prompt_name": model.default_prompt}
-    if stated := {k: v for k, v in (stated | {"truncate_dim": model.truncate_dim}).items() if v}:
+    stated |= {"truncate_dim": model.truncate_dim}
+    stated |= {"similarity_fn_name": model.options().get("similarity")}
+    if stated := {name: value for name, value in stated.items() if value}:
         write_json(folder / MODEL_CONFIG, stated | {"model_type": "SentenceTransformer"})
     width = {"word_embedding_dimension": model.encoder.config.hidden_size}
     flags = {flag: mode == model.pooling for mode, flag in FLAGS.items()}

@@ -16,11 +16,26 @@ SCALE = 20.0  # of cosines, as logits
 NEVER = -1e4
 
 
+def compare(a: Tensor, b: Tensor, similarity: str) -> Tensor:
+    """The similarity of each vector in `a` (..., m, size) to each in `b` (..., n, size)."""
+    if similarity == "cosine":
+        a, b = tf.math.l2_normalize(a, axis=-1), tf.math.l2_normalize(b, axis=-1)
+    if similarity in ("cosine", "dot"):
+        return tf.matmul(a, b, transpose_b=True)
+    gaps = tf.expand_dims(a, -2) - tf.expand_dims(b, -3)
+    if similarity == "manhattan":
+        return -tf.reduce_sum(tf.abs(gaps), axis=-1)
+    return -tf.sqrt(tf.reduce_sum(tf.square(gaps), axis=-1) + 1e-12)  # 0 has no finite gradient
+
+
 class Similarity(Coupled):
     def couples(self, batch: Batch) -> bool:
         return isinstance(batch.targets, Mapping)
 
     def vectors(self, model: keras.Model, batch: Batch, training: bool) -> Tensor:
+        # Vectors of any length need no scale to give a sharp softmax.
+        self.scale = SCALE if model.similarity == "cosine" or model.normalize else 1.0
+        self.similarity = model.similarity
         if batch.targets is None:
             raise InputError("An Embedder learns from pairs of texts, or from target vectors.")
         if tf.is_tensor(batch.targets):
@@ -35,10 +50,12 @@ class Similarity(Coupled):
                 raise InputError(f"A single text's label must be a vector of {vectors.shape[1]}.")
             gaps = tf.square(vectors - tf.cast(targets, tf.float32))
             return tf.reduce_sum(tf.reduce_mean(gaps, axis=1) * weights)
-        units = tf.math.l2_normalize(vectors, axis=-1)
         if "score" in targets:
-            return _cosent(units, targets["score"], weights) * tf.reduce_sum(weights)
-        return tf.reduce_sum(_in_batch(units, targets["texts"], weights > 0) * weights)
+            logits = self.scale * compare(vectors[:, :1], vectors[:, 1:2], self.similarity)[:, 0, 0]
+            return _cosent(logits, targets["score"], weights) * tf.reduce_sum(weights)
+        others = tf.reshape(tf.transpose(vectors[:, 1:], (1, 0, 2)), (-1, vectors.shape[2]))
+        logits = self.scale * compare(vectors[:, 0], others, self.similarity)
+        return tf.reduce_sum(_in_batch(logits, targets["texts"], weights > 0) * weights)
 
 
 def _text(inputs: Tensors, number: int, max_length: int) -> Tensors:
@@ -53,12 +70,10 @@ def _text(inputs: Tensors, number: int, max_length: int) -> Tensors:
     return {"token_ids": ids, "segment_ids": tf.zeros_like(ids), "padding_mask": mask}
 
 
-def _in_batch(units: Tensor, texts: Tensor, real: Tensor) -> Tensor:
+def _in_batch(logits: Tensor, texts: Tensor, real: Tensor) -> Tensor:
     """Each first text must pick its second from all later texts (Henderson et al. 2017)."""
-    _, count, size = units.shape
-    others = tf.reshape(tf.transpose(units[:, 1:], (1, 0, 2)), (-1, size))
+    count = texts.shape[1]
     keys = tf.reshape(tf.transpose(texts[:, 1:]), [-1])
-    logits = SCALE * tf.matmul(units[:, 0], others, transpose_b=True)
     # No negative is the first text itself, or a text that any row pairs with that one.
     alike = tf.cast((texts[:, :1] == texts[:, 0]) & real, tf.float32)
     paired = alike @ tf.cast(texts[:, 1:2] == keys, tf.float32) > 0
@@ -68,9 +83,8 @@ def _in_batch(units: Tensor, texts: Tensor, real: Tensor) -> Tensor:
     return tf.reduce_logsumexp(tf.where(counted, logits, NEVER), axis=1) - right
 
 
-def _cosent(units: Tensor, scores: Tensor, weights: Tensor) -> Tensor:
-    """Of any two pairs, the one with the higher score must have the higher cosine (Su 2022)."""
-    logits = SCALE * tf.reduce_sum(units[:, 0] * units[:, 1], axis=1)
+def _cosent(logits: Tensor, scores: Tensor, weights: Tensor) -> Tensor:
+    """Of any two pairs, the one with the higher score must be the more similar (Su 2022)."""
     both = weights[:, None] * weights
     gaps = logits[:, None] - logits + tf.math.log(tf.maximum(both, 1e-30))
     counted = (scores[:, None] < scores) & (both > 0)

@@ -1,6 +1,6 @@
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from keras_bert_layers.backend import Tensor, ops, register
 from keras_bert_layers.encoder import Encoder, token_inputs
@@ -10,6 +10,7 @@ from keras_bert_layers.layers.heads import Activated
 from keras_bert_layers.tasks import base
 
 POOLINGS = ("cls", "mean", "max")
+SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
 
 
 @register
@@ -26,6 +27,8 @@ class Embedder(base.TaskModel):
         truncate_dim: keep only this many of a vector's first values, after any normalising.
         prompts: by name, prefixes that `kbl.predict` and the export can put before a text.
         default_prompt: the name of the one that they use unless told otherwise.
+        similarity: how training and scoring compare two vectors: "cosine", "dot", or minus the
+            "euclidean" or "manhattan" distance.
         **kwargs: as for `keras.Model`, such as `name`.
 
     Example:
@@ -35,7 +38,10 @@ class Embedder(base.TaskModel):
     """
 
     TASK = "embed"
-    UNLESS_SET = dict.fromkeys(("dense", "truncate_dim", "prompts", "default_prompt"))
+    UNLESS_SET: ClassVar = {
+        **dict.fromkeys(("dense", "truncate_dim", "prompts", "default_prompt")),
+        "similarity": "cosine",
+    }
     OPTIONS = ("pooling", "normalize", *UNLESS_SET)
 
     def __init__(
@@ -49,10 +55,13 @@ class Embedder(base.TaskModel):
         truncate_dim: int | None = None,
         prompts: Mapping[str, str] | None = None,
         default_prompt: str | None = None,
+        similarity: str = "cosine",
         **kwargs: Any,
     ) -> None:
         if pooling not in POOLINGS:
             raise InputError(f"pooling must be one of {POOLINGS}, not {pooling!r}.")
+        if similarity not in SIMILARITIES:
+            raise InputError(f"similarity must be one of {SIMILARITIES}, not {similarity!r}.")
         prompts = checked_prompts(prompts or {}, default_prompt)
         inputs, head = token_inputs(), {}
         states = base.encode(encoder, inputs, first_only=pooling == "cls")
@@ -78,6 +87,7 @@ class Embedder(base.TaskModel):
             "dense": [list(x) for x in dense],
             "prompts": prompts,
             "default_prompt": default_prompt,
+            "similarity": similarity,
         }
         super().__init__(encoder, head, options, max_length, (inputs, vectors), **kwargs)
 

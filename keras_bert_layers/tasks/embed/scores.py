@@ -6,11 +6,12 @@ from keras_bert_layers.backend import tf
 from keras_bert_layers.files.pairs import Pairs
 from keras_bert_layers.progress import progress
 from keras_bert_layers.tasks.embed.examples import scores_of
+from keras_bert_layers.tasks.embed.losses import compare
 from keras_bert_layers.tasks.embed.model import Embedder, prompt_names
 from keras_bert_layers.tasks.ranking import TOP, correlations, ranking_scores
 from keras_bert_layers.tasks.spec import Predict, Row, Scored
 
-MOST_COSINES = 1 << 24  # held at a time
+MOST_VALUES = 1 << 24  # held at a time
 
 
 def main_score(model: Embedder, data: Pairs) -> str:
@@ -18,30 +19,30 @@ def main_score(model: Embedder, data: Pairs) -> str:
 
 
 def score(model: Embedder, data: Pairs, predict: Predict) -> Scored:
-    """Cosines against the pairs' scores; or else a search for each first text among the seconds."""
+    """Similarities against the pairs' scores; or a search for each first text among the seconds."""
     first, second = map(predict.with_prompt, prompt_names(model, bool(data.label)))
     queries, query_of, asked = _vectors(first, data.text)
     documents, document_of, stored = _vectors(second, data.text_pair or ())
-    cosines = _cosines(asked, query_of, stored, document_of)
+    found = _paired(asked, query_of, stored, document_of, model.similarity)
     if (actual := scores_of(data)) is not None:
-        gaps = abs(np.argsort(np.argsort(actual)) - np.argsort(np.argsort(cosines))) / len(actual)
+        gaps = abs(np.argsort(np.argsort(actual)) - np.argsort(np.argsort(found))) / len(actual)
         rows = zip(
             data.lines,
             data.text,
             data.text_pair or (),
             actual.tolist(),
-            cosines.tolist(),
+            found.tolist(),
             gaps.tolist(),
             strict=True,
         )
         keys = data.unit, "text", "text_pair", "label", "predicted", "confidence"
         errors = [dict(zip(keys, row, strict=True)) for row in rows if row[-1]]
-        return Scored(correlations(actual, cosines) | {"rows": len(actual)}, errors)
+        return Scored(correlations(actual, found) | {"rows": len(actual)}, errors)
 
     relevant: list[set[int]] = [set() for _ in queries]
     for query, document in zip(query_of.tolist(), document_of.tolist(), strict=True):
         relevant[query].add(document)
-    nearest, closeness = _nearest(asked, stored)
+    nearest, closeness = _nearest(asked, stored, model.similarity)
     each = (
         ([n in wanted for n in row], [1] * len(wanted))
         for row, wanted in zip(nearest, relevant, strict=True)
@@ -49,16 +50,16 @@ def score(model: Embedder, data: Pairs, predict: Predict) -> Scored:
     report: Row = ranking_scores(each)
     if data.negative:
         _, negative_of, unwanted = _vectors(second, data.negative)
-        beaten = _cosines(asked, query_of, unwanted, negative_of) < cosines
+        beaten = _paired(asked, query_of, unwanted, negative_of, model.similarity) < found
         report["triplet_accuracy"] = float(beaten.mean())
     errors = [
         {
             "text": text,
             "text_pair": documents[min(wanted)],
             "predicted": documents[row[0]],
-            "confidence": float(cosine),
+            "confidence": float(best),
         }
-        for text, wanted, row, cosine in zip(queries, relevant, nearest, closeness, strict=True)
+        for text, wanted, row, best in zip(queries, relevant, nearest, closeness, strict=True)
         if row[0] not in wanted
     ]
     sizes = {"rows": len(data.text), "queries": len(queries), "documents": len(documents)}
@@ -66,27 +67,39 @@ def score(model: Embedder, data: Pairs, predict: Predict) -> Scored:
 
 
 def _vectors(predict: Predict, texts: Sequence[str]) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """The distinct texts, each row's place among them, and their vectors of length 1."""
+    """The distinct texts, each row's place among them, and their vectors."""
     places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
     answers = predict.stream({"text": text} for text in places)
     vectors = np.empty(0)
     for place, answer in enumerate(progress("Embedding", answers, unit="texts", total=len(places))):
         vector = np.array(answer["embedding"])
         vectors = vectors if place else np.empty((len(places), len(vector)), "float32")
-        vectors[place] = vector / max(np.linalg.norm(vector), 1e-12)
+        vectors[place] = vector
     return list(places), np.array([places[text] for text in texts]), vectors
 
 
-def _cosines(a: np.ndarray, in_a: np.ndarray, b: np.ndarray, in_b: np.ndarray) -> np.ndarray:
-    return np.array([a[i] @ b[j] for i, j in zip(in_a, in_b, strict=True)])
+def _paired(
+    a: np.ndarray, in_a: np.ndarray, b: np.ndarray, in_b: np.ndarray, similarity: str
+) -> np.ndarray:
+    """The similarity of `a[i]` to `b[j]`, for each `i` and `j` at the same place."""
+    step = MOST_VALUES // a.shape[1]
+    parts = (slice(at, at + step) for at in range(0, len(in_a), step))
+    found = [compare(a[in_a[part], None], b[in_b[part], None], similarity) for part in parts]
+    return np.concatenate(found)[:, 0, 0]
 
 
-def _nearest(queries: np.ndarray, documents: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each query's nearest documents in order, and its cosine with the first."""
-    step, top = max(MOST_COSINES // len(documents), 1), min(TOP, len(documents))
-    nearest, closeness = [], []
+def _nearest(
+    queries: np.ndarray, documents: np.ndarray, similarity: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each query's nearest documents in order, and its similarity to the first."""
+    if similarity == "cosine":  # normalise once, and not for every group of queries
+        queries, documents = (tf.math.l2_normalize(x, axis=1).numpy() for x in (queries, documents))
+        similarity = "dot"
+    per_query = len(documents) if similarity == "dot" else documents.size
+    step, top = max(MOST_VALUES // per_query, 1), min(TOP, len(documents))
+    nearest, closeness, stored = [], [], tf.constant(documents)
     for at in range(0, len(queries), step):
-        cosines, places = tf.math.top_k(queries[at : at + step] @ documents.T, top)
+        best, places = tf.math.top_k(compare(queries[at : at + step], stored, similarity), top)
         nearest.append(places.numpy())
-        closeness.append(cosines.numpy()[:, 0])
+        closeness.append(best.numpy()[:, 0])
     return np.concatenate(nearest), np.concatenate(closeness)

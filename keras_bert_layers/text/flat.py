@@ -105,6 +105,18 @@ def repeat(text: Characters, times: tf.Tensor) -> tuple[Characters, tf.Tensor, t
     return Characters(codes, starts, ends, tf.gather(bounds, text.splits)), source, place
 
 
+def lowercased(text: Characters) -> Characters:
+    """Each character in lower case, whatever stands beside it. `İ` becomes two."""
+    capitals, forms = zip(*sorted(unicode_facts()["lower"].items()), strict=True)
+    keys, sizes = tf.constant([*map(ord, capitals)]), tf.constant([*map(len, forms)])
+    entry = tf.minimum(tf.searchsorted(keys, text.codes), len(capitals) - 1)
+    found = tf.gather(keys, entry) == text.codes
+    text, source, place = repeat(text, tf.where(found, tf.gather(sizes, entry), 1))
+    starts = tf.gather(tf.gather(bounds_of(sizes), entry), source)
+    lower = tf.gather([*map(ord, "".join(forms))], starts + place)
+    return text._replace(codes=tf.where(tf.gather(found, source), lower, text.codes))
+
+
 def opens_row(text: Characters) -> tf.Tensor:
     return count_at(text.splits, tf.size(text.codes) + 1)[:-1] > 0
 

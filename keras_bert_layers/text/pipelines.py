@@ -18,6 +18,7 @@ _PRINTING = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _MOVED = [byte for byte in range(256) if byte not in _PRINTING]
 ALPHABET = [byte if byte in _PRINTING else 256 + _MOVED.index(byte) for byte in range(256)]
 _BYTE_OF = {code: byte for byte, code in enumerate(ALPHABET)}
+_LOWERCASE = {"type": "Lowercase"}
 _METASPACE = {"replacement": SPACE, "add_prefix_space": True, "prepend_scheme": "always"}
 _XLM_R_STEPS: dict[str, dict[str, Any]] = {
     "Precompiled": {},
@@ -37,6 +38,7 @@ class Pipeline(NamedTuple):
         adds_space: for bytes, whether a text is given a space in front.
         character_map: for Unigram, SentencePiece's compiled normalisation.
         only_spaces: for Unigram, whether only U+0020 parts words, and a last one is a token.
+        lowercase: whether a text is first put in lower case.
     """
 
     vocabulary: Sequence[str]
@@ -46,6 +48,7 @@ class Pipeline(NamedTuple):
     adds_space: bool = False
     character_map: bytes = b""
     only_spaces: bool = False
+    lowercase: bool = False
 
     def readable(self, piece: str) -> str:
         """A piece as the text that it stands for."""
@@ -75,11 +78,14 @@ def parse(text: str) -> Pipeline:
             raise InputError(f"Its model has {key} {model[key]!r}, which is not supported.")
     if layout_of(content["post_processor"]) != "<s> A </s> | <s> A </s> </s> B </s>":
         raise InputError("Its post_processor does not lay out a row as RoBERTa's does.")
+    steps = [*_steps(content, "normalizer"), *_steps(content, "pre_tokenizer")]
+    if lowercase := steps[:1] == [_LOWERCASE]:
+        del steps[0]
     if "merges" in model:
-        vocabulary, scores, options = *_merged(model), _byte_level(content)
+        vocabulary, scores, options = *_merged(model), _byte_level(steps)
     else:
         vocabulary, scores = map(list, zip(*model["vocab"], strict=True))
-        options = _unigram(content)
+        options = _unigram(steps)
         if vocabulary[model["unk_id"]] != "<unk>":
             raise InputError("Its unknown token is not <unk>.")
     for token in sorted(added, key=lambda token: token["id"]):
@@ -94,7 +100,15 @@ def parse(text: str) -> Pipeline:
     if any("\n" in piece for piece in vocabulary):
         raise InputError("A token has a line break.")
     takes_spaces = [token["id"] for token in added if token.get("lstrip")]
+    options["lowercase"] = lowercase
     return Pipeline(vocabulary, scores, "merges" in model, takes_spaces, **options)
+
+
+def lowercased(text: str) -> str:
+    """A file's text, with lower-casing as its first step."""
+    content = json.loads(text)
+    steps = {"type": "Sequence", "normalizers": [_LOWERCASE, *_steps(content, "normalizer")]}
+    return json.dumps(content | {"normalizer": steps}, ensure_ascii=False)
 
 
 def layout_of(processor: Mapping[str, Any] | None) -> str:
@@ -147,15 +161,13 @@ def _steps(content: Mapping[str, Any], stage: str) -> list[dict[str, Any]]:
     return [] if not step else step.get("normalizers", step.get("pretokenizers", [step]))
 
 
-def _byte_level(content: Mapping[str, Any]) -> dict[str, Any]:
-    steps = [*_steps(content, "normalizer"), *_steps(content, "pre_tokenizer")]
+def _byte_level(steps: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     if [step["type"] for step in steps] != ["ByteLevel"] or not steps[0].get("use_regex", True):
         raise InputError("Its BPE is not on bytes with GPT-2's words, and no other is supported.")
     return {"adds_space": bool(steps[0]["add_prefix_space"])}
 
 
-def _unigram(content: Mapping[str, Any]) -> dict[str, Any]:
-    steps = [*_steps(content, "normalizer"), *_steps(content, "pre_tokenizer")]
+def _unigram(steps: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     kinds = [step["type"] for step in steps]
     for step in steps:
         wanted = _XLM_R_STEPS.get(step["type"], {"type": None})

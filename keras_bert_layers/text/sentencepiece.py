@@ -19,10 +19,20 @@ from keras_bert_layers.text.code_points import decode, ragged
 from keras_bert_layers.text.flat import Characters, among
 from keras_bert_layers.text.pipelines import ALPHABET, SPACE, SPECIAL_TOKENS, Pipeline
 from keras_bert_layers.text.splitter import TokenIds, Tokens
-from keras_bert_layers.text.vectors import following, owners, previous, splits_at
+from keras_bert_layers.text.vectors import (
+    bounds_of,
+    following,
+    indices,
+    owners,
+    previous,
+    splits_at,
+)
 
 NORMAL, UNKNOWN, CONTROL = 1, 2, 3  # SentencePiece's types of piece
 BLANK = ord(" ")
+# The op needs hundreds of bytes for each byte of text, and aborts the process when it cannot have
+# them. So it gets about this many at a time, and a word of more characters is cut in parts.
+AT_ONCE = 1 << 17
 
 
 class _Pieces:
@@ -36,11 +46,23 @@ class _Pieces:
         @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
         def cut(words: tf.Tensor) -> tuple[tf.RaggedTensor, tf.Tensor]:
             handle = ops.sentencepiece_op(model=model, shared_name=name)
-            ids, splits, _, ends = ops.sentencepiece_tokenize_with_offsets_op(
-                handle, words, 0, 1.0, False, False, False
+            group = bounds_of(tf.strings.length(words))[:-1] // AT_ONCE
+            bounds = tf.concat([[0], splits_at(group != previous(group, 0))], 0)
+
+            def cut_group(n: tf.Tensor, arrays: list[tf.TensorArray]) -> tuple[Any, ...]:
+                ids, splits, _, ends = ops.sentencepiece_tokenize_with_offsets_op(
+                    handle, words[bounds[n] : bounds[n + 1]], 0, 1.0, False, False, False
+                )
+                found = (tf.cast(x, tf.int32) for x in (ids, splits[1:] - splits[:-1], ends))
+                return n + 1, [a.write(n, x) for a, x in zip(arrays, found, strict=True)]
+
+            count = tf.size(bounds) - 1
+            empty = [tf.TensorArray(tf.int32, count, infer_shape=False) for _ in range(3)]
+            _, arrays = tf.while_loop(
+                lambda n, _: n < count, cut_group, (0, empty), parallel_iterations=1
             )
-            ids, ends = (tf.reshape(tf.cast(x, tf.int32), [-1]) for x in (ids, ends))
-            return ragged(ids, tf.reshape(splits, [-1])), ends
+            ids, sizes, ends = (tf.reshape(array.concat(), [-1]) for array in arrays)
+            return ragged(ids, bounds_of(sizes)), ends
 
         self._cut = cut
 
@@ -51,7 +73,9 @@ class _Pieces:
             index in self.pipeline.takes_spaces for index in (*verbatim.values(), *added.values())
         ):
             text = self._without_taken_spaces(text)
-        text, begins = self._words(text)
+        text, begins = self._words(flat.lowercased(text) if self.pipeline.lowercase else text)
+        word = owners(splits_at(begins))
+        begins = (tf.range(tf.size(word)) - tf.gather(indices(begins), word)) % AT_ONCE == 0
         tokens = flat.tokens_of(text, splits_at(begins), decoded.row_splits, self._cut)
         return _with_finer_words(self._trimmed(tokens), decoded)
 

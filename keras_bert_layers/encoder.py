@@ -109,6 +109,8 @@ class Encoder(TokenModel):
             check_vocabulary(tokenizer, config.vocab_size)
             if tokenizer.max_length > config.max_positions:
                 tokenizer = tokenizer.replace(max_length=config.max_positions)
+            if config.num_segments == 1 and tokenizer.template.segments:
+                tokenizer = tokenizer.replace(segments=False)
         shared = {
             "dropout": config.dropout,
             "layer_norm_epsilon": config.layer_norm_epsilon,

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from keras_bert_layers.backend import keras
 from keras_bert_layers.checkpoints import formats
-from keras_bert_layers.checkpoints.assembly import require_bert
+from keras_bert_layers.checkpoints.assembly import require_bert, require_finite
 from keras_bert_layers.checkpoints.formats import kerashub_models
 from keras_bert_layers.checkpoints.sources import opened
 from keras_bert_layers.errors import InputError
@@ -41,7 +41,8 @@ def load(
     """
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else type(source).__name__
     with opened(source, revision, weights=True) as path:
-        model = formats.read_model(path, name)
+        model = formats.read_model(path, name, lowercase)
+    require_finite(model, name)
     encoder = model.encoder
     encoder.source = name
     if lowercase is not None:
@@ -54,7 +55,7 @@ def load(
 def save(
     model: OurModel, path: PathLike, *, format: str = "huggingface", overwrite: bool = False
 ) -> None:
-    """Write a model, whole or not at all. What the format cannot hold is named in a warning.
+    """Write a model, whole or not at all. A format that would lose its head is refused.
 
     Args:
         model: an Encoder or a task model.
@@ -70,13 +71,16 @@ def save(
     """
     if format not in formats.WRITERS:
         raise InputError(f"Unknown format {format!r}; choose from {', '.join(formats.WRITERS)}.")
-    formats.write_model(_ours(model), place_of(path), format, overwrite)
+    require_finite(_ours(model), "The model")
+    formats.write_model(model, place_of(path), format, overwrite)
 
 
-def load_tokenizer(source: PathLike, revision: str | None = None) -> Tokenizer:
+def load_tokenizer(
+    source: PathLike, revision: str | None = None, lowercase: bool | None = None
+) -> Tokenizer:
     """The tokenizer of a checkpoint, of a folder of tokenizer files, or of a vocabulary file."""
     with opened(source, revision, weights=False) as path:
-        tokenizer = formats.read_tokenizer(path)
+        tokenizer = formats.read_tokenizer(path, lowercase)
     if tokenizer is None:
         raise InputError(f"{source} has no tokenizer: no tokenizer.json, vocab.txt or merges.txt.")
     return tokenizer
@@ -94,7 +98,7 @@ def to_kerashub(model: OurModel) -> keras.Model:
     """Copy a model's encoder into KerasHub, which the extra `keras-nlp` installs.
 
     Args:
-        model: an Encoder or a task model. What KerasHub computes differently is named in a warning.
+        model: an Encoder or a task model.
 
     Returns:
         A `keras_hub.models.BertBackbone`.

@@ -1,12 +1,14 @@
 """From the contents of a checkpoint, in any format, to a model; and back to tensors."""
 
 import logging
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from keras_bert_layers.backend import ops
 from keras_bert_layers.checkpoints.families import BERT, Family, Naming
 from keras_bert_layers.checkpoints.tensors import FLOATS, StoredTensor
 from keras_bert_layers.config import BertConfig
@@ -15,10 +17,14 @@ from keras_bert_layers.errors import InputError
 from keras_bert_layers.layers.base import blank_weights
 from keras_bert_layers.storage import reading
 from keras_bert_layers.tasks import OurModel, all_weights
-from keras_bert_layers.tasks.spec import StoredHead, Task
+from keras_bert_layers.tasks.spec import TASKS, StoredHead, Task
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
+
+# Rows of a token table that no text reached stay alike. In four published BERTs they spread 0.1 to
+# 0.3 times as widely as the rest; rows that are still as they were drawn, about 0.5 times.
+UNTRAINED_SPREAD = 0.6
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,8 @@ class Checkpoint:
     task: Task[Any] | None = None  # None for a bare encoder
     options: Mapping[str, Any] = field(default_factory=dict)
     family: Family = BERT
+    saved_here: bool = False  # whether this package wrote its tokenizer beside its weights
+    trained: frozenset[str] = frozenset()  # the encoder's tensors that have an optimizer's state
 
     @property
     def naming(self) -> Naming:
@@ -50,35 +58,27 @@ def assemble(checkpoint: Checkpoint) -> OurModel:
         _check(checkpoint, {path: shape})
 
     pooler = checkpoint.holds("pooler/kernel", "pooler/bias")
-    entries, rows = (
-        len(checkpoint.tokenizer.ids) if checkpoint.tokenizer else 0,
-        checkpoint.config.vocab_size,
-    )
-    if 0 < entries < 0.9 * rows:  # a table is often rounded up a little
-        log.warning(
-            "%s has %d entries in its vocabulary, and %d rows in its token table. Was the "
-            "vocabulary cut off?",
-            *(checkpoint.source, entries, rows),
-        )
+    _check_vocabulary(checkpoint)
     with reading(checkpoint.source), blank_weights():
         model = Encoder(checkpoint.config, checkpoint.tokenizer, pooler=pooler)
         if checkpoint.task:
             model = checkpoint.task.model(model, **checkpoint.options)
     weights, naming = all_weights(model), checkpoint.naming
     _check(checkpoint, {path: weight.shape for path, weight in weights.items()})
-    if unused := sorted(checkpoint.tensors.keys() - naming.names(*weights)):
-        log.warning("%s has tensors that are not used: %s.", checkpoint.source, listed(unused))
-
-    broken = []
+    _check_unused(checkpoint, sorted(checkpoint.tensors.keys() - naming.names(*weights)))
     for path, weight in weights.items():
         value = naming.stored(path).join(lambda name: checkpoint.tensors[name].read())
-        value = value.astype(np.float32, copy=False)
-        weight.assign(value)
-        if not np.isfinite(value).all():
-            broken += naming.names(path)
-    if broken:
-        log.warning("%s has NaN or infinite values in %s.", checkpoint.source, listed(broken))
+        weight.assign(value.astype(np.float32, copy=False))
     return model
+
+
+def require_finite(model: OurModel, source: str) -> None:
+    weights = all_weights(model).items()
+    if broken := [path for path, x in weights if not np.isfinite(ops.convert_to_numpy(x)).all()]:
+        raise InputError(
+            f"{source} has NaN or infinite values in {listed(broken)}. Its training diverged, or "
+            "its file is damaged: use an earlier checkpoint, or another copy."
+        )
 
 
 def outline(config: BertConfig) -> Iterator[tuple[str, tuple[int, int]]]:
@@ -104,6 +104,49 @@ def require_bert(model: OurModel, form: str) -> None:
 
 def listed(names: Sequence[str]) -> str:
     return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+
+
+def _check_vocabulary(checkpoint: Checkpoint) -> None:
+    """Refuse a vocabulary that leaves out many of the tokens that the model was trained with."""
+    if checkpoint.tokenizer is None or checkpoint.saved_here:
+        return
+    entries, rows = len(checkpoint.tokenizer.vocabulary), checkpoint.config.vocab_size
+    rounded_up = any(rows == entries + -entries % step for step in (8, 16, 32, 64, 128))
+    if entries >= 0.9 * rows or rounded_up:
+        return
+    [name] = checkpoint.naming.names("embedding/tokens")
+    table = checkpoint.tensors[name].read().astype(np.float32, copy=False)
+    used, spare = (part.std(axis=0).mean() for part in np.split(table, [entries]))
+    if spare > UNTRAINED_SPREAD * used:
+        raise InputError(
+            f"{checkpoint.source} has {entries} entries in its vocabulary, and {rows} rows in its "
+            "token table, so the vocabulary is cut off or another model's. Copy in the model's "
+            "own. If the other rows are only padding, add an entry such as [unused7] for each."
+        )
+
+
+def _check_unused(checkpoint: Checkpoint, unused: Sequence[str]) -> None:
+    """Refuse tensors that may have had a part in the model's answers, and name any others."""
+    source, task = checkpoint.source, checkpoint.task
+    of_other_heads = set()
+    for other in TASKS.values():
+        optional = (f"{x}/{leaf}" for x in other.head.optional for leaf in ("kernel", "bias"))
+        of_other_heads |= {
+            *replace(checkpoint, task=other).naming.names(*other.head.marks, *optional)
+        }
+    unknown = [name for name in unused if name not in of_other_heads and "pooler" not in name]
+    # Layers outside the encoder may lie before or after a head that was trained on labels.
+    if not (task and task.files and task.head.marks):
+        [table] = checkpoint.naming.names("embedding/tokens")
+        encoder = re.split("(?<=[./])", table)[0]
+        unknown = [name for name in unknown if name.startswith(encoder)]
+    if unknown:
+        raise InputError(
+            f"{source} has tensors that its config has no place for, and would answer differently "
+            f"without them: {listed(unknown)}. Correct the config, or remove them from the file."
+        )
+    if unused:
+        log.warning("%s has tensors that are not used: %s.", source, listed(unused))
 
 
 def _check(checkpoint: Checkpoint, shapes: Mapping[str, Sequence[int]]) -> None:

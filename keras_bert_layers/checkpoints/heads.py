@@ -1,16 +1,29 @@
 """Which task a checkpoint is for. Its tensors decide; its config only breaks ties."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from keras_bert_layers.checkpoints.assembly import Checkpoint, listed
+from keras_bert_layers.checkpoints.families import Family
 from keras_bert_layers.checkpoints.notes import Notes
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.tasks.spec import TASKS, Options, Task
 
 log = logging.getLogger(__name__)
+
+
+def promised_by(settings: Mapping[str, Any], family: Family) -> tuple[Task[Any] | None, Options]:
+    """The task that a config's `architectures` names, and the options that its class means."""
+    known = {
+        family.class_prefix + name: (task, means)
+        for task in TASKS.values()
+        for name, means in task.head.classes.items()
+        if family.has_class(name)
+    }
+    classes = [name.removeprefix("TF") for name in settings.get("architectures") or ()]
+    return next((known[name] for name in classes if name in known), (None, {}))
 
 
 def with_head(
@@ -23,7 +36,7 @@ def with_head(
         stated: the options that this config has a place for.
     """
     stated = stated or {}
-    task = _task(body, promised or TASKS.get(notes.task or ""), stated.get("labels") or ())
+    task = _task(body, promised or TASKS.get(notes.task or ""), stated)
     if task is None:
         return body
     checkpoint, head = replace(body, task=task), task.head
@@ -37,7 +50,7 @@ def with_head(
     return replace(checkpoint, options=options)
 
 
-def _task(body: Checkpoint, promised: Task[Any] | None, labels: Sequence[str]) -> Task[Any] | None:
+def _task(body: Checkpoint, promised: Task[Any] | None, stated: Options) -> Task[Any] | None:
     found = [t for t in TASKS.values() if replace(body, task=t).holds(*t.head.marks)]
     if promised and (promised in found or not (found or promised.head.marks)):
         return promised
@@ -49,14 +62,21 @@ def _task(body: Checkpoint, promised: Task[Any] | None, labels: Sequence[str]) -
     alike = [task for task in found if task.head.marks == found[0].head.marks]
     if len(alike) < 2:
         return next(iter(alike), None)
-    tags = any(str(label).startswith(("B-", "I-")) for label in labels)
-    per_token = tags or not any(replace(body, task=t).holds("pooler/kernel") for t in alike)
-    task = max(alike, key=lambda t: any(x.per_token for x in t.outputs.values()) == per_token)
-    log.warning(
-        "%s does not say whether its head labels texts or tokens; it loads as a %s.",
-        *(body.source, task.model.__name__),
+    of_texts, of_tokens = sorted(alike, key=lambda t: any(x.per_token for x in t.outputs.values()))
+    # Only a head for texts uses a pooler. So it is none if the pooler is missing or was not trained
+    # with it, and it is one if the pooler has a name that belongs to such a head.
+    (pooler, *_) = [*replace(body, task=of_texts).naming.names("pooler/kernel"), ""]
+    tags = any(str(label).startswith(("B-", "I-")) for label in stated.get("labels") or ())
+    if tags or pooler not in (body.trained or body.tensors):
+        return of_tokens
+    if body.trained or stated.get("kind") or pooler not in body.naming.names("pooler/kernel"):
+        return of_texts
+    (first, *_), (second, *_) = of_texts.head.classes, of_tokens.head.classes
+    first, second = (body.family.class_prefix + name for name in (first, second))
+    raise InputError(
+        f"{body.source} does not say whether its head labels texts or tokens. In its config, set "
+        f'"architectures" to ["{first}"] for texts, or to ["{second}"] for tokens.'
     )
-    return task
 
 
 def _labels(checkpoint: Checkpoint, paths: Sequence[str], names: list[str] | None) -> list[str]:

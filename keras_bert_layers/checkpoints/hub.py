@@ -46,7 +46,8 @@ def fetch(name: str, revision: str | None, weights: bool) -> Path:
         download(file, commit)
     if weights:
         huggingface.check_config(folder)
-        for file in formats.weights_among(files):
+        card = [huggingface.CARD] if huggingface.reads_card(folder) else []
+        for file in [*formats.named_like(files, tuple(card)), *formats.weights_among(files)]:
             download(file, commit)
     return folder
 

@@ -30,11 +30,13 @@ NAMES = {
 }
 ROLES = {f"{token.strip('[]').lower()}_token": token for token in SPECIAL_TOKENS}
 # BERT's tokenizer under its several names, and the classes that only run `tokenizer.json`.
-CLASSES = ("Bert", "DistilBert", "Electra", "MobileBert", "PreTrained", "TokenizersBackend")
+WITH_SEGMENTS, GENERIC = ("Bert", "Electra", "MobileBert"), ("PreTrained", "TokenizersBackend")
+CLASSES = (*WITH_SEGMENTS, "DistilBert", *GENERIC)
 UNLIMITED = 1 << 20  # transformers writes 1e30
 
 
-def read(folder: Path) -> Tokenizer | None:
+def read(folder: Path, lowercase: bool | None = None) -> Tokenizer | None:
+    """A folder's tokenizer, if it has one. `lowercase` counts where no file states the casing."""
     settings = optional_json(folder / "special_tokens_map.json")
     settings |= optional_json(folder / "tokenizer_config.json")
     model = optional_json(folder / "config.json")
@@ -48,17 +50,25 @@ def read(folder: Path) -> Tokenizer | None:
             if optional_json(folder / "added_tokens.json").keys() - ids:
                 raise InputError("Added tokens beside merges.txt need a tokenizer.json.")
             content = pipelines.of_merges(ids, merges)
-    if settings.get("truncation_side") == "left":
-        log.warning("%s: truncation_side is ignored; a long text loses its end.", folder)
+        side = settings.get("truncation_side") or (content.get("truncation") or {}).get("direction")
+        if str(side).lower() == "left":
+            raise InputError(
+                "Its truncation_side is left, but a long text can only lose its end. To accept "
+                'that, set "truncation_side": "right" in tokenizer_config.json.'
+            )
     with reading(folder / "tokenizer.json"):
         if pipelines.is_pipeline(content):
             return _of_pipeline(content, settings, length)
     if not (content or (folder / "vocab.txt").exists()):
         return None
     with reading(folder / "tokenizer_config.json"):
-        _check({"tokenizer_class": model.get("tokenizer_class")} | settings, folder)
+        name = settings.get("tokenizer_class") or model.get("tokenizer_class") or "Bert"
+        kind = name.removesuffix("Fast").removesuffix("Tokenizer")
+        if kind not in CLASSES:
+            raise InputError(f"The tokenizer is a {name}; with this vocabulary it must be BERT's.")
+        _check(settings, folder)
     pipeline = tokenizer_json.read(content, folder / "tokenizer.json")
-    vocabulary = _vocabulary(folder, pipeline.ids)
+    vocabulary = _vocabulary(folder, pipeline)
 
     with reading(folder):
         added = _older_added_tokens(folder, settings, vocabulary)
@@ -69,27 +79,37 @@ def read(folder: Path) -> Tokenizer | None:
         options = {ours: settings[theirs] for ours, theirs in NAMES.items() if theirs in settings}
         if not all(isinstance(value, bool | None) for value in options.values()):
             raise InputError(f"{', '.join(NAMES.values())} must be true, false or null.")
-        options = pipeline.options | options
+        options = options | pipeline.options if kind in GENERIC else pipeline.options | options
+        if unstated := options.get("lowercase") is None:
+            options["lowercase"] = lowercase
         tokenizer = Tokenizer(
             vocabulary,
             **options,
             max_length=length,
+            segments=_has_segments(kind, settings, model),
             added_tokens=[token["content"] for token in extra if token["normalized"]],
             verbatim_tokens=[token["content"] for token in extra if not token["normalized"]],
         )
-    return announced(tokenizer) if options.get("lowercase") is None else tokenizer
+    return announced(tokenizer) if unstated and lowercase is None else tokenizer
 
 
 def announced(tokenizer: Tokenizer) -> Tokenizer:
     """Say what was made of a vocabulary whose casing no file states."""
-    stray = tokenizer.lowercase and any("A" <= token[:1] <= "Z" for token in tokenizer.vocabulary)
-    log.log(
-        logging.WARNING if stray else logging.INFO,
+    log.info(
         "No file states this tokenizer's casing. By its vocabulary it is %s; %s overrides that.",
         "uncased" if tokenizer.lowercase else "cased",
         argument("lowercase", not tokenizer.lowercase),
     )
     return tokenizer
+
+
+def _has_segments(kind: str, settings: Mapping[str, Any], model: Mapping[str, Any]) -> bool:
+    """Whether a pair's second text is in segment 1, as transformers 5 decides it."""
+    if model.get("model_type") == "distilbert":  # which never reads them
+        return True
+    names = settings.get("model_input_names")
+    given = "token_type_ids" in names if names else kind in WITH_SEGMENTS
+    return given and model.get("type_vocab_size") != 1
 
 
 def _of_pipeline(content: dict[str, Any], settings: Mapping[str, Any], length: int) -> Tokenizer:
@@ -123,6 +143,8 @@ def write(tokenizer: Tokenizer, folder: Path, class_name: str = "BertTokenizer")
         **ROLES,
         "added_tokens_decoder": {token.pop("id"): token for token in added},
     }
+    if not tokenizer.segments:
+        settings["model_input_names"] = ["input_ids", "attention_mask"]
     write_json(folder / "tokenizer_config.json", settings)
 
 
@@ -136,9 +158,6 @@ def replace(tokenizer: Tokenizer, folder: Path) -> None:
 
 
 def _check(settings: Mapping[str, Any], folder: Path) -> None:
-    name = settings["tokenizer_class"] or "Bert"
-    if name.removesuffix("Fast").removesuffix("Tokenizer") not in CLASSES:
-        raise InputError(f"The tokenizer is a {name}; with this vocabulary it must be BERT's.")
     if settings.get("do_basic_tokenize") is False:
         raise InputError("do_basic_tokenize is false, which is not supported.")
     for role, token in ROLES.items():
@@ -148,14 +167,21 @@ def _check(settings: Mapping[str, Any], folder: Path) -> None:
         log.warning("%s: never_split is ignored, as it is by transformers 5.", folder)
 
 
-def _vocabulary(folder: Path, ids: Mapping[str, int]) -> list[str]:
-    """The pieces in order. `vocab.txt` is the fuller record, since it can hold duplicates."""
+def _vocabulary(folder: Path, contents: tokenizer_json.Contents) -> list[str]:
+    """The pieces in order. A whole `vocab.txt` is the fuller record, as it can hold duplicates."""
+    ids = contents.ids
     if (folder / "vocab.txt").exists():
         lines = read_vocabulary(folder / "vocab.txt")
         # The tokenizers library strips the white space that ends a line.
-        if all(n < len(lines) and lines[n].rstrip() == t.rstrip() for t, n in ids.items()):
+        moved = [t for t, n in ids.items() if n < len(lines) and lines[n].rstrip() != t.rstrip()]
+        size, added = max(ids.values(), default=-1) + 1, {x["content"] for x in contents.added}
+        if ids and (differing := moved or [t for t in lines[size:] if t not in added]):
+            raise InputError(
+                f"{folder}: vocab.txt and tokenizer.json disagree about {differing[0]!r}. "
+                "Remove the one that the model was not trained with."
+            )
+        if len(lines) >= size:
             return lines
-        log.warning("%s: vocab.txt and tokenizer.json disagree; the latter is used.", folder)
     tokens = {index: token for token, index in ids.items()}
     return [tokens.get(index, f"[gap{index}]") for index in range(max(tokens, default=-1) + 1)]
 

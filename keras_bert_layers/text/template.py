@@ -41,11 +41,13 @@ class Span(NamedTuple):
 class Template(NamedTuple):
     """BERT's layout of a row: `[CLS] first [SEP]`, then perhaps `second [SEP]` in segment 1.
 
-    With `two_separators` it is RoBERTa's, which has those between the texts, and only segment 0.
+    With `two_separators` it is RoBERTa's, which has those between the texts. Without
+    `segments`, every token is in segment 0.
     """
 
     special: SpecialIds
     two_separators: bool = False
+    segments: bool = True
 
     def room(self, max_length: int, pair: bool = False) -> int:
         """How many tokens of text fit in a row."""
@@ -67,7 +69,7 @@ class Template(NamedTuple):
                 inside = (slot >= offset) & (slot < offset + span.length[:, None])
                 index = tf.where(inside, span.start[:, None] + slot - offset, -1)
                 ids = tf.where(inside, gather_or_zero(span.ids, index), ids)
-        later = (slot >= boundary) & (slot < total) & (not self.two_separators)
+        later = (slot >= boundary) & (slot < total) & self.segments
         return {
             "token_ids": ids,
             "segment_ids": tf.cast(later, tf.int32),

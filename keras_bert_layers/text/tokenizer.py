@@ -9,12 +9,13 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from keras_bert_layers.backend import tf
-from keras_bert_layers.errors import InputError
+from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.places import PathLike
 from keras_bert_layers.text import pipelines
 from keras_bert_layers.text.characters import character_table
 from keras_bert_layers.text.splitter import Splitter, Tokens
 from keras_bert_layers.text.template import Span, SpecialIds, Template
+from keras_bert_layers.text.vocabulary import is_uncased
 
 Texts = Any  # a string, a sequence of strings, or a tensor of them
 SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
@@ -37,6 +38,7 @@ class Tokenizer:
         verbatim_tokens: entries that are found whole in the text as it was typed.
         pipeline: for byte-level BPE or Unigram in place of WordPiece, the text of its
             `tokenizer.json`, which then decides how text is normalised. `load` supplies it.
+        segments: False puts a pair's second text in segment 0 too, as a `pipeline` always does.
 
     Example:
         >>> tokenizer = kbl.Tokenizer(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "tea", "##s"])
@@ -45,7 +47,7 @@ class Tokenizer:
     """
 
     # Checkpoint formats are not known at this level: `checkpoints` supplies their reader.
-    _read: ClassVar[Callable[[PathLike, str | None], Tokenizer]]
+    _read: ClassVar[Callable[[PathLike, str | None, bool | None], Tokenizer]]
 
     vocabulary: Sequence[str] = field(repr=False)
     lowercase: bool | None = field(default=None, kw_only=True)
@@ -55,6 +57,7 @@ class Tokenizer:
     added_tokens: Sequence[str] = field(default=(), kw_only=True)
     verbatim_tokens: Sequence[str] = field(default=(), kw_only=True)
     pipeline: str | None = field(default=None, kw_only=True, repr=False)
+    segments: bool = field(default=True, kw_only=True)
 
     def __post_init__(self) -> None:
         for name in ("vocabulary", "added_tokens", "verbatim_tokens"):
@@ -65,15 +68,21 @@ class Tokenizer:
         if self.max_length < 3:
             raise InputError(f"A maximum length of {self.max_length} leaves no room for text.")
         if self.pipeline:
-            if self.lowercase or self.strip_accents or not self.split_chinese:
+            parsed = pipelines.parse(self.pipeline)
+            other_case = self.lowercase not in (None, parsed.lowercase)
+            if other_case or self.strip_accents or not self.split_chinese:
                 raise InputError("Only WordPiece has lowercase, strip_accents and split_chinese.")
-            if list(self.vocabulary) != pipelines.parse(self.pipeline).vocabulary:
+            if list(self.vocabulary) != parsed.vocabulary:
                 raise InputError("Only a WordPiece tokenizer's vocabulary can be changed.")
-            object.__setattr__(self, "lowercase", False)
+            object.__setattr__(self, "lowercase", parsed.lowercase)
         elif self.lowercase is None:
-            # Some uncased vocabularies, such as SciBERT's, have a few stray capitals.
-            initials = [t[0] for t in self.vocabulary if t[:1].isalpha() and t[0].isascii()]
-            lowercase = sum(map(str.isupper, initials)) <= len(initials) / 100
+            if (lowercase := is_uncased(self.vocabulary)) is None:
+                raise InputError(
+                    "Nothing states the tokenizer's casing, and its vocabulary fits either: it has "
+                    "capital letters, but hardly a word with one. Pass "
+                    f"{argument('lowercase', True)} or {argument('lowercase', False)}, or set "
+                    "do_lower_case in a Hugging Face folder's tokenizer_config.json."
+                )
             object.__setattr__(self, "lowercase", lowercase)
 
     @classmethod
@@ -92,7 +101,7 @@ class Tokenizer:
             >>> kbl.Tokenizer.load("google/bert_uncased_L-2_H-128_A-2", max_length=64).ids["tea"]
             5572
         """
-        return cls._read(source, revision).replace(**changes)
+        return cls._read(source, revision, changes.get("lowercase")).replace(**changes)
 
     def replace(self, **changes: Any) -> Self:
         """Change some settings.
@@ -155,7 +164,8 @@ class Tokenizer:
 
     def get_config(self) -> dict[str, Any]:
         values = {item.name: getattr(self, item.name) for item in fields(self)}
-        values = {key: x for key, x in values.items() if key != "pipeline" or x}
+        unless_set = ("pipeline", None), ("segments", True)
+        values = {key: x for key, x in values.items() if (key, x) not in unless_set}
         # One string: Keras would walk a list of 30,000 entries several times over.
         return values | {"vocabulary": "\n".join(self.vocabulary)}
 
@@ -178,7 +188,7 @@ class Tokenizer:
 
     @property
     def template(self) -> Template:
-        return Template(self.special, two_separators=bool(self.pipeline))
+        return Template(self.special, bool(self.pipeline), self.segments and not self.pipeline)
 
     def split(self, texts: Texts, special_tokens: bool) -> Tokens:
         verbatim = [*self.verbatim_tokens, *(self.special_tokens if special_tokens else ())]

@@ -20,5 +20,15 @@ def read_vocabulary(path: Path) -> list[str]:
     return [line.removesuffix("\r") for line in lines]
 
 
+def is_uncased(tokens: Sequence[str]) -> bool | None:
+    """Whether a vocabulary is for lower-cased text, or None if it could be either."""
+    initials = [t[0] for t in tokens if t[:1].lower() != t[:1].upper()]
+    if sum(letter != letter.lower() for letter in initials) > len(initials) / 100:
+        return False
+    # An uncased one may have stray capitals, but only a cased one needs an alphabet of them.
+    alphabet = [token for token in tokens if len(token) == 1 and token != token.lower()]
+    return True if len(alphabet) < 13 else None
+
+
 def write_vocabulary(path: Path, tokens: Sequence[str]) -> None:
     path.write_bytes("".join(f"{token}\n" for token in tokens).encode())

@@ -42,7 +42,8 @@ class Family:
         weights: each format's names for the encoder's layers or weights. `{n}` is a block's
             number. `{qkv}` stands for three tensors, which we keep side by side in one.
         tokenizer_class: its kind of tokenizer, by transformers' name.
-        position_offset: the rows at the start of its position table that no token uses.
+        position_offset: the rows at the start of its position table that no token uses. If it has
+            any, a checkpoint's `pad_token_id` decides how many.
         prefix: of its encoder's weights, in a model with a head.
         defaults: the fields of `BertConfig` that its config lacks, or may leave out.
         heads: for one of transformers' classes, without `class_prefix`, its names where they are
@@ -72,9 +73,7 @@ class Family:
             raise InputError(
                 f"{where} has model_type {found!r}; only {', '.join(FAMILIES)} are supported."
             )
-        # Positions count on from the padding's id.
-        padding = {"pad_token_id": self.position_offset - 1} if self.position_offset else {}
-        for key, value in (FIXED | padding).items():
+        for key, value in FIXED.items():
             if (found := settings.get(key)) not in (value, None):
                 raise InputError(f"{where} has {key} {found!r}; only {value!r} is supported.")
         for key, meaning in UNSUPPORTED.items():

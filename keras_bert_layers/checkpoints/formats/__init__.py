@@ -18,7 +18,7 @@ from keras_bert_layers.text.vocabulary import read_vocabulary
 
 from . import google, huggingface, keras_file, kerashub, kerashub_models, sentence_transformers
 
-Reader = Callable[[Path, str], Checkpoint]
+Reader = Callable[[Path, str, bool | None], Checkpoint]
 WRITERS: dict[str, Callable[[OurModel, Path], None]] = {
     "huggingface": huggingface.write,
     "google": google.write,
@@ -51,40 +51,43 @@ _BODY = "0_*"  # older sentence-transformers models keep BERT in a folder of its
 _ALL_WEIGHTS = (*(name for group in WEIGHTS for name in group), "flax_model.msgpack")
 
 
-def read_model(path: Path, source: str) -> OurModel:
+def read_model(path: Path, source: str, lowercase: bool | None) -> OurModel:
+    """The model at a path. `lowercase` counts where no file states the casing."""
     if path.is_dir():
         if (path / sentence_transformers.MODULES).exists():
-            body = sentence_transformers.body_of(path)
-            return assemble(sentence_transformers.read(path, _reader(body, source)(body, source)))
-        return assemble(_reader(path, source)(path, source))
+            home = sentence_transformers.body_of(path)
+            body = _reader(home, source)(home, source, lowercase)
+            return assemble(sentence_transformers.read(path, body))
+        return assemble(_reader(path, source)(path, source, lowercase))
     if path.suffix == ".keras":
         return keras_file.read(path)
     if google.prefix_named(path):
-        return assemble(google.read(path, source))
+        return assemble(google.read(path, source, lowercase))
     raise InputError(
         f"{source} is not a checkpoint. Name a model's folder, a zip of one, a .keras file "
         "or a TensorFlow checkpoint."
     )
 
 
-def read_tokenizer(path: Path) -> Tokenizer | None:
+def read_tokenizer(path: Path, lowercase: bool | None) -> Tokenizer | None:
     if path.suffix == ".keras" and path.is_file():
         return keras_file.read_tokenizer(path)
     if google.prefix_named(path):
-        return google.read_tokenizer(path.parent)
+        return google.read_tokenizer(path.parent, lowercase)
     if path.name == "tokenizer.json":
         path = path.parent
     if path.is_file():
         with reading(path):
-            return huggingface_tokenizer.announced(Tokenizer(read_vocabulary(path)))
+            tokenizer = Tokenizer(read_vocabulary(path), lowercase=lowercase)
+        return huggingface_tokenizer.announced(tokenizer) if lowercase is None else tokenizer
     if (path / kerashub.VOCABULARY).exists():
         return kerashub.read_tokenizer(path)
     if (path / sentence_transformers.MODULES).exists():
-        tokenizer = huggingface_tokenizer.read(sentence_transformers.body_of(path))
+        tokenizer = huggingface_tokenizer.read(sentence_transformers.body_of(path), lowercase)
         return sentence_transformers.adjusted(tokenizer, path)
     if (path / google.CONFIG).exists() and not (path / "config.json").exists():
-        return google.read_tokenizer(path)
-    return huggingface_tokenizer.read(path)
+        return google.read_tokenizer(path, lowercase)
+    return huggingface_tokenizer.read(path, lowercase)
 
 
 def write_model(model: OurModel, path: Place, form: str, overwrite: bool) -> None:
@@ -108,11 +111,11 @@ def write_model(model: OurModel, path: Place, form: str, overwrite: bool) -> Non
 
 def needed(files: list[str], weights: bool) -> list[str]:
     """Of a folder's relative paths, those that loading reads."""
-    settings = named_like(files, (*SETTINGS, *kerashub.FILES))
+    settings = named_like(files, (*SETTINGS, *kerashub.FILES, *sentence_transformers.SETFIT))
     if not weights:
         return settings
     chosen = weights_among(files) or named_like(files, ("*.index", "*.data-*"))
-    return [*settings, *chosen, *named_like(files, ("checkpoint",))]
+    return [*settings, *chosen, *named_like(files, ("checkpoint", huggingface.CARD))]
 
 
 def named_like(files: list[str], patterns: tuple[str, ...]) -> list[str]:

@@ -13,7 +13,7 @@ import numpy as np
 from keras_bert_layers.backend import tf
 from keras_bert_layers.checkpoints.assembly import Checkpoint
 from keras_bert_layers.checkpoints.families import BERT, Naming
-from keras_bert_layers.checkpoints.heads import with_head
+from keras_bert_layers.checkpoints.heads import promised_by, with_head
 from keras_bert_layers.checkpoints.notes import NOTES_FILE, Notes
 from keras_bert_layers.checkpoints.tensors import StoredTensor
 from keras_bert_layers.errors import InputError
@@ -21,16 +21,13 @@ from keras_bert_layers.storage import read_json, reading, write_json
 from keras_bert_layers.tasks import OurModel, all_weights, task_of
 from keras_bert_layers.text.huggingface_tokenizer import announced
 from keras_bert_layers.text.tokenizer import Tokenizer
-from keras_bert_layers.text.vocabulary import read_vocabulary, write_vocabulary
+from keras_bert_layers.text.vocabulary import is_uncased, read_vocabulary, write_vocabulary
 
 log = logging.getLogger(__name__)
 
 FORM = "google"
 CONFIG = "bert_config.json"
 PREFIX = "bert_model.ckpt"
-_TRAINING_STATE = re.compile(
-    r"global_step|beta[12]_power|.*/(adam_[mv]|(Adam|AdamWeightDecayOptimizer|LAMB)(_1)?)"
-)
 
 
 def without_ending(name: str) -> str:
@@ -43,24 +40,29 @@ def prefix_named(path: Path) -> Path | None:
     return Path(prefix) if Path(f"{prefix}.index").is_file() else None
 
 
-def read(path: Path, source: str) -> Checkpoint:
+def read(path: Path, source: str, lowercase: bool | None) -> Checkpoint:
     prefix = _prefix_in(path, source) if path.is_dir() else prefix_named(path) or path
     folder = prefix.parent
     config_path, notes = _config_in(folder, source), Notes.read(folder)
-    config = BERT.parse(read_json(config_path), config_path)
+    config = BERT.parse(settings := read_json(config_path), config_path)
     with reading(folder / NOTES_FILE):
         config = replace(config, **notes.config)
-    checkpoint = Checkpoint(source, FORM, config, read_tokenizer(folder), _tensors(prefix))
-    return with_head(checkpoint, notes)
+    tensors, trained = _tensors(prefix)
+    checkpoint = Checkpoint(source, FORM, config, read_tokenizer(folder, lowercase), tensors)
+    checkpoint = replace(checkpoint, saved_here=bool(notes.tokenizer), trained=trained)
+    with reading(config_path):
+        promised, _ = promised_by(settings, BERT)
+    return with_head(checkpoint, notes, promised)
 
 
-def read_tokenizer(folder: Path) -> Tokenizer | None:
+def read_tokenizer(folder: Path, lowercase: bool | None) -> Tokenizer | None:
     path = folder / "vocab.txt"
     if not path.exists():
         return None
     with reading(folder):
-        tokenizer = (notes := Notes.read(folder)).new_tokenizer(read_vocabulary(path))
-    return tokenizer if notes.tokenizer else announced(tokenizer)
+        notes = Notes.read(folder)
+        tokenizer = notes.new_tokenizer(read_vocabulary(path), lowercase=lowercase)
+    return tokenizer if notes.tokenizer or lowercase is not None else announced(tokenizer)
 
 
 def write(model: OurModel, folder: Path) -> None:
@@ -92,8 +94,11 @@ def _beyond_the_format(model: OurModel, notes: Notes) -> Iterator[str]:
         yield "the choice of GELU"
     if config.layer_norm_epsilon != 1e-12:
         yield f"a LayerNorm epsilon of {config.layer_norm_epsilon}"
-    if tokenizer and tokenizer != Tokenizer(tokenizer.vocabulary, max_length=tokenizer.max_length):
-        yield "the tokenizer's settings"
+    if tokenizer:
+        uncased = bool(is_uncased(tokenizer.vocabulary))
+        plain = Tokenizer(tokenizer.vocabulary, lowercase=uncased, max_length=tokenizer.max_length)
+        if tokenizer != plain:
+            yield "the tokenizer's settings"
 
 
 def _prefix_in(folder: Path, source: str) -> Path:
@@ -116,7 +121,9 @@ def _config_in(folder: Path, source: str) -> Path:
     raise InputError(f"{source} has no {CONFIG}. Copy in that of the model it was trained from.")
 
 
-def _tensors(prefix: Path) -> dict[str, StoredTensor]:
+def _tensors(prefix: Path) -> tuple[dict[str, StoredTensor], frozenset[str]]:
+    """The weights, and the names of the encoder's that have an optimizer's slots."""
+
     @contextmanager
     def intact() -> Iterator[None]:
         try:
@@ -133,8 +140,11 @@ def _tensors(prefix: Path) -> dict[str, StoredTensor]:
         shapes, dtypes = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
     if "_CHECKPOINTABLE_OBJECT_GRAPH" in shapes:
         raise InputError(f"{prefix} is a TensorFlow 2 checkpoint, without Google's variable names.")
-    return {
+    # A slot is named after its weight. Counters, such as `global_step`, are scalars.
+    slots = {name: owner for name in shapes if (owner := name.rpartition("/")[0]) in shapes}
+    tensors = {
         name: StoredTensor(tuple(shape), dtypes[name].name, partial(read, name))
         for name, shape in shapes.items()
-        if not _TRAINING_STATE.fullmatch(name)
+        if shape and name not in slots
     }
+    return tensors, frozenset(name for name in slots.values() if name.startswith("bert/"))

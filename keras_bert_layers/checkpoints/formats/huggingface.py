@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +11,19 @@ import safetensors.numpy
 from keras_bert_layers.checkpoints.assembly import Checkpoint
 from keras_bert_layers.checkpoints.families import Family, Naming, family_of
 from keras_bert_layers.checkpoints.formats import huggingface_weights, sentence_transformers
-from keras_bert_layers.checkpoints.heads import with_head
+from keras_bert_layers.checkpoints.heads import promised_by, with_head
 from keras_bert_layers.checkpoints.notes import SECTION, Notes
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.storage import optional_json, read_json, reading, write_json
-from keras_bert_layers.tasks import TASKS, OurModel, all_weights, task_of
+from keras_bert_layers.tasks import OurModel, all_weights, task_of
 from keras_bert_layers.tasks.spec import Options, StoredHead
 from keras_bert_layers.text import huggingface_tokenizer
+from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
 FORM = "huggingface"
+CARD = "README.md"
 # What sentence-transformers adds to the config of a cross-encoder, once and now.
 CROSS_ENCODER = ("sbert_ce_default_activation_function", "sentence_transformers")
 SIGMOID, IDENTITY = "torch.nn.modules.activation.Sigmoid", "torch.nn.modules.linear.Identity"
@@ -31,36 +34,51 @@ PROBLEM_TYPES = {
 }
 
 
-def read(folder: Path, source: str) -> Checkpoint:
+def read(folder: Path, source: str, lowercase: bool | None) -> Checkpoint:
     path, googles = folder / "config.json", folder / "bert_config.json"
     path = googles if googles.exists() and not path.exists() else path
     settings = read_json(path)
     family = family_of(settings)
-    config = family.parse(settings, path)
+    family.parse(settings, path)  # another architecture is refused before its other files are
     tensors = huggingface_weights.read(folder, family, settings.get("tie_word_embeddings", True))
-    tokenizer = huggingface_tokenizer.read(folder)
+    tokenizer = huggingface_tokenizer.read(folder, lowercase)
     if tokenizer is None and family.position_offset:
         log.warning(
             "%s has no tokenizer.json. SentencePiece's own .model file is not read.", source
         )
     notes = Notes.parse(settings.get(SECTION, {}), path)
-    pairs = ((task, *item) for task in TASKS.values() for item in task.head.classes.items())
-    known = {
-        family.class_prefix + name: (task, means)
-        for task, name, means in pairs
-        if family.has_class(name)
-    }
     with reading(path):
-        classes = [name.removeprefix("TF") for name in settings.get("architectures") or ()]
-        promised, meant = next((known[name] for name in classes if name in known), (None, {}))
-        stated = _stated_options(settings | _cross_encoder_settings(folder), family)
+        if family.position_offset:
+            family = replace(family, position_offset=_position_offset(settings, tokenizer))
+        config = family.parse(settings, path)
+        promised, meant = promised_by(settings, family)
+        settings |= _cross_encoder_settings(folder)
+        stated = _stated_options(settings, family)
     body = Checkpoint(source, FORM, config, tokenizer, tensors, family=family)
+    body = replace(body, saved_here=SECTION in settings and (folder / "tokenizer.json").exists())
     checkpoint = with_head(body, notes, promised, stated)
+    options, known = (
+        dict(checkpoint.options),
+        checkpoint.task.model.OPTIONS if checkpoint.task else (),
+    )
+    if "sigmoid" in known and len(options["labels"]) == 1 and stated["kind"] != "multi-label":
+        with reading(path):
+            options |= {"kind": "regression", "sigmoid": _has_sigmoid(settings, options)}
+    if "allow_no_answer" in known and "allow_no_answer" not in options:
+        options["allow_no_answer"] = _names_squad_2(folder / CARD)
     for layer in promised.head.optional if promised else ():
         if meant.get(layer) and checkpoint.options.get(layer) is False:
             name = checkpoint.naming.head.names[FORM][layer]
             log.warning("%s lacks %s, so it loads without that head.", source, name)
-    return checkpoint
+    return replace(checkpoint, options=options)
+
+
+def reads_card(folder: Path) -> bool:
+    """Whether the model that a folder's config promises has a setting in its card."""
+    settings = optional_json(folder / "config.json")
+    with reading(folder / "config.json"):
+        task, _ = promised_by(settings, family_of(settings))
+    return task is not None and "allow_no_answer" in task.model.OPTIONS
 
 
 def check_config(folder: Path) -> None:
@@ -73,6 +91,8 @@ def check_config(folder: Path) -> None:
 def write(model: OurModel, folder: Path) -> None:
     encoder, head, notes = model.encoder, task_of(model).head, Notes.of(model)
     options, family = notes.options, family_of({"model_type": encoder.config.family})
+    if family.position_offset and encoder.tokenizer:
+        family = replace(family, position_offset=encoder.tokenizer.special.pad + 1)
     fitting = (name for name, means in head.classes.items() if means.items() <= options.items())
     architecture = family.class_prefix + next(
         fitting if head.fits_classes(options) else iter(()), "Model"
@@ -104,14 +124,59 @@ def write(model: OurModel, folder: Path) -> None:
     safetensors.numpy.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
 
 
+def _position_offset(settings: Mapping[str, Any], tokenizer: Tokenizer | None) -> int:
+    """The row of a text's first position, in RoBERTa's position table.
+
+    transformers gives the row `pad_token_id` to each token with that id, and counts the others on
+    from there. Some checkpoints have `<s>` under that id, so it takes that row itself.
+    """
+    given = settings.get("pad_token_id")
+    given = 1 if given is None else given
+    special = tokenizer.special if tokenizer else None
+    if special and given == special.pad:
+        return given + 1
+    # Our earlier releases wrote 1, whichever token had that id.
+    if given == 1 and (SECTION in settings or not special or given not in special):
+        return 2
+    if special and given == special.cls:
+        return given
+    raise InputError(
+        f"Its pad_token_id, {given!r}, decides its positions, and is not the id of its tokenizer's "
+        "padding or first token. Use the config and tokenizer that the model was trained with."
+    )
+
+
+def _names_squad_2(card: Path) -> bool:
+    """Whether a model card lists SQuAD 2.0, which has questions with no answer."""
+    if not card.is_file() or "squad_v2" not in (text := card.read_text("utf-8-sig", "replace")):
+        return False
+    from huggingface_hub import ModelCard
+
+    try:
+        data = ModelCard(text, ignore_metadata_errors=True).data
+    except Exception as error:  # the YAML library's own types come through
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{card} has front matter that cannot be read: {cause}.") from error
+    return "squad_v2" in str([data.get("datasets"), data.get("tags")])
+
+
 def _cross_encoder_settings(folder: Path) -> dict[str, Any]:
     """Later versions of sentence-transformers keep these in a file of their own."""
-    settings = optional_json(folder / sentence_transformers.MODEL_CONFIG)
-    return {CROSS_ENCODER[1]: settings} if settings.get("model_type") == "CrossEncoder" else {}
+    settings = optional_json(path := folder / sentence_transformers.MODEL_CONFIG)
+    if settings.get("model_type") != "CrossEncoder":
+        return {}
+    if prompt := (settings.get("prompts") or {}).get(settings.get("default_prompt_name")):
+        raise InputError(
+            f"A cross-encoder's default prompt is not supported. Remove default_prompt_name from "
+            f"{path}, and put {prompt!r} before each first text."
+        )
+    return {CROSS_ENCODER[1]: settings}
 
 
-def _has_sigmoid(settings: Mapping[str, Any]) -> bool:
-    """Whether a cross-encoder's score goes through one, as it does unless its config says not."""
+def _has_sigmoid(settings: Mapping[str, Any], options: Options) -> bool:
+    """Whether a lone output goes through one, as it does unless the config says not."""
+    if settings.get("problem_type") == "regression" and not settings.keys() & CROSS_ENCODER:
+        return options.get("sigmoid", False)
     older, newer = (settings.get(key) for key in CROSS_ENCODER)
     name = (newer or {}).get("activation_fn") or older or SIGMOID
     if name.rpartition(".")[2] not in ("Sigmoid", "Identity"):
@@ -133,7 +198,6 @@ def _stated_options(settings: Mapping[str, Any], family: Family) -> dict[str, An
         "kind": kinds.get(problem or ""),
         "dropout": settings.get(family.head_dropout),
         "pairs": pairs or None,
-        "sigmoid": (pairs and len(names) == 1 and _has_sigmoid(settings)) or None,
     }
 
 
@@ -145,7 +209,8 @@ def _in_their_terms(options: Options, head: StoredHead, family: Family) -> dict[
         settings["label2id"] = {label: index for index, label in enumerate(labels)}
         if stated.get("dropout") is not None:
             settings[family.head_dropout] = stated["dropout"]
-    if kind := stated.get("kind"):
+    # transformers applies a sigmoid to a lone output, unless it is called a regression.
+    if (kind := stated.get("kind")) and not options.get("sigmoid"):
         settings["problem_type"] = PROBLEM_TYPES[kind]
     if kind == "regression" and options.get("pairs"):
         settings[CROSS_ENCODER[1]] = {

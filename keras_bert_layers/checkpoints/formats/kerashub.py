@@ -33,7 +33,7 @@ NAMES = {
 FIXED_TOKENIZER = {"split": True, "suffix_indicator": "##", "oov_token": "[UNK]"}
 
 
-def read(folder: Path, source: str) -> Checkpoint:
+def read(folder: Path, source: str, lowercase: bool | None) -> Checkpoint:
     notes = Notes.read(folder)
     with reading(folder / "config.json"):
         settings = _settings(read_json(folder / "config.json"), "BertBackbone")
@@ -44,6 +44,7 @@ def read(folder: Path, source: str) -> Checkpoint:
     if not notes.pooler and "task/dense/vars/0" not in tensors:
         tensors = {k: v for k, v in tensors.items() if not k.startswith("model/dense/")}
     checkpoint = Checkpoint(source, FORM, config, read_tokenizer(folder), tensors)
+    checkpoint = replace(checkpoint, saved_here=bool(notes.tokenizer))
 
     record = optional_json(folder / "task.json")
     if not record:

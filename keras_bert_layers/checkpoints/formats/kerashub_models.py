@@ -13,7 +13,7 @@ from keras_bert_layers.checkpoints.formats.kerashub import FORM, NAMES
 from keras_bert_layers.checkpoints.notes import NOTES_FILE, Notes
 from keras_bert_layers.errors import InputError, needing_extra
 from keras_bert_layers.storage import read_json, write_json
-from keras_bert_layers.tasks import OurModel, all_weights, task_of
+from keras_bert_layers.tasks import OurModel, TaskModel, all_weights, task_of
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,12 @@ def as_preset(model: keras.Model, folder: Path) -> Path:
         record = read_json(folder / "tokenizer.json")
         record["config"]["split_on_cjk"] = False
         write_json(folder / "tokenizer.json", record)
+    backbone = getattr(model, "backbone", model)
+    if hasattr(backbone, "embeddings_layer_norm"):  # whose config lacks what `backbone_of` may set
+        config = {"layer_norm_epsilon": backbone.embeddings_layer_norm.epsilon}
+        if backbone.transformer_layers[0].activation is keras.activations.gelu:
+            config["activation"] = "gelu"
+        write_json(folder / NOTES_FILE, Notes(config=config).record())
     return folder
 
 
@@ -42,10 +48,12 @@ def backbone_of(model: OurModel) -> keras.Model:
     weights = {k: v for k, v in all_weights(model).items() if Naming(FORM).names(k)}  # no head
     if config.activation == "relu":
         raise InputError("KerasHub's BERT always uses GELU, so it cannot hold a ReLU model.")
-    if config.activation == "gelu":
-        log.warning("KerasHub has the tanh form of GELU, not the exact one: outputs will differ.")
-    if config.layer_norm_epsilon != 1e-12:
-        log.warning("KerasHub's LayerNorm epsilon is 1e-12, not %g.", config.layer_norm_epsilon)
+    if config.activation == "gelu" or config.layer_norm_epsilon != 1e-12:
+        log.warning(
+            "When KerasHub opens a saved BERT, it uses the tanh form of GELU and a LayerNorm "
+            "epsilon of 1e-12. This model has %s and %g, so it will then answer differently.",
+            *(config.activation, config.layer_norm_epsilon),
+        )
     if config.attention_dropout != config.dropout:
         log.warning("KerasHub has one dropout rate: attention's becomes %g.", config.dropout)
     if "pooler/kernel" not in weights:
@@ -61,19 +69,32 @@ def backbone_of(model: OurModel) -> keras.Model:
         "dense": backbone.pooled_dense,
     }
     blocks = {f"transformer_encoder_{n}": x for n, x in enumerate(backbone.transformer_layers)}
+    backbone.embeddings_layer_norm.epsilon = config.layer_norm_epsilon
+    for block in blocks.values():
+        for norm in (block._self_attention_layer_norm, block._feedforward_layer_norm):
+            norm.epsilon = config.layer_norm_epsilon
+        if config.activation == "gelu":
+            block.activation = keras.activations.gelu
+            block._feedforward_intermediate_dense.activation = keras.activations.gelu
     _fill(layers | blocks, weights, Naming(FORM))
     return backbone
 
 
 def write(model: OurModel, folder: Path) -> None:
-    """Write a preset: of a task where KerasHub has one like ours, and else of the backbone."""
+    """Write a preset: of a task, or of the backbone for an Encoder."""
+    if isinstance(model, TaskModel) and not task_of(model).head.kerashub:
+        raise InputError(
+            f"KerasHub has no BERT {type(model).__name__}, so the head would be lost. Save "
+            '`model.encoder`, or use the format "huggingface".'
+        )
     backbone, tokenizer = backbone_of(model), model.encoder.tokenizer
     theirs = _tokenizer_of(tokenizer) if tokenizer else None
     notes = replace(Notes.of(model, UNSTATED), pooler="pooler/kernel" in all_weights(model))
     naming = Naming(FORM, task_of(model).head)
     if counterpart := naming.head.kerashub:
-        if "labels" in notes.options:
-            log.warning("KerasHub has no names for labels. %s keeps them for kbl.load.", NOTES_FILE)
+        if lost := [name for name in ("labels", *model.UNLESS_SET) if name in notes.options]:
+            beyond = f"KerasHub has no place for {', '.join(lost)}"
+            log.warning("%s. %s keeps that for kbl.load only.", beyond, NOTES_FILE)
         their_class = getattr(_models(), counterpart.classes[0])
         task, layers = counterpart.build(model, their_class, backbone)
         head = (k for k in all_weights(model) if naming.names(k) != Naming(FORM).names(k))
@@ -82,10 +103,6 @@ def write(model: OurModel, folder: Path) -> None:
             task.preprocessor = task.preprocessor_cls(theirs, sequence_length=model.max_length)
         task.save_to_preset(str(folder))
     else:
-        if notes.task:
-            name = type(model).__name__
-            log.warning("KerasHub has no BERT %s: only the encoder is saved, not the head.", name)
-        notes = replace(notes, task=None, options={})
         backbone.save_to_preset(str(folder))
         if theirs is not None:
             theirs.save_to_preset(str(folder))
@@ -95,10 +112,11 @@ def write(model: OurModel, folder: Path) -> None:
 def _tokenizer_of(tokenizer: Tokenizer) -> keras.layers.Layer:
     if len(tokenizer.ids) < len(tokenizer.vocabulary):
         raise InputError("KerasHub cannot hold a vocabulary in which an entry is repeated.")
-    if tokenizer.added_tokens or tokenizer.verbatim_tokens or not tokenizer.split_chinese:
+    whole = tokenizer.added_tokens or tokenizer.verbatim_tokens
+    if whole or not (tokenizer.split_chinese and tokenizer.segments):
         log.warning(
-            "A KerasHub preset has no added tokens, and always splits Chinese characters. "
-            "%s keeps the tokenizer's settings for kbl.load only.",
+            "A KerasHub preset has no added tokens, always splits Chinese characters, and gives "
+            "segment ids. %s keeps the tokenizer's settings for kbl.load only.",
             NOTES_FILE,
         )
     strip = tokenizer.lowercase if tokenizer.strip_accents is None else tokenizer.strip_accents

@@ -1,8 +1,10 @@
 """What sentence-transformers adds to a Hugging Face folder: pooling, layers and prompts."""
 
+import logging
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -13,17 +15,29 @@ from keras_bert_layers.checkpoints.tensors import StoredTensor
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.storage import optional_json, read_json, reading, write_json
 from keras_bert_layers.tasks import embed
+from keras_bert_layers.text import pipelines
 from keras_bert_layers.text.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
 
 Arrays = dict[str, np.ndarray]
 
 MODULES = "modules.json"
 BODY_CONFIG = "sentence_bert_config.json"
+_OLDER = ("roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+BODY_CONFIGS = (BODY_CONFIG, *(f"sentence_{name}_config.json" for name in _OLDER))
+# Settings there that change how texts are read or the encoder is built, and must be empty.
+UNSUPPORTED = (
+    *("processing_kwargs", "query_length", "document_length", "query_expansion"),
+    *("model_args", "model_kwargs", "config_args", "config_kwargs"),
+    *("tokenizer_args", "processor_kwargs", "tokenizer_name_or_path"),
+)
+SETFIT = ("config_setfit.json", "model_head.pkl")
 MODEL_CONFIG = "config_sentence_transformers.json"
 CHAIN = re.compile("Transformer(, Pooling(, Dense){0,8}(, Normalize)?)?")
 FILES: tuple[str, ...] = (
     MODULES,
-    BODY_CONFIG,
+    *BODY_CONFIGS,
     MODEL_CONFIG,
     "[0-9]_Pooling/config.json",
     "[0-9]_Normalize/config.json",
@@ -47,34 +61,53 @@ def read(folder: Path, body: Checkpoint) -> Checkpoint:
     """The checkpoint of a folder's BERT, as an embedder."""
     chain = _modules(folder)
     modules = dict(chain)
+    body = replace(body, tokenizer=adjusted(body.tokenizer, folder))
+    with reading(modules["Transformer"]):
+        length = _body_settings(folder).get("max_seq_length")
+        length = length and min(length, body.config.max_positions)
     if "Pooling" not in modules:  # a cross-encoder, whose head is transformers' own
-        return body
+        return replace(body, options={**body.options, "max_length": length}) if length else body
+    if any((folder / name).exists() for name in SETFIT):
+        log.warning(
+            "%s is a SetFit model. Its head is a pickle, which is not loaded, so this is only its "
+            "Embedder. To get labels, train a head on it with `kbl finetune classify`.",
+            body.source,
+        )
     with reading(folder / MODEL_CONFIG):
         settings = optional_json(folder / MODEL_CONFIG)
         prompts = settings.get("prompts") or {}
-        options = {"truncate_dim": settings.get("truncate_dim")}
+        options = {"truncate_dim": settings.get("truncate_dim"), "max_length": length}
         options["similarity"] = settings.get("similarity_fn_name") or "cosine"
         if any(prompts.values()):  # later versions write two empty ones for every model
             options |= {"prompts": prompts, "default_prompt": settings.get("default_prompt_name")}
-    path = modules["Transformer"] / BODY_CONFIG
-    with reading(path):
-        length = optional_json(path).get("max_seq_length")
-        options["max_length"] = length and min(length, body.config.max_positions)
     options["pooling"] = _pooling(modules["Pooling"], "prompts" in options)
     layers = [_dense(path) for kind, path in chain if kind == "Dense"]
     options |= {"normalize": "Normalize" in modules, "dense": [layer for layer, _ in layers]}
     own = {f"dense_{n}.{k}": x for n, (_, found) in enumerate(layers) for k, x in found.items()}
     body = replace(body, tensors={**body.tensors, **own})
-    tokenizer = adjusted(body.tokenizer, folder)
-    return replace(body, task=embed.TASK, options=options, tokenizer=tokenizer)
+    return replace(body, task=embed.TASK, options=options)
 
 
 def adjusted(tokenizer: Tokenizer | None, folder: Path) -> Tokenizer | None:
     """sentence-transformers can lower-case texts for a cased tokenizer, which keeps accents."""
-    lowercase = optional_json(body_of(folder) / BODY_CONFIG).get("do_lower_case")
-    if tokenizer and lowercase and not tokenizer.lowercase:
-        return tokenizer.replace(lowercase=True, strip_accents=bool(tokenizer.strip_accents))
-    return tokenizer
+    if not (_body_settings(folder).get("do_lower_case") and tokenizer) or tokenizer.lowercase:
+        return tokenizer
+    if tokenizer.pipeline:
+        return tokenizer.replace(lowercase=True, pipeline=pipelines.lowercased(tokenizer.pipeline))
+    return tokenizer.replace(lowercase=True, strip_accents=bool(tokenizer.strip_accents))
+
+
+def _body_settings(folder: Path) -> dict[str, Any]:
+    """The settings of the module that runs BERT, under the first of their names that has any."""
+    for path in (body_of(folder) / name for name in BODY_CONFIGS):
+        if settings := optional_json(path):
+            if name := next(filter(settings.get, UNSUPPORTED), None):
+                raise InputError(
+                    f"{path} has {name} {settings[name]!r}, which is not supported. "
+                    "Remove it to run the model without."
+                )
+            return settings
+    return {}
 
 
 def write(model: embed.Embedder, tensors: Arrays, folder: Path) -> Arrays:

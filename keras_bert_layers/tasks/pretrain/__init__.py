@@ -4,6 +4,7 @@ import logging
 from typing import Any
 
 from keras_bert_layers.backend import keras
+from keras_bert_layers.errors import InputError
 from keras_bert_layers.tasks import spec
 from keras_bert_layers.tasks.agreement import same
 from keras_bert_layers.tasks.pretrain import answers, examples, scores
@@ -38,9 +39,12 @@ def _from_kerashub(settings: Options) -> Options:
 
 
 def _to_kerashub(model: Pretrainer, theirs: type, backbone: keras.Model) -> tuple[Any, Any]:
-    log.warning(MLM_DIFFERENCE)
     if model.nsp:
-        log.warning("KerasHub has no next sentence prediction: that head is not saved.")
+        raise InputError(
+            "KerasHub has no next sentence prediction. Save `model.with_nsp(False)` or "
+            '`model.encoder`, or use the format "huggingface".'
+        )
+    log.warning(MLM_DIFFERENCE)
     task = theirs(backbone)
     return task, {"masked_lm_head": task.masked_lm_head}
 

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import keras_bert_layers as kbl
-from tests.checkpoints.support import INPUTS, assert_outputs, assert_same_weights
+from tests.checkpoints.support import INPUTS, assert_outputs, assert_same_weights, edit_json
 from tests.helpers import VOCABULARY
 
 V, H, F = len(VOCABULARY), 8, 12
@@ -64,12 +64,13 @@ HEADS = {
 }
 
 
-def write_checkpoint(folder, head="Pretrainer", prefix="bert_model.ckpt", seed=0):
+def write_checkpoint(folder, head="Pretrainer", prefix="bert_model.ckpt", seed=0, trained=None):
     rng = np.random.default_rng(seed)
     values = {
         k: rng.normal(0, 0.5, shape).astype("f4") for k, shape in (BODY | HEADS[head]).items()
     }
     slots = {f"{name}/adam_{moment}": v * 0 for name, v in values.items() for moment in "mv"}
+    slots = {name: slot for name, slot in slots.items() if not trained or trained(name)}
     folder.mkdir(exist_ok=True)
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         for name, value in (values | slots | {"global_step": np.int64(7)}).items():
@@ -149,6 +150,19 @@ def test_a_prefix_or_an_index_names_the_same_weights_as_the_folder(original, nam
     folder, model = original
     assert_same_weights(kbl.load(str(folder / name)), model)
     assert kbl.Tokenizer.load(folder / name).vocabulary == tuple(VOCABULARY)
+
+
+def test_a_head_that_was_trained_without_the_pooler_labels_tokens(tmp_path):
+    write_checkpoint(tmp_path, "Classifier", trained=lambda name: "pooler" not in name)
+    assert type(kbl.load(tmp_path)) is kbl.Tagger
+
+
+def test_a_head_with_no_trace_of_its_training_must_be_declared(tmp_path):
+    write_checkpoint(tmp_path, "Classifier", trained=lambda name: False)
+    with pytest.raises(kbl.InputError, match="texts or tokens"):
+        kbl.load(tmp_path)
+    edit_json(tmp_path / "bert_config.json", architectures=["BertForSequenceClassification"])
+    assert type(kbl.load(tmp_path)) is kbl.Classifier
 
 
 def test_a_zip_loads_like_its_folder(original, tmp_path):

@@ -11,6 +11,7 @@ import pytest
 from huggingface_hub import HfApi, constants, hf_hub_url
 
 import keras_bert_layers as kbl
+from tests.checkpoints.support import edit_json
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -77,6 +78,16 @@ def test_only_the_weights_that_are_read_are_downloaded(hub):
     assert "model.safetensors" not in hub.asked
     assert kbl.load("someone/bert").pooling == "max"
     assert not hub.asked & others
+
+
+def test_a_question_answerers_card_is_fetched_and_no_other(hub, saved):
+    hub.revisions["qa"] = folder = saved("QuestionAnswerer")
+    edit_json(folder / "config.json", keras_bert_layers=...)
+    for home in hub.revisions.values():
+        (home / "README.md").write_text("---\ndatasets:\n- squad_v2\n---\n")
+    kbl.load("someone/bert")
+    assert "README.md" not in hub.asked
+    assert kbl.load("someone/bert", revision="qa").allow_no_answer
 
 
 def test_a_cached_model_loads_in_silence_and_without_the_hub(hub, capfd):

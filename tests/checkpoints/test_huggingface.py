@@ -1,4 +1,6 @@
 import json
+import string
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -8,6 +10,7 @@ import safetensors.numpy
 import keras_bert_layers as kbl
 from tests.checkpoints.support import (
     SAMPLES,
+    TARGETS,
     assert_outputs,
     assert_same_weights,
     drop_tensors,
@@ -104,17 +107,42 @@ def test_a_missing_tensor_is_named(saved, name, tensor):
         kbl.load(folder)
 
 
-def test_unused_and_non_finite_tensors_are_reported(saved, caplog):
-    folder = saved("Tagger")
-    extra = {
-        "crf.transitions": np.zeros((3, 3), "float32"),
-        "bert.embeddings.position_ids": np.arange(512),
-        "classifier.bias": np.full(3, np.nan, "float32"),
-    }
-    edit_tensors(folder, lambda tensors: tensors | extra)
-    kbl.load(folder)
-    assert "not used: crf.transitions." in caplog.text
-    assert "NaN or infinite values in classifier.bias." in caplog.text
+@pytest.mark.parametrize(
+    ("name", "tensor"),
+    [
+        ("Tagger", "crf.transitions"),
+        ("Classifier", "classifier.dense.weight"),
+        ("Encoder", "encoder.layer.2.output.dense.weight"),
+        ("Embedder", "encoder.layer.0.attention.self.query.lora_A.weight"),
+    ],
+)
+def test_an_unused_tensor_that_had_a_part_in_the_answers_is_refused(saved, name, tensor):
+    edit_tensors(folder := saved(name), lambda x: x | {tensor: np.ones((3, 3), "float32")})
+    with pytest.raises(kbl.InputError, match=f"would answer differently .*{tensor}"):
+        kbl.load(folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor"), [("Tagger", "cls.predictions.bias"), ("Encoder", "projection.weight")]
+)
+def test_another_heads_tensor_is_only_named(models, saved, caplog, name, tensor):
+    extra = {tensor: np.ones(3, "float32"), "bert.embeddings.position_ids": np.arange(512)}
+    edit_tensors(folder := saved(name), lambda tensors: tensors | extra)
+    assert_outputs(kbl.load(folder), outputs_of(models(name)))
+    assert f"not used: {tensor}." in caplog.text
+
+
+def test_weights_that_are_not_finite_are_neither_loaded_nor_saved(saved, tmp_path):
+    model = kbl.load(folder := saved("Tagger"))
+    model.head["classifier"].bias.assign(nans := np.full(3, np.nan, "float32"))
+    model.save(tmp_path / "a.keras")
+    message = "NaN or infinite values in classifier/bias"
+    with pytest.raises(kbl.InputError, match=message):
+        kbl.save(model, folder, overwrite=True)
+    edit_tensors(folder, lambda tensors: tensors | {"classifier.bias": nans})
+    for path in (folder, tmp_path / "a.keras"):
+        with pytest.raises(kbl.InputError, match=message):
+            kbl.load(path)
 
 
 def test_quantised_tensors_are_refused(saved):
@@ -147,7 +175,7 @@ def test_an_untied_decoder_is_refused(saved):
     [
         ({"model_type": "mpnet"}, "model_type 'mpnet'"),
         ({"model_type": "deberta-v2"}, "model_type 'deberta-v2'"),
-        ({"model_type": "roberta"}, "pad_token_id 0; only 1"),
+        ({"model_type": "roberta", "pad_token_id": 3}, "pad_token_id, 3, decides"),
         ({"position_embedding_type": "relative_key"}, "position_embedding_type 'relative_key'"),
         ({"is_decoder": True}, "causal attention"),
         ({"pruned_heads": {"0": [1]}}, "pruned"),
@@ -175,6 +203,7 @@ def test_a_config_that_cannot_be_honoured_is_refused(saved, changes, message):
 def test_a_vocabulary_longer_than_the_table_is_refused_with_both_sizes(saved):
     """Case C5."""
     folder, rows = saved(), len(VOCABULARY)
+    (folder / "tokenizer.json").unlink()
     with (folder / "vocab.txt").open("a") as file:
         file.write("teapot\nfilms\n")
     with pytest.raises(kbl.InputError, match=f"{rows + 2} entries.* {rows} rows"):
@@ -182,11 +211,19 @@ def test_a_vocabulary_longer_than_the_table_is_refused_with_both_sizes(saved):
 
 
 @pytest.mark.parametrize("name", ["Classifier", "Tagger"])
-def test_a_head_of_unstated_kind_is_guessed_aloud(saved, caplog, name):
-    folder = saved(name)
+def test_a_head_of_unstated_kind_loads_where_only_one_kind_fits(saved, name):
+    folder = saved(name)  # the classifier has a problem_type, and the tagger no pooler
     edit_json(folder / "config.json", architectures=None, keras_bert_layers=...)
     assert type(kbl.load(folder)).__name__ == name
-    assert f"it loads as a {name}" in caplog.text
+
+
+def test_a_head_that_could_label_texts_or_tokens_is_refused(saved):
+    folder = saved("Classifier")
+    edit_json(folder / "config.json", architectures=None, keras_bert_layers=..., problem_type=...)
+    with pytest.raises(kbl.InputError, match='"BertForTokenClassification"] for tokens'):
+        kbl.load(folder)
+    edit_json(folder / "config.json", architectures=["BertForTokenClassification"])
+    assert type(kbl.load(folder)) is kbl.Tagger
 
 
 def test_our_notes_do_not_outlive_a_new_head_from_transformers(saved):
@@ -203,21 +240,73 @@ def test_googles_config_beside_safetensors(saved):
     assert_outputs(kbl.load(folder), expected)
 
 
-def test_a_vocabulary_that_was_cut_off_brings_a_warning_with_both_sizes(saved, caplog):
+def test_a_vocabulary_that_was_cut_off_is_refused_with_both_sizes(saved):
     (folder := saved()).joinpath("tokenizer.json").unlink()
     (folder / "vocab.txt").write_text("\n".join(VOCABULARY[:40]), "utf-8")
-    kbl.load(folder)
-    assert f"40 entries in its vocabulary, and {len(VOCABULARY)} rows" in caplog.text
+    with pytest.raises(kbl.InputError, match=f"40 entries .* and {len(VOCABULARY)} rows"):
+        kbl.load(folder)
 
 
-def test_stray_capitals_do_not_make_a_vocabulary_cased(tmp_path, caplog):
+@pytest.mark.parametrize(("rows", "spread"), [(64, 1), (500, 0.3)], ids=["rounded", "untrained"])
+def test_a_padded_table_loads(saved, caplog, rows, spread):
+    (folder := saved()).joinpath("tokenizer.json").unlink()
+    (folder / "vocab.txt").write_text("\n".join(VOCABULARY[:40]), "utf-8")
+    table = np.random.default_rng(0).normal(size=(rows, 16)).astype("float32")
+    table[40:] *= spread
+    edit_tensors(folder, lambda x: x | {TABLE.removeprefix("bert."): table})
+    edit_json(folder / "config.json", vocab_size=rows, keras_bert_layers=...)
+    assert kbl.load(folder).config.vocab_size == rows and not caplog.records
+
+
+@pytest.mark.parametrize("form", TARGETS)
+def test_a_short_vocabulary_that_we_saved_loads(tmp_path, caplog, form):
+    model = randomised(kbl.Encoder(small_encoder().config, kbl.Tokenizer(VOCABULARY[:40])))
+    kbl.save(model, tmp_path / TARGETS[form], format=form)
+    caplog.clear()
+    assert_same_weights(kbl.load(tmp_path / TARGETS[form]), model)
+    assert not caplog.records
+
+
+def test_stray_capitals_do_not_make_a_vocabulary_cased(tmp_path):
     for more, lowercase in [
         (["##ID", "DNA", *(f"w{n}" for n in range(200))], True),
         (list("ABCDEFGH"), False),
+        (["Москва", "чай"], False),
     ]:
         (tmp_path / "vocab.txt").write_text("\n".join([*VOCABULARY, *more]), "utf-8")
         assert kbl.Tokenizer.load(tmp_path).lowercase == lowercase
-    assert caplog.text.count("`lowercase=False` overrides that") == 1
+
+
+@pytest.mark.parametrize("form", ["huggingface", "google"])
+def test_a_vocabulary_that_fits_either_casing_needs_to_be_told(tmp_path, form):
+    tokens = [*VOCABULARY, *string.ascii_uppercase, *(f"w{n}" for n in range(3000))]
+    config = replace(small_encoder().config, vocab_size=len(tokens))
+    kbl.save(kbl.Encoder(config, kbl.Tokenizer(tokens, lowercase=False)), tmp_path, format=form)
+    assert not kbl.load(tmp_path).tokenizer.lowercase
+    for name in ("tokenizer.json", "tokenizer_config.json", "keras_bert_layers.json"):
+        (tmp_path / name).unlink(missing_ok=True)
+    for load in (kbl.load, kbl.Tokenizer.load):
+        with pytest.raises(kbl.InputError, match="Pass `lowercase=True` or `lowercase=False`"):
+            load(tmp_path)
+    assert kbl.load(tmp_path, lowercase=True).tokenizer.lowercase
+    assert not kbl.Tokenizer.load(tmp_path / "vocab.txt", lowercase=False).lowercase
+
+
+@pytest.mark.parametrize(
+    ("card", "abstains"),
+    [
+        ("---\ndatasets:\n- rajpurkar/squad_v2\n---\n", True),
+        ("---\ndatasets: squad_v2\n---\n", True),
+        ("---\ndatasets:\n- squad\n---\nIt was not trained on squad_v2.", False),
+    ],
+)
+def test_a_question_answerer_abstains_if_its_card_names_squad_2(saved, card, abstains):
+    (folder := saved("QuestionAnswerer")).joinpath("README.md").write_text(card)
+    notes = {"task": "qa", "options": {"allow_no_answer": not abstains}}
+    edit_json(folder / "config.json", keras_bert_layers=notes)
+    assert kbl.load(folder).allow_no_answer != abstains  # what we saved counts for more
+    edit_json(folder / "config.json", keras_bert_layers=...)
+    assert kbl.load(folder).allow_no_answer == abstains
 
 
 def test_another_layout_of_special_tokens_is_refused(saved):

@@ -3,7 +3,7 @@ import pytest
 
 import keras_bert_layers as kbl
 from keras_bert_layers.checkpoints import to_kerashub
-from tests.checkpoints.support import INPUTS, MASKS, edit_json, outputs_of, small
+from tests.checkpoints.support import INPUTS, MASKS, assert_outputs, edit_json, outputs_of, small
 from tests.helpers import VOCABULARY
 
 hub = pytest.importorskip("keras_hub").models
@@ -70,18 +70,23 @@ def test_kerashub_opens_our_presets(tmp_path, name, task):
         np.testing.assert_allclose(model(inputs), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("name", "warning", "comes_back_as"),
-    [
-        ("Pretrainer", "no next sentence prediction", kbl.Pretrainer),
-        ("Tagger", "no BERT Tagger", kbl.Encoder),
-    ],
-)
-def test_what_a_preset_cannot_hold_is_named(models, tmp_path, caplog, name, warning, comes_back_as):
-    kbl.save(models(name), tmp_path, format="kerashub")
-    assert warning in caplog.text
+@pytest.mark.parametrize("name", ["Pretrainer", "Tagger", "QuestionAnswerer"])
+def test_a_preset_that_would_lose_a_head_is_refused(models, tmp_path, name):
+    with pytest.raises(kbl.InputError, match=r"KerasHub has no .*`model\.encoder`"):
+        kbl.save(models(name), tmp_path / "preset", format="kerashub")
+    assert not (tmp_path / "preset").exists()
+
+
+def test_a_live_backbone_has_the_models_own_gelu_and_epsilon():
+    encoder = small("Encoder", layer_norm_epsilon=1e-2)
+    assert_same_states(encoder, backbone := to_kerashub(encoder))
+    assert kbl.load(backbone).config == encoder.config
+
+
+def test_what_only_we_read_from_a_preset_is_named(models, tmp_path, caplog):
+    kbl.save(model := models("Pretrainer").with_nsp(False), tmp_path, format="kerashub")
     assert "tanh form of GELU" in caplog.text
-    assert type(kbl.load(tmp_path)) is comes_back_as
+    assert_outputs(kbl.load(tmp_path), outputs_of(model))
 
     edit_json(tmp_path / "config.json", class_name="RobertaBackbone")
     with pytest.raises(kbl.InputError, match="RobertaBackbone"):

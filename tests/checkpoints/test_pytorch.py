@@ -11,6 +11,7 @@ import pytest
 
 import keras_bert_layers as kbl
 from keras_bert_layers.checkpoints.pytorch import MAGIC, in_pytorch
+from tests.checkpoints.support import SAMPLES
 from tests.checkpoints.test_relatives import assert_as_expected
 
 FILE = "pytorch_model.bin"
@@ -39,6 +40,28 @@ def test_another_callable_is_refused_by_name_and_not_run(zipped, protocol, relat
     with pytest.raises(kbl.InputError, match=rf"{FILE} asks for \w+\.mkdir\. "):
         kbl.load(folder)
     assert not (tmp_path / "made").exists()
+
+
+def test_a_changed_weight_fails_its_checksum(relatives, tmp_path):
+    path = shutil.copytree(relatives / "zipped", tmp_path / "a") / FILE
+    path.write_bytes(with_a_bit_flipped(path))
+    with pytest.raises(kbl.InputError, match=f"{FILE} is cut off or corrupt: the checksum"):
+        kbl.load(path.parent)
+
+
+def test_a_keras_files_checksums_are_read_too(tmp_path):
+    (tmp_path / "a.keras").write_bytes(with_a_bit_flipped(SAMPLES / "Encoder.keras"))
+    with pytest.raises(kbl.InputError, match="corrupt: the checksum"):
+        kbl.load(tmp_path / "a.keras")
+
+
+def with_a_bit_flipped(path):
+    """A zip's bytes, with one change in the middle of its largest entry of weights."""
+    with zipfile.ZipFile(path) as archive:
+        entries = [archive.read(x) for x in archive.namelist() if "/data/" in x or ".h5" in x]
+    content, largest = bytearray(path.read_bytes()), max(entries, key=len)
+    content[content.index(largest) + len(largest) // 2] ^= 1
+    return content
 
 
 @pytest.mark.parametrize("name", ["zipped", "legacy"])

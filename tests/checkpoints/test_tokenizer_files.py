@@ -61,6 +61,8 @@ def test_added_tokens_of_older_folders_keep_their_ids(folder):
         ("tokenizer_config.json", {"tokenizer_class": "BertJapaneseTokenizer"}, "BertJapanese"),
         ("tokenizer_config.json", {"unk_token": {"content": "<unk>"}}, "unk_token is '<unk>'"),
         ("tokenizer_config.json", {"do_lower_case": "false"}, "true, false or null"),
+        ("tokenizer_config.json", {"truncation_side": "left"}, "truncation_side is left"),
+        ("tokenizer.json", {"truncation": {"direction": "Left"}}, "truncation_side is left"),
         ("tokenizer.json", {"model": {"type": "BPE"}}, "model has type 'BPE'"),
         (
             "tokenizer_config.json",
@@ -73,6 +75,28 @@ def test_a_tokenizer_that_we_would_get_wrong_is_refused(folder, file, content, m
     (folder / file).write_text(json.dumps(content))
     with pytest.raises(kbl.InputError, match=message):
         kbl.Tokenizer.load(folder)
+
+
+@pytest.mark.parametrize("lines", [[*VOCABULARY, "teapot"], [*VOCABULARY[:-1], "teapot"]])
+def test_two_vocabularies_that_disagree_are_refused(folder, lines):
+    save_tokenizer(kbl.Tokenizer(VOCABULARY), folder)
+    (folder / "vocab.txt").write_text("\n".join(lines), encoding="utf-8")
+    with pytest.raises(kbl.InputError, match=r"vocab\.txt and tokenizer\.json disagree"):
+        kbl.Tokenizer.load(folder)
+
+
+def test_tokenizer_json_completes_a_vocabulary_that_is_cut_off(folder):
+    save_tokenizer(tokenizer := kbl.Tokenizer(VOCABULARY), folder)
+    (folder / "vocab.txt").write_text("\n".join(VOCABULARY[:40]), encoding="utf-8")
+    assert kbl.Tokenizer.load(folder) == tokenizer
+
+
+def test_a_class_that_only_runs_tokenizer_json_takes_its_casing_and_gives_no_segments(folder):
+    save_tokenizer(kbl.Tokenizer(VOCABULARY, lowercase=False), folder)
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "do_lower_case": True}
+    edit_json(folder / "tokenizer_config.json", **settings)
+    tokenizer = kbl.Tokenizer.load(folder)
+    assert not tokenizer.lowercase and not tokenizer("tea", "snow")["segment_ids"].numpy().any()
 
 
 def test_casing_is_inferred_from_a_bare_vocabulary(folder):

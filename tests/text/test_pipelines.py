@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 import keras_bert_layers as kbl
 from keras_bert_layers.text.splitter import word_spans
-from tests.helpers import published
+from tests.data import ROOT
+from tests.helpers import published, run_python
 from tests.text.test_tokenizer import differences, real_texts
 
 MODELS = {
@@ -151,8 +152,31 @@ def test_words_end_at_punctuation_and_typed_special_tokens_can_be_text(name):
     assert batch["token_ids"].numpy().tolist()[0].count(ours.special.sep) == 1
 
 
+def test_many_words_are_cut_as_few_are():
+    assert differences(*both("roberta"), ["Zoë's tea is 好. " * 20_000, "", "tea"]) == []
+
+
+def test_a_very_long_word_takes_little_memory():
+    """SentencePiece's op aborts the process if it runs out. In one call it took 1,500 MB here."""
+    code = """
+        import resource, sys, keras_bert_layers as kbl
+        tokenizer = kbl.Tokenizer.load(sys.argv[1])
+        short = tokenizer("茶" * 100)["token_ids"]
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        assert (tokenizer("茶" * 2_000_000)["token_ids"] == short).numpy().all()
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before >> 10)
+    """
+    assert int(run_python(code, ROOT / "tests/checkpoints/cases/roberta-pad-zero")) < 800
+
+
+def test_lower_casing_is_the_librarys(tmp_path):
+    ours, theirs = variant("roberta", tmp_path, normalizer={"type": "Lowercase"})
+    cased = [c for c in map(chr, range(0x20000)) if c != c.lower() or c != c.upper()]
+    assert differences(ours, theirs, [" ".join(cased), "İstanbul ΟΔΟΣ IT'S <mask>", ""]) == []
+
+
 def test_what_would_not_be_run_is_refused(tmp_path):
     with pytest.raises(kbl.InputError, match=r"tokenizer\.json: Its BPE is not on bytes"):
-        variant("roberta", tmp_path, normalizer={"type": "Lowercase"})
+        variant("roberta", tmp_path, normalizer={"type": "NFKC"})
     with pytest.raises(kbl.InputError, match="Only WordPiece has lowercase"):
         both("roberta")[0].replace(lowercase=True)

@@ -51,7 +51,10 @@ def round_trip(name, root):
     model = kbl.load(name)
     inputs, outputs = answers(model)
     for form, target in TARGETS.items():
-        kbl.save(model, root / target, format=form)
+        held = model
+        if form == "kerashub":  # which has neither an NSP head nor a tagger
+            held = model.with_nsp(False) if isinstance(model, kbl.Pretrainer) else model.encoder
+        kbl.save(held, root / target, format=form)
         again = kbl.load(root / target)
         new_inputs, new_outputs = answers(again)
         assert all(np.array_equal(inputs[key], new_inputs[key]) for key in inputs)
@@ -69,7 +72,9 @@ def round_trip(name, root):
 def compare_with_kerashub(name):
     """How far KerasHub's states are from ours, with each form of GELU on our side."""
     encoder = kbl.load(name).encoder
-    backbone = kbl.checkpoints.to_kerashub(encoder)
+    live = kbl.to_kerashub(encoder)
+    backbone = type(live).from_config(live.get_config())  # as a preset opens
+    backbone.set_weights(live.get_weights())
     inputs, outputs = answers(encoder)
     theirs, real = backbone(inputs)["sequence_output"], inputs["padding_mask"] == 1
     tanh = kbl.load(backbone)(inputs)["sequence_output"]

@@ -78,8 +78,8 @@ def read_tokenizer(path: Path, lowercase: bool | None) -> Tokenizer | None:
         path = path.parent
     if path.is_file():
         with reading(path):
-            tokenizer = Tokenizer(read_vocabulary(path), lowercase=lowercase)
-        return huggingface_tokenizer.announced(tokenizer) if lowercase is None else tokenizer
+            bare = Tokenizer(read_vocabulary(path), lowercase=lowercase)
+        return huggingface_tokenizer.announced(bare) if lowercase is None else bare
     if (path / kerashub.VOCABULARY).exists():
         return kerashub.read_tokenizer(path)
     if (path / sentence_transformers.MODULES).exists():

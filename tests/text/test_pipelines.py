@@ -157,7 +157,7 @@ def test_many_words_are_cut_as_few_are():
 
 
 def test_a_very_long_word_takes_little_memory():
-    """SentencePiece's op aborts the process if it runs out. In one call it took 1,500 MB here."""
+    """SentencePiece's op aborts the process if it runs out. In one call it took 1,300 MB here."""
     code = """
         import resource, sys, keras_bert_layers as kbl
         tokenizer = kbl.Tokenizer.load(sys.argv[1])

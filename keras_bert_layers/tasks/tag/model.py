@@ -69,14 +69,15 @@ class Tagger(base.TaskModel):
         rate = encoder.config.dropout if dropout is None else dropout
         states = base.encode(encoder, inputs)
         states = Dropout(rate, dtype=base.policy(encoder))(states)
-        layers = {"classifier": base.new_logits(encoder, len(names), "classifier")}
+        new_scores = pointer.new_edge_scores if head == "spans" else base.new_logits
+        layers = {"classifier": new_scores(encoder, len(names), "classifier")}
         logits = layers["classifier"](states)
         if head == "crf":
             layers["crf"] = crf.Transitions(names, name="crf", dtype="float32")
             logits = layers["crf"](logits)
         elif max_entity_length:
             layers["span_pairs"] = base.new_logits(encoder, 2 * pointer.SIZE, "span_pairs")
-            layers["span_ends"] = base.new_logits(encoder, len(names), "span_ends")
+            layers["span_ends"] = new_scores(encoder, len(names), "span_ends")
             pairs, ends = (layers[name](states) for name in ("span_pairs", "span_ends"))
             scores = pointer.SpanScores(max_entity_length, name="spans", dtype="float32")
             logits = scores(pairs, logits, ends, inputs["padding_mask"])

@@ -7,12 +7,30 @@ from typing import Any
 import numpy as np
 
 from keras_bert_layers.backend import Tensor, keras, ops, register, tf
+from keras_bert_layers.encoder import Encoder
 from keras_bert_layers.fitting.objectives import Batch, Objective, Term
 from keras_bert_layers.layers.base import BertLayer, dot_rows
+from keras_bert_layers.layers.heads import Logits
+from keras_bert_layers.tasks.base import policy
 
 SIZE = 64  # of a token's query and of its key
 MOST_FROM_TOKEN = 8  # entities that start at one token
 IMPOSSIBLE = -1e4
+FIRST_LOGIT = -8.0  # the log-odds of 1 in 3,000: few spans are an entity of a given type
+
+
+def new_edge_scores(encoder: Encoder, types: int, name: str) -> Logits:
+    """A new layer that scores each token as the start, or as the end, of each type.
+
+    A bias hardly moves in a short run, so each of the two starts at half of `FIRST_LOGIT`. From
+    zero, the run would go to pushing all spans down. An entity must then rise by as much, for
+    which BERT's usual matrix is too small, so this one keeps the variance of its inputs.
+    """
+    width = encoder.config.hidden_size
+    layer = Logits(types, width**-0.5, name=name, dtype=policy(encoder))
+    layer.build((None, width))
+    layer.bias.assign(np.full(types, FIRST_LOGIT / 2, "float32"))
+    return layer
 
 
 @register

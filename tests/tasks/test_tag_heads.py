@@ -1,4 +1,5 @@
 import itertools
+import random
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import keras_bert_layers as kbl
 from keras_bert_layers.backend import keras
 from keras_bert_layers.fitting.objectives import Batch
 from keras_bert_layers.tasks.tag import crf, pointer, schemes
-from tests.helpers import randomised, small_encoder, weights_of
+from tests.helpers import TINY, published, randomised, small_encoder, weights_of
 from tests.serving.support import difference
 from tests.tasks.forcing import by_token, force
 
@@ -60,6 +61,44 @@ def test_likelihood_and_decoding_equal_brute_force(labels):
         slots[0, 1 : 2 * len(path) : 2], targets[0, 1 : 2 * len(path) : 2] = logits, path
         loss = crf.negative_log_likelihood(slots, targets, scores)
         assert_allclose(loss, [total - paths[path]], atol=1e-4)
+
+
+def misled(**options):
+    """Word by word, it takes "in" for the inside of an entity and "snow" for no entity."""
+    odds = {"snow": [0.5, 0.4, 0.1], "in": [0.05, 0.05, 0.9], "oslo": [0.1, 0.8, 0.1]}
+    model = kbl.Tagger(small_encoder(), LABELS[:3], **options)
+    chances = by_token(odds, [0.98, 0.01, 0.01])
+    return force(model, lambda ids: tf.math.log(chances(ids)))
+
+
+def test_valid_tags_gives_the_likeliest_valid_sequence_only_when_asked():
+    texts = ["snow in", "", "the tea snow in " * 20]
+    plain, *_ = kbl.predict(misled(), texts)
+    assert [(e["text"], e["score"]) for e in plain["entities"]] == [("in", pytest.approx(0.9))]
+
+    short, empty, long = kbl.predict(model := misled(valid_tags=True, max_length=16), texts)
+    total = 0.5 * 0.1 + 0.4  # O then O or B-A; B-A then any tag
+    score = pytest.approx((0.4 + 0.4 * 0.9) / total / 2)
+    assert [(e["text"], e["score"]) for e in short["entities"]] == [("snow in", score)]
+    assert empty["entities"] == []
+    assert [e["text"] for e in long["entities"]] == ["snow in"] * 20
+    [row] = kbl.predict(model, words=[["snow", "in", "oslo"]])
+    assert row["tags"] == ["B-A", "I-A", "B-A"]
+
+
+def test_valid_tags_is_stored_only_when_set(tmp_path):
+    assert "valid_tags" not in kbl.Tagger(small_encoder(), LABELS).get_config()
+    model = kbl.Tagger(small_encoder(), LABELS, valid_tags=True)
+    kbl.save(model, tmp_path / "folder")
+    model.save(tmp_path / "model.keras")
+    assert kbl.load(tmp_path / "folder").valid_tags
+    assert keras.saving.load_model(tmp_path / "model.keras").valid_tags
+
+
+@pytest.mark.parametrize("head", ["crf", "spans"])
+def test_valid_tags_is_refused_with_other_heads(head):
+    with pytest.raises(kbl.InputError, match="valid_tags has no use"):
+        kbl.Tagger(small_encoder(), LABELS, head=head, valid_tags=True)
 
 
 def test_every_window_of_a_crf_is_a_valid_sequence():
@@ -133,6 +172,55 @@ def test_a_head_learns_and_opens_again(head, tmp_path):
         assert difference(kbl.predict(again, TEXTS), answers) < 1e-6
     with pytest.raises(kbl.InputError, match="has no place for"):
         kbl.save(model, tmp_path / "google", format="google")
+
+
+SLOTS = {
+    "airline": "with delta|air france|united|british airways|emirates",
+    "artist": "by adele|miles davis|bob marley|the rolling stones|nina simone",
+    "city": "in paris|new york|oslo|cape town|salt lake city",
+    "colour": "in red|dark blue|green|pale yellow|black",
+    "cuisine": "for thai|south indian|mexican|soul food|greek",
+    "date": "on friday|march 3rd|christmas eve|sunday|july 14",
+    "destination": "to paris|new york|oslo|cape town|salt lake city",
+    "device": "on the phone|my laptop|the radio|television|my watch",
+    "genre": "with jazz|hip hop|blues|heavy metal|opera",
+    "origin": "from paris|new york|oslo|cape town|salt lake city",
+    "party": "for two|six people|my family|ten|five adults",
+    "price": "under 20 dollars|five pounds|100 euros|a dollar|50 cents",
+    "rating": "with five stars|one star|4 points|top marks|three stars",
+    "room": "in the kitchen|the hall|my bedroom|the garage|our office",
+    "sport": "about tennis|ice hockey|golf|table tennis|rugby",
+    "time": "at noon|7 pm|half past six|midnight|10 am",
+    "weather": "in rain|heavy snow|fog|strong wind|sunshine",
+}
+
+
+def requests(count, seed):
+    """Columns of requests with three slots each, such as "find it by adele at noon for two"."""
+    rng, texts, entities = random.Random(seed), [], []
+    for _ in range(count):
+        text, found = rng.choice(["find it", "book something", "please play that"]), []
+        for kind in rng.sample([*SLOTS], 3):
+            word, values = SLOTS[kind].split(" ", 1)
+            value = rng.choice(values.split("|"))
+            text += f" {word} {value}"
+            found.append((len(text) - len(value), len(text), kind))
+        texts.append(text)
+        entities.append(found)
+    return {"text": texts, "entities": entities}
+
+
+@pytest.mark.slow
+def test_spans_learn_many_types_from_few_sentences_as_well_as_tokens():
+    f1, labels = {}, schemes.labels_for(SLOTS)
+    for head in ("tokens", "spans"):
+        keras.utils.set_random_seed(0)
+        model = kbl.Tagger(published(kbl.load, TINY).encoder, labels, head=head)
+        train = kbl.dataset(model, **requests(128, seed=0), batch_size=32)
+        model.compile(kbl.optimizer(5e-4, steps=30 * len(train)))
+        model.fit(train, epochs=30, verbose=0)
+        f1[head] = kbl.evaluate(model, requests(200, seed=1))["f1"]
+    assert f1["spans"] >= f1["tokens"] > 0.3
 
 
 @pytest.mark.parametrize("given", [{"loss": kbl.CrossEntropy()}, {"metrics": ["accuracy"]}])

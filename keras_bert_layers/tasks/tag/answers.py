@@ -78,11 +78,12 @@ def _from_tags(run: Run[Tagger], tokens: Tokens, tagged: tf.Tensor, begins: tf.T
         return {"label": tf.argmax(scores, -1, tf.int32), "score": tf.reduce_max(scores, -1)}
 
     model, first = run.model, indices(begins)
-    if "crf" in model.head:
+    if "crf" in model.head or model.valid_tags:
+        moves = crf.even_scores(model.labels) if model.valid_tags else model.head["crf"].scores()
         chain = indices(tagged)
         logits = tf.gather(_for_each_token(run, tokens, dict)[0]["logits"], chain)
         rows = ragged(logits, tf.searchsorted(chain, tokens.ids.row_splits))
-        decoded = crf.decode(rows, model.head["crf"].scores())
+        decoded = crf.decode(rows, moves)
         label, score = (tf.gather(x, tf.searchsorted(chain, first)) for x in decoded)
     else:
         each = _for_each_token(run, tokens, likeliest)[0]

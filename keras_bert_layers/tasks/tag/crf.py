@@ -45,6 +45,11 @@ class Transitions(BertLayer):
         return ops.where(self.allowed, GAIN * ops.cast(self.transitions, "float32"), FORBIDDEN)
 
 
+def even_scores(labels: Sequence[str]) -> Tensor:
+    """Scores for `decode` that rule out invalid sequences, and favour none of the others."""
+    return tf.where(schemes.allowed(labels), 0.0, FORBIDDEN)
+
+
 class Likelihood(Objective):
     """The negative log-likelihood of each row's tags, over the number of tags."""
 

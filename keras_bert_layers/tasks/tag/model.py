@@ -26,6 +26,8 @@ class Tagger(base.TaskModel):
             "spans" scores every span, so entities may nest or overlap; its logits are
             (batch, first token, length - 1, types).
         inside_words: whether every token takes a tag, so that an entity may be part of a word.
+        valid_tags: for the head "tokens", whether to answer with the likeliest valid sequence of
+            tags, in which `I-LOC` cannot follow `O`. It changes nothing in training.
         max_entity_length: for the span head, in tokens; by default 32.
         dropout: before the last layer; by default the encoder's.
         max_length: the tokens in a window; by default the tokenizer's.
@@ -38,7 +40,12 @@ class Tagger(base.TaskModel):
     """
 
     TASK = "tag"
-    UNLESS_SET: ClassVar = {"head": "tokens", "inside_words": False, "max_entity_length": None}
+    UNLESS_SET: ClassVar = {
+        "head": "tokens",
+        "inside_words": False,
+        "valid_tags": False,
+        "max_entity_length": None,
+    }
     OPTIONS = ("labels", "dropout", *UNLESS_SET)
 
     def __init__(
@@ -48,6 +55,7 @@ class Tagger(base.TaskModel):
         *,
         head: str = "tokens",
         inside_words: bool = False,
+        valid_tags: bool = False,
         max_entity_length: int | None = None,
         dropout: float | None = None,
         max_length: int | None = None,
@@ -59,6 +67,8 @@ class Tagger(base.TaskModel):
         if inside_words if head == "spans" else max_entity_length is not None:
             unused = "inside_words" if head == "spans" else "max_entity_length"
             raise InputError(f"{unused} has no use with the head {head!r}.")
+        if valid_tags and head != "tokens":
+            raise InputError(f"valid_tags has no use with the head {head!r}.")
         if head == "spans":
             names = schemes.types_of(names) if schemes.OUTSIDE in names else names
             max_entity_length = LONGEST_ENTITY if max_entity_length is None else max_entity_length
@@ -83,7 +93,7 @@ class Tagger(base.TaskModel):
             logits = scores(pairs, logits, ends, inputs["padding_mask"])
 
         base.announce_new(encoder, "tagging head", logging.INFO)
-        options = {"labels": names, "dropout": dropout, "head_kind": head}
+        options = {"labels": names, "dropout": dropout, "head_kind": head, "valid_tags": valid_tags}
         options |= {"inside_words": inside_words, "max_entity_length": max_entity_length}
         super().__init__(encoder, layers, options, max_length, (inputs, logits), **kwargs)
 

@@ -39,7 +39,10 @@ def test_the_student_has_evenly_spaced_blocks():
 
 def test_a_tagger_learns_from_plain_text_and_a_resumed_run_does_not_ask_again(tmp_path):
     teacher, out = randomised(kbl.Tagger(small_encoder(), TAGS), seed=2), tmp_path / "run"
-    settings = {"layers": 1, "steps": 800, "learning_rate": 1e-2}
+    for path, weight in teacher.named_weights().items():  # so that one block can learn its tags
+        if path.endswith(("positions", "attention_out/kernel")):
+            weight.assign(0 * weight)
+    settings = {"layers": 1, "steps": 200, "learning_rate": 1e-2}
     with (
         mock.patch.object(Training, "fit", side_effect=KeyboardInterrupt),
         pytest.raises(KeyboardInterrupt),
@@ -80,7 +83,7 @@ def test_a_teacher_never_runs_many_rows_padded_to_a_long_one(tmp_path, monkeypat
 
     monkeypatch.setattr(Runner, "__call__", noting)
     with mock.patch.object(Training, "fit", side_effect=KeyError), pytest.raises(KeyError):
-        kbl.distill(teacher, ["tea " * 500, *TEXTS[:400]], tmp_path, dev=["tea"], layers=1)
+        kbl.distill(teacher, ["tea " * 500, *TEXTS[:400]], tmp_path, dev=["good tea"], layers=1)
     assert sum(rows for rows, _ in shapes) == 401
     assert sum(rows * length for rows, length in shapes) < 10_000
 

@@ -5,6 +5,7 @@ import keras_bert_layers as kbl
 from keras_bert_layers.tasks.qa.scores import answer_scores
 from tests.data import ROOT
 from tests.helpers import VOCABULARY, small_encoder
+from tests.serving import support
 from tests.tasks.forcing import by_token, force
 
 CHINESE = "会议定于“五月”在杭州举行，为期三天。"
@@ -85,9 +86,12 @@ def test_exact_match_and_f1_as_squad_defines_them(predicted, answers, chinese, e
 
 
 def test_an_answer_that_no_window_holds_is_reported(caplog):
-    model = kbl.QuestionAnswerer(small_encoder(), max_length=16)
+    model = kbl.QuestionAnswerer(small_encoder(), max_length=16, allow_no_answer=False)
     answers = [("tea " * 19 + "tea", 0), ("tea", 4), None]
-    kbl.dataset(model, question=["who", "where", "is"], context=["tea " * 30] * 3, answers=answers)
+    rows = {"question": ["who", "where", "is"], "context": ["tea " * 30] * 3, "answers": answers}
+    [(x, y)] = kbl.dataset(model, **rows, shuffle=False)
+    asks_who = x["token_ids"][:, 1] == model.tokenizer.ids["who"]
+    assert ((y["start_logits"] == -100) == asks_who).numpy().all()
     assert "1 of 3 answers fit whole in no window" in caplog.text and "to: who" in caplog.text
     [row] = kbl.predict(model, question=["who"], context=[""])
     assert (row["answer"], row["score"]) == ("", 0)
@@ -98,7 +102,7 @@ SQUAD_2 = ROOT / "tests/cases/squad2.jsonl"
 
 def always_sure_of_no_answer(**options):
     model = kbl.QuestionAnswerer(small_encoder(), max_length=32, **options)
-    return forced(model, "span", [("[CLS]", 0, 5), ("[CLS]", 1, 5)])
+    return support.forced(model, "span", [("[CLS]", 0, 5), ("[CLS]", 1, 5)])
 
 
 def test_a_model_that_does_not_say_abstains_when_scored_on_unanswerable_questions():

@@ -64,8 +64,10 @@ def read(folder: Path, source: str, lowercase: bool | None) -> Checkpoint:
     if "sigmoid" in known and len(options["labels"]) == 1 and stated["kind"] != "multi-label":
         with reading(path):
             options |= {"kind": "regression", "sigmoid": _has_sigmoid(settings, options)}
+        if not (options["sigmoid"] or stated["kind"]):  # a cross-encoder that gives its logit raw
+            options["logit"] = True
     if "allow_no_answer" in known and "allow_no_answer" not in options:
-        options["allow_no_answer"] = _names_squad_2(folder / CARD)
+        options["allow_no_answer"] = _names_squad_2(folder / CARD) or None
     for layer in promised.head.optional if promised else ():
         if meant.get(layer) and checkpoint.options.get(layer) is False:
             name = checkpoint.naming.head.names[FORM][layer]

@@ -49,7 +49,7 @@ TASK = spec.Task(
         marks=("classifier/kernel", "classifier/bias"),
         classes={"ForSequenceClassification": {}},
         in_config=("labels", "kind", "dropout"),
-        shown_by_config=("pairs", "sigmoid", "logit"),
+        shown_by_config=("pairs",),
         beyond_google=_beyond_google,
         kerashub=KERASHUB,
     ),

@@ -21,8 +21,9 @@ def main_score(model: Embedder, data: Pairs) -> str:
 def score(model: Embedder, data: Pairs, predict: Predict) -> Scored:
     """Similarities against the pairs' scores; or a search for each first text among the seconds."""
     first, second = map(predict.with_prompt, prompt_names(model, bool(data.label)))
-    queries, query_of, asked = _vectors(first, data.text)
-    documents, document_of, stored = _vectors(second, data.text_pair or ())
+    queries, query_of, asked, cut = _vectors(first, data.text)
+    documents, document_of, stored, also_cut = _vectors(second, data.text_pair or ())
+    cut |= also_cut
     found = _paired(asked, query_of, stored, document_of, model.similarity)
     if (actual := scores_of(data)) is not None:
         gaps = abs(np.argsort(np.argsort(actual)) - np.argsort(np.argsort(found))) / len(actual)
@@ -37,7 +38,11 @@ def score(model: Embedder, data: Pairs, predict: Predict) -> Scored:
         )
         keys = data.unit, "text", "text_pair", "label", "predicted", "confidence"
         errors = [dict(zip(keys, row, strict=True)) for row in rows if row[-1]]
-        return Scored(correlations(actual, found) | {"rows": len(actual)}, errors)
+        return Scored(
+            correlations(actual, found) | {"rows": len(actual), "truncated": int(cut.sum())},
+            errors,
+            keys,
+        )
 
     relevant: list[set[int]] = [set() for _ in queries]
     for query, document in zip(query_of.tolist(), document_of.tolist(), strict=True):
@@ -49,7 +54,8 @@ def score(model: Embedder, data: Pairs, predict: Predict) -> Scored:
     )
     report: Row = ranking_scores(each)
     if data.negative:
-        _, negative_of, unwanted = _vectors(second, data.negative)
+        _, negative_of, unwanted, also_cut = _vectors(second, data.negative)
+        cut |= also_cut
         beaten = _paired(asked, query_of, unwanted, negative_of, model.similarity) < found
         report["triplet_accuracy"] = float(beaten.mean())
     errors = [
@@ -63,19 +69,23 @@ def score(model: Embedder, data: Pairs, predict: Predict) -> Scored:
         if row[0] not in wanted
     ]
     sizes = {"rows": len(data.text), "queries": len(queries), "documents": len(documents)}
-    return Scored(report | sizes, errors)
+    columns = "text", "text_pair", "predicted", "confidence"
+    return Scored(report | sizes | {"truncated": int(cut.sum())}, errors, columns)
 
 
-def _vectors(predict: Predict, texts: Sequence[str]) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """The distinct texts, each row's place among them, and their vectors."""
+def _vectors(
+    predict: Predict, texts: Sequence[str]
+) -> tuple[list[str], np.ndarray, np.ndarray, np.ndarray]:
+    """The distinct texts, each row's place among them, their vectors, and which rows were cut."""
     places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
     answers = predict.stream({"text": text} for text in places)
-    vectors = np.empty(0)
+    vectors, cut = np.empty(0), np.zeros(len(places), bool)
     for place, answer in enumerate(progress("Embedding", answers, unit="texts", total=len(places))):
         vector = np.array(answer["embedding"])
         vectors = vectors if place else np.empty((len(places), len(vector)), "float32")
-        vectors[place] = vector
-    return list(places), np.array([places[text] for text in texts]), vectors
+        vectors[place], cut[place] = vector, "truncated" in answer
+    rows = np.array([places[text] for text in texts])
+    return list(places), rows, vectors, cut[rows]
 
 
 def _paired(

@@ -97,7 +97,7 @@ class Sampler:
         if model.nsp:
             pairs.check_pairs_possible(store)
         self.store, self.steps, self.max_length, self.nsp = store, steps, max_length, model.nsp
-        self.special = model.tokenizer.special
+        self.special, self.segments = model.tokenizer.special, model.tokenizer.template.segments
         self.room = model.tokenizer.template.room(max_length, pair=model.nsp)
         self.masker = Masker(model.tokenizer, mask_rate, max_length, whole_words)
         # The tokens that may be masked together with the one before them.
@@ -143,7 +143,7 @@ class Sampler:
         masked = self.masker(noise[:, pairs.DRAWS :], ids, continues)
         x = {
             "token_ids": masked.token_ids,
-            "segment_ids": np.int32(second & real),
+            "segment_ids": np.int32(second & real & self.segments),
             "padding_mask": np.int32(real),
             "mask_positions": masked.positions,
         }

@@ -10,7 +10,7 @@ import numpy as np
 import keras_bert_layers as kbl
 from benchmarks.contest import EXPORTS, QUIET, race, started, write_work
 from benchmarks.sides import SIDES
-from keras_bert_layers.files.columns import read_labelled
+from keras_bert_layers.data.columns import read_labelled
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.jobs.finetune import finetune
 from keras_bert_layers.jobs.training import Recipe

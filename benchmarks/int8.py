@@ -20,9 +20,9 @@ import keras_bert_layers as kbl
 from benchmarks import report
 from benchmarks.parts import Part
 from benchmarks.quality import EXPERIMENTS, LARGE_QA
-from keras_bert_layers.files.columns import read_labelled
-from keras_bert_layers.files.squad import read_squad
-from keras_bert_layers.files.tagged import read_tagged
+from keras_bert_layers.data.columns import read_labelled
+from keras_bert_layers.data.squad import read_squad
+from keras_bert_layers.data.tagged import read_tagged
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.serving import targets

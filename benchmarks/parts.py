@@ -4,10 +4,10 @@ import json
 import random
 from dataclasses import dataclass
 
-from keras_bert_layers.files.columns import read_labelled
-from keras_bert_layers.files.corpus import read_corpus
-from keras_bert_layers.files.squad import read_squad
-from keras_bert_layers.files.tagged import read_tagged
+from keras_bert_layers.data.columns import read_labelled
+from keras_bert_layers.data.corpus import read_corpus
+from keras_bert_layers.data.squad import read_squad
+from keras_bert_layers.data.tagged import read_tagged
 
 
 @dataclass(frozen=True)

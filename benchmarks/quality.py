@@ -19,9 +19,9 @@ from unittest import mock
 
 import keras_bert_layers as kbl
 from benchmarks.parts import Buried, Part
-from keras_bert_layers.files.corpus import read_corpus
-from keras_bert_layers.files.pairs import read_pairs
-from keras_bert_layers.files.squad import read_squad
+from keras_bert_layers.data.corpus import read_corpus
+from keras_bert_layers.data.pairs import read_pairs
+from keras_bert_layers.data.squad import read_squad
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.jobs import vocab
@@ -29,7 +29,7 @@ from keras_bert_layers.jobs.finetune import finetune
 from keras_bert_layers.jobs.pretrain import pretrain
 from keras_bert_layers.jobs.teacher import record
 from keras_bert_layers.jobs.training import Recipe
-from keras_bert_layers.tasks.qa.scores import answer_scores
+from keras_bert_layers.metrics.squad import answer_scores
 from keras_bert_layers.text.sentences import split_sentences
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"

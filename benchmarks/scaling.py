@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import keras_bert_layers as kbl
-from keras_bert_layers.files.corpus import read_corpus
+from keras_bert_layers.data.corpus import read_corpus
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 KBL = Path(sys.executable).with_name("kbl")

@@ -11,7 +11,7 @@ import numpy as np
 
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import keras
-from keras_bert_layers.files.columns import read_labelled
+from keras_bert_layers.data.columns import read_labelled
 
 BASE, STEPS, ROUNDS = "google-bert/bert-base-uncased", 4, 2
 MODES = ("graph", "XLA", "XLA, padded")
@@ -37,7 +37,7 @@ def step_seconds(mode, rows):
 
 
 def padding(rows):
-    from keras_bert_layers.shapes import capacity_for
+    from keras_bert_layers.layers.shapes import capacity_for
 
     model = kbl.Classifier(kbl.load(BASE).encoder, ["0", "1"])
     batches = kbl.dataset(model, text=rows.text, labels=rows.label, buckets=(32, 64, 128))

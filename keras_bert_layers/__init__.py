@@ -7,21 +7,21 @@ from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
 from keras_bert_layers.checkpoints import load, save, to_kerashub
-from keras_bert_layers.config import BertConfig
-from keras_bert_layers.encoder import Encoder
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.losses import Accuracy, CrossEntropy
 from keras_bert_layers.fitting.optimizers import optimizer
 from keras_bert_layers.inference.predicting import predict
 from keras_bert_layers.jobs.evaluate import evaluate
 from keras_bert_layers.layers import EncoderBlock, MaskedLMHead, NSPHead, PositionSegmentEmbedding
-from keras_bert_layers.tasks.classify import Classifier
+from keras_bert_layers.models.config import BertConfig
+from keras_bert_layers.models.encoder import Encoder
+from keras_bert_layers.tasks.classify.model import Classifier
 from keras_bert_layers.tasks.datasets import dataset
-from keras_bert_layers.tasks.embed import Embedder
-from keras_bert_layers.tasks.pretrain import Pretrainer
-from keras_bert_layers.tasks.qa import QuestionAnswerer
+from keras_bert_layers.tasks.embed.model import Embedder
+from keras_bert_layers.tasks.pretrain.model import Pretrainer
+from keras_bert_layers.tasks.qa.model import QuestionAnswerer
 from keras_bert_layers.tasks.surgery import add_words
-from keras_bert_layers.tasks.tag import Tagger
+from keras_bert_layers.tasks.tag.model import Tagger
 from keras_bert_layers.text.preprocessor import Preprocessor
 from keras_bert_layers.text.tokenizer import Tokenizer
 

@@ -1,7 +1,7 @@
 """Errors that are no fault of this package, and how a message names an argument."""
 
 import difflib
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -65,3 +65,14 @@ def refuse_unknown(given: Iterable[str], known: Collection[str], owner: str) -> 
         nearest = difflib.get_close_matches(usual.get(name, name), known, n=1)
         advice = f"Did you mean `{nearest[0]}=`?" if nearest else f"It takes {', '.join(known)}."
         raise UnknownArgument(f"{owner} has no argument `{name}=`. {advice}")
+
+
+def quote(value: object) -> str:
+    """A value, short enough for a message."""
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:56]}...{text[-1]}"
+
+
+def first_few(items: Sequence[object], count: int = 5) -> str:
+    more = f" and {len(items) - count:,} more" if len(items) > count else ""
+    return ", ".join(map(str, items[:count])) + more

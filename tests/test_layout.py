@@ -6,14 +6,13 @@ import re
 
 import pytest
 
-from keras_bert_layers.tasks import TASKS
+from keras_bert_layers.tasks.spec import TASKS
 from tests.data import ROOT
 
 PACKAGE = ROOT / "keras_bert_layers"
 ORDER = [
-    *("__init__", "cli", "jobs", "serving", "inference", "checkpoints", "tasks", "fitting"),
-    *("files", "fingerprint", "encoder", "text", "layers", "shapes", "backend", "config"),
-    *("progress", "storage", "locks", "places", "remote", "errors"),
+    *("__init__", "cli", "jobs", "serving", "inference", "checkpoints", "models", "tasks"),
+    *("fitting", "metrics", "data", "text", "layers", "io", "backend", "errors"),
 ]
 SOURCES = {
     path.relative_to(PACKAGE).with_suffix("").as_posix(): path.read_text("utf-8")
@@ -55,12 +54,14 @@ def test_imports_point_downwards_and_form_no_circle():
     graph = {source: set(our_imports(source)) for source in SOURCES}
     pairs = [(level(source), level(used)) for source in graph for used in graph[source]]
     assert [pair for pair in pairs if ORDER.index(pair[1]) < ORDER.index(pair[0])] == []
-    assert not {("serving", "fitting"), ("inference", "fitting"), ("files", "backend")} & {*pairs}
+    assert not {("serving", "fitting"), ("inference", "fitting"), ("data", "backend")} & {*pairs}
     graphlib.TopologicalSorter(graph).prepare()
 
 
-def test_files_need_neither_tensorflow_nor_keras():
-    names = (name for source in SOURCES if level(source) == "files" for name in imports(source))
+def test_data_and_io_need_neither_tensorflow_nor_keras():
+    names = (
+        name for source in SOURCES if level(source) in ("data", "io") for name in imports(source)
+    )
     assert not {"tensorflow", "keras"} & {name.partition(".")[0] for name in names}
 
 

@@ -11,10 +11,10 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 import keras_bert_layers as kbl
-from keras_bert_layers import locks, remote
+from keras_bert_layers.data.corpus import find_files
 from keras_bert_layers.errors import TrainingError
-from keras_bert_layers.files.corpus import find_files
-from keras_bert_layers.places import place_of
+from keras_bert_layers.io import locks, remote
+from keras_bert_layers.io.places import place_of
 from tests.data import ROOT
 from tests.helpers import randomised, small_encoder, weights_of
 from tests.serving.support import small_model

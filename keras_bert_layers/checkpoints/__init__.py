@@ -13,9 +13,9 @@ from keras_bert_layers.checkpoints.assembly import require_bert, require_finite
 from keras_bert_layers.checkpoints.formats import kerashub_models
 from keras_bert_layers.checkpoints.sources import opened
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.layers.base import set_untracked
-from keras_bert_layers.places import PathLike, place_of
-from keras_bert_layers.tasks import OurModel
+from keras_bert_layers.tasks.base import OurModel
 from keras_bert_layers.text import huggingface_tokenizer
 from keras_bert_layers.text.tokenizer import Tokenizer
 

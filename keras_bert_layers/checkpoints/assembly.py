@@ -11,12 +11,12 @@ import numpy as np
 from keras_bert_layers.backend import ops
 from keras_bert_layers.checkpoints.families import BERT, Family, Naming
 from keras_bert_layers.checkpoints.tensors import FLOATS, StoredTensor
-from keras_bert_layers.config import BertConfig
-from keras_bert_layers.encoder import Encoder
-from keras_bert_layers.errors import InputError
+from keras_bert_layers.errors import InputError, first_few
+from keras_bert_layers.io.storage import reading
 from keras_bert_layers.layers.base import blank_weights
-from keras_bert_layers.storage import reading
-from keras_bert_layers.tasks import OurModel, all_weights
+from keras_bert_layers.models.config import BertConfig
+from keras_bert_layers.models.encoder import Encoder
+from keras_bert_layers.tasks.base import OurModel, all_weights
 from keras_bert_layers.tasks.spec import TASKS, StoredHead, Task
 from keras_bert_layers.text.tokenizer import Tokenizer
 
@@ -76,8 +76,8 @@ def require_finite(model: OurModel, source: str) -> None:
     weights = all_weights(model).items()
     if broken := [path for path, x in weights if not np.isfinite(ops.convert_to_numpy(x)).all()]:
         raise InputError(
-            f"{source} has NaN or infinite values in {listed(broken)}. Its training diverged, or "
-            "its file is damaged: use an earlier checkpoint, or another copy."
+            f"{source} has NaN or infinite values in {first_few(broken, 8)}. Its training "
+            "diverged, or its file is damaged: use an earlier checkpoint, or another copy."
         )
 
 
@@ -100,10 +100,6 @@ def require_bert(model: OurModel, form: str) -> None:
             f'The format "{form}" holds only BERT with WordPiece, not {what}. Use "huggingface" '
             'or "keras".'
         )
-
-
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
 
 
 def _check_vocabulary(checkpoint: Checkpoint) -> None:
@@ -143,10 +139,10 @@ def _check_unused(checkpoint: Checkpoint, unused: Sequence[str]) -> None:
     if unknown:
         raise InputError(
             f"{source} has tensors that its config has no place for, and would answer differently "
-            f"without them: {listed(unknown)}. Correct the config, or remove them from the file."
+            f"without them: {first_few(unknown, 8)}. Correct the config, or remove them."
         )
     if unused:
-        log.warning("%s has tensors that are not used: %s.", source, listed(unused))
+        log.warning("%s has tensors that are not used: %s.", source, first_few(unused, 8))
 
 
 def _check(checkpoint: Checkpoint, shapes: Mapping[str, Sequence[int]]) -> None:
@@ -154,7 +150,7 @@ def _check(checkpoint: Checkpoint, shapes: Mapping[str, Sequence[int]]) -> None:
     places = {path: checkpoint.naming.stored(path) for path in shapes}
     wanted = {name: p.shape(shapes[path]) for path, p in places.items() for name in p.names}
     if missing := [f"{name} {shape}" for name, shape in wanted.items() if name not in tensors]:
-        raise InputError(f"{source} lacks these tensors: {listed(missing)}.")
+        raise InputError(f"{source} lacks these tensors: {first_few(missing, 8)}.")
     for name, shape in wanted.items():
         found = tensors[name]
         if found.shape != shape:

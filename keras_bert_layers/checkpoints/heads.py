@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from keras_bert_layers.checkpoints.assembly import Checkpoint, listed
+from keras_bert_layers.checkpoints.assembly import Checkpoint
 from keras_bert_layers.checkpoints.families import Family
 from keras_bert_layers.checkpoints.notes import Notes
-from keras_bert_layers.errors import InputError
+from keras_bert_layers.errors import InputError, first_few
 from keras_bert_layers.tasks.spec import TASKS, Options, Task
 
 log = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ def _task(body: Checkpoint, promised: Task[Any] | None, stated: Options) -> Task
     if promised and (missing := replace(body, task=promised).naming.names(*promised.head.marks)):
         log.warning(
             "%s promises a head but lacks its tensors, so it loads without it: %s.",
-            *(body.source, listed(missing)),
+            *(body.source, first_few(missing, 8)),
         )
     alike = [task for task in found if task.head.marks == found[0].head.marks]
     if len(alike) < 2:

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.storage import check_version, optional_json, reading
-from keras_bert_layers.tasks import TASKS, OurModel, TaskModel, options_of
+from keras_bert_layers.io.storage import check_version, optional_json, reading
+from keras_bert_layers.tasks import options_of
+from keras_bert_layers.tasks.base import OurModel, TaskModel
+from keras_bert_layers.tasks.spec import TASKS
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 FORMAT_VERSION = 1

@@ -11,8 +11,8 @@ from typing import Any
 from keras_bert_layers.checkpoints import archives, formats, hub
 from keras_bert_layers.checkpoints.formats import google, kerashub_models
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.places import place_of, standing_for
-from keras_bert_layers.remote import Url
+from keras_bert_layers.io.places import place_of, standing_for
+from keras_bert_layers.io.remote import Url
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
 _FILE_ENDINGS = (".keras", ".zip", ".txt", ".json", ".index", ".ckpt", ".h5", ".safetensors")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from typing import Any
 
-from keras_bert_layers.config import PRECISIONS, SIZES
+from keras_bert_layers.models.config import PRECISIONS, SIZES
 
 MODEL = "a Hugging Face Hub name, or a checkpoint's path or URL"
 CORPUS = "files, folders or globs, here or at a URL"

@@ -8,9 +8,11 @@ from dataclasses import fields
 from typing import Any
 
 from keras_bert_layers.checkpoints import load, save
+from keras_bert_layers.data.columns import stream_keeping
+from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.files.columns import stream_keeping
 from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.io.places import place_of
 from keras_bert_layers.jobs.answering import as_columns, column_names, joined
 from keras_bert_layers.jobs.distill import READ_WITH, distill
 from keras_bert_layers.jobs.evaluate import evaluate
@@ -19,13 +21,11 @@ from keras_bert_layers.jobs.pretrain import pretrain
 from keras_bert_layers.jobs.results import as_json, writer_for
 from keras_bert_layers.jobs.training import Recipe
 from keras_bert_layers.jobs.vocab import extend, learn
-from keras_bert_layers.places import place_of
+from keras_bert_layers.metrics.classes import abridged
 from keras_bert_layers.serving.checking import check
 from keras_bert_layers.serving.exporting import READING, export
 from keras_bert_layers.serving.instructions import instructions
-from keras_bert_layers.tasks import OurModel, Row
-from keras_bert_layers.tasks.base import set_options
-from keras_bert_layers.tasks.scoring import abridged
+from keras_bert_layers.tasks.base import OurModel, set_options
 from keras_bert_layers.tasks.spec import Axis, usual_and_wider
 
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from keras_bert_layers.backend import tf
-from keras_bert_layers.encoder import INPUT_NAMES
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.fitting.losses import IGNORED
-from keras_bert_layers.shapes import bucket_for, pad_to
+from keras_bert_layers.layers.shapes import bucket_for, pad_to
+from keras_bert_layers.text.template import INPUT_NAMES
 
 CHUNK = 2048  # rows tokenized at a time
 Dataset: TypeAlias = "tf.data.Dataset"

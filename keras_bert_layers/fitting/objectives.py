@@ -13,7 +13,7 @@ from keras_bert_layers.fitting.losses import (
     replica_count,
     sum_over_replicas,
 )
-from keras_bert_layers.shapes import pad_to
+from keras_bert_layers.layers.shapes import pad_to
 
 
 class Batch(NamedTuple):

@@ -10,10 +10,10 @@ from typing import Any
 import tensorflow as tf
 
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.places import Place
-from keras_bert_layers.progress import progress
-from keras_bert_layers.remote import Url
-from keras_bert_layers.storage import new_file
+from keras_bert_layers.io.places import Place
+from keras_bert_layers.io.progress import progress
+from keras_bert_layers.io.remote import Url
+from keras_bert_layers.io.storage import new_file
 
 
 class Reporter:

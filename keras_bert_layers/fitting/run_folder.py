@@ -17,13 +17,13 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from keras_bert_layers import storage
 from keras_bert_layers.backend import Tensor
 from keras_bert_layers.errors import InputError, TrainingError
-from keras_bert_layers.fingerprint import digest
-from keras_bert_layers.locks import locked
-from keras_bert_layers.places import Place, entries, local_copy, matching
-from keras_bert_layers.storage import new_file, new_folder, optional_json, read_json, write_json
+from keras_bert_layers.io import storage
+from keras_bert_layers.io.digests import digest
+from keras_bert_layers.io.locks import locked
+from keras_bert_layers.io.places import Place, entries, local_copy, matching
+from keras_bert_layers.io.storage import new_file, new_folder, optional_json, read_json, write_json
 
 FORMAT_VERSION = 1
 STATE, HISTORY = "state.safetensors", "history.json"

@@ -5,7 +5,6 @@ from contextlib import nullcontext
 from typing import Any
 
 from keras_bert_layers.backend import LEGACY, Tensor, keras, static_shapes_required, tf
-from keras_bert_layers.encoder import by_name
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting import losses
 from keras_bert_layers.fitting.losses import Ratio
@@ -13,7 +12,8 @@ from keras_bert_layers.fitting.objectives import Batch, Coupled, Objective
 from keras_bert_layers.fitting.optimizers import assign_locally, tf_variable
 from keras_bert_layers.layers.dropout import dropout_key
 from keras_bert_layers.layers.padding import token_capacity
-from keras_bert_layers.shapes import capacity_for
+from keras_bert_layers.layers.shapes import capacity_for
+from keras_bert_layers.text.template import by_name
 
 KINDS = ("loss", "accuracy")  # the columns of a term's sums
 

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.places import PathLike, Place, entries, place_of
-from keras_bert_layers.remote import Url
-from keras_bert_layers.storage import check_version, read_json
+from keras_bert_layers.io.places import PathLike, Place, entries, place_of
+from keras_bert_layers.io.remote import Url
+from keras_bert_layers.io.storage import check_version, read_json
 
 FORMAT_VERSION = 1
 MANIFEST = Path("assets.extra", "kbl.json")

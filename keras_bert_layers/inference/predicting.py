@@ -14,19 +14,21 @@ import numpy as np
 from keras_bert_layers.backend import keras, tf
 from keras_bert_layers.checkpoints import load
 from keras_bert_layers.checkpoints.families import Naming
-from keras_bert_layers.encoder import Encoder
+from keras_bert_layers.data import frames
+from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError, UnknownArgument, refuse_unknown
-from keras_bert_layers.files import frames
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.inference.manifest import find_export, read_manifest
 from keras_bert_layers.inference.signatures import Signatures
+from keras_bert_layers.io.places import PathLike, local_copy
+from keras_bert_layers.io.progress import progress
 from keras_bert_layers.layers.base import set_untracked
-from keras_bert_layers.places import PathLike, local_copy
-from keras_bert_layers.progress import progress
-from keras_bert_layers.shapes import count_rows
-from keras_bert_layers.tasks import TaskModel, pretrain, task_named
+from keras_bert_layers.layers.shapes import count_rows
+from keras_bert_layers.models.encoder import Encoder
+from keras_bert_layers.tasks import pretrain, task_named
+from keras_bert_layers.tasks.base import TaskModel
 from keras_bert_layers.tasks.inputs import columns_in
-from keras_bert_layers.tasks.spec import Options, Row
+from keras_bert_layers.tasks.spec import Options
 from keras_bert_layers.text.tokenizer import Texts, Tokenizer, as_strings
 
 # Rows are taken this many at a time, or until they hold this much text. The graph sorts them.

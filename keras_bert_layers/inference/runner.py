@@ -6,15 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from keras_bert_layers.backend import keras, tf
-from keras_bert_layers.encoder import INPUT_NAMES
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.inference.fusing import Fusable
 from keras_bert_layers.layers.kernels import Kernels, using_kernels
-from keras_bert_layers.shapes import bucket_for, fill_padding, pad_to
+from keras_bert_layers.layers.shapes import bucket_for, fill_padding, pad_to
 from keras_bert_layers.tasks import custom, task_of
 from keras_bert_layers.tasks.inputs import TOKEN_INPUTS, declared, further_inputs
 from keras_bert_layers.tasks.spec import Tensors
 from keras_bert_layers.text.preprocessor import watching
+from keras_bert_layers.text.template import INPUT_NAMES
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 GROUP_SLOTS = 2048  # rows times length, which bounds memory whatever the batch

@@ -7,16 +7,17 @@ from functools import partial
 from typing import Any
 
 from keras_bert_layers.backend import keras, layers_within, tf
-from keras_bert_layers.encoder import INPUT_NAMES, check_vocabulary
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference.runner import Runner, TextRunner, input_lengths
 from keras_bert_layers.layers import PositionSegmentEmbedding
 from keras_bert_layers.layers.kernels import Kernels
-from keras_bert_layers.shapes import fill_padding, length_buckets, pad_to
+from keras_bert_layers.layers.shapes import fill_padding, length_buckets, pad_to
+from keras_bert_layers.models.encoder import check_vocabulary
 from keras_bert_layers.tasks import options_of, task_of
 from keras_bert_layers.tasks.inputs import preprocessors, tokenizer_of
 from keras_bert_layers.tasks.spec import Options, Tensors
 from keras_bert_layers.text.code_points import clip
+from keras_bert_layers.text.template import INPUT_NAMES
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 

@@ -4,9 +4,9 @@ import logging
 from collections.abc import Iterable, Iterator
 from itertools import tee
 
+from keras_bert_layers.data.names import Row
 from keras_bert_layers.inference.predicting import Predictor
-from keras_bert_layers.progress import progress
-from keras_bert_layers.tasks import Row
+from keras_bert_layers.io.progress import progress
 from keras_bert_layers.tasks.inputs import Column, columns_in
 
 log = logging.getLogger(__name__)

@@ -11,21 +11,23 @@ import numpy as np
 
 from keras_bert_layers.backend import keras, tf
 from keras_bert_layers.checkpoints import load
+from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError, argument, refuse_unknown
-from keras_bert_layers.fingerprint import digest, settings_of, weights_digest
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.imitation import Imitation
 from keras_bert_layers.fitting.objectives import Objective
 from keras_bert_layers.fitting.run_folder import TEACHER
+from keras_bert_layers.io.digests import digest
+from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.jobs.distill_report import labelled_data, report
 from keras_bert_layers.jobs.distill_rows import Reader, inputs_of
 from keras_bert_layers.jobs.finetune import usual_epochs
 from keras_bert_layers.jobs.teacher import record, recorded
 from keras_bert_layers.jobs.training import Plan, Recipe, Training
 from keras_bert_layers.layers.base import set_untracked
-from keras_bert_layers.places import PathLike
-from keras_bert_layers.tasks import Row, TaskModel, task_of
-from keras_bert_layers.tasks.base import set_options
+from keras_bert_layers.models.fingerprint import settings_of, weights_digest
+from keras_bert_layers.tasks import task_of
+from keras_bert_layers.tasks.base import TaskModel, set_options
 from keras_bert_layers.tasks.compiling import usual_rate
 from keras_bert_layers.tasks.datasets import warn_of_lost_text
 from keras_bert_layers.tasks.spec import Teaching

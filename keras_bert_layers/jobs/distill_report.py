@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
+from keras_bert_layers.data.frames import as_file
+from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import argument
-from keras_bert_layers.files.frames import as_file
 from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.jobs.distill_rows import inputs_of
-from keras_bert_layers.places import PathLike
-from keras_bert_layers.tasks import Row, TaskModel, task_of
+from keras_bert_layers.tasks import task_of
+from keras_bert_layers.tasks.base import TaskModel
 from keras_bert_layers.tasks.spec import Options
 
 log = logging.getLogger(__name__)

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from keras_bert_layers.errors import InputError, argument
-from keras_bert_layers.files import frames
-from keras_bert_layers.files.columns import is_table_file, stream_rows
-from keras_bert_layers.files.corpus import are_documents, find_files, read_corpus
-from keras_bert_layers.files.names import quote
-from keras_bert_layers.places import PathLike, Place
-from keras_bert_layers.tasks import Row, TaskModel, task_of
+from keras_bert_layers.data import frames
+from keras_bert_layers.data.columns import is_table_file, stream_rows
+from keras_bert_layers.data.corpus import are_documents, find_files, read_corpus
+from keras_bert_layers.data.names import Row
+from keras_bert_layers.errors import InputError, argument, quote
+from keras_bert_layers.io.places import PathLike, Place
+from keras_bert_layers.tasks import task_of
+from keras_bert_layers.tasks.base import TaskModel
 from keras_bert_layers.tasks.spec import Options, Teaching
 from keras_bert_layers.text.sentences import split_sentences
 

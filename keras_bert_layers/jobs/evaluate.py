@@ -7,13 +7,15 @@ from typing import Any
 
 from keras_bert_layers.backend import keras
 from keras_bert_layers.checkpoints import load
+from keras_bert_layers.data.frames import as_file, is_table
+from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError, argument
-from keras_bert_layers.files.frames import as_file, is_table
 from keras_bert_layers.inference.manifest import find_export
 from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.jobs.results import writer_for
-from keras_bert_layers.places import PathLike
-from keras_bert_layers.tasks import OurModel, Row, task_of
+from keras_bert_layers.tasks import task_of
+from keras_bert_layers.tasks.base import OurModel
 
 
 def evaluate(

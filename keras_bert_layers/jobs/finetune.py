@@ -5,16 +5,19 @@ from collections.abc import Callable
 from typing import Any
 
 from keras_bert_layers.checkpoints import load
+from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError, argument
-from keras_bert_layers.fingerprint import digest, settings_of, weights_digest
 from keras_bert_layers.fitting.supervisor import Validation
 from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.io.digests import digest
+from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.jobs.training import Plan, Recipe, Training
-from keras_bert_layers.places import PathLike, place_of
-from keras_bert_layers.tasks import TASKS, Row, task_of
+from keras_bert_layers.metrics.classes import abridged
+from keras_bert_layers.models.fingerprint import settings_of, weights_digest
+from keras_bert_layers.tasks import task_of
 from keras_bert_layers.tasks.compiling import usual_rate
 from keras_bert_layers.tasks.datasets import warn_of_lost_text
-from keras_bert_layers.tasks.scoring import abridged
+from keras_bert_layers.tasks.spec import TASKS
 
 
 def finetune(

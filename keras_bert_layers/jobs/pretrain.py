@@ -8,14 +8,15 @@ from functools import cache, partial
 from typing import Any
 
 from keras_bert_layers.checkpoints import load
-from keras_bert_layers.config import BertConfig
-from keras_bert_layers.encoder import Encoder
+from keras_bert_layers.data.corpus import find_files
+from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError, argument
-from keras_bert_layers.files.corpus import find_files
-from keras_bert_layers.fingerprint import digest, ends_digest, settings_of, weights_digest
+from keras_bert_layers.io.digests import digest, ends_digest
+from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.jobs.training import Plan, Recipe, Training
-from keras_bert_layers.places import PathLike, place_of
-from keras_bert_layers.tasks import Row
+from keras_bert_layers.models.config import BertConfig
+from keras_bert_layers.models.encoder import Encoder
+from keras_bert_layers.models.fingerprint import settings_of, weights_digest
 from keras_bert_layers.tasks.pretrain.examples import Sampler, examples
 from keras_bert_layers.tasks.pretrain.model import Pretrainer, can_have_nsp
 from keras_bert_layers.tasks.pretrain.records import is_record_file

@@ -15,13 +15,12 @@ from typing import Any
 
 import numpy as np
 
+from keras_bert_layers.data.names import Row, is_number
+from keras_bert_layers.data.sheets import as_text
 from keras_bert_layers.errors import InputError, argument, needing_extra
-from keras_bert_layers.files.names import is_number
-from keras_bert_layers.files.sheets import as_text
-from keras_bert_layers.places import PathLike, Place, place_of
-from keras_bert_layers.remote import Url
-from keras_bert_layers.storage import new_file
-from keras_bert_layers.tasks import Row
+from keras_bert_layers.io.places import PathLike, Place, place_of
+from keras_bert_layers.io.remote import Url
+from keras_bert_layers.io.storage import new_file
 
 log = logging.getLogger(__name__)
 

@@ -11,10 +11,11 @@ import tensorflow as tf
 
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.inference.runner import Runner
-from keras_bert_layers.places import Place, on_disk
-from keras_bert_layers.progress import progress
-from keras_bert_layers.storage import new_file
-from keras_bert_layers.tasks import TaskModel, task_of
+from keras_bert_layers.io.places import Place, on_disk
+from keras_bert_layers.io.progress import progress
+from keras_bert_layers.io.storage import new_file
+from keras_bert_layers.tasks import task_of
+from keras_bert_layers.tasks.base import TaskModel
 from keras_bert_layers.tasks.spec import Tensors
 
 ROWS = 512  # in a file

@@ -11,8 +11,8 @@ import tensorflow as tf
 from keras_bert_layers.backend import keras
 from keras_bert_layers.checkpoints import save
 from keras_bert_layers.checkpoints.formats import model_files
+from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError, TrainingError, argument
-from keras_bert_layers.fingerprint import digest
 from keras_bert_layers.fitting.batching import Batches, Share
 from keras_bert_layers.fitting.devices import describe
 from keras_bert_layers.fitting.optimizers import build_slots, optimizer, state_of
@@ -21,10 +21,11 @@ from keras_bert_layers.fitting.run_folder import RunFolder
 from keras_bert_layers.fitting.strategies import strategy
 from keras_bert_layers.fitting.supervisor import Supervisor, Validation
 from keras_bert_layers.fitting.workers import Workers
-from keras_bert_layers.places import PathLike, place_of
-from keras_bert_layers.shapes import length_buckets
-from keras_bert_layers.storage import new_folder
-from keras_bert_layers.tasks import Row, TaskModel
+from keras_bert_layers.io.digests import digest
+from keras_bert_layers.io.places import PathLike, place_of
+from keras_bert_layers.io.storage import new_folder
+from keras_bert_layers.layers.shapes import length_buckets
+from keras_bert_layers.tasks.base import TaskModel
 from keras_bert_layers.tasks.datasets import check_batch_size
 
 log = logging.getLogger(__name__)

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from keras_bert_layers.checkpoints import load, save, save_tokenizer
+from keras_bert_layers.data.corpus import find_files, read_corpus
+from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.files.corpus import find_files, read_corpus
-from keras_bert_layers.places import Place
-from keras_bert_layers.progress import progress
-from keras_bert_layers.storage import new_folder
-from keras_bert_layers.tasks import Row
+from keras_bert_layers.io.places import Place
+from keras_bert_layers.io.progress import progress
+from keras_bert_layers.io.storage import new_folder
 from keras_bert_layers.tasks.surgery import add_words
 from keras_bert_layers.text.learning import count_words, learn_vocabulary, missing_words
 from keras_bert_layers.text.tokenizer import SPECIAL_TOKENS, Tokenizer

@@ -4,9 +4,8 @@ from functools import partial
 from typing import Any
 
 from keras_bert_layers.backend import Tensor, ops, register
-from keras_bert_layers.config import check_activation
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.layers.base import BertLayer, Shape
+from keras_bert_layers.layers.base import BertLayer, Shape, check_activation
 from keras_bert_layers.layers.dropout import Dropout
 from keras_bert_layers.layers.kernels import current_kernels
 from keras_bert_layers.layers.padding import Padded, layout_for

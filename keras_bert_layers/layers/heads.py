@@ -3,9 +3,15 @@
 from typing import Any, Self
 
 from keras_bert_layers.backend import Tensor, keras, ops, register
-from keras_bert_layers.config import check_activation
 from keras_bert_layers.layers import base
-from keras_bert_layers.layers.base import BertLayer, Linear, Shape, activate, dot_rows
+from keras_bert_layers.layers.base import (
+    BertLayer,
+    Linear,
+    Shape,
+    activate,
+    check_activation,
+    dot_rows,
+)
 from keras_bert_layers.layers.embedding import PositionSegmentEmbedding
 from keras_bert_layers.layers.padding import Padded
 

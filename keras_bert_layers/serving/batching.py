@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 from tensorflow.types.experimental import ConcreteFunction
 
-from keras_bert_layers.shapes import pad_to
+from keras_bert_layers.layers.shapes import pad_to
 from keras_bert_layers.tasks.spec import Tensors
 
 REFUSAL = "Each input must be a list with a value for each row, in the signature's shape."

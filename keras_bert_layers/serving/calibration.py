@@ -10,15 +10,15 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from keras_bert_layers.errors import InputError, argument
-from keras_bert_layers.files import frames
-from keras_bert_layers.files.columns import stream_rows
-from keras_bert_layers.files.names import quote
+from keras_bert_layers.data import frames
+from keras_bert_layers.data.columns import stream_rows
+from keras_bert_layers.data.names import Row
+from keras_bert_layers.errors import InputError, argument, quote
 from keras_bert_layers.inference.fusing import Fusable
 from keras_bert_layers.inference.signatures import Signatures
+from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.layers.base import Linear
-from keras_bert_layers.places import PathLike
-from keras_bert_layers.tasks.spec import Options, Row, usual_and_wider
+from keras_bert_layers.tasks.spec import Options, usual_and_wider
 
 Source = PathLike | Sequence[str] | Sequence[tuple[str, str]]
 

@@ -8,13 +8,13 @@ from typing import Any
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.inference.manifest import MANIFEST, find_export, read_manifest
-from keras_bert_layers.places import PathLike, local_copy
+from keras_bert_layers.io.places import PathLike, local_copy
+from keras_bert_layers.io.storage import reading
 from keras_bert_layers.serving import inspection
 from keras_bert_layers.serving.instructions import XLA_FLAGS
 from keras_bert_layers.serving.loader import LoaderError, Request, read_graph, try_batches
 from keras_bert_layers.serving.probing import Probe
 from keras_bert_layers.serving.warmup import WARMUP, read_warmup
-from keras_bert_layers.storage import reading
 
 
 def check(path: PathLike) -> dict[str, Any]:

@@ -14,8 +14,9 @@ from keras_bert_layers.inference import cpu
 from keras_bert_layers.inference.manifest import FORMAT_VERSION, GRAPH, MANIFEST
 from keras_bert_layers.inference.onednn import Packed
 from keras_bert_layers.inference.signatures import Signatures
+from keras_bert_layers.io.places import PathLike, place_of
+from keras_bert_layers.io.storage import write_json
 from keras_bert_layers.layers.base import BertLayer
-from keras_bert_layers.places import PathLike, place_of
 from keras_bert_layers.serving import targets
 from keras_bert_layers.serving.batching import batched
 from keras_bert_layers.serving.calibration import Source
@@ -23,7 +24,6 @@ from keras_bert_layers.serving.guard import Int8Guard
 from keras_bert_layers.serving.publishing import add_version
 from keras_bert_layers.serving.samples import try_out, warmup_requests
 from keras_bert_layers.serving.warmup import WARMUP, write_warmup
-from keras_bert_layers.storage import write_json
 from keras_bert_layers.tasks.base import OurModel, policy
 from keras_bert_layers.tasks.surgery import rebuild
 from keras_bert_layers.text.tokenizer import Tokenizer

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from keras_bert_layers.inference.manifest import read_manifest
-from keras_bert_layers.places import PathLike, place_of
+from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.tasks import task_named
 from keras_bert_layers.tasks.inputs import columns_in
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_bert_layers.data.names import Row
 from keras_bert_layers.serving.loader import LoaderError, Outputs, Request
 from keras_bert_layers.tasks import task_named
 from keras_bert_layers.tasks.inputs import Column, columns_in
@@ -20,8 +21,6 @@ TEXTS = {
     "a long word": b"x" * 300,
 }
 HUGE = 10_000_000  # bytes
-
-Row = dict[str, Any]
 
 
 class Probe:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from keras_bert_layers.inference.manifest import GRAPH, versions
-from keras_bert_layers.locks import locked
-from keras_bert_layers.places import Place, standing_for
-from keras_bert_layers.remote import Url
-from keras_bert_layers.storage import SCRATCH_PREFIX, publish, scratch_folder, sweep, sync
+from keras_bert_layers.io.locks import locked
+from keras_bert_layers.io.places import Place, standing_for
+from keras_bert_layers.io.remote import Url
+from keras_bert_layers.io.storage import SCRATCH_PREFIX, publish, scratch_folder, sweep, sync
 
 
 def add_version(base: Place, write: Callable[[Path], None]) -> Place:

@@ -5,15 +5,16 @@ from collections.abc import Callable
 from typing import Any
 
 from keras_bert_layers.backend import layers_within
-from keras_bert_layers.config import PRECISIONS
+from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.inference.signatures import Signatures
-from keras_bert_layers.progress import progress
+from keras_bert_layers.io.progress import progress
+from keras_bert_layers.models.config import PRECISIONS
 from keras_bert_layers.serving import calibration
 from keras_bert_layers.serving.quantization import Imitated, Quantized
-from keras_bert_layers.tasks.spec import Options, Row
+from keras_bert_layers.tasks.spec import Options
 
 log = logging.getLogger(__name__)
 

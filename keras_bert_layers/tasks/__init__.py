@@ -3,12 +3,13 @@
 from typing import Any
 
 from keras_bert_layers.backend import keras
+from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.tasks import classify, custom, embed, pretrain, qa, tag
 from keras_bert_layers.tasks.base import OurModel, TaskModel, all_weights
-from keras_bert_layers.tasks.spec import TASKS, Row, Task
+from keras_bert_layers.tasks.spec import TASKS, Task
 
-__all__ = ["TASKS", "OurModel", "Row", "Task", "TaskModel", "all_weights"]
+__all__ = ["TASKS", "OurModel", "Task", "TaskModel", "all_weights"]
 __all__ += ["options_of", "task_named", "task_of"]
 
 # A checkpoint that has several heads, and names none, loads with the first in this order.

@@ -21,22 +21,22 @@ from keras_bert_layers.backend import (
     tf,
     without_autograph,
 )
-from keras_bert_layers.encoder import (
-    FORMAT_VERSION,
-    Encoder,
-    TokenModel,
-    new_pooler,
-)
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.fitting.devices import warn_of_unusable_gpu
 from keras_bert_layers.fitting.losses import CrossEntropy, TargetLoss
 from keras_bert_layers.fitting.objectives import Batch, Coupled, Objective, OutputLosses
 from keras_bert_layers.fitting.optimizers import build_slots, compile_update, plan_fit
 from keras_bert_layers.fitting.steps import KINDS, Steps, real_rows
+from keras_bert_layers.io.storage import check_version
 from keras_bert_layers.layers.base import named_weights, set_untracked
 from keras_bert_layers.layers.heads import Logits, Pooler
 from keras_bert_layers.layers.stack import BlockStack
-from keras_bert_layers.storage import check_version
+from keras_bert_layers.models.encoder import (
+    FORMAT_VERSION,
+    Encoder,
+    TokenModel,
+    new_pooler,
+)
 from keras_bert_layers.tasks import compiling, feeding
 from keras_bert_layers.tasks.datasets import in_label_order
 from keras_bert_layers.tasks.spec import TASKS, Tensors

@@ -9,7 +9,7 @@ from typing import Any
 
 from keras_bert_layers.backend import keras, tf
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.shapes import fill_padding, pad_to
+from keras_bert_layers.layers.shapes import fill_padding, pad_to
 from keras_bert_layers.tasks import spec
 from keras_bert_layers.tasks.inputs import further_inputs, preprocessors
 from keras_bert_layers.tasks.spec import Axis, Options, Output, Run, Tensors

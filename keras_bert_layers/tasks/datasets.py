@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from keras_bert_layers.backend import keras, tf
-from keras_bert_layers.errors import InputError, argument, refuse_unknown
-from keras_bert_layers.files import frames
-from keras_bert_layers.files.names import USUAL, first_few, name_key
+from keras_bert_layers.data import frames
+from keras_bert_layers.data.names import USUAL, name_key
+from keras_bert_layers.errors import InputError, argument, first_few, refuse_unknown
 from keras_bert_layers.fitting.batching import Batches, Buckets, Examples
 from keras_bert_layers.tasks import own_examples
 from keras_bert_layers.tasks.inputs import Column, tokenizer_of

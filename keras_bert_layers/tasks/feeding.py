@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from keras_bert_layers.backend import ON_TENSORFLOW, keras, ops, tf
+from keras_bert_layers.data import frames
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.files import frames
 from keras_bert_layers.fitting.batching import CHUNK, ready_for_fit
 from keras_bert_layers.fitting.losses import BinaryCrossEntropy, CrossEntropy, weighted
-from keras_bert_layers.shapes import count_rows, pad_to
+from keras_bert_layers.layers.shapes import count_rows, pad_to
 from keras_bert_layers.tasks.datasets import columns_of, dataset, in_label_order
 from keras_bert_layers.tasks.spec import TASKS, Columns
 from keras_bert_layers.text.tokenizer import as_strings

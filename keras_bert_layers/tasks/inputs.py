@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_bert_layers.backend import Tensor, keras, layers_within, tf
+from keras_bert_layers.data.frames import as_list
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.files.frames import as_list
 from keras_bert_layers.text.preprocessor import Preprocessor
 from keras_bert_layers.text.template import INPUT_NAMES
 from keras_bert_layers.text.tokenizer import Tokenizer, as_strings

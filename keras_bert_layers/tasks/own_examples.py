@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from keras_bert_layers.backend import keras, layers_within, tf
+from keras_bert_layers.data.frames import as_list
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.files.frames import as_list
 from keras_bert_layers.fitting.batching import Examples, collect
 from keras_bert_layers.fitting.losses import IGNORED
 from keras_bert_layers.layers import PositionSegmentEmbedding
-from keras_bert_layers.shapes import count_rows
+from keras_bert_layers.layers.shapes import count_rows
 from keras_bert_layers.tasks import inputs
 from keras_bert_layers.tasks.spec import Columns
 from keras_bert_layers.text.template import INPUT_NAMES

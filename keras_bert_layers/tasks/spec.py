@@ -8,12 +8,13 @@ from enum import Enum
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from keras_bert_layers.backend import Tensor, keras, tf
-from keras_bert_layers.encoder import Encoder
+from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.fitting.batching import Batches, Examples
 from keras_bert_layers.fitting.objectives import Batch, Objective
-from keras_bert_layers.places import PathLike
-from keras_bert_layers.tasks.agreement import COSINE, Agreement
+from keras_bert_layers.io.places import PathLike
+from keras_bert_layers.metrics.agreement import COSINE, Agreement
+from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 M = TypeVar("M")  # a task's model class
@@ -21,7 +22,6 @@ Data = TypeVar("Data")  # the contents of one of its labelled files
 
 Options = Mapping[str, Any]  # a model's arguments; or for files, the columns, encoding and so on
 Tensors = dict[str, Tensor]
-Row = dict[str, Any]  # one answer, or a report of scores, in plain Python values
 
 Axis = Enum("Axis", ["ROW", "TOKEN", "MASK", "LABEL", "FEATURE"])
 

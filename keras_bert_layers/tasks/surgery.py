@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from keras_bert_layers.backend import layers_within, ops
-from keras_bert_layers.encoder import Encoder
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.layers.base import blank_weights
+from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.tasks.base import OurModel, TaskModel, all_weights, policy
 from keras_bert_layers.text.tokenizer import SPECIAL_TOKENS, as_strings
 

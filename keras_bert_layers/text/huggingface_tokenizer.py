@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from keras_bert_layers.errors import InputError, argument
-from keras_bert_layers.storage import new_folder, optional_json, read_json, reading, write_json
+from keras_bert_layers.io.storage import new_folder, optional_json, read_json, reading, write_json
 from keras_bert_layers.text import pipelines, tokenizer_json
 from keras_bert_layers.text.tokenizer import SPECIAL_TOKENS, Tokenizer
 from keras_bert_layers.text.vocabulary import read_vocabulary, write_vocabulary

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
-from keras_bert_layers.backend import tf
+from keras_bert_layers.backend import Tensor, tf
 from keras_bert_layers.errors import InputError
 
 INPUT_NAMES = ("token_ids", "segment_ids", "padding_mask")
@@ -110,3 +110,17 @@ def gather_or_zero(values: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
     """`values[index]` along the first axis, where index -1 gives zeros."""
     blank = tf.zeros(tf.concat([[1], tf.shape(values)[1:]], 0), values.dtype)
     return tf.gather(tf.concat([blank, values], 0), index + 1)
+
+
+def by_name(inputs: Any) -> Mapping[str, Tensor]:
+    """A model's inputs, which must be a dict: the two Kerases would read a list in other orders."""
+    if isinstance(inputs, list | tuple) and {getattr(x, "name", 0) for x in inputs} >= {
+        *INPUT_NAMES
+    }:
+        return {x.name: x for x in inputs}  # a model's own `inputs`
+    if not (isinstance(inputs, Mapping) and "token_ids" in inputs):
+        raise InputError(
+            f"This call takes a dict of {', '.join(INPUT_NAMES)}, as `model.tokenizer(texts)` "
+            "gives. A task model's `fit`, `evaluate` and `predict` also take the texts themselves."
+        )
+    return inputs

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 from keras_bert_layers.backend import tf
 from keras_bert_layers.errors import InputError, argument
-from keras_bert_layers.places import PathLike
+from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.text import pipelines
 from keras_bert_layers.text.characters import character_table
 from keras_bert_layers.text.splitter import Splitter, Tokens

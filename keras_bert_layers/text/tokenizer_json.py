@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.storage import reading, write_json
+from keras_bert_layers.io.storage import reading, write_json
 from keras_bert_layers.text.pipelines import layout_of
 from keras_bert_layers.text.tokenizer import SPECIAL_TOKENS, Tokenizer
 

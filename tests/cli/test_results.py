@@ -12,8 +12,7 @@ from sklearn.metrics import confusion_matrix
 
 import keras_bert_layers as kbl
 from keras_bert_layers.jobs.results import GROUP_ROWS, writer_for
-from keras_bert_layers.tasks.classify.scores import class_scores
-from keras_bert_layers.tasks.scoring import abridged
+from keras_bert_layers.metrics.classes import abridged, class_scores
 from tests.data import ROOT
 from tests.helpers import published, randomised, small_encoder
 

@@ -10,10 +10,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from keras_bert_layers.data import json_records
+from keras_bert_layers.data.columns import read_labelled, stream_rows
+from keras_bert_layers.data.source import HEAD, MAX_RECORD
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.files import json_records
-from keras_bert_layers.files.columns import read_labelled, stream_rows
-from keras_bert_layers.files.source import HEAD, MAX_RECORD
 from keras_bert_layers.tasks.classify.labels import infer_targets
 
 TEXTS = ["It’s a café, naïve", 'He said "no"; twice', "NA", "null", "007", "two\nlines"]

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from keras_bert_layers.data.corpus import MAX_PIECE, find_files, read_corpus
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.files.corpus import MAX_PIECE, find_files, read_corpus
 
 FORMS = {
     "plain": "\nOne.\r\n Two. \n \n\n三。",

@@ -9,9 +9,9 @@ import tracemalloc
 
 import pytest
 
+from keras_bert_layers.data.columns import read_labelled, stream_keeping, stream_rows
+from keras_bert_layers.data.corpus import find_files, read_corpus
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.files.columns import read_labelled, stream_keeping, stream_rows
-from keras_bert_layers.files.corpus import find_files, read_corpus
 from keras_bert_layers.tasks.classify.label_cells import named
 from keras_bert_layers.tasks.classify.labels import encode_targets, infer_targets
 from tests.files.test_columns import as_csv, texts_of

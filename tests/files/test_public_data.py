@@ -2,11 +2,11 @@
 
 import pytest
 
+from keras_bert_layers.data.columns import read_labelled, stream_rows
+from keras_bert_layers.data.corpus import find_files, read_corpus
+from keras_bert_layers.data.squad import read_squad
+from keras_bert_layers.data.tagged import read_tagged
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.files.columns import read_labelled, stream_rows
-from keras_bert_layers.files.corpus import find_files, read_corpus
-from keras_bert_layers.files.squad import read_squad
-from keras_bert_layers.files.tagged import read_tagged
 from keras_bert_layers.tasks.classify.labels import encode_targets, infer_targets
 from tests.data import data_path
 

@@ -15,7 +15,7 @@ from keras_bert_layers.backend import keras
 from keras_bert_layers.fitting.objectives import Objective, Term
 from keras_bert_layers.fitting.optimizers import build_slots
 from keras_bert_layers.layers.dropout import Dropout
-from keras_bert_layers.shapes import pad_to
+from keras_bert_layers.layers.shapes import pad_to
 from tests.helpers import randomised, small_encoder
 
 

@@ -8,9 +8,9 @@ import tensorflow as tf
 
 import keras_bert_layers as kbl
 from keras_bert_layers.fitting.batching import Share
-from keras_bert_layers.tasks import TASKS
 from keras_bert_layers.tasks.pretrain import record_index
 from keras_bert_layers.tasks.pretrain.examples import examples
+from keras_bert_layers.tasks.spec import TASKS
 from tests.data import ROOT
 from tests.helpers import run_python, small_encoder
 

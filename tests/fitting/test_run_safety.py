@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from keras_bert_layers.locks import locked
+from keras_bert_layers.io.locks import locked
 from tests.fitting.cluster import two_workers
 from tests.fitting.support import pretraining, weights
 from tests.helpers import KBL

@@ -18,7 +18,7 @@ pytest.importorskip("moto"), pytest.importorskip("s3fs")
 # has been sent by then. Its leases expire quickly.
 KILLED = """
 import os, signal, socket, sys, s3fs
-from keras_bert_layers import locks
+from keras_bert_layers.io import locks
 from keras_bert_layers.cli import main
 locks.BEAT, locks.EXPIRY = 0.2, 1.0
 put = s3fs.S3FileSystem._put_file

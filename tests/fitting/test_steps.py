@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import keras
-from keras_bert_layers.files.columns import read_labelled
+from keras_bert_layers.data.columns import read_labelled
 from keras_bert_layers.fitting import steps
-from keras_bert_layers.shapes import capacity_for
+from keras_bert_layers.layers.shapes import capacity_for
 from tests.data import data_path
 from tests.helpers import TINY, published, randomised, small_encoder, weights_of
 

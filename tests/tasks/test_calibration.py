@@ -8,7 +8,7 @@ from sklearn.calibration import calibration_curve
 from sklearn.metrics import f1_score, log_loss, precision_recall_curve
 
 import keras_bert_layers as kbl
-from keras_bert_layers.files.columns import Labelled
+from keras_bert_layers.data.columns import Labelled
 from keras_bert_layers.tasks.classify import calibration
 from tests.helpers import small_encoder
 

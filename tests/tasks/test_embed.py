@@ -7,7 +7,7 @@ from sklearn.metrics import ndcg_score
 
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import keras
-from keras_bert_layers.files.pairs import read_pairs
+from keras_bert_layers.data.pairs import read_pairs
 from keras_bert_layers.tasks.embed.examples import scores_of
 from tests.helpers import VOCABULARY, randomised, small_encoder
 

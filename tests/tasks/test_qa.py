@@ -2,7 +2,7 @@ import pytest
 import tensorflow as tf
 
 import keras_bert_layers as kbl
-from keras_bert_layers.tasks.qa.scores import answer_scores
+from keras_bert_layers.metrics.squad import answer_scores
 from tests.data import ROOT
 from tests.helpers import VOCABULARY, small_encoder
 from tests.serving import support

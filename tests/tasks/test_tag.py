@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from seqeval.metrics import f1_score
 
 import keras_bert_layers as kbl
-from keras_bert_layers.files.spans import Entity
+from keras_bert_layers.data.spans import Entity
+from keras_bert_layers.layers.tags import marks_spans
+from keras_bert_layers.metrics.entities import entity_scores
 from keras_bert_layers.tasks.tag import reading, schemes
-from keras_bert_layers.tasks.tag.scores import entity_scores
 from keras_bert_layers.tasks.tag.words import join_words, joined
 from tests.data import ROOT
 from tests.helpers import VOCABULARY, randomised, small_encoder
@@ -107,8 +108,8 @@ def test_entity_f1_is_seqevals(sentences):
 
 
 def test_parts_of_speech_are_not_mistaken_for_a_scheme():
-    assert not schemes.marks_spans(["NN", "IN", "-LRB-", "O"])
-    assert schemes.marks_spans(["B", "M", "E", "S"])
+    assert not marks_spans(["NN", "IN", "-LRB-", "O"])
+    assert marks_spans(["B", "M", "E", "S"])
 
 
 def test_an_unseen_or_mistyped_tag_is_reported_with_its_line(tmp_path):

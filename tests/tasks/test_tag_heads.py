@@ -10,7 +10,9 @@ from scipy.special import logsumexp
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import keras
 from keras_bert_layers.fitting.objectives import Batch
-from keras_bert_layers.tasks.tag import crf, pointer, schemes
+from keras_bert_layers.layers import crf, pointer
+from keras_bert_layers.layers.tags import allowed
+from keras_bert_layers.tasks.tag import schemes
 from tests.helpers import TINY, published, randomised, small_encoder, weights_of
 from tests.serving.support import difference
 from tests.tasks.forcing import by_token, force
@@ -42,7 +44,7 @@ def every_path(labels, logits, learned):
 def test_likelihood_and_decoding_equal_brute_force(labels):
     rng = np.random.default_rng(0)
     learned = rng.normal(0, 1, (6, 6)).astype("float32")
-    scores = tf.constant(np.where(schemes.allowed(labels), learned, crf.FORBIDDEN), tf.float32)
+    scores = tf.constant(np.where(allowed(labels), learned, crf.FORBIDDEN), tf.float32)
     rows = [rng.normal(0, 3, (length, 5)).astype("float32") for length in (2, 4, 0, 1, 4, 3)]
     ragged = tf.RaggedTensor.from_row_lengths(np.concatenate(rows), np.int32([*map(len, rows)]))
     tags, chances = (

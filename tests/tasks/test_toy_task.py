@@ -10,12 +10,12 @@ import tensorflow as tf
 
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import keras, register
-from keras_bert_layers.encoder import token_inputs
 from keras_bert_layers.fitting.batching import Examples, collect
 from keras_bert_layers.fitting.objectives import Objective, Term
 from keras_bert_layers.fitting.supervisor import Supervisor
 from keras_bert_layers.jobs.finetune import finetune
 from keras_bert_layers.jobs.training import Recipe
+from keras_bert_layers.models.encoder import token_inputs
 from keras_bert_layers.serving.checking import check
 from keras_bert_layers.serving.loader import Request
 from keras_bert_layers.tasks import base, spec

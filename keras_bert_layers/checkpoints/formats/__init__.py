@@ -9,9 +9,9 @@ from keras_bert_layers.checkpoints import archives
 from keras_bert_layers.checkpoints.assembly import Checkpoint, assemble, require_bert
 from keras_bert_layers.checkpoints.notes import NOTES_FILE
 from keras_bert_layers.errors import InputError, argument
-from keras_bert_layers.places import Place, matching
-from keras_bert_layers.storage import is_occupied, new_file, new_folder, reading, scratch_folder
-from keras_bert_layers.tasks import OurModel
+from keras_bert_layers.io.places import Place, matching
+from keras_bert_layers.io.storage import is_occupied, new_file, new_folder, reading, scratch_folder
+from keras_bert_layers.tasks.base import OurModel
 from keras_bert_layers.text import huggingface_tokenizer
 from keras_bert_layers.text.tokenizer import Tokenizer
 from keras_bert_layers.text.vocabulary import read_vocabulary

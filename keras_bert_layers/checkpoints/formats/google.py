@@ -17,8 +17,9 @@ from keras_bert_layers.checkpoints.heads import promised_by, with_head
 from keras_bert_layers.checkpoints.notes import NOTES_FILE, Notes
 from keras_bert_layers.checkpoints.tensors import StoredTensor
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.storage import read_json, reading, write_json
-from keras_bert_layers.tasks import OurModel, all_weights, task_of
+from keras_bert_layers.io.storage import read_json, reading, write_json
+from keras_bert_layers.tasks import task_of
+from keras_bert_layers.tasks.base import OurModel, all_weights
 from keras_bert_layers.text.huggingface_tokenizer import announced
 from keras_bert_layers.text.tokenizer import Tokenizer
 from keras_bert_layers.text.vocabulary import is_uncased, read_vocabulary, write_vocabulary

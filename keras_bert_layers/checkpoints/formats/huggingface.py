@@ -14,8 +14,9 @@ from keras_bert_layers.checkpoints.formats import huggingface_weights, sentence_
 from keras_bert_layers.checkpoints.heads import promised_by, with_head
 from keras_bert_layers.checkpoints.notes import SECTION, Notes
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.storage import optional_json, read_json, reading, write_json
-from keras_bert_layers.tasks import OurModel, all_weights, task_of
+from keras_bert_layers.io.storage import optional_json, read_json, reading, write_json
+from keras_bert_layers.tasks import task_of
+from keras_bert_layers.tasks.base import OurModel, all_weights
 from keras_bert_layers.tasks.spec import Options, StoredHead
 from keras_bert_layers.text import huggingface_tokenizer
 from keras_bert_layers.text.tokenizer import Tokenizer

@@ -10,7 +10,7 @@ from keras_bert_layers.checkpoints.families import BERT, Family
 from keras_bert_layers.checkpoints.pytorch import in_pytorch
 from keras_bert_layers.checkpoints.tensors import StoredTensor, in_hdf5, in_safetensors
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.storage import read_json, reading
+from keras_bert_layers.io.storage import read_json, reading
 
 BUFFERS = ("embeddings.position_ids", "embeddings.token_type_ids")  # constants, not weights
 BODY = "embeddings|embeddings_project|encoder|transformer|pooler"

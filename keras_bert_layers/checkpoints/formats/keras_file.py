@@ -8,12 +8,13 @@ from typing import Any
 from keras_bert_layers.backend import keras
 from keras_bert_layers.checkpoints import archives
 from keras_bert_layers.checkpoints.assembly import outline
-from keras_bert_layers.config import BertConfig
-from keras_bert_layers.encoder import FORMAT_VERSION, Encoder
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.io.storage import check_version, reading
 from keras_bert_layers.layers.base import blank_weights
-from keras_bert_layers.storage import check_version, reading
-from keras_bert_layers.tasks import TASKS, OurModel
+from keras_bert_layers.models.config import BertConfig
+from keras_bert_layers.models.encoder import FORMAT_VERSION, Encoder
+from keras_bert_layers.tasks.base import OurModel
+from keras_bert_layers.tasks.spec import TASKS
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 

@@ -10,10 +10,10 @@ from keras_bert_layers.checkpoints.assembly import Checkpoint
 from keras_bert_layers.checkpoints.heads import with_head
 from keras_bert_layers.checkpoints.notes import Notes
 from keras_bert_layers.checkpoints.tensors import StoredTensor, in_hdf5
-from keras_bert_layers.config import BertConfig
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.storage import optional_json, read_json, reading
-from keras_bert_layers.tasks import TASKS
+from keras_bert_layers.io.storage import optional_json, read_json, reading
+from keras_bert_layers.models.config import BertConfig
+from keras_bert_layers.tasks.spec import TASKS
 from keras_bert_layers.text.tokenizer import Tokenizer
 from keras_bert_layers.text.vocabulary import read_vocabulary
 

@@ -12,8 +12,9 @@ from keras_bert_layers.checkpoints.families import Naming
 from keras_bert_layers.checkpoints.formats.kerashub import FORM, NAMES
 from keras_bert_layers.checkpoints.notes import NOTES_FILE, Notes
 from keras_bert_layers.errors import InputError, needing_extra
-from keras_bert_layers.storage import read_json, write_json
-from keras_bert_layers.tasks import OurModel, TaskModel, all_weights, task_of
+from keras_bert_layers.io.storage import read_json, write_json
+from keras_bert_layers.tasks import task_of
+from keras_bert_layers.tasks.base import OurModel, TaskModel, all_weights
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from keras_bert_layers.checkpoints.assembly import Checkpoint
 from keras_bert_layers.checkpoints.formats import huggingface_weights
 from keras_bert_layers.checkpoints.tensors import StoredTensor
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.storage import optional_json, read_json, reading, write_json
+from keras_bert_layers.io.storage import optional_json, read_json, reading, write_json
 from keras_bert_layers.tasks import embed
 from keras_bert_layers.text import pipelines
 from keras_bert_layers.text.tokenizer import Tokenizer

@@ -1,10 +1,12 @@
 from __future__ import annotations
 
 from keras_bert_layers.backend import tf
+from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.layers.windows import pool
 from keras_bert_layers.tasks.classify import long_texts
 from keras_bert_layers.tasks.classify.model import Classifier
-from keras_bert_layers.tasks.spec import Options, Row, Run, Tensors
+from keras_bert_layers.tasks.spec import Options, Run, Tensors
 
 
 def answer(run: Run[Classifier], text: tf.Tensor, text_pair: tf.Tensor | None = None) -> Tensors:
@@ -16,7 +18,7 @@ def answer(run: Run[Classifier], text: tf.Tensor, text_pair: tf.Tensor | None = 
     inputs, owner, truncated = long_texts.read(*reading)
     logits = run(inputs)["logits"]
     if pooled:
-        logits = long_texts.pool(logits, owner, tf.size(text), model.kind == "regression")
+        logits = pool(logits, owner, tf.size(text), model.kind == "regression")
     logits = logits if model.temperature == 1 else logits / model.temperature
     if model.kind == "regression":
         result = {"score": tf.sigmoid(logits[:, 0]) if model.sigmoid else logits[:, 0]}

@@ -5,34 +5,18 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from keras_bert_layers.files.columns import Labelled
+from keras_bert_layers.data.columns import Labelled
+from keras_bert_layers.data.names import Row
+from keras_bert_layers.io.progress import progress
 from keras_bert_layers.layers.base import set_untracked
-from keras_bert_layers.progress import progress
+from keras_bert_layers.metrics.classes import best_threshold
 from keras_bert_layers.tasks.classify.labels import encode_targets
 from keras_bert_layers.tasks.classify.model import Classifier
-from keras_bert_layers.tasks.spec import Predict, Row
+from keras_bert_layers.tasks.spec import Predict
 
 log = logging.getLogger(__name__)
 
-BINS = 15
 COLDEST, HOTTEST = 0.1, 10.0
-FEWEST = 5  # rows with a label, below which its threshold would be chance
-
-
-class Reliability:
-    """The expected calibration error: how far scores are from how often they come true."""
-
-    def __init__(self) -> None:
-        self.gaps, self.count = np.zeros(BINS), 0
-
-    def add(self, scores: Sequence[float], came_true: Sequence[bool] | np.ndarray) -> None:
-        bins = np.minimum(np.multiply(scores, BINS).astype(int), BINS - 1)
-        self.gaps += np.bincount(bins, np.subtract(scores, came_true), BINS)
-        self.count += len(scores)
-
-    @property
-    def error(self) -> float:
-        return float(np.abs(self.gaps).sum() / max(self.count, 1))
 
 
 def rows_of(data: Labelled) -> list[Row]:
@@ -74,14 +58,3 @@ def calibrate(model: Classifier, data: Labelled, predict: Predict) -> Row:
         chosen["thresholds"] = [best_threshold(*column) for column in columns]
     set_untracked(model, **chosen)
     return chosen
-
-
-def best_threshold(scores: np.ndarray, present: np.ndarray) -> float:
-    """The one with the best F1, halfway between the scores on its two sides."""
-    if present.sum() < FEWEST:
-        return 0.5
-    order = np.argsort(-scores)
-    ranked, below = scores[order], np.append(scores[order][1:], 0)
-    f1 = np.cumsum(present[order]) / (np.arange(len(order)) + 1 + present.sum())
-    best = np.argmax(np.where(ranked > below, f1, 0))
-    return float(ranked[best] + below[best]) / 2

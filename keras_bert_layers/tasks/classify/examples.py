@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from keras_bert_layers.backend import tf
-from keras_bert_layers.encoder import Encoder
+from keras_bert_layers.data.columns import Labelled, read_labelled, unasked_pairs
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.files.columns import Labelled, read_labelled, unasked_pairs
 from keras_bert_layers.fitting.batching import CHUNK, Examples, collect
 from keras_bert_layers.fitting.losses import IGNORED
-from keras_bert_layers.places import PathLike
-from keras_bert_layers.shapes import count_rows
+from keras_bert_layers.io.places import PathLike
+from keras_bert_layers.layers.shapes import count_rows
+from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.tasks.base import take_head
 from keras_bert_layers.tasks.classify.label_cells import named
 from keras_bert_layers.tasks.classify.labels import (

@@ -8,10 +8,10 @@ from decimal import Decimal
 from functools import lru_cache
 from itertools import compress
 
+from keras_bert_layers.data.columns import Label, Labelled
+from keras_bert_layers.data.label_names import name_of, read_names
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.files.columns import Label, Labelled
-from keras_bert_layers.files.label_names import name_of, read_names
-from keras_bert_layers.places import PathLike
+from keras_bert_layers.io.places import PathLike
 
 # Labels that are compared by value. A code such as 007 or 1e3 is a name.
 PLAIN_NUMBER = re.compile(r"[+-]?(0|[1-9]\d{0,17})(\.\d{1,20})?([eE][+-]\d\d?)?", re.ASCII)

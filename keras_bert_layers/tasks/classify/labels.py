@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_bert_layers.errors import InputError, argument
-from keras_bert_layers.files.columns import Labelled
-from keras_bert_layers.files.names import first_few, is_number, quote
+from keras_bert_layers.data.columns import Labelled
+from keras_bert_layers.data.names import is_number
+from keras_bert_layers.errors import InputError, argument, first_few, quote
 from keras_bert_layers.tasks.classify.label_cells import (
     SEPARATOR,
     is_list,

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from keras_bert_layers.backend import Tensor, ops, register, tf
-from keras_bert_layers.layers.base import BertLayer
-from keras_bert_layers.layers.padding import Padded, layout_for
+from keras_bert_layers.backend import Tensor, tf
 from keras_bert_layers.tasks.spec import Tensors
 from keras_bert_layers.text.template import INPUT_NAMES, Span, windows
 from keras_bert_layers.text.tokenizer import Tokenizer
@@ -47,67 +45,3 @@ def end_to_end(inputs: Tensors, owner: Tensor, texts: Tensor) -> Tensors:
     lengths = tf.math.unsorted_segment_sum(tf.reduce_sum(inputs["padding_mask"], 1), owner, texts)
     flat = {name: tf.boolean_mask(inputs[name], real) for name in INPUT_NAMES}
     return {k: tf.RaggedTensor.from_row_lengths(x, lengths).to_tensor() for k, x in flat.items()}
-
-
-def pool(logits: Tensor, owner: Tensor, texts: Tensor, mean: bool) -> Tensor:
-    """From each window's logits to each text's: their mean, or else a soft maximum."""
-    counts = ops.maximum(ops.segment_sum(ops.ones_like(logits), owner, texts), 1.0)
-    if mean:
-        return ops.segment_sum(logits, owner, texts) / counts
-    top = ops.stop_gradient(ops.maximum(ops.segment_max(logits, owner, texts), -1e4))
-    total = ops.segment_sum(ops.exp(logits - ops.take(top, owner, axis=0)), owner, texts)
-    return top + ops.log(ops.maximum(total, 1.0) / counts)
-
-
-class _Windows(BertLayer):
-    def __init__(self, size: int, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.size = size
-
-    def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> None:
-        return None
-
-    def folded(self, x: Tensor) -> Tensor:
-        """(B, L) to (B, windows, tokens)."""
-        rows, length = ops.shape(x)
-        size = min(length, self.size) if isinstance(length, int) else ops.minimum(length, self.size)
-        count = (length + size - 1) // size
-        return ops.reshape(ops.pad(x, [[0, 0], [0, count * size - length]]), (rows, count, size))
-
-    def layout(self, padding_mask: Tensor) -> tuple[Padded, Tensor]:
-        """Of windows among rows; and those to run: where shapes may vary, only the real ones."""
-        layout = layout_for(padding_mask, ops.max(self.folded(padding_mask), axis=2), None)
-        slots = ops.reshape(
-            ops.arange(layout.rows * layout.length), (layout.rows, layout.length, 1)
-        )
-        return layout, layout.pack(slots)[:, 0]
-
-
-@register
-class SplitWindows(_Windows):
-    """From one of the inputs, with a row for each text, to a row for each window."""
-
-    def call(self, inputs: Tensor, padding_mask: Tensor) -> Tensor:
-        x, (_, slots) = self.folded(inputs), self.layout(padding_mask)
-        return ops.take(ops.reshape(x, (-1, ops.shape(x)[2])), slots, axis=0)
-
-    def compute_output_spec(self, inputs: Tensor, padding_mask: Tensor) -> Tensor:
-        return self.symbolic((None, None), inputs.dtype)
-
-
-@register
-class PoolWindows(_Windows):
-    """From the logits of those rows to the texts'."""
-
-    def __init__(self, size: int, mean: bool, **kwargs: Any) -> None:
-        super().__init__(size, **kwargs)
-        self.mean = mean
-
-    def call(self, inputs: Tensor, padding_mask: Tensor) -> Tensor:
-        layout, slots = self.layout(padding_mask)
-        real = ops.take(ops.reshape(layout.mask, (-1,)), slots)
-        owner = ops.where(real, slots // layout.length, layout.rows)  # a text of no one's
-        return pool(inputs, owner, layout.rows + 1, self.mean)[:-1]
-
-    def compute_output_spec(self, inputs: Tensor, padding_mask: Tensor) -> Tensor:
-        return self.symbolic((padding_mask.shape[0], inputs.shape[1]), "float32")

@@ -5,11 +5,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from keras_bert_layers.backend import Tensor, register, tf
-from keras_bert_layers.encoder import Encoder, token_inputs
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.losses import BinaryCrossEntropy, CrossEntropy, SquaredError
 from keras_bert_layers.layers.base import set_untracked
 from keras_bert_layers.layers.dropout import Dropout
+from keras_bert_layers.layers.windows import PoolWindows, SplitWindows
+from keras_bert_layers.models.encoder import Encoder, token_inputs
 from keras_bert_layers.tasks import base
 from keras_bert_layers.tasks.classify import long_texts as long
 from keras_bert_layers.tasks.spec import Tensors
@@ -101,15 +102,13 @@ class Classifier(base.TaskModel):
         inputs = rows = token_inputs()
         if long_texts == "windows":
             size, mask = self._length_for(encoder, max_length), inputs["padding_mask"]
-            rows = {
-                k: long.SplitWindows(size, name=f"{k}_windows")(x, mask) for k, x in inputs.items()
-            }
+            rows = {k: SplitWindows(size, name=f"{k}_windows")(x, mask) for k, x in inputs.items()}
         first = base.encode(encoder, rows, first_only=True)
         pooler, output = base.pooler_of(encoder), base.new_logits(encoder, len(names), "classifier")
         rate = encoder.config.dropout if dropout is None else dropout
         logits = output(Dropout(rate, dtype=base.policy(encoder))(pooler(first)))
         if long_texts == "windows":
-            logits = long.PoolWindows(size, kind == "regression", dtype="float32")(logits, mask)
+            logits = PoolWindows(size, kind == "regression", dtype="float32")(logits, mask)
 
         base.announce_new(encoder, "classifier", logging.INFO)
         head = {"pooler": pooler, "classifier": output}

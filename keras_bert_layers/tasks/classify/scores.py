@@ -1,21 +1,22 @@
-from collections import Counter
-from collections.abc import Sequence
-from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
-from keras_bert_layers.files.columns import Labelled
-from keras_bert_layers.tasks.agreement import Agreement, same
-from keras_bert_layers.tasks.classify.calibration import Reliability, answers_to, rows_of
+from keras_bert_layers.data.columns import Labelled
+from keras_bert_layers.data.names import Row
+from keras_bert_layers.metrics.agreement import Agreement, same
+from keras_bert_layers.metrics.classes import (
+    Reliability,
+    class_scores,
+    label_scores,
+    regression_scores,
+)
+from keras_bert_layers.metrics.ranking import correlations, reranked
+from keras_bert_layers.tasks.classify.calibration import answers_to, rows_of
 from keras_bert_layers.tasks.classify.labels import encode_targets
 from keras_bert_layers.tasks.classify.model import Classifier
-from keras_bert_layers.tasks.ranking import correlations, reranked
-from keras_bert_layers.tasks.scoring import f1_report, warn_of_collapse
-from keras_bert_layers.tasks.spec import Options, Predict, Row, Scored
-
-Indices = Sequence[Sequence[int]]
-MOST_IN_MATRIX, CONFUSIONS = 50, 20
+from keras_bert_layers.tasks.scoring import warn_of_collapse
+from keras_bert_layers.tasks.spec import Options, Predict, Scored
 
 
 def main_score(model: Classifier, data: Labelled) -> str:
@@ -76,37 +77,3 @@ def score(model: Classifier, data: Labelled, predict: Predict) -> Scored:
     report |= {} if model.kind == "regression" else {"calibration_error": reliability.error}
     columns = data.unit, *rows[0], "label", "predicted", "confidence"
     return Scored(report | {"rows": len(rows), "truncated": truncated}, errors, columns)
-
-
-def label_scores(names: list[str], actual: Indices, predicted: Indices) -> dict[str, Any]:
-    """From each row's labels. A row is accurate when all of its labels are."""
-    pairs = [({*first}, {*second}) for first, second in zip(actual, predicted, strict=True)]
-    parts = (a & b for a, b in pairs), predicted, actual
-    flat = (np.fromiter(chain.from_iterable(part), int) for part in parts)
-    counts = np.stack([np.bincount(part, minlength=len(names)) for part in flat], axis=1)
-    classes = {name: f1_report(*row) for name, row in zip(names, counts, strict=True)}
-    seen = [report["f1"] for report, row in zip(classes.values(), counts, strict=True) if row.any()]
-    return {
-        "accuracy": float(np.mean([a == b for a, b in pairs])),
-        "f1": f1_report(*counts.sum(0))["f1"],
-        "macro_f1": float(np.mean(seen or [0])),
-        "classes": classes,
-    }
-
-
-def class_scores(names: list[str], actual: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
-    report = label_scores(names, actual[:, None].tolist(), predicted[:, None].tolist())
-    report["f1"] = report["classes"][names[1]]["f1"] if len(names) == 2 else report["macro_f1"]
-    pairs, index = Counter(zip(actual.tolist(), predicted.tolist(), strict=True)), range(len(names))
-    if len(names) <= MOST_IN_MATRIX:  # with a row for each true class
-        return report | {"confusion": [[pairs[a, b] for b in index] for a in index]}
-    wrong = ((names[a], names[b], count) for (a, b), count in pairs.most_common() if a != b)
-    keys = "label", "predicted", "rows"
-    return report | {
-        "confusions": [dict(zip(keys, x, strict=True)) for x in islice(wrong, CONFUSIONS)]
-    }
-
-
-def regression_scores(actual: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
-    error = float(np.mean((actual - predicted) ** 2))
-    return correlations(actual, predicted) | {"mean_squared_error": error}

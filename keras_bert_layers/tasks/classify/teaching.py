@@ -1,15 +1,16 @@
 from typing import Any
 
 from keras_bert_layers.backend import Tensor, tf
-from keras_bert_layers.files.columns import has_labels
+from keras_bert_layers.data.columns import has_labels
+from keras_bert_layers.data.names import Row
 from keras_bert_layers.fitting.imitation import soft_choices, soft_classes
 from keras_bert_layers.fitting.objectives import Batch
-from keras_bert_layers.places import PathLike
+from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.tasks.classify.calibration import rows_of
 from keras_bert_layers.tasks.classify.examples import read
 from keras_bert_layers.tasks.classify.labels import encode_targets
 from keras_bert_layers.tasks.classify.model import Classifier
-from keras_bert_layers.tasks.spec import Options, Row, Teaching, Tensors
+from keras_bert_layers.tasks.spec import Options, Teaching, Tensors
 
 
 def _loss(model: Classifier, ours: Tensors, theirs: Tensors, batch: Batch) -> Tensor:

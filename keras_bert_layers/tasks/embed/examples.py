@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from keras_bert_layers.backend import tf
-from keras_bert_layers.encoder import Encoder
-from keras_bert_layers.errors import InputError, argument
-from keras_bert_layers.files.names import NO, YES, is_number, quote
-from keras_bert_layers.files.pairs import Pairs, read_pairs
+from keras_bert_layers.data.names import NO, YES, is_number
+from keras_bert_layers.data.pairs import Pairs, read_pairs
+from keras_bert_layers.errors import InputError, argument, quote
 from keras_bert_layers.fitting.batching import Examples, collect
-from keras_bert_layers.places import PathLike
-from keras_bert_layers.shapes import count_rows
+from keras_bert_layers.io.places import PathLike
+from keras_bert_layers.layers.shapes import count_rows
+from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.tasks import own_examples
 from keras_bert_layers.tasks.classify.labels import REGRESSION, encode_targets, numeral
 from keras_bert_layers.tasks.embed.model import Embedder, prompt_names

@@ -2,11 +2,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from keras_bert_layers.backend import Tensor, ops, register
-from keras_bert_layers.encoder import Encoder, token_inputs
+from keras_bert_layers.backend import register
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.layers.base import BertLayer
 from keras_bert_layers.layers.heads import Activated
+from keras_bert_layers.layers.pooling import Finish, Pooling
+from keras_bert_layers.models.encoder import Encoder, token_inputs
 from keras_bert_layers.tasks import base
 
 POOLINGS = ("cls", "mean", "max")
@@ -110,34 +110,3 @@ def checked_prompts(prompts: Mapping[str, str], default: str | None) -> dict[str
     if default is not None and default not in prompts:
         raise InputError(f"The default prompt {default!r} is not among the prompts.")
     return dict(prompts)
-
-
-@register
-class Pooling(BertLayer):
-    def __init__(self, pooling: str, normalize: bool, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.pooling = pooling
-        self.normalize = normalize
-
-    def call(self, states: Tensor, padding_mask: Tensor) -> Tensor:
-        x, real = ops.cast(states, "float32"), ops.cast(padding_mask, "float32")[:, :, None]
-        if self.pooling == "mean":  # states are zero at padding
-            x = ops.sum(x, axis=1) / ops.maximum(ops.sum(real, axis=1), 1.0)
-        elif self.pooling == "max":
-            x = ops.max(ops.where(real > 0, x, -1e9), axis=1) * ops.max(real, axis=1)
-        return _unit(x) if self.normalize else x
-
-
-@register
-class Finish(BertLayer):
-    def __init__(self, normalize: bool, size: int | None, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.normalize = normalize
-        self.size = size
-
-    def call(self, x: Tensor) -> Tensor:
-        return (_unit(x) if self.normalize else x)[:, : self.size]
-
-
-def _unit(x: Tensor) -> Tensor:
-    return x * ops.rsqrt(ops.maximum(ops.sum(ops.square(x), axis=-1, keepdims=True), 1e-24))

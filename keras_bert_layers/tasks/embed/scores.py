@@ -3,13 +3,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from keras_bert_layers.backend import tf
-from keras_bert_layers.files.pairs import Pairs
-from keras_bert_layers.progress import progress
+from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.pairs import Pairs
+from keras_bert_layers.io.progress import progress
+from keras_bert_layers.metrics.ranking import TOP, correlations, ranking_scores
 from keras_bert_layers.tasks.embed.examples import scores_of
 from keras_bert_layers.tasks.embed.losses import compare
 from keras_bert_layers.tasks.embed.model import Embedder, prompt_names
-from keras_bert_layers.tasks.ranking import TOP, correlations, ranking_scores
-from keras_bert_layers.tasks.spec import Predict, Row, Scored
+from keras_bert_layers.tasks.spec import Predict, Scored
 
 MOST_VALUES = 1 << 24  # held at a time
 

@@ -6,18 +6,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from keras_bert_layers.backend import Tensor, tf
-from keras_bert_layers.encoder import Encoder
+from keras_bert_layers.data.columns import has_labels
+from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.pairs import SECOND_NAMES
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.files.columns import has_labels
-from keras_bert_layers.files.pairs import SECOND_NAMES
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.imitation import LABELS_WEIGHT
 from keras_bert_layers.fitting.objectives import Batch, Objective
-from keras_bert_layers.places import PathLike
+from keras_bert_layers.io.places import PathLike
+from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.tasks.embed.examples import end_to_end, read, scores_of
 from keras_bert_layers.tasks.embed.losses import SCALE, Similarity
 from keras_bert_layers.tasks.embed.model import Embedder, prompt_names
-from keras_bert_layers.tasks.spec import Linked, Options, Row, Teaching, Tensors
+from keras_bert_layers.tasks.spec import Linked, Options, Teaching, Tensors
 
 
 def _gaps(ours: Tensor, theirs: Tensor) -> Tensor:

@@ -5,8 +5,8 @@ from typing import Any
 
 from keras_bert_layers.backend import keras
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.metrics.agreement import same
 from keras_bert_layers.tasks import spec
-from keras_bert_layers.tasks.agreement import same
 from keras_bert_layers.tasks.pretrain import answers, examples, scores
 from keras_bert_layers.tasks.pretrain.model import Pretrainer
 from keras_bert_layers.tasks.spec import Axis, Options, Output

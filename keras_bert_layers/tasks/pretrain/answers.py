@@ -3,9 +3,10 @@ from __future__ import annotations
 import re
 
 from keras_bert_layers.backend import tf
-from keras_bert_layers.shapes import pad_to
+from keras_bert_layers.data.names import Row
+from keras_bert_layers.layers.shapes import pad_to
 from keras_bert_layers.tasks.pretrain.model import Pretrainer
-from keras_bert_layers.tasks.spec import Options, Row, Run, Tensors
+from keras_bert_layers.tasks.spec import Options, Run, Tensors
 from keras_bert_layers.text.sentences import CHINESE
 
 CANDIDATES = 5

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from keras_bert_layers.backend import tf
+from keras_bert_layers.data.corpus import are_documents, find_files, write_documents
+from keras_bert_layers.data.frames import as_list
 from keras_bert_layers.errors import InputError, argument
-from keras_bert_layers.files.corpus import are_documents, find_files, write_documents
-from keras_bert_layers.files.frames import as_list
 from keras_bert_layers.fitting.batching import WHOLE, Buckets, Dataset, Share, check_slots
 from keras_bert_layers.fitting.python_ops import call_python
-from keras_bert_layers.places import PathLike, lasting_folder, place_of
-from keras_bert_layers.remote import Url
+from keras_bert_layers.io.places import PathLike, lasting_folder, place_of
+from keras_bert_layers.io.remote import Url
 from keras_bert_layers.tasks.datasets import warn_of_unknown
 from keras_bert_layers.tasks.pretrain import pairs
 from keras_bert_layers.tasks.pretrain.masking import Masker

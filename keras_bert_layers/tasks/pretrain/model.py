@@ -1,10 +1,10 @@
 from typing import Any
 
-from keras_bert_layers.backend import Tensor, ops, register
-from keras_bert_layers.encoder import Encoder, token_inputs
+from keras_bert_layers.backend import register
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.layers import MaskedLMHead, NSPHead
-from keras_bert_layers.layers.base import BertLayer
+from keras_bert_layers.layers.pooling import AfterFirst, WithoutFirst
+from keras_bert_layers.models.encoder import Encoder, token_inputs
 from keras_bert_layers.tasks import base
 
 
@@ -82,17 +82,3 @@ def can_have_nsp(encoder: Encoder) -> bool:
     return encoder.config.family == "bert" and not (
         encoder.tokenizer and encoder.tokenizer.pipeline
     )
-
-
-@register
-class AfterFirst(BertLayer):
-    """Puts position 0, where [CLS] is, before the masked positions."""
-
-    def call(self, positions: Tensor) -> Tensor:
-        return ops.pad(positions, ((0, 0), (1, 0)))
-
-
-@register
-class WithoutFirst(BertLayer):
-    def call(self, states: Tensor) -> Tensor:
-        return states[:, 1:]

@@ -17,10 +17,10 @@ import numpy as np
 
 from keras_bert_layers.backend import tf
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.fingerprint import ends_digest
-from keras_bert_layers.places import Place, local_copy, read_range
-from keras_bert_layers.progress import progress
-from keras_bert_layers.storage import check_version, new_file, optional_json, write_json
+from keras_bert_layers.io.digests import ends_digest
+from keras_bert_layers.io.places import Place, local_copy, read_range
+from keras_bert_layers.io.progress import progress
+from keras_bert_layers.io.storage import check_version, new_file, optional_json, write_json
 
 FORMAT_VERSION = 1
 BLOCK, WINDOW = 512, 32  # records in a block, and blocks whose records are shuffled together

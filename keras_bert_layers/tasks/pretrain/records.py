@@ -20,7 +20,7 @@ from keras_bert_layers.fitting.batching import (
 )
 from keras_bert_layers.fitting.losses import IGNORED
 from keras_bert_layers.fitting.python_ops import call_python
-from keras_bert_layers.places import Place, read_range, size_of
+from keras_bert_layers.io.places import Place, read_range, size_of
 from keras_bert_layers.tasks.pretrain.model import Pretrainer
 from keras_bert_layers.tasks.pretrain.record_index import BLOCK, HEADER, WINDOW, RecordIndex
 

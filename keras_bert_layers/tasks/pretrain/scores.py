@@ -4,17 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from keras_bert_layers.files.corpus import find_files
+from keras_bert_layers.data.corpus import find_files
+from keras_bert_layers.data.names import Row
 from keras_bert_layers.fitting.batching import Batches
 from keras_bert_layers.fitting.losses import CrossEntropy
 from keras_bert_layers.fitting.objectives import OutputLosses
 from keras_bert_layers.fitting.steps import evaluate
-from keras_bert_layers.places import PathLike
-from keras_bert_layers.progress import progress
+from keras_bert_layers.io.places import PathLike
+from keras_bert_layers.io.progress import progress
 from keras_bert_layers.tasks.pretrain.examples import Sampler, examples
 from keras_bert_layers.tasks.pretrain.model import Pretrainer
 from keras_bert_layers.tasks.pretrain.pairs import TooFewDocuments
-from keras_bert_layers.tasks.spec import Row
 
 log = logging.getLogger(__name__)
 

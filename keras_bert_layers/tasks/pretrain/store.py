@@ -17,12 +17,12 @@ from typing import Any
 
 import numpy as np
 
+from keras_bert_layers.data.corpus import read_corpus
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.files.corpus import read_corpus
-from keras_bert_layers.fingerprint import digest
-from keras_bert_layers.places import Place, entries, on_disk, size_of
-from keras_bert_layers.progress import progress
-from keras_bert_layers.storage import (
+from keras_bert_layers.io.digests import digest
+from keras_bert_layers.io.places import Place, entries, on_disk, size_of
+from keras_bert_layers.io.progress import progress
+from keras_bert_layers.io.storage import (
     check_version,
     new_folder,
     optional_json,

@@ -2,10 +2,11 @@
 
 from keras_bert_layers.fitting.losses import CrossEntropy
 from keras_bert_layers.fitting.objectives import OutputLosses
+from keras_bert_layers.layers.pooling import PADDING_LOGIT
+from keras_bert_layers.metrics.agreement import same
 from keras_bert_layers.tasks import spec
-from keras_bert_layers.tasks.agreement import same
 from keras_bert_layers.tasks.qa import answers, examples, scores, teaching
-from keras_bert_layers.tasks.qa.model import OUTPUTS, PADDING_LOGIT, QuestionAnswerer
+from keras_bert_layers.tasks.qa.model import OUTPUTS, QuestionAnswerer
 from keras_bert_layers.tasks.spec import Axis, Output
 
 HALF_EACH = dict.fromkeys(OUTPUTS, 0.5)

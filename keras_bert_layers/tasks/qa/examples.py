@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 
 from keras_bert_layers.backend import tf
-from keras_bert_layers.encoder import Encoder
-from keras_bert_layers.errors import InputError, argument
-from keras_bert_layers.files.names import quote
-from keras_bert_layers.files.squad import Question, read_squad
+from keras_bert_layers.data.squad import Question, read_squad
+from keras_bert_layers.errors import InputError, argument, quote
 from keras_bert_layers.fitting.batching import Examples, collect
 from keras_bert_layers.fitting.losses import IGNORED
+from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.layers.base import set_untracked
-from keras_bert_layers.places import PathLike
-from keras_bert_layers.shapes import count_rows
+from keras_bert_layers.layers.shapes import count_rows
+from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.tasks.qa.answers import make_windows
 from keras_bert_layers.tasks.qa.model import OUTPUTS, QuestionAnswerer
 from keras_bert_layers.tasks.spec import Options

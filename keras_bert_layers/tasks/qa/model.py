@@ -1,14 +1,13 @@
 import logging
 from typing import Any
 
-from keras_bert_layers.backend import Tensor, ops, register
-from keras_bert_layers.encoder import Encoder, token_inputs
+from keras_bert_layers.backend import register
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.layers.base import BertLayer
+from keras_bert_layers.layers.pooling import SpanLogits
+from keras_bert_layers.models.encoder import Encoder, token_inputs
 from keras_bert_layers.tasks import base
 
 OUTPUTS = ("start_logits", "end_logits")
-PADDING_LOGIT = -1e4
 
 
 @register
@@ -53,12 +52,3 @@ class QuestionAnswerer(base.TaskModel):
         options = {"allow_no_answer": allow_no_answer, "max_answer_length": max_answer_length}
         graph = inputs, dict(zip(OUTPUTS, logits, strict=True))
         super().__init__(encoder, {"span": output}, options, max_length, graph, **kwargs)
-
-
-@register
-class SpanLogits(BertLayer):
-    """Splits (B, L, 2) in two and rules padding out, so that the loss does not depend on it."""
-
-    def call(self, logits: Tensor, padding_mask: Tensor) -> tuple[Tensor, Tensor]:
-        logits = ops.where(ops.cast(padding_mask, "bool")[:, :, None], logits, PADDING_LOGIT)
-        return logits[:, :, 0], logits[:, :, 1]

@@ -1,14 +1,10 @@
 """SQuAD's exact match and F1 (Rajpurkar et al. 2016), by character for Chinese."""
 
 import re
-import string
-import unicodedata
-from collections import Counter
-from collections.abc import Sequence
 
-from keras_bert_layers.files.squad import Question
+from keras_bert_layers.data.squad import Question
+from keras_bert_layers.metrics.squad import answer_scores
 from keras_bert_layers.tasks.qa.model import QuestionAnswerer
-from keras_bert_layers.tasks.scoring import f1_report
 from keras_bert_layers.tasks.spec import Predict, Scored
 from keras_bert_layers.text.sentences import CHINESE
 
@@ -31,21 +27,3 @@ def score(model: QuestionAnswerer, data: list[Question], predict: Predict) -> Sc
     report = {"exact_match": exact, "f1": f1, "rows": len(pairs), "truncated": truncated}
     columns = "id", "question", "context", "answers", "predicted", "f1", "confidence"
     return Scored(report, errors, columns)
-
-
-def answer_scores(predicted: str, answers: Sequence[str], chinese: bool) -> tuple[float, float]:
-    """Exact match and F1, each against the reference answer that suits it best."""
-    guess = _units(predicted, chinese)
-    references = [units for answer in answers if (units := _units(answer, chinese))] or [[]]
-    if guess in references:
-        return 1.0, 1.0
-    shared = [((Counter(guess) & Counter(units)).total(), len(units)) for units in references]
-    return 0.0, max(f1_report(common, len(guess), size)["f1"] for common, size in shared)
-
-
-def _units(text: str, chinese: bool) -> list[str]:
-    text = text.lower().translate(dict.fromkeys(map(ord, string.punctuation)))
-    if chinese:
-        text = "".join(c for c in text if not unicodedata.category(c).startswith("P"))
-        return _CHINESE.sub(r" \g<0> ", text).split()
-    return re.sub(r"\b(a|an|the)\b", " ", text).split()

@@ -1,11 +1,13 @@
 from keras_bert_layers.backend import Tensor, tf
-from keras_bert_layers.files.columns import has_labels
+from keras_bert_layers.data.columns import has_labels
+from keras_bert_layers.data.names import Row
 from keras_bert_layers.fitting.imitation import soft_classes
 from keras_bert_layers.fitting.objectives import Batch
-from keras_bert_layers.places import PathLike
+from keras_bert_layers.io.places import PathLike
+from keras_bert_layers.layers.pooling import PADDING_LOGIT
 from keras_bert_layers.tasks.qa.examples import UNLABELLED, read
-from keras_bert_layers.tasks.qa.model import OUTPUTS, PADDING_LOGIT, QuestionAnswerer
-from keras_bert_layers.tasks.spec import Options, Row, Teaching, Tensors
+from keras_bert_layers.tasks.qa.model import OUTPUTS, QuestionAnswerer
+from keras_bert_layers.tasks.spec import Options, Teaching, Tensors
 
 
 def _loss(model: QuestionAnswerer, ours: Tensors, theirs: Tensors, batch: Batch) -> Tensor:

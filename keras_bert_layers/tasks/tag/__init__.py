@@ -2,16 +2,17 @@
 
 from keras_bert_layers.fitting.losses import CrossEntropy
 from keras_bert_layers.fitting.objectives import OutputLosses
+from keras_bert_layers.metrics.agreement import Agreement
 from keras_bert_layers.tasks import spec
-from keras_bert_layers.tasks.agreement import Agreement
 from keras_bert_layers.tasks.spec import Axis, Output
-from keras_bert_layers.tasks.tag import answers, crf, examples, pointer, reading, scores, teaching
+from keras_bert_layers.tasks.tag import answers, examples, reading, scores, teaching
+from keras_bert_layers.tasks.tag.losses import Likelihood, Ranking
 from keras_bert_layers.tasks.tag.model import Tagger
 
 OBJECTIVES = {
     "tokens": lambda: OutputLosses(CrossEntropy()),
-    "crf": crf.Likelihood,
-    "spans": pointer.Ranking,
+    "crf": Likelihood,
+    "spans": Ranking,
 }
 HUGGINGFACE = {name: name for name in ("classifier", "span_pairs", "span_ends")}
 TASK = spec.Task(

@@ -6,14 +6,17 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from keras_bert_layers.backend import tf
+from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.spans import Entity
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.files.spans import Entity
-from keras_bert_layers.progress import progress
-from keras_bert_layers.shapes import pad_to
-from keras_bert_layers.tasks.spec import Options, Predict, Row, Run, Tensors
-from keras_bert_layers.tasks.tag import crf, schemes
+from keras_bert_layers.io.progress import progress
+from keras_bert_layers.layers import crf
+from keras_bert_layers.layers.pointer import MOST_FROM_TOKEN
+from keras_bert_layers.layers.shapes import pad_to
+from keras_bert_layers.layers.tags import marks_spans, parse_tag
+from keras_bert_layers.tasks.spec import Options, Predict, Run, Tensors
+from keras_bert_layers.tasks.tag import schemes
 from keras_bert_layers.tasks.tag.model import Tagger, window_size
-from keras_bert_layers.tasks.tag.pointer import MOST_FROM_TOKEN
 from keras_bert_layers.tasks.tag.words import BETWEEN, in_words, join_words, joined
 from keras_bert_layers.text.code_points import excerpts, ragged
 from keras_bert_layers.text.splitter import Tokens
@@ -89,8 +92,8 @@ def _from_tags(run: Run[Tagger], tokens: Tokens, tagged: tf.Tensor, begins: tf.T
         each = _for_each_token(run, tokens, likeliest)[0]
         label, score = tf.gather(each["label"], first), tf.gather(each["score"], first)
 
-    spans, row = schemes.marks_spans(model.labels), tf.gather(tokens.ids.value_rowids(), first)
-    tags = [schemes.parse(name, spans) for name in model.labels]
+    spans, row = marks_spans(model.labels), tf.gather(tokens.ids.value_rowids(), first)
+    tags = [parse_tag(name, spans) for name in model.labels]
     names = [tag.type for tag in tags]
     kind = tf.gather([names.index(name) if name else -1 for name in names], label)
     continues = (
@@ -170,7 +173,7 @@ def from_words(predict: Predict, options: Options, words: Sequence[Sequence[str]
         asked = ({"text": join_words(sentence)[0]} for sentence in words)
     rows = list(progress("Predicting", predict.stream(asked), unit="rows", total=len(words)))
     labels = () if options.get("max_entity_length") else options["labels"]
-    spans = schemes.marks_spans(labels)
+    spans = marks_spans(labels)
     for row, sentence in zip(rows, words, strict=True):
         found = in_words(entities_of(row), sentence)
         tags = schemes.spell(outermost(found), len(sentence), labels if spans else ())

@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 
 from keras_bert_layers.backend import tf
+from keras_bert_layers.data.conll import Sentence
+from keras_bert_layers.data.source import Origin
+from keras_bert_layers.data.spans import Annotated, Entity, Losses, entities_in
 from keras_bert_layers.errors import InputError, argument
-from keras_bert_layers.files.conll import Sentence
-from keras_bert_layers.files.source import Origin
-from keras_bert_layers.files.spans import Annotated, Entity, Losses, entities_in
 from keras_bert_layers.fitting.batching import Examples, collect
 from keras_bert_layers.fitting.losses import IGNORED
-from keras_bert_layers.shapes import count_rows
+from keras_bert_layers.layers.pointer import MOST_FROM_TOKEN
+from keras_bert_layers.layers.shapes import count_rows
+from keras_bert_layers.layers.tags import marks_spans
 from keras_bert_layers.tasks.spec import Options
 from keras_bert_layers.tasks.tag import schemes
 from keras_bert_layers.tasks.tag.alignment import TextTokens, aligned
 from keras_bert_layers.tasks.tag.model import Tagger, window_size
-from keras_bert_layers.tasks.tag.pointer import MOST_FROM_TOKEN
 from keras_bert_layers.tasks.tag.reading import Tagged, from_sentences, from_texts
 from keras_bert_layers.text.template import Span, windows
 
@@ -94,7 +95,7 @@ def _tag_targets(model: Tagger, row: Annotated, tokens: TextTokens, losses: Loss
     Raw text has no other words, so each part of `2031-04-09` needs a tag of its own.
     """
     begins = tokens.begins_character if model.inside_words else tokens.begins_word
-    units, spans = np.flatnonzero(begins[:-1]), schemes.marks_spans(model.labels)
+    units, spans = np.flatnonzero(begins[:-1]), marks_spans(model.labels)
     taken, unsure, found = np.zeros(len(units), bool), np.zeros(len(units), bool), []
     cure = f"which needs {argument('head', 'spans')}"
     for entity in sorted(row.entities, key=lambda e: e.start - e.end):  # the longest first

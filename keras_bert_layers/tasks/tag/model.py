@@ -2,12 +2,16 @@ import logging
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+
 from keras_bert_layers.backend import register
-from keras_bert_layers.encoder import Encoder, token_inputs
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.layers import crf, pointer
 from keras_bert_layers.layers.dropout import Dropout
+from keras_bert_layers.layers.heads import Logits
+from keras_bert_layers.layers.tags import OUTSIDE, tag_types
+from keras_bert_layers.models.encoder import Encoder, token_inputs
 from keras_bert_layers.tasks import base
-from keras_bert_layers.tasks.tag import crf, pointer, schemes
 from keras_bert_layers.text.template import Template
 
 HEADS = ("tokens", "crf", "spans")
@@ -70,7 +74,7 @@ class Tagger(base.TaskModel):
         if valid_tags and head != "tokens":
             raise InputError(f"valid_tags has no use with the head {head!r}.")
         if head == "spans":
-            names = schemes.types_of(names) if schemes.OUTSIDE in names else names
+            names = tag_types(names) if OUTSIDE in names else names
             max_entity_length = LONGEST_ENTITY if max_entity_length is None else max_entity_length
             if not (names and 1 <= max_entity_length <= encoder.config.max_positions):
                 raise InputError("The span head needs a type, and a max_entity_length that fits.")
@@ -79,7 +83,7 @@ class Tagger(base.TaskModel):
         rate = encoder.config.dropout if dropout is None else dropout
         states = base.encode(encoder, inputs)
         states = Dropout(rate, dtype=base.policy(encoder))(states)
-        new_scores = pointer.new_edge_scores if head == "spans" else base.new_logits
+        new_scores = new_edge_scores if head == "spans" else base.new_logits
         layers = {"classifier": new_scores(encoder, len(names), "classifier")}
         logits = layers["classifier"](states)
         if head == "crf":
@@ -108,3 +112,20 @@ def window_size(model: Tagger, template: Template, max_length: int) -> tuple[int
     """The tokens in a window, and how many of them it shares with the next."""
     room = template.room(max_length)
     return room, min(max(room // 4, 2 * (model.max_entity_length or 0)), room // 2)
+
+
+FIRST_LOGIT = -8.0  # the log-odds of 1 in 3,000: few spans are an entity of a given type
+
+
+def new_edge_scores(encoder: Encoder, types: int, name: str) -> Logits:
+    """A new layer that scores each token as the start, or as the end, of each type.
+
+    A bias hardly moves in a short run, so each of the two starts at half of `FIRST_LOGIT`. From
+    zero, the run would go to pushing all spans down. An entity must then rise by as much, for
+    which BERT's usual matrix is too small, so this one keeps the variance of its inputs.
+    """
+    width = encoder.config.hidden_size
+    layer = Logits(types, width**-0.5, name=name, dtype=base.policy(encoder))
+    layer.build((None, width))
+    layer.bias.assign(np.full(types, FIRST_LOGIT / 2, "float32"))
+    return layer

@@ -6,15 +6,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from keras_bert_layers.encoder import Encoder
-from keras_bert_layers.errors import InputError, argument
-from keras_bert_layers.files.conll import HAS_CHINESE, Sentence
-from keras_bert_layers.files.label_names import name_of, read_names
-from keras_bert_layers.files.names import first_few, quote
-from keras_bert_layers.files.source import Origin, Source
-from keras_bert_layers.files.spans import Annotated
-from keras_bert_layers.files.tagged import read_tagged
-from keras_bert_layers.places import PathLike, place_of
+from keras_bert_layers.data.conll import HAS_CHINESE, Sentence
+from keras_bert_layers.data.label_names import name_of, read_names
+from keras_bert_layers.data.source import Origin, Source
+from keras_bert_layers.data.spans import Annotated
+from keras_bert_layers.data.tagged import read_tagged
+from keras_bert_layers.errors import InputError, argument, first_few, quote
+from keras_bert_layers.io.places import PathLike, place_of
+from keras_bert_layers.layers.tags import (
+    FILLER,
+    OUTSIDE,
+    has_prefix,
+    marks_spans,
+    parse_tag,
+    tag_types,
+)
+from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.tasks.base import take_head
 from keras_bert_layers.tasks.spec import Options
 from keras_bert_layers.tasks.tag import schemes
@@ -59,12 +66,12 @@ def from_sentences(origin: Origin, sentences: Sequence[Sentence], model: Tagger 
     lines = {t: n for s in sentences[::-1] for t, n in zip(s.tags, s.lines, strict=False)}
     if model is None:
         _check_one_scheme(origin, lines)
-    spans = schemes.marks_spans(lines) if model is None else marks_entities(model)
+    spans = marks_spans(lines) if model is None else marks_entities(model)
     if model is not None:
         known = {"", *types_of(model)}
         for tag, line in lines.items():
-            plain = spans and not (schemes.has_prefix(tag) or schemes.FILLER.fullmatch(tag))
-            if plain or schemes.parse(tag, spans).type not in known:
+            plain = spans and not (has_prefix(tag) or FILLER.fullmatch(tag))
+            if plain or parse_tag(tag, spans).type not in known:
                 cause = f"the tag {tag!r} is not one of the model's: {', '.join(model.labels)}."
                 raise origin.error(line, cause)
     texts = [as_spans(s.words, s.tags, spans, s.lines[0]) for s in sentences]
@@ -87,11 +94,11 @@ def from_texts(origin: Origin, texts: list[Annotated], model: Tagger | None) -> 
 
 
 def marks_entities(model: Tagger) -> bool:
-    return bool(model.max_entity_length) or schemes.marks_spans(model.labels)
+    return bool(model.max_entity_length) or marks_spans(model.labels)
 
 
 def types_of(model: Tagger) -> list[str]:
-    return model.labels if model.max_entity_length else schemes.types_of(model.labels)
+    return model.labels if model.max_entity_length else tag_types(model.labels)
 
 
 def read_texts(path: PathLike, encoding: str | None) -> list[str] | None:
@@ -104,7 +111,7 @@ def read_texts(path: PathLike, encoding: str | None) -> list[str] | None:
             raise
         return None
     tags = {tag for row in rows if isinstance(row, Sentence) for tag in row.tags}
-    if not (named or schemes.marks_spans(tags)):
+    if not (named or marks_spans(tags)):
         return None
     return [r.text if isinstance(r, Annotated) else join_words(r.words)[0] for r in rows] or None
 
@@ -138,9 +145,7 @@ def continued(old: Tagger, data: Tagged, max_length: int | None, options: Option
         )
     new = [kind for kind in _shown(data) if kind not in types_of(old)]
     if head != "spans" and not data.plain_tags:
-        prefixes = dict.fromkeys(
-            tag.prefix for x in old.labels if (tag := schemes.parse(x, True)).type
-        )
+        prefixes = dict.fromkeys(tag.prefix for x in old.labels if (tag := parse_tag(x, True)).type)
         new = [f"{prefix}-{kind}" for kind in new for prefix in prefixes]
     kept |= {"labels": [*old.labels, *new]}
     needs = _needs(old.encoder, data, head).items()
@@ -182,8 +187,8 @@ def _in_one_case(origin: Origin, sentences: list[Sentence], model: Tagger | None
     counts = Counter(tag for sentence in sentences for tag in sentence.tags)
     known = [*(tag for tag, _ in counts.most_common()[::-1]), *(model.labels if model else ())]
     usual = {tag.casefold(): tag for tag in known}
-    if schemes.marks_spans(tag.upper() for tag in counts):  # elsewhere "o" may be a part of speech
-        usual["o"] = schemes.OUTSIDE
+    if marks_spans(tag.upper() for tag in counts):  # elsewhere "o" may be a part of speech
+        usual["o"] = OUTSIDE
     for tag in counts:
         if usual[tag.casefold()] != tag:
             log.info("%s: the tag %s is read as %s.", origin.name, tag, usual[tag.casefold()])
@@ -192,7 +197,7 @@ def _in_one_case(origin: Origin, sentences: list[Sentence], model: Tagger | None
 
 def _check_one_scheme(origin: Origin, lines: dict[str, int]) -> None:
     """One mistyped tag must not turn a file of entities into a file of plain tags."""
-    plain = [tag for tag in lines if not (schemes.has_prefix(tag) or schemes.FILLER.fullmatch(tag))]
+    plain = [tag for tag in lines if not (has_prefix(tag) or FILLER.fullmatch(tag))]
     if 0 < len(plain) < len(lines) - len(plain) and any(tag[1:2] == "-" for tag in lines):
         raise origin.error(
             lines[plain[0]],

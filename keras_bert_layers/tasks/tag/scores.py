@@ -1,18 +1,16 @@
-from collections import Counter
-from collections.abc import Collection, Iterable
-from itertools import groupby
-from typing import Any
+from collections.abc import Iterable
 
-from keras_bert_layers.files.spans import Annotated, Entity
-from keras_bert_layers.tasks.scoring import f1_report, warn_of_collapse
-from keras_bert_layers.tasks.spec import Predict, Row, Scored
+from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.spans import Annotated, Entity
+from keras_bert_layers.layers.tags import OUTSIDE
+from keras_bert_layers.metrics.entities import entity_scores
+from keras_bert_layers.tasks.scoring import warn_of_collapse
+from keras_bert_layers.tasks.spec import Predict, Scored
 from keras_bert_layers.tasks.tag import schemes
 from keras_bert_layers.tasks.tag.answers import entities_of, outermost
 from keras_bert_layers.tasks.tag.model import Tagger
 from keras_bert_layers.tasks.tag.reading import Tagged, marks_entities
 from keras_bert_layers.tasks.tag.words import in_words, join_words
-
-Entities = Collection[Entity]
 
 
 def main_score(model: Tagger, data: Tagged) -> str:
@@ -27,9 +25,7 @@ def score(model: Tagger, data: Tagged, predict: Predict) -> Scored:
         pairs = [({*a.entities}, {*entities_of(b)}) for a, b in zip(texts, rows, strict=True)]
         report = entity_scores(pairs)
         report |= {} if marks_entities(model) else {"accuracy": report["recall"]}
-        warn_of_collapse(
-            *([(*pair[side],) or schemes.OUTSIDE for pair in pairs] for side in (1, 0))
-        )
+        warn_of_collapse(*([(*pair[side],) or OUTSIDE for pair in pairs] for side in (1, 0)))
     else:
         rows, pairs = predict(words=[text.words for text in texts]), []
         tags: tuple[list[str], list[str]] = [], []
@@ -75,21 +71,3 @@ def shared_entities(first: list[Row], second: list[Row]) -> float:
     """The F1 of one model's entities against another's."""
     pairs = [({*entities_of(a)}, {*entities_of(b)}) for a, b in zip(first, second, strict=True)]
     return entity_scores(pairs)["f1"] if any(a or b for a, b in pairs) else 1.0
-
-
-def entity_scores(pairs: Iterable[tuple[Entities, Entities]]) -> dict[str, Any]:
-    """Micro F1, from each text's true and found entities. Type and both ends must be right."""
-    right, guessed, present = Counter[str](), Counter[str](), Counter[str]()
-    nested: list[bool] = []
-    for gold, guess in pairs:
-        for counter, found in [(right, {*gold} & {*guess}), (guessed, guess), (present, gold)]:
-            counter.update(entity.type for entity in found)
-        reach = 0
-        for (_, end), alike in groupby(
-            sorted(gold, key=lambda e: (e.start, -e.end)), lambda e: e[1:]
-        ):
-            nested += [entity in guess for entity in alike if end <= reach]
-            reach = max(reach, end)
-    classes = {k: f1_report(right[k], guessed[k], present[k]) for k in sorted(guessed | present)}
-    inner = {"nested_recall": sum(nested) / len(nested)} if nested else {}
-    return f1_report(right.total(), guessed.total(), present.total()) | inner | {"classes": classes}

@@ -1,9 +1,11 @@
 from keras_bert_layers.backend import Tensor, tf
+from keras_bert_layers.data.names import Row
 from keras_bert_layers.fitting.imitation import soft_choices, soft_classes
 from keras_bert_layers.fitting.objectives import Batch
-from keras_bert_layers.places import PathLike
-from keras_bert_layers.tasks.spec import Options, Row, Teaching, Tensors
-from keras_bert_layers.tasks.tag import pointer, reading
+from keras_bert_layers.io.places import PathLike
+from keras_bert_layers.tasks.spec import Options, Teaching, Tensors
+from keras_bert_layers.tasks.tag import reading
+from keras_bert_layers.tasks.tag.losses import real_spans
 from keras_bert_layers.tasks.tag.model import Tagger
 
 USUAL_WORDS = 25.0  # every word counts alike, and a usual sentence about as much as a row's label
@@ -11,7 +13,7 @@ USUAL_WORDS = 25.0  # every word counts alike, and a usual sentence about as muc
 
 def _loss(model: Tagger, ours: Tensors, theirs: Tensors, batch: Batch) -> Tensor:
     if model.max_entity_length:
-        real = pointer.real_spans(batch.targets, model.max_entity_length)
+        real = real_spans(batch.targets, model.max_entity_length)
         each = tf.where(real, soft_choices(ours["logits"], theirs["logits"]), 0.0)
         return tf.reduce_sum(each, (1, 2, 3))
     each = tf.where(batch.targets >= 0, soft_classes(ours["logits"], theirs["logits"]), 0.0)

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from keras_bert_layers.backend import tf
-from keras_bert_layers.files.conll import HAS_CHINESE
-from keras_bert_layers.files.spans import Annotated, Entity
+from keras_bert_layers.data.conll import HAS_CHINESE
+from keras_bert_layers.data.spans import Annotated, Entity
 from keras_bert_layers.tasks.tag import schemes
 from keras_bert_layers.text.code_points import decode, encode, ragged
 from keras_bert_layers.text.sentences import CHINESE

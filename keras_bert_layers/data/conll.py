@@ -1,0 +1,229 @@
+"""Tagged sentences in plain text: CoNLL columns, and the layouts that look like them."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
+
+from keras_bert_layers.data.header import Cells
+from keras_bert_layers.data.names import name_key
+from keras_bert_layers.data.sheets import as_text
+from keras_bert_layers.data.source import Source
+from keras_bert_layers.errors import InputError, argument, quote
+from keras_bert_layers.text.sentences import CHINESE
+
+logger = logging.getLogger(__name__)
+
+WORD_KEYS = ("tokens", "words", "token", "word", "chars", "text", "sentence")
+TAG_KEYS = ("nertags", "tags", "labels", "ner", "tag", "label", "postags", "upos", "pos")
+COMMENT = re.compile(r"# ?[\w.-]+( id)? = |# new(doc|par)\b")
+CONLLU_ID = re.compile(r"\d+([-.]\d+)?")  # a word, a range of words, or an empty node
+CONLLU_WIDTH, CONLLU_UPOS = 10, 3
+ENTITY_TAG = re.compile(r"O|[BIMESLU]([-_].+)?|.+[-_][BIMESLU]")
+SLASHED = re.compile(r"(.+)/([^\W\d][^/]*|\W{1,3})")
+HAS_CHINESE = re.compile(f"[{CHINESE}]").search
+LONGEST = 1000  # words, beyond which a file with one sentence must have lost its breaks
+
+
+@dataclass(frozen=True)
+class Sentence:
+    """Words, their tags as written, and the line of each."""
+
+    words: tuple[str, ...]
+    tags: tuple[str, ...]
+    lines: tuple[int, ...]
+
+
+def from_columns(source: Source, text: str | None, label: str | None) -> Iterator[Sentence]:
+    blocks = list(_blocks(source))
+    rows = [row for rows in blocks for row in rows]
+    if not rows:
+        return
+    if any(len(cells) > 1 for _, cells in rows) and all(
+        SLASHED.fullmatch(cell) for _, cells in rows for cell in cells
+    ):
+        yield from _from_slashes(source, rows)
+        return
+    if _hold_whole_sentences(rows):
+        for line, cells in rows:
+            words, tags = (re.split("[ \x02]+", cell) for cell in cells)
+            words = list(cells[0]) if len(cells[0]) == len(tags) else words
+            if len(words) != len(tags):
+                raise source.error(line, f"there are {len(words)} tokens but {len(tags)} tags.")
+            yield sentence_of(source, words, tags, [line] * len(tags))
+        return
+    width = Counter(len(cells) - (not cells[0]) for _, cells in rows).most_common(1)[0][0]
+    blocks = [kept for rows in blocks if (kept := _without_comments(rows, width))]
+    blocks = [[_with_blank_word(source, row, width) for row in rows] for rows in blocks]
+    header = _take_header(source, blocks)
+    rows = [row for rows in blocks for row in rows]
+    for line, cells in rows:
+        if len(cells) != width or width < 2:
+            expected = f"{width} columns" if width > 1 else "a word and a tag"
+            raise source.error(
+                line, f"expected {expected}, parted by tabs or spaces, found {quote(cells)}."
+            )
+
+    word, tag = 0, width - 1
+    if width == CONLLU_WIDTH and all(CONLLU_ID.fullmatch(cells[0]) for _, cells in rows):
+        blocks = [[row for row in rows if row[1][0].isdecimal()] for rows in blocks]
+        word, tag = 1, CONLLU_UPOS
+    elif width > 2 and all(map(_is_numbered, blocks)):
+        word = 1
+    elif width > 2 and len(blocks) == 1 and (parts := _by_sentence_number(rows)):
+        blocks, word = parts, 1
+    elif _has_entity_tags(rows, 0) and not _has_entity_tags(rows, tag):
+        word, tag = tag, 0
+    if text is not None:
+        word = _column(source, "text", text, header, width)
+        tag = tag if tag != word else 0 if word else width - 1
+    if label is not None:
+        tag = _column(source, "label", label, header, width)
+        word = width - 1 if tag == word == 0 and text is None else word
+    if word == tag:
+        raise InputError(f"{source.name}: column {word + 1} cannot hold both words and tags.")
+    if width > 2 or tag == 0:
+        message = "%s: words from column %d, tags from column %d of %d; %s picks another."
+        logger.info(message, source.name, word + 1, tag + 1, width, argument("label"))
+    others = (c for c in range(width) if c not in (word, tag) and _has_entity_tags(rows, c))
+    for column in (c for c in others if all(cells[c] != "B-NP" for _, cells in rows)):  # chunks
+        if label is None:
+            raise InputError(
+                f"{source.name}: columns {column + 1} and {tag + 1} could both be the tags. "
+                f"Choose one with {argument('label')}."
+            )
+    for rows in filter(None, blocks):
+        lines, table = zip(*rows, strict=True)
+        yield sentence_of(source, [row[word] for row in table], [row[tag] for row in table], lines)
+
+
+def checked(source: Source, sentences: list[Sentence]) -> list[Sentence]:
+    """Without the number that some Chinese sets put after each character: its place in its word."""
+    if not sentences:
+        raise InputError(f"{source.name} has no sentences.")
+    words = [word for sentence in sentences for word in sentence.words]
+    if all(word[1:].isdecimal() for word in words) and any(map(HAS_CHINESE, words)):
+        logger.info("%s: the number after each character is left out.", source.name)
+        return [replace(s, words=tuple(word[0] for word in s.words)) for s in sentences]
+    return sentences
+
+
+def _from_slashes(source: Source, rows: Sequence[Cells]) -> Iterator[Sentence]:
+    """A sentence on each line, as word/tag. Chinese is typed without the gaps between its words."""
+    pairs = [[cell.rsplit("/", 1) for cell in cells] for _, cells in rows]
+    tags = Counter(tag for row in pairs for _, tag in row)
+    chunks = not all(map(ENTITY_TAG.fullmatch, tags)) and HAS_CHINESE(source.preview)
+    outside = {"O", "o"} & {tags.most_common(1)[0][0]}
+    logger.info("%s: a sentence on each line, as word/tag.", source.name)
+    for (line, _), row in zip(rows, pairs, strict=True):
+        if chunks:
+            row = [
+                [character, "O" if tag in outside else f"{'I' if at else 'B'}-{tag}"]
+                for word, tag in row
+                for at, character in enumerate(word)
+            ]
+        words, marks = zip(*row, strict=True)
+        yield sentence_of(source, words, marks, [line] * len(row))
+
+
+def _hold_whole_sentences(rows: Sequence[Cells]) -> bool:
+    """Whether each line has a sentence, a tab, and its tags."""
+    several = sum(bool(re.search(r"\S[ \x02]+\S", cells[-1])) for _, cells in rows)
+    return all(len(cells) == 2 for _, cells in rows) and several > len(rows) / 2
+
+
+def _with_blank_word(source: Source, row: Cells, width: int) -> Cells:
+    line, cells = row
+    if cells[0] or len(cells) > width:  # which is only indented
+        return line, cells[not cells[0] :]
+    logger.warning("%s: the word is blank, and is read as a space.", source.at(line))
+    return line, [" ", *cells[1:]]
+
+
+def _by_sentence_number(rows: Sequence[Cells]) -> list[list[Cells]]:
+    """The sentences, if the first column numbers them."""
+    groups = [list(group) for _, group in groupby(rows, lambda row: row[1][0])]
+    numbers = {group[0][1][0] for group in groups}
+    fits = len(rows) > len(groups) == len(numbers) and all(n[-1].isdecimal() for n in numbers)
+    return groups if fits else []
+
+
+def _has_entity_tags(rows: Sequence[Cells], column: int) -> bool:
+    cells = {cells[column] for _, cells in rows}
+    return all(map(ENTITY_TAG.fullmatch, cells)) and any(len(cell) > 2 for cell in cells)
+
+
+def _blocks(source: Source) -> Iterator[list[Cells]]:
+    """The runs of lines between blank ones, split into cells."""
+    rows: list[Cells] = []
+    tabbed = any("\t" in line.strip() for line in source.preview_lines)
+    for number, line in enumerate(source.lines(), 1):
+        if tabbed and not rows and line.startswith("# ") and "\t" not in line and " " in line[2:]:
+            continue  # a comment, even if it has as many words as the file has columns
+        if line.strip() and not line.lstrip("\ufeff").startswith("-DOCSTART-"):
+            rows.append((number, _cells(line.rstrip(" \t\n"))))
+        elif rows:
+            yield rows
+            rows = []
+    if rows:
+        yield rows
+
+
+def _cells(line: str) -> list[str]:
+    # Only ASCII spaces part cells: an ideographic or no-break space can be a token.
+    if "\t" in line.lstrip("\t") or (line[0] == "\t" and " " not in line):
+        return [cell.strip(" ") or cell for cell in re.split(r"\t+", line)]
+    cells = re.split(r" +", line.lstrip(" \t"))
+    return [" ", *cells] if len(cells) == 1 and line.startswith("  ") else cells
+
+
+def _without_comments(rows: list[Cells], width: int) -> list[Cells]:
+    """Drop the comments above a sentence. A token may start with # too, but it has its tag."""
+    for position, (_, cells) in enumerate(rows):
+        is_comment = len(cells) != width and (cells[0] == "#" or len(cells) > 1)
+        if not (cells[0].startswith("#") and (is_comment or COMMENT.match(" ".join(cells)))):
+            return rows[position:]
+    return []
+
+
+def _take_header(source: Source, blocks: list[list[Cells]]) -> list[str]:
+    """Remove a first line such as "word tag", and return its names."""
+    if not blocks:
+        return []
+    line, cells = blocks[0][0]
+    keys = [name_key(cell) for cell in cells]
+    recurs = any(row[-1] == cells[-1] for rows in blocks for other, row in rows if other != line)
+    if recurs or not (set(keys[:2]) & set(WORD_KEYS) and keys[-1] in TAG_KEYS):
+        return []
+    logger.info("%s: line %d is the header: %s.", source.name, line, quote(cells))
+    del blocks[0][0]
+    return keys
+
+
+def _is_numbered(rows: Sequence[Cells]) -> bool:
+    found = [cells[0] for _, cells in rows]
+    return any(found == [str(start + i) for i in range(len(rows))] for start in (0, 1))
+
+
+def _column(source: Source, role: str, given: str, header: list[str], width: int) -> int:
+    columns = {key: column for column, key in enumerate(header)}
+    columns |= {str(column + 1): column for column in range(width)}
+    if (column := columns.get(name_key(given))) is None:
+        raise InputError(
+            f"{source.name} has {width} columns. {argument(role)} must be the number of one, "
+            f"not {given!r}."
+        )
+    return column
+
+
+def sentence_of(
+    source: Source, words: Sequence[Any], tags: Sequence[Any], lines: Sequence[int]
+) -> Sentence:
+    written = tuple(as_text(tag).strip() for tag in tags)
+    if "" in written:
+        position = written.index("")
+        raise source.error(lines[position], f"the word {quote(words[position])} has no tag.")
+    return Sentence(tuple(map(as_text, words)), written, tuple(lines))

@@ -1,0 +1,219 @@
+"""Pretraining text: finding its files, and reading each as paragraphs in documents."""
+
+import glob
+import html
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from functools import cache
+from itertools import chain, pairwise
+from pathlib import Path
+from typing import Any
+
+from keras_bert_layers.data.columns import stream_rows
+from keras_bert_layers.data.delimited import is_named_table
+from keras_bert_layers.data.json_records import is_json, read_json
+from keras_bert_layers.data.names import KNOWN
+from keras_bert_layers.data.records import fields_of
+from keras_bert_layers.data.sheets import is_parquet, is_workbook
+from keras_bert_layers.data.source import Source
+from keras_bert_layers.data.tables import WHOLE_LINE
+from keras_bert_layers.errors import InputError, argument, first_few, quote
+from keras_bert_layers.io.places import PathLike, Place, lasting_folder, place_of
+from keras_bert_layers.io.remote import Url
+
+_piped = cache(lasting_folder)  # one folder, so that several copies keep their order
+MAX_PIECE = 20_000  # characters
+SENTENCE_ENDS = (". ", "! ", "? ", "。", "！", "？")
+# What a file, a glob or a URL looks like, and a sentence does not.
+PATH = re.compile(r"[!-~]*[\w*\]/]|[^\n]*\.(txt|jsonl?|gz|raw|tfrecords?)|\S*[/*]\S*\w", re.ASCII)
+DOC_TAG = re.compile(r'<doc(?: [^>]*?)?(?: title="(.*)")?>')
+WIKITEXT_TITLE = re.compile(r"= [^=].* =|= [^=] =")
+WIKITEXT_HEADING = re.compile(r"(= ){2,}.*( =){2,}")
+
+
+def find_files(sources: Sequence[PathLike | Url], apart_from: Place | None = None) -> list[Place]:
+    """Expand files, folders and globs into a sorted list with each file once.
+
+    Hidden files and folders are skipped unless they are named outright. So is the folder
+    `apart_from`, in which a job writes.
+    """
+    found: list[Place] = []
+    own = f"{apart_from.resolve()}/" if apart_from else "\0"
+    for source in sources:
+        place = place_of(source)
+        files = [*(_remote_files(place) if isinstance(place, Url) else _local_files(place))]
+        if not f"{place.resolve()}/".startswith(own):
+            files = [file for file in files if not str(file.resolve()).startswith(own)]
+        if not files:
+            raise InputError(f"No file found at {source}.")
+        found += files
+    if not found:
+        raise InputError("No corpus was given. Name files, folders or globs.")
+    unique: dict[Place, Place] = {}
+    for file in sorted(found, key=lambda file: str(file).split("/")):
+        unique.setdefault(file.resolve(), file)
+    return list(unique.values())
+
+
+def are_documents(entries: Sequence[Any]) -> bool:
+    """Whether a list holds the text itself: no entry names a file, and some could not."""
+    if any(isinstance(entry, os.PathLike | Url) for entry in entries):
+        return False
+    texts = [entry for entry in entries if isinstance(entry, str)]
+    if any(map(os.path.exists, texts)):
+        return False
+    return len(texts) < len(entries) or not all(map(PATH.fullmatch, texts))
+
+
+def write_documents(documents: Sequence[Any], path: Path) -> Path:
+    """Each document is a text, or a list of its paragraphs or sentences."""
+    with path.open("w") as file:
+        for number, document in enumerate(documents):
+            parts = document if isinstance(document, list | tuple) else [document]
+            if not all(isinstance(part, str) for part in parts):
+                raise InputError(f"Document {number} is {quote(document)}, not a text.")
+            print(json.dumps({"text": "\n".join(parts)}), file=file)
+    return path
+
+
+def read_corpus(
+    path: PathLike | Url, *, encoding: str | None = None, text: str | None = None
+) -> Iterator[str | None]:
+    """Yield a file's paragraphs, and None at the end of each document that has any.
+
+    A paragraph longer than MAX_PIECE characters comes in pieces. `text` names a table's column.
+    """
+    source, paragraphs = Source(path, encoding), None
+    if not (is_workbook(source) or is_parquet(source)) and text in (None, WHOLE_LINE):
+        first_line = source.preview.lstrip().partition("\n")[0].strip()
+        if not text and is_json(source):
+            paragraphs = _json_lines(source)
+        elif DOC_TAG.fullmatch(first_line):
+            paragraphs = _wikiextractor(source)
+        elif WIKITEXT_TITLE.fullmatch(first_line):
+            paragraphs = _wikitext(source)
+        elif text or not is_named_table(source, KNOWN):
+            paragraphs = (line or None for line in _lines(source))
+    rows = stream_rows(source, ("text",), columns={"text": text})
+    paragraphs = paragraphs or chain.from_iterable(_document(row["text"]) for row in rows)
+    in_document = False
+    for paragraph in chain(paragraphs, [None]):
+        if paragraph or (paragraph is None and in_document):
+            yield paragraph
+            in_document = paragraph is not None
+
+
+def _local_files(path: Path) -> Iterator[Place]:
+    if str(path) == "-" or (path.exists() and not (path.is_file() or path.is_dir())):
+        # A corpus is read more than once, and a pipe cannot be.
+        copy = _piped() / ("standard input" if str(path) == "-" else path.name)
+        with Source(path).binary() as stream, copy.open("wb") as file:
+            shutil.copyfileobj(stream, file)
+        yield copy
+        return
+    # Path.glob takes no absolute patterns, and matches hidden files.
+    for match in [path] if path.exists() else glob.glob(str(path), recursive=True):  # noqa: PTH207
+        yield from _files_under(Path(match))
+
+
+def _remote_files(url: Url) -> Iterator[Place]:
+    for match in [url] if url.exists() else [m for m in url.matches() if m.name[:1] != "."]:
+        shown = (name for name in match.files() if "/." not in f"/{name}")
+        yield from [match] if match.is_file() else (match / name for name in shown)
+
+
+def _files_under(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+    elif (real := path.resolve()) not in above:  # a link may lead back up the tree
+        try:
+            entries = [entry for entry in path.iterdir() if not entry.name.startswith(".")]
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+        for entry in entries:
+            yield from _files_under(entry, (*above, real))
+
+
+def _cut(text: str) -> int:
+    """Where to end a piece: after a sentence, or else a word, in its second half."""
+    for marks in (SENTENCE_ENDS, (" ", "\t", "，")):
+        position = max(text.rfind(mark, MAX_PIECE // 2, MAX_PIECE) for mark in marks)
+        if position >= 0:
+            return position + 1
+    return MAX_PIECE
+
+
+def _pieces(line: str) -> Iterator[str]:
+    start = 0
+    while len(line) - start > MAX_PIECE:
+        end = start + _cut(line[start : start + MAX_PIECE])
+        yield line[start:end].strip()
+        start = end
+    yield line[start:].strip()
+
+
+def _lines(source: Source) -> Iterator[str]:
+    """Stripped lines, long ones in pieces. Only a blank line gives ""."""
+    held, blank = "", True
+    for _, piece in chain(source.pieces(MAX_PIECE), [(0, "\n")]):
+        held += piece
+        while len(held) > MAX_PIECE:
+            end = _cut(held)
+            if text := held[:end].strip():
+                yield text
+                blank = False
+            held = held[end:]
+        if piece[-1] == "\n":
+            if (text := held.strip()) or blank:
+                yield text
+            held, blank = "", True
+
+
+def _document(text: str, title: object = None) -> Iterator[str | None]:
+    first, *rest = re.split(r"\r\n?|\n", text.strip())
+    yield from chain.from_iterable(map(_pieces, rest if first.strip() == title else [first, *rest]))
+    yield None
+
+
+def _unescaped(text: str) -> str:
+    """WikiExtractor writes AT&amp;T. Its older versions leave a bare & in links, as in &copy=1."""
+    return re.sub(r"&#?\w+;", lambda entity: html.unescape(entity[0]), text)
+
+
+def _json_lines(source: Source) -> Iterator[str | None]:
+    for line, record in read_json(source):
+        fields = {"text": record} if isinstance(record, str) else fields_of(source, line, record)
+        if not isinstance(text := fields.get("text"), str):
+            keys = first_few(list(map(quote, record)), 20)
+            cure = f"Name another with {argument('text')}."
+            raise source.error(line, f"expected a string named 'text'; the keys are {keys}. {cure}")
+        from_wikipedia = "?curid=" in str(fields.get("url"))
+        yield from _document(_unescaped(text) if from_wikipedia else text, fields.get("title"))
+
+
+def _wikiextractor(source: Source) -> Iterator[str | None]:
+    title = None
+    for line in filter(None, _lines(source)):
+        if tag := DOC_TAG.fullmatch(line):
+            title = html.unescape(tag[1] or "").strip()
+            yield None
+        elif line == "</doc>":
+            yield None
+        else:
+            if title is None or html.unescape(line) != title:
+                yield _unescaped(line)
+            title = None
+
+
+def _wikitext(source: Source) -> Iterator[str | None]:
+    # A formula can look like a title, but only a title has a blank line on both sides.
+    before = ""
+    for line, after in pairwise(chain(_lines(source), [""])):
+        if not before and not after and WIKITEXT_TITLE.fullmatch(line):
+            yield None
+        elif not WIKITEXT_HEADING.fullmatch(line):
+            yield line
+        before = line

@@ -1,0 +1,62 @@
+"""What columns are commonly called, and how names and values appear in messages."""
+
+import re
+import unicodedata
+from functools import lru_cache
+from typing import Any
+
+Row = dict[str, Any]  # a row by role, an answer, or a report of scores
+
+PAIRS = [
+    ("text", "textpair"),
+    ("texta", "textb"),
+    ("text1", "text2"),
+    ("sentence1", "sentence2"),
+    ("sentencea", "sentenceb"),
+    ("1string", "2string"),
+    ("premise", "hypothesis"),
+    ("question1", "question2"),
+    ("question", "sentence"),
+    ("question", "passage"),
+    ("query", "passage"),
+    ("query", "document"),
+    ("query", "positive"),
+    ("anchor", "positive"),
+    ("句子1", "句子2"),
+    ("文本1", "文本2"),
+]
+# Each role has tiers of names: a column of an earlier tier wins over those of later ones.
+TEXT = (
+    {"text", "sentence", "texta", "文本", "句子"},
+    {"review", "reviewtext", "comment", "commenttext", "content", "tweet", "message", "body"}
+    | {"utterance", "question", "query", "document", "内容", "评论", "正文"},
+)
+LABEL = (
+    {"label", "labels", "goldlabel", "标签"},
+    {"target", "class", "category", "sentiment", "polarity", "emotion", "intent", "topic", "tags"}
+    | {"score", "rating", "stars", "similarity", "quality", "isduplicate", "relatednessscore"}
+    | {"entailmentjudgment", "类别", "分类", "情感", "评分"},
+)
+QUESTION = ({"question", "问题"}, {"query"})
+CONTEXT = ({"context", "上下文"}, {"passage", "paragraph", "document", "text", "段落", "文章"})
+USUAL = {"text": TEXT, "labels": LABEL, "question": QUESTION, "context": CONTEXT}
+USUAL |= {"words": ({"tokens"}, set()), "tags": ({"nertags"}, set())}
+YES, NO = {"1", "1.0", "1,0", "true", "yes"}, {"0", "0.0", "0,0", "false", "no"}
+IDENTIFIERS = {"id", "idx", "index", "uid", "guid", "unnamed0", "indexlevel0", "编号", "序号"}
+ABOUT_QUESTIONS = {"title", "isimpossible", "answerstart"}  # SQuAD's further columns
+REJECTED = ("reject", "ignore")  # as Prodigy's `answer`
+TOTALS = {"total", "totals", "subtotal", "grandtotal", "sum", "合计", "总计"}
+KNOWN = IDENTIFIERS.union(*PAIRS, *TEXT, *LABEL, *QUESTION, *CONTEXT)
+
+NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,3})?", re.ASCII)
+
+
+@lru_cache(maxsize=4096)
+def name_key(name: str) -> str:
+    """A column's name without case, spaces or punctuation: "#1 String" gives "1string"."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name[:200]).casefold())
+
+
+def is_number(cell: str) -> bool:
+    """Whether a cell is a number, with a decimal point or comma."""
+    return bool(NUMBER.fullmatch(cell.strip()))

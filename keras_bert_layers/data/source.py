@@ -1,0 +1,178 @@
+"""A file or pipe, perhaps gzipped, read as text in bounded pieces."""
+
+import codecs
+import gzip
+import io
+import logging
+import re
+import sys
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import chardet
+
+from keras_bert_layers.errors import InputError, argument
+from keras_bert_layers.io.places import PathLike, on_disk
+from keras_bert_layers.io.remote import Url
+
+logger = logging.getLogger(__name__)
+
+MAX_RECORD = 16_000_000  # characters in a line, cell or JSON record
+HEAD = 1 << 16  # bytes from which the format is told
+BLOCK = 64  # bytes. Only blocks with more than ASCII say anything of an encoding
+# What people save text in. Rarer ones win on short files by chance.
+ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "koi8-r"]
+ENCODINGS += [
+    "gb18030",
+    "big5",
+    "cp932",
+    "euc-jp",
+    "cp949",
+    "cp874",
+    *map("cp125{}".format, range(7)),
+]
+
+# Decoders fail a block at a time. Marking bad bytes instead lets us name their line.
+BAD_BYTES, MARK_BAD_BYTES = "\udc80", "keras_bert_layers.mark"
+codecs.register_error(MARK_BAD_BYTES, lambda error: (BAD_BYTES, error.end))
+
+
+def encoding_of(name: str, blocks: Iterable[bytes], head: bytes) -> str:
+    sample = (
+        b"".join(islice((block for block in blocks if not block.isascii()), HEAD // BLOCK)) or head
+    )
+    found = chardet.detect(sample, include_encodings=ENCODINGS, compat_names=False)
+    if not (encoding := found["encoding"]):
+        raise InputError(
+            f"{name} is not text, but {found['mime_type']}. Unpack it or save it as text; or if it "
+            f"is text, give its {argument('encoding')}."
+        )
+    if encoding.startswith("utf") or sample.isascii():
+        return encoding if encoding.startswith("utf") else "utf-8"  # of which ASCII is a part
+    shown = re.findall(r".{0,15}[^\x00-\x7f].{0,25}|$", sample.decode(encoding, "replace"))[0]
+    doubt = "%s is not clean UTF-8. Read as %s, it has %r; if that is garbled, give its %s."
+    logger.warning(doubt, name, encoding, shown, argument("encoding"))
+    return encoding
+
+
+class Origin:
+    """Input as messages name it. Where lines cannot say, its reader numbers another `unit`."""
+
+    def __init__(self, name: str, unit: str = "line") -> None:
+        self.name, self.unit = name, unit
+
+    def at(self, number: object) -> str:
+        return f"{self.name}, {self.unit} {number}"
+
+    def error(self, number: int, cause: str) -> InputError:
+        return InputError(f"{self.at(number)}: {cause}")
+
+
+class Source(Origin):
+    """Input that can be previewed and then read: once from a pipe, any number of times else."""
+
+    def __init__(self, path: PathLike | Url, encoding: str | None = None) -> None:
+        self._stdin, self.path, self._given = str(path) == "-", on_disk(path), encoding
+        super().__init__("standard input" if self._stdin else str(path))
+        self.suffix = Path(self.path.name.lower().removesuffix(".gz")).suffix
+        self.rereadable = not self._stdin and self.path.is_file()
+        with self._reading():
+            self._stream = sys.stdin.buffer if self._stdin else self.path.open("rb")
+            self._taken = self.head = self._stream.read(HEAD)
+            if self.rereadable:
+                self._stream.close()
+            if self._taken.startswith(b"\x1f\x8b"):
+                self.head = zlib.decompressobj(wbits=31).decompress(self._taken, HEAD)
+        if self.head.startswith(b"version https://git-lfs"):
+            raise InputError(f"{self.name} is a Git LFS pointer, not text. Run git lfs pull.")
+
+    def too_long(self, line: int) -> InputError:
+        return self.error(line, f"this record is over the limit of {MAX_RECORD:,} characters.")
+
+    @cached_property
+    def preview(self) -> str:
+        """The start of the text."""
+        return re.sub(r"\r\n?", "\n", self.head.decode(self.encoding, "replace").lstrip("\ufeff"))
+
+    @cached_property
+    def preview_lines(self) -> list[str]:
+        """The lines of the preview, less a last one that it cuts short."""
+        lines = io.StringIO(self.preview).readlines()
+        return lines[:-1] if len(self.head) == HEAD and len(lines) > 1 else lines
+
+    @cached_property
+    def encoding(self) -> str:
+        if self._given is None:
+            with self.binary() if self.rereadable else io.BytesIO(self.head) as stream:
+                return encoding_of(self.name, blocks_of(stream), self.head)
+        try:
+            "".encode(self._given)
+        except (LookupError, ValueError) as error:
+            given = argument("encoding", self._given)
+            raise InputError(f"{given} is unknown. Try utf-8, gb18030 or cp1252.") from error
+        return self._given
+
+    def pieces(self, size: int) -> Iterator[tuple[int, str]]:
+        """Yield (line number, text); a line longer than `size` comes in several pieces."""
+        number, encoding, mark = 1, self.encoding, "\ufeff"
+        with self.binary() as stream:
+            text = io.TextIOWrapper(stream, encoding, MARK_BAD_BYTES)
+            for piece in iter(partial(text.readline, size), ""):
+                if BAD_BYTES in piece:
+                    raise InputError(
+                        f"{self.name}, line {number}: these bytes are not {encoding}. Repair the "
+                        f"line, or give the file's {argument('encoding')}, such as gb18030."
+                    )
+                if shown := piece.removeprefix(mark):
+                    yield number, shown
+                number, mark = number + (piece[-1] == "\n"), ""
+
+    def lines(self) -> Iterator[str]:
+        """Yield whole lines, each with its line feed."""
+        for number, line in self.pieces(MAX_RECORD + 2):
+            if len(line) > MAX_RECORD:
+                raise self.too_long(number)
+            yield line
+
+    @contextmanager
+    def binary(self) -> Iterator[Any]:
+        """Open the bytes, unzipped."""
+        with self._reading(), ExitStack() as stack:
+            if not self._stdin:
+                stack.callback(self._stream.close)
+            replay = io.BufferedReader(_Replay(self._taken, self._stream))
+            stream: Any = stack.enter_context(self.path.open("rb") if self.rereadable else replay)
+            yield stream if self.head is self._taken else stack.enter_context(gzip.open(stream))
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
+            raise InputError(f"{self.name} is damaged or cut short: {error}.") from error
+        except OSError as error:
+            raise InputError(f"Cannot read {self.name}: {error.strerror or error}.") from error
+
+
+def blocks_of(stream: Any) -> Iterator[bytes]:
+    return iter(partial(stream.read, BLOCK), b"")
+
+
+class _Replay(io.RawIOBase):
+    """The bytes already taken from a pipe, and then the rest of it."""
+
+    def __init__(self, taken: bytes, rest: Any) -> None:
+        self._taken = io.BytesIO(taken)
+        # A terminal that has ended would wait for a second Ctrl-D if read again.
+        self._rest = rest if len(taken) == HEAD else io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self._taken.readinto(buffer) or self._rest.readinto1(buffer)

@@ -1,0 +1,33 @@
+"""Telling whether data has changed."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.io.places import Place, on_disk, read_range, size_of
+
+ENDS = 1 << 16  # bytes
+
+
+def digest(files: Sequence[Place], settings: Any = None) -> str:
+    """A fingerprint of some files' contents, wherever they lie, and of any settings."""
+    total = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
+    for path in files:
+        try:
+            with on_disk(path).open("rb") as file:
+                total.update(hashlib.file_digest(file, "sha256").digest())
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    return total.hexdigest()[:16]
+
+
+def ends_digest(files: Sequence[Place]) -> str:
+    """A fingerprint of some files' sizes, starts and ends: for those too large to read again."""
+    total = hashlib.sha256()
+    for file in files:
+        size = size_of(file)
+        ends = read_range(file, 0, min(size, ENDS)), read_range(file, max(size - ENDS, 0), size)
+        total.update(b"%d:%b%b" % (size, *ends))
+    return total.hexdigest()[:16]

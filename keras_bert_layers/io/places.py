@@ -1,0 +1,99 @@
+"""What a user names as a file or folder: a path on this machine, or a URL."""
+
+import atexit
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path, PurePosixPath
+
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.io.remote import Url
+
+PathLike = str | os.PathLike[str]
+Place = Path | Url
+
+_URL = re.compile(r"[A-Za-z][\w+.:-]+://")
+_COLLAPSED = re.compile(r"(gs|gcs|s3|memory|https?|abfs|az|hdfs|hf|sftp):/(?!/)")
+
+
+def place_of(given: PathLike | Url) -> Place:
+    if isinstance(given, Url):
+        return given
+    text = os.fspath(given).removeprefix("file://")
+    if _URL.match(text):
+        return Url(re.sub(r"(?<=[^/:])/+$", "", text))
+    if _COLLAPSED.match(text) and not Path(text).exists():
+        raise InputError(
+            f"{text} looks like a URL that lost a slash. Give it as a string, with //."
+        )
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path's own raises for `~$book.xlsx`)
+
+
+def on_disk(given: PathLike | Url) -> Path:
+    """A file as a local path. A URL's is a copy, which lasts as long as the process."""
+    place = place_of(given)
+    if isinstance(place, Path):
+        return place
+    if (info := place.info()).get("type") != "file":
+        raise InputError(f"Cannot read {place}: {'it is a folder' if info else 'it is not found'}.")
+    return _copy_of(place, repr(info))
+
+
+@cache
+def _copy_of(url: Url, version: str) -> Path:
+    return url.download(lasting_folder() / url.name)
+
+
+def lasting_folder() -> Path:
+    """A temporary folder that is removed when the process ends."""
+    folder = tempfile.TemporaryDirectory(prefix="kbl-")
+    atexit.register(folder.cleanup)
+    return Path(folder.name)
+
+
+@contextmanager
+def standing_for(url: Url) -> Iterator[Path]:
+    """Yield a temporary folder, which errors in the block call by the URL."""
+    with tempfile.TemporaryDirectory(prefix="kbl-") as name:
+        try:
+            yield Path(name)
+        except InputError as error:
+            raise InputError(str(error).replace(name, str(url))) from error
+
+
+@contextmanager
+def local_copy(folder: Place, names: Iterable[str] | None = None) -> Iterator[Path]:
+    """Yield a folder as a local path. Of a URL, these files are there; by default all."""
+    if isinstance(folder, Path):
+        yield folder
+        return
+    with standing_for(folder) as local:
+        yield folder.fetch(folder.files() if names is None else names, local)
+
+
+def size_of(file: Place) -> int:
+    return file.info()["size"] if isinstance(file, Url) else file.stat().st_size
+
+
+def read_range(file: Place, start: int, end: int) -> bytes:
+    if isinstance(file, Url):
+        return file.read_bytes(start, end) if start < end else b""
+    with file.open("rb") as stream:
+        stream.seek(start)
+        return stream.read(end - start)
+
+
+def entries(folder: Place) -> list[Place]:
+    """What is directly in a folder; nothing, if there is no such folder."""
+    return [*folder.iterdir()] if isinstance(folder, Url) or folder.is_dir() else []
+
+
+def matching(folder: Place, patterns: Iterable[str]) -> list[Place]:
+    """The files in a folder that match any of some globs."""
+    if isinstance(folder, Path):
+        return [file for pattern in patterns for file in folder.resolve().glob(pattern)]
+    rooted = [PurePosixPath("/", name) for name in folder.files(depth=3)]
+    return [folder / str(file)[1:] for p in patterns for file in rooted if file.match(f"/{p}")]

@@ -1,0 +1,254 @@
+"""Writing files and folders whole or not at all, and reading our JSON files back."""
+
+import errno
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.io import locks
+from keras_bert_layers.io.places import Place, entries, standing_for
+from keras_bert_layers.io.remote import Url
+
+SCRATCH_PREFIX = ".partial-"
+
+
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """Yield a hidden folder in `parent` to write in. Remove it, and those of killed writers."""
+    folder = parent / _scratch_name()
+    in_use = filelock.FileLock(f"{folder}.lock")  # which `sweep` respects
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+        with suppress(PermissionError):  # a folder may allow writing and not listing
+            sweep(parent)
+        with suppress(NotImplementedError):  # some file systems have no locks
+            in_use.acquire()
+        folder.mkdir()
+        yield folder
+    except InputError:
+        raise
+    except Exception as error:
+        # safetensors and TensorFlow report a full disk with exception types of their own.
+        if os.strerror(errno.ENOSPC) in str(error):
+            raise InputError(f"Cannot write to {parent}: the disk is full.") from error
+        if isinstance(error, OSError):
+            raise InputError(f"Cannot write to {parent}: {error}.") from error
+        raise
+    finally:
+        _discard(folder, in_use)
+
+
+def sweep(parent: Place) -> None:
+    """Delete what killed writers left in a folder. At a URL, only its lock's holder may."""
+    names = {entry.name.removesuffix(".lock") for entry in entries(parent)}
+    for leftover in (parent / name for name in names if name.startswith(SCRATCH_PREFIX)):
+        if isinstance(leftover, Url):
+            leftover.remove()
+            continue
+        with suppress(OSError, NotImplementedError):  # a Timeout is an OSError: its writer lives
+            (in_use := filelock.FileLock(f"{leftover}.lock")).acquire(timeout=0)
+            _discard(leftover, in_use)
+
+
+def _scratch_name() -> str:
+    return f"{SCRATCH_PREFIX}{uuid.uuid4().hex[:12]}"
+
+
+def _discard(scratch: Path, in_use: filelock.BaseFileLock) -> None:
+    shutil.rmtree(scratch, ignore_errors=True)
+    in_use.release()
+    with suppress(OSError):
+        Path(in_use.lock_file).unlink()
+
+
+def remove_folder(folder: Place, mark: str) -> None:
+    """Delete a folder so that none sees it half gone. At a URL, its `mark` goes first."""
+    if isinstance(folder, Url):
+        (folder / mark).remove()
+        folder.remove()
+    else:
+        shutil.rmtree(folder.rename(folder.with_name(_scratch_name())), ignore_errors=True)
+
+
+def remove_file(file: Place) -> None:
+    """Delete a file, and its folder if that is then empty."""
+    if isinstance(file, Url):
+        file.remove()
+        return
+    file.unlink()
+    with suppress(OSError):
+        file.parent.rmdir()
+
+
+def sync(path: Path) -> None:
+    """Flush a file or tree to disk, so that a rename never publishes unwritten data."""
+    for file in _files(path) if path.is_dir() else [path]:
+        with file.open("rb+") as stream:
+            os.fsync(stream.fileno())
+
+
+def is_occupied(folder: Place) -> bool:
+    """Whether a folder holds anything but the remains of a write that was killed."""
+    return any(not x.name.startswith((SCRATCH_PREFIX, f"{locks.NAME}-")) for x in entries(folder))
+
+
+@contextmanager
+def new_file(path: Place) -> Iterator[Path]:
+    """Yield a temporary path that replaces `path` when the block succeeds."""
+    if isinstance(path, Url):  # an object appears whole or not at all
+        with standing_for(path.parent) as local, scratch_folder(local) as scratch:
+            yield scratch / path.name
+            path.upload(scratch / path.name)
+        return
+    with scratch_folder(path.parent) as scratch:
+        yield scratch / path.name
+        _finish(scratch)
+        (scratch / path.name).replace(path)
+
+
+@contextmanager
+def new_folder(
+    path: Place, *, overwrite: bool = False, stale: Iterable[Any] = (), mark: str | None = None
+) -> Iterator[Path]:
+    """Yield a temporary folder whose files are in `path` once the block succeeds.
+
+    With `overwrite`, old files stay unless the block wrote their names or they are `stale`.
+    A `mark` is the small file that arrives last, without which readers do not count the folder.
+    """
+    path = path.resolve()
+    if path.exists() and not path.is_dir():
+        raise InputError(f"{path} is a file; name a folder.")
+    if is_occupied(path) and not overwrite:
+        raise InputError(f"{path} is not empty. Name another folder, or empty it.")
+    if isinstance(path, Url):
+        with standing_for(path) as local, scratch_folder(local) as scratch:
+            yield scratch
+            if mark:
+                publish(scratch, path, None, mark, stale)
+                return
+            with locks.locked(path):
+                sweep(path)
+                publish(scratch, path, path / _scratch_name(), mark, stale)
+        return
+    # A folder that exists is never renamed: it may be a mount point, or the working directory.
+    existed = path.exists()
+    with scratch_folder(path if existed else path.parent) as scratch:
+        yield scratch
+        _finish(scratch)
+        if existed:
+            _exchange(path, scratch, stale, mark)
+        else:
+            scratch.replace(path)
+
+
+def publish(
+    scratch: Path, folder: Url, by_way_of: Url | None, mark: str | None, stale: Iterable[Url] = ()
+) -> None:
+    """Upload a folder. By way of a hidden one, nothing changes until all is in the store."""
+    names = [file.relative_to(scratch).as_posix() for file in _in_order(_files(scratch), mark)]
+    if by_way_of:
+        for name in names:
+            (by_way_of / name).upload(scratch / name)
+    for old in dict.fromkeys([folder / names[-1], *stale]):
+        old.remove()
+    for name in names:
+        if by_way_of:
+            (by_way_of / name).rename(folder / name)
+        else:
+            (folder / name).upload(scratch / name)
+    if by_way_of:
+        by_way_of.remove()
+
+
+def _in_order(files: Iterable[Path], mark: str | None) -> list[Path]:
+    """The largest, the weights, comes last; but for a mark."""
+    return sorted(files, key=lambda file: (file.name == mark, file.stat().st_size))
+
+
+def _finish(scratch: Path) -> None:
+    """Flush new files, and give them the umask's permissions: safetensors makes its own private."""
+    ordinary = scratch.stat().st_mode & 0o666
+    for file in _files(scratch):
+        with suppress(OSError):  # some file systems have no permissions
+            file.chmod(file.stat().st_mode | ordinary)
+    sync(scratch)
+
+
+def _exchange(folder: Path, scratch: Path, stale: Iterable[Path], mark: str | None) -> None:
+    """Move all the old files out, then the new ones in, so that the two never mix.
+
+    The file that arrives last leaves first. A failure puts everything back.
+    """
+    new = _in_order(_files(scratch), mark)
+    arrivals = [(file, folder / file.relative_to(scratch)) for file in new]
+    old = {file for file in (*stale, *(to for _, to in arrivals)) if file.is_file()}
+    leaving = _in_order(old, mark)[::-1]
+    departures = [(file, scratch / f"replaced-{n}-{file.name}") for n, file in enumerate(leaving)]
+    with ExitStack() as undo:
+        for origin, target in departures + arrivals:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            origin.rename(target)
+            undo.callback(target.rename, origin)
+        undo.pop_all()
+    for file in old:
+        with suppress(OSError):  # removes only the folders that are now empty
+            os.removedirs(file.parent)
+
+
+def _files(folder: Path) -> list[Path]:
+    return [entry for entry in folder.rglob("*") if entry.is_file()]
+
+
+@contextmanager
+def reading(where: object) -> Iterator[None]:
+    """Blame a file for whatever goes wrong while its contents are interpreted."""
+    try:
+        yield
+    except InputError as error:
+        if str(where) in str(error):
+            raise
+        raise InputError(f"{where}: {error}") from error
+    except KeyError as error:
+        raise InputError(f"{where} lacks the entry {error}.") from error
+    except (AttributeError, IndexError, OverflowError, TypeError, ValueError) as error:
+        raise InputError(f"{where} has a value of the wrong kind: {error}.") from error
+
+
+def write_json(path: Path, value: Any) -> None:
+    path.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def read_json(path: Place, kind: type = dict) -> Any:
+    """Read a JSON file whose top level is of type `kind`."""
+    try:
+        value = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}.") from error
+    if not isinstance(value, kind):
+        raise InputError(f"{path} holds a {type(value).__name__}, not a {kind.__name__}.")
+    return value
+
+
+def optional_json(path: Place) -> dict[str, Any]:
+    """A JSON file's object, which is empty when there is no such file."""
+    return read_json(path) if path.exists() else {}
+
+
+def check_version(record: Mapping[str, Any], known: int, where: object) -> None:
+    """Refuse something stored in a later format than this release reads."""
+    found = record.get("format_version", 1)
+    if not isinstance(found, int) or found > known:
+        raise InputError(
+            f"{where} has format version {found}; this release reads up to {known}. "
+            "Upgrade keras-bert-layers."
+        )

@@ -1,0 +1,71 @@
+"""Tagging schemes: IO, IOB1, IOB2, BIOES, BILOU, BMES, and plain tags such as parts of speech."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+OUTSIDE = "O"
+# What some published models list among their tags, for tokens that are not words.
+FILLER = re.compile(r"(?i)[\[<]?(pad|unk|cls|sep|mask|start|stop|end|[bse]os)[\]>]?|x|-100")
+_PREFIXED, _SUFFIXED = re.compile(r"O|[BIMESLU]([-_].+)?"), re.compile(r"(.+)[-_]([BIMESLU])")
+_OPENS, _CLOSES, _PREFIXES = set("BSU"), set("ESLU"), set("BIMESLU")
+
+
+class Tag(NamedTuple):
+    type: str = ""  # outside every entity
+    prefix: str = "S"
+
+    @property
+    def opens(self) -> bool:
+        return self.prefix in _OPENS
+
+    @property
+    def closes(self) -> bool:
+        return self.prefix in _CLOSES
+
+
+def marks_spans(tags: Iterable[str]) -> bool:
+    """Whether tags mark entities of several words, as opposed to naming each word."""
+    given = set(tags) - {OUTSIDE}
+    names = {name for name in given if not FILLER.fullmatch(name)}
+    if names <= _PREFIXES:  # untyped, as in word segmentation
+        return not given or "B" in names
+    suffixed = all(map(has_prefix, names)) and any(name[-1] in "BI" for name in names)
+    return suffixed or all(map(_PREFIXED.fullmatch, names))
+
+
+def has_prefix(tag: str) -> bool:
+    """Or, as in `LOC-B`, a suffix."""
+    return bool(_PREFIXED.fullmatch(tag) or _SUFFIXED.fullmatch(tag))
+
+
+def parse_tag(tag: str, spans: bool) -> Tag:
+    if tag == OUTSIDE or (spans and not has_prefix(tag)):
+        return Tag()
+    if not spans:
+        return Tag(tag)
+    return Tag(tag[2:] or "WORD", tag[0]) if _PREFIXED.fullmatch(tag) else Tag(tag[:-2], tag[-1])
+
+
+def tag_types(labels: Sequence[str]) -> list[str]:
+    """In the order of the labels."""
+    spans = marks_spans(labels)
+    return [kind for kind in dict.fromkeys(parse_tag(x, spans).type for x in labels) if kind]
+
+
+def allowed(labels: Sequence[str]) -> list[list[bool]]:
+    """Whether each tag may be followed by each. The first row and column are the text's edges."""
+    spans = marks_spans(labels)
+    tags = [Tag(), *(parse_tag(label, spans) for label in labels)]
+    opened = {tag.type for tag in tags if tag.prefix == "B"}  # else `I` starts an entity too
+    closed = {tag.type for tag in tags if tag.prefix in "EL"}  # else any tag ends one
+    closed &= {tag.type for tag in tags if tag.prefix in "SU"}
+
+    def may_follow(before: Tag, after: Tag) -> bool:
+        if before.type == after.type and not (before.closes or after.opens):
+            return True
+        return (before.closes or before.type not in closed) and (
+            after.opens or after.type not in opened
+        )
+
+    return [[may_follow(before, after) for after in tags] for before in tags]

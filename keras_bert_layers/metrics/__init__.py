@@ -1,0 +1,1 @@
+"""Pure functions from true and predicted values to figures."""

@@ -1,0 +1,94 @@
+"""Scores of classes, of sets of labels and of numbers; and how far scores can be trusted."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+
+from keras_bert_layers.metrics.ranking import correlations
+
+Indices = Sequence[Sequence[int]]
+MOST_IN_MATRIX, CONFUSIONS = 50, 20
+MOST_CLASSES, WORST = 200, 20
+BINS = 15
+FEWEST = 5  # rows with a label, below which its threshold would be chance
+
+
+def f1_report(right: float, predicted: float, actual: float) -> dict[str, float]:
+    return {
+        "precision": float(right / predicted) if predicted else 0.0,
+        "recall": float(right / actual) if actual else 0.0,
+        "f1": float(2 * right / (predicted + actual)) if right else 0.0,
+        "support": int(actual),
+    }
+
+
+def label_scores(names: list[str], actual: Indices, predicted: Indices) -> dict[str, Any]:
+    """From each row's labels. A row is accurate when all of its labels are."""
+    pairs = [({*first}, {*second}) for first, second in zip(actual, predicted, strict=True)]
+    parts = (a & b for a, b in pairs), predicted, actual
+    flat = (np.fromiter(chain.from_iterable(part), int) for part in parts)
+    counts = np.stack([np.bincount(part, minlength=len(names)) for part in flat], axis=1)
+    classes = {name: f1_report(*row) for name, row in zip(names, counts, strict=True)}
+    seen = [report["f1"] for report, row in zip(classes.values(), counts, strict=True) if row.any()]
+    return {
+        "accuracy": float(np.mean([a == b for a, b in pairs])),
+        "f1": f1_report(*counts.sum(0))["f1"],
+        "macro_f1": float(np.mean(seen or [0])),
+        "classes": classes,
+    }
+
+
+def class_scores(names: list[str], actual: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
+    report = label_scores(names, actual[:, None].tolist(), predicted[:, None].tolist())
+    report["f1"] = report["classes"][names[1]]["f1"] if len(names) == 2 else report["macro_f1"]
+    pairs, index = Counter(zip(actual.tolist(), predicted.tolist(), strict=True)), range(len(names))
+    if len(names) <= MOST_IN_MATRIX:  # with a row for each true class
+        return report | {"confusion": [[pairs[a, b] for b in index] for a in index]}
+    wrong = ((names[a], names[b], count) for (a, b), count in pairs.most_common() if a != b)
+    keys = "label", "predicted", "rows"
+    return report | {
+        "confusions": [dict(zip(keys, x, strict=True)) for x in islice(wrong, CONFUSIONS)]
+    }
+
+
+def regression_scores(actual: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
+    error = float(np.mean((actual - predicted) ** 2))
+    return correlations(actual, predicted) | {"mean_squared_error": error}
+
+
+def abridged(report: dict[str, Any]) -> dict[str, Any]:
+    """For people to read: of very many classes, only those that lose the most rows."""
+    if len(classes := report.get("classes", {})) <= MOST_CLASSES:
+        return report
+    worst = sorted(classes.items(), key=lambda item: (item[1]["recall"] - 1) * item[1]["support"])
+    return report | {"classes": dict(worst[:WORST]), "classes_left_out": len(classes) - WORST}
+
+
+class Reliability:
+    """The expected calibration error: how far scores are from how often they come true."""
+
+    def __init__(self) -> None:
+        self.gaps, self.count = np.zeros(BINS), 0
+
+    def add(self, scores: Sequence[float], came_true: Sequence[bool] | np.ndarray) -> None:
+        bins = np.minimum(np.multiply(scores, BINS).astype(int), BINS - 1)
+        self.gaps += np.bincount(bins, np.subtract(scores, came_true), BINS)
+        self.count += len(scores)
+
+    @property
+    def error(self) -> float:
+        return float(np.abs(self.gaps).sum() / max(self.count, 1))
+
+
+def best_threshold(scores: np.ndarray, present: np.ndarray) -> float:
+    """The one with the best F1, halfway between the scores on its two sides."""
+    if present.sum() < FEWEST:
+        return 0.5
+    order = np.argsort(-scores)
+    ranked, below = scores[order], np.append(scores[order][1:], 0)
+    f1 = np.cumsum(present[order]) / (np.arange(len(order)) + 1 + present.sum())
+    best = np.argmax(np.where(ranked > below, f1, 0))
+    return float(ranked[best] + below[best]) / 2

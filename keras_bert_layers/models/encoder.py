@@ -1,0 +1,247 @@
+"""The BERT encoder as a functional model."""
+
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import asdict
+from inspect import signature
+from types import MappingProxyType
+from typing import Any, Self
+
+from keras_bert_layers.backend import LEGACY, Tensor, keras, ops, register, tf
+from keras_bert_layers.errors import InputError, refuse_unknown
+from keras_bert_layers.io.storage import check_version
+from keras_bert_layers.layers import EncoderBlock, PositionSegmentEmbedding
+from keras_bert_layers.layers.base import named_weights, set_untracked
+from keras_bert_layers.layers.heads import Pooler
+from keras_bert_layers.layers.sharing import identity_of, once_per_file
+from keras_bert_layers.models.config import FAMILIES, BertConfig
+from keras_bert_layers.text.template import INPUT_NAMES, by_name
+from keras_bert_layers.text.tokenizer import Tokenizer
+
+FORMAT_VERSION = 1  # of the config that a `.keras` file stores
+
+
+def token_inputs(*extra: str) -> dict[str, Tensor]:
+    return {name: keras.Input((None,), dtype="int32", name=name) for name in INPUT_NAMES + extra}
+
+
+class TokenModel(keras.Model):
+    """A functional model whose inputs are a tokenizer's."""
+
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().__call__(by_name(inputs), *args, **kwargs)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # TensorFlow skips setting an equal value, and so would not unfreeze.
+        if name == "trainable":
+            keras.Model.trainable.fset(self, value)
+        super().__setattr__(name, value)
+
+    def export(self, filepath: Any, *args: Any, **kwargs: Any) -> Any:
+        if not LEGACY:
+            return super().export(filepath, *args, **kwargs)
+        refuse_unknown([*["format"] * len(args), *kwargs], ["filepath"], "tf-keras's export")
+        archive = keras.export.ExportArchive()  # its own `export` would pass a list
+        archive.track(self)
+        specs = {x.name: tf.TensorSpec(x.shape, x.dtype, x.name) for x in self.inputs}
+        archive.add_endpoint("serve", self.__call__, [specs])
+        return archive.write_out(str(filepath))
+
+    def _refuse_unknown(self, given: Mapping[str, Any]) -> None:
+        """A functional model drops the keywords that it does not know."""
+        own = [name for name in signature(type(self).__init__).parameters if name != "kwargs"][1:]
+        known = [*dict.fromkeys([*(n for n in own if n not in given), "name", "trainable"])]
+        refuse_unknown(given, known, type(self).__name__)
+
+
+_loading: ContextVar[Mapping[str, str]] = ContextVar("identities", default=MappingProxyType({}))
+
+
+@register
+class Encoder(TokenModel):
+    """Embeddings, a stack of blocks, and the pooler.
+
+    Inputs are `token_ids`, `segment_ids` and `padding_mask`, each (batch, length). Outputs are
+    `sequence_output` (batch, length, hidden) and `pooled_output` (batch, hidden).
+
+    Args:
+        config: the sizes.
+        tokenizer: travels with the model through every save and load.
+        pooler: False leaves out the pooler and `pooled_output`, as some checkpoints do.
+        dtype: a Keras precision policy; by default the global one.
+        name: the model's name.
+        unpad: as for `EncoderBlock`.
+        **kwargs: as for `keras.Model`.
+
+    Example:
+        >>> fresh = kbl.Encoder(kbl.BertConfig.named("tiny"), encoder.tokenizer)
+        >>> fresh(fresh.tokenizer("Good tea."))["sequence_output"].shape
+        TensorShape([1, 5, 128])
+    """
+
+    def __init__(
+        self,
+        config: BertConfig,
+        tokenizer: Tokenizer | None = None,
+        *,
+        pooler: bool = True,
+        dtype: Any = None,
+        name: str = "encoder",
+        unpad: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self._refuse_unknown(kwargs)
+        if tokenizer is not None:
+            check_vocabulary(tokenizer, config.vocab_size)
+            if tokenizer.max_length > config.max_positions:
+                tokenizer = tokenizer.replace(max_length=config.max_positions)
+            if config.num_segments == 1 and tokenizer.template.segments:
+                tokenizer = tokenizer.replace(segments=False)
+        shared = {
+            "dropout": config.dropout,
+            "layer_norm_epsilon": config.layer_norm_epsilon,
+            "initializer_range": config.initializer_range,
+            "dtype": dtype,
+        }
+
+        def part(kind: Callable[..., Any], *args: Any, name: str, **options: Any) -> Any:
+            return once_per_file(
+                _loading.get().get(name), lambda: kind(*args, name=name, **options)
+            )
+
+        embedding = part(
+            PositionSegmentEmbedding,
+            config.vocab_size,
+            config.hidden_size,
+            max_positions=config.max_positions,
+            num_segments=config.num_segments,
+            embedding_size=config.embedding_size,
+            pad_id=None,  # `padding_mask` decides
+            name="embedding",
+            **shared,
+        )
+        blocks = [
+            part(
+                EncoderBlock,
+                config.num_heads,
+                config.intermediate_size,
+                activation=config.activation,
+                attention_dropout=config.attention_dropout,
+                unpad=unpad,
+                name=f"block_{index}",
+                **shared,
+            )
+            for index in range(config.num_layers)
+        ]
+
+        inputs = token_inputs()
+        x = embedding(inputs["token_ids"], inputs["segment_ids"])
+        for block in blocks:
+            x = block(x, padding_mask=inputs["padding_mask"])
+        outputs = {"sequence_output": x}
+        pool = part(lambda name: new_pooler(config, dtype), name="pooler") if pooler else None
+        if pool is not None:
+            outputs["pooled_output"] = pool(x)
+
+        super().__init__(inputs=inputs, outputs=outputs, name=name, **kwargs)
+        set_untracked(self, config=config, tokenizer=tokenizer)
+        set_untracked(self, embedding=embedding, blocks=blocks, pooler=pool)
+        self.source: str | None = None  # the checkpoint that it was loaded from
+
+    @property
+    def encoder(self) -> Self:
+        return self
+
+    def __dir__(self) -> list[str]:
+        # Keras loads weights by walking `dir`, and would follow `encoder` for ever.
+        return [name for name in super().__dir__() if name != "encoder"]
+
+    def details(self, inputs: Mapping[str, Tensor]) -> dict[str, list[Tensor]]:
+        """Run the encoder and show its work.
+
+        Args:
+            inputs: what a tokenizer gives.
+
+        Returns:
+            Two lists. `hidden_states` has the embeddings and each block's output, and
+            `attention_weights` has each block's (batch, heads, length, length).
+
+        Example:
+            >>> encoder.details(encoder.tokenizer("Good tea."))["attention_weights"][0].shape
+            TensorShape([1, 2, 5, 5])
+        """
+        token_ids, segment_ids, mask = (ops.convert_to_tensor(inputs[key]) for key in INPUT_NAMES)
+        states, weights = [self.embedding(token_ids, segment_ids)], []
+        for block in self.blocks:
+            x, attention = block(states[-1], padding_mask=mask, return_attention=True)
+            states.append(x)
+            weights.append(attention)
+        return {"hidden_states": states, "attention_weights": weights}
+
+    def freeze(self, blocks: int) -> None:
+        """Stop training the embeddings and the lowest blocks. Compile afterwards.
+
+        Args:
+            blocks: how many.
+
+        Example:
+            >>> encoder.freeze(1)
+            >>> [block.trainable for block in encoder.blocks]
+            [False, True]
+        """
+        if not 0 <= blocks <= len(self.blocks):
+            raise InputError(f"Cannot freeze {blocks} blocks of {len(self.blocks)}.")
+        for layer in [self.embedding, *self.blocks[:blocks]]:
+            layer.trainable = False
+
+    def named_weights(self) -> dict[str, Tensor]:
+        blocks = {block.name: block for block in self.blocks}
+        return named_weights(embedding=self.embedding, **blocks, pooler=self.pooler)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "config": asdict(self.config),
+            "tokenizer": self.tokenizer and self.tokenizer.get_config(),
+            "pooler": self.pooler is not None,
+            "dtype": self.embedding.dtype_policy.name,
+            "name": self.name,
+            "frozen": [part.name for part in self.layers if part.weights and not part.trainable],
+            "unpad": self.blocks[0].unpad,
+            "identities": {part.name: identity_of(part) for part in self.layers if part.weights},
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        check_version(config, FORMAT_VERSION, "This Keras model")
+        token = _loading.set(config.get("identities", {}))
+        try:
+            encoder = cls(
+                BertConfig(**config["config"]),
+                config["tokenizer"] and Tokenizer.from_config(config["tokenizer"]),
+                **{
+                    key: config[key]
+                    for key in ("pooler", "dtype", "name", "unpad")
+                    if key in config
+                },
+            )
+        finally:
+            _loading.reset(token)
+        for name in config["frozen"]:
+            encoder.get_layer(name).trainable = False
+        return encoder
+
+
+def new_pooler(config: BertConfig, dtype: Any) -> Pooler:
+    activation = FAMILIES[config.family]
+    return Pooler(
+        config.hidden_size, config.initializer_range, activation, name="pooler", dtype=dtype
+    )
+
+
+def check_vocabulary(tokenizer: Tokenizer, rows: int) -> None:
+    if len(tokenizer.vocabulary) > rows:
+        raise InputError(
+            f"The vocabulary has {len(tokenizer.vocabulary)} entries, but the embedding table "
+            f"has {rows} rows. Use the model's own vocabulary, or add words with kbl.add_words."
+        )

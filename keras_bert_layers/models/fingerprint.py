@@ -1,0 +1,27 @@
+"""Telling whether a model has changed."""
+
+import hashlib
+from dataclasses import asdict
+from typing import Any
+
+from keras_bert_layers.io.digests import digest
+from keras_bert_layers.models.encoder import TokenModel
+
+
+def weights_digest(model: TokenModel) -> str:
+    """A fingerprint of a model's vocabulary and weights, whatever its name or format."""
+    total = hashlib.sha256("\n".join(model.tokenizer.vocabulary).encode())
+    for _, weight in sorted(model.named_weights().items()):
+        total.update(weight.numpy())
+    return total.hexdigest()[:16]
+
+
+def settings_of(model: TokenModel, role: str) -> dict[str, Any]:
+    """All else that decides a model's outputs, entry by entry, so that a change can be named."""
+    options = (*getattr(model, "OPTIONS", ()), "max_length") if model is not model.encoder else ()
+    values = asdict(model.encoder.config) | model.tokenizer.get_config()
+    values |= {name: model._option(name) for name in options}
+    return {
+        f"the {role}'s {name}": value if len(str(value)) < 100 else digest([], value)
+        for name, value in values.items()
+    }

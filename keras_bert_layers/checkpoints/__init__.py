@@ -1,23 +1,23 @@
 """Loading and saving models, in every format.
 
-`sources` finds the files and `formats` recognises them. A format's module describes them as a
+`io.sources` finds the files and `formats` recognises them. A format's module describes them as a
 `Checkpoint`, and `assembly` makes that a model, by the names that its family and its task declare.
 """
 
 import os
+import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 from keras_bert_layers.backend import keras
 from keras_bert_layers.checkpoints import formats
 from keras_bert_layers.checkpoints.assembly import require_bert, require_finite
-from keras_bert_layers.checkpoints.formats import kerashub_models
-from keras_bert_layers.checkpoints.sources import opened
+from keras_bert_layers.checkpoints.formats import huggingface, kerashub_models
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.places import PathLike, place_of
+from keras_bert_layers.io.sources import opened
 from keras_bert_layers.layers.base import set_untracked
 from keras_bert_layers.tasks.base import OurModel
-from keras_bert_layers.text import huggingface_tokenizer
-from keras_bert_layers.text.tokenizer import Tokenizer
 
 
 def load(
@@ -40,7 +40,11 @@ def load(
         ('Pretrainer', 2)
     """
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else type(source).__name__
-    with opened(source, revision, weights=True) as path:
+    with ExitStack() as stack:
+        if not isinstance(source, str | os.PathLike):
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="kbl-"))
+            source = kerashub_models.as_preset(source, Path(folder))
+        path = stack.enter_context(opened(source, revision, huggingface.further_files))
         model = formats.read_model(path, name, lowercase)
     require_finite(model, name)
     encoder = model.encoder
@@ -73,25 +77,6 @@ def save(
         raise InputError(f"Unknown format {format!r}; choose from {', '.join(formats.WRITERS)}.")
     require_finite(_ours(model), "The model")
     formats.write_model(model, place_of(path), format, overwrite)
-
-
-def load_tokenizer(
-    source: PathLike, revision: str | None = None, lowercase: bool | None = None
-) -> Tokenizer:
-    """The tokenizer of a checkpoint, of a folder of tokenizer files, or of a vocabulary file."""
-    with opened(source, revision, weights=False) as path:
-        tokenizer = formats.read_tokenizer(path, lowercase)
-    if tokenizer is None:
-        raise InputError(f"{source} has no tokenizer: no tokenizer.json, vocab.txt or merges.txt.")
-    return tokenizer
-
-
-Tokenizer._read = load_tokenizer
-
-
-def save_tokenizer(tokenizer: Tokenizer, folder: PathLike) -> None:
-    """Write Hugging Face's tokenizer files into an existing folder, in place of any there."""
-    huggingface_tokenizer.replace(tokenizer, Path(folder).expanduser())
 
 
 def to_kerashub(model: OurModel) -> keras.Model:

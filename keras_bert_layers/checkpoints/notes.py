@@ -1,20 +1,19 @@
 """Our own record in other libraries' formats, for whatever they have no place for."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.io.model_files import NOTES_FILE
 from keras_bert_layers.io.storage import check_version, optional_json, reading
 from keras_bert_layers.tasks import options_of
 from keras_bert_layers.tasks.base import OurModel, TaskModel
 from keras_bert_layers.tasks.spec import TASKS
-from keras_bert_layers.text.tokenizer import Tokenizer
 
 FORMAT_VERSION = 1
 SECTION = "keras_bert_layers"  # in a Hugging Face config
-NOTES_FILE = f"{SECTION}.json"  # in the other formats
 
 
 @dataclass(frozen=True)
@@ -52,6 +51,3 @@ class Notes:
     def record(self) -> dict[str, Any]:
         values = {name: value for name, value in asdict(self).items() if value != {}}
         return {"format_version": FORMAT_VERSION} | values
-
-    def new_tokenizer(self, vocabulary: Sequence[str], **defaults: Any) -> Tokenizer:
-        return Tokenizer(vocabulary, **defaults | self.tokenizer)

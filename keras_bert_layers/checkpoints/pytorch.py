@@ -18,9 +18,9 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from keras_bert_layers.checkpoints import archives
 from keras_bert_layers.checkpoints.tensors import StoredTensor, intact
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.io import archives
 
 MAGIC = 0x1950A86A20F9469CFC6C  # which opens the layout from before PyTorch 1.6
 MOST_DESCRIPTION = 1 << 24  # bytes of pickle. BERT-large's has 70,000

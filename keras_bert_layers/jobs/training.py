@@ -10,7 +10,6 @@ import tensorflow as tf
 
 from keras_bert_layers.backend import keras
 from keras_bert_layers.checkpoints import save
-from keras_bert_layers.checkpoints.formats import model_files
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError, TrainingError, argument
 from keras_bert_layers.fitting.batching import Batches, Share
@@ -22,6 +21,7 @@ from keras_bert_layers.fitting.strategies import strategy
 from keras_bert_layers.fitting.supervisor import Supervisor, Validation
 from keras_bert_layers.fitting.workers import Workers
 from keras_bert_layers.io.digests import digest
+from keras_bert_layers.io.model_files import model_files
 from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.io.storage import new_folder
 from keras_bert_layers.layers.shapes import length_buckets

@@ -4,7 +4,8 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 
-from keras_bert_layers.checkpoints import load, save, save_tokenizer
+from keras_bert_layers.checkpoints import load, save
+from keras_bert_layers.checkpoints.formats import huggingface_tokenizer
 from keras_bert_layers.data.corpus import find_files, read_corpus
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError
@@ -13,7 +14,8 @@ from keras_bert_layers.io.progress import progress
 from keras_bert_layers.io.storage import new_folder
 from keras_bert_layers.tasks.surgery import add_words
 from keras_bert_layers.text.learning import count_words, learn_vocabulary, missing_words
-from keras_bert_layers.text.tokenizer import SPECIAL_TOKENS, Tokenizer
+from keras_bert_layers.text.tokenizer import Tokenizer
+from keras_bert_layers.text.vocabulary import SPECIAL_TOKENS
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +28,7 @@ def learn(
         counts = _count(corpus, blank, **reading)
         log.info("Learning pieces from %s distinct words.", f"{len(counts):,}")
         tokenizer = blank.replace(vocabulary=learn_vocabulary(counts, size))
-        save_tokenizer(tokenizer, folder)
+        huggingface_tokenizer.write(tokenizer, folder)
     return _report(counts, tokenizer)
 
 

@@ -3,7 +3,6 @@
 from typing import Any
 
 from keras_bert_layers.backend import keras
-from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.tasks import classify, custom, embed, pretrain, qa, tag
 from keras_bert_layers.tasks.base import OurModel, TaskModel, all_weights

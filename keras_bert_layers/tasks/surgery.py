@@ -11,7 +11,8 @@ from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.layers.base import blank_weights
 from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.tasks.base import OurModel, TaskModel, all_weights, policy
-from keras_bert_layers.text.tokenizer import SPECIAL_TOKENS, as_strings
+from keras_bert_layers.text.tokenizer import as_strings
+from keras_bert_layers.text.vocabulary import SPECIAL_TOKENS
 
 
 def rebuild(

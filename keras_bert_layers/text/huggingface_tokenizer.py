@@ -6,23 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from keras_bert_layers.errors import InputError, argument
-from keras_bert_layers.io.storage import new_folder, optional_json, read_json, reading, write_json
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.io.storage import optional_json, read_json, reading
 from keras_bert_layers.text import pipelines, tokenizer_json
-from keras_bert_layers.text.tokenizer import SPECIAL_TOKENS, Tokenizer
-from keras_bert_layers.text.vocabulary import read_vocabulary, write_vocabulary
+from keras_bert_layers.text.vocabulary import SPECIAL_TOKENS, read_vocabulary
 
 log = logging.getLogger(__name__)
 
-FILES = (
-    "vocab.txt",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.json",
-    "merges.txt",
-)
 NAMES = {
     "lowercase": "do_lower_case",
     "strip_accents": "strip_accents",
@@ -35,8 +25,8 @@ CLASSES = (*WITH_SEGMENTS, "DistilBert", *GENERIC)
 UNLIMITED = 1 << 20  # transformers writes 1e30
 
 
-def read(folder: Path, lowercase: bool | None = None) -> Tokenizer | None:
-    """A folder's tokenizer, if it has one. `lowercase` counts where no file states the casing."""
+def read(folder: Path) -> dict[str, Any] | None:
+    """The arguments of a folder's Tokenizer, if it has one."""
     settings = optional_json(folder / "special_tokens_map.json")
     settings |= optional_json(folder / "tokenizer_config.json")
     model = optional_json(folder / "config.json")
@@ -80,27 +70,13 @@ def read(folder: Path, lowercase: bool | None = None) -> Tokenizer | None:
         if not all(isinstance(value, bool | None) for value in options.values()):
             raise InputError(f"{', '.join(NAMES.values())} must be true, false or null.")
         options = options | pipeline.options if kind in GENERIC else pipeline.options | options
-        if unstated := options.get("lowercase") is None:
-            options["lowercase"] = lowercase
-        tokenizer = Tokenizer(
-            vocabulary,
-            **options,
-            max_length=length,
-            segments=_has_segments(kind, settings, model),
-            added_tokens=[token["content"] for token in extra if token["normalized"]],
-            verbatim_tokens=[token["content"] for token in extra if not token["normalized"]],
-        )
-    return announced(tokenizer) if unstated and lowercase is None else tokenizer
-
-
-def announced(tokenizer: Tokenizer) -> Tokenizer:
-    """Say what was made of a vocabulary whose casing no file states."""
-    log.info(
-        "No file states this tokenizer's casing. By its vocabulary it is %s; %s overrides that.",
-        "uncased" if tokenizer.lowercase else "cased",
-        argument("lowercase", not tokenizer.lowercase),
-    )
-    return tokenizer
+        return options | {
+            "vocabulary": vocabulary,
+            "max_length": length,
+            "segments": _has_segments(kind, settings, model),
+            "added_tokens": [token["content"] for token in extra if token["normalized"]],
+            "verbatim_tokens": [token["content"] for token in extra if not token["normalized"]],
+        }
 
 
 def _has_segments(kind: str, settings: Mapping[str, Any], model: Mapping[str, Any]) -> bool:
@@ -112,49 +88,21 @@ def _has_segments(kind: str, settings: Mapping[str, Any], model: Mapping[str, An
     return given and model.get("type_vocab_size") != 1
 
 
-def _of_pipeline(content: dict[str, Any], settings: Mapping[str, Any], length: int) -> Tokenizer:
+def _of_pipeline(
+    content: dict[str, Any], settings: Mapping[str, Any], length: int
+) -> dict[str, Any]:
     if settings.get("add_prefix_space") is not None and "merges" in content["model"]:
         content["pre_tokenizer"]["add_prefix_space"] = settings["add_prefix_space"]
     text = json.dumps(content | {"truncation": None, "padding": None}, ensure_ascii=False)
     added = [token["content"] for token in content.get("added_tokens") or ()]
     extra = [token for token in added if token not in pipelines.SPECIAL_TOKENS]
     vocabulary = pipelines.parse(text).vocabulary
-    return Tokenizer(vocabulary, max_length=length, verbatim_tokens=extra, pipeline=text)
-
-
-def write(tokenizer: Tokenizer, folder: Path, class_name: str = "BertTokenizer") -> None:
-    if tokenizer.pipeline:  # under the class that runs the file as it is
-        (folder / "tokenizer.json").write_text(tokenizer.pipeline, encoding="utf-8")
-        roles = dict(zip(ROLES, tokenizer.special_tokens, strict=True))
-        own = {
-            "tokenizer_class": "PreTrainedTokenizerFast",
-            "model_max_length": tokenizer.max_length,
-        }
-        prefixed = {"add_prefix_space": pipelines.parse(tokenizer.pipeline).adds_space}
-        write_json(folder / "tokenizer_config.json", own | roles | prefixed)
-        return
-    pieces, added = tokenizer_json.parts_of(tokenizer)
-    write_vocabulary(folder / "vocab.txt", pieces)
-    tokenizer_json.write(tokenizer, folder / "tokenizer.json")
-    settings = {
-        "tokenizer_class": class_name,
-        **{theirs: getattr(tokenizer, ours) for ours, theirs in NAMES.items()},
-        "model_max_length": tokenizer.max_length,
-        **ROLES,
-        "added_tokens_decoder": {token.pop("id"): token for token in added},
+    return {
+        "vocabulary": vocabulary,
+        "max_length": length,
+        "verbatim_tokens": extra,
+        "pipeline": text,
     }
-    if not tokenizer.segments:
-        settings["model_input_names"] = ["input_ids", "attention_mask"]
-    write_json(folder / "tokenizer_config.json", settings)
-
-
-def replace(tokenizer: Tokenizer, folder: Path) -> None:
-    """Write into a folder that exists, leaving no file of an earlier tokenizer."""
-    if not folder.is_dir():
-        raise InputError(f"There is no folder {folder}.")
-    stale = [folder.resolve() / name for name in FILES]
-    with new_folder(folder, overwrite=True, stale=stale) as scratch:
-        write(tokenizer, scratch)
 
 
 def _check(settings: Mapping[str, Any], folder: Path) -> None:

@@ -13,7 +13,8 @@ from tensorflow_text.tools.wordpiece_vocab import wordpiece_tokenizer_learner_li
 
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.text.sentences import CHINESE
-from keras_bert_layers.text.tokenizer import SPECIAL_TOKENS, Tokenizer, as_strings
+from keras_bert_layers.text.tokenizer import Tokenizer, as_strings
+from keras_bert_layers.text.vocabulary import SPECIAL_TOKENS
 
 MAX_DISTINCT_WORDS = 2_000_000  # past this, the rarer half is forgotten, to bound memory
 

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import logging
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from pathlib import Path
+from typing import Any, Self
 
 from keras_bert_layers.backend import tf
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.io.places import PathLike
+from keras_bert_layers.io.sources import opened
+from keras_bert_layers.io.storage import reading
 from keras_bert_layers.text import pipelines
 from keras_bert_layers.text.characters import character_table
 from keras_bert_layers.text.splitter import Splitter, Tokens
 from keras_bert_layers.text.template import Span, SpecialIds, Template
-from keras_bert_layers.text.vocabulary import is_uncased
+from keras_bert_layers.text.tokenizer_files import settings_at
+from keras_bert_layers.text.vocabulary import SPECIAL_TOKENS, is_uncased
+
+log = logging.getLogger(__name__)
 
 Texts = Any  # a string, a sequence of strings, or a tensor of them
-SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -45,9 +51,6 @@ class Tokenizer:
         >>> tokenizer(["Teas", "tea"])["token_ids"].numpy().tolist()
         [[2, 5, 6, 3], [2, 5, 3, 0]]
     """
-
-    # Checkpoint formats are not known at this level: `checkpoints` supplies their reader.
-    _read: ClassVar[Callable[[PathLike, str | None, bool | None], Tokenizer]]
 
     vocabulary: Sequence[str] = field(repr=False)
     lowercase: bool | None = field(default=None, kw_only=True)
@@ -101,7 +104,31 @@ class Tokenizer:
             >>> kbl.Tokenizer.load("google/bert_uncased_L-2_H-128_A-2", max_length=64).ids["tea"]
             5572
         """
-        return cls._read(source, revision, changes.get("lowercase")).replace(**changes)
+        with opened(source, revision) as path:
+            tokenizer = cls.at(path, changes.get("lowercase"))
+        if tokenizer is None:
+            raise InputError(
+                f"{source} has no tokenizer: no tokenizer.json, vocab.txt or merges.txt."
+            )
+        return tokenizer.replace(**changes)
+
+    @classmethod
+    def at(cls, path: Path, lowercase: bool | None) -> Self | None:
+        # A local checkpoint's, if it has one. `lowercase` counts if no file states the casing.
+        if (settings := settings_at(path)) is None:
+            return None
+        unstated = settings.get("lowercase") is None and "pipeline" not in settings
+        settings |= {"lowercase": lowercase} if unstated else {}
+        with reading(path):
+            tokenizer = cls(**settings)
+        if unstated and lowercase is None:
+            log.info(
+                "No file states this tokenizer's casing. By its vocabulary it is %s; "
+                "%s overrides that.",
+                "uncased" if tokenizer.lowercase else "cased",
+                argument("lowercase", not tokenizer.lowercase),
+            )
+        return tokenizer
 
     def replace(self, **changes: Any) -> Self:
         """Change some settings.

@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.io.storage import reading, write_json
+from keras_bert_layers.io.storage import reading
 from keras_bert_layers.text.pipelines import layout_of
-from keras_bert_layers.text.tokenizer import SPECIAL_TOKENS, Tokenizer
 
 # What makes a pipeline BERT's.
 STAGES: dict[str, dict[str, Any]] = {
@@ -52,45 +51,3 @@ def read(content: Mapping[str, Any], path: Path) -> Contents:
             raise InputError(f"Its ids do not fit a vocabulary of {len(ids)} entries.")
         options = {ours: normalizer[key] for ours, key in NAMES.items() if key in normalizer}
     return Contents(ids, content.get("added_tokens") or [], options)
-
-
-def write(tokenizer: Tokenizer, path: Path) -> None:
-    pieces, added = parts_of(tokenizer)
-    options = {theirs: getattr(tokenizer, ours) for ours, theirs in NAMES.items()}
-    content = {
-        "version": "1.0",
-        "truncation": None,
-        "padding": None,
-        "added_tokens": added,
-        "normalizer": STAGES["normalizer"] | options,
-        "pre_tokenizer": STAGES["pre_tokenizer"],
-        "post_processor": {
-            "type": "BertProcessing",
-            "sep": ["[SEP]", tokenizer.special.sep],
-            "cls": ["[CLS]", tokenizer.special.cls],
-        },
-        "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
-        "model": STAGES["model"] | {"vocab": {piece: n for n, piece in enumerate(pieces)}},
-    }
-    write_json(path, content)
-
-
-def parts_of(tokenizer: Tokenizer) -> tuple[list[str], list[dict[str, Any]]]:
-    """The word pieces, and the records of the tokens that are found whole."""
-    extra = {*tokenizer.added_tokens, *tokenizer.verbatim_tokens}
-    pieces = list(tokenizer.vocabulary)
-    while pieces[-1] in extra:
-        pieces.pop()
-    added = [
-        {
-            "id": tokenizer.ids[token],
-            "content": token,
-            "single_word": False,
-            "lstrip": False,
-            "rstrip": False,
-            "normalized": token in tokenizer.added_tokens,
-            "special": token not in tokenizer.added_tokens,
-        }
-        for token in sorted({*SPECIAL_TOKENS, *extra}, key=tokenizer.ids.__getitem__)
-    ]
-    return pieces, added

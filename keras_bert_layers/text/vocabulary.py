@@ -5,6 +5,8 @@ from pathlib import Path
 
 from keras_bert_layers.errors import InputError
 
+SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+
 
 def read_vocabulary(path: Path) -> list[str]:
     try:

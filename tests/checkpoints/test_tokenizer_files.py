@@ -4,7 +4,7 @@ import pytest
 import tokenizers
 
 import keras_bert_layers as kbl
-from keras_bert_layers.checkpoints import save_tokenizer
+from keras_bert_layers.checkpoints.formats.huggingface_tokenizer import write as save_tokenizer
 from tests.checkpoints.support import edit_json
 from tests.helpers import VOCABULARY, published
 

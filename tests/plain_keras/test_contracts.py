@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import LEGACY, keras
-from keras_bert_layers.checkpoints import save_tokenizer
+from keras_bert_layers.checkpoints.formats.huggingface_tokenizer import write as save_tokenizer
 from tests.helpers import randomised, small_encoder, weights_of
 
 TEXTS, LABELS = ["good tea", "bad film", "snow", "a tea"], [0, 1, 0, 1]

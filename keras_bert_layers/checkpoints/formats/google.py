@@ -14,34 +14,23 @@ from keras_bert_layers.backend import tf
 from keras_bert_layers.checkpoints.assembly import Checkpoint
 from keras_bert_layers.checkpoints.families import BERT, Naming
 from keras_bert_layers.checkpoints.heads import promised_by, with_head
-from keras_bert_layers.checkpoints.notes import NOTES_FILE, Notes
+from keras_bert_layers.checkpoints.notes import Notes
 from keras_bert_layers.checkpoints.tensors import StoredTensor
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.io.model_files import GOOGLE_CONFIG, NOTES_FILE, prefix_named
 from keras_bert_layers.io.storage import read_json, reading, write_json
 from keras_bert_layers.tasks import task_of
 from keras_bert_layers.tasks.base import OurModel, all_weights
-from keras_bert_layers.text.huggingface_tokenizer import announced
 from keras_bert_layers.text.tokenizer import Tokenizer
-from keras_bert_layers.text.vocabulary import is_uncased, read_vocabulary, write_vocabulary
+from keras_bert_layers.text.vocabulary import is_uncased, write_vocabulary
 
 log = logging.getLogger(__name__)
 
 FORM = "google"
-CONFIG = "bert_config.json"
 PREFIX = "bert_model.ckpt"
 
 
-def without_ending(name: str) -> str:
-    return re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", name)
-
-
-def prefix_named(path: Path) -> Path | None:
-    """The prefix of the checkpoint that a path names: the prefix itself, or one of its files."""
-    prefix = without_ending(str(path))
-    return Path(prefix) if Path(f"{prefix}.index").is_file() else None
-
-
-def read(path: Path, source: str, lowercase: bool | None) -> Checkpoint:
+def read(path: Path, source: str, tokenizer: Tokenizer | None) -> Checkpoint:
     prefix = _prefix_in(path, source) if path.is_dir() else prefix_named(path) or path
     folder = prefix.parent
     config_path, notes = _config_in(folder, source), Notes.read(folder)
@@ -49,21 +38,11 @@ def read(path: Path, source: str, lowercase: bool | None) -> Checkpoint:
     with reading(folder / NOTES_FILE):
         config = replace(config, **notes.config)
     tensors, trained = _tensors(prefix)
-    checkpoint = Checkpoint(source, FORM, config, read_tokenizer(folder, lowercase), tensors)
+    checkpoint = Checkpoint(source, FORM, config, tokenizer, tensors)
     checkpoint = replace(checkpoint, saved_here=bool(notes.tokenizer), trained=trained)
     with reading(config_path):
         promised, _ = promised_by(settings, BERT)
     return with_head(checkpoint, notes, promised)
-
-
-def read_tokenizer(folder: Path, lowercase: bool | None) -> Tokenizer | None:
-    path = folder / "vocab.txt"
-    if not path.exists():
-        return None
-    with reading(folder):
-        notes = Notes.read(folder)
-        tokenizer = notes.new_tokenizer(read_vocabulary(path), lowercase=lowercase)
-    return tokenizer if notes.tokenizer or lowercase is not None else announced(tokenizer)
 
 
 def write(model: OurModel, folder: Path) -> None:
@@ -71,7 +50,7 @@ def write(model: OurModel, folder: Path) -> None:
     settings = BERT.settings_of(config)
     del settings["layer_norm_eps"]
     settings["hidden_act"] = config.activation.removesuffix("_tanh")
-    write_json(folder / CONFIG, settings)
+    write_json(folder / GOOGLE_CONFIG, settings)
     notes = Notes.of(model, ("activation", "layer_norm_epsilon"))
     write_json(folder / NOTES_FILE, notes.record())
     if tokenizer:
@@ -116,10 +95,12 @@ def _prefix_in(folder: Path, source: str) -> Path:
 
 
 def _config_in(folder: Path, source: str) -> Path:
-    for pattern in (CONFIG, "*bert_config*.json", "config.json"):
+    for pattern in (GOOGLE_CONFIG, "*bert_config*.json", "config.json"):
         if len(found := list(folder.glob(pattern))) == 1:
             return found[0]
-    raise InputError(f"{source} has no {CONFIG}. Copy in that of the model it was trained from.")
+    raise InputError(
+        f"{source} has no {GOOGLE_CONFIG}. Copy in that of the model it was trained from."
+    )
 
 
 def _tensors(prefix: Path) -> tuple[dict[str, StoredTensor], frozenset[str]]:

@@ -10,21 +10,24 @@ import safetensors.numpy
 
 from keras_bert_layers.checkpoints.assembly import Checkpoint
 from keras_bert_layers.checkpoints.families import Family, Naming, family_of
-from keras_bert_layers.checkpoints.formats import huggingface_weights, sentence_transformers
+from keras_bert_layers.checkpoints.formats import (
+    huggingface_tokenizer,
+    huggingface_weights,
+    sentence_transformers,
+)
 from keras_bert_layers.checkpoints.heads import promised_by, with_head
 from keras_bert_layers.checkpoints.notes import SECTION, Notes
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.io.model_files import CARD
 from keras_bert_layers.io.storage import optional_json, read_json, reading, write_json
 from keras_bert_layers.tasks import task_of
 from keras_bert_layers.tasks.base import OurModel, all_weights
 from keras_bert_layers.tasks.spec import Options, StoredHead
-from keras_bert_layers.text import huggingface_tokenizer
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
 FORM = "huggingface"
-CARD = "README.md"
 # What sentence-transformers adds to the config of a cross-encoder, once and now.
 CROSS_ENCODER = ("sbert_ce_default_activation_function", "sentence_transformers")
 SIGMOID, IDENTITY = "torch.nn.modules.activation.Sigmoid", "torch.nn.modules.linear.Identity"
@@ -35,14 +38,12 @@ PROBLEM_TYPES = {
 }
 
 
-def read(folder: Path, source: str, lowercase: bool | None) -> Checkpoint:
+def read(folder: Path, source: str, tokenizer: Tokenizer | None) -> Checkpoint:
     path, googles = folder / "config.json", folder / "bert_config.json"
     path = googles if googles.exists() and not path.exists() else path
     settings = read_json(path)
     family = family_of(settings)
-    family.parse(settings, path)  # another architecture is refused before its other files are
     tensors = huggingface_weights.read(folder, family, settings.get("tie_word_embeddings", True))
-    tokenizer = huggingface_tokenizer.read(folder, lowercase)
     if tokenizer is None and family.position_offset:
         log.warning(
             "%s has no tokenizer.json. SentencePiece's own .model file is not read.", source
@@ -76,12 +77,13 @@ def read(folder: Path, source: str, lowercase: bool | None) -> Checkpoint:
     return replace(checkpoint, options=options)
 
 
-def reads_card(folder: Path) -> bool:
-    """Whether the model that a folder's config promises has a setting in its card."""
+def further_files(folder: Path) -> list[str]:
+    """Given a folder's settings: the model card, if it can set an option of this model."""
+    check_config(folder)
     settings = optional_json(folder / "config.json")
     with reading(folder / "config.json"):
         task, _ = promised_by(settings, family_of(settings))
-    return task is not None and "allow_no_answer" in task.model.OPTIONS
+    return [CARD] if task is not None and "allow_no_answer" in task.model.OPTIONS else []
 
 
 def check_config(folder: Path) -> None:

@@ -10,6 +10,7 @@ from keras_bert_layers.checkpoints.families import BERT, Family
 from keras_bert_layers.checkpoints.pytorch import in_pytorch
 from keras_bert_layers.checkpoints.tensors import StoredTensor, in_hdf5, in_safetensors
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.io.model_files import HUGGINGFACE_WEIGHTS
 from keras_bert_layers.io.storage import read_json, reading
 
 BUFFERS = ("embeddings.position_ids", "embeddings.token_type_ids")  # constants, not weights
@@ -17,7 +18,6 @@ BODY = "embeddings|embeddings_project|encoder|transformer|pooler"
 HEADS = r"predictions|seq_relationship|lm_head|vocab_\w+|(?:pre_)?classifier|qa_outputs"
 # In `tf_model.h5`, the scopes that come before one of these differ from one file to the next.
 _TF_NAME = re.compile(rf"(?:.*?/)??((?:{BODY}|{HEADS})/(?!.*tf_\w*(?:bert|electra)).*?)(?::0)?")
-FILES = ("model.safetensors", "tf_model.h5", "pytorch_model.bin")
 
 
 def read(folder: Path, family: Family = BERT, tied: bool = True) -> dict[str, StoredTensor]:
@@ -47,7 +47,7 @@ def _same(first: StoredTensor, second: StoredTensor) -> bool:
 
 
 def _files(folder: Path) -> list[Path]:
-    for whole in FILES:
+    for whole in HUGGINGFACE_WEIGHTS:
         index = folder / f"{whole}.index.json"
         if index.exists() and not (folder / whole).exists():
             with reading(index):

@@ -6,16 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from keras_bert_layers.backend import keras
-from keras_bert_layers.checkpoints import archives
 from keras_bert_layers.checkpoints.assembly import outline
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.io import archives
 from keras_bert_layers.io.storage import check_version, reading
 from keras_bert_layers.layers.base import blank_weights
 from keras_bert_layers.models.config import BertConfig
 from keras_bert_layers.models.encoder import FORMAT_VERSION, Encoder
 from keras_bert_layers.tasks.base import OurModel
 from keras_bert_layers.tasks.spec import TASKS
-from keras_bert_layers.text.tokenizer import Tokenizer
 
 
 def read(path: Path) -> OurModel:
@@ -39,13 +38,6 @@ def read(path: Path) -> OurModel:
             f"A Hugging Face folder moves between the two. ({cause})"
         ) from error
     return model
-
-
-def read_tokenizer(path: Path) -> Tokenizer | None:
-    _, config, _ = _contents(path)
-    with reading(path):
-        settings = config.get("encoder", config)["tokenizer"]
-        return settings and Tokenizer.from_config(settings)
 
 
 def write(model: OurModel, path: Path) -> None:

@@ -10,8 +10,9 @@ from typing import Any
 from keras_bert_layers.backend import Tensor, keras
 from keras_bert_layers.checkpoints.families import Naming
 from keras_bert_layers.checkpoints.formats.kerashub import FORM, NAMES
-from keras_bert_layers.checkpoints.notes import NOTES_FILE, Notes
+from keras_bert_layers.checkpoints.notes import Notes
 from keras_bert_layers.errors import InputError, needing_extra
+from keras_bert_layers.io.model_files import NOTES_FILE
 from keras_bert_layers.io.storage import read_json, write_json
 from keras_bert_layers.tasks import task_of
 from keras_bert_layers.tasks.base import OurModel, TaskModel, all_weights

@@ -1,10 +1,8 @@
 """What sentence-transformers adds to a Hugging Face folder: pooling, layers and prompts."""
 
 import logging
-import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -13,36 +11,21 @@ from keras_bert_layers.checkpoints.assembly import Checkpoint
 from keras_bert_layers.checkpoints.formats import huggingface_weights
 from keras_bert_layers.checkpoints.tensors import StoredTensor
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.io.model_files import (
+    BODY_CONFIG,
+    MODEL_CONFIG,
+    MODULES,
+    SETFIT,
+    body_settings,
+    modules_of,
+)
 from keras_bert_layers.io.storage import optional_json, read_json, reading, write_json
 from keras_bert_layers.tasks import embed
-from keras_bert_layers.text import pipelines
-from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
 Arrays = dict[str, np.ndarray]
 
-MODULES = "modules.json"
-BODY_CONFIG = "sentence_bert_config.json"
-_OLDER = ("roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
-BODY_CONFIGS = (BODY_CONFIG, *(f"sentence_{name}_config.json" for name in _OLDER))
-# Settings there that change how texts are read or the encoder is built, and must be empty.
-UNSUPPORTED = (
-    *("processing_kwargs", "query_length", "document_length", "query_expansion"),
-    *("model_args", "model_kwargs", "config_args", "config_kwargs"),
-    *("tokenizer_args", "processor_kwargs", "tokenizer_name_or_path"),
-)
-SETFIT = ("config_setfit.json", "model_head.pkl")
-MODEL_CONFIG = "config_sentence_transformers.json"
-CHAIN = re.compile("Transformer(, Pooling(, Dense){0,8}(, Normalize)?)?")
-FILES: tuple[str, ...] = (
-    MODULES,
-    *BODY_CONFIGS,
-    MODEL_CONFIG,
-    "[0-9]_Pooling/config.json",
-    "[0-9]_Normalize/config.json",
-)
-FILES += tuple(f"[0-9]_Dense/{name}" for name in ("config.json", *huggingface_weights.FILES))
 ACTIVATIONS = {"identity": "linear.Identity"}
 ACTIVATIONS |= {name.lower(): f"activation.{name}" for name in ("Tanh", "Sigmoid", "ReLU", "GELU")}
 FLAGS = {
@@ -52,18 +35,12 @@ FLAGS = {
 }
 
 
-def body_of(folder: Path) -> Path:
-    """The folder that holds BERT itself."""
-    return _modules(folder)[0][1]
-
-
 def read(folder: Path, body: Checkpoint) -> Checkpoint:
     """The checkpoint of a folder's BERT, as an embedder."""
-    chain = _modules(folder)
+    chain = modules_of(folder)
     modules = dict(chain)
-    body = replace(body, tokenizer=adjusted(body.tokenizer, folder))
     with reading(modules["Transformer"]):
-        length = _body_settings(folder).get("max_seq_length")
+        length = body_settings(folder).get("max_seq_length")
         length = length and min(length, body.config.max_positions)
     if "Pooling" not in modules:  # a cross-encoder, whose head is transformers' own
         return replace(body, options={**body.options, "max_length": length}) if length else body
@@ -86,28 +63,6 @@ def read(folder: Path, body: Checkpoint) -> Checkpoint:
     own = {f"dense_{n}.{k}": x for n, (_, found) in enumerate(layers) for k, x in found.items()}
     body = replace(body, tensors={**body.tensors, **own})
     return replace(body, task=embed.TASK, options=options)
-
-
-def adjusted(tokenizer: Tokenizer | None, folder: Path) -> Tokenizer | None:
-    """sentence-transformers can lower-case texts for a cased tokenizer, which keeps accents."""
-    if not (_body_settings(folder).get("do_lower_case") and tokenizer) or tokenizer.lowercase:
-        return tokenizer
-    if tokenizer.pipeline:
-        return tokenizer.replace(lowercase=True, pipeline=pipelines.lowercased(tokenizer.pipeline))
-    return tokenizer.replace(lowercase=True, strip_accents=bool(tokenizer.strip_accents))
-
-
-def _body_settings(folder: Path) -> dict[str, Any]:
-    """The settings of the module that runs BERT, under the first of their names that has any."""
-    for path in (body_of(folder) / name for name in BODY_CONFIGS):
-        if settings := optional_json(path):
-            if name := next(filter(settings.get, UNSUPPORTED), None):
-                raise InputError(
-                    f"{path} has {name} {settings[name]!r}, which is not supported. "
-                    "Remove it to run the model without."
-                )
-            return settings
-    return {}
 
 
 def write(model: embed.Embedder, tensors: Arrays, folder: Path) -> Arrays:
@@ -163,23 +118,6 @@ def _dense(folder: Path) -> tuple[tuple[int, str], dict[str, StoredTensor]]:
     if not settings.get("bias", True):
         tensors["linear.bias"] = StoredTensor((units,), "float32", lambda: np.zeros(units))
     return (units, activation), tensors
-
-
-def _modules(folder: Path) -> list[tuple[str, Path]]:
-    """Each module's folder. Its type is only compared, never imported."""
-    with reading(folder / MODULES):
-        modules = read_json(folder / MODULES, list)
-        types = [module["type"] for module in modules]
-        names = [t.split(".")[-1] if t.startswith("sentence_transformers.") else t for t in types]
-        if not CHAIN.fullmatch(", ".join(names)):
-            raise InputError(
-                f"Its modules are {', '.join(names) or 'none'}; "
-                "only Transformer, Pooling, Dense and Normalize are supported, in that order."
-            )
-        paths = [Path(module["path"]) for module in modules]
-        if outside := [path for path in paths if path.anchor or ".." in path.parts]:
-            raise InputError(f"The module at {outside[0]} is outside the model's folder.")
-    return [(name, folder / path) for name, path in zip(names, paths, strict=True)]
 
 
 def _pooling(folder: Path, prompted: bool) -> str:

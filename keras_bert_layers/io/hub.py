@@ -5,15 +5,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from keras_bert_layers.checkpoints import formats
-from keras_bert_layers.checkpoints.formats import huggingface
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.io.model_files import needed, weights_among
+
+# Given a folder with a model's settings, it names files to fetch with the weights, or refuses.
+Further = Callable[[Path], list[str]]
 
 TIMEOUT = 10  # seconds to wait for a list of files, before turning to the cache
 BUSY, WAITS = {429, 500, 502, 503, 504}, (0.5, 2, 5)  # statuses, and seconds between tries
 
 
-def fetch(name: str, revision: str | None, weights: bool) -> Path:
+def fetch(name: str, revision: str | None, weights: Further | None) -> Path:
     """The model's folder in the cache, brought up to date if the Hub answers."""
     import huggingface_hub
 
@@ -22,7 +24,7 @@ def fetch(name: str, revision: str | None, weights: bool) -> Path:
     try:
         listing = _patiently(api.model_info, repository, revision=revision, timeout=TIMEOUT)
     except Exception as error:  # the Hub's client lets its HTTP library's own types through
-        if folder := _cached(repository, inner, revision, weights):
+        if folder := _cached(repository, inner, revision, bool(weights)):
             return folder
         raise _explained(error, name, revision) from error
 
@@ -35,7 +37,7 @@ def fetch(name: str, revision: str | None, weights: bool) -> Path:
 
     every = (file.rfilename for file in listing.siblings or ())
     files = [file.removeprefix(inner) for file in every if file.startswith(inner)]
-    settings = formats.needed(files, weights=False)
+    settings = needed(files, weights=False)
     if not settings:
         raise InputError(f"{_no_path(name)}, and on the Hub it has no config or vocabulary.")
     # The first download records the revision's commit, for offline use. The others name that
@@ -45,9 +47,8 @@ def fetch(name: str, revision: str | None, weights: bool) -> Path:
     for file in settings[1:]:
         download(file, commit)
     if weights:
-        huggingface.check_config(folder)
-        card = [huggingface.CARD] if huggingface.reads_card(folder) else []
-        for file in [*formats.named_like(files, tuple(card)), *formats.weights_among(files)]:
+        further = [file for file in weights(folder) if file in files]
+        for file in [*further, *weights_among(files)]:
             download(file, commit)
     return folder
 
@@ -83,7 +84,7 @@ def _cached(name: str, inner: str, revision: str | None, weights: bool) -> Path 
         if isinstance(found, str):
             folder = Path(found).parent
             files = [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
-            return folder if formats.weights_among(files) or not weights else None
+            return folder if weights_among(files) or not weights else None
     return None
 
 

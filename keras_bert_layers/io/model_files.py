@@ -1,0 +1,142 @@
+"""Which files a checkpoint has in each format, told by their names."""
+
+import fnmatch
+import posixpath
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.io.places import Place, matching
+from keras_bert_layers.io.storage import optional_json, read_json, reading
+
+NOTES_FILE = "keras_bert_layers.json"  # our own record, in a format that has no place for one
+CARD = "README.md"
+GOOGLE_CONFIG = "bert_config.json"
+KERASHUB_VOCABULARY = "assets/tokenizer/vocabulary.txt"
+KERASHUB_FILES = ("metadata.json", "task.json", "preprocessor.json", KERASHUB_VOCABULARY)
+HUGGINGFACE_WEIGHTS = ("model.safetensors", "tf_model.h5", "pytorch_model.bin")
+TOKENIZER_FILES = (
+    *("vocab.txt", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
+    *("added_tokens.json", "vocab.json", "merges.txt"),
+)
+MODULES = "modules.json"
+BODY_CONFIG = "sentence_bert_config.json"
+_OLDER = ("roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+BODY_CONFIGS = (BODY_CONFIG, *(f"sentence_{name}_config.json" for name in _OLDER))
+# Settings there that change how texts are read or the encoder is built, and must be empty.
+UNSUPPORTED_FOR_BODY = (
+    *("processing_kwargs", "query_length", "document_length", "query_expansion"),
+    *("model_args", "model_kwargs", "config_args", "config_kwargs"),
+    *("tokenizer_args", "processor_kwargs", "tokenizer_name_or_path"),
+)
+SETFIT = ("config_setfit.json", "model_head.pkl")
+MODEL_CONFIG = "config_sentence_transformers.json"
+CHAIN = re.compile("Transformer(, Pooling(, Dense){0,8}(, Normalize)?)?")
+
+# The files that hold weights, in order of preference, and their format.
+WEIGHTS = {
+    ("model.safetensors",): "huggingface",
+    ("model.safetensors.index.json", "model-*-of-*.safetensors"): "huggingface",
+    ("tf_model.h5",): "huggingface",
+    ("tf_model.h5.index.json", "tf_model-*-of-*.h5"): "huggingface",
+    ("model.weights.h5", "task.weights.h5"): "kerashub",
+    ("*.ckpt*.index", "*.ckpt*.data-*"): "google",
+    ("pytorch_model.bin",): "huggingface",
+    ("pytorch_model.bin.index.json", "pytorch_model-*-of-*.bin"): "huggingface",
+}
+ALL_WEIGHTS = (*(name for group in WEIGHTS for name in group), "flax_model.msgpack")
+SETTINGS = (
+    *("config.json", GOOGLE_CONFIG, NOTES_FILE, *TOKENIZER_FILES),
+    *(MODULES, *BODY_CONFIGS, MODEL_CONFIG),
+    *(f"[0-9]_{module}/config.json" for module in ("Pooling", "Normalize", "Dense")),
+    *(f"[0-9]_Dense/{name}" for name in HUGGINGFACE_WEIGHTS),
+)
+# Names that a user's own files could have. They are a model's only beside its format's weights.
+COMPANIONS = {"kerashub": KERASHUB_FILES, "google": ("checkpoint", "*.ckpt*.meta")}
+_BODY = "0_*"  # older sentence-transformers models keep BERT in a folder of its own
+
+
+def needed(files: list[str], weights: bool) -> list[str]:
+    """Of a folder's relative paths, those that loading reads."""
+    settings = named_like(files, (*SETTINGS, *KERASHUB_FILES, *SETFIT))
+    if not weights:
+        return settings
+    chosen = weights_among(files) or named_like(files, ("*.index", "*.data-*"))
+    return [*settings, *chosen, *named_like(files, ("checkpoint", CARD))]
+
+
+def named_like(files: list[str], patterns: tuple[str, ...]) -> list[str]:
+    patterns += tuple(f"{_BODY}/{pattern}" for pattern in patterns)
+    return [file for file in files if any(fnmatch.fnmatch(file, p) for p in patterns)]
+
+
+def weights_among(files: list[str]) -> list[str]:
+    """Of a folder's relative paths, those of the one copy of the weights that would be read."""
+    for home in ("", *fnmatch.filter({posixpath.dirname(file) for file in files}, _BODY)):
+        names = [posixpath.basename(file) for file in files if posixpath.dirname(file) == home]
+        group = next((group for group in WEIGHTS if fnmatch.filter(names, group[0])), ())
+        if best := [name for pattern in group for name in fnmatch.filter(names, pattern)]:
+            return [posixpath.join(home, name) for name in best]
+    return []
+
+
+def model_files(folder: Place) -> list[Place]:
+    """The files in a folder that saving a model there would replace."""
+    found = matching(folder, (*ALL_WEIGHTS, *SETTINGS))
+    for group, form in WEIGHTS.items():
+        if form in COMPANIONS and matching(folder, group):
+            found += matching(folder, COMPANIONS[form])
+    return found
+
+
+def without_ending(name: str) -> str:
+    return re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", name)
+
+
+def prefix_named(path: Path) -> Path | None:
+    """The prefix of the checkpoint that a path names: the prefix itself, or one of its files."""
+    prefix = without_ending(str(path))
+    return Path(prefix) if Path(f"{prefix}.index").is_file() else None
+
+
+def modules_of(folder: Path) -> list[tuple[str, Path]]:
+    """Each of a sentence-transformers model's modules, with its folder. None is imported."""
+    with reading(folder / MODULES):
+        modules = read_json(folder / MODULES, list)
+        types = [module["type"] for module in modules]
+        names = [t.split(".")[-1] if t.startswith("sentence_transformers.") else t for t in types]
+        if not CHAIN.fullmatch(", ".join(names)):
+            raise InputError(
+                f"Its modules are {', '.join(names) or 'none'}; "
+                "only Transformer, Pooling, Dense and Normalize are supported, in that order."
+            )
+        paths = [Path(module["path"]) for module in modules]
+        if outside := [path for path in paths if path.anchor or ".." in path.parts]:
+            raise InputError(f"The module at {outside[0]} is outside the model's folder.")
+    return [(name, folder / path) for name, path in zip(names, paths, strict=True)]
+
+
+def body_of(folder: Path) -> Path:
+    """The folder that holds BERT itself."""
+    return modules_of(folder)[0][1]
+
+
+def body_settings(folder: Path) -> dict[str, Any]:
+    """The settings of the module that runs BERT, under the first of their names that has any."""
+    for path in (body_of(folder) / name for name in BODY_CONFIGS):
+        if settings := optional_json(path):
+            if name := next(filter(settings.get, UNSUPPORTED_FOR_BODY), None):
+                raise InputError(
+                    f"{path} has {name} {settings[name]!r}, which is not supported. "
+                    "Remove it to run the model without."
+                )
+            return settings
+    return {}
+
+
+def kerashub_settings(record: Mapping[str, Any], expected: str) -> dict[str, Any]:
+    if record["class_name"] != expected:
+        raise InputError(f"It has a {record['class_name']}; only {expected} is supported.")
+    return record["config"]

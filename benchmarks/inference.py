@@ -6,11 +6,11 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from keras_bert_layers.data.columns import read_labelled
 
 import keras_bert_layers as kbl
 from benchmarks.contest import EXPORTS, QUIET, race, started, write_work
 from benchmarks.sides import SIDES
-from keras_bert_layers.data.columns import read_labelled
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.jobs.finetune import finetune
 from keras_bert_layers.jobs.training import Recipe

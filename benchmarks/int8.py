@@ -14,13 +14,13 @@ from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
+from keras_bert_layers.data.columns import read_labelled
 from scipy.stats import spearmanr
 
 import keras_bert_layers as kbl
 from benchmarks import report
 from benchmarks.parts import Part
 from benchmarks.quality import EXPERIMENTS, LARGE_QA
-from keras_bert_layers.data.columns import read_labelled
 from keras_bert_layers.data.squad import read_squad
 from keras_bert_layers.data.tagged import read_tagged
 from keras_bert_layers.inference import cpu

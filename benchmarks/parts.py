@@ -5,6 +5,7 @@ import random
 from dataclasses import dataclass
 
 from keras_bert_layers.data.columns import read_labelled
+
 from keras_bert_layers.data.corpus import read_corpus
 from keras_bert_layers.data.squad import read_squad
 from keras_bert_layers.data.tagged import read_tagged

@@ -16,12 +16,12 @@ import numpy as np
 import tensorflow as tf
 import tokenizers
 from huggingface_hub import hf_hub_download
+from keras_bert_layers.data.columns import read_labelled
 
 import keras_bert_layers as kbl
 from benchmarks import report
 from benchmarks.contest import QUIET, race, started, write_work
 from benchmarks.inference import inference, paragraphs
-from keras_bert_layers.data.columns import read_labelled
 
 BASE, TINY = "google-bert/bert-base-uncased", "google/bert_uncased_L-2_H-128_A-2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"

@@ -8,10 +8,10 @@ import time
 from pathlib import Path
 
 import numpy as np
+from keras_bert_layers.data.columns import read_labelled
 
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import keras
-from keras_bert_layers.data.columns import read_labelled
 
 BASE, STEPS, ROUNDS = "google-bert/bert-base-uncased", 4, 2
 MODES = ("graph", "XLA", "XLA, padded")

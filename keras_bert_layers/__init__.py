@@ -14,14 +14,16 @@ from keras_bert_layers.inference.predicting import predict
 from keras_bert_layers.jobs.evaluate import evaluate
 from keras_bert_layers.layers import EncoderBlock, MaskedLMHead, NSPHead, PositionSegmentEmbedding
 from keras_bert_layers.models.config import BertConfig
+from keras_bert_layers.models.datasets import dataset
 from keras_bert_layers.models.encoder import Encoder
-from keras_bert_layers.tasks.classify.model import Classifier
-from keras_bert_layers.tasks.datasets import dataset
-from keras_bert_layers.tasks.embed.model import Embedder
-from keras_bert_layers.tasks.pretrain.model import Pretrainer
-from keras_bert_layers.tasks.qa.model import QuestionAnswerer
-from keras_bert_layers.tasks.surgery import add_words
-from keras_bert_layers.tasks.tag.model import Tagger
+from keras_bert_layers.models.surgery import add_words
+from keras_bert_layers.models.task_models import (
+    Classifier,
+    Embedder,
+    Pretrainer,
+    QuestionAnswerer,
+    Tagger,
+)
 from keras_bert_layers.text.preprocessor import Preprocessor
 from keras_bert_layers.text.tokenizer import Tokenizer
 

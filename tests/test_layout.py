@@ -5,8 +5,8 @@ import graphlib
 import re
 
 import pytest
-
 from keras_bert_layers.tasks.spec import TASKS
+
 from tests.data import ROOT
 
 PACKAGE = ROOT / "keras_bert_layers"

@@ -17,7 +17,7 @@ from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.io.sources import opened
 from keras_bert_layers.layers.base import set_untracked
-from keras_bert_layers.tasks.base import OurModel
+from keras_bert_layers.models.task_model import OurModel
 
 
 def load(

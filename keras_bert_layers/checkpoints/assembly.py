@@ -10,14 +10,15 @@ import numpy as np
 
 from keras_bert_layers.backend import ops
 from keras_bert_layers.checkpoints.families import BERT, Family, Naming
+from keras_bert_layers.checkpoints.families.heads import HEADS, StoredHead
 from keras_bert_layers.checkpoints.tensors import FLOATS, StoredTensor
 from keras_bert_layers.errors import InputError, first_few
 from keras_bert_layers.io.storage import reading
 from keras_bert_layers.layers.base import blank_weights
 from keras_bert_layers.models.config import BertConfig
 from keras_bert_layers.models.encoder import Encoder
-from keras_bert_layers.tasks.base import OurModel, all_weights
-from keras_bert_layers.tasks.spec import TASKS, StoredHead, Task
+from keras_bert_layers.models.task_model import OurModel, all_weights
+from keras_bert_layers.models.task_models import MODELS
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ class Checkpoint:
     config: BertConfig
     tokenizer: Tokenizer | None
     tensors: Mapping[str, StoredTensor]
-    task: Task[Any] | None = None  # None for a bare encoder
+    task: str | None = None  # None for a bare encoder
     options: Mapping[str, Any] = field(default_factory=dict)
     family: Family = BERT
     saved_here: bool = False  # whether this package wrote its tokenizer beside its weights
@@ -44,7 +45,7 @@ class Checkpoint:
 
     @property
     def naming(self) -> Naming:
-        return Naming(self.form, self.task.head if self.task else StoredHead(), self.family)
+        return Naming(self.form, HEADS[self.task] if self.task else StoredHead(), self.family)
 
     def holds(self, *paths: str) -> bool:
         """Whether there is a tensor of any of these weights."""
@@ -62,7 +63,7 @@ def assemble(checkpoint: Checkpoint) -> OurModel:
     with reading(checkpoint.source), blank_weights():
         model = Encoder(checkpoint.config, checkpoint.tokenizer, pooler=pooler)
         if checkpoint.task:
-            model = checkpoint.task.model(model, **checkpoint.options)
+            model = MODELS[checkpoint.task](model, **checkpoint.options)
     weights, naming = all_weights(model), checkpoint.naming
     _check(checkpoint, {path: weight.shape for path, weight in weights.items()})
     _check_unused(checkpoint, sorted(checkpoint.tensors.keys() - naming.names(*weights)))
@@ -125,14 +126,16 @@ def _check_unused(checkpoint: Checkpoint, unused: Sequence[str]) -> None:
     """Refuse tensors that may have had a part in the model's answers, and name any others."""
     source, task = checkpoint.source, checkpoint.task
     of_other_heads = set()
-    for other in TASKS.values():
-        optional = (f"{x}/{leaf}" for x in other.head.optional for leaf in ("kernel", "bias"))
+    for other in HEADS:
+        optional = (f"{x}/{leaf}" for x in HEADS[other].optional for leaf in ("kernel", "bias"))
         of_other_heads |= {
-            *replace(checkpoint, task=other).naming.names(*other.head.marks, *optional)
+            *replace(checkpoint, task=other).naming.names(
+                *HEADS[other].identifying_weights, *optional
+            )
         }
     unknown = [name for name in unused if name not in of_other_heads and "pooler" not in name]
     # Layers outside the encoder may lie before or after a head that was trained on labels.
-    if not (task and task.files and task.head.marks):
+    if not (task and MODELS[task].TASK.label and HEADS[task].identifying_weights):
         [table] = checkpoint.naming.names("embedding/tokens")
         encoder = re.split("(?<=[./])", table)[0]
         unknown = [name for name in unknown if name.startswith(encoder)]

@@ -7,19 +7,20 @@ from typing import Any
 
 from keras_bert_layers.checkpoints.assembly import Checkpoint
 from keras_bert_layers.checkpoints.families import Family
+from keras_bert_layers.checkpoints.families.heads import HEADS, Options
 from keras_bert_layers.checkpoints.notes import Notes
 from keras_bert_layers.errors import InputError, first_few
-from keras_bert_layers.tasks.spec import TASKS, Options, Task
+from keras_bert_layers.models.task_models import MODELS
 
 log = logging.getLogger(__name__)
 
 
-def promised_by(settings: Mapping[str, Any], family: Family) -> tuple[Task[Any] | None, Options]:
+def promised_by(settings: Mapping[str, Any], family: Family) -> tuple[str | None, Options]:
     """The task that a config's `architectures` names, and the options that its class means."""
     known = {
         family.class_prefix + name: (task, means)
-        for task in TASKS.values()
-        for name, means in task.head.classes.items()
+        for task in HEADS
+        for name, means in HEADS[task].classes.items()
         if family.has_class(name)
     }
     classes = [name.removeprefix("TF") for name in settings.get("architectures") or ()]
@@ -27,7 +28,7 @@ def promised_by(settings: Mapping[str, Any], family: Family) -> tuple[Task[Any] 
 
 
 def with_head(
-    body: Checkpoint, notes: Notes, promised: Task[Any] | None = None, stated: Options | None = None
+    body: Checkpoint, notes: Notes, promised: str | None = None, stated: Options | None = None
 ) -> Checkpoint:
     """The checkpoint with its task and options.
 
@@ -36,33 +37,41 @@ def with_head(
         stated: the options that this config has a place for.
     """
     stated = stated or {}
-    task = _task(body, promised or TASKS.get(notes.task or ""), stated)
+    task = _task(body, promised or notes.task, stated)
     if task is None:
         return body
-    checkpoint, head = replace(body, task=task), task.head
+    checkpoint, head = replace(body, task=task), HEADS[task]
     # Another library may have given the model a new head and carried our notes along.
-    options = dict(notes.options) if task.name == notes.task else {}
+    options = dict(notes.options) if task == notes.task else {}
     names = head.in_config + head.shown_by_config
     options |= {name: stated[name] for name in names if stated.get(name) is not None}
     options |= {name: checkpoint.holds(f"{name}/kernel", f"{name}/bias") for name in head.optional}
     if "labels" in head.in_config:
-        options["labels"] = _labels(checkpoint, head.marks, options.get("labels"))
+        options["labels"] = _labels(checkpoint, head.identifying_weights, options.get("labels"))
     return replace(checkpoint, options=options)
 
 
-def _task(body: Checkpoint, promised: Task[Any] | None, stated: Options) -> Task[Any] | None:
-    found = [t for t in TASKS.values() if replace(body, task=t).holds(*t.head.marks)]
-    if promised and (promised in found or not (found or promised.head.marks)):
+def _task(body: Checkpoint, promised: str | None, stated: Options) -> str | None:
+    found = [t for t in HEADS if replace(body, task=t).holds(*HEADS[t].identifying_weights)]
+    if promised and (promised in found or not (found or HEADS[promised].identifying_weights)):
         return promised
-    if promised and (missing := replace(body, task=promised).naming.names(*promised.head.marks)):
+    if promised and (
+        missing := replace(body, task=promised).naming.names(*HEADS[promised].identifying_weights)
+    ):
         log.warning(
             "%s promises a head but lacks its tensors, so it loads without it: %s.",
             *(body.source, first_few(missing, 8)),
         )
-    alike = [task for task in found if task.head.marks == found[0].head.marks]
+    alike = [
+        task
+        for task in found
+        if HEADS[task].identifying_weights == HEADS[found[0]].identifying_weights
+    ]
     if len(alike) < 2:
         return next(iter(alike), None)
-    of_texts, of_tokens = sorted(alike, key=lambda t: any(x.per_token for x in t.outputs.values()))
+    of_texts, of_tokens = sorted(
+        alike, key=lambda t: any(x.per_token for x in MODELS[t].TASK.outputs.values())
+    )
     # Only a head for texts uses a pooler. So it is none if the pooler is missing or was not trained
     # with it, and it is one if the pooler has a name that belongs to such a head.
     (pooler, *_) = [*replace(body, task=of_texts).naming.names("pooler/kernel"), ""]
@@ -71,7 +80,7 @@ def _task(body: Checkpoint, promised: Task[Any] | None, stated: Options) -> Task
         return of_tokens
     if body.trained or stated.get("kind") or pooler not in body.naming.names("pooler/kernel"):
         return of_texts
-    (first, *_), (second, *_) = of_texts.head.classes, of_tokens.head.classes
+    (first, *_), (second, *_) = HEADS[of_texts].classes, HEADS[of_tokens].classes
     first, second = (body.family.class_prefix + name for name in (first, second))
     raise InputError(
         f"{body.source} does not say whether its head labels texts or tokens. In its config, set "

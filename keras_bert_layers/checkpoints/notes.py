@@ -1,16 +1,15 @@
 """Our own record in other libraries' formats, for whatever they have no place for."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.model_files import NOTES_FILE
 from keras_bert_layers.io.storage import check_version, optional_json, reading
-from keras_bert_layers.tasks import options_of
-from keras_bert_layers.tasks.base import OurModel, TaskModel
-from keras_bert_layers.tasks.spec import TASKS
+from keras_bert_layers.models.task_model import OurModel, TaskModel
+from keras_bert_layers.models.task_models import MODELS
 
 FORMAT_VERSION = 1
 SECTION = "keras_bert_layers"  # in a Hugging Face config
@@ -26,20 +25,22 @@ class Notes:
 
     @classmethod
     def of(cls, model: OurModel, config_fields: Iterable[str] = ()) -> Self:
-        encoder, task = model.encoder, model.TASK if isinstance(model, TaskModel) else None
+        encoder, task = model.encoder, model.task.name if isinstance(model, TaskModel) else None
         tokenizer = encoder.tokenizer.get_config() if encoder.tokenizer else {}
         tokenizer.pop("vocabulary", None)
         config = {name: getattr(encoder.config, name) for name in config_fields}
-        return cls(task, options_of(model), config, tokenizer, encoder.pooler is not None)
+        return cls(
+            task, model.options() if task else {}, config, tokenizer, encoder.pooler is not None
+        )
 
     @classmethod
     def parse(cls, record: Mapping[str, Any], where: object) -> Self:
         with reading(where):
             check_version(record, FORMAT_VERSION, where)
             notes = cls(**{key: value for key, value in record.items() if key != "format_version"})
-            if notes.task is not None and notes.task not in TASKS:
+            if notes.task is not None and notes.task not in MODELS:
                 raise InputError(f"The task {notes.task!r} is unknown.")
-            known = (*TASKS[notes.task].model.OPTIONS, "max_length") if notes.task else ()
+            known = option_names(notes.task)
             if unknown := [name for name in notes.options if name not in known]:
                 raise InputError(f"These options are unknown: {', '.join(unknown)}.")
         return notes
@@ -51,3 +52,7 @@ class Notes:
     def record(self) -> dict[str, Any]:
         values = {name: value for name, value in asdict(self).items() if value != {}}
         return {"format_version": FORMAT_VERSION} | values
+
+
+def option_names(task: str | None) -> list[str]:
+    return [option.name for option in fields(MODELS[task].TASK)] if task else []

@@ -98,6 +98,8 @@ def _finetune(parser: argparse.ArgumentParser) -> None:
         _training(task)
     _columns(classify, "text", "text-pair", "label")
     _columns(tag, "text", "label")
+    _columns(qa, "question", "context", "label")
+    _offsets(tag)
     heads = "crf learns which tag follows which; spans lets entities nest (default: tokens)"
     tag.add_argument("--head", choices=("tokens", "crf", "spans"), help=heads)
     for task in (classify, tag):
@@ -122,7 +124,8 @@ def _distill(parser: argparse.ArgumentParser) -> None:
     add("--train", required=True, nargs="+", metavar="FILE", help=f"{CORPUS}; they need no labels")
     add("--dev", metavar="FILE", help="to report on; by default a part of --train is held out")
     add("--labels", metavar="FILE", help=LABELS)
-    _columns(parser, "text", "text-pair", "negative", "label")
+    _columns(parser, "text", "text-pair", "negative", "label", "question", "context")
+    _offsets(parser)
     _no_answer(parser)
     _encoding(parser)
     _training(parser)
@@ -135,7 +138,9 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--errors", metavar="FILE", help=f"for the wrong rows, {FORMS}")
     _overwrite(parser, "a file")
     parser.add_argument("--labels", metavar="FILE", help=LABELS)
-    _columns(parser, "text", "text-pair", "negative", "label")
+    _columns(parser, "text", "text-pair", "negative", "label", "question", "context")
+    _offsets(parser)
+    _keep(parser, "wrong row")
     _add_prompt(parser)
     _encoding(parser)
     _answering(parser)
@@ -149,8 +154,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     add("--input", metavar="FILE", help="a table, or a text on each line; - is standard input")
     add("--out", metavar="FILE", help=f"for the answers, {FORMS}; for vectors, also .npy")
     _overwrite(parser, "a file")
-    keep: Any = {"type": lambda text: text.split(","), "action": "extend", "default": []}
-    add("--keep", metavar="COLUMN,...", help="copy these columns into each answer", **keep)
+    _keep(parser, "answer")
     _columns(parser, "text", "text-pair", "question", "context", more="; without --input, a value")
     _prompts(parser)
     _encoding(parser)
@@ -228,6 +232,17 @@ def _answering(parser: argparse.ArgumentParser) -> None:
 def _no_answer(parser: argparse.ArgumentParser) -> None:
     elsewhere = "for a model trained on SQuAD 2.0 elsewhere"
     parser.add_argument("--allow-no-answer", action="store_true", help=elsewhere)
+
+
+def _keep(parser: argparse.ArgumentParser, where: str) -> None:
+    listed: Any = {"type": lambda text: text.split(","), "action": "extend", "default": []}
+    copied = f"copy these columns into each {where}"
+    parser.add_argument("--keep", metavar="COLUMN,...", help=copied, **listed)
+
+
+def _offsets(parser: argparse.ArgumentParser) -> None:
+    counted = "what the offsets of spans count, where it could be either"
+    parser.add_argument("--offsets", choices=("code-points", "utf-16"), help=counted)
 
 
 def _overwrite(parser: argparse.ArgumentParser, what: str) -> None:

@@ -3,30 +3,31 @@
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any
 
 from keras_bert_layers.checkpoints import load, save
-from keras_bert_layers.data.columns import stream_keeping
-from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.opening import given_by_keyword
+from keras_bert_layers.data.rows import stream_rows
+from keras_bert_layers.data.table import Reading, Wanted
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.io.places import place_of
 from keras_bert_layers.jobs.answering import as_columns, column_names, joined
-from keras_bert_layers.jobs.distill import READ_WITH, distill
+from keras_bert_layers.jobs.distill import distill
 from keras_bert_layers.jobs.evaluate import evaluate
+from keras_bert_layers.jobs.finetune import READING as FILE_FLAGS
 from keras_bert_layers.jobs.finetune import finetune
 from keras_bert_layers.jobs.pretrain import pretrain
 from keras_bert_layers.jobs.results import as_json, writer_for
 from keras_bert_layers.jobs.training import Recipe
 from keras_bert_layers.jobs.vocab import extend, learn
 from keras_bert_layers.metrics.classes import abridged
+from keras_bert_layers.models.task_model import OurModel, set_options
 from keras_bert_layers.serving.checking import check
 from keras_bert_layers.serving.exporting import READING, export
 from keras_bert_layers.serving.instructions import instructions
-from keras_bert_layers.tasks.base import OurModel, set_options
-from keras_bert_layers.tasks.spec import Axis, usual_and_wider
+from keras_bert_layers.tasks.task import Axis
 
 
 def run_vocab(args: Namespace) -> None:
@@ -56,15 +57,14 @@ def run_finetune(args: Namespace) -> None:
 
 
 def run_distill(args: Namespace) -> None:
-    options = _given(args, "model", "layers", "dev", "allow_no_answer", *READ_WITH) | vars(
+    options = _given(args, "model", "layers", "dev", "allow_no_answer", *FILE_FLAGS) | vars(
         _recipe(args)
     )
     _print(distill(args.teacher, args.train, args.out, **options))
 
 
 def run_evaluate(args: Namespace) -> None:
-    options = _given(args, "max_length", "text", "text_pair", "negative", "label", "encoding")
-    options |= _given(args, "labels", "errors", "overwrite")
+    options = _given(args, "max_length", "errors", "keep", "overwrite", *FILE_FLAGS)
     _print(abridged(evaluate(_model(args), args.file, **options)))
 
 
@@ -77,13 +77,12 @@ def run_predict(args: Namespace) -> None:
     suffix = place_of(args.out).suffix.lower() if write else None
     if suffix == ".npy" and (args.keep or axes != [(Axis.ROW, Axis.FEATURE)]):
         raise InputError("A .npy file holds an embedder's vectors, and nothing else.")
-    rows = _rows(args, *usual_and_wider(predictor.inputs)[:2])
-    if write and (echoed := predictor.task.echoed):
-        rows = ((row, {name: row[name] for name in echoed} | kept) for row, kept in rows)
-    answers = joined(predictor, rows)
+    wanted = predictor.task.wanted(labelled=False)
+    with_text = bool(write) and wanted.words  # a file of entities means nothing without its texts
+    answers = joined(predictor, stream_rows(*_rows(args, wanted)), with_text)
     if write:
         flat = answers if suffix in (".jsonl", ".ndjson") else map(as_columns, answers)
-        write(flat, lambda: column_names(predictor, [*predictor.task.echoed, *args.keep]))
+        write(flat, lambda: column_names(predictor, args.keep, with_text))
     for answer in answers:  # none are left, if they were written
         _print(answer)
 
@@ -123,24 +122,18 @@ def _model(args: Namespace) -> OurModel | str:
     return model
 
 
-def _rows(
-    args: Namespace, required: tuple[str, ...], widest: tuple[str, ...] = ()
-) -> Iterable[tuple[Row, Row]]:
-    """The rows to answer, and what each keeps: from a file, or typed as arguments and flags."""
+def _rows(args: Namespace, wanted: Wanted) -> tuple[Any, Wanted, Reading]:
+    """What to answer: a file, or the rows that are typed as arguments and flags."""
     flags = _given(args, "text", "text_pair", "question", "context")
     flags = {name: value for name, value in flags.items() if value is not None}
-    if stray := [name for name in flags if name not in (*required, *widest)]:
-        raise InputError(f"This model takes {' and '.join(required)}, and no {stray[0]}.")
     if args.input and args.texts:
         raise InputError("Give texts or --input, not both.")
     if args.input or not (args.texts or flags or sys.stdin.isatty()):
-        options = {
-            "optional": tuple(n for n in widest if n not in required),
-            "columns": flags,
-            "encoding": args.encoding,
-            "keep": args.keep,
-        }
-        return stream_keeping(args.input or "-", required, **options)
+        return (
+            args.input or "-",
+            wanted,
+            Reading.of(**flags, encoding=args.encoding, keep=args.keep),
+        )
     if args.keep or args.encoding:
         raise InputError(f"--{'keep' if args.keep else 'encoding'} is for a file: give --input.")
     if files := [text for text in args.texts if os.path.isfile(text)]:  # noqa: PTH113 (never raises)
@@ -148,13 +141,14 @@ def _rows(
             f"{files[0]} is also a file. To answer its rows, give --input {files[0]}. To answer "
             "that name as a text, send it to standard input."
         )
-    rest = [name for name in required if name not in flags]
-    if not rest and not args.texts:
-        return [(flags, {})]
-    if not rest or not args.texts or len(args.texts) % len(rest):
-        raise InputError(f"Give the {' and '.join(required)} of each row, or --input FILE.")
-    groups = (args.texts[at : at + len(rest)] for at in range(0, len(args.texts), len(rest)))
-    return [(flags | dict(zip(rest, group, strict=True)), {}) for group in groups]
+    rest = [name for name in wanted.inputs if name not in flags]
+    if bool(rest) != bool(args.texts) or len(args.texts) % (len(rest) or 1):
+        raise InputError(f"Give the {' and '.join(wanted.inputs)} of each row, or --input FILE.")
+    count = len(args.texts) // len(rest) if rest else 1
+    columns = {name: args.texts[at :: len(rest)] for at, name in enumerate(rest)}
+    return given_by_keyword(
+        None, wanted, columns | {name: [x] * count for name, x in flags.items()}
+    )
 
 
 def _recipe(args: Namespace) -> Recipe:

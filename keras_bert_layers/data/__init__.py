@@ -1,1 +1,4 @@
-"""Readers for tables, CoNLL, SQuAD and corpora, as people really save them."""
+"""From a file or a table in memory to rows, with no TensorFlow.
+
+`opening` makes any source a `Table`, `Roles` says which column is what, and `rows` joins the two.
+"""

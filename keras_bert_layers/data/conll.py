@@ -3,41 +3,83 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import groupby
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby, pairwise
 from typing import Any
 
-from keras_bert_layers.data.header import Cells
-from keras_bert_layers.data.names import name_key
-from keras_bert_layers.data.sheets import as_text
-from keras_bert_layers.data.source import Source
+from keras_bert_layers.data.cells import as_text
+from keras_bert_layers.data.header import MAX_TITLE_ROWS, Cells
+from keras_bert_layers.data.names import ENTITY_TAG, SENTENCES, SPANS, TAGS, WORDS, name_key
+from keras_bert_layers.data.source import Origin, Source
+from keras_bert_layers.data.table import Table
 from keras_bert_layers.errors import InputError, argument, quote
-from keras_bert_layers.text.sentences import CHINESE
+from keras_bert_layers.text.sentences import HAS_CHINESE
 
 logger = logging.getLogger(__name__)
 
-WORD_KEYS = ("tokens", "words", "token", "word", "chars", "text", "sentence")
-TAG_KEYS = ("nertags", "tags", "labels", "ner", "tag", "label", "postags", "upos", "pos")
+Sentence = tuple[Sequence[str], Sequence[str], Sequence[int]]  # words, tags, and their lines
+
 COMMENT = re.compile(r"# ?[\w.-]+( id)? = |# new(doc|par)\b")
 CONLLU_ID = re.compile(r"\d+([-.]\d+)?")  # a word, a range of words, or an empty node
 CONLLU_WIDTH, CONLLU_UPOS = 10, 3
-ENTITY_TAG = re.compile(r"O|[BIMESLU]([-_].+)?|.+[-_][BIMESLU]")
 SLASHED = re.compile(r"(.+)/([^\W\d][^/]*|\W{1,3})")
-HAS_CHINESE = re.compile(f"[{CHINESE}]").search
-LONGEST = 1000  # words, beyond which a file with one sentence must have lost its breaks
 
 
 @dataclass(frozen=True)
-class Sentence:
-    """Words, their tags as written, and the line of each."""
+class Tags:
+    """A sentence's tags as they are written, and the line of each."""
 
-    words: tuple[str, ...]
-    tags: tuple[str, ...]
+    names: tuple[str, ...]
     lines: tuple[int, ...]
 
 
-def from_columns(source: Source, text: str | None, label: str | None) -> Iterator[Sentence]:
+def tags_of(
+    origin: Origin, words: Sequence[Any], tags: Sequence[Any], lines: Sequence[int]
+) -> Tags:
+    names = tuple(as_text(tag).strip() for tag in tags)
+    if "" in names:
+        position = names.index("")
+        raise origin.error(lines[position], f"the word {quote(words[position])} has no tag.")
+    return Tags(names, tuple(lines))
+
+
+def from_columns(source: Source, text: str | None, label: str | None) -> Table:
+    """A sentence on each row. `text` and `label` are the columns that a user named."""
+    rows = (
+        (lines[0], (words, tags_of(source, words, tags, lines)))
+        for words, tags, lines in _sentences(source, text, label)
+    )
+    return Table(source, ["words", "tags"], rows, {"text": 0, "label": 1})
+
+
+def delimiter_of_table(source: Source, known: Collection[str]) -> str | None:
+    """If a header shows a file to be a table, and not plain CoNLL columns: what parts its cells."""
+    for first, second in pairwise([*filter(str.strip, source.preview_lines[:MAX_TITLE_ROWS]), ""]):
+        delimiter = max("\t,;", key=first.count)
+        if len((keys := {*map(name_key, first.split(delimiter))}).intersection(known)) > 1:
+            a_word_each = delimiter == "\t" and len(second.replace("\x02", " ").split()) == len(
+                keys
+            )
+            return None if a_word_each and keys.isdisjoint([*SENTENCES, *SPANS[:4]]) else delimiter
+    return None
+
+
+def has_entities(source: Source) -> bool:
+    """Whether its name or its first lines show a file to be tagged words, and not plain text."""
+    lines = [
+        cells
+        for line in source.preview_lines
+        if (cells := re.split(r"[\s/\x02]+", line.strip()))[1:]
+    ]
+    tags = [
+        [cell for cell in (cells[0], cells[-1]) if ENTITY_TAG.fullmatch(cell)] for cells in lines
+    ]
+    typed = any(len(tag) > 2 for found in tags for tag in found)
+    return ".conll" in source.path.name or (typed and sum(map(bool, tags)) > 0.8 * len(lines))
+
+
+def _sentences(source: Source, text: str | None, label: str | None) -> Iterator[Sentence]:
     blocks = list(_blocks(source))
     rows = [row for rows in blocks for row in rows]
     if not rows:
@@ -53,7 +95,7 @@ def from_columns(source: Source, text: str | None, label: str | None) -> Iterato
             words = list(cells[0]) if len(cells[0]) == len(tags) else words
             if len(words) != len(tags):
                 raise source.error(line, f"there are {len(words)} tokens but {len(tags)} tags.")
-            yield sentence_of(source, words, tags, [line] * len(tags))
+            yield words, tags, [line] * len(tags)
         return
     width = Counter(len(cells) - (not cells[0]) for _, cells in rows).most_common(1)[0][0]
     blocks = [kept for rows in blocks if (kept := _without_comments(rows, width))]
@@ -97,18 +139,7 @@ def from_columns(source: Source, text: str | None, label: str | None) -> Iterato
             )
     for rows in filter(None, blocks):
         lines, table = zip(*rows, strict=True)
-        yield sentence_of(source, [row[word] for row in table], [row[tag] for row in table], lines)
-
-
-def checked(source: Source, sentences: list[Sentence]) -> list[Sentence]:
-    """Without the number that some Chinese sets put after each character: its place in its word."""
-    if not sentences:
-        raise InputError(f"{source.name} has no sentences.")
-    words = [word for sentence in sentences for word in sentence.words]
-    if all(word[1:].isdecimal() for word in words) and any(map(HAS_CHINESE, words)):
-        logger.info("%s: the number after each character is left out.", source.name)
-        return [replace(s, words=tuple(word[0] for word in s.words)) for s in sentences]
-    return sentences
+        yield [row[word] for row in table], [row[tag] for row in table], lines
 
 
 def _from_slashes(source: Source, rows: Sequence[Cells]) -> Iterator[Sentence]:
@@ -126,7 +157,7 @@ def _from_slashes(source: Source, rows: Sequence[Cells]) -> Iterator[Sentence]:
                 for at, character in enumerate(word)
             ]
         words, marks = zip(*row, strict=True)
-        yield sentence_of(source, words, marks, [line] * len(row))
+        yield words, marks, [line] * len(row)
 
 
 def _hold_whole_sentences(rows: Sequence[Cells]) -> bool:
@@ -196,7 +227,7 @@ def _take_header(source: Source, blocks: list[list[Cells]]) -> list[str]:
     line, cells = blocks[0][0]
     keys = [name_key(cell) for cell in cells]
     recurs = any(row[-1] == cells[-1] for rows in blocks for other, row in rows if other != line)
-    if recurs or not (set(keys[:2]) & set(WORD_KEYS) and keys[-1] in TAG_KEYS):
+    if recurs or not (set(keys[:2]) & set(WORDS) and keys[-1] in TAGS):
         return []
     logger.info("%s: line %d is the header: %s.", source.name, line, quote(cells))
     del blocks[0][0]
@@ -217,13 +248,3 @@ def _column(source: Source, role: str, given: str, header: list[str], width: int
             f"not {given!r}."
         )
     return column
-
-
-def sentence_of(
-    source: Source, words: Sequence[Any], tags: Sequence[Any], lines: Sequence[int]
-) -> Sentence:
-    written = tuple(as_text(tag).strip() for tag in tags)
-    if "" in written:
-        position = written.index("")
-        raise source.error(lines[position], f"the word {quote(words[position])} has no tag.")
-    return Sentence(tuple(map(as_text, words)), written, tuple(lines))

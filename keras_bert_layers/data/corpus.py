@@ -12,14 +12,13 @@ from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
-from keras_bert_layers.data.columns import stream_rows
 from keras_bert_layers.data.delimited import is_named_table
 from keras_bert_layers.data.json_records import is_json, read_json
-from keras_bert_layers.data.names import KNOWN
-from keras_bert_layers.data.records import fields_of
+from keras_bert_layers.data.names import KNOWN, name_key
+from keras_bert_layers.data.rows import stream_rows
 from keras_bert_layers.data.sheets import is_parquet, is_workbook
 from keras_bert_layers.data.source import Source
-from keras_bert_layers.data.tables import WHOLE_LINE
+from keras_bert_layers.data.table import WHOLE_LINE, Reading, Wanted
 from keras_bert_layers.errors import InputError, argument, first_few, quote
 from keras_bert_layers.io.places import PathLike, Place, lasting_folder, place_of
 from keras_bert_layers.io.remote import Url
@@ -97,8 +96,8 @@ def read_corpus(
             paragraphs = _wikitext(source)
         elif text or not is_named_table(source, KNOWN):
             paragraphs = (line or None for line in _lines(source))
-    rows = stream_rows(source, ("text",), columns={"text": text})
-    paragraphs = paragraphs or chain.from_iterable(_document(row["text"]) for row in rows)
+    rows = stream_rows(source, Wanted(), Reading.of(text=text))
+    paragraphs = paragraphs or chain.from_iterable(_document(row["text"]) for row, _ in rows)
     in_document = False
     for paragraph in chain(paragraphs, [None]):
         if paragraph or (paragraph is None and in_document):
@@ -185,7 +184,10 @@ def _unescaped(text: str) -> str:
 
 def _json_lines(source: Source) -> Iterator[str | None]:
     for line, record in read_json(source):
-        fields = {"text": record} if isinstance(record, str) else fields_of(source, line, record)
+        if not isinstance(record, dict | str):
+            raise source.error(line, f"expected an object or a text, found {quote(record)}.")
+        named = {"text": record} if isinstance(record, str) else record
+        fields = {name_key(name): value for name, value in named.items()}
         if not isinstance(text := fields.get("text"), str):
             keys = first_few(list(map(quote, record)), 20)
             cure = f"Name another with {argument('text')}."

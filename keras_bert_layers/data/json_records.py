@@ -4,34 +4,27 @@ import json
 import logging
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
 import ijson
 
+from keras_bert_layers.data.cells import Number, as_label
+from keras_bert_layers.data.names import INPUTS, name_key
 from keras_bert_layers.data.source import HEAD, MAX_RECORD, Source
-from keras_bert_layers.errors import InputError
+from keras_bert_layers.data.table import Record
+from keras_bert_layers.errors import InputError, first_few
 
 logger = logging.getLogger(__name__)
 
-Record = tuple[int, Any]  # a line's or a record's number, and what starts there
 
 MAX_DEPTH = 100
 TOO_DEEP = f"JSON is nested over the limit of {MAX_DEPTH} levels."
 SPACE = re.compile(r"[\s\ufeff]*")
 START = re.compile(r'\s*(\{\s*("[^"\n]*"\s*:|\})|\[\s*(\{\s*["}]|\[\s*"|"|\]\s*$))')
 TWO_LINES = re.compile(r'\s*[{\["].*[^\s,\[{][ \t]*\n\s*[{\["]')  # of which neither runs on
-# An object that only wraps the records, as SQuAD's {"version": "1.1", "data": [...]} does.
-WRAPPER = re.compile(
-    r'\s*\{\s*(?:"[^"]*"\s*:\s*(?:"[^"]*"|[\w.+-]+)\s*,\s*)*'
-    r'"(data|rows|records|examples|items)"\s*:\s*\[\s*[{\]]',
-    re.IGNORECASE,
-)
 HALF_A_CHARACTER = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
-
-
-class Number(str):
-    """A number as the text that spells it, which is what a CSV file would give."""
 
 
 class _Object(dict[str, Any]):
@@ -60,22 +53,54 @@ def read_json(source: Source) -> Iterator[Record]:
         for number, line in enumerate(source.lines(), 1):
             yield from _values(source, line, number)
         return
-    wrapper, is_array = WRAPPER.match(source.preview), source.preview.lstrip()[:1] == "["
     pieces, held, size = (piece for _, piece in source.pieces(HEAD)), [], 0
     while size <= MAX_RECORD and (piece := next(pieces, "")):
         held.append(piece)
         size += len(piece)
     if size > MAX_RECORD:
-        path = f"{wrapper[1]}.item" if wrapper else "item" if is_array else ""
-        yield from _streamed(source, chain(held, pieces), path)
+        yield from _streamed(source, chain(held, pieces), _path_to_records(source.preview))
         return
     values = _values(source, "".join(held), 1)
     first = list(islice(values, 2))
-    if len(first) == 1 and (wrapper or is_array):
-        source.unit = "record"
-        yield from enumerate(first[0][1][wrapper[1]] if wrapper else first[0][1], 1)
-    else:
-        yield from chain(first, values)
+    tables = list(_tables_in(first[0][1])) if len(first) == 1 else []
+    if len(tables) > 1:
+        tables = [x for x in tables if any(map(_has_text, x[1][:1]))] or tables
+    if len(tables) > 1:
+        raise InputError(
+            f"{source.name} has several lists of records: {first_few([*dict(tables)])}. "
+            "Save the one to read as a file of its own."
+        )
+    source.unit = "record" if tables else source.unit
+    yield from (
+        ((n, x) for n, x in enumerate(tables[0][1], 1) if x) if tables else chain(first, values)
+    )
+
+
+def _tables_in(value: Any, path: str = "") -> Iterator[tuple[str, list[Any]]]:
+    """The lists of records in a file's only value, unless that value is itself a record."""
+    if isinstance(value, list) and not (path and all(isinstance(x, str) for x in value[:1])):
+        yield path, value
+    elif isinstance(value, dict) and not _has_text(value):
+        for name, inner in value.items():
+            yield from _tables_in(inner, f"{path}.{name}".lstrip("."))
+
+
+def _has_text(record: Any) -> bool:
+    """Whether an object is a row: it has a text of a usual name, perhaps inside its `data`."""
+    fields = record.items() if isinstance(record, dict) else ()
+    return any(
+        _has_text(x) if name == "data" else name_key(name) in INPUTS and as_label(x) is not None
+        for name, x in fields
+    )
+
+
+def _path_to_records(preview: str) -> str:
+    """For a file too large to hold: the path to the items of its first list of records."""
+    with suppress(ijson.JSONError):  # the preview ends anywhere
+        for path, event, _ in ijson.parse(preview.encode()):
+            if path == "item" or (path.endswith(".item") and event.startswith("start")):
+                return path
+    return ""
 
 
 def _values(source: Source, text: str, line: int) -> Iterator[Record]:

@@ -1,4 +1,4 @@
-"""What columns are commonly called, and how names and values appear in messages."""
+"""What columns are commonly called, and what their cells commonly hold."""
 
 import re
 import unicodedata
@@ -35,17 +35,31 @@ LABEL = (
     {"label", "labels", "goldlabel", "标签"},
     {"target", "class", "category", "sentiment", "polarity", "emotion", "intent", "topic", "tags"}
     | {"score", "rating", "stars", "similarity", "quality", "isduplicate", "relatednessscore"}
-    | {"entailmentjudgment", "类别", "分类", "情感", "评分"},
+    | {"entailmentjudgment", "cats", "类别", "分类", "情感", "评分"},
 )
 QUESTION = ({"question", "问题"}, {"query"})
 CONTEXT = ({"context", "上下文"}, {"passage", "paragraph", "document", "text", "段落", "文章"})
-USUAL = {"text": TEXT, "labels": LABEL, "question": QUESTION, "context": CONTEXT}
-USUAL |= {"words": ({"tokens"}, set()), "tags": ({"nertags"}, set())}
+USUAL = {"text": TEXT, "question": QUESTION, "context": CONTEXT}
+ANSWERS = ({"answers"}, {"answer"})
+MATCHING = {  # an embedder's rows
+    "text": ({"anchor"},),
+    "text_pair": ({"positive", "pos"}, {"context"}),
+    "negative": ({"negative", "neg", "hardnegative", "hardneg", "负例"}, {"negative1"}),
+}
+# For a tagger, in order of preference.
+WORDS = ("tokens", "words", "token", "word", "chars", "text", "sentence", "texta")
+TAGS = ("nertags", "tags", "labels", "ner", "tag", "label", "postags", "upos", "pos", "wordlabels")
+SPANS = ("entities", "ents", "spans", "annotations", "label", "labels", "entitylist")
+SENTENCES = ("sentenceid", "sentid", "sentenceidx", "sentenceno", "sentencenumber", "sentence")
+TAGGED = {*WORDS, *TAGS, *SPANS, *SENTENCES}
+ENTITY_TAG = re.compile(r"O|[BIMESLU]([-_].+)?|.+[-_][BIMESLU]")
+
 YES, NO = {"1", "1.0", "1,0", "true", "yes"}, {"0", "0.0", "0,0", "false", "no"}
 IDENTIFIERS = {"id", "idx", "index", "uid", "guid", "unnamed0", "indexlevel0", "编号", "序号"}
 ABOUT_QUESTIONS = {"title", "isimpossible", "answerstart"}  # SQuAD's further columns
-REJECTED = ("reject", "ignore")  # as Prodigy's `answer`
+VERDICTS, REJECTED = {"accept", "reject", "ignore"}, ("reject", "ignore")  # Prodigy's `answer`
 TOTALS = {"total", "totals", "subtotal", "grandtotal", "sum", "合计", "总计"}
+INPUTS = set[str]().union(*PAIRS, *TEXT, *QUESTION, *CONTEXT, WORDS[:2])
 KNOWN = IDENTIFIERS.union(*PAIRS, *TEXT, *LABEL, *QUESTION, *CONTEXT)
 
 NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,3})?", re.ASCII)

@@ -1,46 +1,124 @@
-"""Records with named fields, from JSON, JSON Lines or Parquet."""
+"""From records with named fields, however they are nested, to a table."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from typing import Any
 
-from keras_bert_layers.data.json_records import Record, is_json, read_json
+from keras_bert_layers.data import names
 from keras_bert_layers.data.names import name_key
-from keras_bert_layers.data.sheets import is_parquet, read_parquet
-from keras_bert_layers.data.source import Source
+from keras_bert_layers.data.source import Losses, Origin
+from keras_bert_layers.data.table import MAX_COLUMNS, MISSING, Reading, Record, Table, take_sample
 from keras_bert_layers.errors import quote
 
-
-def has_records(source: Source) -> bool:
-    return is_parquet(source) or is_json(source)
-
-
-def read_records(source: Source) -> Iterator[Record]:
-    return read_parquet(source) if is_parquet(source) else read_json(source)
+UNANNOTATED: dict[str, Any] = {}  # as a label: nobody has looked at this text
+DEEPEST_PATH = 4
 
 
-def fields_of(source: Source, line: int, record: Any) -> dict[str, Any]:
-    """A record's fields, under names without case, spaces or punctuation."""
+def from_records(origin: Origin, records: Iterator[Record], reading: Reading) -> Table:
+    """The columns are the first records' fields, and the paths into them that are of use."""
+    records = _one_for_each_row(origin, records)
+    sample = take_sample(origin, records)
+    columns: dict[str, str] = {}  # records may differ in the case of their keys
+    for line, record in sample:
+        columns |= {
+            k: name for k, (name, _) in _fields(origin, line, record).items() if k not in columns
+        }
+        if len(columns) > MAX_COLUMNS:
+            raise origin.error(line, f"the records have over {MAX_COLUMNS:,} different keys.")
+    paths = _useful_paths([record for _, record in sample], [*columns.values()], reading)
+
+    def rows() -> Iterator[Record]:
+        for line, record in chain(sample, records):
+            found = _fields(origin, line, record)
+            cells = [found[key][1] if key in found else MISSING for key in columns]
+            yield line, cells + [_at(record, path) for path in paths]
+
+    table = Table(origin, [*columns.values(), *map(".".join, paths)], rows())
+    table.keys[len(columns) :] = [name_key(path[-1]) for path in paths]
+    return table
+
+
+def _fields(origin: Origin, line: int, record: Any) -> dict[str, tuple[str, Any]]:
     if not isinstance(record, dict):
-        raise source.error(line, f"expected an object with named fields, found {quote(record)}.")
-    return {name_key(name): value for name, value in record.items()}
+        raise origin.error(line, f"expected an object or a text, found {quote(record)}.")
+    found = {name.strip().casefold(): (name.strip(), x) for name, x in record.items()}
+    if len(found) < len(record):
+        raise origin.error(line, f"two of {quote([*record])} differ only in case or spaces.")
+    return found
 
 
-def flatten_squad(source: Source, records: Iterable[Record]) -> Iterator[Record]:
-    """Turn SQuAD's articles and paragraphs into one record a question; let others pass."""
+def _useful_paths(sample: list[Any], top: list[str], reading: Reading) -> list[tuple[str, ...]]:
+    """Those that the user names; and if no field has a text's name, those with usual names."""
+    asked = {name_key(name) for name in (*reading.columns.values(), *reading.keep)}
+    taken = {*map(name_key, top)}
+    usual = set() if taken & names.INPUTS else names.KNOWN - names.IDENTIFIERS
+    found = dict.fromkeys(path for record in sample for path in _paths(record) if len(path) > 1)
+    return [
+        path
+        for path in found
+        if name_key("".join(path)) in asked - taken or name_key(path[-1]) in (asked | usual) - taken
+    ]
+
+
+def _paths(record: Any, above: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    for name, value in record.items() if isinstance(record, dict) else ():
+        yield (path := (*above, str(name)))
+        yield from _paths(value, path) if len(path) < DEEPEST_PATH else ()
+
+
+def _at(value: Any, path: Iterable[str]) -> Any:
+    for name in path:
+        value = value.get(name, MISSING) if isinstance(value, dict) else MISSING
+    return value
+
+
+def _one_for_each_row(origin: Origin, records: Iterator[Record]) -> Iterator[Record]:
+    """Objects, from the other shapes in which well-known tools keep a text and its labels."""
+    losses = Losses(origin)
     for line, record in records:
-        fields = fields_of(source, line, record) if isinstance(record, dict) else {}
-        if _holds_records(fields.get("paragraphs")):
-            yield from flatten_squad(source, ((line, item) for item in fields["paragraphs"]))
-        elif _holds_records(fields.get("qas")):
+        match record:
+            case str():
+                yield line, {"text": record}
+            case [str(text), dict(rest)]:  # spaCy
+                yield line, {"text": text} | rest
+            case {"data": dict(), "annotations": list(tries)} | {
+                "data": dict(),
+                "completions": list(tries),
+            }:
+                yield line, _from_label_studio(record, tries, line, losses)
+            case dict():
+                yield from ((line, question) for question in _questions(record))
+            case _:
+                yield line, record
+    losses.warn()
+
+
+def _questions(record: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """A record for each question of a SQuAD article or paragraph. Any other stays whole."""
+    fields = {name_key(name): value for name, value in record.items()}
+    for key in ("paragraphs", "qas", "data"):
+        items = fields.get(key)
+        if not (isinstance(items, list) and all(isinstance(item, dict) for item in items)):
+            continue
+        if key == "qas":
             context = {"context": fields["context"]} if "context" in fields else {}
-            yield from ((line, context | question) for question in fields["qas"])
-        elif _holds_records(fields.get("data")) and any(
-            "paragraphs" in article for article in fields["data"]
-        ):
-            yield from flatten_squad(source, ((line, item) for item in fields["data"]))
-        else:
-            yield line, record
+            return (context | question for question in items)
+        if key == "paragraphs" or any("paragraphs" in article for article in items):
+            return chain.from_iterable(map(_questions, items))
+    return iter([record])
 
 
-def _holds_records(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
+def _from_label_studio(
+    task: Mapping[str, Any], tries: list[Any], line: int, losses: Losses
+) -> dict[str, Any]:
+    """A task with its last annotation: choices as its `label`, and spans as its `entities`."""
+    done = [item for item in tries if isinstance(item, dict) and not item.get("was_cancelled")]
+    for item in done[:-1]:
+        losses.add("the text was annotated again", line, f"annotation {item.get('id')}")
+    values = [part.get("value", {}) for item in done[-1:] for part in item.get("result") or ()]
+    choices = [name for value in values for name in value.get("choices", ())]
+    kept = {name: x for name, x in task.items() if name not in ("annotations", "completions")}
+    return kept | {
+        "label": choices[0] if len(choices) == 1 else choices or UNANNOTATED,
+        "entities": [value for value in values if "start" in value] if done else UNANNOTATED,
+    }

@@ -1,151 +1,209 @@
-"""Which column holds the text, its pair, and the label: by flag, then name, then content."""
+"""Which column has which role: by a flag, then by its name, then by content if only one fits."""
 
 import logging
-import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 from keras_bert_layers.data import names
-from keras_bert_layers.data.names import is_number, name_key
-from keras_bert_layers.data.tables import WHOLE_LINE, Table
+from keras_bert_layers.data.contents import Contents
+from keras_bert_layers.data.names import name_key
+from keras_bert_layers.data.table import WHOLE_LINE, Reading, Table, Wanted
 from keras_bert_layers.errors import InputError, argument
 
 logger = logging.getLogger(__name__)
 
 Tiers = Sequence[Collection[str]]
 
-WORDS = re.compile(r" |[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{2}")
-IDENTIFIER = re.compile(r"(^|[\W_])id$|(?-i:[a-z]I[dD])$", re.IGNORECASE)
-
 
 class Roles:
-    """Hands out a table's columns, each to one role."""
+    """A table's columns, each given to one role. Where two readings fit, it stops.
 
-    def __init__(self, table: Table) -> None:
-        self._table = table
-        self._keys = [name_key(name) for name in table.names]
-        self._free = list(range(len(table.names)))
+    Attributes:
+        columns: by role. The `label` may be several columns of 0 and 1, which are in `labels`.
+        kept: the columns to copy into the output, by name.
+        guessed: the roles that neither a flag nor the plainest name settled.
+    """
 
-    def given(self, field: str, value: str | None) -> int | None:
-        """The column that a flag names, if the flag was used."""
-        if value is None:
-            return None
-        if (column := self.find(field, value)) not in self._free:
-            raise self._refusal(field, f"{self._table.describe(column)} is named twice")
-        return self._take(column)
+    def __init__(self, table: Table, wanted: Wanted, reading: Reading) -> None:
+        self._table, self._wanted, self._keys = table, wanted, table.keys
+        self._contents = [Contents(table, column) for column in range(len(table.names))]
+        self.columns, self.labels = dict[str, int](), list[int]()
+        declared = self._take_declared(reading)
+        if wanted.label and "sample_weight" not in declared:
+            self._by_name("sample_weight", [{"sampleweight"}])
+        if wanted.label == "entities" and "label" not in declared:
+            self._choose_entities()
+        self._choose_inputs()
+        if wanted.label and "label" not in declared and "label" not in self.columns:
+            self._choose_label()
+        self.labels = self.labels or [c for role, c in self.columns.items() if role == "label"]
+        self.guessed = self._guessed(self.columns.keys() - declared)
+        self._refuse_rivals("label" not in declared)
+        kept = (self._find("keep", name) for name in reading.keep)
+        self.kept = {table.names[column] or f"column {column + 1}": column for column in kept}
+        self._announce()
 
-    def find(self, field: str, value: str) -> int:
-        if len(found := self._matches(value)) != 1:
-            count = "several columns" if found else "no column"
-            raise self._refusal(field, f"{argument(field, value)} matches {count}")
-        return found[0]
+    def _take_declared(self, reading: Reading) -> set[str]:
+        wanted, table = self._wanted, self._table
+        known = [*wanted.inputs, *wanted.optional, *["label", "sample_weight"] * bool(wanted.label)]
+        declared = {*reading.columns, *table.roles}
+        if stray := sorted(role for role in declared if role.partition("/")[0] not in known):
+            takes = " and ".join(wanted.inputs)
+            raise InputError(f"This model takes {takes}, so {argument(stray[0])} has no use.")
+        self.columns |= table.roles
+        for role, value in reading.columns.items():
+            whole = role != "label" or self._matches(value)
+            if role in table.roles or (not whole and value == "none" and not wanted.needs_label):
+                continue
+            for part in [value] if whole else value.split(","):
+                if (column := self._find(role, part)) not in self._free():
+                    raise self._refusal(role, f"{table.describe(column)} is named twice")
+                self.columns[role] = column
+                self.labels += [column] * (role == "label")
+        return {role.partition("/")[0] for role in declared}
 
-    def given_labels(self, value: str | None) -> list[int]:
-        """The column or columns that `label` names."""
-        if value is None:
-            return []
-        parts = [value] if self._matches(value) else value.split(",")
-        return [column for part in parts if (column := self.given("label", part)) is not None]
+    def _choose_inputs(self) -> None:
+        wanted = self._wanted
+        if wanted.label == "scores":  # an embedder's pairs have further usual names
+            for role, tiers in names.MATCHING.items():
+                self._by_name(role, tiers)
+        if wanted.words and "text" not in self.columns:
+            self._choose_words()
+        for role in wanted.inputs:
+            if role not in ("text", "text_pair") or role in wanted.raw:
+                self._by_name(role, [{name_key(role)}, *names.USUAL.get(role, ())])
+        if "text" in wanted.inputs:
+            self._choose_texts()
+        for role in (role for role in wanted.inputs if role not in self.columns):
+            self._take_only(role, [])
 
-    def named(self, field: str, tiers: Tiers) -> int | None:
-        """The column that has one of a role's usual names, if any."""
-        for tier in tiers:
-            if found := [column for column in self._free if self._keys[column] in tier]:
-                return self._only(field, found)
-        return None
-
-    def required(self, field: str, tiers: Tiers) -> int:
-        column = self.named(field, tiers)
-        return self._only(field, []) if column is None else column
-
-    def texts(
-        self, first: int | None, second: int | None, pair: bool | None
-    ) -> tuple[int, int | None]:
-        """The text and its pair, completing what flags gave. `pair` is None when unknown."""
-        if pair is False and second is not None:
-            raise InputError(
-                f"{argument('text_pair')} was given, but this model takes single texts."
-            )
-        if first is not None and (second is not None or not pair):
-            return first, second
-        if found := self._named_pair(first, second):
-            if pair is False:
+    def _choose_texts(self) -> None:
+        """The text, and its pair if the model needs one or the table plainly has one."""
+        needs = "text_pair" in self._wanted.inputs
+        may = needs or "text_pair" in self._wanted.optional
+        if "text" in self.columns and ("text_pair" in self.columns or not needs):
+            return
+        if pair := self._named_pair():
+            if not may:
                 raise self._refusal("text", "it holds pairs, but the model takes single texts")
-            return self._take(found[0]), self._take(found[1])
-        prose = self._prose()
-        if first is None:
-            first = self.named("text", names.TEXT)
-            weak = first is not None and self._keys[first] not in names.TEXT[0]
-            if first is not None and weak and not (self._spaced(first) or self._varied(first)):
-                self._only("text", [first, *self._sentences()])  # such as COPA's `question`
-        if first is None:
-            in_order = pair or (pair is None and not any(self._keys))
-            if len(prose) == 2 and second is None and in_order:
-                return self._take(prose[0]), self._take(prose[1])
-            first = self._only("text", prose)
-        if pair and second is None:
-            second = self._only("text_pair", self._prose())
-        return first, second
+            self.columns["text"], self.columns["text_pair"] = pair
+            return
+        if "text" not in self.columns and self._by_name("text", names.TEXT):
+            chosen = self._contents[column := self.columns["text"]]
+            if not (self._keys[column] in names.TEXT[0] or chosen.is_spaced or chosen.is_varied):
+                self._take_only("text", [column, *self._sentences()])  # such as COPA's `question`
+        if "text" not in self.columns:
+            prose, bare = self._prose(), not any(self._keys)
+            roles = ["text", "text_pair", *(x for x in self._wanted.optional if x == "negative")]
+            in_order = (needs and len(prose) == 2) or (
+                may and bare and 1 < len(prose) <= len(roles)
+            )
+            if in_order and "text_pair" not in self.columns:
+                self.columns |= zip(roles, prose, strict=False)
+                return
+            self._take_only("text", prose)
+        if needs and "text_pair" not in self.columns:
+            self._take_only("text_pair", self._prose())
 
-    def label(self) -> int:
-        """The column with a usual name, or else the only one whose values could be labels."""
-        if (named := self.named("label", names.LABEL)) is not None:
-            return named
-        if self._is_cola():
-            return self._take(1)
-        found = [column for column in self._informative() if self._may_be_labels(column)]
-        # A small file's labels need not repeat, but its identifiers never do.
-        return self._only("label", list(filter(self._repeats, found)) or found)
+    def _choose_words(self) -> None:
+        """Spans count a text's characters, and tags go with its words."""
+        label = self.columns.get("label")
+        if label is None or self._contents[label].holds_spans:
+            if any(self._keys[column] in names.TEXT[0] for column in self._free()):
+                return
+            found = [c for c in self._ranked(names.WORDS) if self._contents[c].holds_lists]
+        else:
+            found = self._lists_first(names.WORDS)
+        self.columns |= zip(["text"], found, strict=False)
 
-    def announce(self, roles: Mapping[str, Sequence[int]], inferred: Collection[str]) -> set[str]:
-        """Say what was chosen, or stop if a column that was passed over would do as well.
+    def _choose_entities(self) -> None:
+        lists = self._ranked(names.SPANS)
+        spans = [column for column in lists if self._contents[column].holds_spans]
+        tags = [column for column in self._lists_first(names.TAGS) if self._contents[column].values]
+        empty = [
+            c for c in lists if self._keys[c] not in names.TAGS and not self._contents[c].values
+        ]
+        if len(spans) > 1:
+            self._take_only("label", spans)
+        if not self._wanted.needs_label:  # a `label` may well be the class of a whole text
+            tags = [column for column in tags if self._contents[column].holds_tags]
+            lists = empty
+        self.columns |= zip(
+            ["label"],
+            spans or [c for c in tags if self._contents[c].holds_tags] or empty or tags or lists,
+            strict=False,
+        )
 
-        Returns the roles that were guessed: neither a flag nor the plainest name settled them.
-        """
-        table, left = self._table, self._informative()
-        keys = {role: [self._keys[c] for c in columns] for role, columns in roles.items()}
-        plainest = {"text": names.TEXT[0], "text pair": {"textpair"}, "label": names.LABEL[0]}
-        guessed = {
-            role
-            for role, usual in plainest.items()
-            if role.replace(" ", "_") in inferred and not usual.issuperset(keys.get(role, ()))
-        }
-        pair = (*keys.get("text", ()), *keys.get("text pair", ()))
-        guessed -= {"text"} if pair in names.PAIRS else set()
-        scored = len(pair) == 2 and any(map(self._has_fractions, roles.get("label", ())))
-        usual = set[str]().union(*names.LABEL)
-        varied = (c for c in left if len({*self._values(c)}) > 1 and self._may_be_labels(c))
-        doubtful = "label" in guessed and not scored
-        labels = [c for c in varied if self._keys[c] in usual or (doubtful and self._repeats(c))]
-        if "text" in guessed and self._sentences():
-            self._only("text", [*roles["text"], *self._sentences()])
-        if "label" in inferred and roles.get("label") and labels:
-            self._only("label", [*roles["label"], *labels])
-        parts = [f"{role} from {table.describe(*c)}" for role, c in roles.items() if c]
-        parts += [f"not used: {table.describe(*left)}"] if left else []
-        header = "" if any(table.names) else " (no header)"
-        logger.info("%s%s: %s.", table.source.name, header, "; ".join(parts))
-        return {role.replace(" ", "_") for role in guessed}
+    def _choose_label(self) -> None:
+        kind, needed = self._wanted.label, self._wanted.needs_label
+        if kind in ("answers", "entities"):
+            if not self._by_name("label", names.ANSWERS if kind == "answers" else []) and needed:
+                self._take_only("label", [])
+        elif kind == "scores" and not {"text_pair", "negative"} & self.columns.keys():
+            return  # single texts have vectors to learn only if a user says so
+        elif self._by_name("label", names.LABEL) or "negative" in self.columns:
+            return
+        elif self._is_cola():
+            self.columns["label"] = 1
+        elif needed or (self._free() and not any(self._keys)):
+            found = [c for c in self._informative() if self._contents[c].may_be_labels]
+            # A small file's labels need not repeat, but its identifiers never do.
+            self._take_only("label", [c for c in found if self._contents[c].repeats] or found)
+        elif kind == "scores":
+            self._choose_verdict()
 
-    def verdict(self) -> int | None:
+    def _choose_verdict(self) -> None:
         """For pairs with no label of a usual name: the column that says which of them match."""
         left = (c for c in self._informative() if self._keys[c] not in names.ABOUT_QUESTIONS)
-        values = {column: {x.casefold() for x in self._values(column)} for column in left}
-        marks = [
-            c for c, found in values.items() if len(found) > 1 and found <= names.YES | names.NO
-        ]
-        others = [
-            column
-            for column, found in values.items()
-            if column not in marks and len(found) > 1 and self._may_be_labels(column)
-            if all(map(is_number, found)) or (len(found) <= 5 and self._repeats(column))
-        ]
-        if others or len(marks) > 1:
+        found = [column for column in left if self._contents[column].may_be_verdicts]
+        if len(found) > 1 or (found and not self._contents[found[0]].holds_marks):
             raise InputError(
-                f"{self._table.source.name}: {self._table.describe(*marks, *others)} could say how "
-                f"well each pair matches. Name the scores with {argument('label')}; or if every "
-                f"row is a match, give {argument('label', 'none')}."
+                f"{self._table.origin.name}: {self._table.describe(*found)} could say how well "
+                f"each pair matches. Name the scores with {argument('label')}; or if every row is "
+                f"a match, give {argument('label', 'none')}."
             )
-        return self._take(marks[0]) if marks else None
+        self.columns |= zip(["label"], found, strict=False)
+
+    def _guessed(self, inferred: set[str]) -> set[str]:
+        keys = {role: self._keys[column] for role, column in self.columns.items()}
+        plainest = {"text": names.TEXT[0], "text_pair": {"textpair"}, "label": names.LABEL[0]}
+        found = {role for role in inferred & plainest.keys() if keys[role] not in plainest[role]}
+        return (
+            found - {"text"} if (keys.get("text"), keys.get("text_pair")) in names.PAIRS else found
+        )
+
+    def _refuse_rivals(self, label_inferred: bool) -> None:
+        """Stop if a column that was passed over would do as well as the one that was chosen."""
+        wanted, columns = self._wanted, self.columns
+        if "text" in self.guessed and wanted.label != "entities" and self._sentences():
+            self._take_only("text", [columns["text"], *self._sentences()])
+        if not (label_inferred and "label" in columns) or wanted.label in ("entities", "answers"):
+            return
+        scored = "text_pair" in columns and self._contents[columns["label"]].has_fractions
+        doubtful, usual = "label" in self.guessed and not scored, set[str]().union(*names.LABEL)
+        rivals = [
+            column
+            for column in self._informative()
+            if (found := self._contents[column]).may_be_labels and len({*found.values}) > 1
+            if self._keys[column] in usual or (doubtful and found.repeats)
+        ]
+        self._take_only("label", [columns["label"], *rivals])
+
+    def _announce(self) -> None:
+        table = self._table
+        chosen = {role: [column] for role, column in self.columns.items()} | {"label": self.labels}
+        parts = [
+            f"{role.replace('_', ' ')} from {table.describe(*c)}" for role, c in chosen.items() if c
+        ]
+        parts += [f"not used: {table.describe(*left)}"] if (left := self._informative()) else []
+        if len(table.roles) < len(table.names):
+            header = "" if any(table.names) else " (no header)"
+            logger.info("%s%s: %s.", table.origin.name, header, "; ".join(parts))
+
+    def _find(self, role: str, value: str) -> int:
+        if len(found := self._matches(value)) != 1:
+            count = "several columns" if found else "no column"
+            raise self._refusal(role, f"{argument(role, value)} matches {count}")
+        return found[0]
 
     def _matches(self, value: str) -> list[int]:
         """Columns by name, or else by number, or else by name without its punctuation."""
@@ -159,107 +217,82 @@ class Roles:
             or [column for column, _ in columns if self._keys[column] == name_key(value)]
         )
 
-    def _named_pair(self, first: int | None, second: int | None) -> tuple[int, int] | None:
-        def candidates(given: int | None, key: str) -> list[int]:
-            return [c for c in (self._free if given is None else [given]) if self._keys[c] == key]
+    def _by_name(self, role: str, tiers: Tiers) -> bool:
+        """Give a role that is still open the column with one of its usual names, if any."""
+        for tier in () if role in self.columns else tiers:
+            if found := [column for column in self._free() if self._keys[column] in tier]:
+                self._take_only(role, found)
+                return True
+        return False
+
+    def _ranked(self, keys: Sequence[str]) -> list[int]:
+        return [column for key in keys for column in self._free() if self._keys[column] == key]
+
+    def _lists_first(self, keys: Sequence[str]) -> list[int]:
+        return sorted(self._ranked(keys), key=lambda column: not self._contents[column].holds_lists)
+
+    def _named_pair(self) -> tuple[int, int] | None:
+        def candidates(role: str, key: str) -> list[int]:
+            columns = [self.columns[role]] if role in self.columns else self._free()
+            return [column for column in columns if self._keys[column] == key]
 
         found = [
             (left, right)
             for left_key, right_key in names.PAIRS
-            for left in candidates(first, left_key)
-            for right in candidates(second, right_key)
+            for left in candidates("text", left_key)
+            for right in candidates("text_pair", right_key)
         ]
         if len(found) > 1:
             raise self._refusal("text", "several pairs of columns could be the texts")
         return found[0] if found else None
 
-    def _values(self, column: int) -> list[str]:
-        cells = (row[column] for row in self._table.sample)
-        texts = (",".join(cell) if isinstance(cell, tuple) else cell or "" for cell in cells)
-        return [text.strip() for text in texts if text.strip()]
+    def _free(self) -> list[int]:
+        taken = {*self.columns.values(), *self.labels}
+        return [column for column in range(len(self._keys)) if column not in taken]
 
     def _informative(self) -> list[int]:
-        """The free columns that are neither empty nor named as identifiers."""
-        return [
-            column
-            for column in self._free
-            if self._keys[column] not in names.IDENTIFIERS
-            and not IDENTIFIER.search(self._table.names[column])
-            and (self._keys[column] or column or not any(self._keys))  # pandas' nameless index
-            and self._values(column)
-        ]
+        return [column for column in self._free() if self._contents[column].is_informative]
+
+    def _sentences(self) -> list[int]:
+        return [column for column in self._informative() if self._contents[column].holds_sentences]
 
     def _prose(self) -> list[int]:
         """The free columns that read as sentences or, failing that, as varied words."""
-        words = (c for c in self._lettered() if self._varied(c) or len(self._keys) == 1)
-        return self._sentences() or list(words)
-
-    def _sentences(self) -> list[int]:
-        def fits(column: int) -> bool:
-            values = self._values(column)
-            long = sum(map(len, values)) > 30 * len(values)
-            return self._spaced(column) and (long or self._varied(column))
-
-        return list(filter(fits, self._lettered()))
-
-    def _lettered(self) -> list[int]:
-        def fits(values: list[str]) -> bool:
-            return sum(bool(re.search(r"[^\W\d]", value)) for value in values) > len(values) / 2
-
-        unnamed = (
-            c for c in self._informative() if all(self._keys[c] not in t for t in names.LABEL)
-        )
-        return [column for column in unnamed if fits(self._values(column))]
-
-    def _spaced(self, column: int) -> bool:
-        values = self._values(column)
-        return sum(bool(WORDS.search(value)) for value in values) > len(values) / 2
-
-    def _varied(self, column: int) -> bool:
-        return 2 * len({*self._values(column)}) > len(self._values(column))
-
-    def _may_be_labels(self, column: int) -> bool:
-        values = self._values(column)
-        few = len(values) < 10 or len(set(values)) <= 0.9 * len(values)
-        return few or self._has_fractions(column)
-
-    def _has_fractions(self, column: int) -> bool:
-        values = self._values(column)
-        return all(map(is_number, values)) and not all(map(str.isdecimal, values))
-
-    def _repeats(self, column: int) -> bool:
-        values = self._values(column)
-        return len(set(values)) < len(values) or any(map(is_number, values))
+        lettered = (column for column in self._informative() if self._contents[column].is_lettered)
+        words = [c for c in lettered if self._contents[c].is_varied or len(self._keys) == 1]
+        return self._sentences() or words
 
     def _is_cola(self) -> bool:
         """GLUE's CoLA has no header: a source, the label, a linguist's asterisk, the sentence."""
-        if self._free != [0, 1, 2] or any(self._keys):
+        if self._free() != [0, 1, 2] or any(self._keys):
             return False
-        marks = "".join(self._values(2))
-        return set(self._values(1)) <= {"0", "1"} and set(marks) <= set("*?")
+        labels, marks = self._contents[1].values, "".join(self._contents[2].values)
+        return {*labels} <= {"0", "1"} and {*marks} <= {*"*?"}
 
-    def _only(self, field: str, candidates: Sequence[int]) -> int:
-        if len(candidates) == 1:
-            return self._take(candidates[0])
-        role = field.replace("_", " ")
+    def _take_only(self, role: str, candidates: Sequence[int]) -> None:
+        said = role.replace("_", " ")
         if not candidates:
-            raise self._refusal(field, f"no column looks like the {role}")
-        raise self._refusal(
-            field, f"the {role} could be any of {self._table.describe(*candidates)}"
+            raise self._refusal(role, f"no column looks like the {said}")
+        if len(candidates) > 1:
+            listed = self._table.describe(*candidates)
+            raise self._refusal(role, f"the {said} could be any of {listed}")
+        self.columns[role] = candidates[0]
+
+    def _refusal(self, role: str, cause: str) -> InputError:
+        if len(self._table.roles) == len(self._table.names) and role != "keep":  # given by keyword
+            takes = " and ".join(self._wanted.inputs)
+            needed = "labels" if role == "label" else argument(role)
+            return InputError(f"This model takes {takes}, and its data needs {needed}.")
+        more = (
+            {"label": " (or several 0/1 columns: a,b)"} if self._wanted.label == "classes" else {}
         )
-
-    def _take(self, column: int) -> int:
-        self._free = [other for other in self._free if other != column]
-        return column
-
-    def _refusal(self, field: str, cause: str) -> InputError:
+        second = [
+            x
+            for x in (*self._wanted.inputs, *self._wanted.optional)
+            if x in ("text_pair", "negative")
+        ]
+        more["text"] = f" (and {' and '.join(map(argument, second))})" if second else ""
         return InputError(
-            f"{self._table.source.name}: {cause}. Its columns are: {self._table.listing()}. "
-            f"Choose by name or number with {_flags(field)}."
+            f"{self._table.origin.name}: {cause}. Its columns are: {self._table.listing()}. "
+            f"Choose by name or number with {argument(role)}{more.get(role, '')}."
         )
-
-
-def _flags(field: str) -> str:
-    pairs = f" (and {argument('text_pair')} for pairs)"
-    more = {"text": pairs, "label": " (or several 0/1 columns: a,b)"}
-    return argument(field) + more.get(field, "")

@@ -11,27 +11,15 @@ from contextlib import closing, contextmanager
 from itertools import islice
 from typing import IO, Any
 
+from keras_bert_layers.data.cells import Typed
 from keras_bert_layers.data.header import MAX_TITLE_ROWS, Cells, filled, named_header
 from keras_bert_layers.data.source import Source
+from keras_bert_layers.data.table import Record
 from keras_bert_layers.errors import InputError, needing_extra
 
 logger = logging.getLogger(__name__)
 
 MAX_WORKBOOK = 2_000_000_000  # bytes, unzipped
-
-
-class Typed(str):
-    """A workbook's cell as text, with the number or date that it holds."""
-
-    value: Any
-
-    @classmethod
-    def of(cls, value: Any) -> str:
-        if isinstance(value, str | None):
-            return value or ""
-        cell = cls(as_text(value))
-        cell.value = value
-        return cell
 
 
 def is_workbook(source: Source) -> bool:
@@ -40,15 +28,6 @@ def is_workbook(source: Source) -> bool:
 
 def is_parquet(source: Source) -> bool:
     return bool(re.match(rb"PAR1[\x00-\x1f]", source.head))
-
-
-def as_text(value: Any) -> str:
-    """A typed cell as a CSV file would spell it."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, bytes):
-        return value.decode("utf-8", "backslashreplace")
-    return "" if value is None or value != value else str(value)  # NaN is missing too
 
 
 def read_workbook(source: Source, known: Collection[str]) -> Iterator[Cells]:
@@ -86,14 +65,19 @@ def _rows(sheet: Any) -> Iterator[Cells]:
         yield number, [*map(Typed.of, values)] if any(values) or 0 in values else []
 
 
-def read_parquet(source: Source) -> Iterator[tuple[int, Any]]:
-    """Yield (row number, record)."""
+def read_parquet(source: Source) -> tuple[Any, Iterator[Record]]:
+    """The file's Arrow schema, and its records."""
     with needing_extra("pyarrow.parquet", "tables"):
         from pyarrow import parquet
-    with _opened(source, "Parquet") as file:
-        table = parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-        batches = table.iter_batches(batch_size=1024, use_threads=False)
-        yield from enumerate((record for batch in batches for record in batch.to_pylist()), 1)
+
+    def parts() -> Iterator[Any]:
+        with _opened(source, "Parquet") as file:
+            table = parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            yield table.schema_arrow
+            batches = table.iter_batches(batch_size=1024, use_threads=False)
+            yield from enumerate((record for batch in batches for record in batch.to_pylist()), 1)
+
+    return next(records := parts()), records
 
 
 @contextmanager

@@ -7,16 +7,16 @@ import logging
 import re
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import chardet
 
-from keras_bert_layers.errors import InputError, argument
+from keras_bert_layers.errors import InputError, argument, first_few, quote
 from keras_bert_layers.io.places import PathLike, on_disk
 from keras_bert_layers.io.remote import Url
 
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 MAX_RECORD = 16_000_000  # characters in a line, cell or JSON record
 HEAD = 1 << 16  # bytes from which the format is told
-BLOCK = 64  # bytes. Only blocks with more than ASCII say anything of an encoding
+DETECTED = 1 << 22  # bytes from which the encoding is
 # What people save text in. Rarer ones win on short files by chance.
 ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "koi8-r"]
 ENCODINGS += [
@@ -42,22 +42,25 @@ BAD_BYTES, MARK_BAD_BYTES = "\udc80", "keras_bert_layers.mark"
 codecs.register_error(MARK_BAD_BYTES, lambda error: (BAD_BYTES, error.end))
 
 
-def encoding_of(name: str, blocks: Iterable[bytes], head: bytes) -> str:
-    sample = (
-        b"".join(islice((block for block in blocks if not block.isascii()), HEAD // BLOCK)) or head
+def encoding_of(name: str, data: bytes | bytearray) -> str:
+    found = chardet.detect(
+        data, max_bytes=DETECTED, include_encodings=ENCODINGS, compat_names=False
     )
-    found = chardet.detect(sample, include_encodings=ENCODINGS, compat_names=False)
     if not (encoding := found["encoding"]):
         raise InputError(
             f"{name} is not text, but {found['mime_type']}. Unpack it or save it as text; or if it "
             f"is text, give its {argument('encoding')}."
         )
-    if encoding.startswith("utf") or sample.isascii():
-        return encoding if encoding.startswith("utf") else "utf-8"  # of which ASCII is a part
-    shown = re.findall(r".{0,15}[^\x00-\x7f].{0,25}|$", sample.decode(encoding, "replace"))[0]
-    doubt = "%s is not clean UTF-8. Read as %s, it has %r; if that is garbled, give its %s."
-    logger.warning(doubt, name, encoding, shown, argument("encoding"))
-    return encoding
+    if found["confidence"] < chardet.MINIMUM_THRESHOLD:
+        raise InputError(
+            f"{name} is not clean UTF-8, and its encoding is unclear. Give it, as in "
+            f"{argument('encoding', 'cp1252')}; {argument('encoding', 'utf-8')} names the bad line."
+        )
+    if not encoding.startswith(("utf", "ascii")):
+        logger.warning(
+            "%s is read as %s. For another, give %s.", name, encoding, argument("encoding")
+        )
+    return "utf-8" if encoding == "ascii" else encoding  # what follows need not be ASCII
 
 
 class Origin:
@@ -71,6 +74,23 @@ class Origin:
 
     def error(self, number: int, cause: str) -> InputError:
         return InputError(f"{self.at(number)}: {cause}")
+
+
+class Losses:
+    """What had to be left out, for one warning about each cause."""
+
+    def __init__(self, origin: Origin) -> None:
+        self.origin, self.found = origin, defaultdict[str, list[str]](list)
+
+    def add(self, cause: str, line: int, what: object) -> None:
+        self.found[cause].append(f"{quote(what)} ({self.origin.unit} {line})")
+
+    def warn(self) -> None:
+        for cause, cases in self.found.items():
+            shown = first_few(cases, 3)
+            logger.warning(
+                "%s: %d left out, as %s: %s.", self.origin.name, len(cases), cause, shown
+            )
 
 
 class Source(Origin):
@@ -109,7 +129,7 @@ class Source(Origin):
     def encoding(self) -> str:
         if self._given is None:
             with self.binary() if self.rereadable else io.BytesIO(self.head) as stream:
-                return encoding_of(self.name, blocks_of(stream), self.head)
+                return encoding_of(self.name, stream.read(DETECTED))
         try:
             "".encode(self._given)
         except (LookupError, ValueError) as error:
@@ -157,10 +177,6 @@ class Source(Origin):
             raise InputError(f"{self.name} is damaged or cut short: {error}.") from error
         except OSError as error:
             raise InputError(f"Cannot read {self.name}: {error.strerror or error}.") from error
-
-
-def blocks_of(stream: Any) -> Iterator[bytes]:
-    return iter(partial(stream.read, BLOCK), b"")
 
 
 class _Replay(io.RawIOBase):

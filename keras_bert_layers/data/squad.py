@@ -1,102 +1,81 @@
-"""Questions and their answers, from SQuAD files, nested or flat."""
+"""A question's answers, as SQuAD and Hugging Face keep them, with wrong offsets repaired."""
 
 import logging
 import re
 from collections import Counter
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from keras_bert_layers.data.records import fields_of, flatten_squad, has_records, read_records
-from keras_bert_layers.data.sheets import as_text
-from keras_bert_layers.data.source import Source
-from keras_bert_layers.errors import InputError, first_few, quote
-from keras_bert_layers.io.places import PathLike
+from keras_bert_layers.data.cells import as_text, is_null, parsed
+from keras_bert_layers.data.names import name_key
+from keras_bert_layers.data.table import MISSING, Table
+from keras_bert_layers.errors import first_few, quote
 
 logger = logging.getLogger(__name__)
 
+Found = tuple[int, dict[str, Any], Sequence[Any]]  # a line, its row by role, and its cells
 
-@dataclass(frozen=True)
-class Answer:
-    """An answer, and its offset in the context; None when the context does not hold it."""
 
+class Answer(NamedTuple):
     text: str
-    start: int | None
+    start: int | None  # None if the context does not hold it
 
 
-@dataclass(frozen=True)
-class Question:
-    """A question, with no answers when it is unanswerable. `where` places it, for messages."""
-
-    id: str
-    question: str
-    context: str
-    answers: tuple[Answer, ...]
-    where: str
-
-
-def read_squad(path: PathLike, *, encoding: str | None = None) -> list[Question]:
-    """Read SQuAD 1.1 or 2.0 from JSON, JSON Lines or Parquet, repairing wrong offsets."""
-    source = Source(path, encoding)
-    if not has_records(source):
-        raise InputError(f"{source.name} is not SQuAD data: expected JSON, JSON Lines or Parquet.")
-    questions: list[Question] = []
-    moved, lost = [], []
-    for line, record in flatten_squad(source, read_records(source)):
-        fields = fields_of(source, line, record)
-        name = as_text(fields.get("id", fields.get("qid"))) or str(len(questions) + 1)
-        where = f"{source.at(line)}, question {name}"
-        question, context = (_text(fields, key, where) for key in ("question", "context"))
-        answers = []
-        for stored in _stored_answers(source, line, fields, where):
-            answers.append(Answer(stored.text, _locate(stored, context)))
-            if answers[-1].start is None:
-                lost.append(name)
-            elif answers[-1] != stored:
-                moved.append(name)
-        questions.append(Question(name, question, context, tuple(answers), where))
-    if not questions:
-        raise InputError(f"{source.name} has no questions.")
-    repeated = [name for name, count in Counter(q.id for q in questions).items() if count > 1]
-    for names, fault in (
+def with_answers(table: Table, rows: Iterable[Found]) -> Iterator[Found]:
+    """Each `label` becomes a tuple of answers, empty if there is none. Each row gains its `id`."""
+    columns = table.find("id", "qid"), table.find("answerstart"), table.find("isimpossible")
+    contexts, names, moved, lost = dict[str, str](), Counter[str](), [], []
+    for number, (line, row, cells) in enumerate(rows, 1):
+        name, start, impossible = (
+            None if c is None or cells[c] is MISSING else cells[c] for c in columns
+        )
+        names[name := as_text(name) or str(number)] += 1
+        context = contexts.setdefault(row["context"], row["context"])  # held once for all
+        try:
+            none = as_text(impossible).strip().casefold() in ("true", "1")
+            stored = [] if none else list(_stored(row["label"], start))
+        except ValueError as error:
+            raise table.origin.error(line, f"question {name}: {error}") from None
+        answers = tuple(Answer(answer.text, _locate(answer, context)) for answer in stored)
+        lost += [name for answer in answers if answer.start is None]
+        moved += [
+            name for a, b in zip(answers, stored, strict=True) if a.start not in (None, b.start)
+        ]
+        yield line, row | {"id": name, "context": context, "label": answers}, cells
+    for found, fault in (
         (moved, "answers with a wrong or missing offset, moved to where their text is"),
         (lost, "answers that are not in their context"),
-        (repeated, "ids shared by several questions"),
+        ([name for name, count in names.items() if count > 1], "ids shared by several questions"),
     ):
-        if names:
-            examples = first_few(list(dict.fromkeys(names)))
-            logger.warning("%s: %s: %d (question %s).", source.name, fault, len(names), examples)
-    return questions
+        if found:
+            shown = first_few(list(dict.fromkeys(found)))
+            logger.warning("%s: %s: %d (question %s).", table.origin.name, fault, len(found), shown)
 
 
-def _text(fields: dict[str, Any], key: str, where: str) -> str:
-    if not isinstance(value := fields.get(key), str):
-        found = quote(value) if key in fields else f"only the keys {first_few(list(fields), 20)}"
-        raise InputError(f"{where}: expected a text named {key!r}, found {found}.")
-    return value
-
-
-def _stored_answers(source: Source, line: int, fields: dict[str, Any], where: str) -> list[Answer]:
-    if as_text(fields.get("isimpossible")).strip().casefold() in ("true", "1"):
-        return []
-    if "answers" not in fields and "answer" not in fields:
-        raise InputError(f"{where}: 'answers' is missing. An unanswerable question has [].")
-    stored = fields.get("answers", fields.get("answer")) or []
-    answers = []
-    for item in stored if isinstance(stored, list) else [stored]:
-        if not isinstance(item, dict):
-            item = {"text": item, "answer_start": fields.get("answerstart")}
-        parts = fields_of(source, line, item)
-        texts, starts = parts.get("text"), parts.get("answerstart", parts.get("start"))
+def _stored(cell: Any, start: Any) -> Iterator[Answer]:
+    if cell is MISSING:
+        raise ValueError("'answers' is missing. An unanswerable question has [].")
+    value = parsed(cell)
+    if isinstance(cell, str) and not any(isinstance(x, dict) for x in _items(value)):
+        value = [] if value == [] else cell  # an answer may well look like a list
+    match value:
+        case [str(text), int(offset)]:
+            value = {"text": text, "start": offset}
+    for item in [] if is_null(value) or value == "" else _items(value):
+        fields = item if isinstance(item, dict) else {"text": item, "start": start}
+        fields = {name_key(name): x for name, x in fields.items()}
         # Hugging Face keeps one object of parallel lists where SQuAD has a list of objects.
-        texts = texts if isinstance(texts, list) else [texts]
+        texts, starts = _items(fields.get("text")), fields.get("answerstart", fields.get("start"))
         starts = starts if isinstance(starts, list) else [starts] * len(texts)
         if len(texts) != len(starts) or not all(isinstance(text, str) for text in texts):
-            raise InputError(
-                f"{where}: expected a 'text' and an 'answer_start' for each answer, "
-                f"found {quote(item)}."
+            raise ValueError(
+                f"expected a 'text' and an 'answer_start' for each answer, found {quote(item)}."
             )
-        answers += [Answer(text, _offset(start)) for text, start in zip(texts, starts, strict=True)]
-    return answers
+        yield from map(Answer, texts, map(_offset, starts))
+
+
+def _items(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _offset(value: Any) -> int | None:

@@ -1,175 +1,163 @@
-"""Which layout a file of tags or entities has, and those with a record or a row for each text."""
+"""A table's entities in any layout: spans, a sentence on each row, or a word on each row."""
 
-import ast
 import logging
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from itertools import chain, groupby, pairwise, repeat
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
-from keras_bert_layers.data import conll, spans
-from keras_bert_layers.data.conll import TAG_KEYS, WORD_KEYS, Sentence, sentence_of
-from keras_bert_layers.data.delimited import SAMPLE, read_delimited
-from keras_bert_layers.data.header import MAX_TITLE_ROWS, filled, named_header
-from keras_bert_layers.data.json_records import Record
-from keras_bert_layers.data.names import name_key
-from keras_bert_layers.data.records import fields_of, has_records, read_records
-from keras_bert_layers.data.sheets import as_text, is_workbook, read_workbook
-from keras_bert_layers.data.source import Source
-from keras_bert_layers.errors import InputError, argument, first_few, quote
-from keras_bert_layers.io.places import PathLike
+from keras_bert_layers.data import names, spans
+from keras_bert_layers.data.cells import as_text, is_null, parsed
+from keras_bert_layers.data.conll import Tags, tags_of
+from keras_bert_layers.data.contents import Contents
+from keras_bert_layers.data.roles import Roles
+from keras_bert_layers.data.source import Losses
+from keras_bert_layers.data.squad import Found
+from keras_bert_layers.data.table import MISSING, Record, Table
+from keras_bert_layers.errors import InputError, argument, quote
+from keras_bert_layers.text.sentences import HAS_CHINESE
 
 logger = logging.getLogger(__name__)
 
-WORDS, TAGS = (*WORD_KEYS, "texta"), (*TAG_KEYS, "wordlabels")
-SENTENCE_KEYS = ("sentenceid", "sentid", "sentenceidx", "sentenceno", "sentencenumber", "sentence")
-ITEM = r"""'(?:[^'\\]|\\.)*'|"[^"]*"|\d+\b"""
-NUMPY = re.compile(rf"\[(?:\s*(?:{ITEM}))+\s*\]")  # which prints an array with no commas
-KNOWN = {*WORDS, *TAGS, *SENTENCE_KEYS, *spans.LISTS}
+GUARDED = re.compile(r"'(\s*[-=+@＝＋－＠]|[\t\r])")  # as our CSV keeps a text from being a formula
+LONGEST = 1000  # words, beyond which a file with one sentence must have lost its breaks
+
+Sentence = tuple[int, list[str], Tags, Sequence[Any]]  # its line, words, tags and cells
 
 
-def read_tagged(
-    path: PathLike | Source, *, text: str | None = None, label: str | None = None
-) -> list[Sentence] | list[spans.Annotated]:
-    """Words with tags, or texts with spans. `text` and `label` are columns' names or numbers."""
-    source = path if isinstance(path, Source) else Source(path)
-    records = list(read_records(source)) if has_records(source) else _table(source, text, label)
-    if records is None:
-        return conll.checked(source, list(conll.from_columns(source, text, label)))
-    if not records:
-        raise InputError(f"{source.name} has no sentences.")
-    keys = _keys(records[0][1], text, label)
-    if keys is None or not _are_tags(records, *keys):
-        return spans.annotated(source, records, text, label)
-    logger.info("%s: words from %r, tags from %r.", source.name, *keys)
-    names = {name_key(name): name for name in records[0][1] if name not in keys}
-    lone = all(len(_items(row.get(keys[1]))) < 2 for _, row in _objects(records))
-    if lone and not isinstance(records[0][1][keys[0]], list):
-        number = [names[key] for key in (*SENTENCE_KEYS, "docid", "documentid") if key in names]
-        found = _word_on_each_row(source, records, *keys, number)
+def with_entities(
+    table: Table, roles: Roles, records: Iterable[Record], offsets: str | None, losses: Losses
+) -> Iterator[Found]:
+    """Rows of `text` whose `label` is a tuple of entities, or of `words` whose is `Tags`."""
+    text, label = (roles.columns[role] for role in ("text", "label"))
+    records, words, tags = list(records), Contents(table, text), Contents(table, label)
+    if tags.holds_spans or not (words.holds_lists or any(_items(x) for x in tags.cells)):
+        found = _with_spans(table, text, label, records, offsets, losses)
+    elif offsets:
+        raise InputError(
+            f"{table.origin.name} has words and tags, so {argument('offsets')} has no use."
+        )
     else:
-        found = _sentence_on_each_row(source, records, *keys)
-    return conll.checked(source, list(found))
+        lone = not words.holds_lists and all(len(_items(x[label])) < 2 for _, x in records)
+        read = _word_on_each_row if lone else _sentence_on_each_row
+        sentences = _without_positions(table, list(read(table, text, label, records)))
+        found = ((n, {"words": words, "label": tags}, cells) for n, words, tags, cells in sentences)
+    weight = roles.columns.get("sample_weight")
+    for line, row, cells in found:
+        yield line, row | ({} if weight is None else {"sample_weight": cells[weight]}), cells
 
 
-def _table(source: Source, *flags: str | None) -> list[Record] | None:
-    """The rows of a table whose header says that it is not plain CoNLL columns."""
-    known = KNOWN | {name_key(flag) for flag in flags if flag and not flag.isdecimal()}
-    if is_workbook(source):
-        rows = read_workbook(source, known)
-    else:
-        lines = [*filter(str.strip, source.preview_lines[:MAX_TITLE_ROWS]), ""]
-        for first, second in pairwise(lines):
-            delimiter = max("\t,;", key=first.count)
-            if len(known & (keys := {*map(name_key, first.split(delimiter))})) > 1:
-                words = len(second.replace("\x02", " ").split())
-                break
-        else:
-            return None
-        special = keys & {*SENTENCE_KEYS, *spans.LISTS[:4]}
-        if delimiter == "\t" and words == len(keys) and not special:
-            return None
-        rows = read_delimited(source, delimiter)
-    kept = [row for row in rows if filled(row[1])]
-    (_, names), *body = kept[named_header(kept[:SAMPLE], known) :] or [(0, [])]
-    for line, cells in body:
-        if filled(cells[len(names) :]):
-            raise source.error(line, f"expected {len(names)} cells, found {quote(cells)}.")
-    return [(line, dict(zip(names, chain(row, repeat("")), strict=False))) for line, row in body]
+def _with_spans(
+    table: Table, text: int, label: int, records: list[Record], offsets: str | None, losses: Losses
+) -> Iterator[Found]:
+    rows = []
+    for line, cells in records:
+        body, given = (
+            as_text(cells[text]) if isinstance(cells[text], bytes) else cells[text],
+            cells[label],
+        )
+        if not isinstance(body, str):
+            raise table.origin.error(
+                line, f"{table.describe(text)} must be a text, not {quote(body)}."
+            )
+        if given is MISSING or is_null(given) or (isinstance(given, str) and not given.strip()):
+            losses.add("nobody has annotated them, which [] would show", line, body)
+            continue
+        if isinstance(given, str) and GUARDED.match(body) and (given == "[]" or '"score"' in given):
+            body = body[1:]
+        try:
+            rows.append((line, body, list(spans.parse(parsed(given))), cells))
+        except (TypeError, ValueError) as error:
+            shapes = "[start, end, type], or an object with those three"
+            cause = f"each entity must be {shapes}. These are not: {quote(given)}."
+            raise table.origin.error(line, cause) from error
+    if "label" in table.roles:  # given as a keyword, so as Python counts
+        offsets = offsets or "code-points"
+    doccano = table.keys[label] in ("label", "labels") or "start_offset" in str(table.sample[:20])
+    counting = spans.counting_of(table.origin, [row[1:3] for row in rows], offsets, doccano)
+    for line, body, given, cells in rows:
+        found = {span: spans.entity_of(body, span) for span in counting.offsets(body, given)}
+        if lost := [span for span, entity in found.items() if entity is None]:
+            cause = "the offsets of an entity do not match the text"
+            losses.add(cause, line, lost[0].text or (lost[0].start, lost[0].end, lost[0].type))
+            continue
+        entities = sorted({*filter(None, found.values())}, key=lambda e: (e.start, e.end, e.type))
+        yield line, {"text": body, "label": tuple(entities)}, cells
 
 
-def _objects(records: Sequence[Record]) -> Iterator[Record]:
-    return ((line, row) for line, row in records if isinstance(row, dict))
-
-
-def _keys(first: Any, text: str | None, label: str | None) -> tuple[str, str] | None:
-    """The names of the words and of the tags, if the first record has both."""
-    if not isinstance(first, dict):
-        return None
-    names = {name_key(name): name for name in first}
-    names |= {str(number): name for number, name in enumerate(first, 1)}
-
-    def best(given: str | None, usual: Sequence[str], taken: str | None = None) -> str | None:
-        keys = usual if given is None else [name_key(given)]
-        found = (names[key] for key in keys if key in names and names[key] != taken)
-        return max(found, key=lambda name: isinstance(first[name], list), default=None)
-
-    word = best(text, WORDS)
-    tag = best(label, TAGS, word)
-    return None if word is None or tag is None else (word, tag)
-
-
-def _are_tags(records: Sequence[Record], word: str, tag: str) -> bool:
-    """Spans are lists of lists or of objects, or in CLUENER an object."""
-    cells = (row.get(tag) for _, row in _objects(records))
-    first: Any = next((item for cell in cells for item in _items(cell)), {})
-    words = records[0][1][word]
-    given_words = isinstance(words, list) and not any(isinstance(x, dict) for x in words)
-    return given_words or not isinstance(first, list | tuple | dict)
-
-
-def _items(cell: Any) -> list[Any]:
+def _items(cell: Any) -> Sequence[Any]:
     """A list, one as Python or JSON print it, or the parts of a text between its spaces."""
-    if isinstance(cell, list):
-        return cell
+    if isinstance(cell, Tags):
+        return cell.names
+    if isinstance(value := parsed(cell), list | tuple):
+        return value
     if not isinstance(cell, str):
-        return [] if cell is None else [cell]
-    if re.match(r"\s*\[\s*['\"\d\[({\]]|\s*\{", cell):
-        with suppress(ValueError, SyntaxError, RecursionError):
-            if NUMPY.fullmatch(cell):
-                return [ast.literal_eval(item) for item in re.findall(ITEM, cell)]
-            value = ast.literal_eval(cell.strip())
-            return value if isinstance(value, list) else [value]
-    if "," in cell and all(map(conll.ENTITY_TAG.fullmatch, tags := re.split(", ?", cell))):
+        return [] if cell is MISSING or is_null(cell) else [cell]
+    if "," in cell and all(map(names.ENTITY_TAG.fullmatch, tags := re.split(", ?", cell))):
         return tags
     return cell.split("\x02") if "\x02" in cell else [x for x in re.split("[ \t]", cell) if x]
 
 
 def _sentence_on_each_row(
-    source: Source, records: Sequence[Record], word: str, tag: str
+    table: Table, word: int, tag: int, records: list[Record]
 ) -> Iterator[Sentence]:
-    for line, record in records:
-        fields = fields_of(source, line, record)
-        text, marks = (fields.get(name_key(key)) for key in (word, tag))
-        if text is None or marks is None:
-            raise source.error(line, "the list of tokens or of tags is missing.")
-        words, tags = _items(text), _items(marks)
+    origin = table.origin
+    for line, cells in records:
+        if any(cells[column] is MISSING or is_null(cells[column]) for column in (word, tag)):
+            raise origin.error(line, "the list of tokens or of tags is missing.")
+        text, words, tags = cells[word], _items(cells[word]), _items(cells[tag])
         if isinstance(text, str) and len(words) != len(tags) == len(text):  # by character
             words = list(text)
         if len(words) != len(tags):
-            raise source.error(line, f"there are {len(words)} tokens but {len(tags)} tags.")
-        if any(isinstance(item, list | dict) for item in words + tags):
-            raise source.error(line, "tokens and tags must be plain values, one for each word.")
+            raise origin.error(line, f"there are {len(words)} tokens but {len(tags)} tags.")
+        if any(isinstance(item, list | tuple | dict) for item in (*words, *tags)):
+            raise origin.error(line, "tokens and tags must be plain values, one for each word.")
+        lines = cells[tag].lines if isinstance(cells[tag], Tags) else [line] * len(words)
         if words:
-            yield sentence_of(source, words, tags, [line] * len(words))
+            yield line, [*map(as_text, words)], tags_of(origin, words, tags, lines), cells
         else:
-            logger.warning("%s: skipped a sentence with no tokens.", source.at(line))
+            logger.warning("%s: skipped a sentence with no tokens.", origin.at(line))
 
 
 def _word_on_each_row(
-    source: Source, records: Sequence[Record], word: str, tag: str, number: list[str]
+    table: Table, word: int, tag: int, records: list[Record]
 ) -> Iterator[Sentence]:
     """A sentence ends where its number changes, which only its first row need have; or at a gap."""
+    found = (table.find(key) for key in (*names.SENTENCES, "docid", "documentid"))
+    numbers = [column for column in found if column not in (None, word, tag)]
     rows, last = [], records[0][0]
     current: object = None
-    for line, record in _objects(records):
-        found = tuple(as_text(record.get(key)) for key in number)
-        current = found if found and found[0] else current
-        current = line if not number and line > last + 1 else current
-        rows.append((current, line, record.get(word), record.get(tag)))
+    for line, cells in records:
+        number = tuple("" if cells[c] is MISSING else as_text(cells[c]) for c in numbers)
+        current = number if number and number[0] else current
+        current = line if not numbers and line > last + 1 else current
+        rows.append((current, line, as_text(cells[word]), cells[tag], cells))
         last = line
-    if len(records) > 1 and any(" " in str(row[2]).strip() for row in rows[:2]) and not number:
+    if len(rows) > 1 and any(" " in row[2].strip() for row in rows[:2]) and not numbers:
         raise InputError(
-            f"{source.name} has one label for each text, not a tag for each word. To learn those, "
-            "train a classifier."
+            f"{table.origin.name} has one label for each text, not a tag for each word. To learn "
+            "those, train a classifier."
         )
-    if len(rows) > conll.LONGEST and rows[-1][0] is None:
+    if len(rows) > LONGEST and rows[-1][0] is None:
         raise InputError(
-            f"{source.name} has a word on each row, and nothing that ends a sentence. Its columns "
-            f"are {first_few([*map(quote, records[0][1])], 20)}: name one sentence_id, or put an "
-            f"empty row after each sentence. {argument('text')} picks the words."
+            f"{table.origin.name} has a word on each row, and nothing that ends a sentence. Its "
+            f"columns are {table.listing()}: name one sentence_id, or put an empty row after each "
+            f"sentence. {argument('text')} picks the words."
         )
     for _, group in groupby(rows, lambda row: row[0]):
-        _, lines, words, tags = zip(*group, strict=True)
-        yield sentence_of(source, words, tags, lines)
+        _, lines, words, tags, every = zip(*group, strict=True)
+        marks = ["" if mark is MISSING else mark for mark in tags]
+        yield lines[0], list(words), tags_of(table.origin, words, marks, lines), every[0]
+
+
+def _without_positions(table: Table, sentences: list[Sentence]) -> list[Sentence]:
+    """Some Chinese sets put a number after each character: its place in its word."""
+    words = [word for _, sentence, _, _ in sentences for word in sentence]
+    numbered = all(len(word) > 1 and word[-1].isdecimal() for word in words)
+    usual = sum(word[1:].isdecimal() for word in words) > len(words) / 2
+    if not (numbered and usual and any(map(HAS_CHINESE, words))):
+        return sentences
+    logger.info("%s: the number after each character is left out.", table.origin.name)
+    for _, sentence, _, _ in sentences:
+        sentence[:] = [re.sub(r"(?<=.)\d+$", "", word) for word in sentence]
+    return sentences

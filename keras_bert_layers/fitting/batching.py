@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -62,7 +62,8 @@ class Examples:
     Args:
         token_ids, segment_ids: ragged, with [CLS] and [SEP].
         targets: one for each row, or ragged with one for each token; or a dict of those.
-            They, and `weights`, may also be a function that makes a batch's from its rows' numbers.
+            They may also be a function that makes a batch's from its rows' numbers.
+        weigh: given a batch's targets and its rows' `weights`, the weights of those targets.
         truncated: how many rows lost text to the maximum length.
         origins: for each row, the user's row that it is a window of. None if they are the same.
         further: a model's other inputs, by name.
@@ -76,6 +77,7 @@ class Examples:
     segment_ids: tf.RaggedTensor
     targets: Any
     weights: Any = None
+    weigh: Callable[..., Any] | None = None
     truncated: int = 0
     origins: np.ndarray | None = None
     further: Mapping[str, tf.Tensor] = field(default_factory=dict)
@@ -115,6 +117,9 @@ class Examples:
         order = tf.data.Dataset.counter(first).flat_map(epoch).skip(skipped)
         return self._load(order.flat_map(share_out), starts.step, buckets)
 
+    def batches_of_targets(self) -> Iterator[np.ndarray]:
+        return (y.numpy() for _, y, *_ in self.epoch(1024, None))
+
     def _check(self, batch_size: int) -> None:
         if self.compared and min(batch_size, len(self)) < 2:
             raise InputError(
@@ -142,11 +147,12 @@ class Examples:
             }
             x |= {name: take(values, 0) for name, values in self.further.items()}
             y = tf.nest.map_structure(lambda values: take(values, IGNORED), self.targets)
-            if self.weights is None and buckets is None:
+            if self.weights is None and buckets is None and not self.weigh:
                 return x, y
-            if self.weights is None:
-                return x, y, tf.ones_like(rows, tf.float32)
-            return x, y, tf.nest.map_structure(lambda values: take(values, 0), self.weights)
+            weights = tf.ones_like(rows, tf.float32)
+            if self.weights is not None:
+                weights = tf.nest.map_structure(lambda values: take(values, 0), self.weights)
+            return x, y, self.weigh(y, weights) if self.weigh else weights
 
         def as_declared(x: dict[str, tf.Tensor], y: Any, *weights: Any) -> tuple[Any, ...]:
             tokens = {n: pad_to(x[n], (None, w)) if w else x[n] for n, w in self.widths.items()}
@@ -222,3 +228,12 @@ def collect(
         ids = (tf.ragged.boolean_mask(inputs[name], real) for name in ("token_ids", "segment_ids"))
         parts.append((next(ids), tf.cast(next(ids), tf.int8), extras))
     return tf.nest.map_structure(lambda *pieces: tf.concat(pieces, 0), *parts)
+
+
+def check_batch_size(batch_size: int, strategy: tf.distribute.Strategy) -> None:
+    replicas = strategy.num_replicas_in_sync
+    if batch_size < 1 or batch_size % replicas:
+        raise InputError(
+            f"A batch size of {batch_size} cannot be divided among {replicas} replicas. "
+            f"Use a multiple of {replicas}."
+        )

@@ -45,7 +45,7 @@ class Imitation(Objective):
     def sums(self, model: keras.Model, batch: Batch, training: bool) -> tuple[Sequence[Any], Any]:
         outputs, theirs = model(batch.inputs, training=training), batch.targets["teacher"]
         ours = outputs if isinstance(outputs, Mapping) else dict.fromkeys(theirs, outputs)
-        losses = self.loss(model, ours, theirs, batch._replace(targets=batch.targets.get("own")))
+        losses = self.loss(ours, theirs, batch._replace(targets=batch.targets.get("own")))
         own = (
             self.own.sums(_Ran(model, outputs), self._labelled(batch), training)[0]
             if self.own

@@ -10,6 +10,7 @@
 """
 
 import json
+import logging
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -24,6 +25,8 @@ from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.locks import locked
 from keras_bert_layers.io.places import Place, entries, local_copy, matching
 from keras_bert_layers.io.storage import new_file, new_folder, optional_json, read_json, write_json
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 STATE, HISTORY = "state.safetensors", "history.json"
@@ -82,6 +85,14 @@ class RunFolder:
             for name, value in json.loads(json.dumps(settings)).items()
             if before.get(name, value) != value
         ]
+        for role in ("train", "dev"):
+            # A file is known by its bytes and any other source by its rows, which do not compare.
+            if {role, f"{role}_rows"} <= {*before, *settings} and "id" in self.record:
+                changes.append(f"{role} is now another kind of source")
+            elif {role, f"{role}_rows"} <= {*before, *settings}:
+                log.warning(
+                    "An earlier release began this run, and its %s data is not compared.", role
+                )
         if changes:
             raise InputError(
                 f"{self.path} holds a run with other data or settings: {'; '.join(changes)}. "

@@ -25,10 +25,10 @@ LOOK_SECONDS = 1.0  # between looks at the device for the progress line
 
 @dataclass(frozen=True)
 class Validation:
-    """Call `score` every so many steps. Stop when `main` has not risen `patience` times running."""
+    """Call `score` every so many steps. Stop when its main entry has not risen `patience` times."""
 
     score: Callable[[], dict[str, Any]]
-    main: str
+    main: Callable[[dict[str, Any]], str]  # names that entry, given a report
     every: int
     patience: int | None = None
 
@@ -76,8 +76,10 @@ class Supervisor(keras.callbacks.Callback):
     @property
     def best(self) -> dict[str, Any] | None:
         """The step and scores of the best validation so far; of equals, the first."""
-        main = self.validation.main if self.validation else ""
-        return max(self.history["dev"], key=lambda scores: scores[main], default=None)
+        if not (self.validation and (dev := self.history["dev"])):
+            return None
+        main = self.validation.main({k: x for k, x in dev[0].items() if k != "step"})
+        return max(dev, key=lambda scores: scores[main])
 
     @property
     def finished(self) -> bool:
@@ -155,9 +157,9 @@ class Supervisor(keras.callbacks.Callback):
             self.reporter.write(group, self.step, values)
 
     def _validate(self, validation: Validation) -> None:
-        scores = validation.score()
+        main = validation.main(scores := validation.score())
         # Workers may differ in the last digit, and must still agree on when to stop.
-        agreed = self.workers.gather(float(scores[validation.main]))[0]
-        self._record("dev", scores | {validation.main: agreed})
+        agreed = self.workers.gather(float(scores[main]))[0]
+        self._record("dev", scores | {main: agreed})
         shown = (f"{name} {x:.4f}" for name, x in scores.items() if isinstance(x, float))
         log.info("Epoch %.3g, dev: %s", self.step / validation.every, ", ".join(shown))

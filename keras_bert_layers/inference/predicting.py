@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import itertools
+import os
 from collections.abc import Iterable, Iterator, Mapping
-from numbers import Number
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,11 @@ import numpy as np
 from keras_bert_layers.backend import keras, tf
 from keras_bert_layers.checkpoints import load
 from keras_bert_layers.checkpoints.families import Naming
-from keras_bert_layers.data import frames
+from keras_bert_layers.checkpoints.families.heads import HEADS
+from keras_bert_layers.data import memory
 from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.opening import given_by_keyword
+from keras_bert_layers.data.rows import stream_rows
 from keras_bert_layers.errors import InputError, UnknownArgument, refuse_unknown
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.inference.manifest import find_export, read_manifest
@@ -23,12 +26,11 @@ from keras_bert_layers.inference.signatures import Signatures
 from keras_bert_layers.io.places import PathLike, local_copy
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.layers.base import set_untracked
-from keras_bert_layers.layers.shapes import count_rows
 from keras_bert_layers.models.encoder import Encoder
-from keras_bert_layers.tasks import pretrain, task_named
-from keras_bert_layers.tasks.base import TaskModel
-from keras_bert_layers.tasks.inputs import columns_in
-from keras_bert_layers.tasks.spec import Options
+from keras_bert_layers.models.task_models import task_named
+from keras_bert_layers.tasks.custom import columns_in
+from keras_bert_layers.tasks.pretrain import Pretrain
+from keras_bert_layers.tasks.task import DEFAULT, Task
 from keras_bert_layers.text.tokenizer import Texts, Tokenizer, as_strings
 
 # Rows are taken this many at a time, or until they hold this much text. The graph sorts them.
@@ -51,7 +53,7 @@ def predict(
 
     Args:
         model: a model, or the name or path of a checkpoint or of an export.
-        text: a string or a list of them; or a DataFrame or a dict, whose columns are taken by name.
+        text: a string or a list of them; or a table, as `kbl.dataset` takes it. A file is a `Path`.
         max_length: tokens in a row or window; by default the model's.
         tokenizer: for a model of your own that carries none.
         **columns: `text_pair` beside `text`; or `question` and `context`; or for a Tagger
@@ -79,13 +81,29 @@ def predict(
     predictor = Predictor.of(model, tokenizer, max_length)
     if "prompt" not in predictor.inputs["serving_default"]:  # else a user's own model has it
         predictor = predictor.with_prompt(columns.pop("prompt", None))
-    return predictor(text=text, **columns)
+    if "batch_size" in columns:
+        raise UnknownArgument("kbl.predict chooses its own batches; leave out `batch_size=`.")
+    wanted = predictor.task.wanted(labelled=False)
+    known = [*wanted.inputs, *wanted.optional, *["words"] * wanted.words, "encoding", "max_length"]
+    refuse_unknown(columns.keys() - {*STANDARD}, known, "kbl.predict")
+    table = text if memory.is_table(text) or isinstance(text, os.PathLike) else None
+    given = columns if table is not None else {"text": text} | columns
+    if (
+        any(isinstance(x, str) for x in memory.as_list(given.get("words", ()))[:1])
+        and table is None
+    ):
+        raise InputError('words must hold a list for each sentence, as in [["in", "Oslo"]].')
+    rows = [row for row, _ in stream_rows(*given_by_keyword(table, wanted, given))]
+    for name, column in columns_in(predictor.task).items():  # now, while rows have their numbers
+        column.tensor(name, [row[name] for row in rows])
+    return list(progress("Predicting", predictor.stream(rows), unit="rows", total=len(rows)))
 
 
 class Predictor:
-    def __init__(self, task: str, options: Options, functions: Signatures | _Loaded) -> None:
-        self.task, self.options, self.functions = task_named(task), options, functions
-        self.inputs = self.task.signatures(options)
+    """Answers rows with a model's signatures, or with an export's."""
+
+    def __init__(self, task: Task, functions: Signatures | _Loaded) -> None:
+        self.task, self.functions, self.inputs = task, functions, task.signatures()
 
     @classmethod
     def of(
@@ -101,31 +119,31 @@ class Predictor:
                 manifest = read_manifest(export)
                 cpu.require(manifest["needs"], export)
                 with local_copy(export) as folder:
-                    loaded = cls(manifest["task"], manifest["options"], _Loaded(folder))
+                    loaded = cls(task_named(manifest["task"], manifest["options"]), _Loaded(folder))
                 kept = (item for item in loaded.inputs.items() if item[0] in manifest["signatures"])
                 loaded.inputs = dict(kept)  # an earlier release wrote fewer
                 return loaded
             model = load(model)
         if isinstance(model, Encoder) and tokenizer is None:
             paths = ("mlm/dense/kernel", "mlm/norm/scale", "mlm/bias")
-            missing = ", ".join(Naming("huggingface", pretrain.TASK.head).names(*paths))
+            missing = ", ".join(Naming("huggingface", HEADS[Pretrain.name]).names(*paths))
             raise InputError(
                 f"{model.source or 'This encoder'} has no head to predict with: filling masks "
                 f"needs {missing}. Fine-tune it, or for vectors wrap it in kbl.Embedder."
             )
         # Tracing takes a second or two, so the last graph stays with its model.
-        key = id(tokenizer), max_length, isinstance(model, TaskModel) and repr(model.options())
+        key = id(tokenizer), max_length, repr(getattr(model, "task", None))
         last_key, predictor = getattr(model, "_predictor", lambda: (None, None))()
         if predictor is None or last_key != key:
             functions = Signatures(model, tokenizer, max_length)
-            predictor = cls(functions.task.name, functions.options, functions)
+            predictor = cls(functions.task, functions)
             set_untracked(model, _predictor=lambda: (key, predictor))  # Keras would walk a tuple
         return predictor
 
     def with_prompt(self, name: str | None) -> Predictor:
         """One that answers with a prompt's signature. None asks for the model's default."""
-        name = self.task.signature_for(self.options, name)
-        if name == "serving_default":
+        name = self.task.signature_for(name)
+        if name == DEFAULT:
             return self
         if name not in self.inputs:
             raise InputError(f"This export has no signature {name}. Export its model again.")
@@ -133,54 +151,26 @@ class Predictor:
         chosen.inputs = {name: self.inputs[name]}
         return chosen
 
-    def __call__(self, **columns: Any) -> list[Row]:
-        given = {name: column for name, column in columns.items() if column is not None}
-        required, *wider = self.inputs.values()
-        known = [*dict.fromkeys([*required, *itertools.chain(*wider), *self.task.other_inputs])]
-        if "batch_size" in given and "batch_size" not in known:
-            raise UnknownArgument("kbl.predict chooses its own batches; leave out `batch_size=`.")
-        if frames.is_table(given.get("text")):
-            table = given.pop("text")
-            found = (name for name in self.task.other_inputs if name in frames.columns_of(table))
-            required = tuple(found)[:1] or required
-            optional = [name for name in itertools.chain(*wider) if name not in required]
-            given = frames.choose(table, required, optional, given)
-        refuse_unknown(given.keys() - {*STANDARD}, [*known, "max_length"], "kbl.predict")
-        given = {
-            name: x if isinstance(x, Number) else frames.as_list(x) for name, x in given.items()
-        }
-        if all(isinstance(x, Number) or len(x) == 1 for x in given.values()):  # a lone row
-            given = {name: [x] if isinstance(x, Number) else x for name, x in given.items()}
-        for name, answer in self.task.other_inputs.items():
-            if list(given) == [name]:
-                return answer(self, self.options, given[name])
-        self._signature(given)
-        total = count_rows(**given)
-        for name, column in given.items():  # now, so that an error has the row's own number
-            self._tensor(name, column)
-        rows = (dict(zip(given, row, strict=True)) for row in zip(*given.values(), strict=True))
-        return list(progress("Predicting", self.stream(rows), unit="rows", total=total))
-
     def stream(self, rows: Iterable[Row]) -> Iterator[Row]:
         """Answer rows in order, holding only a chunk of them at a time."""
+        further = columns_in(self.task)
         for _, alike in itertools.groupby(rows, frozenset):
-            for chunk in _chunks(alike):
+            asked, sent = itertools.tee(alike)
+            for chunk in _chunks(self.task.request(row, self.inputs) for row in sent):
+                columns = {name: [row[name] for row in chunk] for name in chunk[0]}
                 texts = {
-                    name: self._tensor(name, [row[name] for row in chunk]) for name in chunk[0]
+                    k: further[k].tensor(k, x) if k in further else as_strings(x)
+                    for k, x in columns.items()
                 }
                 outputs = self.functions[self._signature(texts)](**texts)
-                yield from self.decode({name: x.numpy() for name, x in outputs.items()})
+                yield from self.decode({name: x.numpy() for name, x in outputs.items()}, asked)
 
-    def decode(self, outputs: Mapping[str, np.ndarray]) -> Iterator[Row]:
-        """From a signature's dense outputs to one answer for each row."""
+    def decode(self, outputs: Mapping[str, np.ndarray], asked: Iterator[Row]) -> Iterator[Row]:
+        """From a signature's dense outputs to one answer for each of the next rows."""
         for values in zip(*map(_plain, outputs.values()), strict=True):
             row = dict(zip(outputs, values, strict=True))
-            flag = {"truncated": True} if row["truncated"] else {}
-            yield self.task.decode(row, self.options) | flag
-
-    def _tensor(self, name: str, values: list[Any]) -> tf.Tensor:
-        column = columns_in(self.options).get(name)
-        return column.tensor(name, values) if column else as_strings(values)
+            flag = {"truncated": True} if row.pop("truncated") else {}
+            yield self.task.decode(row, next(asked)) | flag
 
     def _signature(self, given: Iterable[str]) -> str:
         for name, inputs in self.inputs.items():

@@ -10,12 +10,11 @@ from keras_bert_layers.errors import InputError
 from keras_bert_layers.inference.fusing import Fusable
 from keras_bert_layers.layers.kernels import Kernels, using_kernels
 from keras_bert_layers.layers.shapes import bucket_for, fill_padding, pad_to
-from keras_bert_layers.tasks import custom, task_of
+from keras_bert_layers.tasks.custom import output_of, task_of
 from keras_bert_layers.tasks.inputs import TOKEN_INPUTS, declared, further_inputs
-from keras_bert_layers.tasks.spec import Tensors
+from keras_bert_layers.tasks.task import Tensors
 from keras_bert_layers.text.preprocessor import watching
 from keras_bert_layers.text.template import INPUT_NAMES
-from keras_bert_layers.text.tokenizer import Tokenizer
 
 GROUP_SLOTS = 2048  # rows times length, which bounds memory whatever the batch
 SHORT = 64  # below this length, attention over padding costs less than another pass would
@@ -23,11 +22,10 @@ SPLIT_TOKENS = 512  # from here, two halves at once gain more than reading the w
 
 
 class Runner:
-    """The `Run` that tasks are given: a model with all that it needs to answer.
+    """Calling it gives a model's outputs by name, in float32.
 
     Args:
         max_length: tokens in a row or window.
-        max_results: the width of lists of entities or masks; None for as wide as needed.
         buckets: compile the model with XLA, for these lengths.
         kernels: the arithmetic under its blocks.
     """
@@ -35,14 +33,12 @@ class Runner:
     def __init__(
         self,
         model: keras.Model,
-        tokenizer: Tokenizer,
         max_length: int,
-        max_results: int | None = None,
         buckets: Sequence[int] | None = None,
         kernels: Kernels | None = None,
     ) -> None:
-        self.model, self.tokenizer = model, tokenizer
-        self.max_length, self.max_results, self.buckets = max_length, max_results, buckets
+        self.model = model
+        self.max_length, self.buckets = max_length, buckets
         self.kernels = kernels or Fusable()
         self.further = further_inputs(model)
         self.fixed_lengths = input_lengths(model)
@@ -56,7 +52,7 @@ class Runner:
         )
         for name, x in self._forward.get_concrete_function().structured_outputs.items():
             if name not in self.outputs:  # the model is a user's own
-                self.outputs[name] = custom.output_of(x.shape, "mask_positions" in self.input_names)
+                self.outputs[name] = output_of(x.shape, "mask_positions" in self.input_names)
 
     def __call__(self, inputs: Tensors, shrink: Callable[[Tensors], Tensors] = dict) -> Tensors:
         rows = tf.shape(next(iter(inputs.values())))[0]
@@ -86,9 +82,6 @@ class Runner:
         outputs = tf.cond(split, in_halves, lambda: run(order))
         place = tf.math.invert_permutation(order)[:rows]
         return {name: tf.gather(x, place) for name, x in outputs.items()}
-
-    def results_width(self, counts: tf.Tensor) -> tf.Tensor | int:
-        return self.max_results or tf.maximum(tf.reduce_max(counts), 1)
 
     def _run_sorted(self, inputs: Tensors, shrink: Callable[[Tensors], Tensors]) -> Tensors:
         """Run one row or more, which come longest first, a group at a time."""
@@ -190,7 +183,7 @@ class TextRunner(Runner):
         with watching(self.max_length) as calls:
             outputs = super()._call_model(inputs)
         for name, x in list(outputs.items()):
-            if custom.output_of(x.shape, takes_masks=False).per_token:
+            if output_of(x.shape, takes_masks=False).per_token:
                 if len(calls) != 1:
                     raise InputError(
                         f"The output {name} has a value for each token, but of which text?"

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from keras_bert_layers.backend import keras, layers_within, tf
+from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference.runner import Runner, TextRunner, input_lengths
 from keras_bert_layers.layers import PositionSegmentEmbedding
 from keras_bert_layers.layers.kernels import Kernels
 from keras_bert_layers.layers.shapes import fill_padding, length_buckets, pad_to
 from keras_bert_layers.models.encoder import check_vocabulary
-from keras_bert_layers.tasks import options_of, task_of
+from keras_bert_layers.models.task_model import TaskModel
+from keras_bert_layers.tasks.custom import task_of
 from keras_bert_layers.tasks.inputs import preprocessors, tokenizer_of
-from keras_bert_layers.tasks.spec import Options, Tensors
+from keras_bert_layers.tasks.task import DEFAULT, Setup, Tensors
 from keras_bert_layers.text.code_points import clip
 from keras_bert_layers.text.template import INPUT_NAMES
 from keras_bert_layers.text.tokenizer import Tokenizer
@@ -37,21 +40,21 @@ class Signatures:
         prompt: str | None = None,
     ) -> None:
         self.embedding = _embedding_of(model)
-        self.task, self.options = task_of(model), options_of(model)
-        self.options |= {"pairs": True} if pairs else {}
-        if prompt is not None:
-            self.task.signature_for(self.options, prompt)
-            self.options |= {"default_prompt": prompt}
-        self.inputs = self.task.signatures(self.options)
-        if pairs and "text_pair" not in self.inputs["serving_default"]:
-            takes = " and ".join(self.inputs["serving_default"])
+        task = task_of(model)
+        if pairs and "pairs" not in task.signatures():
+            takes = " and ".join(task.signatures()[DEFAULT])
             raise InputError(f"{argument('pairs', True)} does not suit a model that takes {takes}.")
+        changes: Row = {"pairs": True} if pairs else {}
+        if prompt is not None and task.signature_for(prompt):
+            changes["default_prompt"] = prompt
+        self.task = replace(task, **changes)
+        self.inputs = self.task.signatures()
         tokenizer, own = tokenizer_of(model, tokenizer), preprocessors(model)
         if own and xla:
             raise InputError(f"XLA cannot run a Preprocessor; leave out {argument('xla', True)}.")
         longest = self.embedding.max_positions
         positions = min(longest, input_lengths(model).get("token_ids") or longest)
-        usual = self.options.get("max_length", tokenizer.max_length)
+        usual = task.max_length or tokenizer.max_length
         usual = max((layer.max_length for layer in own), default=usual)
         if own and (max_length or 0) > usual:
             raise InputError(
@@ -64,7 +67,9 @@ class Signatures:
         self.max_characters = max_characters
         buckets = length_buckets(max_length) if xla else None
         runner = TextRunner if own else Runner
-        self.run = runner(model, tokenizer, max_length, max_results, buckets, kernels)
+        self.run = runner(model, max_length, buckets, kernels)
+        head = model.head if isinstance(model, TaskModel) else {}
+        self.setup = Setup(tokenizer, max_length, max_results, head, self.run.outputs)
         self.names = [*self.inputs, *([] if own else ["tokens"])]
         self._traced: dict[str, Any] = {}
 
@@ -75,7 +80,7 @@ class Signatures:
                 names = dict.fromkeys([*INPUT_NAMES, *self.run.input_names])
                 self._traced[name] = self._trace(self._from_tokens, names, (None, None), tf.int32)
             else:
-                answer = partial(self._from_text, self.task.presets(self.options).get(name, {}))
+                answer = partial(self._from_text, self.task.prefixes().get(name, ""))
                 self._traced[name] = self._trace(answer, self.inputs[name], (None,), tf.string)
         return self._traced[name]
 
@@ -94,7 +99,7 @@ class Signatures:
         }
         return tf.function(call, autograph=False).get_concrete_function(**specs)
 
-    def _from_text(self, preset: Options, /, **texts: tf.Tensor) -> Tensors:
+    def _from_text(self, prefix: str, /, **texts: tf.Tensor) -> Tensors:
         clipped = []
         if self.max_characters:
             for name, column in texts.items():
@@ -102,12 +107,18 @@ class Signatures:
                     flat, cut = clip(tf.reshape(column, [-1]), self.max_characters)
                     texts[name] = tf.reshape(flat, (-1, *column.shape[1:]))
                     clipped.append(cut)
-        outputs = self.task.answer(self.run, **texts, **preset)
-        return outputs | {"truncated": tf.reduce_any([outputs["truncated"], *clipped], axis=0)}
+        if prefix:
+            texts["text"] = tf.strings.join([prefix, texts["text"]])
+        prepared = self.task.prepare(self.setup, texts)
+        answer = self.task.finish(self.setup, self.run(prepared.inputs, prepared.shrink), prepared)
+        flags = [
+            x for x in (prepared.truncated, answer.get("truncated"), *clipped) if x is not None
+        ]
+        return answer | {"truncated": tf.reduce_any(flags, axis=0)}
 
     def _from_tokens(self, **given: tf.Tensor) -> Tensors:
         """The model's outputs. No id may fail a batch, so a bad one is replaced and flagged."""
-        limit, special = self.run.max_length, self.run.tokenizer.special
+        limit, special = self.run.max_length, self.setup.tokenizer.special
         width = tf.clip_by_value(tf.shape(given["token_ids"])[1], 1, limit)
         inputs = {name: pad_to(given[name][:, :width], (None, width)) for name in INPUT_NAMES}
         real = inputs["padding_mask"] != 0

@@ -2,40 +2,50 @@
 
 import logging
 import math
+import random
+import time
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
-import numpy as np
-
-from keras_bert_layers.backend import keras, tf
+from keras_bert_layers.backend import keras
 from keras_bert_layers.checkpoints import load
 from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError, argument, refuse_unknown
 from keras_bert_layers.fitting.batching import Examples
-from keras_bert_layers.fitting.imitation import Imitation
-from keras_bert_layers.fitting.objectives import Objective
 from keras_bert_layers.fitting.run_folder import TEACHER
-from keras_bert_layers.io.digests import digest
+from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.io.places import PathLike
-from keras_bert_layers.jobs.distill_report import labelled_data, report
-from keras_bert_layers.jobs.distill_rows import Reader, inputs_of
-from keras_bert_layers.jobs.finetune import usual_epochs
+from keras_bert_layers.jobs import distill_rows
+from keras_bert_layers.jobs.finetune import READING, usual_epochs
 from keras_bert_layers.jobs.teacher import record, recorded
 from keras_bert_layers.jobs.training import Plan, Recipe, Training
 from keras_bert_layers.layers.base import set_untracked
+from keras_bert_layers.models.compiling import usual_rate
+from keras_bert_layers.models.datasets import examples_of
 from keras_bert_layers.models.fingerprint import settings_of, weights_digest
-from keras_bert_layers.tasks import task_of
-from keras_bert_layers.tasks.base import TaskModel, set_options
-from keras_bert_layers.tasks.compiling import usual_rate
-from keras_bert_layers.tasks.datasets import warn_of_lost_text
-from keras_bert_layers.tasks.spec import Teaching
-from keras_bert_layers.tasks.surgery import with_fewer_blocks
+from keras_bert_layers.models.surgery import with_fewer_blocks
+from keras_bert_layers.models.task_model import TaskModel, set_options
+from keras_bert_layers.tasks.classify import Classify, TeachClassify
+from keras_bert_layers.tasks.embed import Embed
+from keras_bert_layers.tasks.embed.teaching import TeachEmbed
+from keras_bert_layers.tasks.qa import AnswerQuestions, TeachAnswering
+from keras_bert_layers.tasks.tag import Tag, TeachTag
+from keras_bert_layers.tasks.task import Tensors
+from keras_bert_layers.tasks.teaching import Teaching
 
 log = logging.getLogger(__name__)
 
-READ_WITH = ("text", "text_pair", "negative", "label", "labels", "encoding")
+TEACHING = {
+    Classify: TeachClassify,
+    Tag: TeachTag,
+    AnswerQuestions: TeachAnswering,
+    Embed: TeachEmbed,
+}
+MOST_COMPARED, FEWEST_SCORED = 1000, 50
 LEAST_RATE = 1e-4  # a teacher's outputs leave less room to overfit than labels do
 
 
@@ -54,8 +64,8 @@ def distill(
 
     Args:
         teacher: a Classifier, Tagger, QuestionAnswerer or Embedder, or its name or path.
-        train: files, folders or globs, with or without labels; a DataFrame or a dict of columns;
-            or a list of texts, or for pairs of tuples.
+        train: files, folders or globs, with or without labels; a table as `kbl.dataset` takes
+            it; or a list of texts, or for pairs of tuples.
         out: the run's folder, which becomes the student's. Open it with `kbl.load`.
         model: the name or path of a smaller model, whose encoder the student takes.
         layers: in place of that, how many of the teacher's own blocks to keep, evenly spaced.
@@ -73,10 +83,10 @@ def distill(
         >>> report["student"]["parameters"] < report["teacher"]["parameters"]
         True
     """
-    refuse_unknown(settings, [*READ_WITH, *(field.name for field in fields(Recipe))], "kbl.distill")
+    refuse_unknown(settings, [*READING, *(field.name for field in fields(Recipe))], "kbl.distill")
     if (model is None) == (layers is None):
         raise InputError(f"Give either {argument('model')} or {argument('layers')}.")
-    reading = {key: str(x) for key in READ_WITH if (x := settings.pop(key, None)) is not None}
+    reading = Reading.of(**{name: settings.pop(name, None) for name in READING})
     recipe = Recipe(**settings)
     if recipe.lowercase is not None and model is None:
         raise InputError(f"{argument('lowercase')} is for a student named by {argument('model')}.")
@@ -85,35 +95,36 @@ def distill(
             teacher = load(teacher, revision=recipe.revision)
         elif recipe.revision:
             raise InputError(f"{argument('revision')} is for a teacher on the Hub.")
-        if not (
-            isinstance(teacher, TaskModel) and (teaching := (task := task_of(teacher)).teaching)
-        ):
+        if not (isinstance(teacher, TaskModel) and (teach := TEACHING.get(type(teacher.task)))):
             raise InputError(
                 f"The teacher is a {type(teacher).__name__}. It must classify, tag, answer "
                 "questions or embed."
             )
-        if stray := reading.keys() - {*(task.files.columns if task.files else ()), "encoding"}:
-            raise InputError(f"{argument(min(stray))} has no use with a {task.model.__name__}.")
         if allow_no_answer:
             set_options(teacher, "allow_no_answer", allow_no_answer=True)
-        reader = Reader(teacher, teaching, reading)
-        with ExitStack() as written:
-            train_files = reader.files(train, training.folder.path, written)
-            dev_files = [] if dev is None else reader.files(dev, training.folder.path, written)
-            rows, held_out = reader.rows(train_files, dev_files)
-            scored = labelled_data(teacher, held_out, dev_files, reading)
+        rows, held_out = distill_rows.read(
+            teacher, teach(teacher.task), train, dev, reading, training.folder.path
+        )
         with training.scope():
-            student = _student(teacher, teaching, model, layers, recipe)
-        contents: Row = {"teacher": weights_digest(teacher), "train": digest([], rows)}
-        contents |= {
-            "dev": digest([], held_out),
+            student = _student(teacher, teach(teacher.task), model, layers, recipe)
+        teaching = teach(student.task)
+        contents: Row = {
+            "teacher": weights_digest(teacher),
             "model": model and weights_digest(student.encoder),
         }
+        contents["train"], contents["dev"] = (
+            distill_rows.fingerprint(teaching, x) for x in (rows, held_out)
+        )
         contents |= settings_of(teacher, "teacher") | settings_of(student, "student")
         if results := training.begin("distill", **contents, layers=layers):
             return results
 
-        examples, objective = _lesson(teacher, student, teaching, rows, training)
+        count = sum(distill_rows.is_labelled(teacher, row) for row in rows)
+        log.info("%d rows, of which %d have labels.", len(rows), count)
+        ask = partial(_ask, teacher, student, teaching, training)
+        examples, objective = teaching.lesson(
+            Rows.of([{"target": None} | row for row in rows]), ask
+        )
         set_untracked(student, _lesson=objective)
 
         per_epoch = math.ceil(len(examples) / recipe.batch_size)
@@ -121,46 +132,15 @@ def distill(
         rate = recipe.learning_rate or max(usual_rate(student), LEAST_RATE)
         plan = Plan(recipe.steps or per_epoch * epochs, rate, student.max_length)
         reached = {"step": training.fit(student, examples, plan)["step"]}
-        found = training.workers.on_chief(lambda: report(teacher, student, held_out, scored))
+        found = training.workers.on_chief(lambda: _report(teacher, student, held_out))
         results = training.save_model(student, reached | found, False)
         training.workers.on_chief(lambda: training.folder.delete(TEACHER))
         return results
 
 
-def _lesson(
-    teacher: TaskModel,
-    student: TaskModel,
-    teaching: Teaching[Any],
-    rows: list[Row],
-    training: Training,
-) -> tuple[Examples, Objective]:
-    """Ask the teacher, and make the student's data and objective from its outputs."""
-    task, inputs, kept = task_of(teacher), inputs_of(teacher), training.folder.path / "teacher"
-    texts = teaching.linked.texts(teacher, rows) if teaching.linked else rows
-    examples = _examples(student, teaching, texts)
-    warn_of_lost_text(student.tokenizer, examples)
-    count = sum(bool(row.keys() - inputs) for row in rows)
-    log.info("%d rows, of which %d have labels.", len(rows), count)
-    aligned = any(output.per_token for output in task.outputs.values())
-    asked = examples if aligned else _examples(teacher, teaching, texts)
-    training.workers.on_chief(lambda: record(teacher, asked, kept))
-    outputs = recorded(teacher, asked, kept)
-    with training.scope():
-        teaching.start(student, teacher, outputs)
-    if teaching.linked and count:
-        return teaching.linked.lesson(student, rows, examples, outputs)
-
-    labelled = np.array([bool(row.keys() - inputs) for row in texts])
-    labelled = labelled if examples.origins is None else labelled[examples.origins]
-    targets = {"teacher": outputs, "own": examples.targets}
-    targets["labelled"] = tf.constant(labelled, tf.float32)
-    own = task.objective(student) if task.objective and count else None
-    return replace(examples, targets=targets), Imitation(teaching.loss, own)
-
-
 def _student(
     teacher: TaskModel,
-    teaching: Teaching[Any],
+    teaching: Teaching,
     source: PathLike | None,
     layers: int | None,
     recipe: Recipe,
@@ -172,18 +152,49 @@ def _student(
     if encoder.tokenizer is None:
         raise InputError(f"{source} has no vocabulary.")
     alike = encoder.tokenizer.replace(max_length=teacher.tokenizer.max_length) == teacher.tokenizer
-    if not alike and any(output.per_token for output in task_of(teacher).outputs.values()):
+    if not alike and _by_token(teacher):
         raise InputError(
             f"A {type(teacher).__name__} teaches token by token, and {source} has another "
             f"tokenizer than the teacher. Name one with the same, or use {argument('layers')}."
         )
     length = recipe.max_length or min(length, encoder.config.max_positions)
-    options: Row = teacher.options() | {"max_length": length, **teaching.student(teacher, encoder)}
-    return type(teacher)(encoder, **options)
+    task = teaching.for_student(teacher.encoder.config.hidden_size, encoder.config.hidden_size)
+    return type(teacher)(encoder, **replace(task, max_length=length).options())
 
 
-def _examples(model: TaskModel, teaching: Teaching[Any], rows: Sequence[Row]) -> Examples:
-    blank = {teaching.target[0]: teaching.target[1](model)} if teaching.target else {}
-    columns = {name: [(blank | row)[name] for row in rows] for name in blank | rows[0]}
-    make: Any = task_of(model).examples
-    return make(model, **columns)
+def _by_token(teacher: TaskModel) -> bool:
+    return any(output.per_token for output in teacher.task.outputs.values())
+
+
+def _ask(
+    teacher: TaskModel, student: TaskModel, teaching: Teaching, training: Training, rows: Rows
+) -> tuple[Examples, Tensors]:
+    """The student's examples of some rows, and the teacher's outputs for them."""
+    examples, kept = examples_of(student, rows), training.folder.path / "teacher"
+    asked = examples if _by_token(teacher) else teacher.task.examples(rows, teacher.tokenizer)
+    training.workers.on_chief(lambda: record(teacher, asked, kept))
+    outputs = recorded(teacher, asked, kept)
+    with training.scope():
+        teaching.start(student.head, teacher.head, outputs)
+    return examples, outputs
+
+
+def _report(teacher: TaskModel, student: TaskModel, rows: Sequence[Row]) -> Row:
+    """Both models on the same held-out rows."""
+    scored = Rows.of([row for row in rows if distill_rows.is_labelled(teacher, row)])
+    if 0 < len(scored) < FEWEST_SCORED:
+        few = "The scores say little, as few held-out rows have labels: %d. Give a larger %s."
+        log.warning(few, len(scored), argument("dev"))
+    sample = random.Random(0).sample(rows, min(len(rows), MOST_COMPARED))
+    texts, sides, answers = [distill_rows.inputs_of(teacher, row) for row in sample], {}, []
+    for name, model in {"teacher": teacher, "student": student}.items():
+        list((predictor := Predictor.of(model)).stream(texts[:8]))  # which traces its graph
+        began = time.perf_counter()
+        answers.append(list(predictor.stream(texts)))
+        speed = len(texts) / (time.perf_counter() - began)
+        sides[name] = {"parameters": int(model.count_params()), "rows_per_second": round(speed, 1)}
+        scores = model.task.score(scored, predictor).report if scored else {}
+        sides[name] |= {key: x for key, x in scores.items() if isinstance(x, int | float)}
+    agreement = teacher.task.agreement()
+    found = {"measure": agreement.measure, "value": agreement.score(*answers), "rows": len(texts)}
+    return {"agreement": found} | sides

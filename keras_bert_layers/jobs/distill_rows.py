@@ -1,109 +1,123 @@
-"""The rows that a distillation learns from and reports on: with labels, without, or both."""
+"""The rows that a distillation learns from and reports on: with labels, without, or both.
 
-import os
+Each is a dict of its texts, and if it has a label its `target`.
+"""
+
 import random
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Sequence
 from typing import Any
 
-from keras_bert_layers.data import frames
-from keras_bert_layers.data.columns import is_table_file, stream_rows
+from keras_bert_layers.data import memory
 from keras_bert_layers.data.corpus import are_documents, find_files, read_corpus
 from keras_bert_layers.data.names import Row
-from keras_bert_layers.errors import InputError, argument, quote
-from keras_bert_layers.io.places import PathLike, Place
-from keras_bert_layers.tasks import task_of
-from keras_bert_layers.tasks.base import TaskModel
-from keras_bert_layers.tasks.spec import Options, Teaching
-from keras_bert_layers.text.sentences import split_sentences
+from keras_bert_layers.data.opening import given_by_keyword, is_file, is_table_file
+from keras_bert_layers.data.rows import Rows, read_rows
+from keras_bert_layers.data.source import Source
+from keras_bert_layers.data.table import Reading, Wanted
+from keras_bert_layers.errors import InputError, argument
+from keras_bert_layers.io.digests import digest
+from keras_bert_layers.io.places import Place
+from keras_bert_layers.models.datasets import labelled
+from keras_bert_layers.models.task_model import TaskModel
+from keras_bert_layers.models.task_models import Embedder
+from keras_bert_layers.tasks.tag.words import join_words
+from keras_bert_layers.tasks.teaching import Teaching
 
 HELD_OUT, MOST_HELD_OUT = 0.05, 1000
+TEXTS = ("text", "text_pair", "negative", "question", "context")
 
 
-def inputs_of(model: TaskModel) -> set[str]:
-    """The keys of a row that the model reads. Any other is a label."""
-    return set[str]().union(*task_of(model).signatures(model.options()).values())
+def read(
+    teacher: TaskModel, teaching: Teaching, train: Any, dev: Any, reading: Reading, out: Place
+) -> list[list[Row]]:
+    """Those to train on and those to report on. With no `dev`, some are held out."""
+    wanted = teacher.task.wanted(labelled=True)._replace(needs_label=False)
+    if isinstance(teacher, Embedder):  # which also learns from single texts
+        wanted = wanted._replace(inputs=TEXTS[:1], optional=TEXTS[1:3])
+    parts = [_sources(given, wanted, reading, out) for given in (train, dev) if given is not None]
+    plain = [
+        x for part in parts for x in part if isinstance(x, Source) and not is_table_file(x, wanted)
+    ]
+    # Named columns are those of the tables. If no file shows itself to be one, they all are.
+    plain = [] if reading.columns and len(plain) == sum(map(len, parts)) else plain
+    found: list[list[Row]] = []
+    for sources in parts:
+        found.append([])
+        for source in sources:
+            rows = _lines(source, wanted) if source in plain else read_rows(source, wanted, reading)
+            found[-1] += _records(teacher, teaching, rows)
+        if not found[-1]:
+            names = ", ".join(x.name for x in sources if isinstance(x, Source))
+            raise InputError(f"There is no text in {names or 'the data'}.")
+    every = [row for part in found for row in part]
+    if len({frozenset(inputs_of(teacher, row)) for row in every}) > 1:
+        raise InputError("The files must all have single texts, or all pairs.")
+    if reading.labels and not any("target" in row for row in every):
+        raise InputError(f"No file has labels, so {argument('labels')} has no use.")
+    return found if dev is not None else _hold_out(teacher, every)
 
 
-class Reader:
-    """Reads for one teacher. `options` have the encoding, and the columns that a user named."""
+def inputs_of(teacher: TaskModel, row: Row) -> Row:
+    """The texts that the model reads in one pass. All else in a row is its label."""
+    wanted = teacher.task.wanted(labelled=False)
+    return {role: row[role] for role in (*wanted.inputs, *wanted.optional) if role in row}
 
-    def __init__(self, teacher: TaskModel, teaching: Teaching[Any], options: Options) -> None:
-        self.teacher, self.teaching, self.options = teacher, teaching, options
-        self.inputs = inputs_of(teacher)
-        self.texts = task_of(teacher).signatures(teacher.options())["serving_default"]
-        if "text_pair" in options and "text_pair" in self.inputs:
-            self.texts = ("text", "text_pair")
 
-    def files(self, given: Any, apart_from: Place, stack: ExitStack) -> list[PathLike]:
-        """What is given in memory becomes a file, which lasts as long as the stack."""
-        if not frames.is_table(given):
-            entries = [given] if isinstance(given, str | os.PathLike) else frames.as_list(given)
-            if isinstance(given, str) or not (entries and are_documents(entries)):
-                return [str(file) for file in find_files(entries, apart_from)]
-            given = self._as_table(entries)
-        return [stack.enter_context(frames.as_file(given))]
+def is_labelled(teacher: TaskModel, row: Row) -> bool:
+    return len(row) > len(inputs_of(teacher, row))
 
-    def rows(self, train: Sequence[PathLike], dev: Sequence[PathLike]) -> list[list[Row]]:
-        """Those to train on and those to report on. With no `dev`, some are held out."""
-        encoding = self.options.get("encoding")
-        tables = {file for file in (*train, *dev) if is_table_file(file, encoding)}
-        # Named columns are those of the tables. If no file shows itself to be one, they all are.
-        if not tables and self.options.keys() - {"encoding", "labels"}:
-            tables = {*train, *dev}
-        parts = []
-        for files in filter(None, (train, dev)):
-            parts.append([row for file in files for row in self._read(file, file in tables)])
-            if not parts[-1]:
-                raise InputError(f"There is no text in {', '.join(map(str, files))}.")
-        every = [row for part in parts for row in part]
-        if len({frozenset(row.keys() & self.inputs) for row in every}) > 1:
-            raise InputError("The files must all have single texts, or all pairs.")
-        if "labels" in self.options and all(row.keys() <= self.inputs for row in every):
-            raise InputError(f"No file has labels, so {argument('labels')} has no use.")
-        return parts if dev else self._hold_out(every)
 
-    def _as_table(self, entries: Sequence[Any]) -> Row:
-        rows = [[*entry] if isinstance(entry, list | tuple) else [entry] for entry in entries]
-        names = self.texts
-        if self.teaching.linked:
-            names = ("text", "text_pair", "negative")[: len(rows[0]) or 1]
-        for number, row in enumerate(rows):
-            if len(row) != len(names) or not all(isinstance(text, str) for text in row):
-                raise InputError(
-                    f"Row {number} is {quote(entries[number])}, but each must be a "
-                    f"{' and a '.join(names)}. To give labels, pass a DataFrame or a dict."
-                )
-        return dict(zip(names, zip(*rows, strict=True), strict=True))
+def fingerprint(teaching: Teaching, rows: Sequence[Row]) -> str:
+    def recorded(row: Row) -> Row:
+        texts = {role: row[role] for role in TEXTS if role in row}
+        return texts | (teaching.recorded(row["target"]) if "target" in row else {})
 
-    def _read(self, path: PathLike, is_table: bool) -> Iterator[Row]:
-        encoding = self.options.get("encoding")
-        options = self.options if is_table else {"encoding": encoding}
-        if (labelled := self.teaching.rows(path, self.teacher, options)) is not None:
-            return iter(labelled)
-        if is_table:
-            columns = {name: options.get(name) for name in self.texts}
-            rows = stream_rows(path, self.texts, columns=columns, encoding=encoding)
-        elif len(self.texts) > 1:
-            raise InputError(
-                f"{path} is plain text, and this teacher reads a {' and a '.join(self.texts)}. "
-                "Give a table with a column for each."
-            )
-        else:
-            rows = ({"text": line} for line in read_corpus(path, encoding=encoding) if line)
-        if self.teaching.by_sentence:
-            rows = ({"text": x.strip()} for row in rows for x in split_sentences(row["text"]))
-        return (row for row in rows if any(map(str.strip, row.values())))
+    return digest([], [*map(recorded, rows)])
 
-    def _hold_out(self, rows: list[Row]) -> list[list[Row]]:
-        """Always the same rows, and the same share of those with labels as of those without."""
-        chosen: set[int] = set()
-        for plain in (True, False):
-            kind = [n for n, row in enumerate(rows) if (row.keys() <= self.inputs) == plain]
-            count = min(int(HELD_OUT * len(kind)), MOST_HELD_OUT)
-            chosen.update(random.Random(0).sample(kind, count))
-        if not chosen:
-            raise InputError(
-                f"Too few rows to hold a twentieth out: {len(rows)}. Give {argument('dev')}."
-            )
-        return [[x for n, x in enumerate(rows) if (n in chosen) == out] for out in (False, True)]
+
+def _sources(given: Any, wanted: Wanted, reading: Reading, out: Place) -> list[Any]:
+    if memory.is_table(given):
+        return [given]
+    entries = [given] if is_file(given) else memory.as_list(given)
+    if is_file(given) or not (entries and are_documents(entries)):
+        return [Source(file, reading.encoding) for file in find_files(entries, out)]
+    return [
+        given_by_keyword(None, wanted, memory.by_role(entries, (*wanted.inputs, *wanted.optional)))[
+            0
+        ]
+    ]
+
+
+def _lines(source: Source, wanted: Wanted) -> Rows:
+    if len(wanted.inputs) > 1:
+        raise InputError(
+            f"{source.name} is plain text, and this teacher reads a "
+            f"{' and a '.join(wanted.inputs)}. Give a table with a column for each."
+        )
+    return Rows.of(
+        [{"text": line} for line in read_corpus(source.path, encoding=source.encoding) if line]
+    )
+
+
+def _records(teacher: TaskModel, teaching: Teaching, rows: Rows) -> list[Row]:
+    if "label" in rows:
+        return labelled(teacher, rows).records(*TEXTS, "target")
+    rows = rows.adding(text=[join_words(x)[0] for x in rows["words"]]) if "words" in rows else rows
+    found = rows.records(*TEXTS)
+    if "text" in rows:
+        found = [row | {"text": piece} for row in found for piece in teaching.pieces(row["text"])]
+    return [row for row in found if any(map(str.strip, row.values()))]
+
+
+def _hold_out(teacher: TaskModel, rows: list[Row]) -> list[list[Row]]:
+    """Always the same rows, and the same share of those with labels as of those without."""
+    chosen: set[int] = set()
+    for wanted in (False, True):
+        kind = [n for n, row in enumerate(rows) if is_labelled(teacher, row) == wanted]
+        count = min(int(HELD_OUT * len(kind)), MOST_HELD_OUT)
+        chosen.update(random.Random(0).sample(kind, count))
+    if not chosen:
+        raise InputError(
+            f"Too few rows to hold a twentieth out: {len(rows)}. Give {argument('dev')}."
+        )
+    return [[x for n, x in enumerate(rows) if (n in chosen) == out] for out in (False, True)]

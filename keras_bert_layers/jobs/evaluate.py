@@ -1,21 +1,29 @@
 """Scoring a model on a file."""
 
-import os
+from collections.abc import Sequence
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 from keras_bert_layers.backend import keras
 from keras_bert_layers.checkpoints import load
-from keras_bert_layers.data.frames import as_file, is_table
+from keras_bert_layers.data.memory import is_table
 from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.opening import is_file
+from keras_bert_layers.data.rows import read_rows
+from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference.manifest import find_export
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.io.places import PathLike
+from keras_bert_layers.jobs.answering import beside_kept
 from keras_bert_layers.jobs.results import writer_for
-from keras_bert_layers.tasks import task_of
-from keras_bert_layers.tasks.base import OurModel
+from keras_bert_layers.models.datasets import labelled
+from keras_bert_layers.models.encoder import Encoder
+from keras_bert_layers.models.task_model import TaskModel
+from keras_bert_layers.models.task_models import Pretrainer
+from keras_bert_layers.tasks.custom import Custom, task_of
+from keras_bert_layers.tasks.pretrain import Pretrain
+from keras_bert_layers.tasks.pretrain.scores import score_corpus
 
 
 def evaluate(
@@ -29,7 +37,11 @@ def evaluate(
     label: str | int | None = None,
     encoding: str | None = None,
     labels: PathLike | None = None,
+    question: str | int | None = None,
+    context: str | int | None = None,
+    offsets: str | None = None,
     errors: PathLike | None = None,
+    keep: Sequence[str] | str = (),
     overwrite: bool = False,
 ) -> Row:
     """Score a model on a labelled file, or a Pretrainer on a corpus.
@@ -37,7 +49,7 @@ def evaluate(
     Args:
         model: a task model, or the name or path of a checkpoint or of an export.
         path: a table, a file of tags, spans or questions, or a corpus, as the task needs. In place
-            of a file, a DataFrame or a dict of columns; in place of a corpus, a list of documents.
+            of a file, a table as `kbl.dataset` takes it; in place of a corpus, a list of documents.
         max_length: tokens in a row or window; by default the model's.
         text: the name or number of the texts' column; by default inferred.
         text_pair: that of the second texts.
@@ -45,8 +57,12 @@ def evaluate(
         label: that of the labels or tags.
         encoding: the file's; by default detected.
         labels: a file of names for numbered labels or tags, one on each line.
+        question: the name or number of the questions' column.
+        context: that of their contexts.
+        offsets: what those of spans count, where it could be either: "code-points" or "utf-16".
         errors: a `.jsonl`, `.csv` or `.parquet` file to write the wrong rows to, with the model's
             most confident mistakes first.
+        keep: columns to copy into those rows.
         overwrite: replace that file, if it exists.
 
     Returns:
@@ -59,48 +75,40 @@ def evaluate(
         >>> kbl.evaluate(kbl.Classifier(encoder, ["bad", "good"]), "dev.csv")["rows"]
         2
     """
-    given: dict[str, Any] = {"text": text, "text_pair": text_pair, "label": label, "labels": labels}
-    given["negative"] = negative
-    if overwrite and not errors:
-        raise InputError(f"{argument('overwrite', True)} goes with {argument('errors')}.")
-    if is_table(path):
-        if encoding:
-            raise InputError(f"{argument('encoding')} is for files, and this is a table in memory.")
-        with as_file(path) as file:
-            return evaluate(
-                model, file, max_length=max_length, errors=errors, overwrite=overwrite, **given
-            )
+    columns = {"text": text, "text_pair": text_pair, "negative": negative, "label": label}
+    columns |= {"question": question, "context": context}
+    reading = Reading.of(**columns, encoding=encoding, labels=labels, offsets=offsets, keep=keep)
+    if (overwrite or keep) and not errors:
+        raise InputError(
+            f"{argument('keep' if keep else 'overwrite')} goes with {argument('errors')}."
+        )
     write = errors and writer_for(errors, [path, labels], overwrite)
-    predictor = None
-    if isinstance(model, str | Path) and find_export(model):
-        predictor = Predictor.of(model, max_length=max_length)
-    elif isinstance(model, str | Path):
-        model = load(model)
-    task = predictor.task if predictor else task_of(model)
-    if predictor and not task.files:
-        raise InputError(f"{model} is an export with no labels to score. Evaluate its model.")
-    columns = {name: str(column) for name, column in given.items() if column is not None}
-    if task.score_corpus and errors:
-        raise InputError(f"A corpus has no wrong rows, so {argument('errors')} has no use.")
-    if task.score_corpus and columns.keys() <= {"text"}:
-        return task.score_corpus(model, path, max_length, encoding, columns.get("text"))
-    if not (task.files or task.score_corpus):
-        if not isinstance(model, OurModel):
-            raise InputError("Score a model of your own with `model.evaluate(kbl.dataset(...))`.")
-        raise InputError(f"An {type(model).__name__} has no head to score. Fine-tune it first.")
-    if not isinstance(path, str | os.PathLike):
+    exported = isinstance(model, str | Path) and find_export(model)
+    model = load(model) if isinstance(model, str | Path) and not exported else model
+    if isinstance(model, Pretrainer):
+        given = columns | {"errors": errors, "labels": labels, "offsets": offsets}
+        if stray := [name for name, value in given.items() if value is not None and name != "text"]:
+            raise InputError(
+                f"A corpus has no labels or wrong rows, so {argument(stray[0])} has no use."
+            )
+        return score_corpus(model, path, max_length, reading)
+    if isinstance(model, Encoder):
+        raise InputError("An Encoder has no head to score. Fine-tune it first.")
+    if not (exported or isinstance(model, TaskModel)):
+        raise InputError("Score a model of your own with `model.evaluate(kbl.dataset(...))`.")
+    if not (is_file(path) or is_table(path)):
         raise InputError("Give the rows to score as a file, a DataFrame or a dict of columns.")
-    known = task.files.columns if task.files else ()
-    stray = [name for name in columns if name not in known]
-    if stray or not task.files:
-        raise InputError(f"{argument(stray[0])} has no use with a {task.model.__name__}'s files.")
-    # An export has only its model's options.
-    described = (
-        SimpleNamespace(**{**task.model.UNLESS_SET, **predictor.options}) if predictor else model
-    )
-    data = task.files.read(path, described, columns | {"encoding": encoding})
+    predictor = Predictor.of(model, max_length=max_length) if exported else None
+    task = predictor.task if predictor else task_of(model)
+    if isinstance(task, Custom | Pretrain):
+        raise InputError(f"{model} is an export with no labels to score. Evaluate its model.")
+    rows = read_rows(path, task.wanted(labelled=True), reading)
+    rows = task.with_targets(rows) if exported else labelled(model, rows)
     predictor = predictor or Predictor.of(model, max_length=max_length)
-    report, wrong, names = task.files.score(described, data, predictor)
+    report, wrong, names = predictor.task.score(rows, predictor)
     if write:
-        write(sorted(wrong, key=lambda row: -row["confidence"]), lambda: names)
+        order = sorted(wrong, key=lambda row: -wrong[row]["confidence"])
+        kept, unit = rows.get("kept") or [{}] * len(rows), rows.origin.unit
+        found = beside_kept((kept[n], {unit: rows.lines[n]} | wrong[n]) for n in order)
+        write(found, lambda: next(beside_kept([(kept[0], dict.fromkeys([unit, *names]))])))
     return report

@@ -1,11 +1,16 @@
 """Fine-tuning a checkpoint on a labelled file."""
 
+import logging
 import math
-from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from keras_bert_layers.checkpoints import load
 from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.rows import Rows, read_rows
+from keras_bert_layers.data.source import Source
+from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.fitting.supervisor import Validation
 from keras_bert_layers.inference.predicting import Predictor
@@ -13,11 +18,27 @@ from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.jobs.training import Plan, Recipe, Training
 from keras_bert_layers.metrics.classes import abridged
+from keras_bert_layers.models.compiling import usual_rate
+from keras_bert_layers.models.datasets import examples_of, labelled
 from keras_bert_layers.models.fingerprint import settings_of, weights_digest
-from keras_bert_layers.tasks import task_of
-from keras_bert_layers.tasks.compiling import usual_rate
-from keras_bert_layers.tasks.datasets import warn_of_lost_text
-from keras_bert_layers.tasks.spec import TASKS
+from keras_bert_layers.models.task_model import copy_head, with_task
+from keras_bert_layers.models.task_models import MODELS, Embedder
+from keras_bert_layers.tasks.classify import Classify
+from keras_bert_layers.tasks.classify.calibration import calibrated
+
+log = logging.getLogger(__name__)
+
+READING = (
+    "text",
+    "text_pair",
+    "negative",
+    "label",
+    "question",
+    "context",
+    "labels",
+    "encoding",
+    "offsets",
+)
 
 
 def finetune(
@@ -32,81 +53,91 @@ def finetune(
     patience: int | None = None,
     keep_head: bool = False,
     calibrate_scores: bool = False,
+    class_weights: Any = None,
     **options: Any,
 ) -> Row:
     """Train a head and the encoder. Returns the best dev scores, or the last training metrics.
 
-    `options` are the task's own: columns, encoding, the kind of labels and so on.
+    `options` say how to read the files, or are those of the task's `suited_to`.
     """
     if patience and dev is None:
         raise InputError(f"Early stopping needs {argument('dev')}.")
     if calibrate_scores and dev is None:
         raise InputError(f"{argument('calibrate_scores', True)} needs {argument('dev')}.")
-    if (files := TASKS[task].files) is None:
-        raise InputError(f"The task {task} has no labelled files to learn from.")
+    kind, reading = MODELS[task], Reading.of(**{name: options.get(name) for name in READING})
+    choices = {name: x for name, x in options.items() if name not in READING and x is not None}
     with Training(out, recipe) as training:
-        data = files.read(train, None, options)
         with training.scope():
             start = load(source, revision=recipe.revision, lowercase=recipe.lowercase)
-            if (encoder := start.encoder).tokenizer is None:
-                raise InputError(f"{source} has no vocabulary.")
-            keep_head |= files.keeps_head and task_of(start) is TASKS[task]
-            if not keep_head:
-                model = files.new_model(encoder, data, recipe.max_length, options)
-            elif files.continued and task_of(start) is TASKS[task]:
-                encoder.source, name = None, encoder.source  # so that no head is called new
-                model = files.continued(start, data, recipe.max_length, options)
-                encoder.source = name
-            else:
-                raise InputError(
-                    f"{source} is no {TASKS[task].model.__name__}, so it has no such head to keep."
-                )
-        calibrate = files.calibrator(model) if calibrate_scores else None
-        if calibrate_scores and not calibrate:
+        if (encoder := start.encoder).tokenizer is None:
+            raise InputError(f"{source} has no vocabulary.")
+        keep_head |= isinstance(start, Embedder) and kind is Embedder
+        if keep_head and not isinstance(start, kind):
+            raise InputError(f"{source} is no {kind.__name__}, so it has no such head to keep.")
+        before = start.task if keep_head else kind.TASK()
+        rows = read_rows(train, before.wanted(labelled=True), reading)
+        suited = before.suited_to(rows, encoder.tokenizer, **choices)
+        suited = replace(suited, max_length=recipe.max_length or suited.max_length)
+        with training.scope():
+            model = (
+                with_task(start, suited, keep=())
+                if keep_head
+                else kind(encoder, **suited.options())
+            )
+        if calibrate_scores and getattr(model, "kind", "regression") == "regression":
             raise InputError(f"{argument('calibrate_scores', True)} is for a model with classes.")
-        held_out = dev and files.read(dev, model, options)
-        contents = {
-            "model": weights_digest(start if keep_head else encoder),
-            "train": _data_digest(train, data),
-            "dev": dev and _data_digest(dev, held_out),
-        }
-        contents |= settings_of(model, "model")
+        rows = labelled(model, rows)
+        held_out = labelled(model, read_rows(dev, suited.wanted(True), reading)) if dev else None
+
+        contents = {"model": weights_digest(start if keep_head else encoder)} | settings_of(
+            model, "model"
+        )
+        contents |= _fingerprint("train", train, rows) | _fingerprint("dev", dev, held_out)
         chosen = {"freeze": freeze, "patience": patience, "keep_head": keep_head}
-        chosen |= {"calibrate_scores": calibrate_scores}
+        chosen |= {"calibrate_scores": calibrate_scores, "class_weights": class_weights}
         if finished := training.begin(task, **contents, **chosen, **options):
             return finished
-
         if freeze is not None:
             encoder.freeze(freeze)
-        examples = files.examples(model, data, options)
-        warn_of_lost_text(model.tokenizer, examples)
+        examples = examples_of(model, rows, class_weights)
+        model.task.start(model.head, examples.batches_of_targets())
+        if keep_head:
+            copy_head(start, model)
+            log.info("Going on from the trained head of %s.", source)
         per_epoch = math.ceil(len(examples) / recipe.batch_size)
 
-        def score() -> Row:
-            return abridged(files.score(model, held_out, Predictor.of(model)).report)
+        def score(rows: Rows) -> Row:
+            return abridged(model.task.score(rows, Predictor.of(model)).report)
 
-        def calibrated(fit: Callable[..., Row]) -> Row:
-            chosen, before = fit(model, held_out, Predictor.of(model)), results["calibration_error"]
-            fitted = {"temperature": chosen["temperature"], "calibration_error_before": before}
-            return results | score() | fitted
+        def calibrate(rows: Rows) -> Row:
+            assert isinstance(model.task, Classify)
+            model.task = calibrated(model.task, rows, Predictor.of(model))
+            before = {"calibration_error_before": results["calibration_error"]}
+            return results | score(rows) | {"temperature": model.temperature} | before
 
-        validation = (
-            None
-            if dev is None
-            else Validation(score, files.main_score(model, held_out), per_epoch, patience)
+        validation = held_out and Validation(
+            partial(score, held_out), model.task.main_score, per_epoch, patience
         )
         width = encoder.config.hidden_size
         steps = recipe.steps or per_epoch * (recipe.epochs or usual_epochs(width, per_epoch))
         rate = recipe.learning_rate or usual_rate(model)
-        results = training.fit(model, examples, Plan(steps, rate, model.max_length), validation)
-        if calibrate:
-            results = training.workers.on_chief(lambda: calibrated(calibrate))
+        results = training.fit(
+            model, examples, Plan(steps, rate, model.max_length), validation or None
+        )
+        if calibrate_scores and held_out:
+            results = training.workers.on_chief(partial(calibrate, held_out))
         return training.save_model(model, results, keep_checkpoints=False)
 
 
-def _data_digest(path: PathLike, rows: object) -> str:
-    """A pipe can be read only once, so it is known by the rows that it gave."""
-    return digest([file]) if (file := place_of(path)).is_file() else digest([], repr(rows))
+def _fingerprint(role: str, path: PathLike | None, rows: Rows | None) -> Row:
+    """A file is known by its bytes. A pipe, a folder or a pair of files is known by its rows."""
+    if path is None or rows is None:
+        return {role: None}
+    if place_of(path).is_file() and isinstance(rows.origin, Source):
+        return {role: digest([place_of(path)])}
+    return {
+        f"{role}_rows": digest([], [rows[name] for name in sorted(rows.columns) if name != "label"])
+    }
 
 
 def usual_epochs(width: int, per_epoch: int) -> int:

@@ -17,8 +17,9 @@ from keras_bert_layers.jobs.training import Plan, Recipe, Training
 from keras_bert_layers.models.config import BertConfig
 from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.fingerprint import settings_of, weights_digest
+from keras_bert_layers.models.task_models import Pretrainer
+from keras_bert_layers.tasks.pretrain import can_have_nsp
 from keras_bert_layers.tasks.pretrain.examples import Sampler, examples
-from keras_bert_layers.tasks.pretrain.model import Pretrainer, can_have_nsp
 from keras_bert_layers.tasks.pretrain.records import is_record_file
 from keras_bert_layers.tasks.pretrain.scores import score
 from keras_bert_layers.text.tokenizer import Tokenizer

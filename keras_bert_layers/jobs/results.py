@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from keras_bert_layers.data.cells import as_text
 from keras_bert_layers.data.names import Row, is_number
-from keras_bert_layers.data.sheets import as_text
 from keras_bert_layers.errors import InputError, argument, needing_extra
 from keras_bert_layers.io.places import PathLike, Place, place_of
 from keras_bert_layers.io.remote import Url

@@ -14,16 +14,15 @@ from keras_bert_layers.inference.runner import Runner
 from keras_bert_layers.io.places import Place, on_disk
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.io.storage import new_file
-from keras_bert_layers.tasks import task_of
-from keras_bert_layers.tasks.base import TaskModel
-from keras_bert_layers.tasks.spec import Tensors
+from keras_bert_layers.models.task_model import TaskModel
+from keras_bert_layers.tasks.task import Tensors
 
 ROWS = 512  # in a file
 SLOTS = 4096  # rows times length, in one pass
 
 
 def record(teacher: TaskModel, examples: Examples, folder: Place) -> None:
-    run = Runner(teacher, teacher.tokenizer, teacher.max_length)
+    run = Runner(teacher, teacher.max_length)
     specs = dict.fromkeys(run.input_names, tf.TensorSpec((None, None), tf.int32))
 
     forward = tf.function(lambda inputs: run(inputs), input_signature=[specs], autograph=False)
@@ -54,7 +53,7 @@ def record(teacher: TaskModel, examples: Examples, folder: Place) -> None:
 def recorded(teacher: TaskModel, examples: Examples, folder: Place) -> Tensors:
     parts = [safetensors.numpy.load_file(on_disk(file)) for file in _files(examples, folder)]
     found = {}
-    for name, output in task_of(teacher).outputs.items():
+    for name, output in teacher.task.outputs.items():
         values = tf.constant(np.concatenate([part.pop(name) for part in parts]))
         found[name] = examples.token_ids.with_values(values) if output.per_token else values
     return found

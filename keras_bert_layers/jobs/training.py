@@ -12,7 +12,7 @@ from keras_bert_layers.backend import keras
 from keras_bert_layers.checkpoints import save
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError, TrainingError, argument
-from keras_bert_layers.fitting.batching import Batches, Share
+from keras_bert_layers.fitting.batching import Batches, Share, check_batch_size
 from keras_bert_layers.fitting.devices import describe
 from keras_bert_layers.fitting.optimizers import build_slots, optimizer, state_of
 from keras_bert_layers.fitting.reporting import draw_curves
@@ -25,8 +25,7 @@ from keras_bert_layers.io.model_files import model_files
 from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.io.storage import new_folder
 from keras_bert_layers.layers.shapes import length_buckets
-from keras_bert_layers.tasks.base import TaskModel
-from keras_bert_layers.tasks.datasets import check_batch_size
+from keras_bert_layers.models.task_model import TaskModel
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.places import Place
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.io.storage import new_folder
-from keras_bert_layers.tasks.surgery import add_words
+from keras_bert_layers.models.surgery import add_words
 from keras_bert_layers.text.learning import count_words, learn_vocabulary, missing_words
 from keras_bert_layers.text.tokenizer import Tokenizer
 from keras_bert_layers.text.vocabulary import SPECIAL_TOKENS

@@ -45,7 +45,7 @@ class Transitions(BertLayer):
 
 def even_scores(labels: Sequence[str]) -> Tensor:
     """Scores for `decode` that rule out invalid sequences, and favour none of the others."""
-    return tf.where(allowed(labels), 0.0, FORBIDDEN)
+    return tf.where(allowed(tuple(labels)), 0.0, FORBIDDEN)
 
 
 def negative_log_likelihood(logits: Tensor, tags: Tensor, scores: Tensor) -> Tensor:

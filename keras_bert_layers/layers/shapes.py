@@ -1,13 +1,11 @@
-"""The sizes of batches: rows that must agree, and padding to a few lengths."""
+"""The sizes of batches: padding them to a few lengths."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from numbers import Number
 from typing import Any
 
 from keras_bert_layers.backend import tf
-from keras_bert_layers.errors import InputError
 
 
 def length_buckets(max_length: int) -> tuple[int, ...]:
@@ -44,14 +42,3 @@ def pad_to(x: tf.Tensor, sizes: Sequence[Any], fill: Any = 0) -> tf.Tensor:
 def fill_padding(x: tf.Tensor, real: tf.Tensor, fill: float) -> tf.Tensor:
     """Overwrite (rows, tokens, ...) where it is not `real`, as that would depend on the batch."""
     return tf.where(real[(..., *[None] * (x.shape.rank - 2))], x, tf.cast(fill, x.dtype))
-
-
-def count_rows(**columns: Sequence[Any] | None) -> int:
-    """The number of rows in some columns, which must agree."""
-    if lone := [name for name, column in columns.items() if isinstance(column, str | Number)]:
-        raise InputError(f"{lone[0]} must be a list, with an entry for each row.")
-    sizes = {name: len(column) for name, column in columns.items() if column is not None}
-    if len(set(sizes.values())) > 1:
-        listed = ", ".join(f"{name} has {size}" for name, size in sizes.items())
-        raise InputError(f"The columns differ in their number of rows: {listed}.")
-    return next(iter(sizes.values()))

@@ -1,7 +1,8 @@
 """Tagging schemes: IO, IOB1, IOB2, BIOES, BILOU, BMES, and plain tags such as parts of speech."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 OUTSIDE = "O"
@@ -11,7 +12,9 @@ _PREFIXED, _SUFFIXED = re.compile(r"O|[BIMESLU]([-_].+)?"), re.compile(r"(.+)[-_
 _OPENS, _CLOSES, _PREFIXES = set("BSU"), set("ESLU"), set("BIMESLU")
 
 
-class Tag(NamedTuple):
+class Parsed(NamedTuple):
+    """A tag as its entity's type and its place there."""
+
     type: str = ""  # outside every entity
     prefix: str = "S"
 
@@ -24,12 +27,14 @@ class Tag(NamedTuple):
         return self.prefix in _CLOSES
 
 
-def marks_spans(tags: Iterable[str]) -> bool:
+def marks_spans(tags: Collection[str]) -> bool:
     """Whether tags mark entities of several words, as opposed to naming each word."""
     given = set(tags) - {OUTSIDE}
     names = {name for name in given if not FILLER.fullmatch(name)}
     if names <= _PREFIXES:  # untyped, as in word segmentation
         return not given or "B" in names
+    if OUTSIDE in tags and not any(map(has_prefix, names)):
+        return True  # IO: beside O, a run of one tag is an entity
     suffixed = all(map(has_prefix, names)) and any(name[-1] in "BI" for name in names)
     return suffixed or all(map(_PREFIXED.fullmatch, names))
 
@@ -39,12 +44,14 @@ def has_prefix(tag: str) -> bool:
     return bool(_PREFIXED.fullmatch(tag) or _SUFFIXED.fullmatch(tag))
 
 
-def parse_tag(tag: str, spans: bool) -> Tag:
-    if tag == OUTSIDE or (spans and not has_prefix(tag)):
-        return Tag()
-    if not spans:
-        return Tag(tag)
-    return Tag(tag[2:] or "WORD", tag[0]) if _PREFIXED.fullmatch(tag) else Tag(tag[:-2], tag[-1])
+def parse_tag(tag: str, spans: bool) -> Parsed:
+    if tag == OUTSIDE or (spans and FILLER.fullmatch(tag)):
+        return Parsed()
+    if not (spans and has_prefix(tag)):
+        return Parsed(tag, "I" if spans else "S")
+    return (
+        Parsed(tag[2:] or "WORD", tag[0]) if _PREFIXED.fullmatch(tag) else Parsed(tag[:-2], tag[-1])
+    )
 
 
 def tag_types(labels: Sequence[str]) -> list[str]:
@@ -53,15 +60,16 @@ def tag_types(labels: Sequence[str]) -> list[str]:
     return [kind for kind in dict.fromkeys(parse_tag(x, spans).type for x in labels) if kind]
 
 
-def allowed(labels: Sequence[str]) -> list[list[bool]]:
+@lru_cache(maxsize=4)
+def allowed(labels: tuple[str, ...]) -> list[list[bool]]:
     """Whether each tag may be followed by each. The first row and column are the text's edges."""
     spans = marks_spans(labels)
-    tags = [Tag(), *(parse_tag(label, spans) for label in labels)]
+    tags = [Parsed(), *(parse_tag(label, spans) for label in labels)]
     opened = {tag.type for tag in tags if tag.prefix == "B"}  # else `I` starts an entity too
     closed = {tag.type for tag in tags if tag.prefix in "EL"}  # else any tag ends one
     closed &= {tag.type for tag in tags if tag.prefix in "SU"}
 
-    def may_follow(before: Tag, after: Tag) -> bool:
+    def may_follow(before: Parsed, after: Parsed) -> bool:
         if before.type == after.type and not (before.closes or after.opens):
             return True
         return (before.closes or before.type not in closed) and (

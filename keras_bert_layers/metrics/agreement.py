@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_bert_layers.data.names import Row
+from keras_bert_layers.metrics.ranking import correlations
 
 
 class Agreement(NamedTuple):
-    """How alike two lists of answers are, as a `score` up to 1. Below `poor`, a user is warned."""
+    """How alike two lists of answers are, as a `score` up to 1. Below `poor`, they differ."""
 
     measure: str
     score: Callable[[list[Row], list[Row]], float]
@@ -38,4 +39,10 @@ def same(measure: str, part: Callable[[Row], object], poor: float) -> Agreement:
     return Agreement(measure, score, poor)
 
 
+def _rank_correlation(*sides: list[Row]) -> float:
+    first, second = (np.array([row["score"] for row in rows]) for rows in sides)
+    return correlations(first, second)["spearman"]
+
+
+RANKS = Agreement("rank correlation", _rank_correlation, 0.99)
 COSINE = Agreement("mean cosine", _mean_cosine, 0.995)

@@ -21,8 +21,8 @@ from keras_bert_layers.text.tokenizer import Tokenizer
 FORMAT_VERSION = 1  # of the config that a `.keras` file stores
 
 
-def token_inputs(*extra: str) -> dict[str, Tensor]:
-    return {name: keras.Input((None,), dtype="int32", name=name) for name in INPUT_NAMES + extra}
+def token_inputs() -> dict[str, Tensor]:
+    return {name: keras.Input((None,), dtype="int32", name=name) for name in INPUT_NAMES}
 
 
 class TokenModel(keras.Model):
@@ -48,7 +48,7 @@ class TokenModel(keras.Model):
         return archive.write_out(str(filepath))
 
     def _refuse_unknown(self, given: Mapping[str, Any]) -> None:
-        """A functional model drops the keywords that it does not know."""
+        """Raise on an unknown keyword, which Keras would ignore."""
         own = [name for name in signature(type(self).__init__).parameters if name != "kwargs"][1:]
         known = [*dict.fromkeys([*(n for n in own if n not in given), "name", "trainable"])]
         refuse_unknown(given, known, type(self).__name__)
@@ -245,3 +245,8 @@ def check_vocabulary(tokenizer: Tokenizer, rows: int) -> None:
             f"The vocabulary has {len(tokenizer.vocabulary)} entries, but the embedding table "
             f"has {rows} rows. Use the model's own vocabulary, or add words with kbl.add_words."
         )
+
+
+def policy(encoder: Encoder) -> keras.DTypePolicy:
+    """A head computes in its encoder's precision."""
+    return encoder.embedding.dtype_policy

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tensorflow.types.experimental import ConcreteFunction
 
 from keras_bert_layers.layers.shapes import pad_to
-from keras_bert_layers.tasks.spec import Tensors
+from keras_bert_layers.tasks.task import Tensors
 
 REFUSAL = "Each input must be a list with a value for each row, in the signature's shape."
 THREADS = 2  # so that one slow batch does not hold up all the others

@@ -1,55 +1,52 @@
 """Calibration: a user's texts, and what each channel of each product's input looks like on them."""
 
 import itertools
-import os
 import random
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from keras_bert_layers.data import frames
-from keras_bert_layers.data.columns import stream_rows
+from keras_bert_layers.data import memory
 from keras_bert_layers.data.names import Row
-from keras_bert_layers.errors import InputError, argument, quote
+from keras_bert_layers.data.opening import given_by_keyword, is_file
+from keras_bert_layers.data.rows import read_rows, stream_rows
+from keras_bert_layers.data.table import Reading
+from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference.fusing import Fusable
-from keras_bert_layers.inference.signatures import Signatures
-from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.layers.base import Linear
-from keras_bert_layers.tasks.spec import Options, usual_and_wider
+from keras_bert_layers.tasks.pretrain import Pretrain, with_a_mask
+from keras_bert_layers.tasks.tag.words import join_words
+from keras_bert_layers.tasks.task import Task
 
-Source = PathLike | Sequence[str] | Sequence[tuple[str, str]]
+Source = Any  # a file, a table, or a list of texts or of pairs
 
 MOST_READ = 100_000  # rows, from the start of a file
 FEWEST, CALIBRATED, COMPARED = 16, 128, 256
 SPREAD = 4.0  # standard deviations that a range always covers, however few tokens were seen
 
 
-def sample(source: Source, signatures: Signatures, reading: Options) -> tuple[list[Row], list[Row]]:
+def sample(source: Source, task: Task, reading: Reading) -> tuple[list[Row], list[Row]]:
     """Rows to calibrate on, and others to compare on."""
-    task, (required, *wider) = signatures.task, usual_and_wider(signatures.inputs)
+    wanted, data = task.wanted(labelled=False), source
+    if not (is_file(source) or memory.is_table(source)):
+        data = given_by_keyword(
+            None, wanted, memory.by_role(list(source), (*wanted.inputs, *wanted.optional))
+        )[0]
     rows: Iterable[Row]
-    optional = tuple(name for name in itertools.chain(*wider) if name not in required)
-    if frames.is_table(source):
-        table = frames.choose(source, required, optional, {})
-        rows = (dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True))
-    elif not isinstance(source, str | os.PathLike):
-        rows = (_row(index, item, required, *wider) for index, item in enumerate(source))
-    elif texts := task.read_texts(source, reading.get("encoding")):
-        rows = ({"text": text} for text in texts)
-    else:
-        columns = {name: str(x) for name, x in reading.items() if name != "encoding"}
-        if stray := columns.keys() - {*required, *optional}:
-            raise InputError(
-                f"This model takes {' and '.join(required)}, so {argument(min(stray))} has no use."
-            )
-        rows = stream_rows(
-            source, required, optional=optional, columns=columns, encoding=reading.get("encoding")
+    if wanted.words and is_file(source):  # which may be a tagger's training file
+        found = read_rows(data, task.wanted(labelled=True)._replace(needs_label=False), reading)
+        rows = (
+            {"text": x} for x in found.get("text") or (join_words(x)[0] for x in found["words"])
         )
+    else:
+        rows = (row for row, _ in stream_rows(data, wanted, reading))
     return split(
-        row | {"text": task.as_request(row["text"])} if "text" in row else row for row in rows
+        row | {"text": with_a_mask(row["text"])} if isinstance(task, Pretrain) else row
+        for row in rows
     )
 
 
@@ -69,15 +66,6 @@ def split(rows: Iterable[Row]) -> tuple[list[Row], list[Row]]:
     chosen = random.Random(0).sample(distinct, min(len(distinct), CALIBRATED + COMPARED))
     cut = min(CALIBRATED, len(chosen) // 2)
     return chosen[:cut], chosen[cut:]
-
-
-def _row(index: int, item: object, *signatures: tuple[str, ...]) -> Row:
-    texts = list(item) if isinstance(item, tuple | list) else [item]
-    for names in signatures:
-        if len(texts) == len(names) and all(isinstance(text, str) for text in texts):
-            return dict(zip(names, texts, strict=True))
-    wanted = "a text" if len(signatures[0]) == 1 else f"a tuple ({', '.join(signatures[0])})"
-    raise InputError(f"calibrate[{index}] must be {wanted}, not {quote(item)}.")
 
 
 class Channels:

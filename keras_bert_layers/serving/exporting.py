@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from keras_bert_layers.backend import keras, layers_within
+from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.inference.manifest import FORMAT_VERSION, GRAPH, MANIFEST
@@ -17,6 +18,9 @@ from keras_bert_layers.inference.signatures import Signatures
 from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.io.storage import write_json
 from keras_bert_layers.layers.base import BertLayer
+from keras_bert_layers.models.encoder import policy
+from keras_bert_layers.models.surgery import rebuild
+from keras_bert_layers.models.task_model import OurModel
 from keras_bert_layers.serving import targets
 from keras_bert_layers.serving.batching import batched
 from keras_bert_layers.serving.calibration import Source
@@ -24,8 +28,6 @@ from keras_bert_layers.serving.guard import Int8Guard
 from keras_bert_layers.serving.publishing import add_version
 from keras_bert_layers.serving.samples import try_out, warmup_requests
 from keras_bert_layers.serving.warmup import WARMUP, write_warmup
-from keras_bert_layers.tasks.base import OurModel, policy
-from keras_bert_layers.tasks.surgery import rebuild
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 MOST_CHARACTERS, MOST_RESULTS, MOST_ROWS = 100_000_000, 100_000, 100_000
@@ -100,7 +102,7 @@ def export(
             f"{argument('batch')} must be from 1 to {MOST_ROWS:,} rows, not {batch!r}."
         )
     target, needs = targets.choose(target, precision, xla, calibrate is not None)
-    reading = _checked(reading, calibrate)
+    columns = _checked(reading, calibrate)
     model = _in_precision(model, "float32" if precision == "int8" else precision)
     limits = max_length, max_characters, max_results
     signatures_with = partial(
@@ -112,14 +114,14 @@ def export(
     if target == "x86" and policies - {"float32"}:
         raise InputError("For an x86 or int8 export, build a model of your own in float32.")
     plain = Signatures(model, tokenizer, *limits, pairs=pairs, prompt=prompt)
-    plain.task.signature_for(plain.options, prompt)
+    plain.task.signature_for(prompt)
     try_out(plain, ours=isinstance(model, OurModel))
     if not (needs or xla):
         signatures, agreement = plain, None
     elif calibrate is None:
         signatures, agreement = signatures_with(kernels=Packed() if needs else None), None
     else:
-        signatures, agreement = targets.quantize(signatures_with, calibrate, reading)
+        signatures, agreement = targets.quantize(signatures_with, calibrate, columns)
     computed = "int8" if agreement else signatures.embedding.dtype_policy.name
     if precision not in (computed, "float32"):
         raise InputError("A model of your own is exported as built: build it under that policy.")
@@ -146,7 +148,7 @@ def export(
     manifest: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "task": signatures.task.name,
-        "options": signatures.options,
+        "options": signatures.task.options(),
         "signatures": {key: list(f.structured_input_signature[1]) for key, f in functions.items()},
         "limits": {
             "max_length": signatures.run.max_length,
@@ -172,13 +174,13 @@ def export(
     return version if isinstance(version, Path) else str(version)
 
 
-def _checked(reading: dict[str, Any], calibrate: Source | None) -> dict[str, Any]:
+def _checked(reading: dict[str, Any], calibrate: Source | None) -> Reading:
     if unknown := [name for name in reading if name not in READING]:
         raise TypeError(f"export() got an unexpected keyword argument {unknown[0]!r}")
     given = {name: value for name, value in reading.items() if value is not None}
     if given and not isinstance(calibrate, str | os.PathLike):
         raise InputError(f"{argument(min(given))} is for a file given as {argument('calibrate')}.")
-    return given
+    return Reading.of(**given)
 
 
 def _in_precision(model: keras.Model, precision: str) -> keras.Model:

@@ -13,8 +13,8 @@ import numpy as np
 
 from keras_bert_layers.inference.manifest import read_manifest
 from keras_bert_layers.io.places import PathLike, place_of
-from keras_bert_layers.tasks import task_named
-from keras_bert_layers.tasks.inputs import columns_in
+from keras_bert_layers.models.task_models import task_named
+from keras_bert_layers.tasks.custom import columns_in
 
 XLA_FLAGS = ("--xla_cpu_compilation_enabled=true", "--xla_gpu_compilation_enabled=true")
 NO_RETRIES = "--max_num_load_retries=0"  # retrying a broken version keeps the next one waiting
@@ -55,8 +55,8 @@ def instructions(version: PathLike) -> str:
     if manifest["xla"]:
         serve.append(list(XLA_FLAGS))
 
-    example = EXAMPLE | {"text": task_named(manifest["task"]).sample}
-    for column, further in columns_in(manifest["options"]).items():
+    example = EXAMPLE | {"text": task_named(manifest["task"], manifest["options"]).sample}
+    for column, further in columns_in(task_named(manifest["task"], manifest["options"])).items():
         example[column] = np.asarray(further.sample(example.get(column, example["text"]))).tolist()
     row = {column: example[column] for column in manifest["signatures"]["serving_default"]}
     ask = [

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from keras_bert_layers.data.names import Row
+from keras_bert_layers.models.task_models import task_named
 from keras_bert_layers.serving.loader import LoaderError, Outputs, Request
-from keras_bert_layers.tasks import task_named
-from keras_bert_layers.tasks.inputs import Column, columns_in
+from keras_bert_layers.tasks.custom import columns_in
+from keras_bert_layers.tasks.inputs import Column
 
 ORDINARY = b"The tea in Oslo is very good."
 TEXTS = {
@@ -31,9 +32,13 @@ class Probe:
         self.half = manifest["precision"].startswith("mixed")
         # Unless their width is fixed, these are as wide as each request needs.
         fixed = manifest["limits"]["max_results"] and not manifest["batch"]
-        self.lists = () if fixed or signature == "tokens" else task_named(manifest["task"]).lists
+        self.lists = (
+            ()
+            if fixed or signature == "tokens"
+            else task_named(manifest["task"], manifest["options"]).lists
+        )
         ids = signature == "tokens"
-        further = columns_in(manifest["options"])
+        further = columns_in(task_named(manifest["task"], manifest["options"]))
         plain = Column("int32") if ids else Column()
         varied = [
             key

@@ -13,7 +13,9 @@ SHORT, LONGER = "a", "The tea in Oslo is very good, and so is the coffee. " * 2
 
 
 def warmup_requests(signatures: Signatures) -> dict[str, dict[str, Any]]:
-    tokens = {name: x.numpy() for name, x in signatures.run.tokenizer(SAMPLE, max_length=8).items()}
+    tokens = {
+        name: x.numpy() for name, x in signatures.setup.tokenizer(SAMPLE, max_length=8).items()
+    }
     values = tokens | {"mask_positions": [[1]]} | _further(signatures, [SAMPLE])
     inputs = {key: signatures[key].structured_input_signature[1] for key in signatures.names}
     return {key: {name: values.get(name, [SAMPLE]) for name in inputs[key]} for key in inputs}

@@ -6,6 +6,7 @@ from typing import Any
 
 from keras_bert_layers.backend import layers_within
 from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.inference.predicting import Predictor
@@ -14,7 +15,6 @@ from keras_bert_layers.io.progress import progress
 from keras_bert_layers.models.config import PRECISIONS
 from keras_bert_layers.serving import calibration
 from keras_bert_layers.serving.quantization import Imitated, Quantized
-from keras_bert_layers.tasks.spec import Options
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def choose(
 
 
 def quantize(
-    signatures_with: Callable[..., Signatures], source: calibration.Source, reading: Options
+    signatures_with: Callable[..., Signatures], source: calibration.Source, reading: Reading
 ) -> tuple[Signatures, dict[str, Any]]:
     """A model's signatures in int8, and how they agree with float32's on texts that they never saw.
 
@@ -52,7 +52,7 @@ def quantize(
     """
     recording = calibration.Recording()
     recorded = signatures_with(kernels=recording)
-    seen, unseen = calibration.sample(source, recorded, reading)
+    seen, unseen = calibration.sample(source, recorded.task, reading)
     _answers("Calibrating", recorded, seen)
     layers = layers_within(recorded.run.model)
     quantized = compared = signatures_with(kernels=Quantized(layers, recording.inputs))
@@ -60,7 +60,7 @@ def quantize(
         log.warning("This CPU cannot serve int8, so the comparison imitates it in float32.")
         compared = signatures_with(kernels=Imitated(layers, recording.inputs))
 
-    measure, score, poor = recorded.task.agreement(recorded.options)
+    measure, score, poor = recorded.task.agreement()
     sides = {"float32": signatures_with(), "int8": compared}
     exact, rounded = (_answers(f"Comparing: {name}", side, unseen) for name, side in sides.items())
     value = score(exact, rounded)
@@ -80,5 +80,5 @@ def quantize(
 
 
 def _answers(label: str, signatures: Signatures, rows: list[Row]) -> list[Row]:
-    predictor = Predictor(signatures.task.name, signatures.options, signatures)
+    predictor = Predictor(signatures.task, signatures)
     return list(progress(label, predictor.stream(rows), unit="rows", total=len(rows)))

@@ -5,14 +5,76 @@ Its further inputs are further columns, and its answers are its own outputs.
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
 
 from keras_bert_layers.backend import keras, tf
-from keras_bert_layers.errors import InputError
+from keras_bert_layers.data.table import Wanted
 from keras_bert_layers.layers.shapes import fill_padding, pad_to
-from keras_bert_layers.tasks import spec
-from keras_bert_layers.tasks.inputs import further_inputs, preprocessors
-from keras_bert_layers.tasks.spec import Axis, Options, Output, Run, Tensors
+from keras_bert_layers.tasks.inputs import Column, further_inputs, preprocessors
+from keras_bert_layers.tasks.task import (
+    DEFAULT,
+    Axis,
+    Output,
+    Prepared,
+    Setup,
+    Task,
+    Tensors,
+    text_or_pairs,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Custom(Task):
+    """`inputs` has the type and shape of each input that no tokenizer gives."""
+
+    name = "custom"
+    outputs: ClassVar = {}  # each model has its own
+    stored_if_set = ("inputs", "tokenizes", "pairs", "max_length")
+
+    inputs: dict[str, Any] = field(default_factory=dict)
+    tokenizes: bool = False
+    pairs: bool = False
+
+    @classmethod
+    def of(cls, model: keras.Model) -> Self:
+        further = {name: [x.dtype, list(x.shape)] for name, x in further_inputs(model).items()}
+        return cls(inputs=further, tokenizes=bool(preprocessors(model)))
+
+    def wanted(self, labelled: bool) -> Wanted:
+        usual, raw = self.signatures()[DEFAULT], tuple(self.inputs)
+        optional = () if self.tokenizes or self.pairs else ("text_pair",)
+        return Wanted(usual, optional, self.label if labelled else None, False, raw)
+
+    def signatures(self) -> dict[str, tuple[str, ...]]:
+        if self.tokenizes:
+            return {DEFAULT: tuple(self.inputs)}
+        return {name: (*texts, *self.inputs) for name, texts in text_or_pairs(self.pairs).items()}
+
+    def prepare(self, setup: Setup, texts: Tensors) -> Prepared:
+        if self.tokenizes:  # and says itself what it cut
+            return Prepared(texts, None)
+        prepared = super().prepare(setup, texts)
+        return prepared._replace(
+            inputs=prepared.inputs | {name: texts[name] for name in self.inputs}
+        )
+
+    def finish(self, setup: Setup, outputs: Tensors, prepared: Prepared) -> Tensors:
+        """Outputs for each token are padded to the maximum length, and `count` has the real one."""
+        for name, output in () if self.tokenizes else setup.outputs.items():
+            if output.per_token:
+                mask = prepared.inputs["padding_mask"]
+                outputs[name] = pad_to(
+                    fill_padding(outputs[name], mask > 0, 0), (None, setup.max_length)
+                )
+                outputs["count"] = tf.reduce_sum(mask, axis=1)
+        return outputs
+
+
+def columns_in(task: Task) -> dict[str, Column]:
+    """A model's inputs that are no texts for a tokenizer."""
+    further = task.inputs.items() if isinstance(task, Custom) else ()
+    return {name: Column(kind, tuple(shape)) for name, (kind, shape) in further}
 
 
 def output_of(shape: tf.TensorShape, takes_masks: bool) -> Output:
@@ -26,39 +88,7 @@ def output_of(shape: tf.TensorShape, takes_masks: bool) -> Output:
     return Output(tuple(axes))
 
 
-def options_of(model: keras.Model) -> dict[str, Any]:
-    """All that an export records of such a model. With only the standard inputs, nothing."""
-    further = {name: [c.dtype, list(c.shape)] for name, c in further_inputs(model).items()}
-    return {"inputs": further, "tokenizes": bool(preprocessors(model))} if further else {}
-
-
-def _signatures(options: Options) -> dict[str, tuple[str, ...]]:
-    further = tuple(options.get("inputs", ()))
-    if options.get("tokenizes"):
-        return {"serving_default": further}
-    return {name: (*texts, *further) for name, texts in spec.text_or_pairs(options).items()}
-
-
-def _answer(run: Run[keras.Model], **given: tf.Tensor) -> Tensors:
-    """Outputs for each token are padded to the maximum length, and `count` has the real one."""
-    if "token_ids" not in run.input_names:
-        return run(given)
-    if "mask_positions" in run.input_names:
-        raise InputError("Text gives no mask_positions. To fill masks, use kbl.Pretrainer.")
-    texts = given.pop("text"), given.pop("text_pair", None)
-    inputs, truncated = run.tokenizer.encode(*texts, run.max_length, special_tokens=False)
-    outputs, mask = run(inputs | given), inputs["padding_mask"]
-    for name, output in run.outputs.items():
-        if output.per_token:
-            outputs[name] = pad_to(fill_padding(outputs[name], mask > 0, 0), (None, run.max_length))
-            outputs["count"] = tf.reduce_sum(mask, axis=1)
-    return outputs | {"truncated": truncated}
-
-
-TASK = spec.Task(
-    model=keras.Model,
-    outputs={},  # each model has its own
-    signatures=_signatures,
-    answer=_answer,
-    decode=lambda row, options: {name: x for name, x in row.items() if name != "truncated"},
-)
+def task_of(model: keras.Model) -> Task:
+    """A model's task. A bare encoder, like a model of a user's own, has the custom one."""
+    task = getattr(model, "task", None)
+    return task if isinstance(task, Task) else Custom.of(model)

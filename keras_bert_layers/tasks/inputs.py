@@ -8,14 +8,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_bert_layers.backend import Tensor, keras, layers_within, tf
-from keras_bert_layers.data.frames import as_list
+from keras_bert_layers.data.memory import as_list
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.text.preprocessor import Preprocessor
 from keras_bert_layers.text.template import INPUT_NAMES
 from keras_bert_layers.text.tokenizer import Tokenizer, as_strings
 
 TOKEN_INPUTS = (*INPUT_NAMES, "mask_positions")
-RESERVED = ("tokenizer", "max_length", "labels", "sample_weight", "batch_size", "shuffle", "seed")
+RESERVED = (
+    "tokenizer",
+    "max_length",
+    "labels",
+    "label",
+    "sample_weight",
+    "batch_size",
+    "shuffle",
+    "seed",
+)
 
 
 class Column(NamedTuple):
@@ -90,14 +99,6 @@ def further_inputs(model: keras.Model) -> dict[str, Column]:
             raise InputError(f"The input {name} needs a fixed shape, not {tuple(x.shape)}.")
         found[name] = Column(tf.as_dtype(x.dtype).name, tuple(x.shape)[1:])
     return found
-
-
-def columns_in(options: Mapping[str, Any]) -> dict[str, Column]:
-    """The further inputs that a model's options, or an export's, record."""
-    return {
-        name: Column(kind, tuple(shape))
-        for name, (kind, shape) in options.get("inputs", {}).items()
-    }
 
 
 def preprocessors(model: keras.Model) -> list[Preprocessor]:

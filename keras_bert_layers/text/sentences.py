@@ -3,6 +3,7 @@
 import re
 
 CHINESE = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002fa1f"
+HAS_CHINESE = re.compile(f"[{CHINESE}]").search
 
 _END = re.compile(
     r"[。！？]+(?: ?[”’」』）》])*"

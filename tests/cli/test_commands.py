@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import keras_bert_layers as kbl
-from keras_bert_layers.data.columns import stream_rows
+from keras_bert_layers.data.rows import stream_rows
 from keras_bert_layers.inference.predicting import CHUNK_ROWS, Predictor
 from tests.data import ROOT
 from tests.helpers import KBL, randomised, run, small_encoder

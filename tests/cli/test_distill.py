@@ -15,8 +15,8 @@ from keras_bert_layers.inference.runner import Runner
 from keras_bert_layers.jobs import teacher as recording
 from keras_bert_layers.jobs.distill_rows import Reader
 from keras_bert_layers.jobs.training import Training
-from keras_bert_layers.tasks import task_of
-from keras_bert_layers.tasks.surgery import with_fewer_blocks
+from keras_bert_layers.models.surgery import with_fewer_blocks
+from keras_bert_layers.tasks.custom import task_of
 from keras_bert_layers.tasks.tag.scores import shared_entities
 from tests.data import ROOT
 from tests.helpers import VOCABULARY, WORDS, randomised, small_encoder, weights_of

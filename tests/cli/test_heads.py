@@ -2,9 +2,9 @@ import json
 
 import numpy as np
 import pytest
+from keras_bert_layers.tasks.tag.reading import read
 
 import keras_bert_layers as kbl
-from keras_bert_layers.tasks.tag.reading import read
 from tests.helpers import randomised, small_encoder, weights_of
 from tests.serving.support import place_tagger
 

@@ -9,9 +9,10 @@ import tracemalloc
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from keras_bert_layers.data.columns import read_labelled
 
 from keras_bert_layers.data import json_records
-from keras_bert_layers.data.columns import read_labelled, stream_rows
+from keras_bert_layers.data.rows import stream_rows
 from keras_bert_layers.data.source import HEAD, MAX_RECORD
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.tasks.classify.labels import infer_targets

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from keras_bert_layers.tasks.tag.reading import read
 
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.tasks.tag.reading import read
 from tests.data import data_path
 
 FILES = Path(__file__).with_name("tagged")

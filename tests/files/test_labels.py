@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
 from keras_bert_layers.data.columns import Labelled
+
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.tasks.classify.labels import encode_targets, infer_targets
 

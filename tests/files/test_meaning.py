@@ -8,9 +8,10 @@ import threading
 import tracemalloc
 
 import pytest
+from keras_bert_layers.data.columns import read_labelled, stream_keeping
 
-from keras_bert_layers.data.columns import read_labelled, stream_keeping, stream_rows
 from keras_bert_layers.data.corpus import find_files, read_corpus
+from keras_bert_layers.data.rows import stream_rows
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.tasks.classify.label_cells import named
 from keras_bert_layers.tasks.classify.labels import encode_targets, infer_targets

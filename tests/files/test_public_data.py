@@ -1,9 +1,10 @@
 """Public data sets have the numbers of records that their description gives."""
 
 import pytest
+from keras_bert_layers.data.columns import read_labelled
 
-from keras_bert_layers.data.columns import read_labelled, stream_rows
 from keras_bert_layers.data.corpus import find_files, read_corpus
+from keras_bert_layers.data.rows import stream_rows
 from keras_bert_layers.data.squad import read_squad
 from keras_bert_layers.data.tagged import read_tagged
 from keras_bert_layers.errors import InputError

@@ -5,12 +5,12 @@ import itertools
 import numpy as np
 import pytest
 import tensorflow as tf
+from keras_bert_layers.tasks.spec import TASKS
 
 import keras_bert_layers as kbl
 from keras_bert_layers.fitting.batching import Share
 from keras_bert_layers.tasks.pretrain import record_index
 from keras_bert_layers.tasks.pretrain.examples import examples
-from keras_bert_layers.tasks.spec import TASKS
 from tests.data import ROOT
 from tests.helpers import run_python, small_encoder
 

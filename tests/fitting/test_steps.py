@@ -3,11 +3,11 @@ import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
+from keras_bert_layers.data.columns import read_labelled
 from numpy.testing import assert_allclose
 
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import keras
-from keras_bert_layers.data.columns import read_labelled
 from keras_bert_layers.fitting import steps
 from keras_bert_layers.layers.shapes import capacity_for
 from tests.data import data_path

@@ -2,13 +2,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from keras_bert_layers.data.columns import Labelled
 from scipy.optimize import minimize_scalar
 from scipy.special import expit, softmax
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import f1_score, log_loss, precision_recall_curve
 
 import keras_bert_layers as kbl
-from keras_bert_layers.data.columns import Labelled
 from keras_bert_layers.tasks.classify import calibration
 from tests.helpers import small_encoder
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from keras_bert_layers.tasks.embed.examples import scores_of
 from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 from scipy.stats import pearsonr, spearmanr
@@ -8,7 +9,6 @@ from sklearn.metrics import ndcg_score
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import keras
 from keras_bert_layers.data.pairs import read_pairs
-from keras_bert_layers.tasks.embed.examples import scores_of
 from tests.helpers import VOCABULARY, randomised, small_encoder
 
 

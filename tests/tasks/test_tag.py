@@ -8,9 +8,10 @@ from seqeval.metrics import f1_score
 
 import keras_bert_layers as kbl
 from keras_bert_layers.data.spans import Entity
+from keras_bert_layers.io.storage import reading
 from keras_bert_layers.layers.tags import marks_spans
 from keras_bert_layers.metrics.entities import entity_scores
-from keras_bert_layers.tasks.tag import reading, schemes
+from keras_bert_layers.tasks.tag import schemes
 from keras_bert_layers.tasks.tag.words import join_words, joined
 from tests.data import ROOT
 from tests.helpers import VOCABULARY, randomised, small_encoder

@@ -10,16 +10,17 @@ import tensorflow as tf
 
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import keras, register
+from keras_bert_layers.checkpoints.families import spec
 from keras_bert_layers.fitting.batching import Examples, collect
 from keras_bert_layers.fitting.objectives import Objective, Term
 from keras_bert_layers.fitting.supervisor import Supervisor
 from keras_bert_layers.jobs.finetune import finetune
 from keras_bert_layers.jobs.training import Recipe
+from keras_bert_layers.layers import base
 from keras_bert_layers.models.encoder import token_inputs
 from keras_bert_layers.serving.checking import check
 from keras_bert_layers.serving.loader import Request
-from keras_bert_layers.tasks import base, spec
-from keras_bert_layers.tasks.spec import Axis
+from keras_bert_layers.tasks.task import Axis
 from tests.helpers import small_encoder, weights_of
 from tests.serving.support import difference, id_batch, run_batches
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from keras_bert_layers.backend import Tensor, ops
 from keras_bert_layers.checkpoints.families.bert import BERT
+from keras_bert_layers.checkpoints.families.heads import StoredHead
 from keras_bert_layers.checkpoints.families.relatives import (
     CAMEMBERT,
     DISTILBERT,
@@ -18,7 +19,6 @@ from keras_bert_layers.checkpoints.families.relatives import (
 )
 from keras_bert_layers.checkpoints.families.spec import Family
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.tasks.spec import StoredHead
 
 FAMILIES = (BERT, DISTILBERT, ROBERTA, XLM_ROBERTA, CAMEMBERT, ELECTRA)
 # What follows a layer's name, for each of its weights.

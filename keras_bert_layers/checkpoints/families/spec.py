@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from keras_bert_layers.checkpoints.families.heads import Names
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.storage import reading
 from keras_bert_layers.models.config import FAMILIES, BertConfig
-from keras_bert_layers.tasks.spec import Names
 
 # Theirs to ours. Of several names for one function, we write the first.
 ACTIVATIONS = {

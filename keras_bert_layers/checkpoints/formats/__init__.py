@@ -16,7 +16,7 @@ from keras_bert_layers.io.model_files import (
 )
 from keras_bert_layers.io.places import Place, matching
 from keras_bert_layers.io.storage import is_occupied, new_file, new_folder, scratch_folder
-from keras_bert_layers.tasks.base import OurModel
+from keras_bert_layers.models.task_model import OurModel
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 from . import google, huggingface, keras_file, kerashub, kerashub_models, sentence_transformers

@@ -13,14 +13,14 @@ import numpy as np
 from keras_bert_layers.backend import tf
 from keras_bert_layers.checkpoints.assembly import Checkpoint
 from keras_bert_layers.checkpoints.families import BERT, Naming
+from keras_bert_layers.checkpoints.families.heads import head_of
 from keras_bert_layers.checkpoints.heads import promised_by, with_head
 from keras_bert_layers.checkpoints.notes import Notes
 from keras_bert_layers.checkpoints.tensors import StoredTensor
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.model_files import GOOGLE_CONFIG, NOTES_FILE, prefix_named
 from keras_bert_layers.io.storage import read_json, reading, write_json
-from keras_bert_layers.tasks import task_of
-from keras_bert_layers.tasks.base import OurModel, all_weights
+from keras_bert_layers.models.task_model import OurModel, all_weights
 from keras_bert_layers.text.tokenizer import Tokenizer
 from keras_bert_layers.text.vocabulary import is_uncased, write_vocabulary
 
@@ -59,7 +59,7 @@ def write(model: OurModel, folder: Path) -> None:
         lost = f"Google's format has no place for {', '.join(beyond)}"
         log.warning("%s. %s keeps that for kbl.load only.", lost, NOTES_FILE)
 
-    naming = Naming(FORM, task_of(model).head)
+    naming = Naming(FORM, head_of(model))
     names, values = zip(*naming.tensors(all_weights(model)), strict=True)
     with tf.device("CPU"):
         whole, prefix = [""] * len(names), str(folder / PREFIX)
@@ -69,7 +69,7 @@ def write(model: OurModel, folder: Path) -> None:
 
 def _beyond_the_format(model: OurModel, notes: Notes) -> Iterator[str]:
     config, tokenizer = model.encoder.config, model.encoder.tokenizer
-    yield from task_of(model).head.beyond_google(notes.options)
+    yield from head_of(model).lost_in_google(notes.options)
     if config.activation == "gelu_tanh":
         yield "the choice of GELU"
     if config.layer_norm_epsilon != 1e-12:

@@ -10,19 +10,18 @@ import safetensors.numpy
 
 from keras_bert_layers.checkpoints.assembly import Checkpoint
 from keras_bert_layers.checkpoints.families import Family, Naming, family_of
+from keras_bert_layers.checkpoints.families.heads import HEADS, Options, StoredHead, head_of
 from keras_bert_layers.checkpoints.formats import (
     huggingface_tokenizer,
     huggingface_weights,
     sentence_transformers,
 )
 from keras_bert_layers.checkpoints.heads import promised_by, with_head
-from keras_bert_layers.checkpoints.notes import SECTION, Notes
+from keras_bert_layers.checkpoints.notes import SECTION, Notes, option_names
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.model_files import CARD
 from keras_bert_layers.io.storage import optional_json, read_json, reading, write_json
-from keras_bert_layers.tasks import task_of
-from keras_bert_layers.tasks.base import OurModel, all_weights
-from keras_bert_layers.tasks.spec import Options, StoredHead
+from keras_bert_layers.models.task_model import OurModel, all_weights
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -61,7 +60,7 @@ def read(folder: Path, source: str, tokenizer: Tokenizer | None) -> Checkpoint:
     checkpoint = with_head(body, notes, promised, stated)
     options, known = (
         dict(checkpoint.options),
-        checkpoint.task.model.OPTIONS if checkpoint.task else (),
+        option_names(checkpoint.task),
     )
     if "sigmoid" in known and len(options["labels"]) == 1 and stated["kind"] != "multi-label":
         with reading(path):
@@ -70,7 +69,7 @@ def read(folder: Path, source: str, tokenizer: Tokenizer | None) -> Checkpoint:
             options["logit"] = True
     if "allow_no_answer" in known and "allow_no_answer" not in options:
         options["allow_no_answer"] = _names_squad_2(folder / CARD) or None
-    for layer in promised.head.optional if promised else ():
+    for layer in HEADS[promised].optional if promised else ():
         if meant.get(layer) and checkpoint.options.get(layer) is False:
             name = checkpoint.naming.head.names[FORM][layer]
             log.warning("%s lacks %s, so it loads without that head.", source, name)
@@ -83,7 +82,7 @@ def further_files(folder: Path) -> list[str]:
     settings = optional_json(folder / "config.json")
     with reading(folder / "config.json"):
         task, _ = promised_by(settings, family_of(settings))
-    return [CARD] if task is not None and "allow_no_answer" in task.model.OPTIONS else []
+    return [CARD] if "allow_no_answer" in option_names(task) else []
 
 
 def check_config(folder: Path) -> None:
@@ -94,14 +93,13 @@ def check_config(folder: Path) -> None:
 
 
 def write(model: OurModel, folder: Path) -> None:
-    encoder, head, notes = model.encoder, task_of(model).head, Notes.of(model)
+    encoder, head, notes = model.encoder, head_of(model), Notes.of(model)
     options, family = notes.options, family_of({"model_type": encoder.config.family})
     if family.position_offset and encoder.tokenizer:
         family = replace(family, position_offset=encoder.tokenizer.special.pad + 1)
     fitting = (name for name, means in head.classes.items() if means.items() <= options.items())
-    architecture = family.class_prefix + next(
-        fitting if head.fits_classes(options) else iter(()), "Model"
-    )
+    theirs = options.get("head") != "spans"  # which none of their classes could answer with
+    architecture = family.class_prefix + next(fitting if theirs else iter(()), "Model")
 
     settings: dict[str, Any] = {"model_type": family.model_type, "architectures": [architecture]}
     settings |= family.settings_of(encoder.config) | _in_their_terms(options, head, family)

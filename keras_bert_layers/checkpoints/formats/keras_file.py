@@ -13,8 +13,8 @@ from keras_bert_layers.io.storage import check_version, reading
 from keras_bert_layers.layers.base import blank_weights
 from keras_bert_layers.models.config import BertConfig
 from keras_bert_layers.models.encoder import FORMAT_VERSION, Encoder
-from keras_bert_layers.tasks.base import OurModel
-from keras_bert_layers.tasks.spec import TASKS
+from keras_bert_layers.models.task_model import OurModel
+from keras_bert_layers.models.task_models import MODELS
 
 
 def read(path: Path) -> OurModel:
@@ -46,7 +46,7 @@ def write(model: OurModel, path: Path) -> None:
 
 def _contents(path: Path) -> tuple[type[OurModel], dict[str, Any], int]:
     """The model's class, its config, and the bytes of its weights."""
-    ours: list[type[OurModel]] = [Encoder, *(task.model for task in TASKS.values())]
+    ours: list[type[OurModel]] = [Encoder, *MODELS.values()]
     classes = {keras.saving.get_registered_name(cls): cls for cls in ours}
     with archives.checked(path) as archive, reading(path):
         record = json.loads(archive.read("config.json"))

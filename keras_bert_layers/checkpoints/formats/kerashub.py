@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from keras_bert_layers.checkpoints.assembly import Checkpoint
+from keras_bert_layers.checkpoints.families.heads import HEADS
 from keras_bert_layers.checkpoints.heads import with_head
 from keras_bert_layers.checkpoints.notes import Notes
 from keras_bert_layers.checkpoints.tensors import StoredTensor, in_hdf5
@@ -12,7 +13,6 @@ from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.model_files import kerashub_settings
 from keras_bert_layers.io.storage import optional_json, read_json, reading
 from keras_bert_layers.models.config import BertConfig
-from keras_bert_layers.tasks.spec import TASKS
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 FORM = "kerashub"
@@ -44,7 +44,7 @@ def read(folder: Path, source: str, tokenizer: Tokenizer | None) -> Checkpoint:
     record = optional_json(folder / "task.json")
     if not record:
         return checkpoint
-    theirs = {task.name: task.head.kerashub for task in TASKS.values() if task.head.kerashub}
+    theirs = {name: head.kerashub for name, head in HEADS.items() if head.kerashub}
     tasks = {class_name: name for name, task in theirs.items() for class_name in task.classes}
     with reading(folder / "task.json"):
         if record["class_name"] not in tasks:

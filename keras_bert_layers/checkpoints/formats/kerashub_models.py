@@ -9,13 +9,13 @@ from typing import Any
 
 from keras_bert_layers.backend import Tensor, keras
 from keras_bert_layers.checkpoints.families import Naming
+from keras_bert_layers.checkpoints.families.heads import head_of
 from keras_bert_layers.checkpoints.formats.kerashub import FORM, NAMES
 from keras_bert_layers.checkpoints.notes import Notes
 from keras_bert_layers.errors import InputError, needing_extra
 from keras_bert_layers.io.model_files import NOTES_FILE
 from keras_bert_layers.io.storage import read_json, write_json
-from keras_bert_layers.tasks import task_of
-from keras_bert_layers.tasks.base import OurModel, TaskModel, all_weights
+from keras_bert_layers.models.task_model import OurModel, TaskModel, all_weights
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -84,7 +84,7 @@ def backbone_of(model: OurModel) -> keras.Model:
 
 def write(model: OurModel, folder: Path) -> None:
     """Write a preset: of a task, or of the backbone for an Encoder."""
-    if isinstance(model, TaskModel) and not task_of(model).head.kerashub:
+    if isinstance(model, TaskModel) and not head_of(model).kerashub:
         raise InputError(
             f"KerasHub has no BERT {type(model).__name__}, so the head would be lost. Save "
             '`model.encoder`, or use the format "huggingface".'
@@ -92,9 +92,11 @@ def write(model: OurModel, folder: Path) -> None:
     backbone, tokenizer = backbone_of(model), model.encoder.tokenizer
     theirs = _tokenizer_of(tokenizer) if tokenizer else None
     notes = replace(Notes.of(model, UNSTATED), pooler="pooler/kernel" in all_weights(model))
-    naming = Naming(FORM, task_of(model).head)
+    naming = Naming(FORM, head_of(model))
     if counterpart := naming.head.kerashub:
-        if lost := [name for name in ("labels", *model.UNLESS_SET) if name in notes.options]:
+        if lost := [
+            name for name in ("labels", *model.task.stored_if_set) if name in notes.options
+        ]:
             beyond = f"KerasHub has no place for {', '.join(lost)}"
             log.warning("%s. %s keeps that for kbl.load only.", beyond, NOTES_FILE)
         their_class = getattr(_models(), counterpart.classes[0])

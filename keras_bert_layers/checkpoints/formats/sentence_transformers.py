@@ -20,7 +20,8 @@ from keras_bert_layers.io.model_files import (
     modules_of,
 )
 from keras_bert_layers.io.storage import optional_json, read_json, reading, write_json
-from keras_bert_layers.tasks import embed
+from keras_bert_layers.models.task_models import Embedder
+from keras_bert_layers.tasks.embed import Embed
 
 log = logging.getLogger(__name__)
 
@@ -62,10 +63,10 @@ def read(folder: Path, body: Checkpoint) -> Checkpoint:
     options |= {"normalize": "Normalize" in modules, "dense": [layer for layer, _ in layers]}
     own = {f"dense_{n}.{k}": x for n, (_, found) in enumerate(layers) for k, x in found.items()}
     body = replace(body, tensors={**body.tensors, **own})
-    return replace(body, task=embed.TASK, options=options)
+    return replace(body, task=Embed.name, options=options)
 
 
-def write(model: embed.Embedder, tensors: Arrays, folder: Path) -> Arrays:
+def write(model: Embedder, tensors: Arrays, folder: Path) -> Arrays:
     """Write the layout of version 2, which later ones read too. Returns the encoder's tensors."""
     kinds = [
         "Transformer",

@@ -1,73 +1,253 @@
 """Classification and regression, of texts and of pairs."""
 
-from typing import Any
+from __future__ import annotations
 
-from keras_bert_layers.backend import keras
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from keras_bert_layers.backend import Tensor, keras, tf
+from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.rows import Rows, refuse_unasked_pairs
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.fitting.objectives import OutputLosses
-from keras_bert_layers.tasks import spec
-from keras_bert_layers.tasks.classify import answers, calibration, examples, scores, teaching
-from keras_bert_layers.tasks.classify.model import LOSSES, Classifier, gives_odds
-from keras_bert_layers.tasks.spec import Axis, Options, Output
-
-
-def _beyond_google(options: Options) -> list[str]:
-    kind = options["kind"]
-    unusual = [] if kind == "multi-class" else [f"the fact that the head is {kind}"]
-    unusual += [name for name in ("long_texts", "temperature", "thresholds") if name in options]
-    return ["the names of labels", *unusual]
-
-
-def _from_kerashub(settings: Options) -> Options:
-    activation = settings.get("activation") or "linear"
-    if activation not in ("linear", "softmax", "sigmoid"):
-        raise InputError(f"A classifier with the activation {activation!r} is not supported.")
-    kind = "multi-label" if activation == "sigmoid" else None
-    return {"kind": kind, "dropout": settings.get("dropout")}
-
-
-def _to_kerashub(model: Classifier, theirs: type, backbone: keras.Model) -> tuple[Any, Any]:
-    dropout = model.encoder.config.dropout if model.dropout is None else model.dropout
-    task = theirs(backbone, len(model.labels), dropout=dropout)
-    return task, {"dense": task.output_dense}
-
-
-KERASHUB = spec.KerasHubTask(("BertTextClassifier", "BertClassifier"), _from_kerashub, _to_kerashub)
-TASK = spec.Task(
-    model=Classifier,
-    outputs={"logits": Output((Axis.ROW, Axis.LABEL))},
-    signatures=spec.text_or_pairs,
-    answer=answers.answer,
-    decode=answers.decode,
-    agreement=scores.agreement,
-    head=spec.StoredHead(
-        names={
-            "huggingface": {"classifier": "classifier"},
-            "google": {"classifier": "output_"},
-            "kerashub": {"classifier": "task/dense"},
-        },
-        marks=("classifier/kernel", "classifier/bias"),
-        classes={"ForSequenceClassification": {}},
-        in_config=("labels", "kind", "dropout"),
-        shown_by_config=("pairs",),
-        beyond_google=_beyond_google,
-        kerashub=KERASHUB,
-    ),
-    objective=lambda model: OutputLosses(
-        LOSSES["multi-label" if gives_odds(model) else model.kind]()
-    ),
-    examples=examples.examples,
-    columns=spec.Columns(("text",), "labels", ("text_pair",)),
-    graph_targets=examples.graph_targets,
-    files=spec.LabelledFiles(
-        read=examples.read,
-        new_model=examples.new_model,
-        continued=examples.continued,
-        calibrator=lambda model: None if model.kind == "regression" else calibration.calibrate,
-        examples=examples.from_file,
-        score=scores.score,
-        main_score=scores.main_score,
-        columns=(*examples.COLUMNS, "labels"),
-    ),
-    teaching=teaching.TEACHING,
+from keras_bert_layers.fitting.batching import CHUNK, Examples
+from keras_bert_layers.fitting.imitation import soft_choices, soft_classes
+from keras_bert_layers.fitting.losses import BinaryCrossEntropy, CrossEntropy, SquaredError
+from keras_bert_layers.fitting.objectives import Batch, Objective, OutputLosses
+from keras_bert_layers.layers import windows
+from keras_bert_layers.metrics.agreement import RANKS, Agreement, same
+from keras_bert_layers.tasks.body import Body
+from keras_bert_layers.tasks.classify import labels as label_rules
+from keras_bert_layers.tasks.classify import long_texts
+from keras_bert_layers.tasks.classify.label_cells import named
+from keras_bert_layers.tasks.classify.labels import KINDS, MULTI_CLASS, MULTI_LABEL, REGRESSION
+from keras_bert_layers.tasks.classify.scores import score
+from keras_bert_layers.tasks.task import (
+    Axis,
+    Output,
+    Predict,
+    Prepared,
+    Scored,
+    Setup,
+    Task,
+    Tensors,
+    text_or_pairs,
 )
+from keras_bert_layers.tasks.teaching import Teaching
+from keras_bert_layers.text.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Classify(Task):
+    """The options are `Classifier`'s. With no `kind`, it is yet to be suited to its data."""
+
+    name = "classify"
+    outputs: ClassVar = {"logits": Output((Axis.ROW, Axis.LABEL))}
+    label = "classes"
+    stored_if_set = ("sigmoid", "logit", "long_texts", "temperature", "thresholds")
+
+    labels: list[str] = field(default_factory=list)
+    kind: str = ""
+    pairs: bool = False
+    dropout: float | None = None
+    sigmoid: bool = False
+    logit: bool = False
+    long_texts: str = "start"
+    temperature: float = 1.0
+    thresholds: list[float] | None = None
+
+    @property
+    def rate_factor(self) -> float:  # type: ignore[override]
+        return 3.0 if self.kind == MULTI_LABEL else 1.0
+
+    def build(self, body: Body) -> Tensor:
+        self._check()
+        inputs, mask, pooled = (
+            body.inputs,
+            body.inputs["padding_mask"],
+            self.long_texts == "windows",
+        )
+        size = self.max_length or body.config.max_positions
+        if pooled:
+            inputs = {
+                k: windows.SplitWindows(size, name=f"{k}_windows")(x, mask)
+                for k, x in inputs.items()
+            }
+        first = body.states(inputs, first_only=True)
+        pooler, output = body.pooler(), body.logits(len(self.labels), "classifier")
+        logits = output(body.dropout(self.dropout)(pooler(first)))
+        if pooled:
+            return windows.PoolWindows(size, self.kind == REGRESSION, dtype="float32")(logits, mask)
+        return logits
+
+    def _check(self) -> None:
+        kind, count = self.kind, len(self.labels)
+        if kind not in KINDS:
+            raise InputError(f"kind must be one of {KINDS}, not {kind!r}.")
+        if kind != MULTI_LABEL and (kind == REGRESSION) != (count == 1):
+            raise InputError(f"A {kind} model cannot have {count} labels.")
+        if (self.sigmoid or self.logit) and kind != REGRESSION:
+            raise InputError(
+                f"{'sigmoid' if self.sigmoid else 'logit'} is for regression, not {kind}."
+            )
+        if self.long_texts not in long_texts.WAYS:
+            raise InputError(
+                f"long_texts must be one of {long_texts.WAYS}, not {self.long_texts!r}."
+            )
+        if not self.temperature > 0 or (self.temperature != 1 and kind == REGRESSION):
+            raise InputError("temperature is a positive number, for a model that has classes.")
+        if self.thresholds is not None and (kind != MULTI_LABEL or len(self.thresholds) != count):
+            raise InputError("thresholds are for multi-label, with one for each label.")
+
+    def suited_to(
+        self,
+        rows: Rows,
+        tokenizer: Tokenizer,
+        *,
+        kind: str | None = None,
+        long_texts: str | None = None,
+    ) -> Self:
+        """A trained model's new labels follow its old ones, and its calibration is dropped."""
+        rows = named(rows, self.labels, self.kind == MULTI_LABEL)
+        if not self.kind:
+            kind, names = label_rules.infer_targets(rows, kind)
+        elif kind in (None, self.kind):
+            kind, names = (
+                self.kind,
+                (*self.labels, *label_rules.new_labels(rows, self.kind, self.labels)),
+            )
+        else:
+            raise InputError(f"This model is {self.kind}, and not {kind}.")
+        task = replace(self, kind=kind, labels=[*names] or ["score"], pairs="text_pair" in rows)
+        return replace(
+            task, long_texts=long_texts or self.long_texts, temperature=1.0, thresholds=None
+        )
+
+    def with_targets(self, rows: Rows) -> Rows:
+        """A target is a class's index, a list of labels' indices, or a score."""
+        refuse_unasked_pairs(rows.origin, self.wanted(True), rows.guessed)
+        cells = named(rows, self.labels, self.kind == MULTI_LABEL)
+        return rows.adding(target=label_rules.encode_targets(cells, self.kind, self.labels))
+
+    def examples(self, rows: Rows, tokenizer: Tokenizer) -> Examples:
+        blank: Any = {MULTI_CLASS: 0, MULTI_LABEL: [], REGRESSION: 0.0}[self.kind]
+        targets = [blank if target is None else target for target in rows["target"]]
+        if (self.sigmoid or self.logit) and not 0 <= min(targets) <= max(targets) <= 1:
+            raise InputError(
+                f"This model's output is a logit, so its labels must be from 0 to 1, and these are "
+                f"from {min(targets):g} to {max(targets):g}. Scale them, or train a new head."
+            )
+        values = self._multi_hot(targets) if self.kind == MULTI_LABEL else tf.constant(targets)
+        at_once = 64 if self.long_texts == "windows" else CHUNK  # each is padded to its longest
+        return self.tokenized(tokenizer, rows["text"], rows.get("text_pair"), values, at_once)
+
+    def _multi_hot(self, targets: Sequence[Sequence[int]]) -> Callable[[Tensor], Tensor]:
+        """A batch's rows of 0 and 1, as all rows times all labels may not fit in memory."""
+        flat = np.fromiter(chain.from_iterable(targets), np.int64)
+        present = tf.RaggedTensor.from_row_lengths(flat, [len(row) for row in targets])
+
+        def of_batch(rows: Tensor) -> Tensor:
+            taken, shape = tf.gather(present, rows), (tf.size(rows, tf.int64), len(self.labels))
+            places = tf.stack([taken.value_rowids(), taken.values], axis=1)
+            return tf.scatter_nd(places, tf.ones_like(taken.values, tf.float32), shape)
+
+        return of_batch
+
+    def objective(self) -> Objective:
+        if self.kind == MULTI_CLASS:
+            return OutputLosses(CrossEntropy())
+        odds = self.kind == MULTI_LABEL or self.sigmoid or self.logit
+        return OutputLosses(BinaryCrossEntropy() if odds else SquaredError())
+
+    def start(self, head: Mapping[str, keras.layers.Layer], targets: Iterable[Any]) -> None:
+        """From a bias of zero, rare labels collapse to "never". So start at each one's log-odds."""
+        layer = head["classifier"]
+        if self.kind == MULTI_LABEL and layer.trainable and not layer.get_weights()[1].any():
+            present, rows = np.zeros(len(self.labels)), 0
+            for batch in targets:
+                present, rows = present + np.sum(batch, axis=0), rows + len(batch)
+            share = (present + 0.5) / (rows + 1)
+            layer.bias.assign(np.log(share / (1 - share)).astype(np.float32))
+
+    def encode(self, tokenizer: Tokenizer, text: Any, text_pair: Any) -> tuple[Tensors, Tensor]:
+        length = self.max_length or tokenizer.max_length
+        inputs, owner, cut = long_texts.read(tokenizer, text, text_pair, length, self.long_texts)
+        pooled = self.long_texts == "windows"
+        return long_texts.end_to_end(inputs, owner, tf.size(cut)) if pooled else inputs, cut
+
+    def signatures(self) -> dict[str, tuple[str, ...]]:
+        return text_or_pairs(self.pairs)
+
+    def prepare(self, setup: Setup, texts: Tensors) -> Prepared:
+        if self.long_texts == "windows" and setup.max_length > (self.max_length or 0):
+            raise InputError(f"This model's windows have at most {self.max_length} tokens.")
+        given = texts["text"], texts.get("text_pair")
+        inputs, owner, cut = long_texts.read(
+            setup.tokenizer, *given, setup.max_length, self.long_texts
+        )
+        return Prepared(inputs, cut, owner)
+
+    def finish(self, setup: Setup, outputs: Tensors, prepared: Prepared) -> Tensors:
+        logits, names = outputs["logits"], self.labels
+        if self.long_texts == "windows":
+            logits = windows.pool(
+                logits, prepared.kept, tf.size(prepared.truncated), self.kind == REGRESSION
+            )
+        logits = logits if self.temperature == 1 else logits / self.temperature
+        if self.kind == REGRESSION:
+            return {"score": tf.sigmoid(logits[:, 0]) if self.sigmoid else logits[:, 0]}
+        if self.kind == MULTI_CLASS:
+            scores = tf.nn.softmax(logits)
+            label = tf.gather(names, tf.argmax(scores, axis=1))
+            return {"label": label, "score": tf.reduce_max(scores, axis=1), "scores": scores}
+        scores = tf.sigmoid(logits)
+        given = tf.where(scores >= (self.thresholds or 0.5), scores, -1.0)
+        best, order = tf.math.top_k(given, len(names))
+        return {
+            "labels": tf.where(best >= 0, tf.gather(names, order), ""),
+            "count": tf.math.count_nonzero(best >= 0, axis=1, dtype=tf.int32),
+            "scores": scores,
+        }
+
+    def decode(self, answer: Row, asked: Row) -> Row:
+        if self.kind == REGRESSION:
+            return answer
+        scores = dict(zip(self.labels, answer["scores"], strict=True))
+        if self.kind == MULTI_LABEL:
+            return {"labels": answer["labels"][: answer["count"]], "scores": scores}
+        return {"label": answer["label"], "score": answer["score"], "scores": scores}
+
+    def score(self, rows: Rows, predict: Predict) -> Scored:
+        return score(rows, predict, self.kind, self.labels, self.logit and not self.sigmoid)
+
+    def main_score(self, report: Row) -> str:
+        return {MULTI_CLASS: "accuracy", MULTI_LABEL: "f1", REGRESSION: "pearson"}[self.kind]
+
+    def agreement(self) -> Agreement:
+        if self.kind == REGRESSION:
+            return RANKS
+        return same("same labels", lambda row: set(row.get("labels", [row.get("label")])), 0.97)
+
+
+class TeachClassify(Teaching):
+    task: Classify
+
+    def loss(self, ours: Tensors, theirs: Tensors, batch: Batch) -> Tensor:
+        if self.task.kind == MULTI_CLASS:
+            return soft_classes(ours["logits"], theirs["logits"])
+        each = soft_choices if self.task.kind == MULTI_LABEL else tf.math.squared_difference
+        return tf.reduce_mean(each(ours["logits"], theirs["logits"]), axis=1)
+
+    def recorded(self, target: Any) -> Row:
+        return {
+            "labels": target
+            if self.task.kind == REGRESSION
+            else np.take(self.task.labels, np.int64(target)).tolist()
+        }
+
+    def start(self, head: Mapping[str, Any], teachers: Mapping[str, Any], outputs: Tensors) -> None:
+        """A new multi-label head starts from how often the teacher gives each label."""
+        self.task.start(head, [tf.sigmoid(outputs["logits"]).numpy()])

@@ -8,10 +8,9 @@ from decimal import Decimal
 from functools import lru_cache
 from itertools import compress
 
-from keras_bert_layers.data.columns import Label, Labelled
-from keras_bert_layers.data.label_names import name_of, read_names
-from keras_bert_layers.errors import InputError
-from keras_bert_layers.io.places import PathLike
+from keras_bert_layers.data.cells import Label
+from keras_bert_layers.data.label_names import name_of
+from keras_bert_layers.data.rows import Rows
 
 # Labels that are compared by value. A code such as 007 or 1e3 is a name.
 PLAIN_NUMBER = re.compile(r"[+-]?(0|[1-9]\d{0,17})(\.\d{1,20})?([eE][+-]\d\d?)?", re.ASCII)
@@ -61,23 +60,28 @@ def separator_of(cells: Collection[Label], names: Collection[str] = ()) -> str:
     return SEPARATOR
 
 
-def named(data: Labelled, path: PathLike | None, known: Sequence[str] = ()) -> Labelled:
-    """With rows of 0 and 1 as the labels that are set, and numbers as the names in a file."""
-    names, distinct = read_names(path) if path else {}, {*data.label}
+def named(rows: Rows, known: Sequence[str] = (), several: bool = False) -> Rows:
+    """With rows of 0 and 1 as the labels that they mark, and numbers as their names.
+
+    `known` are a model's labels, and `several` says whether it is multi-label.
+    """
+    names, cells = rows.names_for(known), rows["label"]
+    distinct = {*cells}
     bits = {cell: [BITS.get(key_of(x)) for x in split(cell, r"[,;|\s]")] for cell in distinct}
     width, *other_widths = {len(row) for row in bits.values()}
-    hot = len(bits) > 1 and all(None not in row for row in bits.values()) and not other_widths
-    if hot and (width > 2 or (width == 2 and all(map(is_list, bits)))):
+    marks, lists = all(None not in row for row in bits.values()), all(map(is_list, distinct))
+    plainly = len(bits) > 1 and (width > 2 or (width == 2 and lists and not (several and known)))
+    if marks and not other_widths and (plainly or (several and lists and width == len(known))):
         order = tuple(names.values() or known or map(str, range(width)))
         if len(order) != width:
-            raise InputError(f"{data.place(0)}: there are {width} marks for {len(order)} labels.")
-        found = [tuple(compress(order, bits[cell])) for cell in data.label]
-        return replace(data, label=list[Label](found), names=order)
+            raise rows.error(0, f"there are {width} marks for {len(order)} labels.")
+        found = [tuple(compress(order, bits[cell])) for cell in cells]
+        return replace(rows.adding(label=found), names={str(n): x for n, x in enumerate(order)})
     if not names:
-        return data
-    separator, cells = separator_of(distinct, names), list[Label]()
-    for row, cell in enumerate(data.label):
+        return rows
+    separator, named = separator_of(distinct, names), list[Label]()
+    for line, cell in zip(rows.lines, cells, strict=True):
         parts = [str(cell)] if cell in names.values() else split(cell, separator)
-        each = tuple(name_of(part, names, data.place(row)) for part in parts)
-        cells.append(each if is_list(cell) or len(each) > 1 else "".join(each))
-    return replace(data, label=cells, names=tuple(names.values()))
+        each = tuple(name_of(part, names, rows.origin.at(line)) for part in parts)
+        named.append(each if is_list(cell) or len(each) > 1 else "".join(each))
+    return replace(rows.adding(label=named), names=names)

@@ -5,12 +5,12 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from keras_bert_layers.data.columns import Labelled
 from keras_bert_layers.data.names import is_number
+from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.errors import InputError, argument, first_few, quote
 from keras_bert_layers.tasks.classify.label_cells import (
     SEPARATOR,
@@ -29,42 +29,32 @@ THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 MISSING = re.compile(r"[-–—?.]+|#?n/?a|nan|null|<na>|\\n")
 
 
-class GivenLabels(NamedTuple):
-    """Labels that a caller passed in memory, as the argument `labels`."""
-
-    label: list[str | tuple[str, ...]]
-
-    def place(self, row: int) -> str:
-        return f"labels[{row}]"
-
-
-Labels = Labelled | GivenLabels
-
-
-def infer_targets(data: Labelled, kind: str | None = None) -> tuple[str, tuple[str, ...]]:
+def infer_targets(data: Rows, kind: str | None = None) -> tuple[str, tuple[str, ...]]:
     """Return the kind of task, inferred unless given, and its sorted label names."""
     _check(data, kind)
     if data.names and kind == REGRESSION:
-        raise InputError(f"{data.path} has named labels, and regression takes scores.")
+        raise InputError(f"{data.origin.name} has named labels, and regression takes scores.")
     chosen, names = kind or _infer_kind(data), tuple[str, ...]()
     if chosen == REGRESSION:
         scores = _scores(data)
         rows: list[Any] = scores.tolist()
         found = f"scores from {scores.min():g} to {scores.max():g}"
     else:
-        names = data.names or _names(data, chosen)
+        names = tuple(data.names.values()) or _names(data, chosen)
         rows = [tuple(names[i] for i in row) for row in label_indices(data, chosen, names)]
         counts = Counter(dict.fromkeys(names, 0))
         counts.update(name for row in rows for name in row)
         each = [f"{quote(name)} {count:,}" for name, count in counts.most_common()]
         found = f"{len(names):,} labels: {first_few(each, 30)}"
     origin = "" if kind else f" Inferred from the labels; {argument('kind')} overrides it."
-    logger.info("%s: %s rows, %s, with %s.%s", data.path, f"{len(rows):,}", chosen, found, origin)
+    logger.info(
+        "%s: %s rows, %s, with %s.%s", data.origin.name, f"{len(rows):,}", chosen, found, origin
+    )
     _review(data, chosen, rows)
     return chosen, names
 
 
-def new_labels(data: Labelled, kind: str, known: Sequence[str]) -> list[str]:
+def new_labels(data: Rows, kind: str, known: Sequence[str]) -> list[str]:
     """Those that a trained model lacks, however the file spells the others."""
     if kind == REGRESSION:
         return []
@@ -74,48 +64,53 @@ def new_labels(data: Labelled, kind: str, known: Sequence[str]) -> list[str]:
         return []  # they are indices
     if keys.isdisjoint(used):
         raise InputError(
-            f"{data.path} has none of the model's labels: {first_few(known, 30)}. Use those names "
-            f"for the same classes, or leave out {argument('keep_head', True)} for a new head."
+            f"{data.origin.name} has none of the model's labels: {first_few(known, 30)}. "
+            f"Use those names for the same classes, or leave out {argument('keep_head', True)} "
+            "for a new head."
         )
     return [used[key] for key in sorted(used.keys() - keys)]
 
 
-def _review(data: Labelled, kind: str, labels: Sequence[Any]) -> None:
+def _review(data: Rows, kind: str, labels: Sequence[Any]) -> None:
     """Show the first rows as they were understood, and question what cannot be meant."""
-    texts = list(zip(*filter(None, (data.text, data.text_pair)), strict=True))
+    texts = list(zip(*filter(None, (data["text"], data.get("text_pair"))), strict=True))
     for line, text, label in zip(data.lines[:3], texts, labels, strict=False):
         shown = f"{label:g}" if kind == REGRESSION else first_few([*map(quote, label)]) or "none"
-        logger.info("  %s %d: %s -> %s", data.unit, line, " + ".join(map(quote, text)), shown)
+        logger.info(
+            "  %s %d: %s -> %s", data.origin.unit, line, " + ".join(map(quote, text)), shown
+        )
     doubt, distinct = f"Is {argument('label')} the right column?", {*labels}
     if len(distinct) < 2:
-        raise InputError(f"{data.path} has the same labels on every row. {doubt}")
+        raise InputError(f"{data.origin.name} has the same labels on every row. {doubt}")
     if kind != REGRESSION and (count := len({*chain(*distinct)})) > max(0.8 * len(texts), 8):
-        _question(data, "label", f"{data.path} has {count} labels for {len(texts)} rows.")
+        _question(data, "label", f"{data.origin.name} has {count} labels for {len(texts)} rows.")
     if kind == MULTI_LABEL and max(map(len, distinct)) < 2 and () not in distinct:
-        logger.warning("%s: no row has several labels. Commas can join them.", data.path)
+        logger.warning("%s: no row has several labels. Commas can join them.", data.origin.name)
     if (count := len({*texts})) <= min(len(texts) / 2, 12):
         _question(
-            data, "text", f"{data.path} has only {count} distinct texts in {len(texts)} rows."
+            data,
+            "text",
+            f"{data.origin.name} has only {count} distinct texts in {len(texts)} rows.",
         )
 
 
-def _question(data: Labelled, role: str, oddity: str) -> None:
+def _question(data: Rows, role: str, oddity: str) -> None:
     """A column that was only guessed is not used if it looks wrong."""
     if role in data.guessed:
         raise InputError(f"{oddity} Name the right column with {argument(role)}.")
     logger.warning("%s Is %s the right column?", oddity, argument(role))
 
 
-def encode_targets(data: Labels, kind: str, names: Sequence[str]) -> Any:
-    """Return class indices int32 (n,), scores float32 (n,), or for multi-label lists of indices."""
+def encode_targets(data: Rows, kind: str, names: Sequence[str]) -> list[Any]:
+    """For each row: a class's index, a list of labels' indices, or a score."""
     _check(data, kind)
     if kind == REGRESSION:
-        return _scores(data)
+        return _scores(data).tolist()
     rows = label_indices(data, kind, names)
-    return np.array([first for (first,) in rows], np.int32) if kind == MULTI_CLASS else rows
+    return [first for (first,) in rows] if kind == MULTI_CLASS else rows
 
 
-def label_indices(data: Labels, kind: str, names: Sequence[str]) -> list[list[int]]:
+def label_indices(data: Rows, kind: str, names: Sequence[str]) -> list[list[int]]:
     index = {key_of(name): position for position, name in enumerate(names)}
     exact = {name: position for position, name in enumerate(names)}  # a model may have A and a
     rows = list(_rows(data, kind, index))
@@ -124,50 +119,42 @@ def label_indices(data: Labels, kind: str, names: Sequence[str]) -> list[list[in
     if used and used <= positions.keys() and not any(map(is_number, names)):
         index = positions
         mapping = first_few([f"{position} is {name}" for position, name in enumerate(names)])
-        logger.info("%s: the labels are taken as indices: %s.", _source(data), mapping)
+        logger.info("%s: the labels are taken as indices: %s.", data.origin.name, mapping)
 
     def find(row: int, label: str) -> int:
         position = exact.get(label.strip(), index.get(key_of(label)))
         if position is None:
             known = first_few(names, 30)
-            raise _error(data, row, f"the label {quote(label)} is not one of the model's: {known}.")
+            raise data.error(row, f"the label {quote(label)} is not one of the model's: {known}.")
         return position
 
     return [sorted({find(row, label) for label in labels}) for row, labels in rows]
 
 
-def _error(data: Labels, row: int, cause: str) -> InputError:
-    return InputError(f"{data.place(row)}: {cause}")
-
-
-def _source(data: Labels) -> object:
-    return data.path if isinstance(data, Labelled) else argument("labels")
-
-
-def _check(data: Labels, kind: str | None) -> None:
+def _check(data: Rows, kind: str | None) -> None:
     if kind is not None and kind not in KINDS:
         raise InputError(f"{argument('kind')} is one of {', '.join(KINDS)}, not {kind!r}.")
-    for row, cell in enumerate(data.label):
+    for row, cell in enumerate(data["label"]):
         if not all(map(spelling, [cell] if isinstance(cell, str) else cell)):
             hint = " Write [] for a row that has none." if kind == MULTI_LABEL else ""
-            raise _error(data, row, f"the label is empty.{hint}")
+            raise data.error(row, f"the label is empty.{hint}")
 
 
 def _rows(
-    data: Labels, kind: str, whole: Collection[str] = ()
+    data: Rows, kind: str, whole: Collection[str] = ()
 ) -> Iterator[tuple[int, Sequence[str]]]:
     """Yield each row's index and labels. Cells in `whole` are names, and are not split."""
-    joint = kind == MULTI_LABEL and separator_of({*data.label}, whole)
-    for row, cell in enumerate(data.label):
+    joint = kind == MULTI_LABEL and separator_of({*data["label"]}, whole)
+    for row, cell in enumerate(data["label"]):
         if isinstance(cell, str):
             yield row, split(cell, joint) if joint and key_of(cell) not in whole else [cell]
         elif kind == MULTI_LABEL or len(cell) == 1:
             yield row, cell
         else:
-            raise _error(data, row, f"{kind} takes one label a row, not {quote(list(cell))}.")
+            raise data.error(row, f"{kind} takes one label a row, not {quote(list(cell))}.")
 
 
-def _names(data: Labelled, kind: str) -> tuple[str, ...]:
+def _names(data: Rows, kind: str) -> tuple[str, ...]:
     """Each label in its commonest spelling."""
     spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
     shown: defaultdict[str, dict[str, None]] = defaultdict(dict)  # 1.1 and 1.10 may be two codes
@@ -181,26 +168,28 @@ def _names(data: Labelled, kind: str) -> tuple[str, ...]:
     if len(names) < 2:
         only = f"only the label {quote(*names.values())}" if names else "no label"
         raise InputError(
-            f"{data.path} has {only}; training needs two or more. "
+            f"{data.origin.name} has {only}; training needs two or more. "
             f"Is {argument('label')} the right column?"
         )
-    rare = len(data.label) > 2 * len(names)
+    rare = len(data["label"]) > 2 * len(names)
 
     def listed(keys: Iterable[str]) -> str:
-        each = (f"{' and '.join(map(quote, shown[k]))} ({data.unit} {lines[k]})" for k in keys)
+        each = (
+            f"{' and '.join(map(quote, shown[k]))} ({data.origin.unit} {lines[k]})" for k in keys
+        )
         return first_few([*each])
 
     declare = f"If they are classes, list all the classes in a file for {argument('labels')}."
     if found := listed(filter(MISSING.fullmatch, names)):
         raise InputError(
-            f"{data.path}: these labels look like marks of a missing value: {found}. Delete those "
-            f"rows. {declare}"
+            f"{data.origin.name}: these labels look like marks of a missing value: {found}. "
+            f"Delete those rows. {declare}"
         )
     if found := listed(
         key for key in names if len(shown[key]) > 1 and "." in key and is_number(key)
     ):
         raise InputError(
-            f"{data.path}: these labels are one number: {found}. Spell it one way. {declare}"
+            f"{data.origin.name}: these labels are one number: {found}. Spell it one way. {declare}"
         )
     for doubt, found in {
         "occur only once, and may be mistakes": listed(
@@ -209,7 +198,7 @@ def _names(data: Labelled, kind: str) -> tuple[str, ...]:
         "are taken as one": listed(key for key in names if len(shown[key]) > 1),
     }.items():
         if found:
-            logger.warning("%s: these labels %s: %s.", data.path, doubt, found)
+            logger.warning("%s: these labels %s: %s.", data.origin.name, doubt, found)
     if all(map(is_number, names)):
         return tuple(names[key] for key in sorted(names, key=lambda key: (_number(key), key)))
     return tuple(names[key] for key in sorted(names))
@@ -223,7 +212,7 @@ def _number(text: str) -> float:
     return float(text.replace(",", "."))
 
 
-def _scores(data: Labels) -> np.ndarray:
+def _scores(data: Rows) -> np.ndarray:
     written = [labels[0] for _, labels in _rows(data, REGRESSION)]
     cells = [numeral(label) for label in written]
     # Only another score such as 0,5 can show that the comma in 1,000 is a decimal point.
@@ -233,18 +222,18 @@ def _scores(data: Labels) -> np.ndarray:
     for row, (label, cell) in enumerate(zip(written, cells, strict=True)):
         if THOUSANDS.fullmatch(cell) and not decimal:
             cure = "Write thousands with no comma, and fractions with a point."
-            raise _error(data, row, f"the comma in {cell} may mark thousands. {cure}")
+            raise data.error(row, f"the comma in {cell} may mark thousands. {cure}")
         if not is_number(cell) or abs(_number(cell)) > largest:
             cure = f"For classes, use {argument('kind')}."
-            raise _error(data, row, f"regression needs a number, not {quote(label)}. {cure}")
+            raise data.error(row, f"regression needs a number, not {quote(label)}. {cure}")
     if any("," in cell for cell in cells):
-        logger.info("%s: commas in the scores are read as decimal points.", _source(data))
+        logger.info("%s: commas in the scores are read as decimal points.", data.origin.name)
     return np.array([_number(cell) for cell in cells], np.float32)
 
 
-def _infer_kind(data: Labelled) -> str:
-    texts = [cell for cell in data.label if isinstance(cell, str)]
-    if any(map(is_list, data.label)):
+def _infer_kind(data: Rows) -> str:
+    texts = [cell for cell in data["label"] if isinstance(cell, str)]
+    if any(map(is_list, data["label"])):
         return MULTI_LABEL
     if data.names:
         return MULTI_CLASS
@@ -254,7 +243,7 @@ def _infer_kind(data: Labelled) -> str:
     joined = [cell for cell in reversed(first_row) if len(split(cell)) > 1]
 
     def undecided(cell: str, one: str, other: str) -> InputError:
-        return _error(data, first_row[cell], f"{quote(cell)} could be {one} or {other}.")
+        return data.error(first_row[cell], f"{quote(cell)} could be {one} or {other}.")
 
     several = f"several labels ({argument('kind', MULTI_LABEL)})"
     score = f"a score ({argument('kind', REGRESSION)})"

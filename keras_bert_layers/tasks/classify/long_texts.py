@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from keras_bert_layers.backend import Tensor, tf
-from keras_bert_layers.tasks.spec import Tensors
+from keras_bert_layers.tasks.task import Tensors
 from keras_bert_layers.text.template import INPUT_NAMES, Span, windows
 from keras_bert_layers.text.tokenizer import Tokenizer
 

@@ -2,64 +2,191 @@
 
 from __future__ import annotations
 
-from typing import Any
+import logging
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
 
-from keras_bert_layers.backend import keras, tf
-from keras_bert_layers.errors import InputError
-from keras_bert_layers.tasks import spec
-from keras_bert_layers.tasks.embed import examples, losses, prompts, scores, teaching
-from keras_bert_layers.tasks.embed.model import Embedder, checked_prompts
-from keras_bert_layers.tasks.spec import Axis, Options, Output, Run, Tensors
+import numpy as np
+
+from keras_bert_layers.backend import Tensor, tf
+from keras_bert_layers.data.cells import as_text
+from keras_bert_layers.data.names import NO, YES, Row, is_number
+from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.data.table import Wanted
+from keras_bert_layers.errors import InputError, argument, quote
+from keras_bert_layers.fitting.batching import Examples
+from keras_bert_layers.fitting.objectives import Objective
+from keras_bert_layers.layers.heads import Activated
+from keras_bert_layers.layers.pooling import Finish, Pooling
+from keras_bert_layers.tasks.body import Body
+from keras_bert_layers.tasks.classify.labels import REGRESSION, encode_targets, numeral
+from keras_bert_layers.tasks.embed import losses, scores
+from keras_bert_layers.tasks.inputs import Column
+from keras_bert_layers.tasks.task import DEFAULT, Axis, Output, Predict, Scored, Task
+from keras_bert_layers.text.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
+
+POOLINGS = ("cls", "mean", "max")
+SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
+TEXTS = ("text", "text_pair", "negative")
+AS_IT_IS = "none"  # as a prompt's name
 
 
-def _answer(run: Run[Embedder], text: tf.Tensor, prefix: str = "") -> Tensors:
-    text = tf.strings.join([prefix, text]) if prefix else text
-    inputs, truncated = run.tokenizer.encode(text, None, run.max_length, special_tokens=False)
-    return run(inputs) | {"truncated": truncated}
+@dataclass(frozen=True, kw_only=True)
+class Embed(Task):
+    """The options are `Embedder`'s. A target is a pair's score, or a single text's vector."""
 
+    name = "embed"
+    outputs: ClassVar = {"embedding": Output((Axis.ROW, Axis.FEATURE))}
+    label = "scores"
+    stored_if_set = ("dense", "truncate_dim", "prompts", "default_prompt", "similarity")
 
-def _prefixes(options: Options) -> dict[str, Options]:
-    checked_prompts(options.get("prompts", {}), None)
-    return {name: {"prefix": text} for name, text in prompts.prefixes(options).items()}
+    pooling: str = "mean"
+    normalize: bool = True
+    dense: list[Any] = field(default_factory=list)
+    truncate_dim: int | None = None
+    prompts: dict[str, str] = field(default_factory=dict)
+    default_prompt: str | None = None
+    similarity: str = "cosine"
 
+    def build(self, body: Body) -> Tensor:
+        if self.pooling not in POOLINGS:
+            raise InputError(f"pooling must be one of {POOLINGS}, not {self.pooling!r}.")
+        if self.similarity not in SIMILARITIES:
+            raise InputError(f"similarity must be one of {SIMILARITIES}, not {self.similarity!r}.")
+        if self.default_prompt is not None and self.default_prompt not in self.prompts:
+            raise InputError(
+                f"The default prompt {self.default_prompt!r} is not among the prompts."
+            )
+        self.prefixes()
+        states, early = (
+            body.states(first_only=self.pooling == "cls"),
+            self.normalize and not self.dense,
+        )
+        vectors = Pooling(self.pooling, early, dtype="float32")(states, body.inputs["padding_mask"])
+        for number, (units, activation) in enumerate(self.dense):
+            layer = Activated(units, activation=activation, name=f"dense_{number}", dtype="float32")
+            vectors = body.add(layer)(vectors)
+        if self.truncate_dim is not None and not 0 < self.truncate_dim <= vectors.shape[-1]:
+            raise InputError(
+                f"truncate_dim must be from 1 to {vectors.shape[-1]}, not {self.truncate_dim}."
+            )
+        if self.dense or self.truncate_dim:
+            return Finish(self.normalize and not early, self.truncate_dim, dtype="float32")(vectors)
+        return vectors
 
-def _from_kerashub(settings: Options) -> Options:
-    return {"pooling": settings["pooling_mode"], "normalize": settings["normalize"]}
+    def wanted(self, labelled: bool) -> Wanted:
+        return Wanted(TEXTS[:2], TEXTS[2:], self.label, needs_label=False) if labelled else Wanted()
 
+    def suited_to(
+        self,
+        rows: Rows,
+        tokenizer: Tokenizer,
+        *,
+        pooling: str | None = None,
+        add_prompt: Iterable[tuple[str, str]] = (),
+    ) -> Self:
+        loss = "scores, for CoSENT" if "label" in rows else "in-batch negatives"
+        log.info("%s: %d pairs, with %s.", rows.origin.name, len(rows), loss)
+        for row in rows.take(range(min(len(rows), 3))).records(*TEXTS, "label"):
+            log.info("  %s", " + ".join(map(quote, row.values())))
+        return replace(
+            self, pooling=pooling or self.pooling, prompts=self.prompts | dict(add_prompt)
+        )
 
-def _to_kerashub(model: Embedder, theirs: type, backbone: keras.Model) -> tuple[Any, Any]:
-    if model.dense or model.truncate_dim:
-        raise InputError("KerasHub's embedder has no dense layers and no truncate_dim.")
-    return theirs(backbone, pooling_mode=model.pooling, normalize=model.normalize), {}
+    def with_targets(self, rows: Rows) -> Rows:
+        if "label" not in rows or "text_pair" not in rows:
+            return rows.adding(target=rows["label"]) if "label" in rows else rows
+        marks = dict.fromkeys(YES, "1") | dict.fromkeys(NO, "0")
+        cells = [marks.get(text.strip().casefold(), text) for text in map(as_text, rows["label"])]
+        for row, cell in enumerate(cells):
+            if not is_number(numeral(cell)):
+                raise rows.error(row, f"a pair's score is a number, not {quote(cell)}.")
+        found = encode_targets(rows.adding(label=cells), REGRESSION, ())
+        if min(found) == max(found):
+            raise InputError(
+                f"{rows.origin.name} has the same score on every row. If all are matches, give "
+                f"{argument('label', 'none')}."
+            )
+        return rows.adding(target=found)
 
+    def examples(self, rows: Rows, tokenizer: Tokenizer) -> Examples:
+        targets = rows.get("target")
+        if "text_pair" not in rows:  # those with no vector are a teacher's, and have their prompts
+            prefix = self.prefixes()[DEFAULT] if targets else ""
+            vectors = (
+                Column("float32", np.shape(targets[0])).tensor("labels", targets) if targets else ()
+            )
+            return self.tokenized(tokenizer, [prefix + x for x in rows["text"]], None, vectors)
+        columns = [rows[role] for role in TEXTS if role in rows]
+        first, later = (
+            self.prompts.get(name or "", "") for name in self.prompt_names(bool(targets))
+        )
+        each = [
+            self.tokenized(tokenizer, [(later if n else first) + x for x in column], None, ())
+            for n, column in enumerate(columns)
+        ]
+        if cut := sum(part.truncated for part in each):
+            log.warning(
+                "%d of %d texts were truncated to %d tokens.",
+                cut,
+                len(rows) * len(each),
+                self.max_length,
+            )
+        numbers: dict[str, int] = {}
+        keys = [[numbers.setdefault(x, len(numbers) + 1) for x in column] for column in columns]
+        found = {"texts": tf.constant(np.transpose(keys), tf.int32)}
+        found |= {"score": tf.constant(targets)} if targets else {}
+        joined = losses.end_to_end([part.token_ids for part in each], found)
+        return replace(joined, compared="negative" not in rows)
 
-TASK = spec.Task(
-    graph_targets=lambda model, labels: labels,
-    model=Embedder,
-    outputs={"embedding": Output((Axis.ROW, Axis.FEATURE))},
-    signatures=lambda options: dict.fromkeys(_prefixes(options), ("text",)),
-    presets=_prefixes,
-    signature_for=prompts.signature_for,
-    answer=_answer,
-    decode=lambda row, options: {"embedding": row["embedding"]},
-    objective=lambda model: losses.Similarity(),
-    examples=examples.examples,
-    columns=spec.Columns(("text",), "labels", ("text_pair", "negative"), needs_target=False),
-    files=spec.LabelledFiles(
-        read=examples.read,
-        new_model=examples.new_model,
-        continued=examples.continued,
-        keeps_head=True,
-        examples=examples.from_file,
-        score=scores.score,
-        main_score=scores.main_score,
-        columns=examples.COLUMNS,
-    ),
-    teaching=teaching.TEACHING,
-    head=spec.StoredHead(
-        names={"huggingface": {f"dense_{n}": f"dense_{n}.linear" for n in range(8)}},
-        beyond_google=lambda options: ["pooling"],
-        kerashub=spec.KerasHubTask(("BertTextEmbedder",), _from_kerashub, _to_kerashub),
-        sentence_transformers=True,
-    ),
-)
+    def objective(self) -> Objective:
+        return losses.Similarity(self.similarity, self.normalize)
+
+    def prompt_names(self, scored: bool) -> tuple[str | None, str | None]:
+        """Those of a pair's two texts. Scored pairs are alike; others are query and document."""
+        usual = self.default_prompt
+        query = "query" if "query" in self.prompts else usual
+        document = next((name for name in ("document", "passage") if name in self.prompts), usual)
+        return (usual or query,) * 2 if scored else (query, document)
+
+    def prefixes(self) -> dict[str, str]:
+        """Each prompt has a signature of its own name."""
+        for name, text in self.prompts.items():
+            if not (re.fullmatch(r"[A-Za-z][\w.-]*", name, re.ASCII) and isinstance(text, str)):
+                raise InputError(f"A prompt is a text with a plain name, not {name!r}: {text!r}.")
+            if name in ("tokens", DEFAULT):
+                raise InputError(
+                    f"A prompt cannot be named {name}, as an export has that signature."
+                )
+        usual = self.prompts.get(self.default_prompt or "", "")
+        return {DEFAULT: usual} | ({AS_IT_IS: ""} if usual else {}) | self.prompts
+
+    def signatures(self) -> dict[str, tuple[str, ...]]:
+        return dict.fromkeys(self.prefixes(), ("text",))
+
+    def signature_for(self, prompt: str | None) -> str:
+        """A model that learned with a prompt on both sides is never run without one by default."""
+        choices = ", ".join(dict.fromkeys([*self.prompts, AS_IT_IS]))
+        both = all(self.prompts.get(name or "") for name in self.prompt_names(scored=False))
+        if prompt is None and both and not self.default_prompt:
+            raise InputError(
+                f"This model expects a prompt before each text, and has no default. Give "
+                f"{argument('prompt')}, as one of {choices}."
+            )
+        if prompt in self.prefixes().keys() - {DEFAULT}:
+            return str(prompt)
+        if prompt not in (None, AS_IT_IS):
+            has = f"its prompts are {choices}" if self.prompts else "it has none"
+            raise InputError(f"{argument('prompt', prompt)} is not one of this model's: {has}.")
+        return DEFAULT
+
+    def score(self, rows: Rows, predict: Predict) -> Scored:
+        first, second = map(predict.with_prompt, self.prompt_names("target" in rows))
+        return scores.score(rows, first, second, self.similarity)
+
+    def main_score(self, report: Row) -> str:
+        return "spearman" if "spearman" in report else "ndcg_at_10"

@@ -4,13 +4,16 @@ A row of pairs or triplets holds its texts end to end, each in a segment of its 
 `texts`, a number for each that equal texts share, and perhaps a `score`.
 """
 
-from collections.abc import Mapping
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from keras_bert_layers.backend import Tensor, keras, static_shapes_required, tf
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.objectives import Batch, Coupled
-from keras_bert_layers.tasks.spec import Tensors
+from keras_bert_layers.tasks.task import Tensors
 
 SCALE = 20.0  # of cosines, as logits
 NEVER = -1e4
@@ -29,13 +32,16 @@ def compare(a: Tensor, b: Tensor, similarity: str) -> Tensor:
 
 
 class Similarity(Coupled):
+    def __init__(self, similarity: str = "cosine", normalized: bool = True) -> None:
+        super().__init__()
+        self.similarity = similarity
+        # Vectors of any length need no scale to give a sharp softmax.
+        self.scale = SCALE if similarity == "cosine" or normalized else 1.0
+
     def couples(self, batch: Batch) -> bool:
         return isinstance(batch.targets, Mapping)
 
     def vectors(self, model: keras.Model, batch: Batch, training: bool) -> Tensor:
-        # Vectors of any length need no scale to give a sharp softmax.
-        self.scale = SCALE if model.similarity == "cosine" or model.normalize else 1.0
-        self.similarity = model.similarity
         if batch.targets is None:
             raise InputError("An Embedder learns from pairs of texts, or from target vectors.")
         if tf.is_tensor(batch.targets):
@@ -89,3 +95,9 @@ def _cosent(logits: Tensor, scores: Tensor, weights: Tensor) -> Tensor:
     gaps = logits[:, None] - logits + tf.math.log(tf.maximum(both, 1e-30))
     counted = (scores[:, None] < scores) & (both > 0)
     return tf.math.softplus(tf.reduce_logsumexp(tf.where(counted, gaps, NEVER)))
+
+
+def end_to_end(ids: Sequence[tf.RaggedTensor], targets: Any) -> Examples:
+    """Rows of several texts, given the token ids of each column."""
+    segments = tf.concat([tf.ones_like(x) * number for number, x in enumerate(ids)], axis=1)
+    return Examples(tf.concat(ids, axis=1), segments, targets)

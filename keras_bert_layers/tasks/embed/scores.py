@@ -1,75 +1,58 @@
+"""An embedder's report, and its mistakes."""
+
 from collections.abc import Sequence
 
 import numpy as np
 
 from keras_bert_layers.backend import tf
 from keras_bert_layers.data.names import Row
-from keras_bert_layers.data.pairs import Pairs
+from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.metrics.ranking import TOP, correlations, ranking_scores
-from keras_bert_layers.tasks.embed.examples import scores_of
 from keras_bert_layers.tasks.embed.losses import compare
-from keras_bert_layers.tasks.embed.model import Embedder, prompt_names
-from keras_bert_layers.tasks.spec import Predict, Scored
+from keras_bert_layers.tasks.task import Predict, Scored
 
 MOST_VALUES = 1 << 24  # held at a time
 
 
-def main_score(model: Embedder, data: Pairs) -> str:
-    return "spearman" if data.label else "ndcg_at_10"
-
-
-def score(model: Embedder, data: Pairs, predict: Predict) -> Scored:
+def score(rows: Rows, first: Predict, second: Predict, similarity: str) -> Scored:
     """Similarities against the pairs' scores; or a search for each first text among the seconds."""
-    first, second = map(predict.with_prompt, prompt_names(model, bool(data.label)))
-    queries, query_of, asked, cut = _vectors(first, data.text)
-    documents, document_of, stored, also_cut = _vectors(second, data.text_pair or ())
+    queries, query_of, asked, cut = _vectors(first, rows["text"])
+    documents, document_of, stored, also_cut = _vectors(second, rows["text_pair"])
     cut |= also_cut
-    found = _paired(asked, query_of, stored, document_of, model.similarity)
-    if (actual := scores_of(data)) is not None:
+    found = _paired(asked, query_of, stored, document_of, similarity)
+    if "target" in rows:
+        actual = np.array(rows["target"])
         gaps = abs(np.argsort(np.argsort(actual)) - np.argsort(np.argsort(found))) / len(actual)
-        rows = zip(
-            data.lines,
-            data.text,
-            data.text_pair or (),
-            actual.tolist(),
-            found.tolist(),
-            gaps.tolist(),
-            strict=True,
+        shown = rows.adding(
+            label=rows["target"], predicted=found.tolist(), confidence=gaps.tolist()
         )
-        keys = data.unit, "text", "text_pair", "label", "predicted", "confidence"
-        errors = [dict(zip(keys, row, strict=True)) for row in rows if row[-1]]
-        return Scored(
-            correlations(actual, found) | {"rows": len(actual), "truncated": int(cut.sum())},
-            errors,
-            keys,
-        )
-
+        keys = "text", "text_pair", "label", "predicted", "confidence"
+        wrong = {n: row for n, row in enumerate(shown.records(*keys)) if row["confidence"]}
+        sizes = {"rows": len(rows), "truncated": int(cut.sum())}
+        return Scored(correlations(actual, found) | sizes, wrong, keys)
     relevant: list[set[int]] = [set() for _ in queries]
     for query, document in zip(query_of.tolist(), document_of.tolist(), strict=True):
         relevant[query].add(document)
-    nearest, closeness = _nearest(asked, stored, model.similarity)
+    nearest, closeness = _nearest(asked, stored, similarity)
     each = (
         ([n in wanted for n in row], [1] * len(wanted))
         for row, wanted in zip(nearest, relevant, strict=True)
     )
     report: Row = ranking_scores(each)
-    if data.negative:
-        _, negative_of, unwanted, also_cut = _vectors(second, data.negative)
+    if "negative" in rows:
+        _, negative_of, unwanted, also_cut = _vectors(second, rows["negative"])
         cut |= also_cut
-        beaten = _paired(asked, query_of, unwanted, negative_of, model.similarity) < found
+        beaten = _paired(asked, query_of, unwanted, negative_of, similarity) < found
         report["triplet_accuracy"] = float(beaten.mean())
-    errors = [
-        {
-            "text": text,
-            "text_pair": documents[min(wanted)],
-            "predicted": documents[row[0]],
-            "confidence": float(best),
-        }
-        for text, wanted, row, best in zip(queries, relevant, nearest, closeness, strict=True)
-        if row[0] not in wanted
-    ]
-    sizes = {"rows": len(data.text), "queries": len(queries), "documents": len(documents)}
+    firsts = np.unique(query_of, return_index=True)[1].tolist()
+    errors = {
+        n: {"text": rows["text"][n], "text_pair": rows["text_pair"][n]}
+        | {"predicted": documents[ranked[0]], "confidence": float(best)}
+        for n, wanted, ranked, best in zip(firsts, relevant, nearest, closeness, strict=True)
+        if ranked[0] not in wanted
+    }
+    sizes = {"rows": len(rows), "queries": len(queries), "documents": len(documents)}
     columns = "text", "text_pair", "predicted", "confidence"
     return Scored(report | sizes | {"truncated": int(cut.sum())}, errors, columns)
 

@@ -1,76 +1,132 @@
 """Masked language modelling and next sentence prediction."""
 
-import logging
-from typing import Any
+from __future__ import annotations
 
-from keras_bert_layers.backend import keras
+import re
+from dataclasses import dataclass
+from typing import ClassVar
+
+from keras_bert_layers.backend import keras, tf
+from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.table import Wanted
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.metrics.agreement import same
-from keras_bert_layers.tasks import spec
-from keras_bert_layers.tasks.pretrain import answers, examples, scores
-from keras_bert_layers.tasks.pretrain.model import Pretrainer
-from keras_bert_layers.tasks.spec import Axis, Options, Output
+from keras_bert_layers.fitting.losses import CrossEntropy
+from keras_bert_layers.fitting.objectives import Objective, OutputLosses
+from keras_bert_layers.layers import MaskedLMHead, NSPHead
+from keras_bert_layers.layers.pooling import AfterFirst, WithoutFirst
+from keras_bert_layers.layers.shapes import pad_to
+from keras_bert_layers.metrics.agreement import Agreement, same
+from keras_bert_layers.tasks.body import Body
+from keras_bert_layers.tasks.task import Axis, Output, Prepared, Setup, Task, Tensors, text_or_pairs
+from keras_bert_layers.text.sentences import CHINESE
 
-log = logging.getLogger(__name__)
-
-MLM = ("mlm/dense/kernel", "mlm/dense/bias", "mlm/norm/scale", "mlm/norm/offset", "mlm/bias")
-HUGGINGFACE = {
-    "mlm/dense": "cls.predictions.transform.dense",
-    "mlm/norm": "cls.predictions.transform.LayerNorm",
-    "mlm/bias": "cls.predictions.bias",
-    "nsp": "cls.seq_relationship",
-}
-GOOGLE = {ours: theirs.replace(".", "/") for ours, theirs in HUGGINGFACE.items()}
-GOOGLE |= {"mlm/bias": "cls/predictions/output_bias", "nsp": "cls/seq_relationship/output_"}
-KERASHUB = {
-    "mlm/dense": "task/masked_lm_head/_intermediate_dense",
-    "mlm/norm": "task/masked_lm_head/_intermediate_layer_norm",
-    "mlm/bias": "task/masked_lm_head/vars/0",
-}
-MLM_DIFFERENCE = (
-    "KerasHub's masked-LM head has the exact GELU and a LayerNorm epsilon of 1e-5, whatever "
-    "the encoder has. Ours follows the encoder, so the two give slightly different logits."
-)
+CANDIDATES = 5
 
 
-def _from_kerashub(settings: Options) -> Options:
-    log.warning(MLM_DIFFERENCE)
-    return {}
+@dataclass(frozen=True, kw_only=True)
+class Pretrain(Task):
+    """The options are `Pretrainer`'s. Its examples are drawn from a corpus: see `examples.py`."""
 
-
-def _to_kerashub(model: Pretrainer, theirs: type, backbone: keras.Model) -> tuple[Any, Any]:
-    if model.nsp:
-        raise InputError(
-            "KerasHub has no next sentence prediction. Save `model.with_nsp(False)` or "
-            '`model.encoder`, or use the format "huggingface".'
-        )
-    log.warning(MLM_DIFFERENCE)
-    task = theirs(backbone)
-    return task, {"masked_lm_head": task.masked_lm_head}
-
-
-TASK = spec.Task(
-    model=Pretrainer,
-    outputs={
+    name = "pretrain"
+    outputs: ClassVar = {
         "mlm_logits": Output((Axis.ROW, Axis.MASK, Axis.LABEL)),
         "nsp_logits": Output((Axis.ROW, Axis.LABEL)),
-    },
-    signatures=spec.text_or_pairs,
-    answer=answers.answer,
-    decode=answers.decode,
-    sample="Ada Lovelace was born in [MASK].",
-    lists=("tokens", "scores"),
-    agreement=lambda options: same("same best tokens", answers.best_tokens, 0.85),
-    as_request=answers.with_a_mask,
-    head=spec.StoredHead(
-        names={"huggingface": HUGGINGFACE, "google": GOOGLE, "kerashub": KERASHUB},
-        marks=MLM,
-        optional=("nsp",),
-        classes={"ForPreTraining": {"nsp": True}, "ForMaskedLM": {"nsp": False}},
-        kerashub=spec.KerasHubTask(("BertMaskedLM",), _from_kerashub, _to_kerashub),
-    ),
-    objective=scores.objective,
-    examples=examples.examples,
-    columns=spec.Columns(("text",)),
-    score_corpus=scores.score_corpus,
-)
+    }
+    label = None
+    stored_if_set = ("pairs",)
+    lists = ("tokens", "scores")
+    sample = "Ada Lovelace was born in [MASK]."
+    rate_factor = 10 / 3
+
+    nsp: bool = True
+    pairs: bool = False  # which only an export sets
+
+    def build(self, body: Body) -> Tensors:
+        config, dtype = body.config, body.dtype
+        if config.family == "electra":
+            raise InputError("ELECTRA's discriminator has no masked-LM head. Fine-tune it instead.")
+        if self.nsp and not can_have_nsp(body.encoder):
+            raise InputError("Only BERT has next sentence prediction. Pass nsp=False.")
+        body.inputs["mask_positions"] = keras.Input((None,), dtype="int32", name="mask_positions")
+        states = body.states(positions=AfterFirst()(body.inputs["mask_positions"]))
+        mlm = MaskedLMHead(
+            body.encoder.embedding, activation=config.activation, name="mlm", dtype=dtype
+        )
+        outputs = {"mlm_logits": body.add(mlm)(WithoutFirst(dtype=dtype)(states))}
+        if self.nsp:
+            pooler, nsp = (
+                body.pooler(),
+                NSPHead(initializer_range=config.initializer_range, name="nsp", dtype=dtype),
+            )
+            outputs["nsp_logits"] = body.add(nsp)(pooler(states))
+        return outputs
+
+    def wanted(self, labelled: bool) -> Wanted:
+        """A document to learn from may be a list of its sentences."""
+        return Wanted(words=True) if labelled else super().wanted(labelled)
+
+    def objective(self) -> Objective:
+        return OutputLosses({name: CrossEntropy() for name in list(self.outputs)[: 1 + self.nsp]})
+
+    def signatures(self) -> dict[str, tuple[str, ...]]:
+        return text_or_pairs(self.pairs)
+
+    def prepare(self, setup: Setup, texts: Tensors) -> Prepared:
+        tokenizer, paired = setup.tokenizer, self.nsp and "text_pair" in texts
+        if (mask := tokenizer.special_tokens[-1]) != "[MASK]":  # which means a mask to every model
+            texts = {k: tf.strings.regex_replace(x, r"\[MASK\]", mask) for k, x in texts.items()}
+        given = texts["text"], texts.get("text_pair")
+        inputs, truncated = tokenizer.encode(*given, setup.max_length, special_tokens=True)
+        is_mask = tf.cast(inputs["token_ids"] == tokenizer.special.mask, tf.int32)
+        found = tf.reduce_sum(is_mask, axis=1)
+        width = setup.results_width(found)
+        count = tf.minimum(found, width)
+        # top_k keeps equal values in order, so this lists the masks from left to right.
+        real, positions = tf.math.top_k(is_mask, tf.maximum(tf.reduce_max(count), 1))
+
+        def best(outputs: Tensors) -> Tensors:
+            scores = tf.nn.softmax(outputs["mlm_logits"])[:, :, : len(tokenizer.vocabulary)]
+            scores, ids = tf.math.top_k(scores, CANDIDATES)
+            is_next = {"is_next": tf.nn.softmax(outputs["nsp_logits"])[:, 0]} if paired else {}
+            return {"scores": scores, "ids": ids} | is_next
+
+        inputs |= {"mask_positions": positions * real}
+        return Prepared(inputs, truncated | (found > count), (count, width), best)
+
+    def finish(self, setup: Setup, outputs: Tensors, prepared: Prepared) -> Tensors:
+        (count, width), ids = prepared.kept, outputs.pop("ids")
+        shape, shown = (None, width), tf.sequence_mask(count, width)[:, :, None]
+        return outputs | {
+            "tokens": tf.where(
+                shown, tf.gather(setup.tokenizer.vocabulary_tensor, pad_to(ids, shape)), ""
+            ),
+            "scores": tf.where(shown, pad_to(outputs["scores"], shape), 0.0),
+            "count": count,
+        }
+
+    def decode(self, answer: Row, asked: Row) -> Row:
+        masks = [
+            [{"token": token, "score": score} for token, score in zip(tokens, scores, strict=True)]
+            for tokens, scores in zip(
+                answer["tokens"][: answer["count"]], answer["scores"], strict=False
+            )
+        ]
+        return {"masks": masks} | ({"is_next": answer["is_next"]} if "is_next" in answer else {})
+
+    def agreement(self) -> Agreement:
+        return same("same best tokens", lambda row: [x[0]["token"] for x in row["masks"]], 0.85)
+
+
+def can_have_nsp(encoder: keras.Model) -> bool:
+    return encoder.config.family == "bert" and not (
+        encoder.tokenizer and encoder.tokenizer.pipeline
+    )
+
+
+def with_a_mask(text: str) -> str:
+    """Hide a word or a Chinese character early in a text, unless one is hidden already."""
+    words = list(re.finditer(rf"[{CHINESE}]|[^\W{CHINESE}]+", text[:200]))
+    if "[MASK]" in text or "<mask>" in text or not words:
+        return text
+    start, end = words[len(words) // 2].span()
+    return f"{text[:start]}[MASK]{text[end:]}"

@@ -9,18 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from keras_bert_layers.backend import tf
+from keras_bert_layers.backend import keras, tf
 from keras_bert_layers.data.corpus import are_documents, find_files, write_documents
-from keras_bert_layers.data.frames import as_list
+from keras_bert_layers.data.memory import as_list
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.fitting.batching import WHOLE, Buckets, Dataset, Share, check_slots
 from keras_bert_layers.fitting.python_ops import call_python
 from keras_bert_layers.io.places import PathLike, lasting_folder, place_of
 from keras_bert_layers.io.remote import Url
-from keras_bert_layers.tasks.datasets import warn_of_unknown
+from keras_bert_layers.tasks.lost_text import warn_of_unknown
 from keras_bert_layers.tasks.pretrain import pairs
 from keras_bert_layers.tasks.pretrain.masking import Masker
-from keras_bert_layers.tasks.pretrain.model import Pretrainer
 from keras_bert_layers.tasks.pretrain.records import Records, for_fit, is_record_file
 from keras_bert_layers.tasks.pretrain.store import Store, chinese_tokens
 
@@ -33,7 +32,7 @@ BLOCK_SLOTS = 1 << 17
 
 
 def examples(
-    model: Pretrainer,
+    model: keras.Model,
     *,
     corpus: Any = None,
     text: Sequence[Any] | None = None,
@@ -87,7 +86,7 @@ def examples(
 class Sampler:
     def __init__(
         self,
-        model: Pretrainer,
+        model: keras.Model,
         store: Store,
         steps: int | None,
         max_length: int,

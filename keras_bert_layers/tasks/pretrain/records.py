@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_bert_layers.backend import tf
+from keras_bert_layers.backend import keras, tf
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.batching import (
     WHOLE,
@@ -21,7 +21,6 @@ from keras_bert_layers.fitting.batching import (
 from keras_bert_layers.fitting.losses import IGNORED
 from keras_bert_layers.fitting.python_ops import call_python
 from keras_bert_layers.io.places import Place, read_range, size_of
-from keras_bert_layers.tasks.pretrain.model import Pretrainer
 from keras_bert_layers.tasks.pretrain.record_index import BLOCK, HEADER, WINDOW, RecordIndex
 
 INPUTS = {"token_ids": "input_ids", "segment_ids": "segment_ids", "padding_mask": "input_mask"}
@@ -48,7 +47,7 @@ def for_fit(batches: Dataset, batch_size: int, buckets: Buckets, max_length: int
 
 class Records:
     def __init__(
-        self, model: Pretrainer, files: Sequence[Place], folder: Place, steps: int | None
+        self, model: keras.Model, files: Sequence[Place], folder: Place, steps: int | None
     ) -> None:
         self.nsp, self.steps = model.nsp, steps
         self.sizes = _sizes(model, files[0])
@@ -111,7 +110,7 @@ class Records:
         return for_fit(ahead.map(parse, tf.data.AUTOTUNE), rows, buckets, self.max_length)
 
 
-def _sizes(model: Pretrainer, path: Place) -> dict[str, int]:
+def _sizes(model: keras.Model, path: Place) -> dict[str, int]:
     """The length of each feature, from a file's first record, which must suit the model."""
     from google.protobuf.message import DecodeError
 

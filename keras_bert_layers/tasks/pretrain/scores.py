@@ -1,19 +1,22 @@
+"""Scoring a Pretrainer on a corpus."""
+
 import logging
 import tempfile
 from typing import Any
 
 import numpy as np
 
+from keras_bert_layers.backend import keras
 from keras_bert_layers.data.corpus import find_files
+from keras_bert_layers.data.memory import is_table
 from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.opening import is_file
+from keras_bert_layers.data.rows import stream_rows
+from keras_bert_layers.data.table import Reading, Wanted
 from keras_bert_layers.fitting.batching import Batches
-from keras_bert_layers.fitting.losses import CrossEntropy
-from keras_bert_layers.fitting.objectives import OutputLosses
 from keras_bert_layers.fitting.steps import evaluate
-from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.tasks.pretrain.examples import Sampler, examples
-from keras_bert_layers.tasks.pretrain.model import Pretrainer
 from keras_bert_layers.tasks.pretrain.pairs import TooFewDocuments
 
 log = logging.getLogger(__name__)
@@ -22,33 +25,28 @@ BATCH_SIZE = 32
 MIN_BATCHES, MAX_BATCHES = 10, 200
 
 
-def objective(model: Pretrainer) -> OutputLosses:
-    names = ("mlm_logits", "nsp_logits") if model.nsp else ("mlm_logits",)
-    return OutputLosses({name: CrossEntropy() for name in names})
-
-
-def score_corpus(
-    model: Pretrainer,
-    corpus: PathLike,
-    max_length: int | None,
-    encoding: str | None,
-    column: str | None,
-) -> Row:
+def score_corpus(model: keras.Model, corpus: Any, max_length: int | None, reading: Reading) -> Row:
     with tempfile.TemporaryDirectory() as store:
-        options: dict[str, Any] = {"store": store, "max_length": max_length, "encoding": encoding}
-        options |= {"column": column}
-        files = find_files([corpus])  # once, as it may be a pipe
+        options: Row = {"store": store, "max_length": max_length}
+        if is_table(corpus):
+            options["text"] = [row["text"] for row, _ in stream_rows(corpus, Wanted(), reading)]
+        else:  # its files are found once, as one may be a pipe
+            options["corpus"] = find_files([corpus]) if is_file(corpus) else corpus
+            options |= {"encoding": reading.encoding, "column": reading.columns.get("text")}
         try:
-            held_out = examples(model, corpus=files, **options)
+            held_out = examples(model, **options)
         except TooFewDocuments:
-            why = f"The model has only pretraining heads, so {corpus} is read as a corpus"
-            log.warning("%s. It has too few documents to score next sentence prediction.", why)
+            log.warning(
+                "The model has only pretraining heads, so %s is read as a corpus. It has too few "
+                "documents to score next sentence prediction.",
+                corpus if is_file(corpus) else "this",
+            )
             model = model.with_nsp(False)
-            held_out = examples(model, corpus=files, **options)
+            held_out = examples(model, **options)
         return score(model, held_out)
 
 
-def score(model: Pretrainer, held_out: Batches, trained_on: Batches | None = None) -> Row:
+def score(model: keras.Model, held_out: Batches, trained_on: Batches | None = None) -> Row:
     """Losses and accuracies on a fixed sample of about the corpus's size.
 
     Given the training corpus, also `unigram_loss`: the loss on the same targets of guessing by
@@ -59,7 +57,7 @@ def score(model: Pretrainer, held_out: Batches, trained_on: Batches | None = Non
         batches = held_out.stream(BATCH_SIZE, 0, 0).take(min(max(size, MIN_BATCHES), MAX_BATCHES))
     else:
         batches = held_out.epoch(BATCH_SIZE, None).take(MAX_BATCHES)
-    scores = evaluate(model, objective(model), progress("Scoring", batches, unit="batches"))
+    scores = evaluate(model, model.task.objective(), progress("Scoring", batches, unit="batches"))
     if isinstance(trained_on, Sampler):
         counts = trained_on.store.frequencies(model.encoder.config.vocab_size) + 1
         targets = np.concatenate([y["mlm_logits"].numpy().ravel() for _, y in batches])

@@ -1,36 +1,153 @@
 """Extractive question answering."""
 
-from keras_bert_layers.fitting.losses import CrossEntropy
-from keras_bert_layers.fitting.objectives import OutputLosses
-from keras_bert_layers.layers.pooling import PADDING_LOGIT
-from keras_bert_layers.metrics.agreement import same
-from keras_bert_layers.tasks import spec
-from keras_bert_layers.tasks.qa import answers, examples, scores, teaching
-from keras_bert_layers.tasks.qa.model import OUTPUTS, QuestionAnswerer
-from keras_bert_layers.tasks.spec import Axis, Output
+from __future__ import annotations
 
-HALF_EACH = dict.fromkeys(OUTPUTS, 0.5)
-TASK = spec.Task(
-    model=QuestionAnswerer,
-    outputs=dict.fromkeys(OUTPUTS, Output((Axis.ROW, Axis.TOKEN), at_padding=PADDING_LOGIT)),
-    signatures=lambda options: {"serving_default": ("question", "context")},
-    answer=answers.answer,
-    decode=lambda row, options: {name: row[name] for name in ("answer", "start", "end", "score")},
-    agreement=lambda options: same("same answer", lambda row: row["answer"], 0.9),
-    head=spec.StoredHead(
-        names={"huggingface": {"span": "qa_outputs"}, "google": {"span": "cls/squad/output_"}},
-        marks=("span/kernel", "span/bias"),
-        classes={"ForQuestionAnswering": {}},
-    ),
-    objective=lambda model: OutputLosses({name: CrossEntropy() for name in OUTPUTS}, HALF_EACH),
-    examples=examples.examples,
-    columns=spec.Columns(("question", "context"), "answers"),
-    files=spec.LabelledFiles(
-        read=examples.read,
-        new_model=examples.new_model,
-        examples=examples.from_file,
-        score=scores.score,
-        main_score=lambda model, data: "f1",
-    ),
-    teaching=teaching.TEACHING,
+import logging
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from keras_bert_layers.backend import Tensor, tf
+from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.errors import InputError, argument, quote
+from keras_bert_layers.fitting.batching import Examples
+from keras_bert_layers.fitting.imitation import soft_classes
+from keras_bert_layers.fitting.losses import CrossEntropy
+from keras_bert_layers.fitting.objectives import Batch, Objective, OutputLosses
+from keras_bert_layers.layers.pooling import PADDING_LOGIT, SpanLogits
+from keras_bert_layers.metrics.agreement import Agreement, same
+from keras_bert_layers.metrics.squad import answer_scores
+from keras_bert_layers.tasks.body import Body
+from keras_bert_layers.tasks.qa import answers, examples
+from keras_bert_layers.tasks.qa.answers import OUTPUTS
+from keras_bert_layers.tasks.task import (
+    DEFAULT,
+    Axis,
+    Output,
+    Predict,
+    Prepared,
+    Scored,
+    Setup,
+    Task,
+    Tensors,
+    answers_to,
 )
+from keras_bert_layers.tasks.teaching import Teaching
+from keras_bert_layers.text.sentences import HAS_CHINESE
+from keras_bert_layers.text.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnswerQuestions(Task):
+    """The options are `QuestionAnswerer`'s. A target is a question's answers, perhaps none."""
+
+    name = "qa"
+    outputs: ClassVar = dict.fromkeys(OUTPUTS, Output((Axis.ROW, Axis.TOKEN), PADDING_LOGIT))
+    label = "answers"
+
+    allow_no_answer: bool | None = None
+    max_answer_length: int = 30
+
+    def build(self, body: Body) -> Tensors:
+        if self.max_answer_length < 1:
+            raise InputError(f"max_answer_length must be positive, not {self.max_answer_length}.")
+        states = body.states()
+        logits = SpanLogits(dtype="float32")(
+            body.logits(2, "span")(states), body.inputs["padding_mask"]
+        )
+        return dict(zip(OUTPUTS, logits, strict=True))
+
+    def suited_to(self, rows: Rows, tokenizer: Tokenizer) -> Self:
+        texts = [found[0].text for found in rows["label"] if found]
+        sizes = tokenizer.split(texts or [""], special_tokens=False).ids.row_lengths()
+        log.info("%d questions, of which %d have no answer.", len(rows), len(rows) - len(texts))
+        for row in rows.take(range(min(len(rows), 3))).records("question", "context", "label"):
+            answer = quote(row["label"][0].text) if row["label"] else "none"
+            log.info("  %s + %s -> %s", quote(row["question"]), quote(row["context"]), answer)
+        longest = max(self.max_answer_length, int(np.percentile(sizes, 98)))
+        return replace(self, allow_no_answer=len(texts) < len(rows), max_answer_length=longest)
+
+    def settled_by(self, rows: Rows) -> Self:
+        """If the options leave it open, the model abstains once a question has no answer."""
+        if self.allow_no_answer is not None or all(rows["label"]):
+            return self
+        log.warning(
+            "Some questions have no answer, so the model may now give none. To predict or export "
+            "from its checkpoint in the same way, give %s.",
+            argument("allow_no_answer", True),
+        )
+        return replace(self, allow_no_answer=True)
+
+    def with_targets(self, rows: Rows) -> Rows:
+        return rows.adding(target=rows["label"])
+
+    def examples(self, rows: Rows, tokenizer: Tokenizer) -> Examples:
+        return examples.in_windows(rows, tokenizer, self.max_length or tokenizer.max_length)
+
+    def objective(self) -> Objective:
+        return OutputLosses({name: CrossEntropy() for name in OUTPUTS}, dict.fromkeys(OUTPUTS, 0.5))
+
+    def signatures(self) -> dict[str, tuple[str, ...]]:
+        return {DEFAULT: ("question", "context")}
+
+    def prepare(self, setup: Setup, texts: Tensors) -> Prepared:
+        cut = answers.make_windows(
+            setup.tokenizer, texts["question"], texts["context"], setup.max_length
+        )
+        return Prepared(cut.inputs, cut.truncated, (cut, texts["context"]))
+
+    def finish(self, setup: Setup, outputs: Tensors, prepared: Prepared) -> Tensors:
+        cut, context = prepared.kept
+        return answers.best(
+            outputs, cut, context, self.max_answer_length, bool(self.allow_no_answer)
+        )
+
+    def decode(self, answer: Row, asked: Row) -> Row:
+        return {name: answer[name] for name in ("answer", "start", "end", "score")}
+
+    def score(self, rows: Rows, predict: Predict) -> Scored:
+        asked, pairs, errors, truncated = rows.records("question", "context"), [], {}, 0
+        for row, answer in enumerate(answers_to(asked, predict)):
+            right = [*dict.fromkeys(found.text for found in rows["target"][row])]
+            pairs.append(
+                answer_scores(answer["answer"], right, bool(HAS_CHINESE(rows["question"][row])))
+            )
+            truncated += "truncated" in answer
+            if not pairs[-1][0]:
+                found = {
+                    "predicted": answer["answer"],
+                    "f1": pairs[-1][1],
+                    "confidence": answer["score"],
+                }
+                errors[row] = {
+                    "id": (rows.get("id") or rows.lines)[row],
+                    **asked[row],
+                    "answers": right,
+                } | found
+        exact, f1 = (sum(column) / len(pairs) for column in zip(*pairs, strict=True))
+        report = {"exact_match": exact, "f1": f1, "rows": len(pairs), "truncated": truncated}
+        return Scored(report, errors, ("id", *asked[0], "answers", "predicted", "f1", "confidence"))
+
+    def main_score(self, report: Row) -> str:
+        return "f1"
+
+    def agreement(self) -> Agreement:
+        return same("same answer", lambda row: row["answer"], 0.9)
+
+
+class TeachAnswering(Teaching):
+    def loss(self, ours: Tensors, theirs: Tensors, batch: Batch) -> Tensor:
+        real = batch.inputs["padding_mask"] > 0
+        each = [
+            soft_classes(ours[key], tf.where(real, theirs[key], PADDING_LOGIT)) for key in OUTPUTS
+        ]
+        return tf.add_n(each) / len(OUTPUTS)
+
+    def recorded(self, target: Any) -> Row:
+        found = [answer for answer in target if answer.start is not None]
+        stored = {"text": [x.text for x in found], "answer_start": [x.start for x in found]}
+        return {"answers": stored} if found or not target else {}

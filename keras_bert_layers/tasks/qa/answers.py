@@ -1,15 +1,17 @@
+"""A question's windows of its context, and the best span among their logits."""
+
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from keras_bert_layers.backend import tf
-from keras_bert_layers.tasks.qa.model import OUTPUTS, QuestionAnswerer
-from keras_bert_layers.tasks.spec import Run, Tensors
+from keras_bert_layers.backend import Tensor, tf
+from keras_bert_layers.tasks.task import Tensors
 from keras_bert_layers.text.code_points import excerpts
 from keras_bert_layers.text.splitter import Tokens, word_spans
 from keras_bert_layers.text.template import Span, gather_or_zero, windows
 from keras_bert_layers.text.tokenizer import Texts, Tokenizer
 
+OUTPUTS = ("start_logits", "end_logits")
 MAX_QUESTION = 64  # tokens
 OVERLAP = 128
 NEVER = -1e9
@@ -26,36 +28,42 @@ class Windows(NamedTuple):
     truncated: tf.Tensor  # for each question
 
 
-def make_windows(tokenizer: Tokenizer, question: Texts, context: Texts, max_length: int) -> Windows:
+def make_windows(
+    tokenizer: Tokenizer, question: Texts, context: Texts, max_length: int, shared: Any = None
+) -> Windows:
+    """With `shared`, each context is given once, and that has each question's place among them."""
     template, room = tokenizer.template, tokenizer.template.room(max_length, pair=True)
     whole = Span.of(tokenizer.split(question, special_tokens=False).ids)
     asked = whole.cut(min(MAX_QUESTION, room // 2))
     tokens = tokenizer.split(context, special_tokens=False)
-    size = room - asked.length
-    pieces, row = windows(Span.of(tokens.ids), size, tf.minimum(OVERLAP, size // 2))
+    size, passages = room - asked.length, Span.of(tokens.ids)
+    pieces, row = windows(
+        passages if shared is None else passages.rows(shared), size, tf.minimum(OVERLAP, size // 2)
+    )
     inputs, slot = template.pack(asked.rows(row), pieces), template.slot_after(asked.rows(row))
     return Windows(inputs, row, pieces, slot, tokens, whole.length > asked.length)
 
 
-def answer(run: Run[QuestionAnswerer], question: tf.Tensor, context: tf.Tensor) -> Tensors:
+def best(
+    outputs: Tensors, cut: Windows, context: Tensor, longest: int, may_abstain: bool
+) -> Tensors:
     """The span whose two logits have the highest sum in any window, widened to whole words.
 
     Its score is the product of their probabilities among that window's context and [CLS], which
     stands for no answer.
     """
-    cut = make_windows(run.tokenizer, question, context, run.max_length)
-    outputs, rows = run(cut.inputs), tf.size(question)
+    rows = tf.size(context)
     slots = tf.range(tf.shape(cut.inputs["token_ids"])[1])[None]
     inside = (slots >= cut.slot[:, None]) & (slots < (cut.slot + cut.context.length)[:, None])
     starts, ends = (tf.where(inside, outputs[name], NEVER) for name in OUTPUTS)
-    first, last, best = _best_spans(starts, ends, run.model.max_answer_length)
+    first, last, best = _best_spans(starts, ends, longest)
     null = tf.add_n([outputs[name][:, 0] for name in OUTPUTS])
     allowed = (tf.where(inside | (slots == 0), outputs[name], NEVER) for name in OUTPUTS)
     norm = tf.add_n([tf.reduce_logsumexp(logits, 1) for logits in allowed])
 
     # For each question: the window with the best span, and the one that most expects an answer.
     chosen, surest = _first_best(best, cut.row, rows), _first_best(-null, cut.row, rows)
-    floor = tf.gather(null, surest) if run.model.allow_no_answer else NEVER / 2
+    floor = tf.gather(null, surest) if may_abstain else NEVER / 2
     found = tf.gather(best, chosen) > floor
     score = tf.where(found, tf.gather(best - norm, chosen), tf.gather(null - norm, surest))
 
@@ -71,8 +79,7 @@ def answer(run: Run[QuestionAnswerer], question: tf.Tensor, context: tf.Tensor) 
         "answer": excerpts(context, tf.range(rows), start, end),
         "start": start,
         "end": end,
-        "score": tf.where(found | bool(run.model.allow_no_answer), tf.exp(score), 0.0),
-        "truncated": cut.truncated,
+        "score": tf.where(found | may_abstain, tf.exp(score), 0.0),
     }
 
 

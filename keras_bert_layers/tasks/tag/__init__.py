@@ -1,54 +1,175 @@
 """Tagging: named entities, parts of speech and other labels on words."""
 
-from keras_bert_layers.fitting.losses import CrossEntropy
-from keras_bert_layers.fitting.objectives import OutputLosses
-from keras_bert_layers.metrics.agreement import Agreement
-from keras_bert_layers.tasks import spec
-from keras_bert_layers.tasks.spec import Axis, Output
-from keras_bert_layers.tasks.tag import answers, examples, reading, scores, teaching
-from keras_bert_layers.tasks.tag.losses import Likelihood, Ranking
-from keras_bert_layers.tasks.tag.model import Tagger
+from __future__ import annotations
 
-OBJECTIVES = {
-    "tokens": lambda: OutputLosses(CrossEntropy()),
-    "crf": Likelihood,
-    "spans": Ranking,
-}
-HUGGINGFACE = {name: name for name in ("classifier", "span_pairs", "span_ends")}
-TASK = spec.Task(
-    model=Tagger,
-    outputs={"logits": Output((Axis.ROW, Axis.TOKEN, Axis.LABEL))},
-    signatures=lambda options: answers.SIGNATURES,
-    answer=answers.answer,
-    decode=answers.decode,
-    other_inputs={"words": answers.from_words},
-    lists=tuple(f"{name}s" for name in answers.FIELDS),
-    echoed=("text",),
-    agreement=lambda options: Agreement("entity F1", scores.shared_entities, 0.95),
-    read_texts=reading.read_texts,
-    head=spec.StoredHead(
-        names={
-            "huggingface": HUGGINGFACE | {"crf/transitions": "crf.transitions"},
-            "google": {"classifier": "output_"},
-        },
-        marks=("classifier/kernel", "classifier/bias"),
-        classes={"ForTokenClassification": {}},
-        fits_classes=lambda options: options.get("head") != "spans",
-        in_config=("labels", "dropout"),
-        beyond_google=lambda _: ["the names of labels", "the fact that the head labels tokens"],
-    ),
-    objective=lambda model: OBJECTIVES[model.head_kind](),
-    examples=examples.examples,
-    columns=spec.Columns(("words",), "tags"),
-    other_columns=spec.Columns(("text",), "entities"),
-    files=spec.LabelledFiles(
-        read=reading.read,
-        new_model=reading.new_model,
-        continued=reading.continued,
-        examples=examples.from_file,
-        score=scores.score,
-        main_score=scores.main_score,
-        columns=("text", "label", "labels"),
-    ),
-    teaching=teaching.TEACHING,
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from keras_bert_layers.backend import Tensor, tf
+from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.data.table import Wanted
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.fitting.batching import Examples
+from keras_bert_layers.fitting.imitation import soft_choices, soft_classes
+from keras_bert_layers.fitting.losses import CrossEntropy
+from keras_bert_layers.fitting.objectives import Batch, Objective, OutputLosses
+from keras_bert_layers.layers import crf, pointer
+from keras_bert_layers.metrics.agreement import Agreement
+from keras_bert_layers.tasks.body import Body
+from keras_bert_layers.tasks.tag import answers, examples, labels, schemes, scores
+from keras_bert_layers.tasks.tag.losses import Likelihood, Ranking, real_spans
+from keras_bert_layers.tasks.tag.options import HEADS, TagOptions
+from keras_bert_layers.tasks.tag.words import BETWEEN, in_words, join_words
+from keras_bert_layers.tasks.task import (
+    DEFAULT,
+    Axis,
+    Output,
+    Predict,
+    Prepared,
+    Scored,
+    Setup,
+    Tensors,
 )
+from keras_bert_layers.tasks.teaching import Teaching
+from keras_bert_layers.text.sentences import split_sentences
+from keras_bert_layers.text.tokenizer import Tokenizer
+
+FIRST_SPAN_LOGIT = -8.0  # the log-odds of 1 in 3,000: few spans are an entity of a given type
+USUAL_WORDS = 25.0  # every word counts alike, and a usual sentence about as much as a row's label
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tag(TagOptions):
+    """A target is an `Annotated` text."""
+
+    name = "tag"
+    outputs: ClassVar = {"logits": Output((Axis.ROW, Axis.TOKEN, Axis.LABEL))}
+    label = "entities"
+    stored_if_set = ("head", "inside_words", "valid_tags", "max_entity_length")
+    lists = tuple(f"{name}s" for name in answers.FIELDS)
+    rate_factor = 5 / 3
+
+    def build(self, body: Body) -> Tensor:
+        if self.head not in HEADS:
+            raise InputError(f"head must be one of {HEADS}, not {self.head!r}.")
+        heads = {"inside_words": HEADS[:2], "valid_tags": HEADS[:1], "max_entity_length": HEADS[2:]}
+        for option in (x for x in heads if getattr(self, x) and self.head not in heads[x]):
+            raise InputError(f"{option} has no use with the head {self.head!r}.")
+        states = body.states()
+        states = body.dropout(self.dropout)(states)
+        if self.head == "spans":
+            return self._spans(body, states)
+        logits = body.logits(len(self.labels), "classifier")(states)
+        if self.head == "crf":
+            return body.add(crf.Transitions(self.labels, name="crf", dtype="float32"))(logits)
+        return logits
+
+    def _spans(self, body: Body, states: Tensor) -> Tensor:
+        """A bias hardly moves in a short run, so a span's logit starts low.
+
+        From zero, the run would go to pushing all spans down. An entity must then rise by as much,
+        for which BERT's usual matrix is too small, so these keep the variance of their inputs.
+        """
+        types, longest = len(self.labels), self.max_entity_length or 0
+        if not (types and 1 <= longest <= body.config.max_positions):
+            raise InputError("The span head needs a type, and a max_entity_length that fits.")
+
+        def edge(name: str) -> Tensor:
+            scores = body.logits(types, name, body.config.hidden_size**-0.5)(states)
+            body.head[name].bias.assign(np.full(types, FIRST_SPAN_LOGIT / 2, "float32"))
+            return scores
+
+        starts, pairs = edge("classifier"), body.logits(2 * pointer.SIZE, "span_pairs")(states)
+        spans = pointer.SpanScores(longest, name="spans", dtype="float32")
+        return spans(pairs, starts, edge("span_ends"), body.inputs["padding_mask"])
+
+    def wanted(self, labelled: bool) -> Wanted:
+        return Wanted(label=self.label if labelled else None, words=True)
+
+    def suited_to(self, rows: Rows, tokenizer: Tokenizer, *, head: str | None = None) -> Self:
+        if self.labels and head not in (None, self.head):
+            raise InputError(f"This model's head is {self.head}, and not {head}.")
+        task, texts = (
+            replace(self, head=head or self.head),
+            labels.annotated(rows, self, strict=False),
+        )
+        task = replace(task, labels=labels.labels_for(task, rows, texts))
+        valid = self.valid_tags if self.labels else task.head == "tokens" and task.marks_entities
+        return replace(task, valid_tags=valid, **labels.needs(task, tokenizer, texts))
+
+    def with_targets(self, rows: Rows) -> Rows:
+        texts = labels.annotated(rows, self)
+        return rows.adding(text=[row.text for row in texts], target=texts)
+
+    def examples(self, rows: Rows, tokenizer: Tokenizer) -> Examples:
+        return examples.in_windows(self, rows, tokenizer)
+
+    def objective(self) -> Objective:
+        if self.head == "tokens":
+            return OutputLosses(CrossEntropy())
+        return Likelihood() if self.head == "crf" else Ranking()
+
+    def signatures(self) -> dict[str, tuple[str, ...]]:
+        return {DEFAULT: ("text",), "words": ("words",)}
+
+    def request(self, asked: Row, signatures: Collection[str]) -> Row:
+        if "words" not in asked:
+            return asked
+        if "words" not in signatures:  # an export of the first release
+            return {"text": join_words(asked["words"])[0]}
+        return {"words": BETWEEN.join(word.replace(BETWEEN, " ") for word in asked["words"])}
+
+    def prepare(self, setup: Setup, texts: Tensors) -> Prepared:
+        return answers.prepare(self, setup, texts)
+
+    def finish(self, setup: Setup, outputs: Tensors, prepared: Prepared) -> Tensors:
+        return answers.finish(self, setup, outputs, prepared.kept)
+
+    def decode(self, answer: Row, asked: Row) -> Row:
+        """A sentence that was given as words also gets `tags`, one for each."""
+        found = range(answer["count"])
+        row = {
+            "entities": [{name: answer[f"{name}s"][i] for name in answers.FIELDS} for i in found]
+        }
+        if (words := asked.get("words")) is None:
+            return row
+        entities = answers.outermost(in_words(answers.entities_of(row), words))
+        scheme = self.labels if self.head != "spans" and self.marks_entities else ()
+        tags = schemes.spell(entities, len(words), scheme)
+        return row | {"tags": tags if self.marks_entities else [tag[2:] or tag for tag in tags]}
+
+    def score(self, rows: Rows, predict: Predict) -> Scored:
+        return scores.score(self, rows, predict)
+
+    def main_score(self, report: Row) -> str:
+        return "f1" if self.marks_entities else "accuracy"
+
+    def agreement(self) -> Agreement:
+        return Agreement("entity F1", scores.shared_entities, 0.95)
+
+
+class TeachTag(Teaching):
+    task: Tag
+
+    def loss(self, ours: Tensors, theirs: Tensors, batch: Batch) -> Tensor:
+        if self.task.max_entity_length:
+            real = real_spans(batch.targets, self.task.max_entity_length)
+            each = tf.where(real, soft_choices(ours["logits"], theirs["logits"]), 0.0)
+            return tf.reduce_sum(each, (1, 2, 3))
+        each = tf.where(batch.targets >= 0, soft_classes(ours["logits"], theirs["logits"]), 0.0)
+        return tf.reduce_sum(each, 1) / USUAL_WORDS
+
+    def recorded(self, target: Any) -> Row:
+        return {"entities": [[start, end, kind] for kind, start, end in target.entities]}
+
+    def pieces(self, text: str) -> list[str]:
+        return [sentence.strip() for sentence in split_sentences(text)]
+
+    def start(self, head: Mapping[str, Any], teachers: Mapping[str, Any], outputs: Tensors) -> None:
+        """No output shows a CRF's transitions, so they are copied."""
+        if "crf" in head:
+            head["crf"].set_weights(teachers["crf"].get_weights())

@@ -1,30 +1,27 @@
-"""From texts to their entities, in the graph; and from those to plain values."""
+"""From texts to their entities, in the graph."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from keras_bert_layers.backend import tf
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.spans import Entity
-from keras_bert_layers.errors import InputError
-from keras_bert_layers.io.progress import progress
 from keras_bert_layers.layers import crf
 from keras_bert_layers.layers.pointer import MOST_FROM_TOKEN
 from keras_bert_layers.layers.shapes import pad_to
 from keras_bert_layers.layers.tags import marks_spans, parse_tag
-from keras_bert_layers.tasks.spec import Options, Predict, Run, Tensors
-from keras_bert_layers.tasks.tag import schemes
-from keras_bert_layers.tasks.tag.model import Tagger, window_size
-from keras_bert_layers.tasks.tag.words import BETWEEN, in_words, join_words, joined
+from keras_bert_layers.tasks.tag.options import TagOptions
+from keras_bert_layers.tasks.tag.words import joined
+from keras_bert_layers.tasks.task import Prepared, Setup, Tensors
 from keras_bert_layers.text.code_points import excerpts, ragged
 from keras_bert_layers.text.splitter import Tokens
 from keras_bert_layers.text.template import Span, windows
 from keras_bert_layers.text.vectors import count_at, following, indices, previous
 
 FIELDS = ("type", "text", "start", "end", "score")
-SIGNATURES = {"serving_default": ("text",), "words": ("words",)}
 
 
 class Found(NamedTuple):
@@ -36,64 +33,103 @@ class Found(NamedTuple):
     score: tf.Tensor
 
 
-def answer(
-    run: Run[Tagger], text: tf.Tensor | None = None, words: tf.Tensor | None = None
-) -> Tensors:
-    """An entity is made of units: words, or tokens if the head can see inside words."""
-    if words is not None:
-        text, numbers, spaced = joined(words)
-    model, tokens = run.model, run.tokenizer.split(text, special_tokens=False)
+class Cut(NamedTuple):
+    """Texts as tokens in windows. An entity is made of units: words, or tokens.
+
+    Attributes:
+        tagged: for each token, whether the model gives it a tag.
+        begins: for each token, whether it begins a unit.
+        places: for each token, the window in which it is most central, and its slot there.
+        window_ends: for each token, the flat index of the token after that window.
+    """
+
+    text: tf.Tensor
+    tokens: Tokens
+    tagged: tf.Tensor
+    begins: tf.Tensor
+    places: tf.Tensor
+    window_ends: tf.Tensor
+
+
+def prepare(task: TagOptions, setup: Setup, texts: Tensors) -> Prepared:
+    text, numbers, spaced = (
+        joined(texts["words"]) if "words" in texts else (texts["text"], None, None)
+    )
+    tokens, template = setup.tokenizer.split(text, special_tokens=False), setup.tokenizer.template
     row, starts = tokens.ids.value_rowids(), tokens.starts.values
-    fresh = row != previous(row, -1)
-    by_token = model.inside_words or model.max_entity_length
+    fresh, by_token = row != previous(row, -1), task.inside_words or task.head == "spans"
     own = given = (
         fresh | (starts != previous(starts, -1)) if by_token else tokens.begins_word.values
     )
-    if words is not None:
+    if numbers is not None:
         sizes = tf.gather(numbers.row_lengths(), row)
-        place = tf.gather(numbers.row_splits, row) + tf.minimum(starts, sizes - 1)
-        word = tf.gather(numbers.values, place)
+        word = tf.gather(
+            numbers.values, tf.gather(numbers.row_splits, row) + tf.minimum(starts, sizes - 1)
+        )
         given = tf.where(tf.gather(spaced, row), fresh | (word != previous(word, -1)), own)
-    if model.max_entity_length:
-        found = _from_spans(run, tokens, given)
-    else:
-        found = _from_tags(run, tokens, own | given, given)
 
-    rows = tf.gather(row, found.first)
-    start, end = tf.gather(starts, found.first), tf.gather(tokens.ends.values, found.last)
-    columns = found.type, excerpts(text, rows, start, end), start, end, found.score
-    count = count_at(rows, tf.size(text))
-    width = run.results_width(count)
+    whole, (size, overlap) = Span.of(tokens.ids), task.window(template, setup.max_length)
+    pieces, owner = windows(whole, size, overlap)
+    index = tf.range(tf.size(whole.ids))
+    first, after = (tf.searchsorted(owner, row, side) for side in ("left", "right"))
+    number = tf.maximum(index - tf.gather(whole.start, row) - overlap // 2, 0) // (size - overlap)
+    chosen = pieces.rows(window := tf.minimum(first + number, after - 1))
+    places = tf.stack([window, index - chosen.start + template.slot_after()], axis=1)
+    cut = Cut(text, tokens, own | given, given, places, chosen.start + chosen.length)
+    return Prepared(template.pack(pieces), None, cut, partial(_likeliest, task))
+
+
+def _likeliest(task: TagOptions, outputs: Tensors) -> Tensors:
+    """Of each token's logits, those that can matter."""
+    if task.head == "spans":
+        rows, slots = tf.unstack(tf.shape(outputs["logits"])[:2])
+        codes = (task.max_entity_length or 0) * len(task.labels)
+        logit, code = tf.math.top_k(
+            tf.reshape(outputs["logits"], (rows, slots, codes)), min(MOST_FROM_TOKEN, codes)
+        )
+        return {"logit": logit, "code": code}
+    if task.head == "crf" or task.valid_tags:
+        return outputs
+    scores = tf.nn.softmax(outputs["logits"])
+    return {"label": tf.argmax(scores, -1, tf.int32), "score": tf.reduce_max(scores, -1)}
+
+
+def finish(task: TagOptions, setup: Setup, outputs: Tensors, cut: Cut) -> Tensors:
+    each, tokens = {name: tf.gather_nd(x, cut.places) for name, x in outputs.items()}, cut.tokens
+    found = (
+        _from_spans(task, each, cut) if task.head == "spans" else _from_tags(task, setup, each, cut)
+    )
+    rows = tf.gather(tokens.ids.value_rowids(), found.first)
+    start, end = (
+        tf.gather(tokens.starts.values, found.first),
+        tf.gather(tokens.ends.values, found.last),
+    )
+    columns = found.type, excerpts(cut.text, rows, start, end), start, end, found.score
+    count = count_at(rows, tf.size(cut.text))
+    width = setup.results_width(count)
 
     def table(column: tf.Tensor) -> tf.Tensor:
         dense = tf.RaggedTensor.from_row_lengths(column, count, validate=False).to_tensor()
-        return pad_to(dense[:, :width], (None, width), "" if column.dtype == tf.string else 0)
+        return pad_to(dense[:, :width], (None, width))
 
     tables = {f"{name}s": table(column) for name, column in zip(FIELDS, columns, strict=True)}
     return tables | {"count": tf.minimum(count, width), "truncated": count > width}
 
 
-def _from_tags(run: Run[Tagger], tokens: Tokens, tagged: tf.Tensor, begins: tf.Tensor) -> Found:
+def _from_tags(task: TagOptions, setup: Setup, each: Tensors, cut: Cut) -> Found:
     """A unit takes the tag of its first token. An entity's score is its units' mean."""
-
-    def likeliest(outputs: Tensors) -> Tensors:
-        scores = tf.nn.softmax(outputs["logits"])
-        return {"label": tf.argmax(scores, -1, tf.int32), "score": tf.reduce_max(scores, -1)}
-
-    model, first = run.model, indices(begins)
-    if "crf" in model.head or model.valid_tags:
-        moves = crf.even_scores(model.labels) if model.valid_tags else model.head["crf"].scores()
-        chain = indices(tagged)
-        logits = tf.gather(_for_each_token(run, tokens, dict)[0]["logits"], chain)
+    tokens, begins, first = cut.tokens, cut.begins, indices(cut.begins)
+    if "logits" in each:
+        moves = crf.even_scores(task.labels) if task.valid_tags else setup.head["crf"].scores()
+        logits = tf.gather(each["logits"], chain := indices(cut.tagged))
         rows = ragged(logits, tf.searchsorted(chain, tokens.ids.row_splits))
         decoded = crf.decode(rows, moves)
         label, score = (tf.gather(x, tf.searchsorted(chain, first)) for x in decoded)
     else:
-        each = _for_each_token(run, tokens, likeliest)[0]
         label, score = tf.gather(each["label"], first), tf.gather(each["score"], first)
 
-    spans, row = marks_spans(model.labels), tf.gather(tokens.ids.value_rowids(), first)
-    tags = [parse_tag(name, spans) for name in model.labels]
+    spans, row = marks_spans(task.labels), tf.gather(tokens.ids.value_rowids(), first)
+    tags = [parse_tag(name, spans) for name in task.labels]
     names = [tag.type for tag in tags]
     kind = tf.gather([names.index(name) if name else -1 for name in names], label)
     continues = (
@@ -113,18 +149,10 @@ def _from_tags(run: Run[Tagger], tokens: Tokens, tagged: tf.Tensor, begins: tf.T
     )
 
 
-def _from_spans(run: Run[Tagger], tokens: Tokens, begins: tf.Tensor) -> Found:
+def _from_spans(task: TagOptions, each: Tensors, cut: Cut) -> Found:
     """Every span of whole units whose logit is positive."""
-    types = len(run.model.labels)
-    codes = run.model.max_entity_length * types
-
-    def likeliest(outputs: Tensors) -> Tensors:
-        rows, slots = tf.unstack(tf.shape(outputs["logits"])[:2])
-        logits = tf.reshape(outputs["logits"], (rows, slots, codes))
-        logit, code = tf.math.top_k(logits, min(MOST_FROM_TOKEN, codes))
-        return {"logit": logit, "code": code}
-
-    each, window_ends = _for_each_token(run, tokens, likeliest)
+    tokens, begins, types = cut.tokens, cut.begins, len(task.labels)
+    codes = (task.max_entity_length or 0) * types
     # A token that is only white space covers nothing, though it may stand at its word's start.
     starts, solid = tokens.starts.values, tokens.ends.values > tokens.starts.values
     opens = begins & (solid | (starts == following(starts, -1)))
@@ -134,51 +162,11 @@ def _from_spans(run: Run[Tagger], tokens: Tokens, begins: tf.Tensor) -> Found:
     after = tf.minimum(first + code // types + 1, tf.size(begins) + 1)
     whole = tf.gather(tf.concat([begins, [True, False]], 0), after)
     whole &= tf.gather(tf.concat([solid, [False]], 0), after - 1)
-    kept = indices(whole & (after <= tf.gather(window_ends, first)))
+    kept = indices(whole & (after <= tf.gather(cut.window_ends, first)))
     order = tf.gather(places[:, 0] * codes + tf.cast(code, tf.int64), kept)
     kept = tf.gather(kept, tf.math.top_k(-order, tf.size(order)).indices)
-    columns = first, after - 1, tf.gather(run.model.labels, code % types), tf.sigmoid(logit)
+    columns = first, after - 1, tf.gather(task.labels, code % types), tf.sigmoid(logit)
     return Found(*(tf.gather(column, kept) for column in columns))
-
-
-def _for_each_token(
-    run: Run[Tagger], tokens: Tokens, shrink: Callable[[Tensors], Tensors]
-) -> tuple[Tensors, tf.Tensor]:
-    """Each token's outputs, from the window that it is most central in; and where that ends."""
-    template = run.tokenizer.template
-    size, overlap = window_size(run.model, template, run.max_length)
-    text = Span.of(tokens.ids)
-    pieces, owner = windows(text, size, overlap)
-    outputs = run(template.pack(pieces), shrink)
-    row, index = tokens.ids.value_rowids(), tf.range(tf.size(text.ids))
-    first, after = (tf.searchsorted(owner, row, side) for side in ("left", "right"))
-    number = tf.maximum(index - tf.gather(text.start, row) - overlap // 2, 0) // (size - overlap)
-    chosen = pieces.rows(window := tf.minimum(first + number, after - 1))
-    places = tf.stack([window, index - chosen.start + template.slot_after()], axis=1)
-    return {k: tf.gather_nd(x, places) for k, x in outputs.items()}, chosen.start + chosen.length
-
-
-def decode(row: Row, options: Options) -> Row:
-    found = range(row["count"])
-    return {"entities": [{name: row[f"{name}s"][i] for name in FIELDS} for i in found]}
-
-
-def from_words(predict: Predict, options: Options, words: Sequence[Sequence[str]]) -> list[Row]:
-    """Answers for sentences given as words: also `tags`, one for each word."""
-    if any(isinstance(x, str) or not all(isinstance(word, str) for word in x) for x in words):
-        raise InputError('words must hold a list for each sentence, as in [["in", "Oslo"]].')
-    if "words" in predict.inputs:
-        asked = ({"words": BETWEEN.join(w.replace(BETWEEN, " ") for w in x)} for x in words)
-    else:  # an export of the first release
-        asked = ({"text": join_words(sentence)[0]} for sentence in words)
-    rows = list(progress("Predicting", predict.stream(asked), unit="rows", total=len(words)))
-    labels = () if options.get("max_entity_length") else options["labels"]
-    spans = marks_spans(labels)
-    for row, sentence in zip(rows, words, strict=True):
-        found = in_words(entities_of(row), sentence)
-        tags = schemes.spell(outermost(found), len(sentence), labels if spans else ())
-        row["tags"] = tags if spans else [tag[2:] or tag for tag in tags]
-    return rows
 
 
 def entities_of(row: Row) -> list[Entity]:

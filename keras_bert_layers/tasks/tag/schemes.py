@@ -1,9 +1,9 @@
-"""Tagging schemes: IOB1, IOB2, BIOES, BILOU, BMES, and plain tags such as parts of speech."""
+"""Between a sentence's tags and its entities, whose offsets count words."""
 
 from collections.abc import Iterable, Sequence
 
 from keras_bert_layers.data.spans import Entity
-from keras_bert_layers.layers.tags import OUTSIDE, Tag, parse_tag
+from keras_bert_layers.layers.tags import OUTSIDE, Parsed, parse_tag
 
 # The prefixes that a word may take, best first, by whether it is its entity's first and its last.
 _PREFERRED = {
@@ -21,7 +21,7 @@ def labels_for(types: Iterable[str]) -> list[str]:
 def entities(tags: Sequence[str], spans: bool = True) -> list[Entity]:
     """Offsets count words. As in conlleval, an inside tag that continues nothing starts one."""
     found: list[Entity] = []
-    previous = Tag()
+    previous = Parsed()
     for index, tag in enumerate(parse_tag(name, spans) for name in tags):
         if tag.type and (tag.opens or previous.closes or tag.type != previous.type):
             found.append(Entity(tag.type, index, index + 1))
@@ -38,6 +38,10 @@ def spell(found: Iterable[Entity], length: int, labels: Sequence[str] = ()) -> l
     for kind, start, end in found:
         for index in range(start, end):
             choices = _PREFERRED[index == start, index == end - 1]
-            known = (names[Tag(kind, prefix)] for prefix in choices if Tag(kind, prefix) in names)
+            known = (
+                names[Parsed(kind, prefix)]
+                for prefix in (*choices, "I")
+                if Parsed(kind, prefix) in names
+            )
             tags[index] = next(known, f"{choices[-1]}-{kind}")
     return tags

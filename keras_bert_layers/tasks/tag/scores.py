@@ -1,38 +1,37 @@
+"""A tagger's report, and its mistakes."""
+
 from collections.abc import Iterable
 
 from keras_bert_layers.data.names import Row
-from keras_bert_layers.data.spans import Annotated, Entity
+from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.data.spans import Entity
 from keras_bert_layers.layers.tags import OUTSIDE
 from keras_bert_layers.metrics.entities import entity_scores
-from keras_bert_layers.tasks.scoring import warn_of_collapse
-from keras_bert_layers.tasks.spec import Predict, Scored
 from keras_bert_layers.tasks.tag import schemes
 from keras_bert_layers.tasks.tag.answers import entities_of, outermost
-from keras_bert_layers.tasks.tag.model import Tagger
-from keras_bert_layers.tasks.tag.reading import Tagged, marks_entities
-from keras_bert_layers.tasks.tag.words import in_words, join_words
+from keras_bert_layers.tasks.tag.options import TagOptions
+from keras_bert_layers.tasks.tag.words import Annotated, in_words, join_words
+from keras_bert_layers.tasks.task import Predict, Scored, answers_to, warn_of_collapse
 
 
-def main_score(model: Tagger, data: Tagged) -> str:
-    return "f1" if marks_entities(model) else "accuracy"
-
-
-def score(model: Tagger, data: Tagged, predict: Predict) -> Scored:
+def score(task: TagOptions, data: Rows, predict: Predict) -> Scored:
     """Where a file gives words, entities are compared in words, and `accuracy` is over those."""
-    texts = data.texts
-    if texts[0].words is None:
-        rows = predict(text=[text.text for text in texts])
+    texts: list[Annotated] = data["target"]
+    by_word = all(text.words for text in texts)
+    asked: list[Row] = [{"words": x.words} if by_word else {"text": x.text} for x in texts]
+    rows = list(answers_to(asked, predict))
+    if not by_word:
         pairs = [({*a.entities}, {*entities_of(b)}) for a, b in zip(texts, rows, strict=True)]
         report = entity_scores(pairs)
-        report |= {} if marks_entities(model) else {"accuracy": report["recall"]}
+        report |= {} if task.marks_entities else {"accuracy": report["recall"]}
         warn_of_collapse(*([(*pair[side],) or OUTSIDE for pair in pairs] for side in (1, 0)))
     else:
-        rows, pairs = predict(words=[text.words for text in texts]), []
+        pairs = []
         tags: tuple[list[str], list[str]] = [], []
         for text, row in zip(texts, rows, strict=True):
             words = text.words or ()
             guess = in_words(entities_of(row), words)
-            if not marks_entities(model):  # in Chinese, one token may be several of the words
+            if not task.marks_entities:  # in Chinese, one token may be several of the words
                 guess = [Entity(kind, at, at + 1) for kind, a, b in guess for at in range(a, b)]
             pairs.append(({*in_words(text.entities, words)}, {*guess}))
             for side, found in zip(tags, pairs[-1], strict=True):
@@ -40,13 +39,13 @@ def score(model: Tagger, data: Tagged, predict: Predict) -> Scored:
         same = sum(a == b for a, b in zip(*tags, strict=True))
         report = entity_scores(pairs) | {"accuracy": same / max(len(tags[0]), 1)}
         warn_of_collapse(tags[1], tags[0])
-    errors = [
-        {data.unit: text.line} | _mistake(text, row, *pair)
-        for text, row, pair in zip(texts, rows, pairs, strict=True)
+    errors = {
+        n: _mistake(text if by_word else text._replace(words=None), row, *pair)
+        for n, (text, row, pair) in enumerate(zip(texts, rows, pairs, strict=True))
         if pair[0] != pair[1]
-    ]
+    }
     sizes = {"rows": len(texts), "truncated": sum("truncated" in row for row in rows)}
-    return Scored(report | sizes, errors, (data.unit, "text", "missed", "spurious", "confidence"))
+    return Scored(report | sizes, errors, ("text", "missed", "spurious", "confidence"))
 
 
 def _mistake(text: Annotated, answer: Row, gold: set[Entity], guess: set[Entity]) -> Row:

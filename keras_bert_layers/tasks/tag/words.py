@@ -4,15 +4,25 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from keras_bert_layers.backend import tf
-from keras_bert_layers.data.conll import HAS_CHINESE
-from keras_bert_layers.data.spans import Annotated, Entity
+from keras_bert_layers.data.spans import Entity
 from keras_bert_layers.tasks.tag import schemes
 from keras_bert_layers.text.code_points import decode, encode, ragged
-from keras_bert_layers.text.sentences import CHINESE
+from keras_bert_layers.text.sentences import CHINESE, HAS_CHINESE
+
+
+class Annotated(NamedTuple):
+    """A text and its entities, whose offsets count code points."""
+
+    text: str
+    entities: tuple[Entity, ...]
+    line: int
+    words: tuple[str, ...] | None = None  # if the text came as words
+
 
 BETWEEN = "\t"  # the words of a sentence, in a request
 

@@ -1,12 +1,13 @@
-"""What the task models share: an encoder, saving, and compiling with the task's own loss."""
+"""An encoder under a task's head, as a Keras model that compiles and fits with the task's loss."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import nullcontext
+from dataclasses import asdict, fields, replace
+from functools import partial
 from inspect import signature
-from numbers import Integral
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -29,50 +30,71 @@ from keras_bert_layers.fitting.optimizers import build_slots, compile_update, pl
 from keras_bert_layers.fitting.steps import KINDS, Steps, real_rows
 from keras_bert_layers.io.storage import check_version
 from keras_bert_layers.layers.base import named_weights, set_untracked
-from keras_bert_layers.layers.heads import Logits, Pooler
-from keras_bert_layers.layers.stack import BlockStack
+from keras_bert_layers.models import compiling, feeding
+from keras_bert_layers.models.datasets import in_label_order
 from keras_bert_layers.models.encoder import (
     FORMAT_VERSION,
     Encoder,
     TokenModel,
     new_pooler,
+    policy,
+    token_inputs,
 )
-from keras_bert_layers.tasks import compiling, feeding
-from keras_bert_layers.tasks.datasets import in_label_order
-from keras_bert_layers.tasks.spec import TASKS, Tensors
+from keras_bert_layers.tasks.body import Body
+from keras_bert_layers.tasks.custom import task_of
+from keras_bert_layers.tasks.task import Task
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
 
 class TaskModel(TokenModel):
-    """An encoder's layers under a head. The encoder is shared, not copied."""
+    """The encoder is shared, not copied. The task's options are also the model's attributes."""
 
-    TASK: str  # the name of its `Task`
-    OPTIONS: tuple[str, ...] = ()  # the constructor's arguments, kept as attributes
-    UNLESS_SET: ClassVar[Mapping[str, Any]] = {}  # those that are not stored at these defaults
+    TASK: ClassVar[type[Task]]
     DEFAULT_LENGTH = 1 << 30  # capped by the tokenizer's
 
     encoder: Encoder
+    task: Task
     head: dict[str, keras.layers.Layer]
     max_length: int
     train_function: Any
     training_steps: Steps | None = None
     _lesson: Objective | None = None  # what it minimises while a teacher teaches it
 
-    def __init__(
-        self,
-        encoder: Encoder,
-        head: dict[str, keras.layers.Layer],
-        options: Mapping[str, Any],
-        max_length: int | None,
-        graph: tuple[Tensors, Any],  # the functional model's inputs and outputs
-        **kwargs: Any,
-    ) -> None:
+    def __init__(self, encoder: Encoder, **kwargs: Any) -> None:
+        options = {x.name: kwargs.pop(x.name) for x in fields(self.TASK) if x.name in kwargs}
         self._refuse_unknown(kwargs)
-        max_length = self._length_for(encoder, max_length)
-        super().__init__(inputs=graph[0], outputs=graph[1], **{"name": self.TASK} | kwargs)
-        set_untracked(self, encoder=encoder, head=head, max_length=max_length, **options)
+        if not isinstance(encoder, Encoder):
+            raise InputError(
+                f"Expected an Encoder, not a {type(encoder).__name__}. Pass its .encoder."
+            )
+        options["max_length"] = self._length_for(encoder, options.get("max_length"))
+        pooler = partial(new_pooler, encoder.config, policy(encoder))
+        task, body = self.TASK(**options), Body(encoder, token_inputs(), pooler)
+        outputs = task.build(body)
+        super().__init__(inputs=body.inputs, outputs=outputs, **{"name": task.name} | kwargs)
+        set_untracked(self, encoder=encoder, task=task, head=body.head)
+        if encoder.source and (new := [x for x in body.head if body.head[x] is not encoder.pooler]):
+            # Pretraining is meant to go on from trained heads, and BERT to have its pooler.
+            odd = "mlm" in new or ("pooler" in new and encoder.config.family == "bert")
+            message = "On %s, these layers are new, and start from random weights: %s."
+            log.log(
+                logging.WARNING if odd else logging.INFO, message, encoder.source, ", ".join(new)
+            )
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self.TASK.__dataclass_fields__ and "task" in vars(self):
+            return getattr(self.task, name)
+        return object.__getattribute__(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "task":
+            set_untracked(self, task=value)
+        elif name in self.TASK.__dataclass_fields__ and "task" in vars(self):
+            self.task = replace(self.task, **{name: value})
+        else:
+            super().__setattr__(name, value)
 
     @classmethod
     def _length_for(cls, encoder: Encoder, given: int | None) -> int:
@@ -92,18 +114,7 @@ class TaskModel(TokenModel):
 
     def options(self) -> dict[str, Any]:
         """With an encoder, all that is needed to build this model again."""
-        values = {name: self._option(name) for name in (*self.OPTIONS, "max_length")}
-        for name, default in self.UNLESS_SET.items():
-            if not values[name] or values[name] == default:
-                del values[name]
-        return {name: list(v) if isinstance(v, list | tuple) else v for name, v in values.items()}
-
-    def _encode(self, text: Any, text_pair: Any) -> tuple[Tensors, Tensor]:
-        """The inputs for some texts, and which of them were truncated."""
-        return self.tokenizer.encode(text, text_pair, self.max_length, special_tokens=False)
-
-    def _option(self, name: str) -> Any:
-        return getattr(self, name)
+        return self.task.options()
 
     def named_weights(self) -> dict[str, Tensor]:
         """The weights that the model uses, by path. Only some heads use the pooler."""
@@ -126,12 +137,11 @@ class TaskModel(TokenModel):
         return objective.as_keras if objective else (None, None)
 
     def _own_objective(self) -> Objective | None:
-        make = TASKS[self.TASK].objective
-        return self._lesson or (make(self) if make else None)
+        return self._lesson or self.task.objective()
 
     def rate_factor(self) -> float:
         """How much the usual learning rate should rise for this head."""
-        return 1.0
+        return self.task.rate_factor
 
     def compile(
         self, optimizer: Any = "adam", loss: Any = None, *, accumulate: int = 1, **kwargs: Any
@@ -232,7 +242,7 @@ class TaskModel(TokenModel):
                 self.train_function = None
         if not self._lesson:
             self._before_training()
-            self._start_from(feeding.targets_in(given))
+            self.task.start(self.head, feeding.targets_in(given))
         for callback in getattr(callbacks := given.get("callbacks"), "callbacks", callbacks) or ():
             # Keras 3 learns which way is better only from metrics that it compiled itself.
             monitor = str(getattr(callback, "monitor", ""))
@@ -270,9 +280,6 @@ class TaskModel(TokenModel):
 
     def _before_training(self) -> None:
         """Drop whatever was fitted to the present weights."""
-
-    def _start_from(self, targets: Iterable[Any]) -> None:
-        """Let a new head choose its first weights, given batches of its training targets."""
 
     def get_compile_config(self) -> dict[str, Any] | None:
         config, steps = super().get_compile_config(), self.training_steps
@@ -342,66 +349,38 @@ def _by_keyword(method: Callable[..., Any], *args: Any, **kwargs: Any) -> dict[s
     return dict(zip(names, args, strict=False)) | kwargs
 
 
-def set_options(model: OurModel, asked_by: str, **options: Any) -> None:
-    """Change a loaded model, for the caller's argument `asked_by`."""
-    if not options.keys() <= {*getattr(model, "OPTIONS", ())}:
-        kind = type(model).__name__
-        raise InputError(f"{argument(asked_by)} has no use for this model, which is a {kind}.")
-    set_untracked(model, **options)
-
-
 def all_weights(model: OurModel) -> dict[str, Tensor]:
     """A model's weights by path, with its encoder's pooler even if the head does not use it."""
     return model.encoder.named_weights() | model.named_weights()
 
 
-def encode(
-    encoder: Encoder, inputs: Tensors, positions: Tensor = None, first_only: bool = False
-) -> Tensor:
-    """The encoder's last states: all of them, those at `positions`, or that of [CLS]."""
-    if not isinstance(encoder, Encoder):
-        raise InputError(f"Expected an Encoder, not a {type(encoder).__name__}. Pass its .encoder.")
-    x = encoder.embedding(inputs["token_ids"], inputs["segment_ids"])
-    stack = BlockStack(encoder.blocks, first_only, name="blocks", dtype=policy(encoder))
-    return stack(x, inputs["padding_mask"], *([] if positions is None else [positions]))
+def with_task(model: M, task: Task, keep: Collection[str] | None = None) -> M:
+    """A model on the same encoder with other options, and the old weights of some or all layers.
 
-
-def policy(encoder: Encoder) -> keras.DTypePolicy:
-    """A head computes in its encoder's precision."""
-    return encoder.embedding.dtype_policy
-
-
-def new_logits(encoder: Encoder, units: int, name: str) -> Logits:
-    return Logits(units, encoder.config.initializer_range, name=name, dtype=policy(encoder))
-
-
-def pooler_of(encoder: Encoder) -> Pooler:
-    if encoder.pooler is not None:
-        return encoder.pooler
-    level = logging.WARNING if encoder.config.family == "bert" else logging.INFO  # others have none
-    announce_new(encoder, "pooler", level)
-    return new_pooler(encoder.config, policy(encoder))
-
-
-def announce_new(encoder: Encoder, part: str, level: int = logging.WARNING) -> None:
-    if encoder.source:
-        log.log(level, "The %s on %s is new: it starts from random weights.", part, encoder.source)
-
-
-def take_head(new: M, old: TaskModel) -> M:
-    """Give a model another's head. Its own labels come after that one's, and keep their weights."""
-    weights = named_weights(**new.head)
-    for path, weight in named_weights(**old.head).items():
-        value = np.array(ops.convert_to_numpy(weights[path]))
-        value[tuple(map(slice, weight.shape))] = ops.convert_to_numpy(weight)
-        weights[path].assign(value)
-    added = new.labels[len(old.labels) :]
-    log.info("Keeping the trained head, with these new labels: %s.", ", ".join(added) or "none")
+    A layer that has grown, as with new labels, keeps the weights of the old ones.
+    """
+    encoder, source = model.encoder, model.encoder.source
+    encoder.source = None  # so that no layer is announced as new
+    try:
+        new = type(model)(encoder, **task.options())
+    finally:
+        encoder.source = source
+    copy_head(model, new, keep)
     return new
 
 
-def label_names(labels: Any) -> list[str]:
-    names = [str(n) for n in (range(int(labels)) if isinstance(labels, Integral) else labels)]
-    if isinstance(labels, str) or len(set(names)) != len(names) or not names:
-        raise InputError(f"labels must be a list of distinct names, or a number, not {labels!r}.")
-    return names
+def copy_head(old: TaskModel, new: TaskModel, keep: Collection[str] | None = None) -> None:
+    weights = named_weights(**new.head)
+    kept = {name: layer for name, layer in old.head.items() if keep is None or name in keep}
+    for path, weight in named_weights(**kept).items():
+        value = np.array(ops.convert_to_numpy(weights[path]))
+        value[tuple(map(slice, weight.shape))] = ops.convert_to_numpy(weight)
+        weights[path].assign(value)
+
+
+def set_options(model: OurModel, asked_by: str, **options: Any) -> None:
+    """Change a loaded model, for the caller's argument `asked_by`."""
+    if not options.keys() <= asdict(task_of(model)).keys():
+        kind = type(model).__name__
+        raise InputError(f"{argument(asked_by)} has no use for this model, which is a {kind}.")
+    model.task = replace(model.task, **options)

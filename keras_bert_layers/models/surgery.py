@@ -9,8 +9,8 @@ import numpy as np
 from keras_bert_layers.backend import layers_within, ops
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.layers.base import blank_weights
-from keras_bert_layers.models.encoder import Encoder
-from keras_bert_layers.tasks.base import OurModel, TaskModel, all_weights, policy
+from keras_bert_layers.models.encoder import Encoder, policy
+from keras_bert_layers.models.task_model import OurModel, TaskModel, all_weights
 from keras_bert_layers.text.tokenizer import as_strings
 from keras_bert_layers.text.vocabulary import SPECIAL_TOKENS
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -10,23 +11,18 @@ from typing import Any
 import numpy as np
 
 from keras_bert_layers.backend import keras, layers_within, tf
-from keras_bert_layers.data.frames import as_list
+from keras_bert_layers.data import memory
+from keras_bert_layers.data.cells import as_stored
+from keras_bert_layers.data.opening import is_file, open_table
+from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.data.table import Reading, Wanted
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.batching import Examples, collect
 from keras_bert_layers.fitting.losses import IGNORED
 from keras_bert_layers.layers import PositionSegmentEmbedding
-from keras_bert_layers.layers.shapes import count_rows
 from keras_bert_layers.tasks import inputs
-from keras_bert_layers.tasks.spec import Columns
 from keras_bert_layers.text.template import INPUT_NAMES
 from keras_bert_layers.text.tokenizer import Tokenizer
-
-
-def columns_of(model: keras.Model) -> Columns:
-    further = tuple(inputs.further_inputs(model))
-    if inputs.preprocessors(model):
-        return Columns(further, "labels")
-    return Columns(("text", *further), "labels", ("text_pair",))
 
 
 def output_names(model: keras.Model) -> list[str]:
@@ -37,21 +33,28 @@ def output_names(model: keras.Model) -> list[str]:
     )
 
 
+def labels_by_output(model: keras.Model, table: Any, given: Any) -> Any:
+    """Where no labels are given, a table's columns that are named like all the outputs."""
+    names = output_names(model)
+    if given is not None or table is None or not names:
+        return given
+    columns = (
+        open_table(table, Wanted(), Reading()).names
+        if is_file(table) or isinstance(table, list)
+        else memory.names_of(table)
+    )
+    return {name: name for name in names} if {*names} <= {*map(str, columns)} else None
+
+
 def examples(
-    model: keras.Model,
-    *,
-    labels: Any = None,
-    tokenizer: Tokenizer | None = None,
-    max_length: int | None = None,
-    **columns: Any,
+    model: keras.Model, columns: Rows, tokenizer: Tokenizer | None, max_length: int | None
 ) -> Examples:
-    tokenizer, declared = inputs.tokenizer_of(model, tokenizer), inputs.declared(model)
-    targets = _targets(model, labels)
-    several = targets if isinstance(targets, Mapping) else {"": targets}
-    sized = {
-        f"labels {k}".strip(): v if v is None else range(v.shape[0]) for k, v in several.items()
-    }
-    rows = count_rows(**columns, **sized)
+    tokenizer, declared, rows = (
+        inputs.tokenizer_of(model, tokenizer),
+        inputs.declared(model),
+        len(columns),
+    )
+    targets = _targets(model, columns.by_output("label") or columns.get("label"))
     further = {n: c.tensor(n, columns[n]) for n, c in inputs.further_inputs(model).items()}
     if "mask_positions" in declared:
         raise InputError("Text gives no mask_positions. To train on masks, use kbl.Pretrainer.")
@@ -125,7 +128,12 @@ def _per_token(model: keras.Model, name: str) -> bool:
 
 
 def _numbers(name: str, values: Sequence[Any], per_token: bool) -> tf.Tensor:
-    rows = as_list(values)
+    rows = [as_stored(row) for row in values]
+    rows = (
+        [float(x) if "." in x else int(x) for x in rows]
+        if all(isinstance(x, str) and re.fullmatch(r"-?\d+(\.\d*)?", x) for x in rows)
+        else rows
+    )
     if texts := [row for row in rows if isinstance(row, str)]:
         raise InputError(
             f"{name} has the text {texts[0]!r}, but a model of your own has no names for its "

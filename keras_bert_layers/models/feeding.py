@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from keras_bert_layers.backend import ON_TENSORFLOW, keras, ops, tf
-from keras_bert_layers.data import frames
+from keras_bert_layers.data import memory
+from keras_bert_layers.data.opening import given_by_keyword, open_table
+from keras_bert_layers.data.rows import Rows, stream_rows
+from keras_bert_layers.data.table import Reading, Wanted
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.fitting.batching import CHUNK, ready_for_fit
-from keras_bert_layers.fitting.losses import BinaryCrossEntropy, CrossEntropy, weighted
-from keras_bert_layers.layers.shapes import count_rows, pad_to
-from keras_bert_layers.tasks.datasets import columns_of, dataset, in_label_order
-from keras_bert_layers.tasks.spec import TASKS, Columns
+from keras_bert_layers.fitting import class_weights
+from keras_bert_layers.fitting.batching import ready_for_fit
+from keras_bert_layers.layers.shapes import pad_to
+from keras_bert_layers.models.datasets import dataset, has_several_labels, in_label_order
+from keras_bert_layers.tasks.classify import Classify
+from keras_bert_layers.tasks.classify.graph_labels import graph_targets
+from keras_bert_layers.tasks.embed import Embed
+from keras_bert_layers.tasks.task import Tensors
 from keras_bert_layers.text.tokenizer import as_strings
 
 log = logging.getLogger(__name__)
@@ -32,8 +40,12 @@ def is_dataset(x: Any) -> bool:
 def has_text(x: Any) -> bool:
     if is_dataset(x):
         return any(spec.dtype == tf.string for spec in tf.nest.flatten(x.element_spec))
-    if frames.is_table(x):
-        return "token_ids" not in getattr(x, "columns", x)
+    if memory.is_table(x) and not isinstance(x, list):
+        return "token_ids" not in getattr(
+            x, "column_names", getattr(x, "columns", x if isinstance(x, Mapping) else ())
+        )
+    if memory.is_table(x) or isinstance(x, os.PathLike):
+        return True
     if isinstance(x, list | tuple):
         return any(map(has_text, x[:8]))
     dtype = str(getattr(x, "dtype", "")).lstrip("<|")
@@ -72,38 +84,39 @@ def for_evaluate(model: keras.Model, given: Arguments) -> Arguments:
 
 
 def for_predict(model: keras.Model, given: Arguments) -> Arguments:
-    task, prompt = TASKS[model.TASK], given.pop("prompt", None)
+    task, prompt = model.task, given.pop("prompt", None)
     if not has_text(x := given["x"]):
         if prompt is not None:
             raise InputError("A prompt goes before a text, and these inputs are tokens.")
         return given
-    preset = task.presets(model.options()).get(task.signature_for(model.options(), prompt), {})
-    prefix = preset.get("prefix", "")
     if "mask_positions" in model.input:
         raise InputError("To fill the masks in texts, use `kbl.predict(model, texts)`.")
-    size = given.pop("batch_size", None)
+    size, prefix = (
+        given.pop("batch_size", None),
+        task.prefixes().get(task.signature_for(prompt), ""),
+    )
     if is_dataset(x):
         return given | {"x": _tokenized(model, x, size, labelled=False, prefix=prefix)}
-    names = _signature(model)
-    columns = _named(x, names[: len(names) - ("text_pair" in names)], names)
-    texts = tuple(as_strings(columns[name]) for name in names if name in columns)
-    rows, longest, cut = count_rows(**columns), 1, 0
-    at_once = 64 if getattr(model, "long_texts", "") == "windows" else CHUNK
-    for start in range(0, rows, at_once):
-        inputs, truncated = _encode(model, [x[start : start + at_once] for x in texts], prefix)
-        longest, cut = max(longest, inputs["token_ids"].shape[1]), cut + int(np.sum(truncated))
+    wanted = task.wanted(labelled=False)._replace(words=False)
+    table, columns = _columns(x, wanted)
+    rows = Rows.of([row for row, _ in stream_rows(*given_by_keyword(table, wanted, columns))])
+    texts = tuple(
+        as_strings(rows[name]) for name in (*wanted.inputs, *wanted.optional) if name in rows
+    )
+    batches = tf.data.Dataset.from_tensor_slices(texts).batch(size or BATCH_SIZE)
+    tokens = batches.map(
+        tf.autograph.experimental.do_not_convert(lambda *x: _encode(model, x, prefix))
+    )
+    sizes = [(inputs["token_ids"].shape[1], np.sum(cut)) for inputs, cut in tokens]
+    longest, cut = max(width for width, _ in sizes), sum(count for _, count in sizes)
     if cut:
         windows = "`kbl.predict` flags such rows, or reads them in windows."
-        log.warning("%d of %d rows were truncated to %d tokens. %s", cut, rows, longest, windows)
-    per_token = any(output.per_token for output in task.outputs.values())
-
-    @tf.autograph.experimental.do_not_convert
-    def tokens(*batch: tf.Tensor) -> dict[str, tf.Tensor]:
-        inputs = _encode(model, list(batch), prefix)[0]
-        return {k: pad_to(v, (None, longest)) for k, v in inputs.items()} if per_token else inputs
-
-    batches = tf.data.Dataset.from_tensor_slices(texts).batch(size or BATCH_SIZE)
-    return given | {"x": ready_for_fit(batches.map(tokens))}
+        log.warning(
+            "%d of %d rows were truncated to %d tokens. %s", cut, len(rows), longest, windows
+        )
+    width = longest if any(output.per_token for output in task.outputs.values()) else None
+    padded = tokens.map(lambda inputs, _: {k: pad_to(x, (None, width)) for k, x in inputs.items()})
+    return given | {"x": ready_for_fit(padded)}
 
 
 def steps_in_epoch(given: Arguments) -> int | None:
@@ -140,97 +153,67 @@ def _batched(model: keras.Model, given: Arguments, shuffle: bool) -> Arguments:
             raise InputError("A tf.data dataset carries its own y and sample_weight.")
         return given | {"x": _tokenized(model, x, size, labelled=True)}
     given.pop("shuffle", None)
-    wanted = _columns_for(model, x)
-    if y is not None and wanted.target is None:
+    wanted = model.task.wanted(labelled=True)
+    table, columns = _columns(x, wanted)
+    if y is not None and wanted.label is None:
         raise InputError(f"A {type(model).__name__} makes its own targets; leave out y.")
-    if y is None and wanted.target and wanted.needs_target and not frames.is_table(x):
-        raise InputError(f"These texts need y, their {wanted.target}.")
-    columns: Arguments = (
-        {} if frames.is_table(x) else _named(x, wanted.inputs, (*wanted.inputs, *wanted.optional))
-    )
-    columns |= {} if y is None or not wanted.target else {wanted.target: y}
-    settings = {
-        "batch_size": size or BATCH_SIZE,
-        "shuffle": bool(shuffle),
-        "sample_weight": weights,
-    }
-    return given | {"x": dataset(model, x if frames.is_table(x) else None, **settings, **columns)}
+    if y is None and table is None and wanted.label and wanted.needs_label:
+        raise InputError("These texts need y, their labels.")
+    columns |= {} if y is None else {"label": y}
+    settings: Arguments = {"batch_size": size or BATCH_SIZE, "shuffle": bool(shuffle)}
+    return given | {"x": dataset(model, table, sample_weight=weights, **settings, **columns)}
 
 
-def _columns_for(model: keras.Model, x: Any) -> Columns:
-    if frames.is_table(x):
-        return columns_of(model, frames.columns_of(x))
-    whole = all(isinstance(row, str | bytes) for row in frames.as_list(x)[:1])
-    return columns_of(model, ["text"] if whole else [])
-
-
-def _named(x: Any, required: tuple[str, ...], names: tuple[str, ...]) -> dict[str, list[Any]]:
-    """Columns by name. A tuple holds columns; a list or an array holds rows, which may be pairs."""
-    if frames.is_table(x):
-        return frames.choose(x, required, names[len(required) :], {})
-    if isinstance(x, tuple) and not isinstance(x[0], str | bytes):
-        columns = [frames.as_list(column) for column in x]
-    elif (rows := frames.as_list(x)) and isinstance(rows[0], list | tuple) and names != ("words",):
-        if len({len(row) if isinstance(row, list | tuple) else 0 for row in rows}) > 1:
-            raise InputError("Some rows of x have more texts than others.")
-        columns = [list(column) for column in zip(*rows, strict=True)]
-    else:
-        columns = [rows]
-    if not len(required) <= len(columns) <= len(names):
-        raise InputError(
-            f"x has {len(columns)} texts in each row; the model takes {' and '.join(names)}."
-        )
-    return dict(zip(names, columns, strict=False))
+def _columns(x: Any, wanted: Wanted) -> tuple[Any, dict[str, Any]]:
+    """Keras's `x` as a table, or else as columns by role."""
+    if memory.is_table(x) or isinstance(x, os.PathLike):
+        return x, {}
+    return None, memory.by_role(x, (*wanted.inputs, *wanted.optional), wanted.words)
 
 
 def _split(model: keras.Model, rows: Arguments, share: float) -> tuple[Arguments, tuple[Any, ...]]:
     """As in Keras, the last rows are held out."""
-    wanted = _columns_for(model, x := rows["x"])
-    table = (
-        frames.columns_of(x)
-        if frames.is_table(x)
-        else _named(x, wanted.inputs, (*wanted.inputs, *wanted.optional))
-    )
-    cut = int((total := count_rows(**table)) * (1 - share))
+    wanted = model.task.wanted(labelled=True)
+    table, columns = _columns(rows["x"], wanted)
+    if table is not None:
+        opened = open_table(table, wanted, Reading())
+        cells = zip(*(row for _, row in opened.rows), strict=True)
+        columns = dict(zip(opened.names, cells, strict=False))
+    cut = int((total := len(next(iter(columns.values()), ()))) * (1 - share))
     if not 0 < cut < total:
         raise InputError(f"A validation_split of {share} leaves one part of {total} rows empty.")
 
     def part(span: slice) -> Arguments:
-        rest = {
-            k: None if v is None else frames.as_list(v)[span] for k, v in rows.items() if k != "x"
+        x: Any = {name: column[span] for name, column in columns.items()}
+        x = x if table is not None else tuple(x.values())
+        others = ((k, v) for k, v in rows.items() if k != "x")
+        return {"x": x} | {
+            k: v if v is None or isinstance(v, str) else memory.as_list(v)[span] for k, v in others
         }
-        return {"x": {name: column[span] for name, column in table.items()}} | rest
 
     return part(slice(cut)), tuple(part(slice(cut, None)).values())
 
 
-def _signature(model: keras.Model) -> tuple[str, ...]:
-    """The most texts that a row may have."""
-    return max(TASKS[model.TASK].signatures(model.options()).values(), key=len)
-
-
-def _encode(
-    model: keras.Model, texts: list[Any], prefix: str
-) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
-    needed = TASKS[model.TASK].signatures(model.options())["serving_default"]
-    if not len(needed) <= len(texts) <= len(_signature(model)):
+def _encode(model: keras.Model, texts: Sequence[Any], prefix: str) -> tuple[Tensors, tf.Tensor]:
+    needed, optional = model.task.wanted(labelled=False)[:2]
+    if not len(needed) <= len(texts) <= len(needed) + len(optional):
         raise InputError(
             f"This model takes {' and '.join(needed)}, not {len(texts)} texts in a row."
         )
     first = tf.strings.join([prefix, texts[0]]) if prefix else texts[0]
-    return model._encode(first, [*texts, None][1])
+    return model.task.encode(model.tokenizer, first, [*texts, None][1])
 
 
 def _tokenized(
     model: keras.Model, data: tf.data.Dataset, size: int | None, labelled: bool, prefix: str = ""
 ) -> Any:
     """A dataset of strings, whose elements are `x`, `(x, y)` or `(x, y, sample_weight)`."""
-    task, names = TASKS[model.TASK], _signature(model)
+    task, names = model.task, max(model.task.signatures().values(), key=len)
     if (tf.nest.flatten(data.element_spec)[0].shape.rank == 0) != bool(size):
         raise InputError(
             "Batch a dataset once: with its own `batch`, or else by giving batch_size."
         )
-    if labelled and not task.graph_targets:
+    if labelled and not isinstance(task, Classify | Embed):
         raise InputError(
             f"A {type(model).__name__}'s targets are made along with its tokens, so it cannot "
             "learn from a tf.data dataset of strings. Give it lists, or use kbl.dataset."
@@ -253,49 +236,29 @@ def _tokenized(
         if not isinstance(x, tuple):
             x = tuple(tf.unstack(x, axis=1)) if x.shape.rank == 2 else (x,)
         inputs = _encode(model, list(x), prefix)[0]
-        if not (labelled and task.graph_targets):
+        if not labelled:
             return inputs
         if not rest:
             raise InputError("This dataset has no labels: its elements must be (texts, labels).")
-        return inputs, task.graph_targets(model, rest[0]), *rest[1:]
+        targets = graph_targets(task, rest[0]) if isinstance(task, Classify) else rest[0]
+        return inputs, targets, *rest[1:]
 
     return ready_for_fit((data.batch(size) if size else data).map(tokens))
 
 
 def _with_class_weight(model: keras.Model, given: Arguments, by_name: bool) -> Arguments:
-    """Keras would take a row of tags, or of several labels, for one class in one-hot form.
-
-    With `by_name`, as in the labels of texts, a number is a name where the names are numbers.
-    """
-    loss, labels = model.default_loss()[0], getattr(model, "labels", [])
-    if not isinstance(loss, CrossEntropy | BinaryCrossEntropy):
-        raise InputError(f"This {type(model).__name__} has no classes for class_weight to weigh.")
-    table = np.ones(len(labels), "float32")
-    if not hasattr(given["class_weight"], "items"):
-        raise InputError('class_weight takes a dict. kbl.dataset has class_weights="balanced".')
-    numbered = by_name and all(name.removeprefix("-").isdecimal() for name in labels)
-    for key, weight in given["class_weight"].items():
-        key = str(key) if numbered else key
-        if not (key in labels if isinstance(key, str) else key in range(len(labels))):
-            raise InputError(f"class_weight has {key!r}; the labels are {labels}.")
-        table[labels.index(key) if isinstance(key, str) else key] = weight
-
-    x, spec = given["x"], getattr(given["x"], "element_spec", ())
-    has_weights = given.get("sample_weight") is not None or (is_dataset(x) and len(spec) > 2)
-    if getattr(model, "kind", None) == "multi-class" and not has_weights:
-        return given | {"class_weight": dict(enumerate(table.tolist()))}
-
-    def weigh(y: Any, before: Any = None) -> Any:
-        if isinstance(loss, BinaryCrossEntropy):
-            weights = ops.where(ops.greater(y, 0), table, 1.0)
-        else:
-            weights = ops.take(table, ops.maximum(ops.cast(y, "int32"), 0))
-        return weights if before is None else weighted(weights, before)
-
+    """Keras would take a row of tags, or of several labels, for one class in one-hot form."""
+    x, several = given["x"], has_several_labels(model)
+    table = class_weights.table_of(
+        given["class_weight"], model.labels, targets_in(given), several, by_name
+    )
+    weigh = partial(class_weights.weigh, table, several)
     if is_dataset(x):
         given["x"] = x.map(lambda inputs, y, *before: (inputs, y, weigh(y, *before)))
     elif given.get("y") is not None:
         given["sample_weight"] = ops.convert_to_numpy(weigh(given["y"], given.get("sample_weight")))
+    elif getattr(model, "kind", None) == "multi-class":  # a generator, which Keras weighs itself
+        return given | {"class_weight": dict(enumerate(table.tolist()))}
     else:
         raise InputError("With a generator, yield sample weights in place of class_weight.")
     return given | {"class_weight": None}

@@ -1,0 +1,88 @@
+"""Tables that lie in several files: a folder for each class, brat's pairs, and parallel lines."""
+
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from keras_bert_layers.data.source import DETECTED, Origin, Source, encoding_of
+from keras_bert_layers.data.table import Table
+from keras_bert_layers.errors import InputError, first_few, quote
+from keras_bert_layers.io.places import PathLike, Place, entries, place_of
+from keras_bert_layers.io.remote import Url
+
+logger = logging.getLogger(__name__)
+
+UNLABELLED = "unsup"  # IMDB's folder of reviews with no label
+PARALLEL = {"text": "seq.in", "tags": "seq.out", "label": "label"}
+BRAT_SPAN = re.compile(r"T\S*\t(\S+) (\d+ \d+(?:;\d+ \d+)*)(?:\t(.*))?")
+
+
+def open_files(path: PathLike | Url, encoding: str | None, tagged: bool) -> Table | None:
+    """The table of a folder, or if it is `tagged` the one that a file is half of. Else None."""
+    place = place_of(path)
+    if not (place.is_dir() or tagged):
+        return None
+    folder = place if place.is_dir() else place.parent
+    if place.is_dir() or place.name in PARALLEL.values():
+        files = {column: folder / name for column, name in PARALLEL.items()}
+        if files["text"].is_file():
+            return _from_lines({k: x for k, x in files.items() if x.is_file()}, encoding)
+    shown = (
+        [x for x in entries(place) if not x.name.startswith((".", "__"))]
+        if place.is_dir()
+        else [place]
+    )
+    notes = {folder / f"{x.name[:-4]}.ann" for x in shown if x.suffix in (".txt", ".ann")}
+    if found := sorted((file for file in notes if file.is_file()), key=str):
+        rows = enumerate((_from_brat(file, encoding) for file in found), 1)
+        return Table(Origin(str(path), "file"), ["id", "text", "entities"], rows)
+    return _from_classes(path, sorted(shown, key=str), encoding) if place.is_dir() else None
+
+
+def _from_classes(path: object, shown: Sequence[Place], encoding: str | None) -> Table:
+    classes = [entry for entry in shown if entry.is_dir() and entry.name != UNLABELLED]
+    files = [(c.name, f) for c in classes for f in sorted(entries(c), key=str) if f.name[0] != "."]
+    if not files or any(file.is_dir() for _, file in files):
+        raise InputError(
+            f"{path} is a folder, so it must hold a folder of files for each class, brat's .txt "
+            f"and .ann files, or seq.in. It has: {first_few([x.name for x in shown]) or 'nothing'}."
+        )
+    if others := [entry.name for entry in shown if entry not in classes]:
+        logger.warning("%s: left out, as no class: %s.", path, first_few(others))
+    if encoding is None:  # one short file says little of its encoding, so they are judged together
+        together = bytearray()
+        for _, file in files:
+            together += Source(file).head + b"\n\n" if len(together) < DETECTED else b""
+        encoding = encoding_of(str(path), together)
+    rows = ([f"{c}/{file.name}", _text(file, encoding).removesuffix("\n"), c] for c, file in files)
+    return Table(Origin(str(path), "file"), ["id", "text", "label"], enumerate(rows, 1))
+
+
+def _from_lines(files: dict[str, Place], encoding: str | None) -> Table:
+    columns = [_text(file, encoding).rstrip("\n").split("\n") for file in files.values()]
+    if len({*map(len, columns)}) > 1:
+        sizes = (f"{x} has {len(lines)}" for x, lines in zip(files.values(), columns, strict=True))
+        raise InputError(f"These files must have as many lines each: {', '.join(sizes)}.")
+    rows = enumerate(zip(*columns, strict=True), 1)
+    return Table(Origin(str(files["text"])), list(files), rows)
+
+
+def _from_brat(notes: Place, encoding: str | None) -> list[Any]:
+    text = _text(notes.parent / f"{notes.name[:-4]}.txt", encoding)
+    return [notes.name, text, list(_brat_spans(Source(notes, encoding)))]
+
+
+def _brat_spans(source: Source) -> Iterator[list[Any]]:
+    """Only lines that start with T are spans. One that runs over a line break is in pieces."""
+    for number, line in enumerate(source.lines(), 1):
+        if not line.startswith("T"):
+            continue
+        if not (found := BRAT_SPAN.fullmatch(line.rstrip("\n"))):
+            raise source.error(number, f"expected a type and offsets, found {quote(line)}.")
+        offsets = re.split("[ ;]", found[2])
+        yield [offsets[0], offsets[-1], found[1], found[3]]
+
+
+def _text(file: Place, encoding: str | None) -> str:
+    return "".join(Source(file, encoding).lines())

@@ -1,0 +1,142 @@
+"""Which kind of source a user has given, and its `Table`."""
+
+import logging
+import os
+from collections.abc import Collection, Iterator, Mapping
+from itertools import chain, islice, starmap
+from typing import Any
+
+from keras_bert_layers.data import conll, folders, memory, names
+from keras_bert_layers.data.cells import as_label
+from keras_bert_layers.data.delimited import (
+    find_delimiter,
+    is_spaced,
+    likeliest_delimiter,
+    read_delimited,
+)
+from keras_bert_layers.data.fasttext import from_fasttext, is_fasttext
+from keras_bert_layers.data.grids import from_grid
+from keras_bert_layers.data.header import Cells
+from keras_bert_layers.data.json_records import is_json, read_json
+from keras_bert_layers.data.names import name_key
+from keras_bert_layers.data.records import from_records
+from keras_bert_layers.data.sheets import is_parquet, is_workbook, read_parquet, read_workbook
+from keras_bert_layers.data.source import Source
+from keras_bert_layers.data.table import WHOLE_LINE, Reading, Record, Table, Wanted
+from keras_bert_layers.errors import InputError, argument, quote
+from keras_bert_layers.io.remote import Url
+
+logger = logging.getLogger(__name__)
+
+
+# Keywords that hold a column, and the role of each; and those that hold none.
+ROLES = dict.fromkeys(("labels", "tags", "entities", "answers"), "label") | {"words": "text"}
+SETTINGS = ("encoding", "offsets")
+
+
+def is_file(data: object) -> bool:
+    return isinstance(data, str | os.PathLike | Url | Source)
+
+
+def given_by_keyword(
+    data: Any, wanted: Wanted, given: Mapping[str, Any]
+) -> tuple[Any, Wanted, Reading]:
+    """The arguments of `open_table`, from the `data` and keywords of a public function.
+
+    A keyword holds a column. Beside `data`, a string is the name of one of its columns instead. A
+    dict has a column for each of a model's outputs.
+    """
+    flat: dict[str, tuple[str, Any]] = {}
+    for keyword, value in given.items():
+        role = keyword if keyword in wanted.raw else ROLES.get(keyword, keyword)
+        if isinstance(value, Mapping):
+            flat |= {f"{role}/{k}": (f"{keyword}[{k!r}]", x) for k, x in value.items()}
+        elif value is not None and flat.setdefault(role, (keyword, value))[0] != keyword:
+            raise InputError(f"Give {argument(flat[role][0])} or {argument(keyword)}, not both.")
+    declared = {
+        role: flat.pop(role)[1]
+        for role, (_, x) in [*flat.items()]
+        if (role in SETTINGS and role not in wanted.raw)
+        or (data is not None and isinstance(x, str))
+    }
+    reading = Reading.of(**declared)
+    if flat and is_file(data):
+        raise InputError(
+            f"Beside a file, {argument(flat.popitem()[1][0])} names one of its columns."
+        )
+    return data if is_file(data) else memory.in_memory(data, reading, flat), wanted, reading
+
+
+def open_table(data: Any, wanted: Wanted, reading: Reading) -> Table:
+    """Start reading a file, a folder or a table in memory. "-" is standard input."""
+    if not is_file(data):
+        if reading.encoding:
+            raise InputError(f"{argument('encoding')} is for files, and this is a table in memory.")
+        return data if isinstance(data, Table) else memory.in_memory(data, reading, {})
+    if not isinstance(data, Source):
+        if table := folders.open_files(data, reading.encoding, wanted.label == "entities"):
+            return table
+        data = Source(data, reading.encoding)
+    if data.suffix in (".yml", ".yaml"):
+        raise InputError(
+            f"{data.name} is YAML, which is not read. Save its rows as CSV, TSV, JSON, JSON Lines, "
+            "xlsx or Parquet. Rasa's JSON form is read as it is."
+        )
+    return _from_file(data, wanted, reading)
+
+
+def is_table_file(source: Source, wanted: Wanted) -> bool:
+    """Whether a file shows itself to be a table, and not plain text."""
+    stored = any(is_kind(source) for is_kind in (is_workbook, is_parquet, is_json, is_fasttext))
+    if stored or (wanted.label == "entities" and conll.has_entities(source)):
+        return True
+    return find_delimiter(source, names.KNOWN) is not None
+
+
+def _from_file(source: Source, wanted: Wanted, reading: Reading) -> Table:
+    flags, tagged = list(reading.columns.values()), wanted.label == "entities"
+    given = {name_key(x) for flag in (*flags, *reading.keep) for x in (flag, *flag.split(","))}
+    known = names.KNOWN | {name for name in given if name and not name.isdecimal()}
+    known |= names.TAGGED if tagged else set()
+    if is_workbook(source):
+        rows = read_workbook(source, known)
+        return from_grid(source, rows, known, flags, ragged=True, gaps=tagged)
+    if is_parquet(source):
+        schema, records = read_parquet(source)
+        table = from_records(source, records, reading)
+        table.classes = memory.classes_in(schema)
+        return table
+    if WHOLE_LINE not in flags and is_json(source):
+        return _from_json(source, read_json(source), known, reading)
+    if WHOLE_LINE not in flags and is_fasttext(source):
+        return from_fasttext(source)
+    if tagged and (delimiter := conll.delimiter_of_table(source, known)):
+        rows = read_delimited(source, delimiter)
+        return from_grid(source, rows, known, flags, ragged=True, gaps=True)
+    if tagged and (wanted.needs_label or "label" in reading.columns or conll.has_entities(source)):
+        return conll.from_columns(source, *map(reading.columns.get, ("text", "label")))
+    delimiter = find_delimiter(source, known)
+    may_be_lines = len(wanted.inputs) == 1 and not (flags or (wanted.label and wanted.needs_label))
+    if WHOLE_LINE in flags or (delimiter is None and may_be_lines):
+        logger.info("%s: one text on each line.", source.name)
+        lines = ([line.removesuffix("\n")] for line in source.lines())
+        return Table(source, ["text"], enumerate(lines, 1))
+    rows = read_delimited(source, delimiter := delimiter or likeliest_delimiter(source))
+    prose = may_be_lines and is_spaced(source.preview, delimiter)
+    return from_grid(source, rows, known, flags, maybe_prose=prose)
+
+
+def _from_json(
+    source: Source, records: Iterator[Record], known: Collection[str], reading: Reading
+) -> Table:
+    """Lists of plain values are rows of cells. Anything else is a record."""
+
+    def cells(line: int, row: Any) -> Cells:
+        if not (isinstance(row, list) and isinstance(found := as_label(row), tuple)):
+            raise source.error(line, f"expected a list of plain values, found {quote(row)}.")
+        return line, list(found)
+
+    records = chain(first := list(islice(records, 1)), records)
+    if any(isinstance(row, list) and as_label(row) is not None for _, row in first):
+        return from_grid(source, starmap(cells, records), known, reading.columns.values())
+    return from_records(source, records, reading)

@@ -1,0 +1,235 @@
+"""A table's rows by role: one at a time for answering, or all together for learning and scoring."""
+
+import logging
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from keras_bert_layers.data import names
+from keras_bert_layers.data.cells import Label, as_label, as_stored, as_text, is_null
+from keras_bert_layers.data.label_names import read_names
+from keras_bert_layers.data.names import Row, name_key
+from keras_bert_layers.data.opening import open_table
+from keras_bert_layers.data.pairs import check_scores, one_pair_each
+from keras_bert_layers.data.records import UNANNOTATED
+from keras_bert_layers.data.roles import Roles
+from keras_bert_layers.data.source import Losses, Origin
+from keras_bert_layers.data.squad import with_answers
+from keras_bert_layers.data.table import MISSING, Reading, Record, Table, Wanted
+from keras_bert_layers.data.tagged import with_entities
+from keras_bert_layers.errors import InputError, argument, first_few, quote
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some data in memory, as a list for each role.
+
+    Attributes:
+        columns: the inputs, and the `label` as the source has it. A task adds the `target`.
+            `kept` has the columns that the user asked to keep.
+        guessed: the roles whose columns nothing declared.
+        names: of numbered labels, by number, from a file of them.
+        classes: the same, as the source itself suggests them.
+    """
+
+    origin: Origin
+    lines: list[int]
+    columns: Mapping[str, list[Any]]
+    guessed: Collection[str] = ()
+    names: Mapping[str, str] = field(default_factory=dict)
+    classes: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, records: Sequence[Row]) -> Self:
+        """From a dict for each row. What one of them lacks is None."""
+        roles = dict.fromkeys(role for record in records for role in record)
+        columns = {role: [record.get(role) for record in records] for role in roles}
+        return cls(Origin("the data", "row"), list(range(len(records))), columns)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __contains__(self, role: str) -> bool:
+        return role in self.columns
+
+    def __getitem__(self, role: str) -> list[Any]:
+        return self.columns[role]
+
+    def get(self, role: str) -> list[Any] | None:
+        return self.columns.get(role)
+
+    def by_output(self, role: str) -> dict[str, list[Any]]:
+        """The columns of a role that was given as a dict, one for each of a model's outputs."""
+        parts = ((name.partition("/"), cells) for name, cells in self.columns.items())
+        return {output: cells for (start, _, output), cells in parts if start == role and output}
+
+    def adding(self, **columns: list[Any]) -> Self:
+        return replace(self, columns={**self.columns, **columns})
+
+    def take(self, rows: Sequence[int]) -> Self:
+        columns = {role: [cells[n] for n in rows] for role, cells in self.columns.items()}
+        return replace(self, lines=[self.lines[n] for n in rows], columns=columns)
+
+    def records(self, *roles: str) -> list[Row]:
+        """A dict for each row, with those of the roles that there are."""
+        found = {role: self[role] for role in roles if role in self}
+        return [dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)]
+
+    def names_for(self, known: Collection[str]) -> Mapping[str, str]:
+        """A source's own names are of no use to a model that has none of them."""
+        fits = not known or not {*map(str.casefold, known)}.isdisjoint(
+            map(str.casefold, self.classes.values())
+        )
+        return self.names or (self.classes if fits else {})
+
+    def error(self, row: int, cause: str) -> InputError:
+        return self.origin.error(self.lines[row], cause)
+
+
+def stream_rows(data: Any, wanted: Wanted, reading: Reading) -> Iterator[tuple[Row, Row]]:
+    """Each row's inputs by role, and the columns that it keeps."""
+    table = open_table(data, wanted, reading)
+    if not table.sample:
+        logger.warning("%s has no rows of data.", table.origin.name)
+        return
+    roles = Roles(table, wanted, reading)
+    refuse_unasked_pairs(table.origin, wanted, roles.guessed)
+    for line, cells in table.rows:
+        yield _inputs(table, roles, wanted, line, cells), _kept(roles, cells)
+
+
+def read_rows(data: Any, wanted: Wanted, reading: Reading) -> Rows:
+    """All the rows that can be learned from or scored. Those that are left out are counted."""
+    table = open_table(data, wanted, reading)
+    if not table.sample:
+        raise InputError(f"{table.origin.name} has no rows of data.")
+    roles, losses = Roles(table, wanted, reading), Losses(table.origin)
+    kind = wanted.label if "label" in roles.columns else None
+    if reading.offsets and wanted.label != "entities":
+        raise InputError(f"{argument('offsets')} is for a file of spans.")
+    if reading.labels and wanted.label not in ("classes", "entities"):
+        raise InputError(f"This model has no labels to name, so {argument('labels')} has no use.")
+    records = _accepted(table, roles, losses) if kind else table.rows
+    records = one_pair_each(table, roles, records) if wanted.label == "scores" else records
+    if kind == "entities":
+        found = with_entities(table, roles, records, reading.offsets, losses)
+    else:
+        found = _labelled(table, roles, wanted, records)
+    if kind == "answers":
+        found = with_answers(table, found)
+    lines, columns = [], dict[str, list[Any]]()
+    for line, row, cells in found:
+        lines.append(line)
+        for role, value in (row | ({"kept": _kept(roles, cells)} if roles.kept else {})).items():
+            columns.setdefault(role, []).append(value)
+    losses.warn()
+    if not lines:
+        raise InputError(f"{table.origin.name} has no annotated texts.")
+    marks = kind == "classes" and isinstance(table.sample[0][roles.labels[0]], dict)
+    if marks and all(isinstance(x, tuple) and len(x) == 1 for x in columns["label"]):
+        columns["label"] = [name for (name,) in columns["label"]]  # objects that each mark one
+    if kind == "scores" and "text_pair" in columns:
+        check_scores(table, roles, columns["label"], "label" in {*reading.columns, *table.roles})
+    classes = table.classes.get(table.names[roles.labels[0]], ()) if kind else ()
+    numbered = {str(number): name for number, name in enumerate(classes)}
+    named = read_names(reading.labels) if reading.labels else {}
+    return Rows(table.origin, lines, columns, roles.guessed, named, numbered)
+
+
+def refuse_unasked_pairs(origin: Origin, wanted: Wanted, guessed: Collection[str]) -> None:
+    if "text_pair" in guessed and "text_pair" in wanted.optional:
+        raise InputError(
+            f"{origin.name} holds pairs, and the model does not say that it was trained on pairs. "
+            f"Name both columns with {argument('text')} and {argument('text_pair')}, or only one."
+        )
+
+
+def _accepted(table: Table, roles: Roles, losses: Losses) -> Iterator[Record]:
+    """Without the rows that an annotation tool marks as rejected, not done, or done again."""
+    verdict, annotation, task = (table.find(key) for key in ("answer", "annotationid", "id"))
+    said = {as_text(row[verdict]) for row in table.sample} if verdict is not None else set()
+    prodigy = table.find("inputhash", "taskhash") is not None or "accept" in said <= names.VERDICTS
+    rows: Iterable[Record] = table.rows
+    last = {}
+    if annotation is not None and task is not None:  # Label Studio has a row for each annotation
+        rows = list(rows)
+        last = {as_text(cells[task]): line for line, cells in rows}
+    for line, cells in rows:
+        text, label = cells[roles.columns.get("text", 0)], cells[roles.labels[0]]
+        if prodigy and verdict not in (None, *roles.labels) and cells[verdict] in names.REJECTED:
+            losses.add("the annotator did not accept them", line, text)
+        elif label is UNANNOTATED or (last and not as_text(label)):
+            losses.add("nobody has annotated them", line, text)
+        elif last and last[as_text(cells[task])] != line:
+            losses.add("the text was annotated again", line, text)
+        else:
+            yield line, cells
+
+
+def _labelled(
+    table: Table, roles: Roles, wanted: Wanted, records: Iterable[Record]
+) -> Iterator[tuple[int, Row, Sequence[Any]]]:
+    blank = []
+    for line, cells in records:
+        row = _inputs(table, roles, wanted, line, cells)
+        texts = (x for role, x in row.items() if role in wanted.inputs and role not in wanted.raw)
+        if any(isinstance(text, str) and not text.strip() for text in texts):
+            blank.append(line)
+            if any(isinstance(cell, str) and name_key(cell) in names.TOTALS for cell in cells):
+                raise table.origin.error(
+                    line, "this looks like a row of totals, not data. Delete it."
+                )
+        if roles.labels and wanted.label == "classes":
+            row["label"] = _classes(table, roles.labels, line, cells)
+        elif roles.labels:
+            row["label"] = cells[roles.labels[0]]
+        yield line, row, cells
+    if blank:
+        logger.warning("%s: kept, with an empty text.", table.origin.at(first_few(blank)))
+
+
+def _inputs(table: Table, roles: Roles, wanted: Wanted, line: int, cells: Sequence[Any]) -> Row:
+    row = {}
+    for role, column in roles.columns.items():
+        cell = cells[column]
+        if role == "label":
+            continue
+        if (
+            isinstance(cell, str)
+            or role in wanted.raw
+            or role not in (*wanted.inputs, *wanted.optional)
+        ):
+            row[role] = cell
+        elif isinstance(cell, bytes):
+            row[role] = as_text(cell)
+        elif (
+            wanted.words
+            and isinstance(cell, list | tuple)
+            and all(isinstance(x, str) for x in cell)
+        ):
+            row["words"] = cell
+        else:
+            found = "missing" if cell is MISSING else "null" if is_null(cell) else quote(cell)
+            raise table.origin.error(line, f"{table.describe(column)} is {found}, not a text.")
+    return row
+
+
+def _classes(table: Table, columns: Sequence[int], line: int, cells: Sequence[Any]) -> Label:
+    """The cell of one label column, or the names of those among several that hold a 1."""
+    if len(columns) == 1:
+        cell = cells[columns[0]]
+        if (label := as_label(cell)) is None:
+            cause = "is missing, or holds an object instead of a value"
+            raise table.origin.error(line, f"{table.describe(*columns)} {cause}.")
+        return label
+    values = {column: as_text(cells[column]).strip().casefold() for column in columns}
+    for column in (column for column in columns if values[column] not in names.YES | names.NO):
+        cause = f"{table.describe(column)} must be 0 or 1, but is {quote(cells[column])}."
+        raise table.origin.error(line, cause)
+    return tuple(table.names[c] or str(c + 1) for c in columns if values[c] in names.YES)
+
+
+def _kept(roles: Roles, cells: Sequence[Any]) -> Row:
+    return {name: as_stored(cells[column]) for name, column in roles.kept.items()}

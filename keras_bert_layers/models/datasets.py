@@ -1,0 +1,199 @@
+"""The `tf.data` pipeline of any model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from inspect import signature
+from typing import Any
+
+import numpy as np
+
+from keras_bert_layers.backend import keras, tf
+from keras_bert_layers.data import memory
+from keras_bert_layers.data.opening import SETTINGS, given_by_keyword, is_file
+from keras_bert_layers.data.rows import Rows, read_rows, stream_rows
+from keras_bert_layers.errors import InputError, argument, first_few, refuse_unknown
+from keras_bert_layers.fitting import class_weights as by_class
+from keras_bert_layers.fitting.batching import Batches, Buckets, Examples, check_batch_size
+from keras_bert_layers.fitting.losses import BinaryCrossEntropy, CrossEntropy
+from keras_bert_layers.models import own_examples
+from keras_bert_layers.tasks.custom import Custom, task_of
+from keras_bert_layers.tasks.embed import Embed
+from keras_bert_layers.tasks.inputs import Column, tokenizer_of
+from keras_bert_layers.tasks.lost_text import warn_of_lost_text
+from keras_bert_layers.tasks.pretrain import Pretrain
+from keras_bert_layers.tasks.pretrain import examples as pretraining
+
+# The keywords that may hold a label, by what labels hold.
+LABELS = {"entities": ("words", "tags", "entities"), "answers": ("answers",)}
+
+
+def dataset(
+    model: keras.Model,
+    table: Any = None,
+    *,
+    batch_size: int = 32,
+    shuffle: bool = True,
+    seed: int = 0,
+    buckets: Buckets = None,
+    sample_weight: Any = None,
+    **columns: Any,
+) -> tf.data.Dataset:
+    """Batches for `model.fit` and `model.evaluate`, each padded to its longest row.
+
+    Args:
+        model: the model that they are for, which decides the columns.
+        table: a file, or a table in memory: a dict of columns, a list of records, or one of
+            pandas, Polars, Arrow or Hugging Face. Its columns are chosen as the command chooses
+            them. A keyword may name one, as in `labels="stars"`.
+        batch_size: the global one, which a strategy divides among its replicas.
+        shuffle: whether each epoch has a new order.
+        seed: of that order, and of a Pretrainer's pairs and masks.
+        buckets: pad to these lengths, as XLA and TPUs need. For a task model or on a TPU, rows
+            with no weight also fill up the last batch.
+        sample_weight: a weight for each row. For a model of your own, perhaps a dict by output.
+        **columns: for a Classifier, `text`, `labels`, and perhaps `text_pair` and `class_weights`.
+            For a Tagger, `words` and `tags`, a list of each for every sentence; or `text` and
+            `entities`, each as `kbl.predict` gives it or as `(start, end, type)`. For a
+            QuestionAnswerer, `question`, `context` and `answers`, each `(text, start)` or None.
+            For an Embedder, `text` and `text_pair`, and perhaps `negative` or scores as `labels`.
+            For a Pretrainer, `corpus` (files, folders, globs, or a list of documents); perhaps
+            `store` (a folder to keep its tokens in), `steps`, `max_length`, `mask_rate`,
+            `whole_words`, `encoding`, and `column` for the texts of a table. For a model of your
+            own, each input by its name, with `text` and perhaps `text_pair`, `tokenizer` and
+            `max_length` in place of the token inputs; and `labels`, as numbers, or a dict of them
+            by output. For a file, also `encoding`, and for one of spans `offsets`.
+
+    Returns:
+        One epoch of `(inputs, targets)`. With any weights, or with buckets for any model but a
+        Pretrainer, each batch also has the rows' weights.
+
+    Example:
+        >>> model = kbl.Classifier(encoder, ["bad", "good"])
+        >>> [(x, y)] = kbl.dataset(model, text=["Cold.", "Fine tea."], labels=["bad", "good"])
+        >>> x["token_ids"].shape, y.shape
+        (TensorShape([2, 5]), TensorShape([2]))
+    """
+    if not isinstance(model, keras.Model):
+        raise InputError(f"There is no training data for a {type(model).__name__}.")
+    check_batch_size(batch_size, model.distribute_strategy)
+    if not (table is None or is_file(table) or memory.is_table(table)):
+        raise InputError(
+            f"The second argument is for a file or a table, not a {type(table).__name__}. Pass a "
+            f"column by name, as in {argument(task_of(model).wanted(True).inputs[0])}."
+        )
+    if isinstance(task_of(model), Pretrain):
+        if sample_weight is not None:
+            raise InputError("Pretraining draws its own rows, so it takes no sample_weight.")
+        examples: Batches = _drawn(model, table, columns)
+    else:
+        examples = _listed(model, table, columns | {"sample_weight": sample_weight})
+    return examples.epoch(batch_size, seed if shuffle else None, buckets)
+
+
+def labelled(model: keras.Model, rows: Rows) -> Rows:
+    """Some rows with their targets. They may settle an option that the model left open."""
+    model.task = model.task.settled_by(rows)
+    return model.task.with_targets(rows)
+
+
+def examples_of(model: keras.Model, rows: Rows, class_weights: Any = None) -> Examples:
+    """A task model's training data, from rows that have their targets."""
+    examples = _weighted(model.task.examples(rows, model.tokenizer), rows)
+    if class_weights is not None:
+        several = has_several_labels(model)
+        table = by_class.table_of(
+            class_weights, model.labels, examples.batches_of_targets(), several
+        )
+        examples = replace(examples, weigh=partial(by_class.weigh, table, several))
+    warn_of_lost_text(model.tokenizer, examples)
+    return examples
+
+
+def has_several_labels(model: keras.Model) -> bool:
+    """Whether a row may have several. A model with no classes to weigh is refused."""
+    loss = model.default_loss()[0]
+    if getattr(model, "kind", "") == "regression" or not isinstance(
+        loss, CrossEntropy | BinaryCrossEntropy
+    ):
+        raise InputError(f"This {type(model).__name__} has no classes to weigh.")
+    return isinstance(loss, BinaryCrossEntropy)
+
+
+def _listed(model: keras.Model, table: Any, given: dict[str, Any]) -> Examples:
+    task = task_of(model)
+    wanted, own = task.wanted(labelled=True), isinstance(task, Custom)
+    options = (
+        ("tokenizer", "max_length") if own else ("class_weights",) * (wanted.label == "classes")
+    )
+    columns = *wanted.inputs, *wanted.optional, *LABELS.get(wanted.label or "", ("labels",))
+    refuse_unknown(
+        given,
+        [*columns, "label", *options, *SETTINGS, "sample_weight", "batch_size"],
+        "This dataset",
+    )
+    chosen = {name: given.pop(name, None) for name in options}
+    if table is None and isinstance(task, Embed) and given.get("text_pair") is None:
+        wanted = wanted._replace(inputs=("text",))  # single texts, which learn vectors
+    if own:
+        given["labels"] = own_examples.labels_by_output(model, table, given.get("labels"))
+    elif "labels" in given:
+        given["labels"] = in_label_order(model, given["labels"])
+    rows = read_rows(*given_by_keyword(table, wanted, given))
+    if not own:
+        return examples_of(model, labelled(model, rows), **chosen)
+    examples = _weighted(own_examples.examples(model, rows, **chosen), rows)
+    warn_of_lost_text(tokenizer_of(model, chosen["tokenizer"]), examples)
+    return examples
+
+
+def _drawn(model: keras.Model, table: Any, given: dict[str, Any]) -> Batches:
+    known = [name for name in signature(pretraining.examples).parameters if name != "model"]
+    refuse_unknown(given, known, "This dataset")
+    if is_file(table):
+        given["corpus"] = table
+    elif table is not None:
+        rows = stream_rows(
+            *given_by_keyword(table, model.task.wanted(True), {"text": given.get("text")})
+        )
+        given["text"] = [row.get("words", row.get("text")) for row, _ in rows]
+    return pretraining.examples(model, **given)
+
+
+def in_label_order(model: keras.Model, column: Any) -> Any:
+    """A DataFrame with a column for each label, in the model's order. Others stay as they are."""
+    labels, columns = getattr(model, "labels", ()), getattr(column, "columns", ())
+    exact = {*map(str, columns)} == {*labels}
+    key = str if exact else lambda name: str(name).strip().casefold()
+    found, wanted = {key(name): name for name in columns}, [*map(key, labels)]
+    if len(columns) < 2 or found.keys().isdisjoint(wanted):
+        return column
+    if found.keys() != {*wanted} or len(columns) != len(labels):
+        raise InputError(
+            f"The labels' columns are {first_few([*columns], 30)}, but the model's labels are "
+            f"{first_few(labels, 30)}. Give one column for each."
+        )
+    return column[[found[name] for name in wanted]]
+
+
+def _weighted(examples: Examples, rows: Rows) -> Examples:
+    """With the rows' `sample_weight`, which a model of one's own may have for each output."""
+    origins = np.arange(len(examples)) if examples.origins is None else examples.origins
+
+    def for_each_window(values: Any) -> np.ndarray:
+        weights = Column("float32").tensor("sample_weight", values).numpy()
+        if (weights < 0).any():
+            raise rows.error(int(weights.argmin()), "a sample_weight cannot be negative.")
+        return weights[origins]
+
+    if "sample_weight" in rows:
+        return replace(examples, weights=for_each_window(rows["sample_weight"]))
+    if not (given := rows.by_output("sample_weight")):
+        return examples
+    names = list(examples.targets) if isinstance(examples.targets, Mapping) else []
+    if stray := [name for name in given if name not in names]:
+        raise InputError(f"sample_weight has {stray[0]!r}, but there are no labels of that name.")
+    weights = {name: for_each_window(given.get(name, np.ones(len(rows)))) for name in names}
+    return replace(examples, weights=weights)

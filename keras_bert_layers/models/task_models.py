@@ -1,0 +1,303 @@
+"""The five models that users build. Each hands its arguments to its task."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+from keras_bert_layers.backend import register
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.layers.tags import OUTSIDE, tag_types
+from keras_bert_layers.models.encoder import Encoder
+from keras_bert_layers.models.task_model import TaskModel, with_task
+from keras_bert_layers.tasks.classify import Classify
+from keras_bert_layers.tasks.custom import Custom
+from keras_bert_layers.tasks.embed import Embed
+from keras_bert_layers.tasks.pretrain import Pretrain
+from keras_bert_layers.tasks.qa import AnswerQuestions
+from keras_bert_layers.tasks.tag import Tag
+from keras_bert_layers.tasks.tag.options import LONGEST_ENTITY
+from keras_bert_layers.tasks.task import Task
+
+log = logging.getLogger(__name__)
+
+
+@register
+class Classifier(TaskModel):
+    """Logits (batch, labels) from the pooled [CLS] state.
+
+    Args:
+        encoder: the body, whose weights are shared and not copied.
+        labels: their names, or how many there are. Regression needs none.
+        kind: "multi-class", "multi-label" or "regression". By default multi-class, or
+            regression when there are fewer than two labels.
+        pairs: whether every row must have a `text_pair`.
+        dropout: before the last layer; by default the encoder's.
+        max_length: the tokens that a row is cut to; by default the tokenizer's.
+        sigmoid: for regression, whether `score` is the sigmoid of the output, as in some rerankers.
+        logit: for regression, whether the output is a logit that `score` gives raw, as in other
+            rerankers. With this or `sigmoid`, it trains by cross-entropy on labels from 0 to 1.
+        long_texts: what is read of a longer text: its "start", its two "ends", or all of it, in
+            "windows" whose logits are pooled.
+        temperature: what answers divide the logits by, before they become scores.
+        thresholds: for multi-label, the score from which each label is given; by default 0.5.
+        **kwargs: as for `keras.Model`, such as `name`.
+
+    Example:
+        >>> model = kbl.Classifier(encoder, ["negative", "neutral", "positive"])
+        >>> model(model.tokenizer(["Good tea.", "Bad tea."])).shape
+        TensorShape([2, 3])
+    """
+
+    TASK = Classify
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        labels: Sequence[Any] | int | None = None,
+        *,
+        kind: str | None = None,
+        pairs: bool = False,
+        dropout: float | None = None,
+        max_length: int | None = None,
+        sigmoid: bool = False,
+        logit: bool = False,
+        long_texts: str = "start",
+        temperature: float = 1.0,
+        thresholds: Sequence[float] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        names = label_names(["score"] if labels is None else labels)
+        super().__init__(
+            encoder,
+            labels=names,
+            kind=kind or ("multi-class" if len(names) > 1 else "regression"),
+            pairs=pairs,
+            dropout=dropout,
+            max_length=max_length,
+            sigmoid=sigmoid,
+            logit=logit,
+            long_texts=long_texts,
+            temperature=float(temperature),
+            thresholds=None if thresholds is None else [float(value) for value in thresholds],
+            **kwargs,
+        )
+
+    def _before_training(self) -> None:
+        if self.trainable_weights and (self.temperature != 1 or self.thresholds):
+            log.warning(
+                "Training changes the weights, so the temperature and thresholds are dropped."
+            )
+            self.task = replace(self.task, temperature=1.0, thresholds=None)  # type: ignore[call-arg]
+
+
+@register
+class Tagger(TaskModel):
+    """Logits (batch, length, labels) from every token's state.
+
+    Args:
+        encoder: the body, whose weights are shared and not copied.
+        labels: the tags, such as `["O", "B-PER", "I-PER"]` or `["NOUN", "VERB"]`. The span head
+            keeps only their types, and may be given just those.
+        head: "tokens" tags each word on its own. "crf" also learns which tag follows which.
+            "spans" scores every span, so entities may nest or overlap; its logits are
+            (batch, first token, length - 1, types).
+        inside_words: whether every token takes a tag, so that an entity may be part of a word.
+        valid_tags: for the head "tokens", whether to answer with the likeliest valid sequence of
+            tags, in which `I-LOC` cannot follow `O`. It changes nothing in training.
+        max_entity_length: for the span head, in tokens; by default 32.
+        dropout: before the last layer; by default the encoder's.
+        max_length: the tokens in a window; by default the tokenizer's.
+        **kwargs: as for `keras.Model`, such as `name`.
+
+    Example:
+        >>> model = kbl.Tagger(encoder, ["O", "B-LOC", "I-LOC"])
+        >>> model(model.tokenizer(["Snow in Oslo"])).shape
+        TensorShape([1, 5, 3])
+    """
+
+    TASK = Tag
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        labels: Sequence[str],
+        *,
+        head: str = "tokens",
+        inside_words: bool = False,
+        valid_tags: bool = False,
+        max_entity_length: int | None = None,
+        dropout: float | None = None,
+        max_length: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        names = label_names(labels)
+        if head == "spans":
+            names = tag_types(names) if OUTSIDE in names else names
+            max_entity_length = LONGEST_ENTITY if max_entity_length is None else max_entity_length
+        super().__init__(
+            encoder,
+            labels=names,
+            head=head,
+            inside_words=inside_words,
+            valid_tags=valid_tags,
+            max_entity_length=max_entity_length,
+            dropout=dropout,
+            max_length=max_length,
+            **kwargs,
+        )
+
+
+@register
+class QuestionAnswerer(TaskModel):
+    """`start_logits` and `end_logits`, each (batch, length), for the answer's first and last token.
+
+    Args:
+        encoder: the body, whose weights are shared and not copied.
+        allow_no_answer: whether the answer may be empty, as in SQuAD 2.0. By default it may once
+            the model has been trained or scored on a question that has no answer.
+        max_answer_length: in tokens.
+        max_length: the tokens in a window, question included; by default 384.
+        **kwargs: as for `keras.Model`, such as `name`.
+
+    Example:
+        >>> model = kbl.QuestionAnswerer(encoder)
+        >>> model(model.tokenizer("Who left?", "Ada left."))["start_logits"].shape
+        TensorShape([1, 9])
+    """
+
+    TASK = AnswerQuestions
+    DEFAULT_LENGTH = 384
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        *,
+        allow_no_answer: bool | None = None,
+        max_answer_length: int = 30,
+        max_length: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        options = {"allow_no_answer": allow_no_answer, "max_answer_length": max_answer_length}
+        super().__init__(encoder, max_length=max_length, **options, **kwargs)
+
+
+@register
+class Embedder(TaskModel):
+    """One float32 vector for each text: (batch, hidden).
+
+    Args:
+        encoder: the body, whose weights are shared and not copied.
+        pooling: "cls" for the state of [CLS]; "mean" or "max" over the real tokens.
+        normalize: whether vectors have length 1, so that a dot product is a cosine.
+        max_length: the tokens that a text is cut to; by default the tokenizer's.
+        dense: linear layers after the pooling, each `(units, activation)`. That is "tanh",
+            "identity", "sigmoid", "relu" or "gelu".
+        truncate_dim: keep only this many of a vector's first values, after any normalising.
+        prompts: by name, prefixes that `kbl.predict` and the export can put before a text.
+        default_prompt: the name of the one that they use unless told otherwise.
+        similarity: how training and scoring compare two vectors: "cosine", "dot", or minus the
+            "euclidean" or "manhattan" distance.
+        **kwargs: as for `keras.Model`, such as `name`.
+
+    Example:
+        >>> model = kbl.Embedder(encoder, "mean", normalize=True)
+        >>> len(kbl.predict(model, "Good tea.")[0]["embedding"])
+        128
+    """
+
+    TASK = Embed
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        pooling: str = "mean",
+        *,
+        normalize: bool = False,
+        max_length: int | None = None,
+        dense: Sequence[tuple[int, str]] = (),
+        truncate_dim: int | None = None,
+        prompts: Mapping[str, str] | None = None,
+        default_prompt: str | None = None,
+        similarity: str = "cosine",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            encoder,
+            pooling=pooling,
+            normalize=normalize,
+            max_length=max_length,
+            dense=[list(layer) for layer in dense],
+            truncate_dim=truncate_dim,
+            prompts=dict(prompts or {}),
+            default_prompt=default_prompt,
+            similarity=similarity,
+            **kwargs,
+        )
+
+
+@register
+class Pretrainer(TaskModel):
+    """An encoder with BERT's pretraining heads.
+
+    Beside the encoder's inputs it takes `mask_positions` (batch, masks). It gives `mlm_logits`
+    (batch, masks, vocabulary) and `nsp_logits` (batch, 2). To continue a published model with its
+    trained heads, use the Pretrainer that `kbl.load` returns.
+
+    Args:
+        encoder: the body, whose weights are shared and not copied.
+        nsp: False leaves out next sentence prediction, as BERT's relatives must.
+        max_length: the tokens that a row is cut to in prediction; by default the tokenizer's.
+        **kwargs: as for `keras.Model`, such as `name`.
+
+    Example:
+        >>> model = kbl.Pretrainer(encoder)
+        >>> inputs = model.tokenizer("Snow is [MASK].") | {"mask_positions": tf.constant([[3]])}
+        >>> model(inputs)["mlm_logits"].shape
+        TensorShape([1, 1, 30522])
+    """
+
+    TASK = Pretrain
+
+    def __init__(
+        self, encoder: Encoder, *, nsp: bool = True, max_length: int | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(encoder, nsp=nsp, max_length=max_length, **kwargs)
+
+    def with_nsp(self, nsp: bool) -> "Pretrainer":
+        """Add or remove next sentence prediction.
+
+        Args:
+            nsp: whether the result has that head. It starts afresh, even if this model has one.
+
+        Returns:
+            A model with the same encoder and a copy of the masked-LM head.
+
+        Example:
+            >>> kbl.Pretrainer(encoder).with_nsp(False).nsp
+            False
+        """
+        if nsp and self.encoder.source:
+            log.warning("The next-sentence head on %s is new, and random.", self.encoder.source)
+        return with_task(self, replace(self.task, nsp=nsp), keep=["mlm"])  # type: ignore[call-arg]
+
+
+# By its task's name. A checkpoint that has several heads, and names none, loads with the first.
+MODELS: dict[str, type[TaskModel]] = {
+    model.TASK.name: model for model in (QuestionAnswerer, Classifier, Tagger, Pretrainer, Embedder)
+}
+
+
+def task_named(name: str, options: Mapping[str, Any]) -> Task:
+    """The task that an export records."""
+    if name not in MODELS and name != Custom.name:
+        raise InputError(f"The task {name!r} is unknown. Upgrade keras-bert-layers.")
+    return (MODELS[name].TASK if name in MODELS else Custom)(**options)
+
+
+def label_names(labels: Any) -> list[str]:
+    names = [str(n) for n in (range(int(labels)) if isinstance(labels, Integral) else labels)]
+    if isinstance(labels, str) or len(set(names)) != len(names) or not names:
+        raise InputError(f"labels must be a list of distinct names, or a number, not {labels!r}.")
+    return names

@@ -1,0 +1,52 @@
+"""An encoder as a task sees it while it builds its head."""
+
+from collections.abc import Callable, Mapping
+
+from keras_bert_layers.backend import Tensor, keras
+from keras_bert_layers.layers.dropout import Dropout
+from keras_bert_layers.layers.heads import Logits, Pooler
+from keras_bert_layers.layers.stack import BlockStack
+
+
+class Body:
+    """Hands out an encoder's states, and layers in its precision.
+
+    Attributes:
+        inputs: the model's.
+        head: the layers with weights that the task has added, by name.
+    """
+
+    def __init__(
+        self, encoder: keras.Model, inputs: dict[str, Tensor], new_pooler: Callable[[], Pooler]
+    ) -> None:
+        self.encoder, self.config, self.inputs = encoder, encoder.config, inputs
+        self._new_pooler = new_pooler
+        self.dtype = encoder.embedding.dtype_policy
+        self.head: dict[str, keras.layers.Layer] = {}
+
+    def states(
+        self,
+        inputs: Mapping[str, Tensor] | None = None,
+        positions: Tensor = None,
+        first_only: bool = False,
+    ) -> Tensor:
+        """The last states: all of them, those at `positions`, or that of [CLS]."""
+        inputs = inputs or self.inputs
+        x = self.encoder.embedding(inputs["token_ids"], inputs["segment_ids"])
+        stack = BlockStack(self.encoder.blocks, first_only, name="blocks", dtype=self.dtype)
+        return stack(x, inputs["padding_mask"], *([] if positions is None else [positions]))
+
+    def add(self, layer: keras.layers.Layer) -> keras.layers.Layer:
+        self.head[layer.name] = layer
+        return layer
+
+    def pooler(self) -> Pooler:
+        return self.add(self.encoder.pooler or self._new_pooler())
+
+    def logits(self, units: int, name: str, stddev: float | None = None) -> Logits:
+        return self.add(
+            Logits(units, stddev or self.config.initializer_range, name=name, dtype=self.dtype)
+        )
+
+    def dropout(self, rate: float | None) -> Dropout:
+        return Dropout(self.config.dropout if rate is None else rate, dtype=self.dtype)

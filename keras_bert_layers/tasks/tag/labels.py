@@ -1,0 +1,169 @@
+"""From tags or spans as a file has them to entities that a model knows, and to its options."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from keras_bert_layers.data.conll import Tags
+from keras_bert_layers.data.label_names import name_of
+from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.data.source import Origin
+from keras_bert_layers.errors import InputError, argument, first_few, quote
+from keras_bert_layers.layers.tags import FILLER, OUTSIDE, has_prefix, marks_spans, parse_tag
+from keras_bert_layers.tasks.tag import schemes
+from keras_bert_layers.tasks.tag.alignment import aligned
+from keras_bert_layers.tasks.tag.options import LONGEST_ENTITY, TagOptions
+from keras_bert_layers.tasks.tag.words import Annotated, as_spans
+from keras_bert_layers.text.sentences import HAS_CHINESE
+from keras_bert_layers.text.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
+
+
+def annotated(rows: Rows, task: TagOptions, strict: bool = True) -> list[Annotated]:
+    """Each row's entities. With `strict`, all must be of types that the model has."""
+    known, names = {"", *task.types}, rows.names_for(task.labels)
+    if "words" not in rows:
+        texts = _from_spans(rows, names, task.types)
+        for row in texts if strict else ():
+            if stray := [entity.type for entity in row.entities if entity.type not in known]:
+                cause = f"the type {stray[0]!r} is not one of the model's: {', '.join(task.types)}."
+                raise rows.origin.error(row.line, cause)
+        return texts
+    sentences = tags_in(rows, task)
+    lines = {tag: line for x in sentences[::-1] for tag, line in zip(x.names, x.lines, strict=True)}
+    spans = task.marks_entities if strict else marks_spans(lines)
+    for tag, line in lines.items() if strict else ():
+        odd = spans and not (
+            marks_spans([*lines, OUTSIDE]) or has_prefix(tag) or FILLER.fullmatch(tag)
+        )
+        if odd or parse_tag(tag, spans).type not in known:
+            cause = f"the tag {tag!r} is not one of the model's: {', '.join(task.labels)}."
+            raise rows.origin.error(line, cause)
+    if not strict:
+        _check_one_scheme(rows.origin, lines)
+    each = zip(rows["words"], sentences, rows.lines, strict=True)
+    return [as_spans(words, tags.names, spans, line) for words, tags, line in each]
+
+
+def tags_in(rows: Rows, task: TagOptions) -> list[Tags]:
+    """Each sentence's tags, with names for numbers, and each in one spelling."""
+    names, origin, sentences = rows.names_for(task.labels), rows.origin, rows["label"]
+    if names:
+        each = (zip(x.names, x.lines, strict=True) for x in sentences)
+        found = [tuple(name_of(tag, names, origin.at(line)) for tag, line in x) for x in each]
+        sentences = [replace(x, names=tags) for x, tags in zip(sentences, found, strict=True)]
+    counts = Counter(tag for sentence in sentences for tag in sentence.names)
+    # Among parts of speech, "o" may be one of them.
+    outside = [OUTSIDE] if any(has_prefix(tag.upper()) and len(tag) > 2 for tag in counts) else []
+    usual = _spellings(origin, counts, [*task.labels, *outside])
+    return [replace(x, names=tuple(usual[tag] for tag in x.names)) for x in sentences]
+
+
+def _from_spans(rows: Rows, names: Mapping[str, str], known: Sequence[str]) -> list[Annotated]:
+    counts, named = Counter[str](), {}
+    for line, entities in zip(rows.lines, rows["label"], strict=True):
+        for kind, _, _ in entities:
+            named[kind] = name_of(kind, names, rows.origin.at(line)) if names else kind
+            counts[named[kind]] += 1
+            if kind.startswith(("B-", "I-")):
+                cause = (
+                    f"{kind!r} is a word's tag. A span's type has no prefix, as in {kind[2:]!r}."
+                )
+                raise rows.origin.error(line, cause)
+    usual = _spellings(rows.origin, counts, known)
+    return [
+        Annotated(
+            text,
+            tuple(dict.fromkeys(x._replace(type=usual[named[x.type]]) for x in entities)),
+            line,
+        )
+        for text, entities, line in zip(rows["text"], rows["label"], rows.lines, strict=True)
+    ]
+
+
+def _spellings(origin: Origin, counts: Counter[str], known: Sequence[str]) -> dict[str, str]:
+    """Names that differ only in case are one, spelled as in the model or most of the file."""
+    usual = {
+        name.casefold(): name for name in [*(x for x, _ in counts.most_common()[::-1]), *known]
+    }
+    found = {name: name if name in known else usual[name.casefold()] for name in counts}
+    for name in (name for name in counts if found[name] != name):
+        log.info("%s: the tag %s is read as %s.", origin.name, name, found[name])
+    return found
+
+
+def _check_one_scheme(origin: Origin, lines: dict[str, int]) -> None:
+    """One mistyped tag must not turn a file of entities into a file of plain tags."""
+    plain = [tag for tag in lines if not (has_prefix(tag) or FILLER.fullmatch(tag))]
+    if 0 < len(plain) < len(lines) - len(plain) and any(tag[1:2] == "-" for tag in lines):
+        raise origin.error(
+            lines[plain[0]],
+            f"the tag {plain[0]!r} has no prefix such as B- or I-, as the other tags have.",
+        )
+
+
+def labels_for(task: TagOptions, rows: Rows, texts: Sequence[Annotated]) -> list[str]:
+    """Those of a new model; or a trained one's, and after them any new ones in the same scheme."""
+    tags = sorted({tag for x in tags_in(rows, task) for tag in x.names}) if "words" in rows else []
+    plain, name, types = not marks_spans(tags), rows.origin.name, _shown(rows.origin, texts)
+    if task.labels:
+        if plain == task.marks_entities:
+            raise InputError(
+                f"{name} has tags of another kind than the model's: {first_few(task.labels, 10)}."
+            )
+        new = [kind for kind in types if kind not in task.types]
+        prefixes = dict.fromkeys(
+            tag.prefix for x in task.labels if (tag := parse_tag(x, True)).type
+        )
+        if (
+            task.head != "spans"
+            and any(x != OUTSIDE and has_prefix(x) for x in task.labels)
+            and not plain
+        ):
+            new = [f"{prefix}-{kind}" for kind in new for prefix in prefixes]
+        return [*task.labels, *new]
+    if plain and task.head == "spans":
+        raise InputError(f"{name} tags each word, so {argument('head', task.head)} has no use.")
+    if len(tags) < 2 if plain else not types:
+        found = f"only the tag {tags[0]}" if tags else "no entities"
+        raise InputError(f"{name} has {found}. Is {argument('label')} the right column?")
+    if plain and all(tag.isdecimal() for tag in tags):
+        raise InputError(
+            f"{name}: the tags are numbers, which may stand for entities or for single words. "
+            f"Give their names, such as O and B-PER, with {argument('labels')}."
+        )
+    return tags if plain else types if task.head == "spans" else schemes.labels_for(types)
+
+
+def _shown(origin: Origin, texts: Sequence[Annotated]) -> list[str]:
+    """Show the data as it was understood. Returns its types."""
+    counts = Counter(entity.type for row in texts for entity in row.entities)
+    each = first_few([f"{kind} {count:,}" for kind, count in counts.most_common()], 30)
+    log.info("%s: %d texts, with %s.", origin.name, len(texts), each or "no entities")
+    for row in texts[:3]:
+        found = first_few([f"{quote(row.text[a:b])} {kind}" for kind, a, b in row.entities], 10)
+        log.info("  %s %d: %s -> %s", origin.unit, row.line, quote(row.text), found or "none")
+    return sorted(counts)
+
+
+def needs(task: TagOptions, tokenizer: Tokenizer, texts: Sequence[Annotated]) -> Row:
+    """The options without which the head could not express some of these entities."""
+    lengths, inside = [], []
+    for row, tokens in aligned(tokenizer, texts):
+        for first, after in filter(None, map(tokens.place, row.entities)):
+            lengths.append(after - first)
+            if not (tokens.begins_word[first] and tokens.begins_word[after]):
+                inside.append(row.text)
+    if task.head == "spans":
+        longest = min(max([LONGEST_ENTITY, *lengths]), 4 * LONGEST_ENTITY)
+        return {"max_entity_length": max(longest, task.max_entity_length or 0)}
+    # Where most words are one token, as in Chinese, tagging the other tokens too costs nothing.
+    if not (
+        task.marks_entities and (len(inside) > len(lengths) / 100 or any(map(HAS_CHINESE, inside)))
+    ):
+        return {}
+    log.info("%d entities begin or end inside a word, so every token takes a tag.", len(inside))
+    return {"inside_words": True}

@@ -6,7 +6,6 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from keras_bert_layers.data.columns import read_labelled
 
 import keras_bert_layers as kbl
 from benchmarks.contest import EXPORTS, QUIET, race, started, write_work
@@ -15,6 +14,7 @@ from keras_bert_layers.inference import cpu
 from keras_bert_layers.jobs.finetune import finetune
 from keras_bert_layers.jobs.training import Recipe
 from keras_bert_layers.serving import calibration, loader, warmup
+from tests.reading import read_labelled
 
 IN_ORDER, SORTED, SINGLE = "SST-2, file order", "SST-2, peers' rows sorted", "1 x 16"
 REPEATS = {IN_ORDER: 3, SORTED: 3, SINGLE: 20}  # batches in a workload, where more than one
@@ -41,7 +41,7 @@ def lay_out(args, model, folder):
     kbl.save(model, folder / "model")
     kbl.save(model.encoder, folder / "preset", format="kerashub")
     np.savez(folder / "head.npz", *model.head["classifier"].get_weights())
-    texts = read_labelled(args.data / "sst2/train.tsv").text[:1000]
+    texts = read_labelled(args.data / "sst2/train.tsv")["text"][:1000]
     seen, _ = calibration.split([{"text": text} for text in texts])
     np.savez(folder / "calibration.npz", **model.tokenizer([row["text"] for row in seen]))
     convert = [args.peers, Path(__file__).with_name("convert.py"), folder, *timeable(["int8"])]
@@ -92,7 +92,7 @@ def workloads_of(args, encode, texts):
 
 def measure(args, model, folder, names):
     dev = read_labelled(args.data / "sst2/dev.tsv")
-    workloads = workloads_of(args, model.tokenizer, dev.text)
+    workloads = workloads_of(args, model.tokenizer, dev["text"])
     write_work(folder, workloads)
     shared = IN_ORDER, SINGLE, "8 x 128", "2 x 512"
     sortings = [name for name in workloads if "sorted" in name]
@@ -112,7 +112,7 @@ def measure(args, model, folder, names):
         accuracy = {}
         for side in (side for side in sides if "int8" in side.name or side.name == "x86"):
             answers = np.argmax(side.run("dev")["outputs"], 1)
-            right = float(np.mean(answers == np.array(dev.label, int)))
+            right = float(np.mean(answers == np.array(dev["label"], int)))
             accuracy.setdefault(side.column, []).append(right)
 
     seconds[SORTED] = {c: min(t, seconds[SORTED].get(c, t)) for c, t in seconds[IN_ORDER].items()}

@@ -14,19 +14,17 @@ from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
-from keras_bert_layers.data.columns import read_labelled
 from scipy.stats import spearmanr
 
 import keras_bert_layers as kbl
 from benchmarks import report
 from benchmarks.parts import Part
 from benchmarks.quality import EXPERIMENTS, LARGE_QA
-from keras_bert_layers.data.squad import read_squad
-from keras_bert_layers.data.tagged import read_tagged
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.serving import targets
 from keras_bert_layers.serving.quantization import Imitated
+from tests.reading import read_entities, read_labelled, read_squad, read_tagged
 from tests.serving.support import difference
 
 CONLL_TYPES = {"person": "PER", "location": "LOC", "corporation": "ORG", "group": "ORG"}
@@ -67,7 +65,7 @@ def questions(data, folder):
 
 def embedder(data, folder):
     def sentences(name):
-        return [{"text": text} for text in read_labelled(data / name).text]
+        return [{"text": text} for text in read_labelled(data / name)["text"]]
 
     def compare(exports):
         cosines = np.einsum("rc,rc->r", *answers(exports, "embedding", sentences("stsb/dev.tsv")))
@@ -99,7 +97,7 @@ def chinese(data, folder):
     run.mkdir(parents=True, exist_ok=True)
     if not (run / "result.json").exists():
         tuning(SimpleNamespace(data=data), run)
-    rows = [{"text": row.text} for row in read_tagged(tuning.train.write(data, folder))]
+    rows = [{"text": row.text} for row in read_entities(tuning.train.write(data, folder))]
     return run / "seed-0", rows, scored_on(tuning.dev.write(data, folder), "f1")
 
 

@@ -4,11 +4,8 @@ import json
 import random
 from dataclasses import dataclass
 
-from keras_bert_layers.data.columns import read_labelled
-
 from keras_bert_layers.data.corpus import read_corpus
-from keras_bert_layers.data.squad import read_squad
-from keras_bert_layers.data.tagged import read_tagged
+from tests.reading import read_entities, read_labelled, read_squad
 
 
 @dataclass(frozen=True)
@@ -57,8 +54,10 @@ class Buried:
             " ".join(filter(None, read_corpus(data / self.prose))).split(),
         )
         sentences = {
-            "films": [text for text in read_labelled(data / self.reviews).text if len(text) > 60],
-            "medicine": [row.text for row in read_tagged(data / self.abstracts)],
+            "films": [
+                text for text in read_labelled(data / self.reviews)["text"] if len(text) > 60
+            ],
+            "medicine": [row.text for row in read_entities(data / self.abstracts)],
         }
         with (path := folder / f"{self.rows}.jsonl").open("w") as file:
             for label in rng.choices([*sentences], k=self.rows):

@@ -20,8 +20,6 @@ from unittest import mock
 import keras_bert_layers as kbl
 from benchmarks.parts import Buried, Part
 from keras_bert_layers.data.corpus import read_corpus
-from keras_bert_layers.data.pairs import read_pairs
-from keras_bert_layers.data.squad import read_squad
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.jobs import vocab
@@ -31,6 +29,7 @@ from keras_bert_layers.jobs.teacher import record
 from keras_bert_layers.jobs.training import Recipe
 from keras_bert_layers.metrics.squad import answer_scores
 from keras_bert_layers.text.sentences import split_sentences
+from tests.reading import read_pairs, read_squad
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 CHINESE = "google-bert/bert-base-chinese"
@@ -155,7 +154,7 @@ def distilled_embedder(with_scores):
     def run(args, folder):
         train, dev = args.data / "stsb/train.tsv", args.data / "stsb/dev.tsv"
         if not with_scores:
-            train = list(dict.fromkeys((pairs := read_pairs(train)).text + pairs.text_pair))
+            train = list(dict.fromkeys((pairs := read_pairs(train))["text"] + pairs["text_pair"]))
         recipe = {"epochs": 1, "learning_rate": 1e-4, "max_length": 128}
         recipe["batch_size"] = 16 if with_scores else 32  # 32 texts either way
         report = kbl.distill(MINILM, train, folder / "run", layers=3, dev=dev, **recipe)

@@ -16,12 +16,12 @@ import numpy as np
 import tensorflow as tf
 import tokenizers
 from huggingface_hub import hf_hub_download
-from keras_bert_layers.data.columns import read_labelled
 
 import keras_bert_layers as kbl
 from benchmarks import report
 from benchmarks.contest import QUIET, race, started, write_work
 from benchmarks.inference import inference, paragraphs
+from tests.reading import read_labelled
 
 BASE, TINY = "google-bert/bert-base-uncased", "google/bert_uncased_L-2_H-128_A-2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -32,7 +32,7 @@ def training(args, source, task):
     model, steps = kbl.load(source), 1 if source == BASE else 20 if task == "tune" else 4
     if task == "tune":
         model = kbl.Classifier(model.encoder, 2)
-        sentences = read_labelled(args.data / "sst2/dev.tsv").text
+        sentences = read_labelled(args.data / "sst2/dev.tsv")["text"]
         batches = [model.tokenizer(sentences[at : at + 32]) for at in range(0, 864, 32)]
         batches.sort(key=lambda batch: np.mean(batch["padding_mask"]))
         batch = batches[len(batches) // 2] | {"labels": np.arange(32) % 2}  # of median fullness
@@ -90,7 +90,7 @@ def tokenizing(args):
         )
         return "{:.0f} ms; `tokenizers` {:.0f} ms".format(*1000 * times)
 
-    reviews = read_labelled(args.data / "chnsenticorp/train-first4000.tsv").text
+    reviews = read_labelled(args.data / "chnsenticorp/train-first4000.tsv")["text"]
     facts = {
         "Tokenizing 1 MB of English, with offsets": compare(BASE, paragraphs(args)),
         "Tokenizing 1.2 MB of Chinese": compare("google-bert/bert-base-chinese", reviews),

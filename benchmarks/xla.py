@@ -8,10 +8,10 @@ import time
 from pathlib import Path
 
 import numpy as np
-from keras_bert_layers.data.columns import read_labelled
 
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import keras
+from tests.reading import read_labelled
 
 BASE, STEPS, ROUNDS = "google-bert/bert-base-uncased", 4, 2
 MODES = ("graph", "XLA", "XLA, padded")
@@ -24,7 +24,7 @@ def step_seconds(mode, rows):
         block.unpad = False if mode == "XLA, padded" else None
     model = kbl.Classifier(encoder, ["0", "1"])
     model.compile(kbl.optimizer(2e-5, steps=100), jit_compile=mode != "graph")
-    columns = {"text": rows.text[: 32 * STEPS], "labels": rows.label[: 32 * STEPS]}
+    columns = {"text": rows["text"][: 32 * STEPS], "labels": rows["label"][: 32 * STEPS]}
     batches = kbl.dataset(
         model, shuffle=False, buckets=None if mode == "graph" else (32, 64), **columns
     )
@@ -40,7 +40,7 @@ def padding(rows):
     from keras_bert_layers.layers.shapes import capacity_for
 
     model = kbl.Classifier(kbl.load(BASE).encoder, ["0", "1"])
-    batches = kbl.dataset(model, text=rows.text, labels=rows.label, buckets=(32, 64, 128))
+    batches = kbl.dataset(model, text=rows["text"], labels=rows["label"], buckets=(32, 64, 128))
     masks = [x["padding_mask"] for x, *_ in batches]
     shapes = [(int(capacity_for(mask)), mask.shape[1]) for mask in masks]
     share = 1 - sum(map(np.sum, masks)) / sum(capacity for capacity, _ in shapes)

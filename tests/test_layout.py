@@ -5,8 +5,8 @@ import graphlib
 import re
 
 import pytest
-from keras_bert_layers.tasks.spec import TASKS
 
+from keras_bert_layers.models.task_models import MODELS
 from tests.data import ROOT
 
 PACKAGE = ROOT / "keras_bert_layers"
@@ -79,7 +79,7 @@ def test_only_the_command_spells_its_flags():
 
 def test_tasks_are_named_only_by_themselves_and_their_flags():
     above = (s for s in SOURCES if ORDER.index(level(s)) < ORDER.index("tasks"))
-    naming = {s for s in above if TASKS.keys() & set(strings(s))}
+    naming = {s for s in above if MODELS.keys() & set(strings(s))}
     assert naming == {"cli/arguments", "jobs/pretrain"}
 
 

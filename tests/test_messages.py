@@ -32,9 +32,13 @@ def test_one_mistake_names_a_keyword_or_a_flag(option, keyword, flag, tmp_path, 
 @pytest.mark.parametrize(
     ("options", "labels", "message"),
     [
-        ({"labels": ["no", "yes"]}, ["no", "maybe"], r"^labels\[1\]: the label 'maybe' is not one"),
-        ({"labels": ["no", "yes"]}, ["", "no"], r"^labels\[0\]: the label is empty"),
-        ({}, [0.5, "high"], r"^labels\[1\]: regression needs a number.*`kind=`"),
+        (
+            {"labels": ["no", "yes"]},
+            ["no", "maybe"],
+            r"^the data, row 1: the label 'maybe' is not one",
+        ),
+        ({"labels": ["no", "yes"]}, ["", "no"], r"^the data, row 0: the label is empty"),
+        ({}, [0.5, "high"], r"^the data, row 1: regression needs a number.*`kind=`"),
     ],
 )
 def test_a_label_in_memory_is_placed_by_its_index(options, labels, message):

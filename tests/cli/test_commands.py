@@ -5,10 +5,10 @@ import sys
 import pytest
 
 import keras_bert_layers as kbl
-from keras_bert_layers.data.rows import stream_rows
 from keras_bert_layers.inference.predicting import CHUNK_ROWS, Predictor
 from tests.data import ROOT
 from tests.helpers import KBL, randomised, run, small_encoder
+from tests.reading import stream
 
 EXAMPLES = ROOT / "training" / "data"
 
@@ -129,13 +129,11 @@ def test_likely_slips_are_pointed_out(start, tmp_path, kbl_command):
     kbl.save(kbl.Classifier(kbl.load(start).encoder, ["no", "yes"]), model := tmp_path / "model")
     table = tmp_path / "pairs.tsv"
     table.write_text("sentence1\tsentence2\tlabel\nthe tea\tis good\tyes\n")
-    kbl_command("predict", model, table)
-    assert "use --input" in kbl_command.log
+    assert "give --input" in kbl_command("predict", model, table, status=2)
     with pytest.raises(SystemExit, match="2"):
         kbl_command("predict", model, "-i", table)
     for command in (("evaluate", model, table), ("predict", model, "--input", table)):
-        kbl_command(*command)
-        assert "is read as pairs" in kbl_command.log
+        assert "holds pairs" in kbl_command(*command, status=2)
     assert "has no use" in kbl_command("evaluate", start, table, "--label", 3, status=2)
     [scores] = kbl_command("evaluate", start, table, "--text", 0, "--max-length", 16)
     assert "too few documents" in kbl_command.log and "nsp_accuracy" not in scores
@@ -144,6 +142,6 @@ def test_likely_slips_are_pointed_out(start, tmp_path, kbl_command):
 def test_prediction_reads_only_a_chunk_ahead(tmp_path):
     path = tmp_path / "rows.jsonl"
     path.write_text((json.dumps({"text": "good tea"}) + "\n") * 5 * CHUNK_ROWS)
-    rows = iter(stream_rows(path, ("text",)))
+    rows = iter(stream(path))
     next(Predictor.of(randomised(kbl.Classifier(small_encoder(), 2))).stream(rows))
     assert len(list(rows)) == 4 * CHUNK_ROWS

@@ -1,6 +1,5 @@
 import json
 from collections import Counter
-from contextlib import ExitStack
 from itertools import combinations
 from pathlib import Path
 from unittest import mock
@@ -11,13 +10,14 @@ from scipy.special import expit, logit, logsumexp
 
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import tf
+from keras_bert_layers.data.table import Reading
 from keras_bert_layers.inference.runner import Runner
+from keras_bert_layers.jobs import distill_rows
 from keras_bert_layers.jobs import teacher as recording
-from keras_bert_layers.jobs.distill_rows import Reader
 from keras_bert_layers.jobs.training import Training
 from keras_bert_layers.models.surgery import with_fewer_blocks
-from keras_bert_layers.tasks.custom import task_of
 from keras_bert_layers.tasks.tag.scores import shared_entities
+from keras_bert_layers.tasks.teaching import Teaching
 from tests.data import ROOT
 from tests.helpers import VOCABULARY, WORDS, randomised, small_encoder, weights_of
 
@@ -170,11 +170,8 @@ def test_a_new_multi_label_head_starts_at_the_teachers_odds(tmp_path):
 
 
 def rows_from(teacher, train, dev=None, **flags):
-    reader, out = Reader(teacher, task_of(teacher).teaching, flags), Path("no-run")
-    with ExitStack() as stack:
-        return reader.rows(
-            *([] if x is None else reader.files(x, out, stack) for x in (train, dev))
-        )
+    teaching, reading = Teaching(teacher.task), Reading.of(**flags)
+    return distill_rows.read(teacher, teaching, train, dev, reading, Path("no-run"))
 
 
 @pytest.fixture(scope="module")
@@ -194,7 +191,7 @@ def classifier():
 def test_plain_text_mixes_with_any_labelled_table(classifier, tmp_path, name, content, flags):
     (plain := tmp_path / "a.txt").write_text("Well, it is tea.\n\nGood tea.\n")
     (table := tmp_path / name).write_text(content)
-    labelled = [{"text": "fine tea", "labels": "good"}, {"text": "cold tea", "labels": "bad"}]
+    labelled = [{"text": "fine tea", "target": 1}, {"text": "cold tea", "target": 0}]
     unlabelled = [{"text": "Well, it is tea."}, {"text": "Good tea."}]
     assert rows_from(classifier, [plain, table], plain, **flags)[0] == unlabelled + labelled
     assert rows_from(classifier, plain, table, **flags) == [unlabelled, labelled]
@@ -210,7 +207,7 @@ def test_rows_come_from_memory_and_labelled_ones_are_held_out_too(classifier, tm
     (plain := tmp_path / "a.txt").write_text("\n".join(TEXTS * 30))
     (few := tmp_path / "b.csv").write_text("text,label\n" + "tea,good\n" * 60)
     held_out = rows_from(classifier, [plain, few])[1]
-    assert Counter("labels" in row for row in held_out) == {False: 1000, True: 3}
+    assert Counter("target" in row for row in held_out) == {False: 1000, True: 3}
 
 
 def test_rows_that_the_teacher_cannot_read_are_refused(classifier, tmp_path):

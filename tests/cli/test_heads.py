@@ -2,10 +2,10 @@ import json
 
 import numpy as np
 import pytest
-from keras_bert_layers.tasks.tag.reading import read
 
 import keras_bert_layers as kbl
 from tests.helpers import randomised, small_encoder, weights_of
+from tests.reading import read_entities
 from tests.serving.support import place_tagger
 
 STILL = ("--steps", 1, "--learning-rate", 1e-12)
@@ -16,7 +16,7 @@ def test_a_file_of_answers_can_be_trained_on(suffix, tmp_path, kbl_command):
     kbl.save(place_tagger(), tmp_path / "model")
     texts = ["who left", "=😀 snow Oslo"]
     kbl_command("predict", tmp_path / "model", *texts, "--out", out := tmp_path / f"a.{suffix}")
-    first, second = read(out, None, {}).texts
+    first, second = read_entities(out)
     assert ([first.text, second.text], first.entities) == (texts, ())
     assert [(kind, second.text[a:b]) for kind, a, b in second.entities] == [("LOC", "snow Oslo")]
 

@@ -54,18 +54,18 @@ def test_a_bad_row_leaves_the_old_file_as_it_was(folder, tmp_path, kbl_command):
     (rows := tmp_path / "rows.csv").write_text("id,text\n" + "1,tea\n" * 2000 + "2,a,b\n")
     (out := tmp_path / "out.csv").write_text("old")
     assert "line 2002" in kbl_command(
-        "predict", folder / "model", "--input", rows, "--out", out, status=2
+        "predict", folder / "model", "--input", rows, "--out", out, "--overwrite", status=2
     )
     assert (out.read_text(), len([*tmp_path.iterdir()])) == ("old", 2)
-    assert "is the input" in kbl_command(
-        "predict", "none", "--input", rows, "--out", rows, status=2
-    )
+    assert "is an input" in kbl_command("predict", "none", "--input", rows, "--out", rows, status=2)
     assert ".parquet" in kbl_command("predict", "none", "tea", "--out", "a.xlsx", status=2)
 
 
 def test_text_stays_text_in_a_csv(tmp_path):
     risky, plain = ["=1+1", "+a", "-a", "@a", " =a", "\ta", "＝a"], ["-1.5", "a=b", "茶", "'a"]
-    writer_for(tmp_path / "a.csv")({"=name": text, "n": -2.0} for text in risky + plain)
+    writer_for(tmp_path / "a.csv", [], False)(
+        [{"=name": x, "n": -2.0} for x in risky + plain], list
+    )
     with (tmp_path / "a.csv").open(encoding="utf-8-sig", newline="") as file:
         names, numbers = zip(*csv.reader(file), strict=True)
     assert names == ("'=name", *(f"'{text}" for text in risky), *plain)
@@ -74,7 +74,7 @@ def test_text_stays_text_in_a_csv(tmp_path):
 
 def test_parquet_learns_a_lists_type_from_a_late_row(tmp_path):
     rows = [{"entities": [], "n": 1}] * GROUP_ROWS + [{"entities": [{"type": "A"}], "n": 1.5}]
-    writer_for(tmp_path / "a.parquet")(rows)
+    writer_for(tmp_path / "a.parquet", [], False)(rows, list)
     assert (
         pytest.importorskip("pyarrow.parquet").read_table(tmp_path / "a.parquet").to_pylist()
         == rows

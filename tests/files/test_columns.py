@@ -9,13 +9,12 @@ import tracemalloc
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from keras_bert_layers.data.columns import read_labelled
 
 from keras_bert_layers.data import json_records
-from keras_bert_layers.data.rows import stream_rows
 from keras_bert_layers.data.source import HEAD, MAX_RECORD
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.tasks.classify.labels import infer_targets
+from tests.reading import read_labelled, stream
 
 TEXTS = ["It’s a café, naïve", 'He said "no"; twice', "NA", "null", "007", "two\nlines"]
 LABELS = ["good", "bad"] * 3
@@ -33,7 +32,7 @@ def as_csv(rows=ROWS, **dialect):
 
 
 def texts_of(path, **options):
-    return [row["text"] for row in stream_rows(path, ("text",), **options)]
+    return [row["text"] for row in stream(path, **options)]
 
 
 SAVED = {
@@ -67,7 +66,7 @@ def test_a_table_reads_the_same_however_it_was_saved(write, name):
     # Two accents are too few to tell one Windows code page from another.
     encoding = "cp1252" if name == "windows.csv" else None
     data = read_labelled(write(name, SAVED[name]), encoding=encoding)
-    assert (data.text, data.text_pair, data.label) == (TEXTS, None, LABELS)
+    assert (data["text"], data.get("text_pair"), data["label"]) == (TEXTS, None, LABELS)
 
 
 @pytest.mark.parametrize("name", ["bom.csv", "utf16.txt", "zipped.csv.gz", "array.json"])
@@ -91,7 +90,7 @@ def test_a_workbook_is_read_from_the_sheet_with_the_table(tmp_path, log):
         sheet.append(row)
     book.save(tmp_path / "a.xlsx")
     data = read_labelled(tmp_path / "a.xlsx")
-    assert (data.text, data.label, data.lines) == (TEXTS, list("010101"), [4, 5, 6, 7, 8, 9])
+    assert (data["text"], data["label"], data.lines) == (TEXTS, list("010101"), [4, 5, 6, 7, 8, 9])
     assert "read the sheet 'Data', not 'Sheet'" in log.text
 
 
@@ -99,7 +98,7 @@ def test_parquet_lists_become_tuples(tmp_path):
     table = pytest.importorskip("pyarrow").table({"text": ["NA", "b"], "labels": [[1, 2], []]})
     pytest.importorskip("pyarrow.parquet").write_table(table, tmp_path / "a.parquet")
     data = read_labelled(tmp_path / "a.parquet")
-    assert (data.text, data.label) == (["NA", "b"], [("1", "2"), ()])
+    assert (data["text"], data["label"]) == (["NA", "b"], [("1", "2"), ()])
 
 
 @pytest.mark.parametrize(
@@ -126,7 +125,7 @@ def test_the_given_encoding_is_obeyed(write):
 def test_stray_quotes_in_a_tsv_do_not_swallow_rows(write):
     texts = ['"it opens', "in between", 'it closes"', '"whole"']
     path = write("a.tsv", "text\tlabel\n" + "".join(f"{text}\t1\n" for text in texts))
-    assert read_labelled(path).text == texts
+    assert read_labelled(path)["text"] == texts
 
 
 @pytest.mark.parametrize(
@@ -138,19 +137,23 @@ def test_stray_quotes_in_a_tsv_do_not_swallow_rows(write):
     ],
 )
 def test_the_first_row_of_a_file_without_a_header_is_data(write, content, first):
-    assert read_labelled(write("a.tsv", content)).text[0] == first
+    assert read_labelled(write("a.tsv", content))["text"][0] == first
 
 
 def test_flags_choose_columns_by_name_or_number(write, log):
     path = write("a.csv", "Left side,Right side,Verdict,Year\na b,c d,x,1\ne f,g h,y,2\n")
     data = read_labelled(path, text=" right SIDE", text_pair="1", label="verdict")
-    assert (data.text, data.text_pair, data.label) == (["c d", "g h"], ["a b", "e f"], ["x", "y"])
+    assert (data["text"], data.get("text_pair"), data["label"]) == (
+        ["c d", "g h"],
+        ["a b", "e f"],
+        ["x", "y"],
+    )
     assert "text from 'Right side'; text pair from 'Left side'; label from 'Verdict'" in log.text
 
 
 def test_several_label_columns_give_the_names_of_those_set(write):
     path = write("a.csv", "text,toxic,rude\na,1,1\nb,0,0\nc,0,1.0\n")
-    assert read_labelled(path, label="toxic,rude").label == [("toxic", "rude"), (), ("rude",)]
+    assert read_labelled(path, label="toxic,rude")["label"] == [("toxic", "rude"), (), ("rude",)]
 
 
 @pytest.mark.parametrize(
@@ -206,9 +209,9 @@ def test_plain_lines_keep_their_blanks_commas_and_quotes(write):
 def test_a_model_that_may_not_take_pairs_gets_them_only_when_they_are_named(write):
     path = write("a.csv", "label,hypothesis,premise\n1,b,a\n")
     with pytest.raises(InputError, match=r"holds pairs.*--text and --text-pair"):
-        list(stream_rows(path, ("text",), optional=("text_pair",)))
+        list(stream(path, optional=("text_pair",)))
     columns = {"text": "premise", "text_pair": "hypothesis"}
-    rows = stream_rows(path, ("text",), optional=("text_pair",), columns=columns)
+    rows = stream(path, optional=("text_pair",), **columns)
     assert list(rows) == [{"text": "a", "text_pair": "b"}]
 
 
@@ -218,7 +221,7 @@ def test_questions_stream_from_squad_and_from_tables(write):
         (write("a.json", json.dumps(nested)), {}),
         (write("a.csv", "Story,Question\nc,q\n"), {"context": "story", "question": None}),
     ]:
-        rows = stream_rows(path, ("question", "context"), columns=columns)
+        rows = stream(path, ("question", "context"), **columns)
         assert list(rows) == [{"question": "q", "context": "c"}]
 
 
@@ -233,7 +236,7 @@ def test_streaming_takes_no_more_memory_for_more_rows(write, name, start, row, e
         path = write(name, start + row % ("word " * 100) * count + end)
         tracemalloc.start()
         try:
-            assert sum(1 for _ in stream_rows(path, ("text",))) >= count
+            assert sum(1 for _ in stream(path)) >= count
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
@@ -254,7 +257,7 @@ def test_json_too_large_to_hold_reads_the_same(write, monkeypatch, start, betwee
     monkeypatch.setattr(json_records, "MAX_RECORD", 2 * HEAD)
     large = [json.dumps({"text": "x" * 1000, "label": "a"})] * 200
     streamed = read('{"text": "é", "label": 1.50}', *large)
-    assert (streamed.text[:121], streamed.label[:121]) == (held.text, held.label)
+    assert (streamed["text"][:121], streamed["label"][:121]) == (held["text"], held["label"])
     for bad, cause in [("[" * 200, "100 levels"), ('{"a": 1, "a": 2}', "twice"), ("{,", "valid")]:
         with pytest.raises(InputError, match=f"record 321: .*{cause}"):
             read(*large, bad)
@@ -267,7 +270,7 @@ cells = st.text(st.sampled_from('ab 0,;|"\n中é'), min_size=1, max_size=12).fil
 @given(st.lists(st.tuples(cells, cells), min_size=1, max_size=6), st.sampled_from(",;\t|"))
 def test_whatever_the_csv_module_writes_is_read_back(write, rows, delimiter):
     data = read_labelled(write("a.csv", as_csv([ROWS[0], *rows], delimiter=delimiter)))
-    assert list(zip(data.text, data.label, strict=True)) == rows
+    assert list(zip(data["text"], data["label"], strict=True)) == rows
 
 
 FORMS = {
@@ -297,7 +300,7 @@ def test_a_table_in_any_form_gives_back_its_rows(write, rows, name, encoding, or
     whole = [("id", "Text", "label"), *((str(n), *row) for n, row in enumerate(rows))]
     content = FORMS[name]([[row[column] for column in order] for row in whole])
     data = read_labelled(write(name, pack(content.encode(encoding))))
-    assert list(zip(data.text, data.label, strict=True)) == rows
+    assert list(zip(data["text"], data["label"], strict=True)) == rows
 
 
 @seeded
@@ -319,4 +322,4 @@ def test_a_damaged_file_is_read_or_refused_by_name(write, name, position, junk, 
     except InputError as error:
         assert name in str(error)
     else:
-        assert len(data.text) == len(data.label) == len(data.lines) > 0
+        assert len(data["text"]) == len(data["label"]) == len(data.lines) > 0

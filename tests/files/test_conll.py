@@ -1,7 +1,7 @@
 import pytest
 
-from keras_bert_layers.data.tagged import read_tagged
 from keras_bert_layers.errors import InputError
+from tests.reading import read_tagged
 
 
 def pairs(path, **options):

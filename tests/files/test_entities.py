@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from keras_bert_layers.tasks.tag.reading import read
 
 from keras_bert_layers.errors import InputError
 from tests.data import data_path
+from tests.reading import read_entities
 
 FILES = Path(__file__).with_name("tagged")
 
@@ -18,7 +18,7 @@ def shown(path, **options):
     """Each text, followed by its entities."""
     return [
         (row.text, *(f"{row.text[a:b]}/{kind}" for kind, a, b in row.entities))
-        for row in read(path, None, options).texts
+        for row in read_entities(path, **options)
     ]
 
 

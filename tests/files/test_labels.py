@@ -1,18 +1,16 @@
-from pathlib import Path
-
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from keras_bert_layers.data.columns import Labelled
 
+from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.data.source import Origin
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.tasks.classify.labels import encode_targets, infer_targets
 
 
 def labelled(cells):
     lines = list(range(2, len(cells) + 2))
-    return Labelled(Path("a.csv"), list(map(str, lines)), None, list(cells), lines)
+    return Rows(Origin("a.csv"), lines, {"text": [*map(str, lines)], "label": [*cells]})
 
 
 @pytest.mark.parametrize(
@@ -57,7 +55,7 @@ def test_doubtful_labels_are_refused(cells, message):
 
 def test_the_given_kind_settles_a_comma():
     data = labelled(["4,25", "4"])
-    assert encode_targets(data, *infer_targets(data, "regression")).tolist() == [4.25, 4]
+    assert encode_targets(data, *infer_targets(data, "regression")) == [4.25, 4]
     assert encode_targets(data, *infer_targets(data, "multi-label")) == [[0, 1], [0]]
 
 
@@ -73,7 +71,7 @@ def test_an_unseen_label_is_reported_with_its_line():
 
 def test_integers_are_indices_only_when_no_name_is_a_number(log):
     data = labelled(["1", "0.0"])
-    assert encode_targets(data, "multi-class", ["negative", "positive"]).tolist() == [1, 0]
+    assert encode_targets(data, "multi-class", ["negative", "positive"]) == [1, 0]
     assert "0 is negative, 1 is positive" in log.text
     with pytest.raises(InputError, match="line 3"):
         encode_targets(data, "multi-class", ["1", "2"])
@@ -84,5 +82,5 @@ def test_integers_are_indices_only_when_no_name_is_a_number(log):
 def test_encoded_classes_name_their_labels_in_any_spelling(labels, respell):
     kind, names = infer_targets(labelled(["猫", "bee", "ant"]))
     targets = encode_targets(labelled([respell(label) for label in labels]), kind, names)
-    assert targets.dtype == np.int32
+    assert all(isinstance(target, int) for target in targets)
     assert [names[target] for target in targets] == labels

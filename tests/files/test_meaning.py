@@ -8,14 +8,15 @@ import threading
 import tracemalloc
 
 import pytest
-from keras_bert_layers.data.columns import read_labelled, stream_keeping
 
 from keras_bert_layers.data.corpus import find_files, read_corpus
 from keras_bert_layers.data.rows import stream_rows
+from keras_bert_layers.data.table import Reading, Wanted
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.tasks.classify.label_cells import named
 from keras_bert_layers.tasks.classify.labels import encode_targets, infer_targets
 from tests.files.test_columns import as_csv, texts_of
+from tests.reading import read_labelled, stream
 
 PROSE = ["the kettle leaks", "my order came late", "we love this pot", "it broke in a week"]
 
@@ -31,7 +32,7 @@ def table(labels):
 
 
 def understood(path, kind=None, names=None, **flags):
-    data = named(read_labelled(path, **flags), names)
+    data = named(read_labelled(path, labels=names, **flags))
     kind, labels = infer_targets(data, kind)
     return kind, labels, list(encode_targets(data, kind, labels))
 
@@ -67,7 +68,7 @@ def test_rows_of_zeros_and_ones_mark_a_label_each(write, spell):
 
 def test_a_question_and_a_passage_are_a_pair(write):
     path = write("a.jsonl", lines_of(question=PROSE, passage=PROSE[::-1], label=[True, False] * 2))
-    assert read_labelled(path).text_pair == PROSE[::-1]
+    assert read_labelled(path).get("text_pair") == PROSE[::-1]
 
 
 def test_a_usual_name_does_not_win_over_columns_of_prose(write):
@@ -75,7 +76,7 @@ def test_a_usual_name_does_not_win_over_columns_of_prose(write):
     path = write("a.jsonl", lines_of(**columns, label=[0, 1] * 2))
     with pytest.raises(InputError, match=r"any of 'question', 'premise', 'choice'.*--text"):
         read_labelled(path)
-    assert read_labelled(path, text="premise", text_pair="choice").text == PROSE
+    assert read_labelled(path, text="premise", text_pair="choice")["text"] == PROSE
 
 
 @pytest.mark.parametrize(
@@ -219,7 +220,7 @@ def test_a_label_keeps_such_a_mark_that_joins_nothing(write):
 
 def test_fasttext_lines(write):
     path = write("a.txt", "__label__up Fine, again.\n\n__label__down Cold, again.\n")
-    assert (read_labelled(path).text, understood(path)[1]) == (
+    assert (read_labelled(path)["text"], understood(path)[1]) == (
         ["Fine, again.", "Cold, again."],
         ("down", "up"),
     )
@@ -242,7 +243,7 @@ def test_a_folder_for_each_class(write, tmp_path, log, encoding):
     for name, text in (texts | {"unsup/1.txt": "x", "urls.txt": "x", "pos/.DS_Store": "x"}).items():
         write(f"train/{name}", text + "\n", encoding)
     data = read_labelled(tmp_path / "train")
-    assert (data.text, data.label) == ([*texts.values()], ["neg", "neg", "pos"])
+    assert (data["text"], data["label"]) == ([*texts.values()], ["neg", "neg", "pos"])
     assert "left out, as no class: unsup, urls.txt" in warnings(log)
     with pytest.raises(InputError, match=r"a folder for each class.* It has: train"):
         read_labelled(tmp_path)
@@ -262,11 +263,11 @@ def test_kept_columns_are_as_stored(write):
     path = write(
         "a.jsonl", '{"id": 7, "n": "007", "m": {"a": [1.5]}, "text": "x"}\n{"text": "y"}\n'
     )
-    kept = [kept for _, kept in stream_keeping(path, ("text",), keep=["ID", "2", "m", "text"])]
+    kept = [kept for _, kept in stream_rows(path, Wanted(), Reading(keep=["ID", "2", "m", "text"]))]
     assert kept[0] == {"id": 7, "n": "007", "m": {"a": [1.5]}, "text": "x"}
     assert kept[1] == {"id": None, "n": None, "m": None, "text": "y"}
     with pytest.raises(InputError, match="--keep key matches no column"):
-        next(stream_keeping(path, ("text",), keep=["key"]))
+        next(stream(path, keep=["key"]))
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.txt"])
@@ -311,10 +312,10 @@ def test_memory_is_linear_in_rows_and_labels_together(write):
 
 def test_questions_are_not_taken_from_plain_lines(write):
     with pytest.raises(InputError, match="no column looks like the question"):
-        next(stream_rows(write("a.txt", "\n".join(PROSE)), ("question", "context")))
+        next(stream(write("a.txt", "\n".join(PROSE)), ("question", "context")))
 
 
 def test_rows_that_an_annotator_rejected_are_left_out(write, log):
     rows = [f'{{"text": "a {x}", "label": "pos", "answer": "{x}"}}' for x in ("accept", "reject")]
-    assert read_labelled(write("a.jsonl", "\n".join(rows))).text == ["a accept"]
+    assert read_labelled(write("a.jsonl", "\n".join(rows)))["text"] == ["a accept"]
     assert "line 2: left out, as not accepted" in log.text

@@ -1,15 +1,12 @@
 """Public data sets have the numbers of records that their description gives."""
 
 import pytest
-from keras_bert_layers.data.columns import read_labelled
 
 from keras_bert_layers.data.corpus import find_files, read_corpus
-from keras_bert_layers.data.rows import stream_rows
-from keras_bert_layers.data.squad import read_squad
-from keras_bert_layers.data.tagged import read_tagged
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.tasks.classify.labels import encode_targets, infer_targets
 from tests.data import data_path
+from tests.reading import read_labelled, read_squad, read_tagged, stream
 
 # folder: the rows of each file, whether they are pairs, the kind, the number of labels
 TABLES = {
@@ -45,7 +42,7 @@ def test_tables_have_every_row(folder):
         label = "entailment_judgment" if folder == "sick" else None
         data = read_labelled(data_path(f"{folder}/{name}"), label=label)
         found, names = infer_targets(data)
-        assert (len(data.text), bool(data.text_pair)) == (rows, pairs)
+        assert (len(data["text"]), bool(data.get("text_pair"))) == (rows, pairs)
         assert (found, len(names)) == (kind, labels)
 
 
@@ -56,12 +53,12 @@ def test_sick_needs_its_label_named():
 
 def test_labels_have_their_known_counts():
     mrpc, emotions = (read_labelled(data_path(f"{x}/dev.tsv")) for x in ("mrpc", "goemotions"))
-    assert encode_targets(mrpc, *infer_targets(mrpc)).sum() == 279
+    assert sum(encode_targets(mrpc, *infer_targets(mrpc))) == 279
     assert sum(len(row) > 1 for row in encode_targets(emotions, *infer_targets(emotions))) == 878
 
 
 def test_tweets_are_plain_lines():
-    assert len(list(stream_rows(data_path("tweeteval-emotion/test_text.txt"), ("text",)))) == 1421
+    assert len(list(stream(data_path("tweeteval-emotion/test_text.txt")))) == 1421
 
 
 @pytest.mark.parametrize(

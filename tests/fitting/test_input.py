@@ -5,10 +5,11 @@ import itertools
 import numpy as np
 import pytest
 import tensorflow as tf
-from keras_bert_layers.tasks.spec import TASKS
 
 import keras_bert_layers as kbl
+from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.fitting.batching import Share
+from keras_bert_layers.models.datasets import examples_of
 from keras_bert_layers.tasks.pretrain import record_index
 from keras_bert_layers.tasks.pretrain.examples import examples
 from tests.data import ROOT
@@ -47,7 +48,8 @@ def source(request, tmp_path):
         corpus = ROOT / "training" / "data" / "corpus.txt"
         return examples(MODEL, corpus=corpus, store=tmp_path, whole_words=True)
     texts = ["tea " * size for size in range(19)]  # the last batch leaves two replicas empty
-    return TASKS["classify"].examples(kbl.Classifier(MODEL.encoder, 2), text=texts, labels=[0] * 19)
+    rows = Rows.of([{"text": text, "target": 0} for text in texts])
+    return examples_of(kbl.Classifier(MODEL.encoder, 2), rows)
 
 
 def rows_of(batches):

@@ -3,7 +3,6 @@ import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
-from keras_bert_layers.data.columns import read_labelled
 from numpy.testing import assert_allclose
 
 import keras_bert_layers as kbl
@@ -12,6 +11,7 @@ from keras_bert_layers.fitting import steps
 from keras_bert_layers.layers.shapes import capacity_for
 from tests.data import data_path
 from tests.helpers import TINY, published, randomised, small_encoder, weights_of
+from tests.reading import read_labelled
 
 WORDS = [["tea"] * size for size in (1, 9, 40, 2, 3, 70, 5)]
 TAGS = [["B-X", "O"] * 35 for _ in WORDS]
@@ -72,7 +72,7 @@ def test_a_capacity_holds_the_tokens_and_is_at_most_a_quarter_more(tokens):
 
 @pytest.mark.parametrize("name", ["train", "dev"])
 def test_little_of_sst2_is_padding_under_xla_in_few_shapes(name):
-    texts = read_labelled(data_path(f"sst2/{name}.tsv")).text[:6400]
+    texts = read_labelled(data_path(f"sst2/{name}.tsv"))["text"][:6400]
     model = kbl.Classifier(published(kbl.load, TINY).encoder, 2)
     batches = kbl.dataset(model, text=texts, labels=[0] * len(texts), buckets=(32, 64, 128))
     masks = [x["padding_mask"] for x, *_ in batches]

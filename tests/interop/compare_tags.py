@@ -28,7 +28,7 @@ def main(path, python):
     from seqeval.metrics.sequence_labeling import get_entities
 
     import keras_bert_layers as kbl
-    from keras_bert_layers.data.tagged import read_tagged
+    from tests.reading import read_tagged
 
     sentences = [sentence.words for sentence in read_tagged(path)]
     asked = json.dumps(sentences).encode()

@@ -15,10 +15,9 @@ from pathlib import Path
 
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import keras
-from keras_bert_layers.data.squad import read_squad
-from keras_bert_layers.data.tagged import read_tagged
 from keras_bert_layers.serving.checking import check
 from keras_bert_layers.serving.loader import Request
+from tests.reading import read_squad, read_tagged
 from tests.serving.support import difference, predicted, served
 
 MARGIN = 1e-4

@@ -7,6 +7,7 @@ import numpy as np
 import keras_bert_layers as kbl
 from keras_bert_layers.inference.manifest import read_manifest
 from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.models.task_models import task_named
 from keras_bert_layers.serving.loader import LoaderError, Request, try_batches
 from tests.helpers import VOCABULARY, randomised, small_encoder
 
@@ -53,8 +54,14 @@ def requests_for(export):
 def served(export, batches, **options):
     """The answer to each row of some batches, in the form that `kbl.predict` gives."""
     manifest = read_manifest(export)
-    decode = Predictor(manifest["task"], manifest["options"], None).decode
-    return [row for outputs in run_batches(export, batches, **options) for row in decode(outputs)]
+    decode = Predictor(task_named(manifest["task"], manifest["options"]), None).decode
+    replies = zip(run_batches(export, batches, **options), batches, strict=True)
+    return [row for outputs, batch in replies for row in decode(outputs, rows_of(batch))]
+
+
+def rows_of(batch):
+    each = zip(*batch.inputs.values(), strict=True)
+    return (dict(zip(batch.inputs, row, strict=True)) for row in each)
 
 
 def predicted(model, batches, **options):

@@ -21,7 +21,7 @@ from tests.serving.support import (
     served,
     small_model,
 )
-from tests.serving.test_own_models import ShapeReporter
+from tests.serving.test_own_models import export_reporter
 
 # Sixteen clients send each kind of request in turn. Prints what each kind got.
 CLIENTS = """
@@ -58,7 +58,7 @@ with ThreadPoolExecutor(16) as pool:
 
 
 def test_requests_run_together_and_none_can_hang_or_fail_another(tmp_path):
-    export = kbl.export(ShapeReporter(), tmp_path, batch=8, pairs=True, max_length=16)
+    export = export_reporter(tmp_path, batch=8, pairs=True, max_length=16)
     signature = signatures_of(read_graph(export))["serving_default"]
     names = {
         "inputs": [signature.inputs[key].name for key in ("text", "text_pair")],

@@ -137,22 +137,24 @@ def test_a_users_own_model_with_a_block_used_twice_is_quantized(tmp_path):
     assert 0.998 < read_manifest(export)["agreement"]["value"] < 1
 
 
-def test_texts_that_all_get_one_answer_bring_a_warning(tmp_path, caplog):
+def test_texts_that_all_get_one_answer_stop_the_export(tmp_path):
     model = small_model("classify")
     model.head["classifier"].bias.assign(100 * np.eye(len(model.labels), dtype="float32")[0])
-    kbl.export(model, tmp_path, precision="int8", calibrate=TEXTS)
-    assert "one answer, so their agreement shows little" in caplog.text
+    with pytest.raises(kbl.InputError, match="one answer, so they cannot show whether int8 agrees"):
+        kbl.export(model, tmp_path, precision="int8", calibrate=TEXTS)
+    assert not [*tmp_path.iterdir()]
 
 
-def test_poor_agreement_brings_a_warning(tmp_path, caplog):
+def test_poor_agreement_stops_the_export(tmp_path):
     """One loud column of the token table leaves no steps for the columns that matter."""
     model = small_model("embed")
     embedding = model.encoder.embedding
     loud = 1000 * np.eye(16, dtype="float32")[0]
     embedding.tokens.assign(embedding.tokens + loud)
     embedding.segments.assign(embedding.segments - loud)
-    kbl.export(model, tmp_path, precision="int8", calibrate=TEXTS)
-    assert "int8 agrees poorly with float32 (mean cosine: 0." in caplog.text
+    with pytest.raises(kbl.InputError, match=r"int8 agrees poorly with float32 \(mean cosine: 0"):
+        kbl.export(model, tmp_path, precision="int8", calibrate=TEXTS)
+    assert not [*tmp_path.iterdir()]
 
 
 @pytest.mark.slow

@@ -50,9 +50,9 @@ def test_limits_that_are_asked_for_fix_the_width_and_reports_count_what_they_cut
 def test_short_rows_are_not_padded_to_a_long_ones_answer(tagger, monkeypatch):
     sizes, decode = [], Predictor.decode
 
-    def note(self, outputs):
+    def note(self, outputs, asked):
         sizes.append(outputs["starts"].size)
-        return decode(self, outputs)
+        return decode(self, outputs, asked)
 
     monkeypatch.setattr(Predictor, "decode", note)
     answers = kbl.predict(tagger, ["Oslo"] * 499 + ["Oslo " * 5000])

@@ -1,5 +1,7 @@
 """Exports of models that users wire from our layers and stock ones."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -36,6 +38,12 @@ class ShapeReporter(keras.Model):
         return self.body(inputs) | {"shape": tf.tile(shape[None], [shape[0], 1])}
 
 
+def export_reporter(folder, **options):
+    """It is meant to show its batch, so the check that no row depends on another is left out."""
+    with mock.patch("keras_bert_layers.serving.samples._refuse_mixed_rows"):
+        return kbl.export(ShapeReporter(), folder, **options)
+
+
 def test_a_functional_model_with_stock_heads_is_served_and_passes_the_check(tmp_path):
     ids, x = states_of()
     pooled = layers.Dropout(0.5)(layers.GlobalAveragePooling1D()(layers.BatchNormalization()(x)))
@@ -66,12 +74,12 @@ def test_a_model_of_fixed_length_gets_rows_of_that_length(tmp_path):
 
 @pytest.mark.parametrize("limit", [64, 512])
 def test_a_short_text_reaches_the_model_short_whatever_the_limit(tmp_path, limit):
-    export = kbl.export(ShapeReporter(), tmp_path, max_length=limit)
+    export = export_reporter(tmp_path, max_length=limit)
     assert answer(export, *["tea " * 6] * 3)["shape"].tolist() == [[3, 8]] * 3
 
 
 def test_a_compiled_model_sees_only_a_few_shapes(tmp_path):
-    export = kbl.export(ShapeReporter(), tmp_path, xla=True)
+    export = export_reporter(tmp_path, xla=True)
     shapes = answer(export, "tea", "tea " * 6, "tea " * 20, "tea " * 150, xla=True)["shape"]
     assert shapes.tolist() == [[4, 32], [4, 32], [4, 32], [1, 256]]
 

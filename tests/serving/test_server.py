@@ -15,7 +15,7 @@ from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
 import keras_bert_layers as kbl
 from keras_bert_layers.inference.predicting import Predictor
-from tests.serving.support import MODELS, difference, predicted, requests_for, small_model
+from tests.serving.support import MODELS, difference, predicted, requests_for, rows_of, small_model
 
 HOST, SERVER = "127.0.0.1", shutil.which("tensorflow_model_server")
 
@@ -73,7 +73,9 @@ def test_rest_answers_as_predict_does(serving):
         body = {"signature_name": batch.signature, "inputs": batch.inputs}
         reply = rest(port, "/v1/models/model:predict", body)
         assert "error" not in reply
-        answers = list(decode({key: np.array(x) for key, x in reply["outputs"].items()}))
+        answers = list(
+            decode({key: np.array(x) for key, x in reply["outputs"].items()}, rows_of(batch))
+        )
         assert difference(answers, predicted(model, [batch])) < 1e-4
 
 
@@ -88,5 +90,7 @@ def test_grpc_answers_as_predict_does(serving):
                 inputs={key: tf.make_tensor_proto(x) for key, x in batch.inputs.items()},
             )
             outputs = client.Predict(request, timeout=60).outputs
-            answers = list(decode({key: tf.make_ndarray(x) for key, x in outputs.items()}))
+            answers = list(
+                decode({key: tf.make_ndarray(x) for key, x in outputs.items()}, rows_of(batch))
+            )
             assert difference(answers, predicted(model, [batch])) < 1e-4

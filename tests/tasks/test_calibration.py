@@ -2,14 +2,15 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from keras_bert_layers.data.columns import Labelled
 from scipy.optimize import minimize_scalar
 from scipy.special import expit, softmax
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import f1_score, log_loss, precision_recall_curve
 
 import keras_bert_layers as kbl
-from keras_bert_layers.tasks.classify import calibration
+from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.metrics.classes import Reliability
+from keras_bert_layers.tasks.classify import Classify, calibration
 from tests.helpers import small_encoder
 
 RNG = np.random.default_rng(0)
@@ -17,11 +18,10 @@ LOGITS = RNG.normal(-1, 2, (2000, 3))
 
 
 def calibrated(kind, scores, labels):
-    model = kbl.Classifier(small_encoder(), list("abc"), kind=kind)
-    data = Labelled("dev.csv", [""] * len(labels), None, labels, [*range(len(labels))])
+    task = Classify(labels=list("abc"), kind=kind)
+    rows = task.with_targets(Rows.of([{"text": "", "label": label} for label in labels]))
     answers = [{"scores": dict(zip("abc", row, strict=True))} for row in scores]
-    calibration.calibrate(model, data, SimpleNamespace(stream=lambda rows: answers))
-    return model
+    return calibration.calibrated(task, rows, SimpleNamespace(stream=lambda rows: answers))
 
 
 def test_the_temperature_is_the_one_with_the_least_log_loss():
@@ -46,7 +46,7 @@ def test_the_calibration_error_is_the_mean_gap_of_the_reliability_curve():
     scores, truth = RNG.random(500), RNG.random(500) < 0.4
     observed, promised = calibration_curve(truth, scores, n_bins=15)
     expected = np.average(abs(observed - promised), weights=np.histogram(scores, 15, (0, 1))[0])
-    (reliability := calibration.Reliability()).add(scores, truth)
+    (reliability := Reliability()).add(scores, truth)
     assert reliability.error == pytest.approx(expected)
 
 

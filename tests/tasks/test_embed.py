@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from keras_bert_layers.tasks.embed.examples import scores_of
 from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 from scipy.stats import pearsonr, spearmanr
@@ -8,8 +7,9 @@ from sklearn.metrics import ndcg_score
 
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import keras
-from keras_bert_layers.data.pairs import read_pairs
+from keras_bert_layers.tasks.embed import Embed
 from tests.helpers import VOCABULARY, randomised, small_encoder
+from tests.reading import read_pairs
 
 
 @pytest.mark.parametrize(
@@ -130,4 +130,4 @@ def test_scores_may_be_typed_in_full_width(tmp_path):
     (path := tmp_path / "a.csv").write_text(
         "text,text_pair,score\n好,茶,４．５\n茶,书,1\n", "utf-8"
     )
-    assert scores_of(read_pairs(path)).tolist() == [4.5, 1]
+    assert Embed().with_targets(read_pairs(path))["target"] == [4.5, 1]

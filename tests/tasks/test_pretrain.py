@@ -106,7 +106,7 @@ def test_masking_takes_whole_words_and_changes_nothing_else(tokens, rate):
     assert not set(word[chosen]) & set(word[~chosen & (ids[0] > 4)])
 
 
-def test_segmented_chinese_is_masked_by_word_and_unsegmented_warns(tmp_path, caplog):
+def test_segmented_chinese_is_masked_by_word_and_unsegmented_is_refused(tmp_path, caplog):
     model = kbl.Pretrainer(small_encoder(), nsp=False)
     x, y = batch(sampler(model, tmp_path, "我们 喜欢 图书馆", whole_words=True), 1000)
     rows = y["mlm_logits"][x["padding_mask"].sum(1) == 9]
@@ -117,8 +117,8 @@ def test_segmented_chinese_is_masked_by_word_and_unsegmented_warns(tmp_path, cap
     }
     assert "nsp_logits" not in y
     assert "no spaces" not in caplog.text
-    sampler(model, tmp_path, "我们喜欢图书馆", whole_words=True)
-    assert "no spaces between words" in caplog.text
+    with pytest.raises(kbl.InputError, match="no spaces between words"):
+        sampler(model, tmp_path, "我们喜欢图书馆", whole_words=True)
 
 
 def test_the_store_is_reused_until_corpus_or_vocabulary_change(model, tmp_path):

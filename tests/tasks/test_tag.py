@@ -11,10 +11,11 @@ from keras_bert_layers.data.spans import Entity
 from keras_bert_layers.io.storage import reading
 from keras_bert_layers.layers.tags import marks_spans
 from keras_bert_layers.metrics.entities import entity_scores
-from keras_bert_layers.tasks.tag import schemes
+from keras_bert_layers.tasks.tag import Tag, schemes
 from keras_bert_layers.tasks.tag.words import join_words, joined
 from tests.data import ROOT
 from tests.helpers import VOCABULARY, randomised, small_encoder
+from tests.reading import rows_for
 from tests.tasks.forcing import by_token, force
 
 LABELS = ["O", "B-DATE", "I-DATE", "B-LOC", "I-LOC"]
@@ -120,14 +121,18 @@ def test_an_unseen_or_mistyped_tag_is_reported_with_its_line(tmp_path):
         kbl.evaluate(forced({}), path)
 
 
-def test_a_part_of_speech_named_o_stays_and_numbers_get_a_warning(tmp_path, caplog):
+def suited_to(path, **options):
+    return Tag().suited_to(rows_for(Tag(), path), small_encoder().tokenizer, **options)
+
+
+def test_a_part_of_speech_named_o_stays_and_numbers_need_names(tmp_path):
     path = tmp_path / "train.conll"
     path.write_text("水 n\n哗哗 o\n流 v\n", "utf-8")
-    assert reading.read(path, None, {}).plain_tags == ("n", "o", "v")
+    assert suited_to(path).labels == ["n", "o", "v"]
     path = tmp_path / "train.jsonl"
     path.write_text('{"tokens": ["in", "Oslo"], "ner_tags": [0, 5]}\n')
-    reading.new_model(small_encoder(), reading.read(path, None, {}), None, {})
-    assert "the tags are numbers" in caplog.text
+    with pytest.raises(kbl.InputError, match="the tags are numbers"):
+        suited_to(path)
 
 
 def test_a_sentence_must_be_a_list_of_words():

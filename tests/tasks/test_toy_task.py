@@ -3,6 +3,9 @@
 It counts a word: each token gets a weight, and the answer is their sum.
 """
 
+from dataclasses import dataclass
+from typing import ClassVar
+
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -10,30 +13,45 @@ import tensorflow as tf
 
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import keras, register
-from keras_bert_layers.checkpoints.families import spec
-from keras_bert_layers.fitting.batching import Examples, collect
+from keras_bert_layers.checkpoints.families.heads import HEADS, StoredHead
 from keras_bert_layers.fitting.objectives import Objective, Term
 from keras_bert_layers.fitting.supervisor import Supervisor
 from keras_bert_layers.jobs.finetune import finetune
 from keras_bert_layers.jobs.training import Recipe
-from keras_bert_layers.layers import base
-from keras_bert_layers.models.encoder import token_inputs
+from keras_bert_layers.models.task_model import TaskModel
+from keras_bert_layers.models.task_models import MODELS
 from keras_bert_layers.serving.checking import check
 from keras_bert_layers.serving.loader import Request
-from keras_bert_layers.tasks.task import Axis
+from keras_bert_layers.tasks.task import Axis, Output, Scored, Task
+from tests.files.test_columns import as_csv
 from tests.helpers import small_encoder, weights_of
 from tests.serving.support import difference, id_batch, run_batches
 
 
-@register
-class Counter(base.TaskModel):
-    TASK = "count"
-    OPTIONS = ("unit",)
+@dataclass(frozen=True, kw_only=True)
+class Count(Task):
+    name = "count"
+    outputs: ClassVar = {"weights": Output((Axis.ROW, Axis.TOKEN, Axis.FEATURE), at_padding=-1)}
 
-    def __init__(self, encoder, unit="cups", *, max_length=None, **kwargs):
-        inputs, layer = token_inputs(), base.new_logits(encoder, 1, "weigher")
-        graph = inputs, layer(base.encode(encoder, inputs))
-        super().__init__(encoder, {"weigher": layer}, {"unit": unit}, max_length, graph, **kwargs)
+    unit: str = "cups"
+
+    def build(self, body):
+        return body.logits(1, "weigher")(body.states())
+
+    def objective(self):
+        return Counting()
+
+    def finish(self, setup, outputs, prepared):
+        return {self.unit: total(outputs["weights"], prepared.inputs)}
+
+    def score(self, rows, predict):
+        found = [round(row[self.unit]) for row in predict.stream(rows.records("text"))]
+        return Scored({"exact": float(np.mean(np.equal(found, rows["target"])))})
+
+
+@register
+class Counter(TaskModel):
+    TASK = Count
 
 
 def total(weights, inputs):
@@ -57,49 +75,6 @@ class Counting(Objective):
         return [(tf.reduce_sum(errors), 0.0), (tf.reduce_sum((first - second) ** 2), 0.0)], first
 
 
-def examples(model, *, text, counts):
-    def encode(rows):
-        return model.tokenizer(text[rows]), tf.constant(counts[rows], tf.float32)
-
-    return Examples(*collect(len(text), encode))
-
-
-def answer(run, text):
-    inputs, truncated = run.tokenizer.encode(text, None, run.max_length, special_tokens=False)
-    return {"total": total(run(inputs)["weights"], inputs), "truncated": truncated}
-
-
-def read(path, model, options):
-    texts = path.read_text().splitlines()
-    return {"text": texts, "counts": [text.count("tea") for text in texts]}
-
-
-def score(model, data, predict):
-    found = [round(row[model.unit]) for row in predict(text=data["text"])]
-    return spec.Scored({"exact": float(np.mean(np.equal(found, data["counts"])))})
-
-
-TASK = spec.Task(
-    model=Counter,
-    outputs={"weights": spec.Output((Axis.ROW, Axis.TOKEN, Axis.FEATURE), at_padding=-1)},
-    signatures=lambda options: spec.TEXT,
-    answer=answer,
-    decode=lambda row, options: {options["unit"]: row["total"]},
-    head=spec.StoredHead(
-        names={"huggingface": {"weigher": "counter"}, "google": {"weigher": "cls/counter"}},
-        marks=("weigher/kernel",),
-    ),
-    objective=lambda model: Counting(),
-    examples=examples,
-    files=spec.LabelledFiles(
-        read=read,
-        new_model=lambda encoder, data, length, options: Counter(encoder, options["unit"]),
-        examples=lambda model, data, options: examples(model, **data),
-        score=score,
-        main_score=lambda model, data: "exact",
-    ),
-)
-
 RNG = np.random.default_rng(0)
 TEXTS = [" ".join(RNG.choice(["tea", "snow", "film"], RNG.integers(1, 7))) for _ in range(64)]
 COUNTS = [text.count("tea") for text in TEXTS]
@@ -108,16 +83,18 @@ COUNTS = [text.count("tea") for text in TEXTS]
 @pytest.fixture(scope="module", autouse=True)
 def registered():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(spec.TASKS, TASK.name, TASK)
+        names = {"huggingface": {"weigher": "counter"}, "google": {"weigher": "cls/counter"}}
+        patch.setitem(HEADS, Count.name, StoredHead(names, ("weigher/kernel",)))
+        patch.setitem(MODELS, Count.name, Counter)
         yield
 
 
 @pytest.fixture(scope="module")
 def trained():
     keras.utils.set_random_seed(0)
-    model = Counter(small_encoder(num_layers=1), "pots")
+    model = Counter(small_encoder(num_layers=1), unit="pots")
     model.compile(kbl.optimizer(0.02, steps=200), accumulate=2)
-    history = model.fit(kbl.dataset(model, text=TEXTS, counts=COUNTS).repeat(100), verbose=0)
+    history = model.fit(kbl.dataset(model, text=TEXTS, labels=COUNTS).repeat(100), verbose=0)
     assert set(history.history) == {"loss", "count_loss", "agreement_loss"}
     return model
 
@@ -149,14 +126,16 @@ def test_it_exports_with_its_declared_axes(trained, tmp_path):
 
 def test_it_fine_tunes_from_a_file_with_its_objective_in_the_checkpoints(tmp_path, monkeypatch):
     kbl.save(small_encoder(num_layers=1), tmp_path / "start")
-    (data := tmp_path / "train.txt").write_text("\n".join(TEXTS))
+    (data := tmp_path / "train.csv").write_text(
+        as_csv([("text", "label"), *zip(TEXTS, COUNTS, strict=True)])
+    )
     recipe, kept = Recipe(epochs=2, checkpoint_every=1), {}
 
     def peek(self, logs=None):
         kept.update(safetensors.numpy.load_file(max(tmp_path.glob("run/*/*/state.safetensors"))))
 
     monkeypatch.setattr(Supervisor, "on_train_end", peek)
-    best = finetune("count", tmp_path / "start", data, data, tmp_path / "run", recipe, unit="mugs")
+    best = finetune("count", tmp_path / "start", data, data, tmp_path / "run", recipe)
     assert kbl.evaluate(tmp_path / "run", data) == {"exact": pytest.approx(best["exact"])}
     assert kept["weight/objective/spread"] != 0 and "m/objective/spread" in kept
 

@@ -1,0 +1,48 @@
+"""A file's rows as each task reads them, for tests and benchmarks."""
+
+from types import SimpleNamespace
+
+from keras_bert_layers.data.rows import read_rows, stream_rows
+from keras_bert_layers.data.table import Reading, Wanted
+from keras_bert_layers.tasks.classify import Classify
+from keras_bert_layers.tasks.embed import Embed
+from keras_bert_layers.tasks.qa import AnswerQuestions
+from keras_bert_layers.tasks.tag import Tag
+from keras_bert_layers.tasks.tag.labels import annotated
+
+
+def rows_for(task, path, **flags):
+    return read_rows(path, task.wanted(labelled=True), Reading.of(**flags))
+
+
+def read_labelled(path, **flags):
+    return rows_for(Classify(), path, **flags)
+
+
+def read_pairs(path, **flags):
+    return rows_for(Embed(), path, **flags)
+
+
+def read_squad(path, **flags):
+    rows = rows_for(AnswerQuestions(), path, **flags)
+    rows = rows.adding(answers=rows["label"]).records("id", "question", "context", "answers")
+    return [SimpleNamespace(**row) for row in rows]
+
+
+def read_tagged(path, **flags):
+    """Sentences of words and their tags."""
+    rows = rows_for(Tag(), path, **flags)
+    return [
+        SimpleNamespace(words=tuple(words), tags=tags.names, lines=tags.lines)
+        for words, tags in zip(rows["words"], rows["label"], strict=True)
+    ]
+
+
+def read_entities(path, **flags):
+    """Texts and their entities, from a file of spans or of tags."""
+    return annotated(rows_for(Tag(), path, **flags), Tag(), strict=False)
+
+
+def stream(path, inputs=("text",), optional=(), **flags):
+    """The rows to answer."""
+    return (row for row, _ in stream_rows(path, Wanted(inputs, optional), Reading.of(**flags)))

@@ -27,6 +27,7 @@ def open_files(path: PathLike | Url, encoding: str | None, tagged: bool) -> Tabl
     if place.is_dir() or place.name in PARALLEL.values():
         files = {column: folder / name for column, name in PARALLEL.items()}
         if files["text"].is_file():
+            del files["label" if tagged else "tags"]  # which is for the other task
             return _from_lines({k: x for k, x in files.items() if x.is_file()}, encoding)
     shown = (
         [x for x in entries(place) if not x.name.startswith((".", "__"))]

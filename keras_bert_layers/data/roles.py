@@ -122,16 +122,13 @@ class Roles:
         empty = [
             c for c in lists if self._keys[c] not in names.TAGS and not self._contents[c].values
         ]
-        if len(spans) > 1:
-            self._take_only("label", spans)
-        if not self._wanted.needs_label:  # a `label` may well be the class of a whole text
-            tags = [column for column in tags if self._contents[column].holds_tags]
-            lists = empty
-        self.columns |= zip(
-            ["label"],
-            spans or [c for c in tags if self._contents[c].holds_tags] or empty or tags or lists,
-            strict=False,
-        )
+        if spans:
+            self._take_only("label", sorted({*spans, *empty}))
+            return
+        found = [column for column in tags if self._contents[column].holds_tags] or empty
+        if self._wanted.needs_label:  # or else a `label` may well be the class of a whole text
+            found = found or tags or lists or self._lists_first(names.TAGS)
+        self.columns |= zip(["label"], found, strict=False)
 
     def _choose_label(self) -> None:
         kind, needed = self._wanted.label, self._wanted.needs_label
@@ -283,16 +280,17 @@ class Roles:
             takes = " and ".join(self._wanted.inputs)
             needed = "labels" if role == "label" else argument(role)
             return InputError(f"This model takes {takes}, and its data needs {needed}.")
-        more = (
-            {"label": " (or several 0/1 columns: a,b)"} if self._wanted.label == "classes" else {}
-        )
-        second = [
-            x
-            for x in (*self._wanted.inputs, *self._wanted.optional)
-            if x in ("text_pair", "negative")
-        ]
-        more["text"] = f" (and {' and '.join(map(argument, second))})" if second else ""
+        wanted, more = self._wanted, ""
+        second = [x for x in (*wanted.inputs, *wanted.optional) if x in ("text_pair", "negative")]
+        if role == "label" and wanted.label == "classes":
+            more = " (or several 0/1 columns: a,b)"
+        elif role == "text" and second:
+            more = f" (and {' and '.join(map(argument, second))})"
+        elif role == "text" and wanted.label == "entities":
+            more = (
+                f". A file of answers has its texts if it is made with {argument('keep', 'text')}"
+            )
         return InputError(
             f"{self._table.origin.name}: {cause}. Its columns are: {self._table.listing()}. "
-            f"Choose by name or number with {argument(role)}{more.get(role, '')}."
+            f"Choose by name or number with {argument(role)}{more}."
         )

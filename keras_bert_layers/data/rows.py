@@ -150,7 +150,8 @@ def _accepted(table: Table, roles: Roles, losses: Losses) -> Iterator[Record]:
     """Without the rows that an annotation tool marks as rejected, not done, or done again."""
     verdict, annotation, task = (table.find(key) for key in ("answer", "annotationid", "id"))
     said = {as_text(row[verdict]) for row in table.sample} if verdict is not None else set()
-    prodigy = table.find("inputhash", "taskhash") is not None or "accept" in said <= names.VERDICTS
+    verdicts = said <= {"", *names.VERDICTS} and ("accept" in said or "spans" in table.keys)
+    prodigy = verdicts or table.find("inputhash", "taskhash") is not None
     rows: Iterable[Record] = table.rows
     last = {}
     if annotation is not None and task is not None:  # Label Studio has a row for each annotation

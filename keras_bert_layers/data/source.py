@@ -24,17 +24,12 @@ logger = logging.getLogger(__name__)
 
 MAX_RECORD = 16_000_000  # characters in a line, cell or JSON record
 HEAD = 1 << 16  # bytes from which the format is told
-DETECTED = 1 << 22  # bytes from which the encoding is
+DETECTED = 1 << 22  # bytes that chardet reads
 # What people save text in. Rarer ones win on short files by chance.
-ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "koi8-r"]
-ENCODINGS += [
-    "gb18030",
-    "big5",
-    "cp932",
-    "euc-jp",
-    "cp949",
-    "cp874",
-    *map("cp125{}".format, range(7)),
+ENCODINGS = [
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("gb18030", "big5", "cp932", "euc-jp", "cp949", "cp874", "koi8-r"),
+    *(f"cp{number}" for number in range(1250, 1257)),
 ]
 
 # Decoders fail a block at a time. Marking bad bytes instead lets us name their line.

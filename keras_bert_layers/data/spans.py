@@ -92,7 +92,8 @@ def entity_of(text: str, span: Span) -> Entity | None:
     # Where an entity has its own text, that shows an inclusive end.
     for end in (span.end,) if span.text is None else (span.end, span.end + 1):
         part = text[span.start : end]
-        same = span.text is None or part.split() == span.text.split()
+        said = (span.text or "").replace("\\n", " ")  # as Label Studio writes a line break
+        same = span.text is None or part.split() in (span.text.split(), said.split())
         if 0 <= span.start < end <= len(text) and part.strip() and same:
             first = end - len(part.lstrip())
             return Entity(span.type, first, first + len(part.strip()))

@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from keras_bert_layers.data import json_records
 from keras_bert_layers.data.source import HEAD, MAX_RECORD
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.tasks.classify import Classify
 from keras_bert_layers.tasks.classify.labels import infer_targets
-from tests.reading import read_labelled, stream
+from tests.reading import read_labelled, rows_for, stream
 
 TEXTS = ["It’s a café, naïve", 'He said "no"; twice', "NA", "null", "007", "two\nlines"]
 LABELS = ["good", "bad"] * 3
@@ -110,10 +111,11 @@ def test_parquet_lists_become_tuples(tmp_path):
         ("cp1252", "don’t"),
     ],
 )
-def test_a_legacy_encoding_is_found_even_late_in_the_file(write, log, encoding, text):
+def test_a_legacy_encoding_that_only_a_few_late_bytes_show_is_asked_for(write, encoding, text):
     path = write("a.txt", "plain words\n" * (HEAD // 10) + text, encoding)
-    assert texts_of(path)[-1] == text
-    assert f"Read as {encoding}" in log.text
+    with pytest.raises(InputError, match=r"encoding is unclear.*--encoding"):
+        texts_of(path)
+    assert texts_of(path, encoding=encoding)[-1] == text
 
 
 def test_the_given_encoding_is_obeyed(write):
@@ -169,8 +171,6 @@ def test_several_label_columns_give_the_names_of_those_set(write):
         ("a.csv", "text,label\na,1\n", {"text": "body"}, "columns are: 1 'text', 2 'label'"),
         ("a.csv", "text,score,class\na,1,x\n", {}, "could be any of 'score', 'class'"),
         ("a.csv", "text,label,label\na,1,0\n", {}, "could be any of 'label', 'label'"),
-        ("a.csv", "text,label\na,1\n", {"pair": True}, "with --text-pair"),
-        ("a.csv", "text_a,text_b,label\na,b,1\n", {"pair": False}, "takes single texts"),
         ("a.json", '{"text":"a","label":1}\n{"label":0}', {}, "line 2: 'text' is missing"),
         ("a.json", '{"text":"a","label":1}\n{"text":"b",}', {}, "line 2: not valid JSON"),
         ("a.json", '[{"text":"a","label":1}', {}, "line 1: not valid JSON"),
@@ -199,6 +199,13 @@ def test_an_oversized_record_is_refused(write, name, start):
 def test_half_a_surrogate_pair_is_replaced_and_reported(write, log):
     assert texts_of(write("a.json", r'{"text": "cut \ud83d"}')) == ["cut \ufffd"]
     assert "line 1: half of a surrogate pair" in log.text
+
+
+def test_a_model_of_pairs_needs_two_texts_and_one_of_single_texts_refuses_them(write):
+    with pytest.raises(InputError, match=r"a\.csv.*with --text-pair"):
+        rows_for(Classify(pairs=True), write("a.csv", "text,label\na,1\n"))
+    with pytest.raises(InputError, match=r"a\.csv.*takes single texts"):
+        texts_of(write("a.csv", "text_a,text_b,label\na,b,1\n"))
 
 
 def test_plain_lines_keep_their_blanks_commas_and_quotes(write):
@@ -231,6 +238,7 @@ def test_questions_stream_from_squad_and_from_tables(write):
 )
 def test_streaming_takes_no_more_memory_for_more_rows(write, name, start, row, end, monkeypatch):
     monkeypatch.setattr(json_records, "MAX_RECORD", 2 * HEAD)
+    monkeypatch.setattr("keras_bert_layers.data.source.DETECTED", HEAD)
 
     def peak(count):
         path = write(name, start + row % ("word " * 100) * count + end)

@@ -46,7 +46,7 @@ def test_conllu_gives_words_and_parts_of_speech_without_ranges(write):
         ("a O\n\n#b\nc O\n", None, "line 3: expected 2 columns"),
         ("a\nb\n", None, "line 1: expected a word and a tag"),
         ("a O\n", "3", "has 2 columns"),
-        ("\n", None, "has no sentences"),
+        ("\n", None, "has no rows of data"),
         ('{"tokens": ["a", "b"], "tags": ["O"]}', None, "line 1: there are 2 tokens but 1 tags"),
         ('{"tokens": ["a"], "tags": [null]}', None, "line 1: the word 'a' has no tag"),
     ],

@@ -42,7 +42,7 @@ def test_a_huge_line_is_cut_at_sentence_ends_in_bounded_memory(write):
     path = write("a.txt", "A short sentence. " * 500_000)
     tracemalloc.start()
     try:
-        endings = {piece[-9:] for piece in read_corpus(path) if piece}
+        endings = {piece[-9:] for piece in read_corpus(path, encoding="utf-8") if piece}
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

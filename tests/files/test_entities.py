@@ -130,24 +130,32 @@ def test_spans_come_back_from_every_tool(write, drawn):
     rows += [("Zoë", [[0, 3, "PER"]])]
     expected = [(text, *(f"{text[a:b]}/{kind}" for a, b, kind in found)) for text, found in rows]
     for form in FORMS:
-        assert shown(write("a.txt", form(rows))) == expected
+        path = write("a.txt", form(rows))
+        try:
+            assert shown(path) == expected
+        except InputError as refusal:
+            assert "😀" in str(drawn) and "--offsets" in str(refusal)
+            assert shown(path, offsets="code-points") == expected
 
 
 def test_what_is_left_out_is_counted_with_its_line(write, log):
     rows = [
         {"text": "in Oslo", "spans": [{"start": 3, "end": 7, "label": "LOC"}], "answer": "reject"},
         {"text": "in Oslo", "spans": [{"start": 0, "end": 4, "label": "LOC", "text": "Oslo"}]},
+        {"text": "in Oslo", "spans": []},
     ]
     assert shown(write("a.jsonl", "\n".join(map(json.dumps, rows)))) == [("in Oslo",)]
     assert "1 left out, as the annotator did not accept them: 'in Oslo' (line 1)" in log.text
-    assert "1 left out, as the offsets do not match the text: 'Oslo' (line 2)" in log.text
+    assert (
+        "1 left out, as the offsets of an entity do not match the text: 'Oslo' (line 2)" in log.text
+    )
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         ('{"text": "a b", "label": [[0, "x", "LOC"]]}', r"line 1: each entity must be \[start"),
-        ('{"entities": [{"start": 0, "end": 1, "type": "A"}]}', "with --keep text"),
+        ('{"entities": [{"start": 0, "end": 1, "type": "A"}]}\n' * 2, "with --keep text"),
         ('{"text": "a b", "label": [[0, 1, "B-A"]]}', "line 1: 'B-A' is a word's tag"),
         ("text,label\nA fine film,good\nA dull film,bad\n", "one label for each text"),
         ("a b c\tO O\nd e\tO O\n", "line 1: there are 3 tokens but 2 tags"),

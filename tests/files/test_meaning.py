@@ -119,7 +119,7 @@ def test_a_column_that_could_have_a_role_is_never_passed_over(write, log, column
 def test_two_readings_are_refused_and_the_advice_gives_each(write, content, advice, readings):
     with pytest.raises(InputError, match=advice):
         texts_of(path := write("a.csv", content))
-    assert {flag: texts_of(path, columns={"text": flag}) for flag in readings} == readings
+    assert {flag: texts_of(path, text=flag) for flag in readings} == readings
 
 
 def test_an_empty_text_and_one_that_equals_the_header_are_rows(write, log):
@@ -245,7 +245,7 @@ def test_a_folder_for_each_class(write, tmp_path, log, encoding):
     data = read_labelled(tmp_path / "train")
     assert (data["text"], data["label"]) == ([*texts.values()], ["neg", "neg", "pos"])
     assert "left out, as no class: unsup, urls.txt" in warnings(log)
-    with pytest.raises(InputError, match=r"a folder for each class.* It has: train"):
+    with pytest.raises(InputError, match=r"a folder of files for each class.* It has: train"):
         read_labelled(tmp_path)
 
 
@@ -254,6 +254,9 @@ def test_polish_from_windows(write, log):
         "Herbata była świeża i gorąca",
         "Żaden z gości nie zamówił już ciasta",
         "Dzięki, wrócę",
+        "Obsługa była bardzo miła, ale na zamówienie czekaliśmy prawie godzinę",
+        "Pokój był czysty i przestronny, a śniadanie naprawdę smaczne",
+        "Nie polecam tego miejsca, ponieważ jedzenie było zimne i drogie",
     ]
     assert texts_of(write("a.txt", "\n".join(texts), "cp1250")) == texts
     assert "cp1250" in warnings(log) and "--encoding" in warnings(log)
@@ -318,4 +321,4 @@ def test_questions_are_not_taken_from_plain_lines(write):
 def test_rows_that_an_annotator_rejected_are_left_out(write, log):
     rows = [f'{{"text": "a {x}", "label": "pos", "answer": "{x}"}}' for x in ("accept", "reject")]
     assert read_labelled(write("a.jsonl", "\n".join(rows)))["text"] == ["a accept"]
-    assert "line 2: left out, as not accepted" in log.text
+    assert "1 left out, as the annotator did not accept them: 'a reject' (line 2)" in log.text

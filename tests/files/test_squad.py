@@ -58,5 +58,7 @@ def test_moved_and_lost_answers_are_counted(write, log):
 @pytest.mark.parametrize("key", ["question", "context", "answers"])
 def test_a_missing_field_is_refused(write, key):
     record = {name: value for name, value in FLAT[0].items() if name != key}
-    with pytest.raises(InputError, match=f"line 1, question a: .*'{key}'"):
+    with pytest.raises(InputError, match=f"line 2.*'{key}' is missing"):
+        read_squad(write("a.json", f"{json.dumps(FLAT[1])}\n{json.dumps(record)}"))
+    with pytest.raises(InputError, match="no column looks like"):
         read_squad(write("a.json", json.dumps(record)))

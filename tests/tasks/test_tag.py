@@ -8,14 +8,13 @@ from seqeval.metrics import f1_score
 
 import keras_bert_layers as kbl
 from keras_bert_layers.data.spans import Entity
-from keras_bert_layers.io.storage import reading
 from keras_bert_layers.layers.tags import marks_spans
 from keras_bert_layers.metrics.entities import entity_scores
 from keras_bert_layers.tasks.tag import Tag, schemes
 from keras_bert_layers.tasks.tag.words import join_words, joined
 from tests.data import ROOT
 from tests.helpers import VOCABULARY, randomised, small_encoder
-from tests.reading import rows_for
+from tests.reading import read_entities, rows_for
 from tests.tasks.forcing import by_token, force
 
 LABELS = ["O", "B-DATE", "I-DATE", "B-LOC", "I-LOC"]
@@ -194,9 +193,8 @@ def test_an_entity_that_cannot_be_learned_is_counted(entities, targets, cause, c
 
 
 def test_entities_inside_words_make_every_token_take_a_tag():
-    data = reading.read(ROOT / "tests/files/tagged/mid-word.conll", None, {})
-    model = reading.new_model(small_encoder(), data, None, {})
-    [row] = data.texts
+    path = ROOT / "tests/files/tagged/mid-word.conll"
+    model, [row] = kbl.Tagger(small_encoder(), **suited_to(path).options()), read_entities(path)
     found = labelled(model, text=[row.text], entities=[[e._asdict() for e in row.entities]])
     assert "a/B-BRAND ##b/I-BRAND ##1/B-MODEL ##2/I-MODEL" in found
     model = forced({"##1": "B-DATE", "##2": "I-DATE"}, inside_words=True)

@@ -7,8 +7,11 @@ import shlex
 import pytest
 
 from keras_bert_layers.cli.arguments import parse
+from keras_bert_layers.data.corpus import read_corpus
 from tests.data import ROOT
+from tests.files.test_entities import shown
 from tests.helpers import TINY, published
+from tests.reading import read_labelled, read_squad
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -31,6 +34,20 @@ def test_python_examples(page, empty_folder):
     for code in blocks(page, "python"):
         exec(compile(code, str(page), "exec"), names)
     assert "kbl" in names
+
+
+def test_each_example_of_a_file_is_read(tmp_path):
+    page = (ROOT / "docs" / "files.md").read_text("utf-8")
+    for name, content in re.findall(r"^`(\S+)`:\n\n```\w+\n(.*?)^```", page, re.M | re.S):
+        (tmp_path / name).write_text(content)
+    assert len([*tmp_path.iterdir()]) == 7
+    for file in tmp_path.glob("reviews.*"):
+        rows = read_labelled(file).columns
+        assert rows == {"text": ["Warm, and well made.", "Cold tea."], "label": ["good", "bad"]}
+    assert shown(tmp_path / "places.jsonl") == [("We left Oslo.", "Oslo/LOC"), ("It rained.",)]
+    assert shown(tmp_path / "places.conll") == [("We left San Remo", "San Remo/LOC")]
+    assert read_squad(tmp_path / "questions.jsonl")[0].answers == (("Oslo", 8),)
+    assert [*read_corpus(tmp_path / "corpus.txt")].count(None) == 2
 
 
 def test_commands_parse():

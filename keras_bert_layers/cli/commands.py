@@ -57,9 +57,8 @@ def run_finetune(args: Namespace) -> None:
 
 
 def run_distill(args: Namespace) -> None:
-    options = _given(args, "model", "layers", "dev", "allow_no_answer", *FILE_FLAGS) | vars(
-        _recipe(args)
-    )
+    options = _given(args, "model", "layers", "dev", "allow_no_answer", *FILE_FLAGS)
+    options |= vars(_recipe(args))
     _print(distill(args.teacher, args.train, args.out, **options))
 
 
@@ -129,11 +128,8 @@ def _rows(args: Namespace, wanted: Wanted) -> tuple[Any, Wanted, Reading]:
     if args.input and args.texts:
         raise InputError("Give texts or --input, not both.")
     if args.input or not (args.texts or flags or sys.stdin.isatty()):
-        return (
-            args.input or "-",
-            wanted,
-            Reading.of(**flags, encoding=args.encoding, keep=args.keep),
-        )
+        reading = Reading.of(**flags, encoding=args.encoding, keep=args.keep)
+        return args.input or "-", wanted, reading
     if args.keep or args.encoding:
         raise InputError(f"--{'keep' if args.keep else 'encoding'} is for a file: give --input.")
     if files := [text for text in args.texts if os.path.isfile(text)]:  # noqa: PTH113 (never raises)
@@ -146,9 +142,8 @@ def _rows(args: Namespace, wanted: Wanted) -> tuple[Any, Wanted, Reading]:
         raise InputError(f"Give the {' and '.join(wanted.inputs)} of each row, or --input FILE.")
     count = len(args.texts) // len(rest) if rest else 1
     columns = {name: args.texts[at :: len(rest)] for at, name in enumerate(rest)}
-    return given_by_keyword(
-        None, wanted, columns | {name: [x] * count for name, x in flags.items()}
-    )
+    columns |= {name: [value] * count for name, value in flags.items()}
+    return given_by_keyword(None, wanted, columns)
 
 
 def _recipe(args: Namespace) -> Recipe:

@@ -58,25 +58,18 @@ def delimiter_of_table(source: Source, known: Collection[str]) -> str | None:
     for first, second in pairwise([*filter(str.strip, source.preview_lines[:MAX_TITLE_ROWS]), ""]):
         delimiter = max("\t,;", key=first.count)
         if len((keys := {*map(name_key, first.split(delimiter))}).intersection(known)) > 1:
-            a_word_each = delimiter == "\t" and len(second.replace("\x02", " ").split()) == len(
-                keys
-            )
+            below = second.replace("\x02", " ").split()
+            a_word_each = delimiter == "\t" and len(below) == len(keys)
             return None if a_word_each and keys.isdisjoint([*SENTENCES, *SPANS[:4]]) else delimiter
     return None
 
 
 def has_entities(source: Source) -> bool:
     """Whether its name or its first lines show a file to be tagged words, and not plain text."""
-    lines = [
-        cells
-        for line in source.preview_lines
-        if (cells := re.split(r"[\s/\x02]+", line.strip()))[1:]
-    ]
-    tags = [
-        [cell for cell in (cells[0], cells[-1]) if ENTITY_TAG.fullmatch(cell)] for cells in lines
-    ]
+    lines = [re.split(r"[\s/\x02]+", line.strip()) for line in source.preview_lines]
+    tags = [[*filter(ENTITY_TAG.fullmatch, (x[0], x[-1]))] for x in lines if len(x) > 1]
     typed = any(len(tag) > 2 for found in tags for tag in found)
-    return ".conll" in source.path.name or (typed and sum(map(bool, tags)) > 0.8 * len(lines))
+    return ".conll" in source.path.name or (typed and sum(map(bool, tags)) > 0.8 * len(tags))
 
 
 def _sentences(source: Source, text: str | None, label: str | None) -> Iterator[Sentence]:
@@ -84,9 +77,8 @@ def _sentences(source: Source, text: str | None, label: str | None) -> Iterator[
     rows = [row for rows in blocks for row in rows]
     if not rows:
         return
-    if any(len(cells) > 1 for _, cells in rows) and all(
-        SLASHED.fullmatch(cell) for _, cells in rows for cell in cells
-    ):
+    slashed = all(SLASHED.fullmatch(cell) for _, cells in rows for cell in cells)
+    if slashed and any(len(cells) > 1 for _, cells in rows):
         yield from _from_slashes(source, rows)
         return
     if _hold_whole_sentences(rows):

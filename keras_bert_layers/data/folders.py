@@ -29,11 +29,8 @@ def open_files(path: PathLike | Url, encoding: str | None, tagged: bool) -> Tabl
         if files["text"].is_file():
             del files["label" if tagged else "tags"]  # which is for the other task
             return _from_lines({k: x for k, x in files.items() if x.is_file()}, encoding)
-    shown = (
-        [x for x in entries(place) if not x.name.startswith((".", "__"))]
-        if place.is_dir()
-        else [place]
-    )
+    inside = entries(place) if place.is_dir() else [place]
+    shown = [entry for entry in inside if not entry.name.startswith((".", "__"))]
     notes = {folder / f"{x.name[:-4]}.ann" for x in shown if x.suffix in (".txt", ".ann")}
     if found := sorted((file for file in notes if file.is_file()), key=str):
         rows = enumerate((_from_brat(file, encoding) for file in found), 1)

@@ -47,9 +47,8 @@ def from_grid(
         if not any(name_key(name) in known for name in names):
             logger.warning("%s: took line %d as the header: %s.", source.name, start, quote(names))
     if ragged:
-        names += [""] * (
-            max((len(cells) for n, cells in sample if n > start), default=0) - len(names)
-        )
+        widest = max((len(cells) for n, cells in sample if n > start), default=0)
+        names += [""] * (widest - len(names))
         needed = 0
 
     def fit() -> Iterator[Cells]:

@@ -71,9 +71,8 @@ def read_json(source: Source) -> Iterator[Record]:
             "Save the one to read as a file of its own."
         )
     source.unit = "record" if tables else source.unit
-    yield from (
-        ((n, x) for n, x in enumerate(tables[0][1], 1) if x) if tables else chain(first, values)
-    )
+    numbered = ((n, x) for _, records in tables for n, x in enumerate(records, 1) if x)
+    yield from numbered if tables else chain(first, values)
 
 
 def _tables_in(value: Any, path: str = "") -> Iterator[tuple[str, list[Any]]]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from keras_bert_layers.data.records import from_records
 from keras_bert_layers.data.source import Origin
-from keras_bert_layers.data.table import Reading, Table
+from keras_bert_layers.data.table import Reading, Table, Wanted
 from keras_bert_layers.errors import InputError, first_few, needing_extra, quote
 
 
@@ -42,31 +42,36 @@ def in_memory(data: Any, reading: Reading, own: Mapping[str, tuple[str, Any]]) -
     """The columns of any `data`, and then the `own` ones: for a role, a name and values."""
     origin = Origin("the data", "row")
     if isinstance(data, list):
-        table = from_records(origin, enumerate(as_list(data)), reading)
-        columns = list(
-            zip(table.names, zip(*(row for _, row in table.rows), strict=True), strict=True)
-        )
-    else:
-        data = _readable(data)
-        keys = [] if data is None else names_of(data)
-        if len({*map(str, keys)}) < len(keys):
-            raise InputError(f"The table has two columns of one name: {first_few([*keys], 20)}.")
-        columns = [(str(key), tuple(as_list(data[key]))) for key in keys]
-    every: list[tuple[str, Sequence[Any]]] = [
-        *columns,
-        *((name, as_list(x)) for name, x in own.values()),
-    ]
+        data = columns_of(from_records(origin, enumerate(as_list(data)), reading))
+    data = _readable(data)
+    keys = [] if data is None else names_of(data)
+    if len({*map(str, keys)}) < len(keys):
+        raise InputError(f"The table has two columns of one name: {first_few(keys, 20)}.")
+    every = [(str(key), as_list(data[key])) for key in keys]
+    every += [(name, as_list(values)) for name, values in own.values()]
     if len({len(values) for _, values in every}) > 1:
         sizes = ", ".join(f"{name} has {len(values)}" for name, values in every)
         raise InputError(f"The columns differ in their number of rows: {sizes}.")
     rows = enumerate(zip(*(values for _, values in every), strict=True))
-    roles = {role: at for at, role in enumerate(own, len(columns))}
+    roles = {role: at for at, role in enumerate(own, len(keys))}
     table = Table(origin, [name for name, _ in every], rows, roles)
     table.classes = classes_in(getattr(getattr(data, "data", data), "schema", None))
     return table
 
 
+def columns_of(table: Table) -> dict[str, Sequence[Any]]:
+    cells = zip(*(row for _, row in table.rows), strict=True)
+    return dict(zip(table.names, cells, strict=False))
+
+
+def from_list(x: Any, wanted: Wanted) -> Table:
+    """The table of a list of texts, or of pairs."""
+    columns = by_role(x, wanted.all_inputs)
+    return in_memory(None, Reading(), {role: (role, cells) for role, cells in columns.items()})
+
+
 def names_of(data: Any) -> list[Any]:
+    data = data.schema.names if hasattr(data, "read_next_batch") else data
     return list(getattr(data, "column_names", getattr(data, "columns", data)))
 
 

@@ -14,10 +14,8 @@ SCORES = re.compile("score|similarity|rating|stars|relevance|评分")  # in a co
 
 def one_pair_each(table: Table, roles: Roles, records: Iterable[Record]) -> Iterator[Record]:
     """A row with lists of positives or negatives becomes as many rows as its longer list."""
-    if {"negative", "label"} <= roles.columns.keys() or {
-        "negative",
-        "text_pair",
-    } & roles.columns.keys() == {"negative"}:
+    found = roles.columns.keys()
+    if "negative" in found and ("label" in found or "text_pair" not in found):
         raise InputError(
             f"{table.origin.name}: {argument('negative')} goes with {argument('text_pair')} and no "
             "scores. An embedder learns from negatives or from scores, so remove one column."
@@ -25,9 +23,8 @@ def one_pair_each(table: Table, roles: Roles, records: Iterable[Record]) -> Iter
     columns = [roles.columns[role] for role in ("text_pair", "negative") if role in roles.columns]
     for line, cells in records:
         lists = {c: cells[c] if isinstance(cells[c], list) else [cells[c]] for c in columns}
-        for column, texts in (
-            (lists | {(c := roles.columns["text"]): [cells[c]]}).items() if lists else ()
-        ):
+        first = {(text := roles.columns["text"]): [cells[text]]} if lists else {}
+        for column, texts in (first | lists).items():
             if not texts or any(isinstance(text, str) and not text.strip() for text in texts):
                 raise table.origin.error(line, f"{table.describe(column)} is empty.")
         count = max(map(len, lists.values()), default=1)

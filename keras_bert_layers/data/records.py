@@ -20,9 +20,8 @@ def from_records(origin: Origin, records: Iterator[Record], reading: Reading) ->
     sample = take_sample(origin, records)
     columns: dict[str, str] = {}  # records may differ in the case of their keys
     for line, record in sample:
-        columns |= {
-            k: name for k, (name, _) in _fields(origin, line, record).items() if k not in columns
-        }
+        fields = _fields(origin, line, record).items()
+        columns |= {key: name for key, (name, _) in fields if key not in columns}
         if len(columns) > MAX_COLUMNS:
             raise origin.error(line, f"the records have over {MAX_COLUMNS:,} different keys.")
     paths = _useful_paths([record for _, record in sample], [*columns.values()], reading)
@@ -53,11 +52,8 @@ def _useful_paths(sample: list[Any], top: list[str], reading: Reading) -> list[t
     taken = {*map(name_key, top)}
     usual = set() if taken & names.INPUTS else names.KNOWN - names.IDENTIFIERS
     found = dict.fromkeys(path for record in sample for path in _paths(record) if len(path) > 1)
-    return [
-        path
-        for path in found
-        if name_key("".join(path)) in asked - taken or name_key(path[-1]) in (asked | usual) - taken
-    ]
+    whole, last = asked - taken, (asked | usual) - taken
+    return [x for x in found if name_key("".join(x)) in whole or name_key(x[-1]) in last]
 
 
 def _paths(record: Any, above: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:

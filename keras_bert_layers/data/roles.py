@@ -44,7 +44,7 @@ class Roles:
 
     def _take_declared(self, reading: Reading) -> set[str]:
         wanted, table = self._wanted, self._table
-        known = [*wanted.inputs, *wanted.optional, *["label", "sample_weight"] * bool(wanted.label)]
+        known = [*wanted.all_inputs, *["label", "sample_weight"] * bool(wanted.label)]
         declared = {*reading.columns, *table.roles}
         if stray := sorted(role for role in declared if role.partition("/")[0] not in known):
             takes = " and ".join(wanted.inputs)
@@ -94,10 +94,8 @@ class Roles:
         if "text" not in self.columns:
             prose, bare = self._prose(), not any(self._keys)
             roles = ["text", "text_pair", *(x for x in self._wanted.optional if x == "negative")]
-            in_order = (needs and len(prose) == 2) or (
-                may and bare and 1 < len(prose) <= len(roles)
-            )
-            if in_order and "text_pair" not in self.columns:
+            most = len(roles) if may and bare else 2 if needs else 0
+            if 1 < len(prose) <= most and "text_pair" not in self.columns:
                 self.columns |= zip(roles, prose, strict=False)
                 return
             self._take_only("text", prose)
@@ -119,9 +117,7 @@ class Roles:
         lists = self._ranked(names.SPANS)
         spans = [column for column in lists if self._contents[column].holds_spans]
         tags = [column for column in self._lists_first(names.TAGS) if self._contents[column].values]
-        empty = [
-            c for c in lists if self._keys[c] not in names.TAGS and not self._contents[c].values
-        ]
+        empty = [c for c in lists if not (self._keys[c] in names.TAGS or self._contents[c].values)]
         if spans:
             self._take_only("label", sorted({*spans, *empty}))
             return
@@ -144,7 +140,8 @@ class Roles:
         elif needed or (self._free() and not any(self._keys)):
             found = [c for c in self._informative() if self._contents[c].may_be_labels]
             # A small file's labels need not repeat, but its identifiers never do.
-            self._take_only("label", [c for c in found if self._contents[c].repeats] or found)
+            lone = [c for c in found if c not in self._sentences()]
+            self._take_only("label", [c for c in found if self._contents[c].repeats] or lone)
         elif kind == "scores":
             self._choose_verdict()
 
@@ -164,9 +161,8 @@ class Roles:
         keys = {role: self._keys[column] for role, column in self.columns.items()}
         plainest = {"text": names.TEXT[0], "text_pair": {"textpair"}, "label": names.LABEL[0]}
         found = {role for role in inferred & plainest.keys() if keys[role] not in plainest[role]}
-        return (
-            found - {"text"} if (keys.get("text"), keys.get("text_pair")) in names.PAIRS else found
-        )
+        usual_pair = (keys.get("text"), keys.get("text_pair")) in names.PAIRS
+        return found - {"text"} if usual_pair else found
 
     def _refuse_rivals(self, label_inferred: bool) -> None:
         """Stop if a column that was passed over would do as well as the one that was chosen."""
@@ -281,15 +277,13 @@ class Roles:
             needed = "labels" if role == "label" else argument(role)
             return InputError(f"This model takes {takes}, and its data needs {needed}.")
         wanted, more = self._wanted, ""
-        second = [x for x in (*wanted.inputs, *wanted.optional) if x in ("text_pair", "negative")]
+        second = [x for x in wanted.all_inputs if x in ("text_pair", "negative")]
         if role == "label" and wanted.label == "classes":
             more = " (or several 0/1 columns: a,b)"
         elif role == "text" and second:
             more = f" (and {' and '.join(map(argument, second))})"
         elif role == "text" and wanted.label == "entities":
-            more = (
-                f". A file of answers has its texts if it is made with {argument('keep', 'text')}"
-            )
+            more = f". Answers have their texts if they are made with {argument('keep', 'text')}"
         return InputError(
             f"{self._table.origin.name}: {cause}. Its columns are: {self._table.listing()}. "
             f"Choose by name or number with {argument(role)}{more}."

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from keras_bert_layers.data import names
 from keras_bert_layers.data.cells import Label, as_label, as_stored, as_text, is_null
+from keras_bert_layers.data.contents import Contents
 from keras_bert_layers.data.label_names import read_names
 from keras_bert_layers.data.names import Row, name_key
 from keras_bert_layers.data.opening import open_table
@@ -72,6 +73,9 @@ class Rows:
         columns = {role: [cells[n] for n in rows] for role, cells in self.columns.items()}
         return replace(self, lines=[self.lines[n] for n in rows], columns=columns)
 
+    def first(self, count: int = 3) -> Self:
+        return self.take(range(min(len(self), count)))
+
     def records(self, *roles: str) -> list[Row]:
         """A dict for each row, with those of the roles that there are."""
         found = {role: self[role] for role in roles if role in self}
@@ -79,10 +83,8 @@ class Rows:
 
     def names_for(self, known: Collection[str]) -> Mapping[str, str]:
         """A source's own names are of no use to a model that has none of them."""
-        fits = not known or not {*map(str.casefold, known)}.isdisjoint(
-            map(str.casefold, self.classes.values())
-        )
-        return self.names or (self.classes if fits else {})
+        ours, theirs = ({*map(str.casefold, x)} for x in (known, self.classes.values()))
+        return self.names or (self.classes if ours & theirs or not known else {})
 
     def error(self, row: int, cause: str) -> InputError:
         return self.origin.error(self.lines[row], cause)
@@ -149,8 +151,8 @@ def refuse_unasked_pairs(origin: Origin, wanted: Wanted, guessed: Collection[str
 def _accepted(table: Table, roles: Roles, losses: Losses) -> Iterator[Record]:
     """Without the rows that an annotation tool marks as rejected, not done, or done again."""
     verdict, annotation, task = (table.find(key) for key in ("answer", "annotationid", "id"))
-    said = {as_text(row[verdict]) for row in table.sample} if verdict is not None else set()
-    verdicts = said <= {"", *names.VERDICTS} and ("accept" in said or "spans" in table.keys)
+    said = set() if verdict is None else {*Contents(table, verdict).values}
+    verdicts = said <= names.VERDICTS and ("accept" in said or "spans" in table.keys)
     prodigy = verdicts or table.find("inputhash", "taskhash") is not None
     rows: Iterable[Record] = table.rows
     last = {}
@@ -197,24 +199,20 @@ def _inputs(table: Table, roles: Roles, wanted: Wanted, line: int, cells: Sequen
         cell = cells[column]
         if role == "label":
             continue
-        if (
-            isinstance(cell, str)
-            or role in wanted.raw
-            or role not in (*wanted.inputs, *wanted.optional)
-        ):
+        if isinstance(cell, str) or role in wanted.raw or role not in wanted.all_inputs:
             row[role] = cell
         elif isinstance(cell, bytes):
             row[role] = as_text(cell)
-        elif (
-            wanted.words
-            and isinstance(cell, list | tuple)
-            and all(isinstance(x, str) for x in cell)
-        ):
+        elif wanted.words and _is_words(cell):
             row["words"] = cell
         else:
             found = "missing" if cell is MISSING else "null" if is_null(cell) else quote(cell)
             raise table.origin.error(line, f"{table.describe(column)} is {found}, not a text.")
     return row
+
+
+def _is_words(cell: Any) -> bool:
+    return isinstance(cell, list | tuple) and all(isinstance(word, str) for word in cell)
 
 
 def _classes(table: Table, columns: Sequence[int], line: int, cells: Sequence[Any]) -> Label:

@@ -143,12 +143,9 @@ def _refuse_other_counting(origin: Origin, texts: Sequence[Text]) -> None:
         return len(text.encode(errors="replace")[: max(at, 0)].decode(errors="ignore"))
 
     causes = {
-        "each end is that of the last character: add 1 to it": lambda text, a, b: (a, b + 1),
-        "they count from 1: take 1 from each": lambda text, a, b: (a - 1, b - 1),
-        "they count from 1, and include the end: take 1 from each start": lambda text, a, b: (
-            a - 1,
-            b,
-        ),
+        "each end is that of the last character: add 1 to it": lambda _, a, b: (a, b + 1),
+        "they count from 1: take 1 from each": lambda _, a, b: (a - 1, b - 1),
+        "only the starts count from 1: take 1 from those": lambda _, a, b: (a - 1, b),
         "they count bytes": lambda text, a, b: (in_bytes(text, a), in_bytes(text, b)),
     }
     fitting = {

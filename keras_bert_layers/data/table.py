@@ -45,9 +45,8 @@ class Reading:
         keep = given.pop("keep", ())
         own = {name: given.pop(name, None) for name in ("encoding", "labels", "offsets")}
         columns = {role: str(column) for role, column in given.items()}
-        return cls(
-            columns, **own, keep=keep.split(",") if isinstance(keep, str) else [*map(str, keep)]
-        )
+        keep = keep.split(",") if isinstance(keep, str) else [*map(str, keep)]
+        return cls(columns, **own, keep=keep)
 
 
 class Wanted(NamedTuple):
@@ -69,6 +68,10 @@ class Wanted(NamedTuple):
     needs_label: bool = True
     raw: tuple[str, ...] = ()
     words: bool = False
+
+    @property
+    def all_inputs(self) -> tuple[str, ...]:
+        return *self.inputs, *self.optional
 
 
 class Table:

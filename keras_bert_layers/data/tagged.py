@@ -52,10 +52,8 @@ def _with_spans(
 ) -> Iterator[Found]:
     rows = []
     for line, cells in records:
-        body, given = (
-            as_text(cells[text]) if isinstance(cells[text], bytes) else cells[text],
-            cells[label],
-        )
+        body, given = cells[text], cells[label]
+        body = as_text(body) if isinstance(body, bytes) else body
         if not isinstance(body, str):
             raise table.origin.error(
                 line, f"{table.describe(text)} must be a text, not {quote(body)}."

@@ -35,9 +35,8 @@ from keras_bert_layers.text.tokenizer import Texts, Tokenizer, as_strings
 
 # Rows are taken this many at a time, or until they hold this much text. The graph sorts them.
 CHUNK_ROWS, CHUNK_CHARACTERS = 512, 100_000
-CHUNK_AREA = (
-    1_000_000  # rows times the longest one's characters, as answers are padded to the widest
-)
+# Rows times the longest one's characters, as answers are padded to the widest.
+CHUNK_AREA = 1_000_000
 STANDARD = ("text", "text_pair", "question", "context", "words")
 
 
@@ -84,14 +83,12 @@ def predict(
     if "batch_size" in columns:
         raise UnknownArgument("kbl.predict chooses its own batches; leave out `batch_size=`.")
     wanted = predictor.task.wanted(labelled=False)
-    known = [*wanted.inputs, *wanted.optional, *["words"] * wanted.words, "encoding", "max_length"]
+    known = [*wanted.all_inputs, *["words"] * wanted.words, "encoding", "max_length"]
     refuse_unknown(columns.keys() - {*STANDARD}, known, "kbl.predict")
     table = text if memory.is_table(text) or isinstance(text, os.PathLike) else None
     given = columns if table is not None else {"text": text} | columns
-    if (
-        any(isinstance(x, str) for x in memory.as_list(given.get("words", ()))[:1])
-        and table is None
-    ):
+    sentences = memory.as_list(given.get("words", ())) if table is None else []
+    if sentences and isinstance(sentences[0], str):
         raise InputError('words must hold a list for each sentence, as in [["in", "Oslo"]].')
     rows = [row for row, _ in stream_rows(*given_by_keyword(table, wanted, given))]
     for name, column in columns_in(predictor.task).items():  # now, while rows have their numbers

@@ -20,9 +20,7 @@ def joined(
     asked, kept = tee(rows)
     answers = progress("Predicting", predictor.stream(row for row, _ in asked), unit="rows")
     each = zip(kept, answers, strict=True)
-    return beside_kept(
-        ((row if with_text else {}) | columns, answer) for (row, columns), answer in each
-    )
+    return beside_kept((row | own if with_text else own, answer) for (row, own), answer in each)
 
 
 def beside_kept(rows: Iterable[tuple[Row, Row]]) -> Iterator[Row]:
@@ -31,9 +29,8 @@ def beside_kept(rows: Iterable[tuple[Row, Row]]) -> Iterator[Row]:
     for columns, result in rows:
         for name in () if names else columns:
             names.append(name)
-            while names[-1] in (*result, *as_columns(result)) or (
-                names[-1] != name and names[-1] in columns
-            ):
+            taken = {*result, *as_columns(result), *columns.keys() - {name}}
+            while names[-1] in taken:
                 names[-1] = f"input_{names[-1]}"
             if names[-1] != name:
                 log.warning("The answer has a %r, so that column is kept as %r.", name, names[-1])
@@ -51,10 +48,7 @@ def as_columns(answer: Row) -> Row:
     """For a table, whose rows are all alike: a column for each score, and always `truncated`."""
     row = {name: value for name, value in answer.items() if name != "scores"}
     scores = answer.get("scores", {})
-    spread = (
-        {f"scores.{k}": v for k, v in scores.items()}
-        if isinstance(scores, dict)
-        else {"scores": scores}
-    )
+    by_label = isinstance(scores, dict)
+    spread = {f"scores.{k}": v for k, v in scores.items()} if by_label else {"scores": scores}
     flag = {"truncated": row.pop("truncated", False)}
     return row | spread | flag

@@ -102,19 +102,17 @@ def distill(
             )
         if allow_no_answer:
             set_options(teacher, "allow_no_answer", allow_no_answer=True)
+        folder = training.folder.path
         rows, held_out = distill_rows.read(
-            teacher, teach(teacher.task), train, dev, reading, training.folder.path
+            teacher, teach(teacher.task), train, dev, reading, folder
         )
         with training.scope():
             student = _student(teacher, teach(teacher.task), model, layers, recipe)
         teaching = teach(student.task)
-        contents: Row = {
-            "teacher": weights_digest(teacher),
-            "model": model and weights_digest(student.encoder),
-        }
-        contents["train"], contents["dev"] = (
-            distill_rows.fingerprint(teaching, x) for x in (rows, held_out)
-        )
+        contents: Row = {"teacher": weights_digest(teacher)}
+        contents["model"] = model and weights_digest(student.encoder)
+        contents["train"] = distill_rows.fingerprint(teaching, rows)
+        contents["dev"] = distill_rows.fingerprint(teaching, held_out)
         contents |= settings_of(teacher, "teacher") | settings_of(student, "student")
         if results := training.begin("distill", **contents, layers=layers):
             return results
@@ -122,9 +120,7 @@ def distill(
         count = sum(distill_rows.is_labelled(teacher, row) for row in rows)
         log.info("%d rows, of which %d have labels.", len(rows), count)
         ask = partial(_ask, teacher, student, teaching, training)
-        examples, objective = teaching.lesson(
-            Rows.of([{"target": None} | row for row in rows]), ask
-        )
+        examples, objective = teaching.lesson(Rows.of([{"target": None} | x for x in rows]), ask)
         set_untracked(student, _lesson=objective)
 
         per_epoch = math.ceil(len(examples) / recipe.batch_size)
@@ -170,7 +166,7 @@ def _ask(
     teacher: TaskModel, student: TaskModel, teaching: Teaching, training: Training, rows: Rows
 ) -> tuple[Examples, Tensors]:
     """The student's examples of some rows, and the teacher's outputs for them."""
-    examples, kept = examples_of(student, rows), training.folder.path / "teacher"
+    examples, kept = examples_of(student, rows), training.folder.path / TEACHER
     asked = examples if _by_token(teacher) else teacher.task.examples(rows, teacher.tokenizer)
     training.workers.on_chief(lambda: record(teacher, asked, kept))
     outputs = recorded(teacher, asked, kept)

@@ -10,7 +10,7 @@ from typing import Any
 from keras_bert_layers.data import memory
 from keras_bert_layers.data.corpus import are_documents, find_files, read_corpus
 from keras_bert_layers.data.names import Row
-from keras_bert_layers.data.opening import given_by_keyword, is_file, is_table_file
+from keras_bert_layers.data.opening import is_file, is_table_file
 from keras_bert_layers.data.rows import Rows, read_rows
 from keras_bert_layers.data.source import Source
 from keras_bert_layers.data.table import Reading, Wanted
@@ -35,9 +35,8 @@ def read(
     if isinstance(teacher, Embedder):  # which also learns from single texts
         wanted = wanted._replace(inputs=TEXTS[:1], optional=TEXTS[1:3])
     parts = [_sources(given, wanted, reading, out) for given in (train, dev) if given is not None]
-    plain = [
-        x for part in parts for x in part if isinstance(x, Source) and not is_table_file(x, wanted)
-    ]
+    files = [source for part in parts for source in part if isinstance(source, Source)]
+    plain = [file for file in files if not is_table_file(file, wanted)]
     # Named columns are those of the tables. If no file shows itself to be one, they all are.
     plain = [] if reading.columns and len(plain) == sum(map(len, parts)) else plain
     found: list[list[Row]] = []
@@ -60,7 +59,7 @@ def read(
 def inputs_of(teacher: TaskModel, row: Row) -> Row:
     """The texts that the model reads in one pass. All else in a row is its label."""
     wanted = teacher.task.wanted(labelled=False)
-    return {role: row[role] for role in (*wanted.inputs, *wanted.optional) if role in row}
+    return {role: row[role] for role in wanted.all_inputs if role in row}
 
 
 def is_labelled(teacher: TaskModel, row: Row) -> bool:
@@ -81,11 +80,7 @@ def _sources(given: Any, wanted: Wanted, reading: Reading, out: Place) -> list[A
     entries = [given] if is_file(given) else memory.as_list(given)
     if is_file(given) or not (entries and are_documents(entries)):
         return [Source(file, reading.encoding) for file in find_files(entries, out)]
-    return [
-        given_by_keyword(None, wanted, memory.by_role(entries, (*wanted.inputs, *wanted.optional)))[
-            0
-        ]
-    ]
+    return [memory.from_list(entries, wanted)]
 
 
 def _lines(source: Source, wanted: Wanted) -> Rows:
@@ -94,9 +89,8 @@ def _lines(source: Source, wanted: Wanted) -> Rows:
             f"{source.name} is plain text, and this teacher reads a "
             f"{' and a '.join(wanted.inputs)}. Give a table with a column for each."
         )
-    return Rows.of(
-        [{"text": line} for line in read_corpus(source.path, encoding=source.encoding) if line]
-    )
+    lines = read_corpus(source.path, encoding=source.encoding)
+    return Rows.of([{"text": line} for line in lines if line])
 
 
 def _records(teacher: TaskModel, teaching: Teaching, rows: Rows) -> list[Row]:

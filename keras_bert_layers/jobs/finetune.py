@@ -28,17 +28,8 @@ from keras_bert_layers.tasks.classify.calibration import calibrated
 
 log = logging.getLogger(__name__)
 
-READING = (
-    "text",
-    "text_pair",
-    "negative",
-    "label",
-    "question",
-    "context",
-    "labels",
-    "encoding",
-    "offsets",
-)
+COLUMNS = ("text", "text_pair", "negative", "label", "question", "context")
+READING = (*COLUMNS, "labels", "encoding", "offsets")
 
 
 def finetune(
@@ -79,19 +70,17 @@ def finetune(
         suited = before.suited_to(rows, encoder.tokenizer, **choices)
         suited = replace(suited, max_length=recipe.max_length or suited.max_length)
         with training.scope():
-            model = (
-                with_task(start, suited, keep=())
-                if keep_head
-                else kind(encoder, **suited.options())
-            )
+            if keep_head:
+                model = with_task(start, suited, keep=())
+            else:
+                model = kind(encoder, **suited.options())
         if calibrate_scores and getattr(model, "kind", "regression") == "regression":
             raise InputError(f"{argument('calibrate_scores', True)} is for a model with classes.")
         rows = labelled(model, rows)
         held_out = labelled(model, read_rows(dev, suited.wanted(True), reading)) if dev else None
 
-        contents = {"model": weights_digest(start if keep_head else encoder)} | settings_of(
-            model, "model"
-        )
+        contents = {"model": weights_digest(start if keep_head else encoder)}
+        contents |= settings_of(model, "model")
         contents |= _fingerprint("train", train, rows) | _fingerprint("dev", dev, held_out)
         chosen = {"freeze": freeze, "patience": patience, "keep_head": keep_head}
         chosen |= {"calibrate_scores": calibrate_scores, "class_weights": class_weights}
@@ -115,15 +104,14 @@ def finetune(
             before = {"calibration_error_before": results["calibration_error"]}
             return results | score(rows) | {"temperature": model.temperature} | before
 
-        validation = held_out and Validation(
-            partial(score, held_out), model.task.main_score, per_epoch, patience
-        )
+        validation = None
+        if held_out:
+            scoring = partial(score, held_out), model.task.main_score
+            validation = Validation(*scoring, per_epoch, patience)
         width = encoder.config.hidden_size
         steps = recipe.steps or per_epoch * (recipe.epochs or usual_epochs(width, per_epoch))
         rate = recipe.learning_rate or usual_rate(model)
-        results = training.fit(
-            model, examples, Plan(steps, rate, model.max_length), validation or None
-        )
+        results = training.fit(model, examples, Plan(steps, rate, model.max_length), validation)
         if calibrate_scores and held_out:
             results = training.workers.on_chief(partial(calibrate, held_out))
         return training.save_model(model, results, keep_checkpoints=False)
@@ -135,9 +123,8 @@ def _fingerprint(role: str, path: PathLike | None, rows: Rows | None) -> Row:
         return {role: None}
     if place_of(path).is_file() and isinstance(rows.origin, Source):
         return {role: digest([place_of(path)])}
-    return {
-        f"{role}_rows": digest([], [rows[name] for name in sorted(rows.columns) if name != "label"])
-    }
+    columns = [rows[name] for name in sorted(rows.columns) if name != "label"]
+    return {f"{role}_rows": digest([], columns)}
 
 
 def usual_epochs(width: int, per_epoch: int) -> int:

@@ -131,11 +131,9 @@ class Activated(Linear):
 
     def call(self, x: Tensor) -> Tensor:
         y = super().call(x)
-        return (
-            SIMPLE[self.activation](y)
-            if self.activation in SIMPLE
-            else activate(y, self.activation)
-        )
+        if self.activation in SIMPLE:
+            return SIMPLE[self.activation](y)
+        return activate(y, self.activation)
 
 
 @register

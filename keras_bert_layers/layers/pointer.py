@@ -31,9 +31,8 @@ class SpanScores(BertLayer):
         # Padded by `longest` and read with rows one wider, the diagonals become columns.
         rows, length = ops.shape(padding_mask)
         pairs = dot_rows(queries, ops.pad(keys, [[0, 0], [0, self.longest], [0, 0]])) / SIZE**0.5
-        flat = ops.pad(
-            ops.reshape(pairs, (rows, length * (length + self.longest))), [[0, 0], [0, length]]
-        )
+        flat = ops.reshape(pairs, (rows, length * (length + self.longest)))
+        flat = ops.pad(flat, [[0, 0], [0, length]])
         band = ops.reshape(flat, (rows, length, length + self.longest + 1))[:, :, : self.longest]
         logits = band[..., None] + starts[:, :, None] + onwards(ends, self.longest)
         real = onwards(ops.cast(padding_mask, "int32"), self.longest) > 0

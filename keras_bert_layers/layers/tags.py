@@ -49,9 +49,9 @@ def parse_tag(tag: str, spans: bool) -> Parsed:
         return Parsed()
     if not (spans and has_prefix(tag)):
         return Parsed(tag, "I" if spans else "S")
-    return (
-        Parsed(tag[2:] or "WORD", tag[0]) if _PREFIXED.fullmatch(tag) else Parsed(tag[:-2], tag[-1])
-    )
+    if _PREFIXED.fullmatch(tag):
+        return Parsed(tag[2:] or "WORD", tag[0])
+    return Parsed(tag[:-2], tag[-1])
 
 
 def tag_types(labels: Sequence[str]) -> list[str]:
@@ -72,8 +72,7 @@ def allowed(labels: tuple[str, ...]) -> list[list[bool]]:
     def may_follow(before: Parsed, after: Parsed) -> bool:
         if before.type == after.type and not (before.closes or after.opens):
             return True
-        return (before.closes or before.type not in closed) and (
-            after.opens or after.type not in opened
-        )
+        may_end = before.closes or before.type not in closed
+        return may_end and (after.opens or after.type not in opened)
 
     return [[may_follow(before, after) for after in tags] for before in tags]

@@ -35,9 +35,8 @@ class _Windows(BertLayer):
     def layout(self, padding_mask: Tensor) -> tuple[Padded, Tensor]:
         """Of windows among rows; and those to run: where shapes may vary, only the real ones."""
         layout = layout_for(padding_mask, ops.max(self.folded(padding_mask), axis=2), None)
-        slots = ops.reshape(
-            ops.arange(layout.rows * layout.length), (layout.rows, layout.length, 1)
-        )
+        slots = ops.arange(layout.rows * layout.length)
+        slots = ops.reshape(slots, (layout.rows, layout.length, 1))
         return layout, layout.pack(slots)[:, 0]
 
 

@@ -49,9 +49,8 @@ def class_scores(names: list[str], actual: np.ndarray, predicted: np.ndarray) ->
         return report | {"confusion": [[pairs[a, b] for b in index] for a in index]}
     wrong = ((names[a], names[b], count) for (a, b), count in pairs.most_common() if a != b)
     keys = "label", "predicted", "rows"
-    return report | {
-        "confusions": [dict(zip(keys, x, strict=True)) for x in islice(wrong, CONFUSIONS)]
-    }
+    commonest = [dict(zip(keys, x, strict=True)) for x in islice(wrong, CONFUSIONS)]
+    return report | {"confusions": commonest}
 
 
 def regression_scores(actual: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:

@@ -19,9 +19,8 @@ def entity_scores(pairs: Iterable[tuple[Entities, Entities]]) -> dict[str, Any]:
         for counter, found in [(right, {*gold} & {*guess}), (guessed, guess), (present, gold)]:
             counter.update(entity.type for entity in found)
         reach = 0
-        for (_, end), alike in groupby(
-            sorted(gold, key=lambda e: (e.start, -e.end)), lambda e: e[1:]
-        ):
+        widest_first = sorted(gold, key=lambda e: (e.start, -e.end))
+        for (_, end), alike in groupby(widest_first, lambda e: e[1:]):
             nested += [entity in guess for entity in alike if end <= reach]
             reach = max(reach, end)
     classes = {k: f1_report(right[k], guessed[k], present[k]) for k in sorted(guessed | present)}

@@ -104,9 +104,8 @@ def examples_of(model: keras.Model, rows: Rows, class_weights: Any = None) -> Ex
     examples = _weighted(model.task.examples(rows, model.tokenizer), rows)
     if class_weights is not None:
         several = has_several_labels(model)
-        table = by_class.table_of(
-            class_weights, model.labels, examples.batches_of_targets(), several
-        )
+        targets = examples.batches_of_targets()
+        table = by_class.table_of(class_weights, model.labels, targets, several)
         examples = replace(examples, weigh=partial(by_class.weigh, table, several))
     warn_of_lost_text(model.tokenizer, examples)
     return examples
@@ -115,9 +114,8 @@ def examples_of(model: keras.Model, rows: Rows, class_weights: Any = None) -> Ex
 def has_several_labels(model: keras.Model) -> bool:
     """Whether a row may have several. A model with no classes to weigh is refused."""
     loss = model.default_loss()[0]
-    if getattr(model, "kind", "") == "regression" or not isinstance(
-        loss, CrossEntropy | BinaryCrossEntropy
-    ):
+    has_classes = isinstance(loss, CrossEntropy | BinaryCrossEntropy)
+    if getattr(model, "kind", "") == "regression" or not has_classes:
         raise InputError(f"This {type(model).__name__} has no classes to weigh.")
     return isinstance(loss, BinaryCrossEntropy)
 
@@ -125,15 +123,11 @@ def has_several_labels(model: keras.Model) -> bool:
 def _listed(model: keras.Model, table: Any, given: dict[str, Any]) -> Examples:
     task = task_of(model)
     wanted, own = task.wanted(labelled=True), isinstance(task, Custom)
-    options = (
-        ("tokenizer", "max_length") if own else ("class_weights",) * (wanted.label == "classes")
-    )
-    columns = *wanted.inputs, *wanted.optional, *LABELS.get(wanted.label or "", ("labels",))
-    refuse_unknown(
-        given,
-        [*columns, "label", *options, *SETTINGS, "sample_weight", "batch_size"],
-        "This dataset",
-    )
+    options = ["tokenizer", "max_length"] if own else []
+    options += ["class_weights"] if wanted.label == "classes" else []
+    columns = *wanted.all_inputs, *LABELS.get(wanted.label or "", ("labels",))
+    known = [*columns, "label", *options, *SETTINGS, "sample_weight", "batch_size"]
+    refuse_unknown(given, known, "This dataset")
     chosen = {name: given.pop(name, None) for name in options}
     if table is None and isinstance(task, Embed) and given.get("text_pair") is None:
         wanted = wanted._replace(inputs=("text",))  # single texts, which learn vectors
@@ -155,9 +149,8 @@ def _drawn(model: keras.Model, table: Any, given: dict[str, Any]) -> Batches:
     if is_file(table):
         given["corpus"] = table
     elif table is not None:
-        rows = stream_rows(
-            *given_by_keyword(table, model.task.wanted(True), {"text": given.get("text")})
-        )
+        column = {"text": given.get("text")}
+        rows = stream_rows(*given_by_keyword(table, model.task.wanted(True), column))
         given["text"] = [row.get("words", row.get("text")) for row, _ in rows]
     return pretraining.examples(model, **given)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import asdict
+from functools import partial
 from inspect import signature
 from types import MappingProxyType
 from typing import Any, Self
@@ -105,9 +106,8 @@ class Encoder(TokenModel):
         }
 
         def part(kind: Callable[..., Any], *args: Any, name: str, **options: Any) -> Any:
-            return once_per_file(
-                _loading.get().get(name), lambda: kind(*args, name=name, **options)
-            )
+            make = partial(kind, *args, name=name, **options)
+            return once_per_file(_loading.get().get(name), make)
 
         embedding = part(
             PositionSegmentEmbedding,
@@ -216,15 +216,9 @@ class Encoder(TokenModel):
         check_version(config, FORMAT_VERSION, "This Keras model")
         token = _loading.set(config.get("identities", {}))
         try:
-            encoder = cls(
-                BertConfig(**config["config"]),
-                config["tokenizer"] and Tokenizer.from_config(config["tokenizer"]),
-                **{
-                    key: config[key]
-                    for key in ("pooler", "dtype", "name", "unpad")
-                    if key in config
-                },
-            )
+            given = {k: x for k, x in config.items() if k in ("pooler", "dtype", "name", "unpad")}
+            tokenizer = config["tokenizer"] and Tokenizer.from_config(config["tokenizer"])
+            encoder = cls(BertConfig(**config["config"]), tokenizer, **given)
         finally:
             _loading.reset(token)
         for name in config["frozen"]:

@@ -41,9 +41,7 @@ def has_text(x: Any) -> bool:
     if is_dataset(x):
         return any(spec.dtype == tf.string for spec in tf.nest.flatten(x.element_spec))
     if memory.is_table(x) and not isinstance(x, list):
-        return "token_ids" not in getattr(
-            x, "column_names", getattr(x, "columns", x if isinstance(x, Mapping) else ())
-        )
+        return "token_ids" not in memory.names_of(x)
     if memory.is_table(x) or isinstance(x, os.PathLike):
         return True
     if isinstance(x, list | tuple):
@@ -91,22 +89,17 @@ def for_predict(model: keras.Model, given: Arguments) -> Arguments:
         return given
     if "mask_positions" in model.input:
         raise InputError("To fill the masks in texts, use `kbl.predict(model, texts)`.")
-    size, prefix = (
-        given.pop("batch_size", None),
-        task.prefixes().get(task.signature_for(prompt), ""),
-    )
+    size = given.pop("batch_size", None)
+    prefix = task.prefixes().get(task.signature_for(prompt), "")
     if is_dataset(x):
         return given | {"x": _tokenized(model, x, size, labelled=False, prefix=prefix)}
     wanted = task.wanted(labelled=False)._replace(words=False)
     table, columns = _columns(x, wanted)
     rows = Rows.of([row for row, _ in stream_rows(*given_by_keyword(table, wanted, columns))])
-    texts = tuple(
-        as_strings(rows[name]) for name in (*wanted.inputs, *wanted.optional) if name in rows
-    )
+    texts = tuple(as_strings(rows[name]) for name in wanted.all_inputs if name in rows)
     batches = tf.data.Dataset.from_tensor_slices(texts).batch(size or BATCH_SIZE)
-    tokens = batches.map(
-        tf.autograph.experimental.do_not_convert(lambda *x: _encode(model, x, prefix))
-    )
+    encode = tf.autograph.experimental.do_not_convert(lambda *x: _encode(model, x, prefix))
+    tokens = batches.map(encode)
     sizes = [(inputs["token_ids"].shape[1], np.sum(cut)) for inputs, cut in tokens]
     longest, cut = max(width for width, _ in sizes), sum(count for _, count in sizes)
     if cut:
@@ -168,7 +161,7 @@ def _columns(x: Any, wanted: Wanted) -> tuple[Any, dict[str, Any]]:
     """Keras's `x` as a table, or else as columns by role."""
     if memory.is_table(x) or isinstance(x, os.PathLike):
         return x, {}
-    return None, memory.by_role(x, (*wanted.inputs, *wanted.optional), wanted.words)
+    return None, memory.by_role(x, wanted.all_inputs, wanted.words)
 
 
 def _split(model: keras.Model, rows: Arguments, share: float) -> tuple[Arguments, tuple[Any, ...]]:
@@ -176,9 +169,7 @@ def _split(model: keras.Model, rows: Arguments, share: float) -> tuple[Arguments
     wanted = model.task.wanted(labelled=True)
     table, columns = _columns(rows["x"], wanted)
     if table is not None:
-        opened = open_table(table, wanted, Reading())
-        cells = zip(*(row for _, row in opened.rows), strict=True)
-        columns = dict(zip(opened.names, cells, strict=False))
+        columns = memory.columns_of(open_table(table, wanted, Reading()))
     cut = int((total := len(next(iter(columns.values()), ()))) * (1 - share))
     if not 0 < cut < total:
         raise InputError(f"A validation_split of {share} leaves one part of {total} rows empty.")
@@ -249,9 +240,8 @@ def _tokenized(
 def _with_class_weight(model: keras.Model, given: Arguments, by_name: bool) -> Arguments:
     """Keras would take a row of tags, or of several labels, for one class in one-hot form."""
     x, several = given["x"], has_several_labels(model)
-    table = class_weights.table_of(
-        given["class_weight"], model.labels, targets_in(given), several, by_name
-    )
+    weights, targets = given["class_weight"], targets_in(given)
+    table = class_weights.table_of(weights, model.labels, targets, several, by_name)
     weigh = partial(class_weights.weigh, table, several)
     if is_dataset(x):
         given["x"] = x.map(lambda inputs, y, *before: (inputs, y, weigh(y, *before)))

@@ -28,9 +28,8 @@ from keras_bert_layers.text.tokenizer import Tokenizer
 def output_names(model: keras.Model) -> list[str]:
     """Empty for a subclass, which declares none."""
     outputs = getattr(model, "output", None) if inputs.declared(model) else None
-    return list(
-        outputs if isinstance(outputs, Mapping) else getattr(model, "output_names", None) or ()
-    )
+    names = outputs if isinstance(outputs, Mapping) else getattr(model, "output_names", None)
+    return list(names or ())
 
 
 def labels_by_output(model: keras.Model, table: Any, given: Any) -> Any:
@@ -38,22 +37,16 @@ def labels_by_output(model: keras.Model, table: Any, given: Any) -> Any:
     names = output_names(model)
     if given is not None or table is None or not names:
         return given
-    columns = (
-        open_table(table, Wanted(), Reading()).names
-        if is_file(table) or isinstance(table, list)
-        else memory.names_of(table)
-    )
+    opened = is_file(table) or isinstance(table, list)
+    columns = open_table(table, Wanted(), Reading()).names if opened else memory.names_of(table)
     return {name: name for name in names} if {*names} <= {*map(str, columns)} else None
 
 
 def examples(
     model: keras.Model, columns: Rows, tokenizer: Tokenizer | None, max_length: int | None
 ) -> Examples:
-    tokenizer, declared, rows = (
-        inputs.tokenizer_of(model, tokenizer),
-        inputs.declared(model),
-        len(columns),
-    )
+    tokenizer = inputs.tokenizer_of(model, tokenizer)
+    declared, rows = inputs.declared(model), len(columns)
     targets = _targets(model, columns.by_output("label") or columns.get("label"))
     further = {n: c.tensor(n, columns[n]) for n, c in inputs.further_inputs(model).items()}
     if "mask_positions" in declared:
@@ -67,11 +60,8 @@ def examples(
         length, widths = own[0].max_length, {}
     else:
         text, pair = columns["text"], columns.get("text_pair")
-        widths = {
-            n: declared[n].shape[1] if declared else None
-            for n in INPUT_NAMES
-            if n in (declared or INPUT_NAMES)
-        }
+        taken = [name for name in INPUT_NAMES if name in declared or not declared]
+        widths = {name: declared[name].shape[1] if declared else None for name in taken}
         tables = (x for x in layers_within(model) if isinstance(x, PositionSegmentEmbedding))
         limit = min([widths["token_ids"] or 1 << 30, *(table.max_positions for table in tables)])
         if max_length and max_length > limit:
@@ -129,11 +119,8 @@ def _per_token(model: keras.Model, name: str) -> bool:
 
 def _numbers(name: str, values: Sequence[Any], per_token: bool) -> tf.Tensor:
     rows = [as_stored(row) for row in values]
-    rows = (
-        [float(x) if "." in x else int(x) for x in rows]
-        if all(isinstance(x, str) and re.fullmatch(r"-?\d+(\.\d*)?", x) for x in rows)
-        else rows
-    )
+    if all(isinstance(x, str) and re.fullmatch(r"-?\d+(\.\d*)?", x) for x in rows):
+        rows = [float(x) if "." in x else int(x) for x in rows]
     if texts := [row for row in rows if isinstance(row, str)]:
         raise InputError(
             f"{name} has the text {texts[0]!r}, but a model of your own has no names for its "

@@ -34,9 +34,8 @@ def rebuild(
         new = Encoder(**settings | encoder_changes)
         if isinstance(model, TaskModel):
             stored = model.get_config().items()  # which has a subclass's own arguments too
-            new = type(model)(
-                new, **{k: v for k, v in stored if k not in ("format_version", "encoder")}
-            )
+            options = {k: v for k, v in stored if k not in ("format_version", "encoder")}
+            new = type(model)(new, **options)
     sources |= weights or {}
     for name, variable in all_weights(new).items():
         variable.assign(ops.convert_to_numpy(sources[name]))
@@ -76,11 +75,8 @@ def add_words(model: OurModel, words: Iterable[str] | str) -> OurModel:
         if not len(parts) or "\n" in word:
             raise InputError(f"{word!r} cannot be a token: it is empty, or has a line break.")
         entries.append(parts[0].decode() if len(parts) == 1 else word.strip())
-        if len(parts) > 1 and entries[-1] not in (
-            *SPECIAL_TOKENS,
-            *tokenizer.verbatim_tokens,
-            *whole,
-        ):
+        found_whole = *SPECIAL_TOKENS, *tokenizer.verbatim_tokens, *whole
+        if len(parts) > 1 and entries[-1] not in found_whole:
             whole.append(entries[-1])
     entries = [entry for entry in dict.fromkeys(entries) if entry not in tokenizer.ids]
     pieces = tokenizer.split(entries, special_tokens=False).ids.to_list()
@@ -93,9 +89,8 @@ def add_words(model: OurModel, words: Iterable[str] | str) -> OurModel:
             grown[name] = np.concatenate([old, *new])
     spare = [f"[spare{row}]" for row in range(len(tokenizer.vocabulary), config.vocab_size)]
     config = replace(config, vocab_size=config.vocab_size + len(entries))
-    tokenizer = tokenizer.replace(
-        vocabulary=[*tokenizer.vocabulary, *spare, *entries], added_tokens=whole
-    )
+    vocabulary = [*tokenizer.vocabulary, *spare, *entries]
+    tokenizer = tokenizer.replace(vocabulary=vocabulary, added_tokens=whole)
     return rebuild(model, grown, config=config, tokenizer=tokenizer)
 
 

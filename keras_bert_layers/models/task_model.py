@@ -167,9 +167,8 @@ class TaskModel(TokenModel):
         loss = compiling.on_logits(loss, own)
         if loss is None:
             loss, weights = self.default_loss()
-            kwargs["loss_weights"] = (
-                weights if kwargs.get("loss_weights") is None else kwargs["loss_weights"]
-            )
+            if kwargs.get("loss_weights") is None:
+                kwargs["loss_weights"] = weights
         kwargs["loss_weights"] = compiling.weights_by_output(kwargs.get("loss_weights"), loss)
         with scope():
             optimizer = compiling.with_usual_rate(optimizer, self)
@@ -177,9 +176,8 @@ class TaskModel(TokenModel):
             if self._overrides_loss and isinstance(loss, CrossEntropy):
                 kwargs.setdefault("metrics", ["accuracy"])
             for key in {"metrics", "weighted_metrics"} & kwargs.keys():
-                kwargs[key] = compiling.metrics_for(
-                    kwargs[key] or None, loss, own, key != "metrics"
-                )
+                weighted = key == "weighted_metrics"
+                kwargs[key] = compiling.metrics_for(kwargs[key] or None, loss, own, weighted)
             compiling.refuse_unweighted_on_tpu(self, kwargs.get("metrics"))
         # With "auto" on a GPU, Keras would compile anew for every length.
         xla = kwargs.get("jit_compile", "auto") not in ("auto", False, None)
@@ -207,9 +205,8 @@ class TaskModel(TokenModel):
     def _refuse_beside_own_loss(self, loss: Any, given: Mapping[str, Any]) -> None:
         """Where a head's targets are not its outputs' classes, nothing of Keras's can read them."""
         objective = self._own_objective()
-        exclusive = objective and (
-            objective.exclusive or (isinstance(objective, Coupled) and not loss)
-        )
+        coupled = isinstance(objective, Coupled) and not loss
+        exclusive = objective and (objective.exclusive or coupled)
         if not exclusive or self._overrides_loss:
             return
         if not ON_TENSORFLOW:

@@ -44,9 +44,8 @@ class Body:
         return self.add(self.encoder.pooler or self._new_pooler())
 
     def logits(self, units: int, name: str, stddev: float | None = None) -> Logits:
-        return self.add(
-            Logits(units, stddev or self.config.initializer_range, name=name, dtype=self.dtype)
-        )
+        stddev = stddev or self.config.initializer_range
+        return self.add(Logits(units, stddev, name=name, dtype=self.dtype))
 
     def dropout(self, rate: float | None) -> Dropout:
         return Dropout(self.config.dropout if rate is None else rate, dtype=self.dtype)

@@ -55,18 +55,16 @@ class Custom(Task):
         if self.tokenizes:  # and says itself what it cut
             return Prepared(texts, None)
         prepared = super().prepare(setup, texts)
-        return prepared._replace(
-            inputs=prepared.inputs | {name: texts[name] for name in self.inputs}
-        )
+        further = {name: texts[name] for name in self.inputs}
+        return prepared._replace(inputs=prepared.inputs | further)
 
     def finish(self, setup: Setup, outputs: Tensors, prepared: Prepared) -> Tensors:
         """Outputs for each token are padded to the maximum length, and `count` has the real one."""
         for name, output in () if self.tokenizes else setup.outputs.items():
             if output.per_token:
                 mask = prepared.inputs["padding_mask"]
-                outputs[name] = pad_to(
-                    fill_padding(outputs[name], mask > 0, 0), (None, setup.max_length)
-                )
+                real = fill_padding(outputs[name], mask > 0, 0)
+                outputs[name] = pad_to(real, (None, setup.max_length))
                 outputs["count"] = tf.reduce_sum(mask, axis=1)
         return outputs
 

@@ -15,16 +15,8 @@ from keras_bert_layers.text.template import INPUT_NAMES
 from keras_bert_layers.text.tokenizer import Tokenizer, as_strings
 
 TOKEN_INPUTS = (*INPUT_NAMES, "mask_positions")
-RESERVED = (
-    "tokenizer",
-    "max_length",
-    "labels",
-    "label",
-    "sample_weight",
-    "batch_size",
-    "shuffle",
-    "seed",
-)
+RESERVED = {"label", "labels", "sample_weight"}
+RESERVED |= {"tokenizer", "max_length", "batch_size", "shuffle", "seed"}
 
 
 class Column(NamedTuple):
@@ -47,9 +39,8 @@ class Column(NamedTuple):
                 return tf.reshape(as_strings(array.ravel()), (-1, *self.shape))
             typed = np.array(rows, object).astype(self.dtype) if _all_whole(rows) else None
             typed = np.nan_to_num(array).astype(self.dtype) if typed is None else typed
-            fits = np.isfinite(array) & np.isclose(
-                typed, array, 1e-2 * (typed.dtype.kind == "f"), 0
-            )
+            margin = 1e-2 if typed.dtype.kind == "f" else 0
+            fits = np.isfinite(array) & np.isclose(typed, array, margin, 0)
             if wrong := np.argwhere(~fits & (array != 0))[:1, 0].tolist():
                 raise ValueError(f"row {wrong[0]} is {rows[wrong[0]]!r}")
         except (OverflowError, TypeError, ValueError) as error:
@@ -108,10 +99,8 @@ def preprocessors(model: keras.Model) -> list[Preprocessor]:
 def tokenizer_of(model: keras.Model, given: Tokenizer | None) -> Tokenizer:
     if given and preprocessors(model):
         raise InputError("This model's Preprocessor has its own tokenizer; leave out tokenizer=.")
-    carried = (
-        getattr(layer, "tokenizer", None)
-        for layer in (*preprocessors(model), *layers_within(model))
-    )
+    layers = *preprocessors(model), *layers_within(model)
+    carried = (getattr(layer, "tokenizer", None) for layer in layers)
     for found in (given,) if given else carried:
         if isinstance(found, Tokenizer):
             return found

@@ -27,9 +27,7 @@ def warn_of_unknown(tokenizer: Tokenizer, rate: float) -> None:
     if rate > 0.01:
         hint = "Is it meant for this language?"
         if not (tokenizer.lowercase or tokenizer.pipeline):
-            sign = (
-                "It has no capitals:" if "A" not in tokenizer.ids else f"{hint} If it is uncased,"
-            )
+            sign = f"{hint} If it is uncased," if "A" in tokenizer.ids else "It has no capitals:"
             hint = f"{sign} load it with {argument('lowercase', True)}."
         found = f"{100 * rate:.1f}% of the tokens are [UNK] in this vocabulary."
         if rate > MOST_UNKNOWN:

@@ -119,9 +119,7 @@ class Task:
     def wanted(self, labelled: bool) -> Wanted:
         """The columns to read: the default signature's inputs, and those that others add."""
         usual, *others = self.signatures().values()
-        more = dict.fromkeys(
-            x for names in others if {*names} > {*usual} for x in names[len(usual) :]
-        )
+        more = {x: None for names in others if {*names} > {*usual} for x in names[len(usual) :]}
         return Wanted(usual, tuple(more), self.label if labelled else None)
 
     def suited_to(self, rows: Rows, tokenizer: Tokenizer) -> Self:
@@ -137,9 +135,8 @@ class Task:
         return rows.adding(target=Column("float32").tensor("label", rows["label"]).numpy().tolist())
 
     def examples(self, rows: Rows, tokenizer: Tokenizer) -> Examples:
-        return self.tokenized(
-            tokenizer, rows["text"], rows.get("text_pair"), tf.constant(rows["target"])
-        )
+        targets = tf.constant(rows["target"])
+        return self.tokenized(tokenizer, rows["text"], rows.get("text_pair"), targets)
 
     def objective(self) -> Objective | None:
         """What `compile` minimises when it is given no loss."""
@@ -170,10 +167,8 @@ class Task:
         return asked
 
     def prepare(self, setup: Setup, texts: Tensors) -> Prepared:
-        first, second = texts["text"], texts.get("text_pair")
-        return Prepared(
-            *setup.tokenizer.encode(first, second, setup.max_length, special_tokens=False)
-        )
+        given = texts["text"], texts.get("text_pair"), setup.max_length
+        return Prepared(*setup.tokenizer.encode(*given, special_tokens=False))
 
     def finish(self, setup: Setup, outputs: Tensors, prepared: Prepared) -> Tensors:
         """The answers, as dense tensors with a row for each text."""

@@ -48,11 +48,8 @@ class Teaching:
         labelled = np.array([target is not None for target in rows["target"]])
         own = self.task.objective() if labelled.any() else None
         labelled = labelled if examples.origins is None else labelled[examples.origins]
-        targets = {
-            "teacher": outputs,
-            "own": examples.targets,
-            "labelled": tf.constant(labelled, tf.float32),
-        }
+        marks = tf.constant(labelled, tf.float32)
+        targets = {"teacher": outputs, "own": examples.targets, "labelled": marks}
         return replace(examples, targets=targets), Imitation(self.loss, own)
 
     def start(self, head: Mapping[str, Any], teachers: Mapping[str, Any], outputs: Tensors) -> None:

@@ -306,7 +306,7 @@ def test_a_question_answerer_abstains_if_its_card_names_squad_2(saved, card, abs
     edit_json(folder / "config.json", keras_bert_layers=notes)
     assert kbl.load(folder).allow_no_answer != abstains  # what we saved counts for more
     edit_json(folder / "config.json", keras_bert_layers=...)
-    assert kbl.load(folder).allow_no_answer == abstains
+    assert kbl.load(folder).allow_no_answer is (abstains or None)  # None leaves it to the data
 
 
 def test_another_layout_of_special_tokens_is_refused(saved):

@@ -137,13 +137,16 @@ def test_a_corpus_may_be_a_list_of_documents(tmp_path):
         (lambda m: m.predict([("a", "b", "c")]), "3 texts in each row"),
         (lambda m: kbl.predict(m, TEXTS, batch_size=8), "leave out `batch_size=`"),
         (lambda m: kbl.predict(m, TEXTS, pair=TEXTS), "no argument `pair=`"),
-        (lambda m: kbl.predict(m, pd.DataFrame({"a": TEXTS})), "none is clearly the text"),
-        (lambda m: kbl.dataset(m, text=TEXTS, label=LABELS), "Did you mean `labels=`"),
+        (
+            lambda m: kbl.predict(m, pd.DataFrame({"a": TEXTS, "b": TEXTS})),
+            "the text could be any of 'a', 'b'",
+        ),
+        (lambda m: kbl.dataset(m, text=TEXTS, lables=LABELS), "Did you mean `labels=`"),
         (
             lambda m: kbl.dataset(m, FRAME, sample_weight=[1, -1, 1, 1, 1, 1]),
-            "none of them negative",
+            "row 1: a sample_weight cannot be negative",
         ),
-        (lambda m: kbl.evaluate(m, FRAME.assign(label="other")), "the table, line 1"),
+        (lambda m: kbl.evaluate(m, FRAME.assign(label="other")), "the data, row 0"),
     ],
 )
 def test_mistakes_are_named(call, message, model):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from typing import Any, ClassVar, Self
 
@@ -65,17 +66,11 @@ class Classify(Task):
 
     def build(self, body: Body) -> Tensor:
         self._check()
-        inputs, mask, pooled = (
-            body.inputs,
-            body.inputs["padding_mask"],
-            self.long_texts == "windows",
-        )
-        size = self.max_length or body.config.max_positions
+        inputs, mask = body.inputs, body.inputs["padding_mask"]
+        size, pooled = self.max_length or body.config.max_positions, self.long_texts == "windows"
         if pooled:
-            inputs = {
-                k: windows.SplitWindows(size, name=f"{k}_windows")(x, mask)
-                for k, x in inputs.items()
-            }
+            split = partial(windows.SplitWindows, size)
+            inputs = {key: split(name=f"{key}_windows")(x, mask) for key, x in inputs.items()}
         first = body.states(inputs, first_only=True)
         pooler, output = body.pooler(), body.logits(len(self.labels), "classifier")
         logits = output(body.dropout(self.dropout)(pooler(first)))
@@ -115,16 +110,13 @@ class Classify(Task):
         if not self.kind:
             kind, names = label_rules.infer_targets(rows, kind)
         elif kind in (None, self.kind):
-            kind, names = (
-                self.kind,
-                (*self.labels, *label_rules.new_labels(rows, self.kind, self.labels)),
-            )
+            kind = self.kind
+            names = (*self.labels, *label_rules.new_labels(rows, kind, self.labels))
         else:
             raise InputError(f"This model is {self.kind}, and not {kind}.")
         task = replace(self, kind=kind, labels=[*names] or ["score"], pairs="text_pair" in rows)
-        return replace(
-            task, long_texts=long_texts or self.long_texts, temperature=1.0, thresholds=None
-        )
+        long_texts = long_texts or self.long_texts
+        return replace(task, long_texts=long_texts, temperature=1.0, thresholds=None)
 
     def with_targets(self, rows: Rows) -> Rows:
         """A target is a class's index, a list of labels' indices, or a score."""
@@ -184,18 +176,15 @@ class Classify(Task):
     def prepare(self, setup: Setup, texts: Tensors) -> Prepared:
         if self.long_texts == "windows" and setup.max_length > (self.max_length or 0):
             raise InputError(f"This model's windows have at most {self.max_length} tokens.")
-        given = texts["text"], texts.get("text_pair")
-        inputs, owner, cut = long_texts.read(
-            setup.tokenizer, *given, setup.max_length, self.long_texts
-        )
+        given = texts["text"], texts.get("text_pair"), setup.max_length
+        inputs, owner, cut = long_texts.read(setup.tokenizer, *given, self.long_texts)
         return Prepared(inputs, cut, owner)
 
     def finish(self, setup: Setup, outputs: Tensors, prepared: Prepared) -> Tensors:
         logits, names = outputs["logits"], self.labels
         if self.long_texts == "windows":
-            logits = windows.pool(
-                logits, prepared.kept, tf.size(prepared.truncated), self.kind == REGRESSION
-            )
+            rows = tf.size(prepared.truncated)
+            logits = windows.pool(logits, prepared.kept, rows, self.kind == REGRESSION)
         logits = logits if self.temperature == 1 else logits / self.temperature
         if self.kind == REGRESSION:
             return {"score": tf.sigmoid(logits[:, 0]) if self.sigmoid else logits[:, 0]}
@@ -242,11 +231,9 @@ class TeachClassify(Teaching):
         return tf.reduce_mean(each(ours["logits"], theirs["logits"]), axis=1)
 
     def recorded(self, target: Any) -> Row:
-        return {
-            "labels": target
-            if self.task.kind == REGRESSION
-            else np.take(self.task.labels, np.int64(target)).tolist()
-        }
+        if self.task.kind == REGRESSION:
+            return {"labels": target}
+        return {"labels": np.take(self.task.labels, np.int64(target)).tolist()}
 
     def start(self, head: Mapping[str, Any], teachers: Mapping[str, Any], outputs: Tensors) -> None:
         """A new multi-label head starts from how often the teacher gives each label."""

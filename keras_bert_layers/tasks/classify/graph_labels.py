@@ -11,9 +11,8 @@ from keras_bert_layers.tasks.classify import Classify
 def graph_targets(task: Classify, labels: tf.Tensor) -> tf.Tensor:
     """Names become indices. As in a list, a number is a name where the names are numbers."""
     numbered = all(name.removeprefix("-").isdecimal() for name in task.labels)
-    if task.kind != "multi-class" or not (
-        labels.dtype == tf.string or (numbered and labels.dtype.is_integer)
-    ):
+    named = labels.dtype == tf.string or (numbered and labels.dtype.is_integer)
+    if task.kind != "multi-class" or not named:
         if labels.dtype == tf.string:
             raise InputError(f"In a tf.data dataset, {task.kind} labels must be numbers.")
         if task.kind != "multi-class" or labels.shape[1:].num_elements() != 1:

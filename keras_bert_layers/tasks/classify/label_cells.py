@@ -35,9 +35,8 @@ def key_of(label: str) -> str:
 
 def is_list(cell: Label) -> bool:
     """Whether a cell is a list, or one as Python or JSON print it. "[NAME]" is a label."""
-    return isinstance(cell, tuple) or bool(
-        re.fullmatch(r"""(?is)\[\s*((['"\d]|true,|false,).*)?\]""", cell.strip())
-    )
+    printed = r"""(?is)\[\s*((['"\d]|true,|false,).*)?\]"""
+    return isinstance(cell, tuple) or bool(re.fullmatch(printed, cell.strip()))
 
 
 def split(cell: Label, separator: str = SEPARATOR) -> Sequence[str]:

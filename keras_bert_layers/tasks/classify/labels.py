@@ -87,11 +87,8 @@ def _review(data: Rows, kind: str, labels: Sequence[Any]) -> None:
     if kind == MULTI_LABEL and max(map(len, distinct)) < 2 and () not in distinct:
         logger.warning("%s: no row has several labels. Commas can join them.", data.origin.name)
     if (count := len({*texts})) <= min(len(texts) / 2, 12):
-        _question(
-            data,
-            "text",
-            f"{data.origin.name} has only {count} distinct texts in {len(texts)} rows.",
-        )
+        doubt = f"{data.origin.name} has only {count} distinct texts in {len(texts)} rows."
+        _question(data, "text", doubt)
 
 
 def _question(data: Rows, role: str, oddity: str) -> None:
@@ -185,18 +182,14 @@ def _names(data: Rows, kind: str) -> tuple[str, ...]:
             f"{data.origin.name}: these labels look like marks of a missing value: {found}. "
             f"Delete those rows. {declare}"
         )
-    if found := listed(
-        key for key in names if len(shown[key]) > 1 and "." in key and is_number(key)
-    ):
+    merged = [key for key in names if len(shown[key]) > 1]
+    if found := listed(key for key in merged if "." in key and is_number(key)):
         raise InputError(
             f"{data.origin.name}: these labels are one number: {found}. Spell it one way. {declare}"
         )
-    for doubt, found in {
-        "occur only once, and may be mistakes": listed(
-            k for k in names if rare and spellings[k].total() == 1
-        ),
-        "are taken as one": listed(key for key in names if len(shown[key]) > 1),
-    }.items():
+    lone = listed(key for key in names if rare and spellings[key].total() == 1)
+    doubts = {"occur only once, and may be mistakes": lone, "are taken as one": listed(merged)}
+    for doubt, found in doubts.items():
         if found:
             logger.warning("%s: these labels %s: %s.", data.origin.name, doubt, found)
     if all(map(is_number, names)):

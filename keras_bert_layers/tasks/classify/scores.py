@@ -34,9 +34,8 @@ def score(rows: Rows, predict: Predict, kind: str, names: list[str], raw_logit: 
             predicted.append([index[name] for name in answer["labels"]])
             label, found = [names[i] for i in right], sorted(answer["labels"], key=names.index)
             reliability.add([*answer["scores"].values()], np.isin(np.arange(len(names)), right))
-            sure = max(
-                (abs(answer["scores"][x] - (x in label)) for x in {*label} ^ {*found}), default=0
-            )
+            wrong = {*label} ^ {*found}
+            sure = max((abs(answer["scores"][x] - (x in label)) for x in wrong), default=0)
         else:
             predicted.append(index[answer["label"]])
             label, found, sure = names[right], answer["label"], answer["score"]

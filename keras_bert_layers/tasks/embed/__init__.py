@@ -62,10 +62,8 @@ class Embed(Task):
                 f"The default prompt {self.default_prompt!r} is not among the prompts."
             )
         self.prefixes()
-        states, early = (
-            body.states(first_only=self.pooling == "cls"),
-            self.normalize and not self.dense,
-        )
+        states = body.states(first_only=self.pooling == "cls")
+        early = self.normalize and not self.dense
         vectors = Pooling(self.pooling, early, dtype="float32")(states, body.inputs["padding_mask"])
         for number, (units, activation) in enumerate(self.dense):
             layer = Activated(units, activation=activation, name=f"dense_{number}", dtype="float32")
@@ -91,11 +89,10 @@ class Embed(Task):
     ) -> Self:
         loss = "scores, for CoSENT" if "label" in rows else "in-batch negatives"
         log.info("%s: %d pairs, with %s.", rows.origin.name, len(rows), loss)
-        for row in rows.take(range(min(len(rows), 3))).records(*TEXTS, "label"):
+        for row in rows.first().records(*TEXTS, "label"):
             log.info("  %s", " + ".join(map(quote, row.values())))
-        return replace(
-            self, pooling=pooling or self.pooling, prompts=self.prompts | dict(add_prompt)
-        )
+        prompts = self.prompts | dict(add_prompt)
+        return replace(self, pooling=pooling or self.pooling, prompts=prompts)
 
     def with_targets(self, rows: Rows) -> Rows:
         if "label" not in rows or "text_pair" not in rows:
@@ -117,14 +114,11 @@ class Embed(Task):
         targets = rows.get("target")
         if "text_pair" not in rows:  # those with no vector are a teacher's, and have their prompts
             prefix = self.prefixes()[DEFAULT] if targets else ""
-            vectors = (
-                Column("float32", np.shape(targets[0])).tensor("labels", targets) if targets else ()
-            )
+            column = targets and Column("float32", np.shape(targets[0]))
+            vectors = column.tensor("labels", targets) if column else ()
             return self.tokenized(tokenizer, [prefix + x for x in rows["text"]], None, vectors)
         columns = [rows[role] for role in TEXTS if role in rows]
-        first, later = (
-            self.prompts.get(name or "", "") for name in self.prompt_names(bool(targets))
-        )
+        first, later = (self.prompts.get(x or "", "") for x in self.prompt_names(bool(targets)))
         each = [
             self.tokenized(tokenizer, [(later if n else first) + x for x in column], None, ())
             for n, column in enumerate(columns)

@@ -24,9 +24,8 @@ def score(rows: Rows, first: Predict, second: Predict, similarity: str) -> Score
     if "target" in rows:
         actual = np.array(rows["target"])
         gaps = abs(np.argsort(np.argsort(actual)) - np.argsort(np.argsort(found))) / len(actual)
-        shown = rows.adding(
-            label=rows["target"], predicted=found.tolist(), confidence=gaps.tolist()
-        )
+        shown = rows.adding(label=rows["target"], predicted=found.tolist())
+        shown = shown.adding(confidence=gaps.tolist())
         keys = "text", "text_pair", "label", "predicted", "confidence"
         wrong = {n: row for n, row in enumerate(shown.records(*keys)) if row["confidence"]}
         sizes = {"rows": len(rows), "truncated": int(cut.sum())}

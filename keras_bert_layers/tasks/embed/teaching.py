@@ -50,10 +50,8 @@ class TeachEmbed(Teaching):
 
     def lesson(self, rows: Rows, ask: Ask) -> tuple[Examples, Objective]:
         """Texts with no pair share rows of the same width, which have no label."""
-        records = [
-            {k: x for k, x in row.items() if x is not None}
-            for row in rows.records(*TEXTS, "target")
-        ]
+        records = rows.records(*TEXTS, "target")
+        records = [{role: x for role, x in row.items() if x is not None} for row in records]
         pairs = [row for row in records if "text_pair" in row]
         if len({frozenset(row) for row in pairs}) > 1:
             raise InputError("The files of pairs must all have scores, all negatives, or neither.")
@@ -73,18 +71,15 @@ class TeachEmbed(Teaching):
             "labelled": tf.constant(np.pad(np.ones(len(pairs)), more), tf.float32),
         }
         if "target" in pairs[0]:
-            targets["score"] = tf.constant(
-                np.pad([row["target"] for row in pairs], more), tf.float32
-            )
+            scores = [row["target"] for row in pairs]
+            targets["score"] = tf.constant(np.pad(scores, more), tf.float32)
         ids = [tf.gather(singles.token_ids, column) for column in groups.T]
         return end_to_end(ids, targets), TaughtSimilarity(self.task.similarity, self.task.normalize)
 
     def _prompted(self, row: Row) -> list[str]:
         """A row's texts, as the model is to read them."""
-        names = (
-            self.task.prompt_names("target" in row)
-            if "text_pair" in row
-            else [self.task.default_prompt] * 2
-        )
+        names = [self.task.default_prompt] * 2
+        if "text_pair" in row:
+            names = [*self.task.prompt_names("target" in row)]
         first, later = (self.task.prompts.get(name or "", "") for name in names)
         return [first + row["text"], *(later + row[role] for role in TEXTS[1:] if role in row)]

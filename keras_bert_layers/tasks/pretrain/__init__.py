@@ -49,15 +49,12 @@ class Pretrain(Task):
             raise InputError("Only BERT has next sentence prediction. Pass nsp=False.")
         body.inputs["mask_positions"] = keras.Input((None,), dtype="int32", name="mask_positions")
         states = body.states(positions=AfterFirst()(body.inputs["mask_positions"]))
-        mlm = MaskedLMHead(
-            body.encoder.embedding, activation=config.activation, name="mlm", dtype=dtype
-        )
+        table = body.encoder.embedding
+        mlm = MaskedLMHead(table, activation=config.activation, name="mlm", dtype=dtype)
         outputs = {"mlm_logits": body.add(mlm)(WithoutFirst(dtype=dtype)(states))}
         if self.nsp:
-            pooler, nsp = (
-                body.pooler(),
-                NSPHead(initializer_range=config.initializer_range, name="nsp", dtype=dtype),
-            )
+            pooler = body.pooler()
+            nsp = NSPHead(initializer_range=config.initializer_range, name="nsp", dtype=dtype)
             outputs["nsp_logits"] = body.add(nsp)(pooler(states))
         return outputs
 
@@ -96,21 +93,13 @@ class Pretrain(Task):
     def finish(self, setup: Setup, outputs: Tensors, prepared: Prepared) -> Tensors:
         (count, width), ids = prepared.kept, outputs.pop("ids")
         shape, shown = (None, width), tf.sequence_mask(count, width)[:, :, None]
-        return outputs | {
-            "tokens": tf.where(
-                shown, tf.gather(setup.tokenizer.vocabulary_tensor, pad_to(ids, shape)), ""
-            ),
-            "scores": tf.where(shown, pad_to(outputs["scores"], shape), 0.0),
-            "count": count,
-        }
+        tokens = tf.gather(setup.tokenizer.vocabulary_tensor, pad_to(ids, shape))
+        scores = tf.where(shown, pad_to(outputs["scores"], shape), 0.0)
+        return outputs | {"tokens": tf.where(shown, tokens, ""), "scores": scores, "count": count}
 
     def decode(self, answer: Row, asked: Row) -> Row:
-        masks = [
-            [{"token": token, "score": score} for token, score in zip(tokens, scores, strict=True)]
-            for tokens, scores in zip(
-                answer["tokens"][: answer["count"]], answer["scores"], strict=False
-            )
-        ]
+        each = map(zip, answer["tokens"][: answer["count"]], answer["scores"])
+        masks = [[{"token": token, "score": score} for token, score in mask] for mask in each]
         return {"masks": masks} | ({"is_next": answer["is_next"]} if "is_next" in answer else {})
 
     def agreement(self) -> Agreement:
@@ -118,9 +107,8 @@ class Pretrain(Task):
 
 
 def can_have_nsp(encoder: keras.Model) -> bool:
-    return encoder.config.family == "bert" and not (
-        encoder.tokenizer and encoder.tokenizer.pipeline
-    )
+    relative = encoder.tokenizer and encoder.tokenizer.pipeline
+    return encoder.config.family == "bert" and not relative
 
 
 def with_a_mask(text: str) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 from keras_bert_layers.backend import keras, tf
 from keras_bert_layers.data.corpus import are_documents, find_files, write_documents
 from keras_bert_layers.data.memory import as_list
+from keras_bert_layers.data.opening import is_file
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.fitting.batching import WHOLE, Buckets, Dataset, Share, check_slots
 from keras_bert_layers.fitting.python_ops import call_python
@@ -50,11 +50,7 @@ def examples(
             "Give either `corpus=`, which names files, or `text=`, a list of documents."
         )
     folder = lasting_folder() if store is None else place_of(store)
-    sources = (
-        [corpus]
-        if isinstance(corpus, str | os.PathLike)
-        else as_list(text if corpus is None else corpus)
-    )
+    sources = [corpus] if is_file(corpus) else as_list(text if corpus is None else corpus)
     if corpus is None or are_documents(sources):
         if stray := (encoding and "encoding") or (column and "column"):
             raise InputError(f"{argument(stray)} is for files, and these documents are text.")
@@ -76,9 +72,8 @@ def examples(
     max_length = max_length or min(DEFAULT_LENGTH, positions)
     if not 8 <= max_length <= positions:
         raise InputError(f"The maximum length must be from 8 to {positions}, not {max_length}.")
-    tokens = Store.prepare(
-        files, model.tokenizer, folder, encoding, None if column is None else str(column)
-    )
+    column = None if column is None else str(column)
+    tokens = Store.prepare(files, model.tokenizer, folder, encoding, column)
     warn_of_unknown(model.tokenizer, tokens.unknown_rate)
     return Sampler(model, tokens, steps, max_length, mask_rate, whole_words)
 

@@ -58,11 +58,8 @@ class Masker:
             noise = np.take_along_axis(noise, first, 1)
         # A draw in the high bits and a position in the low ones: sorting beats `argsort`.
         keys = np.where(allowed, below(noise, 1 << 40) << POSITION_BITS | position, NEVER)
-        keys = np.pad(
-            np.sort(keys),
-            ((0, 0), (0, max(self.slots + 1 - len(position), 0))),
-            constant_values=NEVER,
-        )
+        more = max(self.slots + 1 - len(position), 0)
+        keys = np.pad(np.sort(keys), ((0, 0), (0, more)), constant_values=NEVER)
         keys, count = keys[:, : self.slots + 1], np.arange(self.slots + 1)
 
         # For each of those, the tokens taken before its word, and with it.

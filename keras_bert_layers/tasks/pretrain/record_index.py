@@ -32,16 +32,12 @@ class RecordIndex:
 
     def __init__(self, files: Sequence[Place], folder: Place) -> None:
         self.files, self.path = files, folder / "records.json"
-        stored, fingerprint = optional_json(self.path), ends_digest(files)
+        stored, mark = optional_json(self.path), ends_digest(files)
         check_version(stored, FORMAT_VERSION, self.path)
-        if stored.get("fingerprint") != fingerprint:
+        if stored.get("fingerprint") != mark:
             each = progress("Indexing", enumerate(files), unit="files", total=len(files))
             blocks = [[number, *block] for number, file in each for block in _blocks_of(file)]
-            stored = {
-                "format_version": FORMAT_VERSION,
-                "fingerprint": fingerprint,
-                "blocks": blocks,
-            }
+            stored = {"format_version": FORMAT_VERSION, "fingerprint": mark, "blocks": blocks}
             with new_file(self.path) as path:
                 write_json(path, stored)
         self.blocks = np.array(stored["blocks"], np.int64)
@@ -96,11 +92,7 @@ def _blocks_of(file: Place) -> Iterator[list[int]]:
         path, start = Path(folder, file.name), 0
         try:
             for records in tf.data.TFRecordDataset(str(path)).batch(BLOCK):
-                end = (
-                    start
-                    + int(np.sum(tf.strings.length(records)))
-                    + len(records) * (HEADER + FOOTER)
-                )
+                end = start + int(np.sum(tf.strings.length(records) + HEADER + FOOTER))
                 yield [start, end, len(records), zlib.crc32(read_range(path, start, end))]
                 start = end
         except tf.errors.DataLossError as error:

@@ -55,17 +55,15 @@ class AnswerQuestions(Task):
     def build(self, body: Body) -> Tensors:
         if self.max_answer_length < 1:
             raise InputError(f"max_answer_length must be positive, not {self.max_answer_length}.")
-        states = body.states()
-        logits = SpanLogits(dtype="float32")(
-            body.logits(2, "span")(states), body.inputs["padding_mask"]
-        )
+        both = body.logits(2, "span")(body.states())
+        logits = SpanLogits(dtype="float32")(both, body.inputs["padding_mask"])
         return dict(zip(OUTPUTS, logits, strict=True))
 
     def suited_to(self, rows: Rows, tokenizer: Tokenizer) -> Self:
         texts = [found[0].text for found in rows["label"] if found]
         sizes = tokenizer.split(texts or [""], special_tokens=False).ids.row_lengths()
         log.info("%d questions, of which %d have no answer.", len(rows), len(rows) - len(texts))
-        for row in rows.take(range(min(len(rows), 3))).records("question", "context", "label"):
+        for row in rows.first().records("question", "context", "label"):
             answer = quote(row["label"][0].text) if row["label"] else "none"
             log.info("  %s + %s -> %s", quote(row["question"]), quote(row["context"]), answer)
         longest = max(self.max_answer_length, int(np.percentile(sizes, 98)))
@@ -95,42 +93,34 @@ class AnswerQuestions(Task):
         return {DEFAULT: ("question", "context")}
 
     def prepare(self, setup: Setup, texts: Tensors) -> Prepared:
-        cut = answers.make_windows(
-            setup.tokenizer, texts["question"], texts["context"], setup.max_length
-        )
-        return Prepared(cut.inputs, cut.truncated, (cut, texts["context"]))
+        question, context = texts["question"], texts["context"]
+        cut = answers.make_windows(setup.tokenizer, question, context, setup.max_length)
+        return Prepared(cut.inputs, cut.truncated, (cut, context))
 
     def finish(self, setup: Setup, outputs: Tensors, prepared: Prepared) -> Tensors:
-        cut, context = prepared.kept
-        return answers.best(
-            outputs, cut, context, self.max_answer_length, bool(self.allow_no_answer)
-        )
+        (cut, context), may_abstain = prepared.kept, bool(self.allow_no_answer)
+        return answers.best(outputs, cut, context, self.max_answer_length, may_abstain)
 
     def decode(self, answer: Row, asked: Row) -> Row:
         return {name: answer[name] for name in ("answer", "start", "end", "score")}
 
     def score(self, rows: Rows, predict: Predict) -> Scored:
         asked, pairs, errors, truncated = rows.records("question", "context"), [], {}, 0
+        columns = ("id", "question", "context", "answers", "predicted", "f1", "confidence")
+        ids = rows.get("id") or rows.lines
         for row, answer in enumerate(answers_to(asked, predict)):
             right = [*dict.fromkeys(found.text for found in rows["target"][row])]
-            pairs.append(
-                answer_scores(answer["answer"], right, bool(HAS_CHINESE(rows["question"][row])))
-            )
+            chinese = bool(HAS_CHINESE(rows["question"][row]))
+            pairs.append(answer_scores(answer["answer"], right, chinese))
             truncated += "truncated" in answer
             if not pairs[-1][0]:
-                found = {
-                    "predicted": answer["answer"],
-                    "f1": pairs[-1][1],
-                    "confidence": answer["score"],
-                }
-                errors[row] = {
-                    "id": (rows.get("id") or rows.lines)[row],
-                    **asked[row],
-                    "answers": right,
-                } | found
+                found = right, answer["answer"], pairs[-1][1], answer["score"]
+                errors[row] = dict(
+                    zip(columns, (ids[row], *asked[row].values(), *found), strict=True)
+                )
         exact, f1 = (sum(column) / len(pairs) for column in zip(*pairs, strict=True))
         report = {"exact_match": exact, "f1": f1, "rows": len(pairs), "truncated": truncated}
-        return Scored(report, errors, ("id", *asked[0], "answers", "predicted", "f1", "confidence"))
+        return Scored(report, errors, columns)
 
     def main_score(self, report: Row) -> str:
         return "f1"
@@ -142,9 +132,7 @@ class AnswerQuestions(Task):
 class TeachAnswering(Teaching):
     def loss(self, ours: Tensors, theirs: Tensors, batch: Batch) -> Tensor:
         real = batch.inputs["padding_mask"] > 0
-        each = [
-            soft_classes(ours[key], tf.where(real, theirs[key], PADDING_LOGIT)) for key in OUTPUTS
-        ]
+        each = [soft_classes(ours[x], tf.where(real, theirs[x], PADDING_LOGIT)) for x in OUTPUTS]
         return tf.add_n(each) / len(OUTPUTS)
 
     def recorded(self, target: Any) -> Row:

@@ -37,9 +37,8 @@ def make_windows(
     asked = whole.cut(min(MAX_QUESTION, room // 2))
     tokens = tokenizer.split(context, special_tokens=False)
     size, passages = room - asked.length, Span.of(tokens.ids)
-    pieces, row = windows(
-        passages if shared is None else passages.rows(shared), size, tf.minimum(OVERLAP, size // 2)
-    )
+    each = passages if shared is None else passages.rows(shared)
+    pieces, row = windows(each, size, tf.minimum(OVERLAP, size // 2))
     inputs, slot = template.pack(asked.rows(row), pieces), template.slot_after(asked.rows(row))
     return Windows(inputs, row, pieces, slot, tokens, whole.length > asked.length)
 

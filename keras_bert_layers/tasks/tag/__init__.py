@@ -93,10 +93,8 @@ class Tag(TagOptions):
     def suited_to(self, rows: Rows, tokenizer: Tokenizer, *, head: str | None = None) -> Self:
         if self.labels and head not in (None, self.head):
             raise InputError(f"This model's head is {self.head}, and not {head}.")
-        task, texts = (
-            replace(self, head=head or self.head),
-            labels.annotated(rows, self, strict=False),
-        )
+        task = replace(self, head=head or self.head)
+        texts = labels.annotated(rows, self, strict=False)
         task = replace(task, labels=labels.labels_for(task, rows, texts))
         valid = self.valid_tags if self.labels else task.head == "tokens" and task.marks_entities
         return replace(task, valid_tags=valid, **labels.needs(task, tokenizer, texts))
@@ -132,9 +130,8 @@ class Tag(TagOptions):
     def decode(self, answer: Row, asked: Row) -> Row:
         """A sentence that was given as words also gets `tags`, one for each."""
         found = range(answer["count"])
-        row = {
-            "entities": [{name: answer[f"{name}s"][i] for name in answers.FIELDS} for i in found]
-        }
+        listed = [{name: answer[f"{name}s"][i] for name in answers.FIELDS} for i in found]
+        row = {"entities": listed}
         if (words := asked.get("words")) is None:
             return row
         entities = answers.outermost(in_words(answers.entities_of(row), words))

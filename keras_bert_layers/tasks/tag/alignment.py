@@ -38,8 +38,7 @@ def aligned(
     for at in range(0, len(rows), CHUNK):
         chunk = rows[at : at + CHUNK]
         tokens = tokenizer.split([row.text for row in chunk], special_tokens=False)
-        for row, ids, starts, ends, begins in zip(
-            chunk, *(x.to_list() for x in tokens), strict=True
-        ):
+        columns = (column.to_list() for column in tokens)
+        for row, ids, starts, ends, begins in zip(chunk, *columns, strict=True):
             fresh = [a != b for a, b in zip([-1, *starts], [*starts, -2], strict=True)]
             yield row, TextTokens(ids, starts, ends, [*begins, True], fresh)

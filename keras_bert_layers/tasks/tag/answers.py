@@ -63,9 +63,8 @@ def prepare(task: TagOptions, setup: Setup, texts: Tensors) -> Prepared:
     )
     if numbers is not None:
         sizes = tf.gather(numbers.row_lengths(), row)
-        word = tf.gather(
-            numbers.values, tf.gather(numbers.row_splits, row) + tf.minimum(starts, sizes - 1)
-        )
+        places = tf.gather(numbers.row_splits, row) + tf.minimum(starts, sizes - 1)
+        word = tf.gather(numbers.values, places)
         given = tf.where(tf.gather(spaced, row), fresh | (word != previous(word, -1)), own)
 
     whole, (size, overlap) = Span.of(tokens.ids), task.window(template, setup.max_length)
@@ -100,10 +99,8 @@ def finish(task: TagOptions, setup: Setup, outputs: Tensors, cut: Cut) -> Tensor
         _from_spans(task, each, cut) if task.head == "spans" else _from_tags(task, setup, each, cut)
     )
     rows = tf.gather(tokens.ids.value_rowids(), found.first)
-    start, end = (
-        tf.gather(tokens.starts.values, found.first),
-        tf.gather(tokens.ends.values, found.last),
-    )
+    start = tf.gather(tokens.starts.values, found.first)
+    end = tf.gather(tokens.ends.values, found.last)
     columns = found.type, excerpts(cut.text, rows, start, end), start, end, found.score
     count = count_at(rows, tf.size(cut.text))
     width = setup.results_width(count)

@@ -36,10 +36,8 @@ def annotated(rows: Rows, task: TagOptions, strict: bool = True) -> list[Annotat
     lines = {tag: line for x in sentences[::-1] for tag, line in zip(x.names, x.lines, strict=True)}
     spans = task.marks_entities if strict else marks_spans(lines)
     for tag, line in lines.items() if strict else ():
-        odd = spans and not (
-            marks_spans([*lines, OUTSIDE]) or has_prefix(tag) or FILLER.fullmatch(tag)
-        )
-        if odd or parse_tag(tag, spans).type not in known:
+        fits = marks_spans([*lines, OUTSIDE]) or has_prefix(tag) or FILLER.fullmatch(tag)
+        if (spans and not fits) or parse_tag(tag, spans).type not in known:
             cause = f"the tag {tag!r} is not one of the model's: {', '.join(task.labels)}."
             raise rows.origin.error(line, cause)
     if not strict:
@@ -69,26 +67,17 @@ def _from_spans(rows: Rows, names: Mapping[str, str], known: Sequence[str]) -> l
             named[kind] = name_of(kind, names, rows.origin.at(line)) if names else kind
             counts[named[kind]] += 1
             if kind.startswith(("B-", "I-")):
-                cause = (
-                    f"{kind!r} is a word's tag. A span's type has no prefix, as in {kind[2:]!r}."
-                )
+                cause = f"{kind!r} is a word's tag. A span's type has no prefix: {kind[2:]!r}."
                 raise rows.origin.error(line, cause)
     usual = _spellings(rows.origin, counts, known)
-    return [
-        Annotated(
-            text,
-            tuple(dict.fromkeys(x._replace(type=usual[named[x.type]]) for x in entities)),
-            line,
-        )
-        for text, entities, line in zip(rows["text"], rows["label"], rows.lines, strict=True)
-    ]
+    each = ((x._replace(type=usual[named[x.type]]) for x in row) for row in rows["label"])
+    return [*map(Annotated, rows["text"], (tuple(dict.fromkeys(x)) for x in each), rows.lines)]
 
 
 def _spellings(origin: Origin, counts: Counter[str], known: Sequence[str]) -> dict[str, str]:
     """Names that differ only in case are one, spelled as in the model or most of the file."""
-    usual = {
-        name.casefold(): name for name in [*(x for x, _ in counts.most_common()[::-1]), *known]
-    }
+    rarest_first = [name for name, _ in reversed(counts.most_common())]
+    usual = {name.casefold(): name for name in (*rarest_first, *known)}
     found = {name: name if name in known else usual[name.casefold()] for name in counts}
     for name in (name for name in counts if found[name] != name):
         log.info("%s: the tag %s is read as %s.", origin.name, name, found[name])
@@ -115,14 +104,10 @@ def labels_for(task: TagOptions, rows: Rows, texts: Sequence[Annotated]) -> list
                 f"{name} has tags of another kind than the model's: {first_few(task.labels, 10)}."
             )
         new = [kind for kind in types if kind not in task.types]
-        prefixes = dict.fromkeys(
-            tag.prefix for x in task.labels if (tag := parse_tag(x, True)).type
-        )
-        if (
-            task.head != "spans"
-            and any(x != OUTSIDE and has_prefix(x) for x in task.labels)
-            and not plain
-        ):
+        parsed = (parse_tag(label, True) for label in task.labels)
+        prefixes = dict.fromkeys(tag.prefix for tag in parsed if tag.type)
+        prefixed = any(label != OUTSIDE and has_prefix(label) for label in task.labels)
+        if task.head != "spans" and prefixed and not plain:
             new = [f"{prefix}-{kind}" for kind in new for prefix in prefixes]
         return [*task.labels, *new]
     if plain and task.head == "spans":
@@ -161,9 +146,8 @@ def needs(task: TagOptions, tokenizer: Tokenizer, texts: Sequence[Annotated]) ->
         longest = min(max([LONGEST_ENTITY, *lengths]), 4 * LONGEST_ENTITY)
         return {"max_entity_length": max(longest, task.max_entity_length or 0)}
     # Where most words are one token, as in Chinese, tagging the other tokens too costs nothing.
-    if not (
-        task.marks_entities and (len(inside) > len(lengths) / 100 or any(map(HAS_CHINESE, inside)))
-    ):
+    worth_it = len(inside) > len(lengths) / 100 or any(map(HAS_CHINESE, inside))
+    if not (task.marks_entities and worth_it):
         return {}
     log.info("%d entities begin or end inside a word, so every token takes a tag.", len(inside))
     return {"inside_words": True}

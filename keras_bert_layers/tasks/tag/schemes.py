@@ -38,10 +38,7 @@ def spell(found: Iterable[Entity], length: int, labels: Sequence[str] = ()) -> l
     for kind, start, end in found:
         for index in range(start, end):
             choices = _PREFERRED[index == start, index == end - 1]
-            known = (
-                names[Parsed(kind, prefix)]
-                for prefix in (*choices, "I")
-                if Parsed(kind, prefix) in names
-            )
+            wanted = (Parsed(kind, prefix) for prefix in (*choices, "I"))
+            known = (names[tag] for tag in wanted if tag in names)
             tags[index] = next(known, f"{choices[-1]}-{kind}")
     return tags

@@ -8,7 +8,8 @@ from typing import Any
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.model_files import needed, weights_among
 
-# Given a folder with a model's settings, it names files to fetch with the weights, or refuses.
+# Given a folder with a model's settings, returns more files to fetch with its weights. It may
+# raise, so that an unsupported model's weights are never downloaded.
 Further = Callable[[Path], list[str]]
 
 TIMEOUT = 10  # seconds to wait for a list of files, before turning to the cache
@@ -22,7 +23,7 @@ def fetch(name: str, revision: str | None, weights: Further | None) -> Path:
     api, parts = huggingface_hub.HfApi(), name.split("/")
     repository, inner = "/".join(parts[:2]), "".join(f"{part}/" for part in parts[2:])
     try:
-        listing = _patiently(api.model_info, repository, revision=revision, timeout=TIMEOUT)
+        listing = _retrying(api.model_info, repository, revision=revision, timeout=TIMEOUT)
     except Exception as error:  # the Hub's client lets its HTTP library's own types through
         if folder := _cached(repository, inner, revision, bool(weights)):
             return folder
@@ -30,7 +31,7 @@ def fetch(name: str, revision: str | None, weights: Further | None) -> Path:
 
     def download(file: str, revision: str | None) -> Path:
         try:
-            path = _patiently(api.hf_hub_download, repository, inner + file, revision=revision)
+            path = _retrying(api.hf_hub_download, repository, inner + file, revision=revision)
         except Exception as error:
             raise _explained(error, name, revision) from error
         return Path(path).parents[file.count("/")]
@@ -53,7 +54,7 @@ def fetch(name: str, revision: str | None, weights: Further | None) -> Path:
     return folder
 
 
-def _patiently(ask: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def _retrying(ask: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Try again while the Hub says that it is busy."""
     for wait in WAITS:
         try:

@@ -48,7 +48,7 @@ def _busy(folder: Place) -> InputError:
 
 
 class Lease:
-    """A store has no locks. The token in the highest `.lock-N` is that of the folder's holder.
+    """A lock on a folder in an object store. The highest `.lock-N` has its holder's token.
 
     The holder keeps rewriting a file of its own. A newcomer who sees no change for a while creates
     the next N, which only one can. No clocks are compared.
@@ -78,7 +78,7 @@ class Lease:
             raise TrainingError(f"Another command took {self.folder} over while this one stalled.")
 
     def _is_holder(self) -> bool:
-        """A number alone would not show it, as numbers start again once a holder has finished."""
+        """Compare the token too, since numbers start again once a holder has finished."""
         highest = max(self._numbers(), default=0)
         return highest == self.number and self._file(highest).read_bytes() == self.token.encode()
 

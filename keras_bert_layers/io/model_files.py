@@ -60,14 +60,14 @@ _BODY = "0_*"  # older sentence-transformers models keep BERT in a folder of its
 
 def needed(files: list[str], weights: bool) -> list[str]:
     """Of a folder's relative paths, those that loading reads."""
-    settings = named_like(files, (*SETTINGS, *KERASHUB_FILES, *SETFIT))
+    settings = _named_like(files, (*SETTINGS, *KERASHUB_FILES, *SETFIT))
     if not weights:
         return settings
-    chosen = weights_among(files) or named_like(files, ("*.index", "*.data-*"))
-    return [*settings, *chosen, *named_like(files, ("checkpoint", CARD))]
+    chosen = weights_among(files) or _named_like(files, ("*.index", "*.data-*"))
+    return [*settings, *chosen, *_named_like(files, ("checkpoint", CARD))]
 
 
-def named_like(files: list[str], patterns: tuple[str, ...]) -> list[str]:
+def _named_like(files: list[str], patterns: tuple[str, ...]) -> list[str]:
     patterns += tuple(f"{_BODY}/{pattern}" for pattern in patterns)
     return [file for file in files if any(fnmatch.fnmatch(file, p) for p in patterns)]
 

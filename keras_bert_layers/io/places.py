@@ -33,7 +33,7 @@ def place_of(given: PathLike | Url) -> Place:
 
 
 def on_disk(given: PathLike | Url) -> Path:
-    """A file as a local path. A URL's is a copy, which lasts as long as the process."""
+    """A file as a local path. A URL is downloaded to a copy that lasts as long as the process."""
     place = place_of(given)
     if isinstance(place, Path):
         return place
@@ -56,7 +56,7 @@ def lasting_folder() -> Path:
 
 @contextmanager
 def standing_for(url: Url) -> Iterator[Path]:
-    """Yield a temporary folder, which errors in the block call by the URL."""
+    """Yield a temporary folder. In an error from the block, the URL replaces its path."""
     with tempfile.TemporaryDirectory(prefix="kbl-") as name:
         try:
             yield Path(name)
@@ -66,7 +66,7 @@ def standing_for(url: Url) -> Iterator[Path]:
 
 @contextmanager
 def local_copy(folder: Place, names: Iterable[str] | None = None) -> Iterator[Path]:
-    """Yield a folder as a local path. Of a URL, these files are there; by default all."""
+    """Yield a folder as a local path. From a URL, `names` are downloaded; by default all."""
     if isinstance(folder, Path):
         yield folder
         return

@@ -1,4 +1,4 @@
-"""Files in an object store, or at any other URL that fsspec knows, with passing faults retried."""
+"""Files in an object store, or at any other URL that fsspec knows, with retries."""
 
 from __future__ import annotations
 
@@ -18,7 +18,13 @@ log = logging.getLogger(__name__)
 
 EXTRAS = {"gs": ("gcsfs", "gcs"), "gcs": ("gcsfs", "gcs"), "s3": ("s3fs", "s3")}
 WAITS = (0.5, 1, 2, 4, 8, 16, 32)  # seconds before each further try
-LASTING = (PermissionError, NotImplementedError, IsADirectoryError, NotADirectoryError, ValueError)
+PERMANENT = (
+    PermissionError,
+    NotImplementedError,
+    IsADirectoryError,
+    NotADirectoryError,
+    ValueError,
+)
 
 
 @dataclass(frozen=True, order=True)
@@ -51,7 +57,7 @@ class Url:
     def info(self) -> dict[str, Any]:
         """Empty if nothing is there. fsspec's `exists` would take any fault for that."""
         with suppress(FileNotFoundError):
-            return self._ask("read", lambda fs, path: fs.info(path), FileNotFoundError)
+            return self._try("read", lambda fs, path: fs.info(path), FileNotFoundError)
         return {}
 
     def exists(self) -> bool:
@@ -78,38 +84,38 @@ class Url:
 
     def matches(self) -> list[Url]:
         """The files and folders that this URL names as a glob."""
-        found = self._ask("list", lambda fs, path: [*map(fs.unstrip_protocol, fs.glob(path))])
+        found = self._try("list", lambda fs, path: [*map(fs.unstrip_protocol, fs.glob(path))])
         return [Url(text) for text in found]
 
     def read_bytes(self, start: int | None = None, end: int | None = None) -> bytes:
-        return self._ask("read", lambda fs, path: fs.cat_file(path, start=start, end=end))
+        return self._try("read", lambda fs, path: fs.cat_file(path, start=start, end=end))
 
     def write_bytes(self, data: bytes, exclusive: bool = False) -> None:
         """With `exclusive`, a file that is already there raises FileExistsError."""
         self._make_parent()
         options = {"mode": "create"} if exclusive else {}
-        self._ask("write", lambda fs, path: fs.pipe_file(path, data, **options), FileExistsError)
+        self._try("write", lambda fs, path: fs.pipe_file(path, data, **options), FileExistsError)
 
     def download(self, file: Path) -> Path:
         file.parent.mkdir(parents=True, exist_ok=True)
-        self._ask("read", lambda fs, path: fs.get_file(path, str(file)))
+        self._try("read", lambda fs, path: fs.get_file(path, str(file)))
         return file
 
     def upload(self, file: Path) -> None:
         self._make_parent()
-        self._ask("write", lambda fs, path: fs.put_file(str(file), path))
+        self._try("write", lambda fs, path: fs.put_file(str(file), path))
 
     def rename(self, target: Url) -> None:
         """On an object store this is a copy within the store, and a deletion."""
         target._make_parent()
         _, to = target._open()
-        self._ask("move", lambda fs, path: fs.mv(path, to))
+        self._try("move", lambda fs, path: fs.mv(path, to))
 
     def remove(self) -> None:
         """Delete a file, or a folder and all in it, if it is there."""
         self._refuse_glob()
         with suppress(FileNotFoundError):
-            self._ask("delete", lambda fs, path: fs.rm(path, recursive=True), FileNotFoundError)
+            self._try("delete", lambda fs, path: fs.rm(path, recursive=True), FileNotFoundError)
 
     def fetch(self, names: Iterable[str], folder: Path) -> Path:
         for name in names:
@@ -127,7 +133,7 @@ class Url:
             return {posixpath.basename(n): kind == "directory" for n, kind in entries.items()}
 
         with suppress(FileNotFoundError):
-            return self._ask("list", listed, FileNotFoundError)
+            return self._try("list", listed, FileNotFoundError)
         return {}
 
     def _refuse_glob(self) -> None:
@@ -138,7 +144,7 @@ class Url:
     def _make_parent(self) -> None:
         self._refuse_glob()
         # Object stores are the asynchronous ones. They need no folders, and would make a bucket.
-        self.parent._ask("write", lambda fs, path: fs.async_impl or fs.makedirs(path, True))
+        self.parent._try("write", lambda fs, path: fs.async_impl or fs.makedirs(path, True))
 
     def _open(self) -> tuple[Any, str]:
         import fsspec
@@ -151,7 +157,8 @@ class Url:
         except (ImportError, TypeError, ValueError) as error:
             raise InputError(f"Cannot use {self}: {error}") from error
 
-    def _ask(self, verb: str, call: Callable[[Any, str], Any], *expected: type[OSError]) -> Any:
+    def _try(self, verb: str, call: Callable[[Any, str], Any], *expected: type[OSError]) -> Any:
+        """Run `call(fs, path)`, with retries. Any fault but the `expected` is an InputError."""
         passed_on: tuple[type[Exception], ...] = (InputError, *expected)
         for wait in (*WAITS, None):
             try:
@@ -164,7 +171,7 @@ class Url:
                 raise InputError(f"Cannot {verb} {self}: it is not found ({error}).") from error
             except Exception as error:  # each client has types of its own
                 cause = (str(error) or type(error).__name__).rstrip(".")
-                if wait is None or isinstance(error, LASTING):
+                if wait is None or isinstance(error, PERMANENT):
                     raise InputError(f"Cannot {verb} {self}: {cause}.") from error
                 log.warning("Could not %s %s (%s). Trying again in %g s.", verb, self, cause, wait)
                 time.sleep(wait)

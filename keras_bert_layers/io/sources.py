@@ -21,7 +21,7 @@ _FILE_ENDINGS = (".keras", ".zip", ".txt", ".json", ".index", ".ckpt", ".h5", ".
 def opened(
     source: PathLike, revision: str | None, weights: hub.Further | None = None
 ) -> Iterator[Path]:
-    """Yield the files of a path, a URL, a zip or a Hub name: with `weights`, those too."""
+    """Yield a path, URL, zip or Hub name as a local path. Without `weights`, skip those."""
     if isinstance(url := place_of(source), Url):
         if revision is not None:
             raise InputError(f"A revision goes with a Hub name, but {url} is a URL.")
@@ -57,7 +57,7 @@ def _fetch(url: Url, folder: Path, weights: bool) -> Path:
     return url.download(folder / url.name)
 
 
-def _local(source: str | os.PathLike[str]) -> Path | None:
+def _local(source: PathLike) -> Path | None:
     """The path that `source` names, or None when it may be a name on the Hub."""
     path = Path(os.fspath(source).removeprefix("file://")).expanduser()
     try:

@@ -70,7 +70,7 @@ def _discard(scratch: Path, in_use: filelock.BaseFileLock) -> None:
 
 
 def remove_folder(folder: Place, mark: str) -> None:
-    """Delete a folder so that none sees it half gone. At a URL, its `mark` goes first."""
+    """Delete a folder so that no reader sees it half gone. At a URL, its `mark` goes first."""
     if isinstance(folder, Url):
         (folder / mark).remove()
         folder.remove()
@@ -150,26 +150,26 @@ def new_folder(
 
 
 def publish(
-    scratch: Path, folder: Url, by_way_of: Url | None, mark: str | None, stale: Iterable[Url] = ()
+    scratch: Path, folder: Url, staging: Url | None, mark: str | None, stale: Iterable[Url] = ()
 ) -> None:
-    """Upload a folder. By way of a hidden one, nothing changes until all is in the store."""
+    """Upload a folder. With a `staging` folder, nothing changes until every file is uploaded."""
     names = [file.relative_to(scratch).as_posix() for file in _in_order(_files(scratch), mark)]
-    if by_way_of:
+    if staging:
         for name in names:
-            (by_way_of / name).upload(scratch / name)
+            (staging / name).upload(scratch / name)
     for old in dict.fromkeys([folder / names[-1], *stale]):
         old.remove()
     for name in names:
-        if by_way_of:
-            (by_way_of / name).rename(folder / name)
+        if staging:
+            (staging / name).rename(folder / name)
         else:
             (folder / name).upload(scratch / name)
-    if by_way_of:
-        by_way_of.remove()
+    if staging:
+        staging.remove()
 
 
 def _in_order(files: Iterable[Path], mark: str | None) -> list[Path]:
-    """The largest, the weights, comes last; but for a mark."""
+    """Files by size, so that the weights come last. Only the `mark` comes after them."""
     return sorted(files, key=lambda file: (file.name == mark, file.stat().st_size))
 
 

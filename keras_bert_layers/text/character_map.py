@@ -12,17 +12,15 @@ from keras_bert_layers.text.characters import CODE_POINTS
 from keras_bert_layers.text.flat import Characters, among, opens_row, repeat, utf8_sizes
 from keras_bert_layers.text.vectors import following, indices, previous
 
-LONGEST = 5  # bytes in a key, and so at most three characters
-MOST_PATHS = 100_000  # of one length. SentencePiece's own map has a tenth of that
+MAX_KEY_BYTES = 5  # and so at most three characters
+MAX_PATHS = 100_000  # of one length. SentencePiece's own map has a tenth of that
 BITS = 21  # in a code point
 
 
 class CharacterMap:
     def __init__(self, compiled: bytes) -> None:
         try:
-            found = {
-                _key(*map(ord, old)): new for old, new in _entries(compiled).items() if len(old) < 4
-            }
+            found = {_key(*map(ord, k)): v for k, v in _entries(compiled).items() if len(k) < 4}
         except (IndexError, ValueError) as error:
             raise InputError(f"The tokenizer's precompiled_charsmap is damaged: {error}") from error
         keys, forms = zip(*sorted((found | {np.iinfo(np.int64).max: "?"}).items()), strict=True)
@@ -35,9 +33,8 @@ class CharacterMap:
     def __call__(self, text: Characters) -> Characters:
         codes = tf.where(text.codes >= CODE_POINTS, 0, text.codes)  # as a control, with no entry
         joins = among(codes, "marks") & ~previous(among(codes, "controls"), True)
-        joins = (joins | ((codes == ord("\n")) & (previous(codes, 0) == ord("\r")))) & ~opens_row(
-            text
-        )
+        ends_crlf = (codes == ord("\n")) & (previous(codes, 0) == ord("\r"))
+        joins = (joins | ends_crlf) & ~opens_row(text)
         grapheme = tf.cumsum(tf.cast(~joins, tf.int32)) - 1
         count, size = (
             tf.gather(tf.math.segment_sum(x, grapheme), grapheme)
@@ -47,7 +44,7 @@ class CharacterMap:
         first = tf.cast(codes, tf.int64)
         second = following(first, tf.constant(0, tf.int64))
         third = following(second, tf.constant(0, tf.int64))
-        entry, leads = self._find(_key(first)), ~joins & (size <= LONGEST)
+        entry, leads = self._find(_key(first)), ~joins & (size <= MAX_KEY_BYTES)
         for length, key in (2, _key(first, second)), (3, _key(first, second, third)):
             entry = tf.where((entry < 0) & leads & (count >= length), self._find(key), entry)
         whole, safe = leads & (entry >= 0), tf.maximum(entry, 0)
@@ -73,22 +70,19 @@ def _key(first: tf.Tensor, second: tf.Tensor = 0, third: tf.Tensor = 0) -> tf.Te
 def _entries(compiled: bytes) -> dict[str, str]:
     """The short keys of a double-array trie in Darts-clone's layout, and their texts."""
     size = int.from_bytes(compiled[:4], "little")
-    units, texts = (
-        np.frombuffer(compiled, "<u4", size // 4, 4).astype(np.int64),
-        compiled[4 + size :],
-    )
+    units = np.frombuffer(compiled, "<u4", size // 4, 4).astype(np.int64)
+    texts = compiled[4 + size :]
     offsets, labels = (units >> 10) << ((units & 0x200) >> 6), np.arange(1, 256)
     nodes, paths, found = offsets[:1], [b""], {}
-    for _ in range(LONGEST):
+    for _ in range(MAX_KEY_BYTES):
         children = nodes[:, None] ^ labels
         parent, label = np.nonzero(units[children] & 0x800000FF == labels)
-        if len(parent) > MOST_PATHS:
+        if len(parent) > MAX_PATHS:
             raise ValueError("it has too many entries")
         children = children[parent, label]
         nodes = children ^ offsets[children]
-        paths = [
-            paths[p] + bytes([b + 1]) for p, b in zip(parent.tolist(), label.tolist(), strict=True)
-        ]
+        edges = zip(parent.tolist(), label.tolist(), strict=True)
+        paths = [paths[path] + bytes([byte + 1]) for path, byte in edges]
         for leaf in np.flatnonzero(units[children] & 0x100):
             start = units[nodes[leaf]] & 0x7FFFFFFF
             found[paths[leaf].decode()] = texts[start : texts.index(0, start)].decode()

@@ -2,13 +2,13 @@
 
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.storage import optional_json, read_json, reading
-from keras_bert_layers.text import pipelines, tokenizer_json
+from keras_bert_layers.text import pipelines
 from keras_bert_layers.text.vocabulary import SPECIAL_TOKENS, read_vocabulary
 
 log = logging.getLogger(__name__)
@@ -23,6 +23,24 @@ ROLES = {f"{token.strip('[]').lower()}_token": token for token in SPECIAL_TOKENS
 WITH_SEGMENTS, GENERIC = ("Bert", "Electra", "MobileBert"), ("PreTrained", "TokenizersBackend")
 CLASSES = (*WITH_SEGMENTS, "DistilBert", *GENERIC)
 UNLIMITED = 1 << 20  # transformers writes 1e30
+
+# What makes a `tokenizer.json` BERT's.
+STAGES: dict[str, dict[str, Any]] = {
+    "model": {
+        "type": "WordPiece",
+        "unk_token": "[UNK]",
+        "continuing_subword_prefix": "##",
+        "max_input_chars_per_word": 100,
+    },
+    "normalizer": {"type": "BertNormalizer", "clean_text": True},
+    "pre_tokenizer": {"type": "BertPreTokenizer"},
+}
+LAYOUT = "[CLS] A [SEP] | [CLS] A [SEP] B' [SEP]'"
+NORMALIZER_NAMES = {
+    "lowercase": "lowercase",
+    "strip_accents": "strip_accents",
+    "split_chinese": "handle_chinese_chars",
+}
 
 
 def read(folder: Path) -> dict[str, Any] | None:
@@ -48,7 +66,7 @@ def read(folder: Path) -> dict[str, Any] | None:
             )
     with reading(folder / "tokenizer.json"):
         if pipelines.is_pipeline(content):
-            return _of_pipeline(content, settings, length)
+            return _of_pipeline(content, settings) | {"max_length": length}
     if not (content or (folder / "vocab.txt").exists()):
         return None
     with reading(folder / "tokenizer_config.json"):
@@ -56,20 +74,21 @@ def read(folder: Path) -> dict[str, Any] | None:
         kind = name.removesuffix("Fast").removesuffix("Tokenizer")
         if kind not in CLASSES:
             raise InputError(f"The tokenizer is a {name}; with this vocabulary it must be BERT's.")
-        _check(settings, folder)
-    pipeline = tokenizer_json.read(content, folder / "tokenizer.json")
-    vocabulary = _vocabulary(folder, pipeline)
+        _check_settings(settings, folder)
+    with reading(folder / "tokenizer.json"):
+        ids, json_options = _of_wordpiece(content) if content else ({}, {})
+        json_added = {token["content"]: token for token in content.get("added_tokens") or ()}
+    vocabulary = _vocabulary(folder, ids, json_added)
 
     with reading(folder):
-        added = _older_added_tokens(folder, settings, vocabulary)
-        added |= {token["content"]: token for token in pipeline.added}
+        added = _older_added_tokens(folder, settings, vocabulary) | json_added
         extra = [token for token in added.values() if token["content"] not in SPECIAL_TOKENS]
         for token in sorted(extra, key=lambda token: token["id"]):
-            _place(token, vocabulary)
+            _append_token(token, vocabulary)
         options = {ours: settings[theirs] for ours, theirs in NAMES.items() if theirs in settings}
         if not all(isinstance(value, bool | None) for value in options.values()):
             raise InputError(f"{', '.join(NAMES.values())} must be true, false or null.")
-        options = options | pipeline.options if kind in GENERIC else pipeline.options | options
+        options = options | json_options if kind in GENERIC else json_options | options
         return options | {
             "vocabulary": vocabulary,
             "max_length": length,
@@ -88,24 +107,34 @@ def _has_segments(kind: str, settings: Mapping[str, Any], model: Mapping[str, An
     return given and model.get("type_vocab_size") != 1
 
 
-def _of_pipeline(
-    content: dict[str, Any], settings: Mapping[str, Any], length: int
-) -> dict[str, Any]:
+def _of_pipeline(content: dict[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of a byte-level BPE or Unigram Tokenizer."""
     if settings.get("add_prefix_space") is not None and "merges" in content["model"]:
         content["pre_tokenizer"]["add_prefix_space"] = settings["add_prefix_space"]
     text = json.dumps(content | {"truncation": None, "padding": None}, ensure_ascii=False)
     added = [token["content"] for token in content.get("added_tokens") or ()]
     extra = [token for token in added if token not in pipelines.SPECIAL_TOKENS]
     vocabulary = pipelines.parse(text).vocabulary
-    return {
-        "vocabulary": vocabulary,
-        "max_length": length,
-        "verbatim_tokens": extra,
-        "pipeline": text,
-    }
+    return {"vocabulary": vocabulary, "verbatim_tokens": extra, "pipeline": text}
 
 
-def _check(settings: Mapping[str, Any], folder: Path) -> None:
+def _of_wordpiece(content: Mapping[str, Any]) -> tuple[dict[str, int], dict[str, Any]]:
+    """The ids and the Tokenizer's options in a `tokenizer.json`, which must be BERT's."""
+    # With none, transformers' class supplies BERT's.
+    if (processor := content.get("post_processor")) and pipelines.layout_of(processor) != LAYOUT:
+        raise InputError("Its post_processor does not lay out a row as BERT's does.")
+    for stage, required in STAGES.items():
+        settings = content[stage] or {"type": None}
+        for key, value in required.items():
+            if settings.get(key, value) != value:
+                raise InputError(f"Its {stage} has {key} {settings[key]!r}, not {value!r}.")
+    ids, stated = content["model"]["vocab"], content["normalizer"]
+    if not all(type(index) is int and 0 <= index < 2 * len(ids) for index in ids.values()):
+        raise InputError(f"Its ids do not fit a vocabulary of {len(ids)} entries.")
+    return ids, {ours: stated[key] for ours, key in NORMALIZER_NAMES.items() if key in stated}
+
+
+def _check_settings(settings: Mapping[str, Any], folder: Path) -> None:
     if settings.get("do_basic_tokenize") is False:
         raise InputError("do_basic_tokenize is false, which is not supported.")
     for role, token in ROLES.items():
@@ -115,14 +144,13 @@ def _check(settings: Mapping[str, Any], folder: Path) -> None:
         log.warning("%s: never_split is ignored, as it is by transformers 5.", folder)
 
 
-def _vocabulary(folder: Path, contents: tokenizer_json.Contents) -> list[str]:
+def _vocabulary(folder: Path, ids: Mapping[str, int], added: Container[str]) -> list[str]:
     """The pieces in order. A whole `vocab.txt` is the fuller record, as it can hold duplicates."""
-    ids = contents.ids
     if (folder / "vocab.txt").exists():
         lines = read_vocabulary(folder / "vocab.txt")
         # The tokenizers library strips the white space that ends a line.
         moved = [t for t, n in ids.items() if n < len(lines) and lines[n].rstrip() != t.rstrip()]
-        size, added = max(ids.values(), default=-1) + 1, {x["content"] for x in contents.added}
+        size = max(ids.values(), default=-1) + 1
         if ids and (differing := moved or [t for t in lines[size:] if t not in added]):
             raise InputError(
                 f"{folder}: vocab.txt and tokenizer.json disagree about {differing[0]!r}. "
@@ -148,7 +176,7 @@ def _older_added_tokens(
     return {token["content"]: token for token in tokens}
 
 
-def _place(token: Mapping[str, Any], vocabulary: list[str]) -> None:
+def _append_token(token: Mapping[str, Any], vocabulary: list[str]) -> None:
     """Append an added token to the vocabulary, unless it is there already."""
     content, index = token["content"], token["id"]
     if token.get("single_word") or "\n" in content:

@@ -6,7 +6,7 @@ The learner is tensorflow-text's, which has it only among its tools and not in i
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import tensorflow as tf
 from tensorflow_text.tools.wordpiece_vocab import wordpiece_tokenizer_learner_lib as learner
@@ -22,7 +22,8 @@ MAX_DISTINCT_WORDS = 2_000_000  # past this, the rarer half is forgotten, to bou
 def count_words(texts: Iterable[str], tokenizer: Tokenizer) -> Counter[str]:
     """How often each word occurs, after the tokenizer's own normalisation."""
     counts: Counter[str] = Counter()
-    for chunk in _chunks(texts):
+    source = iter(texts)
+    while chunk := list(itertools.islice(source, 500)):
         words, _, times = tf.unique_with_counts(tokenizer.splitter.words(as_strings(chunk)))
         found = zip(map(bytes.decode, words.numpy()), times.numpy().tolist(), strict=True)
         counts.update(dict(found))
@@ -62,9 +63,3 @@ def missing_words(counts: Counter[str], tokenizer: Tokenizer, limit: int) -> lis
     sizes = tokenizer.split(words, special_tokens=False).ids.row_lengths().numpy()
     saved = {word: counts[word] * max(size - 1, 1) for word, size in zip(words, sizes, strict=True)}
     return [word for word, _ in Counter(saved).most_common() if len(word) <= 40][:limit]
-
-
-def _chunks(texts: Iterable[str]) -> Iterator[list[str]]:
-    source = iter(texts)
-    while chunk := list(itertools.islice(source, 500)):
-        yield chunk

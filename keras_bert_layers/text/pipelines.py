@@ -18,6 +18,10 @@ _PRINTING = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _MOVED = [byte for byte in range(256) if byte not in _PRINTING]
 ALPHABET = [byte if byte in _PRINTING else 256 + _MOVED.index(byte) for byte in range(256)]
 _BYTE_OF = {code: byte for byte, code in enumerate(ALPHABET)}
+_UNSUPPORTED = (
+    *("byte_fallback", "continuing_subword_prefix", "end_of_word_suffix"),
+    *("dropout", "ignore_merges"),
+)
 _LOWERCASE = {"type": "Lowercase"}
 _METASPACE = {"replacement": SPACE, "add_prefix_space": True, "prepend_scheme": "always"}
 _XLM_R_STEPS: dict[str, dict[str, Any]] = {
@@ -37,7 +41,7 @@ class Pipeline(NamedTuple):
         takes_spaces: the ids of whole tokens that swallow the white space before them.
         adds_space: for bytes, whether a text is given a space in front.
         character_map: for Unigram, SentencePiece's compiled normalisation.
-        only_spaces: for Unigram, whether only U+0020 parts words, and a last one is a token.
+        only_spaces: for Unigram, whether only U+0020 separates words, and a final one is a token.
         lowercase: whether a text is first put in lower case.
     """
 
@@ -58,7 +62,7 @@ class Pipeline(NamedTuple):
 
 
 def is_pipeline(content: Mapping[str, Any]) -> bool:
-    """Older files do not name their model's type."""
+    """Whether a file is BPE or Unigram. Told by content, as older files do not name the type."""
     model = content.get("model") or {}
     return "merges" in model or isinstance(model.get("vocab"), list)
 
@@ -67,13 +71,7 @@ def is_pipeline(content: Mapping[str, Any]) -> bool:
 def parse(text: str) -> Pipeline:
     content = json.loads(text)
     model, added = content["model"], content.get("added_tokens") or []
-    for key in (
-        "byte_fallback",
-        "continuing_subword_prefix",
-        "end_of_word_suffix",
-        "dropout",
-        "ignore_merges",
-    ):
+    for key in _UNSUPPORTED:
         if model.get(key):
             raise InputError(f"Its model has {key} {model[key]!r}, which is not supported.")
     if layout_of(content["post_processor"]) != "<s> A </s> | <s> A </s> </s> B </s>":
@@ -81,11 +79,11 @@ def parse(text: str) -> Pipeline:
     steps = [*_steps(content, "normalizer"), *_steps(content, "pre_tokenizer")]
     if lowercase := steps[:1] == [_LOWERCASE]:
         del steps[0]
-    if "merges" in model:
-        vocabulary, scores, options = *_merged(model), _byte_level(steps)
+    if byte_level := "merges" in model:
+        vocabulary, scores, options = *_bpe_pieces(model), _byte_level_options(steps)
     else:
         vocabulary, scores = map(list, zip(*model["vocab"], strict=True))
-        options = _unigram(steps)
+        options = _unigram_options(steps)
         if vocabulary[model["unk_id"]] != "<unk>":
             raise InputError("Its unknown token is not <unk>.")
     for token in sorted(added, key=lambda token: token["id"]):
@@ -100,8 +98,7 @@ def parse(text: str) -> Pipeline:
     if any("\n" in piece for piece in vocabulary):
         raise InputError("A token has a line break.")
     takes_spaces = [token["id"] for token in added if token.get("lstrip")]
-    options["lowercase"] = lowercase
-    return Pipeline(vocabulary, scores, "merges" in model, takes_spaces, **options)
+    return Pipeline(vocabulary, scores, byte_level, takes_spaces, lowercase=lowercase, **options)
 
 
 def lowercased(text: str) -> str:
@@ -112,7 +109,7 @@ def lowercased(text: str) -> str:
 
 
 def layout_of(processor: Mapping[str, Any] | None) -> str:
-    """A post-processor's rows, alone and in pairs. A prime marks segment 1."""
+    """A post-processor's layouts of a text and of a pair, as one string. `'` marks segment 1."""
 
     def spelled(item: Mapping[str, Any]) -> str:
         [part] = item.values()
@@ -145,8 +142,8 @@ def of_merges(ids: Mapping[str, int], merges: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _merged(model: Mapping[str, Any]) -> tuple[list[str], list[Any]]:
-    """A piece scores the higher, the earlier its merge comes."""
+def _bpe_pieces(model: Mapping[str, Any]) -> tuple[list[str], list[Any]]:
+    """The vocabulary and its scores. A piece that an earlier merge makes scores higher."""
     vocabulary = sorted(model["vocab"], key=model["vocab"].get)
     scores = dict.fromkeys(map(chr, ALPHABET), 0)
     if sorted(model["vocab"].values()) != [*range(len(vocabulary))] or scores.keys() - vocabulary:
@@ -161,13 +158,13 @@ def _steps(content: Mapping[str, Any], stage: str) -> list[dict[str, Any]]:
     return [] if not step else step.get("normalizers", step.get("pretokenizers", [step]))
 
 
-def _byte_level(steps: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def _byte_level_options(steps: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     if [step["type"] for step in steps] != ["ByteLevel"] or not steps[0].get("use_regex", True):
         raise InputError("Its BPE is not on bytes with GPT-2's words, and no other is supported.")
     return {"adds_space": bool(steps[0]["add_prefix_space"])}
 
 
-def _unigram(steps: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def _unigram_options(steps: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     kinds = [step["type"] for step in steps]
     for step in steps:
         wanted = _XLM_R_STEPS.get(step["type"], {"type": None})

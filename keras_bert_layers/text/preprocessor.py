@@ -22,7 +22,7 @@ _watcher: ContextVar[tuple[int, list[Call]] | None] = ContextVar("watcher", defa
 
 @contextmanager
 def watching(max_length: int) -> Iterator[list[Call]]:
-    """Yield a list of every Preprocessor's calls in the block, which keep to this length too."""
+    """Record every Preprocessor call in the block, and limit each to `max_length` tokens."""
     calls: list[Call] = []
     token = _watcher.set((max_length, calls))
     try:
@@ -94,10 +94,8 @@ class Preprocessor(BertLayer):
 
 def _column(texts: Texts) -> Tensor:
     """Python's strings as a tensor. A tensor, symbolic or not, is only checked."""
-    several = isinstance(texts, list | tuple) and any(
-        hasattr(x, "shape") and x.shape for x in texts
-    )
-    if several or isinstance(texts, Mapping):
+    items = texts if isinstance(texts, list | tuple) else ()
+    if isinstance(texts, Mapping) or any(hasattr(x, "shape") and x.shape for x in items):
         raise InputError("Give a pair as two arguments: `preprocessor(text, text_pair)`.")
     if "Tensor" not in type(texts).__name__:
         return as_strings(texts)

@@ -12,21 +12,14 @@ import tensorflow as tf
 from tensorflow_text.python.ops.sentencepiece_tokenizer import gen_sentencepiece_tokenizer as ops
 
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.text import flat
+from keras_bert_layers.text import flat, vectors
 from keras_bert_layers.text.character_map import CharacterMap
 from keras_bert_layers.text.characters import CODE_POINTS
 from keras_bert_layers.text.code_points import decode, ragged
 from keras_bert_layers.text.flat import Characters, among
 from keras_bert_layers.text.pipelines import ALPHABET, SPACE, SPECIAL_TOKENS, Pipeline
 from keras_bert_layers.text.splitter import TokenIds, Tokens
-from keras_bert_layers.text.vectors import (
-    bounds_of,
-    following,
-    indices,
-    owners,
-    previous,
-    splits_at,
-)
+from keras_bert_layers.text.vectors import following, indices, owners, previous, splits_at
 
 NORMAL, UNKNOWN, CONTROL = 1, 2, 3  # SentencePiece's types of piece
 BLANK = ord(" ")
@@ -35,18 +28,18 @@ BLANK = ord(" ")
 AT_ONCE = 1 << 17
 
 
-class _Pieces:
+class _SentencePiece:
     """What the two splitters share."""
 
     def __init__(self, pipeline: Pipeline) -> None:
-        self.pipeline, model = pipeline, _model(pipeline)
+        self.pipeline, model = pipeline, _model_proto(pipeline)
         name = hashlib.sha256(model).hexdigest()  # under which a process keeps it, once parsed
 
         # A function, so that an export holds the model once for all of its signatures.
         @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
         def cut(words: tf.Tensor) -> tuple[tf.RaggedTensor, tf.Tensor]:
             handle = ops.sentencepiece_op(model=model, shared_name=name)
-            group = bounds_of(tf.strings.length(words))[:-1] // AT_ONCE
+            group = vectors.bounds_of(tf.strings.length(words))[:-1] // AT_ONCE
             bounds = tf.concat([[0], splits_at(group != previous(group, 0))], 0)
 
             def cut_group(n: tf.Tensor, arrays: list[tf.TensorArray]) -> tuple[Any, ...]:
@@ -62,16 +55,15 @@ class _Pieces:
                 lambda n, _: n < count, cut_group, (0, empty), parallel_iterations=1
             )
             ids, sizes, ends = (tf.reshape(array.concat(), [-1]) for array in arrays)
-            return ragged(ids, bounds_of(sizes)), ends
+            return ragged(ids, vectors.bounds_of(sizes)), ends
 
         self._cut = cut
 
     def __call__(self, texts: tf.Tensor, verbatim: TokenIds, added: TokenIds) -> Tokens:
         decoded = decode(texts)
-        text = flat.match_literals(Characters.of(decoded), {**added, **verbatim})
-        if any(
-            index in self.pipeline.takes_spaces for index in (*verbatim.values(), *added.values())
-        ):
+        literals = {**added, **verbatim}
+        text = flat.match_literals(Characters.of(decoded), literals)
+        if any(index in self.pipeline.takes_spaces for index in literals.values()):
             text = self._without_taken_spaces(text)
         text, begins = self._words(flat.lowercased(text) if self.pipeline.lowercase else text)
         word = owners(splits_at(begins))
@@ -101,7 +93,7 @@ class _Pieces:
         return flat.keep(text, ~taken)[0]
 
 
-class Unigram(_Pieces):
+class Unigram(_SentencePiece):
     """XLM-R's `Splitter`."""
 
     def __init__(self, pipeline: Pipeline) -> None:
@@ -115,28 +107,23 @@ class Unigram(_Pieces):
         white |= text.codes == ord(SPACE)
         last = white & following(opens, True) & only_spaces
         begins = (opens | previous(white, True)) & ~white
-        times = tf.cast(~white | last, tf.int32) + tf.cast(
-            begins & (text.codes < CODE_POINTS), tf.int32
-        )
+        needs_mark = begins & (text.codes < CODE_POINTS)
+        times = tf.cast(~white | last, tf.int32) + tf.cast(needs_mark, tf.int32)
         text, source, place = flat.repeat(text, times)
         begins = tf.gather(begins | last, source) & (place == 0)
         codes = tf.where(begins & (text.codes < CODE_POINTS), ord(SPACE), text.codes)
         return text._replace(codes=codes), begins
 
 
-class ByteLevel(_Pieces):
+class ByteLevel(_SentencePiece):
     """RoBERTa's `Splitter`."""
 
     def __init__(self, pipeline: Pipeline) -> None:
         super().__init__(pipeline)
-        space = chr(ALPHABET[BLANK])
+        space, pieces = chr(ALPHABET[BLANK]), pipeline.vocabulary
         with tf.init_scope():
-            self.spaces = [
-                tf.constant(
-                    [len(piece) - len(strip(piece, space)) for piece in pipeline.vocabulary]
-                )
-                for strip in (str.lstrip, str.rstrip)
-            ]
+            self.leading_spaces = tf.constant([len(x) - len(x.lstrip(space)) for x in pieces])
+            self.trailing_spaces = tf.constant([len(x) - len(x.rstrip(space)) for x in pieces])
 
     def _words(self, text: Characters) -> tuple[Characters, tf.Tensor]:
         if self.pipeline.adds_space:
@@ -144,33 +131,28 @@ class ByteLevel(_Pieces):
             text, source, place = flat.repeat(text, 1 + tf.cast(lacks, tf.int32))
             new = tf.gather(lacks, source) & (place == 0)
             # It stands where a typed one would, so that trimming it leaves the right offset.
-            starts, ends = (
-                text.starts - tf.cast(new, tf.int32),
-                tf.where(new, text.starts, text.ends),
-            )
+            starts = text.starts - tf.cast(new, tf.int32)
+            ends = tf.where(new, text.starts, text.ends)
             text = Characters(tf.where(new, BLANK, text.codes), starts, ends, text.splits)
         begins, sizes = _begins_as_in_gpt2(text), flat.utf8_sizes(flat.plain(text.codes))
         text, source, place = flat.repeat(text, sizes)
         size = tf.gather(sizes, source)
         bits = flat.plain(text.codes) // tf.gather([1, 1 << 6, 1 << 12, 1 << 18], size - 1 - place)
-        byte = tf.where(
-            place == 0, tf.gather([0, 0, 0xC0, 0xE0, 0xF0], size) + bits, 0x80 + bits % 64
-        )
+        lead = tf.gather([0, 0, 0xC0, 0xE0, 0xF0], size)  # UTF-8's marker of a character's size
+        byte = tf.where(place == 0, lead + bits, 0x80 + bits % 64)
         codes = tf.where(text.codes < CODE_POINTS, tf.gather(ALPHABET, byte), text.codes)
         return text._replace(codes=codes), tf.gather(begins, source) & (place == 0)
 
     def _trimmed(self, tokens: Tokens) -> Tokens:
         """Offsets leave out the spaces at a token's two ends."""
-        before, after = (tf.gather(counts, tokens.ids.values) for counts in self.spaces)
-        starts = tf.minimum(tokens.starts.values + before, tokens.ends.values)
-        ends = tf.maximum(tokens.ends.values - after, starts)
-        return tokens._replace(
-            starts=tokens.ids.with_values(starts), ends=tokens.ids.with_values(ends)
-        )
+        ids, starts, ends = tokens.ids, tokens.starts.values, tokens.ends.values
+        starts = tf.minimum(starts + tf.gather(self.leading_spaces, ids.values), ends)
+        ends = tf.maximum(ends - tf.gather(self.trailing_spaces, ids.values), starts)
+        return tokens._replace(starts=ids.with_values(starts), ends=ids.with_values(ends))
 
 
 def _opens_stretch(text: Characters) -> tf.Tensor:
-    """Each whole token is a stretch, and so is the text between them."""
+    """Where stretches begin. A stretch is one whole token, or the text between two of them."""
     whole = text.codes >= CODE_POINTS
     return flat.opens_row(text) | whole | previous(whole, True)
 
@@ -183,9 +165,8 @@ def _begins_as_in_gpt2(text: Characters) -> tf.Tensor:
     """
     codes, opens = text.codes, _opens_stretch(text)
     white, closes = among(codes, "white"), following(opens, True)
-    kind = tf.where(
-        white, 0, tf.where(among(codes, "letters"), 1, tf.where(among(codes, "numbers"), 2, 3))
-    )
+    letter, number = among(codes, "letters"), among(codes, "numbers")
+    kind = tf.where(white, 0, tf.where(letter, 1, tf.where(number, 2, 3)))
     changes = (kind != previous(kind, 0)) & (previous(codes, 0) != BLANK)
     begins = opens | changes | (white & ~following(white, True) & ~closes)
 
@@ -200,7 +181,7 @@ def _begins_as_in_gpt2(text: Characters) -> tf.Tensor:
 
 
 def _with_finer_words(tokens: Tokens, typed: tf.RaggedTensor) -> Tokens:
-    """As for BERT, punctuation and Chinese begin and end words, where a token starts there."""
+    """Also begin a word at a token next to punctuation or a Chinese character, as BERT does."""
     alone = among(typed.values, "punctuation") | among(typed.values, "chinese")
     origin = tf.gather(typed.row_splits, owners(tokens.ids.row_splits))
     starts, ends = origin + tokens.starts.values, origin + tokens.ends.values
@@ -210,7 +191,7 @@ def _with_finer_words(tokens: Tokens, typed: tf.RaggedTensor) -> Tokens:
     return tokens._replace(begins_word=tokens.ids.with_values(begins))
 
 
-def _model(pipeline: Pipeline) -> bytes:
+def _model_proto(pipeline: Pipeline) -> bytes:
     """SentencePiece's ModelProto, with these very ids and no normalising of its own."""
     ids, pieces = {piece: index for index, piece in enumerate(pipeline.vocabulary)}, []
     for index, (piece, score) in enumerate(zip(pipeline.vocabulary, pipeline.scores, strict=True)):
@@ -219,9 +200,8 @@ def _model(pipeline: Pipeline) -> bytes:
         kind = UNKNOWN if index == ids["<unk>"] else kind
         # Pieces must differ. No word holds a space, so these names never match.
         name = piece if kind == NORMAL else f" {index}"
-        pieces.append(
-            _field(1, _field(1, name.encode()) + _field(2, float(score or 0)) + _field(3, kind))
-        )
+        fields = _field(1, name.encode()) + _field(2, float(score or 0)) + _field(3, kind)
+        pieces.append(_field(1, fields))
     algorithm = _field(2, _field(3, 2 if pipeline.byte_level else 1))
     return b"".join(pieces) + algorithm + _field(3, b"".join(_field(n, 0) for n in (3, 4, 5)))
 

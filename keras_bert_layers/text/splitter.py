@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 from keras_bert_layers.backend import tf
+from keras_bert_layers.text.vectors import following, indices
 
 TokenIds = Mapping[str, int]
 
@@ -29,6 +30,6 @@ class Splitter(Protocol):
 
 def word_spans(tokens: Tokens) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """For each word of the batch: the flat index of its first token, and its two offsets."""
-    first = tf.cast(tf.reshape(tf.where(tokens.begins_word.values), [-1]), tf.int32)
-    last = tf.concat([first, [tf.size(tokens.ids.values)]], 0)[1:] - 1
+    first = indices(tokens.begins_word.values)
+    last = following(first, tf.size(tokens.ids.values)) - 1
     return first, tf.gather(tokens.starts.values, first), tf.gather(tokens.ends.values, last)

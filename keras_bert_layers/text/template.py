@@ -41,7 +41,7 @@ class Span(NamedTuple):
 class Template(NamedTuple):
     """BERT's layout of a row: `[CLS] first [SEP]`, then perhaps `second [SEP]` in segment 1.
 
-    With `two_separators` it is RoBERTa's, which has those between the texts. Without
+    With `two_separators` it is RoBERTa's, which has two between the texts. Without
     `segments`, every token is in segment 0.
     """
 
@@ -114,9 +114,8 @@ def gather_or_zero(values: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
 
 def by_name(inputs: Any) -> Mapping[str, Tensor]:
     """A model's inputs, which must be a dict: the two Kerases would read a list in other orders."""
-    if isinstance(inputs, list | tuple) and {getattr(x, "name", 0) for x in inputs} >= {
-        *INPUT_NAMES
-    }:
+    listed = inputs if isinstance(inputs, list | tuple) else ()
+    if {getattr(x, "name", None) for x in listed} >= {*INPUT_NAMES}:
         return {x.name: x for x in inputs}  # a model's own `inputs`
     if not (isinstance(inputs, Mapping) and "token_ids" in inputs):
         raise InputError(

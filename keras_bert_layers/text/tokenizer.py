@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -53,14 +53,15 @@ class Tokenizer:
     """
 
     vocabulary: Sequence[str] = field(repr=False)
-    lowercase: bool | None = field(default=None, kw_only=True)
-    strip_accents: bool | None = field(default=None, kw_only=True)
-    split_chinese: bool = field(default=True, kw_only=True)
-    max_length: int = field(default=512, kw_only=True)
-    added_tokens: Sequence[str] = field(default=(), kw_only=True)
-    verbatim_tokens: Sequence[str] = field(default=(), kw_only=True)
-    pipeline: str | None = field(default=None, kw_only=True, repr=False)
-    segments: bool = field(default=True, kw_only=True)
+    _: KW_ONLY
+    lowercase: bool | None = None
+    strip_accents: bool | None = None
+    split_chinese: bool = True
+    max_length: int = 512
+    added_tokens: Sequence[str] = ()
+    verbatim_tokens: Sequence[str] = ()
+    pipeline: str | None = field(default=None, repr=False)
+    segments: bool = True
 
     def __post_init__(self) -> None:
         for name in ("vocabulary", "added_tokens", "verbatim_tokens"):
@@ -118,7 +119,8 @@ class Tokenizer:
         if (settings := settings_at(path)) is None:
             return None
         unstated = settings.get("lowercase") is None and "pipeline" not in settings
-        settings |= {"lowercase": lowercase} if unstated else {}
+        if unstated:
+            settings["lowercase"] = lowercase
         with reading(path):
             tokenizer = cls(**settings)
         if unstated and lowercase is None:
@@ -209,6 +211,17 @@ class Tokenizer:
     def special_tokens(self) -> tuple[str, ...]:
         return pipelines.SPECIAL_TOKENS if self.pipeline else SPECIAL_TOKENS
 
+    @property
+    def strips_accents(self) -> bool:
+        return bool(self.lowercase if self.strip_accents is None else self.strip_accents)
+
+    @property
+    def word_pieces(self) -> Sequence[str]:
+        added, size = {*self.added_tokens, *self.verbatim_tokens}, len(self.vocabulary)
+        while self.vocabulary[size - 1] in added:  # appended tokens are no pieces of words
+            size -= 1
+        return self.vocabulary[:size]
+
     @cached_property
     def special(self) -> SpecialIds:
         return SpecialIds(*(self.ids[token] for token in self.special_tokens))
@@ -254,14 +267,10 @@ class Tokenizer:
         if self.pipeline:
             pipeline = pipelines.parse(self.pipeline)
             return (ByteLevel if pipeline.byte_level else Unigram)(pipeline)
-        added = {*self.added_tokens, *self.verbatim_tokens}
-        base = len(self.vocabulary)
-        while self.vocabulary[base - 1] in added:  # appended tokens are no pieces of words
-            base -= 1
-        ids = {token: index for token, index in self.ids.items() if index < base}
-        strip = self.lowercase if self.strip_accents is None else self.strip_accents
-        table = character_table(bool(self.lowercase), bool(strip), self.split_chinese)
-        return WordPiece(ids, "[UNK]", table)
+        size = len(self.word_pieces)
+        ids = {token: index for token, index in self.ids.items() if index < size}
+        table = character_table(bool(self.lowercase), self.strips_accents, self.split_chinese)
+        return WordPiece(ids, table)
 
 
 def as_strings(texts: Texts) -> tf.Tensor:

@@ -5,16 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.io import archives
-from keras_bert_layers.io.model_files import (
-    KERASHUB_VOCABULARY,
-    MODULES,
-    NOTES_FILE,
-    body_of,
-    body_settings,
-    kerashub_settings,
-    prefix_named,
-)
+from keras_bert_layers.io import archives, model_files
+from keras_bert_layers.io.model_files import KERASHUB_VOCABULARY, MODULES, NOTES_FILE
 from keras_bert_layers.io.storage import optional_json, read_json, reading
 from keras_bert_layers.text import huggingface_tokenizer, pipelines
 from keras_bert_layers.text.vocabulary import is_uncased, read_vocabulary
@@ -28,7 +20,9 @@ def settings_at(path: Path) -> Settings | None:
     """None if there is no tokenizer. `lowercase` is left open if no file states it."""
     if path.suffix == ".keras" and path.is_file():
         return _in_keras_file(path)
-    folder = path.parent if prefix_named(path) or path.name == "tokenizer.json" else path
+    folder = (
+        path.parent if model_files.prefix_named(path) or path.name == "tokenizer.json" else path
+    )
     if folder.is_file():
         return {"vocabulary": read_vocabulary(path)}
     ours = optional_json(folder / NOTES_FILE).get("tokenizer", {})
@@ -38,22 +32,16 @@ def settings_at(path: Path) -> Settings | None:
         return {"vocabulary": read_vocabulary(folder / "vocab.txt")} | ours
     if not (folder / MODULES).exists():
         return huggingface_tokenizer.read(folder)
-    settings = huggingface_tokenizer.read(body_of(folder))
-    return (
-        _lowercased(settings)
-        if body_settings(folder).get("do_lower_case") and settings
-        else settings
-    )
+    settings = huggingface_tokenizer.read(model_files.body_of(folder))
+    lowercases = model_files.body_settings(folder).get("do_lower_case")
+    return _lowercased(settings) if lowercases and settings else settings
 
 
 def _lowercased(settings: Settings) -> Settings:
     """sentence-transformers can lower-case texts for a cased tokenizer, which keeps accents."""
     if text := settings.get("pipeline"):
-        return (
-            settings
-            if pipelines.parse(text).lowercase
-            else settings | {"pipeline": pipelines.lowercased(text)}
-        )
+        already = pipelines.parse(text).lowercase
+        return settings if already else settings | {"pipeline": pipelines.lowercased(text)}
     stated = settings.get("lowercase")
     if is_uncased(settings["vocabulary"]) if stated is None else stated:
         return settings
@@ -70,7 +58,9 @@ def _in_keras_file(path: Path) -> Settings | None:
 def _in_kerashub(folder: Path) -> Settings:
     preprocessor = optional_json(folder / "preprocessor.json")
     with reading(folder):
-        theirs = kerashub_settings(read_json(folder / "tokenizer.json"), "BertTokenizer")
+        theirs = model_files.kerashub_settings(
+            read_json(folder / "tokenizer.json"), "BertTokenizer"
+        )
         for key, value in FIXED_IN_KERASHUB.items():
             if theirs.get(key, value) != value:
                 raise InputError(f"The tokenizer has {key} {theirs[key]!r}, not {value!r}.")

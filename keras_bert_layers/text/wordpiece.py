@@ -5,18 +5,10 @@ import tensorflow as tf
 import tensorflow_text
 from tensorflow_text.core.pybinds import pywrap_fast_wordpiece_tokenizer_model_builder as builder
 
-from keras_bert_layers.text import characters
-from keras_bert_layers.text.characters import JOINS, PAGE, SEPARATES, STANDS_ALONE
+from keras_bert_layers.text import flat
+from keras_bert_layers.text.characters import JOINS, PAGE, SEPARATES, STANDS_ALONE, CharacterTable
 from keras_bert_layers.text.code_points import decode, encode
-from keras_bert_layers.text.flat import (
-    Characters,
-    keep,
-    match_literals,
-    opens_row,
-    plain,
-    repeat,
-    tokens_of,
-)
+from keras_bert_layers.text.flat import Characters
 from keras_bert_layers.text.splitter import TokenIds, Tokens
 from keras_bert_layers.text.vectors import owners, previous, splits_at
 
@@ -30,14 +22,14 @@ class WordPiece:
     model into a Python integer, which is slow for a large vocabulary.
     """
 
-    def __init__(self, ids: TokenIds, unknown: str, table: characters.CharacterTable) -> None:
-        self.unknown_id, self.normalise = ids[unknown], table.normalise
+    def __init__(self, ids: TokenIds, table: CharacterTable) -> None:
+        self.unknown_id, self.normalise = ids["[UNK]"], table.normalise
         # The op needs distinct, non-empty entries. No word holds a space, so fillers never match.
         entries = [f" {index}" for index in range(max(ids.values()) + 1)]
         for token, index in ids.items():
             entries[index] = token or entries[index]
         model = builder.build_fast_wordpiece_model(
-            entries, 4 * MAX_WORD_CHARACTERS + 1, "##", unknown, True, False
+            entries, 4 * MAX_WORD_CHARACTERS + 1, "##", "[UNK]", True, False
         )
         with tf.init_scope():  # eager constants, which an export stores once for all signatures
             self.table = {name: tf.constant(array) for name, array in vars(table).items()}
@@ -47,11 +39,11 @@ class WordPiece:
 
     def __call__(self, texts: tf.Tensor, verbatim: TokenIds, added: TokenIds) -> Tokens:
         decoded = decode(texts)
-        text, roles = self._normalise(match_literals(Characters.of(decoded), verbatim))
+        text, roles = self._normalise(flat.match_literals(Characters.of(decoded), verbatim))
         if normalised := {self.normalise(token): index for token, index in added.items()}:
-            text, roles = self._normalise(match_literals(text, normalised))
+            text, roles = self._normalise(flat.match_literals(text, normalised))
         text, word_splits = _split_words(text, roles)
-        return tokens_of(text, word_splits, decoded.row_splits, self._cut)
+        return flat.tokens_of(text, word_splits, decoded.row_splits, self._cut)
 
     def words(self, texts: tf.Tensor) -> tf.Tensor:
         text, word_splits = _split_words(*self._normalise(Characters.of(decode(texts))))
@@ -59,9 +51,9 @@ class WordPiece:
 
     def _normalise(self, text: Characters) -> tuple[Characters, tf.Tensor]:
         table = self.table
-        code = plain(text.codes)
+        code = flat.plain(text.codes)
         entry = tf.gather(table["entries"], tf.gather(table["pages"], code // PAGE) + code % PAGE)
-        text, source, place = repeat(text, tf.gather(table["sizes"], entry))
+        text, source, place = flat.repeat(text, tf.gather(table["sizes"], entry))
         form = tf.gather(tf.gather(table["starts"], entry), source) + place
         new, roles = (tf.gather(table[name], form) for name in ("codes", "roles"))
         return text._replace(codes=tf.where(new < 0, text.codes, new)), roles
@@ -76,6 +68,6 @@ class WordPiece:
 
 def _split_words(text: Characters, roles: tf.Tensor) -> tuple[Characters, tf.Tensor]:
     """The text without spaces, and where its words begin."""
-    begins = opens_row(text) | (previous(roles, SEPARATES) != JOINS) | (roles == STANDS_ALONE)
-    text, kept = keep(text, roles != SEPARATES)
+    begins = flat.opens_row(text) | (previous(roles, SEPARATES) != JOINS) | (roles == STANDS_ALONE)
+    text, kept = flat.keep(text, roles != SEPARATES)
     return text, splits_at(tf.gather(begins, kept))

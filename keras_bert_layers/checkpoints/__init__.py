@@ -12,7 +12,7 @@ from pathlib import Path
 from keras_bert_layers.backend import keras
 from keras_bert_layers.checkpoints import formats
 from keras_bert_layers.checkpoints.assembly import require_bert, require_finite
-from keras_bert_layers.checkpoints.formats import huggingface, kerashub_models
+from keras_bert_layers.checkpoints.formats import huggingface, kerashub
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.io.sources import opened
@@ -43,7 +43,7 @@ def load(
     with ExitStack() as stack:
         if not isinstance(source, str | os.PathLike):
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="kbl-"))
-            source = kerashub_models.as_preset(source, Path(folder))
+            source = kerashub.as_preset(source, Path(folder))
         path = stack.enter_context(opened(source, revision, huggingface.further_files))
         model = formats.read_model(path, name, lowercase)
     require_finite(model, name)
@@ -93,7 +93,7 @@ def to_kerashub(model: OurModel) -> keras.Model:
         2
     """
     require_bert(_ours(model), "kerashub")
-    return kerashub_models.backbone_of(model)
+    return kerashub.backbone_of(model)
 
 
 def _ours(model: object) -> OurModel:

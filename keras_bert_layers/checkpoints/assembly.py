@@ -1,9 +1,9 @@
-"""From the contents of a checkpoint, in any format, to a model; and back to tensors."""
+"""From the contents of a checkpoint, in any format, to a model."""
 
 import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,7 @@ class Checkpoint:
     """What a format's reader found."""
 
     source: str
-    form: str  # whose names its tensors have
+    form: str  # the format whose names its tensors have
     config: BertConfig
     tokenizer: Tokenizer | None
     tensors: Mapping[str, StoredTensor]
@@ -47,6 +47,10 @@ class Checkpoint:
     def naming(self) -> Naming:
         return Naming(self.form, HEADS[self.task] if self.task else StoredHead(), self.family)
 
+    def head_names(self, task: str, *paths: str) -> list[str]:
+        """What these weights would be called if the checkpoint were for that task."""
+        return Naming(self.form, HEADS[task], self.family).names(*paths)
+
     def holds(self, *paths: str) -> bool:
         """Whether there is a tensor of any of these weights."""
         return any(name in self.tensors for name in self.naming.names(*paths))
@@ -54,9 +58,9 @@ class Checkpoint:
 
 def assemble(checkpoint: Checkpoint) -> OurModel:
     """Build the model and fill every weight. Every tensor is used or reported."""
-    # Before anything is allocated, the file must bear out the sizes that its config claims.
-    for path, shape in outline(checkpoint.config):
-        _check(checkpoint, {path: shape})
+    # Before anything is allocated, check the config's sizes against the file's tensors.
+    for path, shape in largest_matrices(checkpoint.config):
+        _check_tensors(checkpoint, {path: shape})
 
     pooler = checkpoint.holds("pooler/kernel", "pooler/bias")
     _check_vocabulary(checkpoint)
@@ -65,7 +69,7 @@ def assemble(checkpoint: Checkpoint) -> OurModel:
         if checkpoint.task:
             model = MODELS[checkpoint.task](model, **checkpoint.options)
     weights, naming = all_weights(model), checkpoint.naming
-    _check(checkpoint, {path: weight.shape for path, weight in weights.items()})
+    _check_tensors(checkpoint, {path: weight.shape for path, weight in weights.items()})
     _check_unused(checkpoint, sorted(checkpoint.tensors.keys() - naming.names(*weights)))
     for path, weight in weights.items():
         value = naming.stored(path).join(lambda name: checkpoint.tensors[name].read())
@@ -82,7 +86,7 @@ def require_finite(model: OurModel, source: str) -> None:
         )
 
 
-def outline(config: BertConfig) -> Iterator[tuple[str, tuple[int, int]]]:
+def largest_matrices(config: BertConfig) -> Iterator[tuple[str, tuple[int, int]]]:
     """The matrices that decide how much memory an encoder takes, with their shapes."""
     width, narrow = config.hidden_size, config.embedding_size or config.hidden_size
     yield "embedding/tokens", (config.vocab_size, narrow)
@@ -123,16 +127,12 @@ def _check_vocabulary(checkpoint: Checkpoint) -> None:
 
 
 def _check_unused(checkpoint: Checkpoint, unused: Sequence[str]) -> None:
-    """Refuse tensors that may have had a part in the model's answers, and name any others."""
+    """Refuse unused tensors that could change the model's answers, and warn of the rest."""
     source, task = checkpoint.source, checkpoint.task
     of_other_heads = set()
-    for other in HEADS:
-        optional = (f"{x}/{leaf}" for x in HEADS[other].optional for leaf in ("kernel", "bias"))
-        of_other_heads |= {
-            *replace(checkpoint, task=other).naming.names(
-                *HEADS[other].identifying_weights, *optional
-            )
-        }
+    for other, head in HEADS.items():
+        optional = (f"{layer}/{leaf}" for layer in head.optional for leaf in ("kernel", "bias"))
+        of_other_heads.update(checkpoint.head_names(other, *head.identifying_weights, *optional))
     unknown = [name for name in unused if name not in of_other_heads and "pooler" not in name]
     # Layers outside the encoder may lie before or after a head that was trained on labels.
     if not (task and MODELS[task].TASK.label and HEADS[task].identifying_weights):
@@ -148,7 +148,7 @@ def _check_unused(checkpoint: Checkpoint, unused: Sequence[str]) -> None:
         log.warning("%s has tensors that are not used: %s.", source, first_few(unused, 8))
 
 
-def _check(checkpoint: Checkpoint, shapes: Mapping[str, Sequence[int]]) -> None:
+def _check_tensors(checkpoint: Checkpoint, shapes: Mapping[str, Sequence[int]]) -> None:
     source, tensors = checkpoint.source, checkpoint.tensors
     places = {path: checkpoint.naming.stored(path) for path in shapes}
     wanted = {name: p.shape(shapes[path]) for path, p in places.items() for name in p.names}

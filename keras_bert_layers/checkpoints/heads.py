@@ -52,36 +52,37 @@ def with_head(
 
 
 def _task(body: Checkpoint, promised: str | None, stated: Options) -> str | None:
-    found = [t for t in HEADS if replace(body, task=t).holds(*HEADS[t].identifying_weights)]
+    names = {task: body.head_names(task, *head.identifying_weights) for task, head in HEADS.items()}
+    found = [task for task in HEADS if body.tensors.keys() & names[task]]
     if promised and (promised in found or not (found or HEADS[promised].identifying_weights)):
         return promised
-    if promised and (
-        missing := replace(body, task=promised).naming.names(*HEADS[promised].identifying_weights)
-    ):
+    if promised and names[promised]:
         log.warning(
             "%s promises a head but lacks its tensors, so it loads without it: %s.",
-            *(body.source, first_few(missing, 8)),
+            *(body.source, first_few(names[promised], 8)),
         )
-    alike = [
-        task
-        for task in found
-        if HEADS[task].identifying_weights == HEADS[found[0]].identifying_weights
-    ]
-    if len(alike) < 2:
-        return next(iter(alike), None)
+    if not found:
+        return None
+    weights = HEADS[found[0]].identifying_weights
+    alike = [task for task in found if HEADS[task].identifying_weights == weights]
+    return alike[0] if len(alike) == 1 else _texts_or_tokens(body, alike, stated)
+
+
+def _texts_or_tokens(body: Checkpoint, tasks: Sequence[str], stated: Options) -> str:
+    """Choose between a classifier and a tagger, whose heads have the same tensors."""
     of_texts, of_tokens = sorted(
-        alike, key=lambda t: any(x.per_token for x in MODELS[t].TASK.outputs.values())
+        tasks, key=lambda task: any(x.per_token for x in MODELS[task].TASK.outputs.values())
     )
     # Only a head for texts uses a pooler. So it is none if the pooler is missing or was not trained
     # with it, and it is one if the pooler has a name that belongs to such a head.
-    (pooler, *_) = [*replace(body, task=of_texts).naming.names("pooler/kernel"), ""]
+    pooler = next(iter(body.head_names(of_texts, "pooler/kernel")), "")
     tags = any(str(label).startswith(("B-", "I-")) for label in stated.get("labels") or ())
     if tags or pooler not in (body.trained or body.tensors):
         return of_tokens
     if body.trained or stated.get("kind") or pooler not in body.naming.names("pooler/kernel"):
         return of_texts
-    (first, *_), (second, *_) = HEADS[of_texts].classes, HEADS[of_tokens].classes
-    first, second = (body.family.class_prefix + name for name in (first, second))
+    prefix = body.family.class_prefix
+    first, second = (prefix + next(iter(HEADS[task].classes)) for task in (of_texts, of_tokens))
     raise InputError(
         f"{body.source} does not say whether its head labels texts or tokens. In its config, set "
         f'"architectures" to ["{first}"] for texts, or to ["{second}"] for tokens.'

@@ -1,5 +1,6 @@
 """Our own record in other libraries' formats, for whatever they have no place for."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
@@ -10,6 +11,8 @@ from keras_bert_layers.io.model_files import NOTES_FILE
 from keras_bert_layers.io.storage import check_version, optional_json, reading
 from keras_bert_layers.models.task_model import OurModel, TaskModel
 from keras_bert_layers.models.task_models import MODELS
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 SECTION = "keras_bert_layers"  # in a Hugging Face config
@@ -29,9 +32,8 @@ class Notes:
         tokenizer = encoder.tokenizer.get_config() if encoder.tokenizer else {}
         tokenizer.pop("vocabulary", None)
         config = {name: getattr(encoder.config, name) for name in config_fields}
-        return cls(
-            task, model.options() if task else {}, config, tokenizer, encoder.pooler is not None
-        )
+        options = model.options() if task else {}
+        return cls(task, options, config, tokenizer, encoder.pooler is not None)
 
     @classmethod
     def parse(cls, record: Mapping[str, Any], where: object) -> Self:
@@ -56,3 +58,8 @@ class Notes:
 
 def option_names(task: str | None) -> list[str]:
     return [option.name for option in fields(MODELS[task].TASK)] if task else []
+
+
+def warn_of_loss(form: str, lost: Iterable[str]) -> None:
+    message = "%s has no place for %s. %s keeps that for kbl.load only."
+    log.warning(message, form, ", ".join(lost), NOTES_FILE)

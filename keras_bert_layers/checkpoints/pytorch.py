@@ -23,7 +23,7 @@ from keras_bert_layers.errors import InputError
 from keras_bert_layers.io import archives
 
 MAGIC = 0x1950A86A20F9469CFC6C  # which opens the layout from before PyTorch 1.6
-MOST_DESCRIPTION = 1 << 24  # bytes of pickle. BERT-large's has 70,000
+MAX_PICKLE = 1 << 24  # bytes. BERT-large's has 70,000
 TYPES: dict[str, Any] = {
     "Float": "float32",
     "Half": "float16",
@@ -51,13 +51,13 @@ class View(NamedTuple):
 
 
 class Name(NamedTuple):
-    """Something that a pickle asks for, which is only ever looked up in our own tables."""
+    """A global that a pickle names. It is only ever looked up in our own tables."""
 
     text: str
 
 
 MAKERS: dict[str, Callable[..., Any]] = {
-    "collections OrderedDict": lambda pairs=(): _filled({}, [x for pair in pairs for x in pair]),
+    "collections OrderedDict": lambda pairs=(): _set_items({}, [x for pair in pairs for x in pair]),
     "torch._utils _rebuild_tensor": View,
     "torch._utils _rebuild_tensor_v2": lambda *given: View(*given[:4]),
     "torch._utils _rebuild_parameter": lambda view, *_: view,
@@ -65,13 +65,11 @@ MAKERS: dict[str, Callable[..., Any]] = {
 
 
 def in_pytorch(path: Path) -> dict[str, StoredTensor]:
-    faults = *DAMAGE, zipfile.BadZipFile, struct.error
-    with intact(path, *faults), path.open("rb") as file:
+    with intact(path, *DAMAGE, zipfile.BadZipFile, struct.error), path.open("rb") as file:
         if file.read(7) == b"version":
             raise ValueError("it is text")
-        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        with data:
-            views, places = _zipped(path, data) if data[:2] == b"PK" else _in_a_row(path, data)
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            views, places = (_zip_layout if data[:2] == b"PK" else _legacy_layout)(path, data)
         if stray := [name for name, view in views.items() if not isinstance(view, View)]:
             raise InputError(
                 f"{path} is not a model's weights alone: its {stray[0]!r} is no tensor."
@@ -89,10 +87,11 @@ def in_pytorch(path: Path) -> dict[str, StoredTensor]:
     }
 
 
-Contents = tuple[dict[str, Any], dict[str, tuple[int, int]]]  # and each storage's start and bytes
+# Each tensor's view by name, and each storage's start and size in bytes.
+Contents = tuple[dict[str, Any], dict[str, tuple[int, int]]]
 
 
-def _zipped(path: Path, data: mmap.mmap) -> Contents:
+def _zip_layout(path: Path, data: mmap.mmap) -> Contents:
     places = {}
     with archives.checked(path) as archive:
         archives.verify(archive)
@@ -105,14 +104,14 @@ def _zipped(path: Path, data: mmap.mmap) -> Contents:
     if "byteorder" in places and data[places["byteorder"][0]] != ord("l"):
         raise InputError(f"{path} was written by a big-endian machine, which is not supported.")
     start, size = places["data.pkl"]
-    return _described(BytesIO(data[start : start + min(size, MOST_DESCRIPTION)]), path), places
+    return _next_pickle(BytesIO(data[start : start + min(size, MAX_PICKLE)]), path), places
 
 
-def _in_a_row(path: Path, data: mmap.mmap) -> Contents:
-    stream, storages = BytesIO(data[:MOST_DESCRIPTION]), dict[str, Storage]()
-    if _described(stream, path) != MAGIC:
+def _legacy_layout(path: Path, data: mmap.mmap) -> Contents:
+    stream, storages = BytesIO(data[:MAX_PICKLE]), dict[str, Storage]()
+    if _next_pickle(stream, path) != MAGIC:
         raise ValueError("PyTorch did not write it")
-    _, _, views, keys = (_described(stream, path, storages) for _ in range(4))
+    _, _, views, keys = (_next_pickle(stream, path, storages) for _ in range(4))
     places, start = {}, stream.tell()
     for key in keys:
         (count,) = struct.unpack_from("<Q", data, start)
@@ -121,7 +120,7 @@ def _in_a_row(path: Path, data: mmap.mmap) -> Contents:
     return views, places
 
 
-def _described(stream: BytesIO, path: Path, storages: dict[str, Storage] | None = None) -> Any:
+def _next_pickle(stream: BytesIO, path: Path, storages: dict[str, Storage] | None = None) -> Any:
     """The value of the next pickle. Its storages are added to `storages`."""
     stack, marks, memo = list[Any](), list[int](), dict[Any, Any]()
 
@@ -156,7 +155,7 @@ def _described(stream: BytesIO, path: Path, storages: dict[str, Storage] | None 
                 stack[-1].extend(items)
             case "SETITEM" | "SETITEMS":
                 items = take(2 if code.name == "SETITEM" else None)
-                _filled(stack[-1], items)
+                _set_items(stack[-1], items)
             case "BUILD":  # a dict's `_metadata`, which has only the versions of modules
                 take(1)
             case "GLOBAL" | "STACK_GLOBAL":
@@ -177,7 +176,7 @@ def _described(stream: BytesIO, path: Path, storages: dict[str, Storage] | None 
     return stack.pop()
 
 
-def _filled(mapping: dict[str, Any], items: list[Any]) -> dict[str, Any]:
+def _set_items(mapping: dict[str, Any], items: list[Any]) -> dict[str, Any]:
     if not all(isinstance(key, str) for key in items[::2]):
         raise ValueError("a key is not a text")
     mapping.update(zip(items[::2], items[1::2], strict=True))

@@ -8,19 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_bert_layers.backend import Tensor, ops
-from keras_bert_layers.checkpoints.families.bert import BERT
+from keras_bert_layers.checkpoints.families.bert import BERT, FAMILIES
 from keras_bert_layers.checkpoints.families.heads import StoredHead
-from keras_bert_layers.checkpoints.families.relatives import (
-    CAMEMBERT,
-    DISTILBERT,
-    ELECTRA,
-    ROBERTA,
-    XLM_ROBERTA,
-)
 from keras_bert_layers.checkpoints.families.spec import Family
 from keras_bert_layers.errors import InputError
 
-FAMILIES = (BERT, DISTILBERT, ROBERTA, XLM_ROBERTA, CAMEMBERT, ELECTRA)
 # What follows a layer's name, for each of its weights.
 ENDINGS = {
     "huggingface": {"kernel": ".weight", "bias": ".bias", "scale": ".weight", "offset": ".bias"},
@@ -30,17 +22,17 @@ ENDINGS = {
 
 
 def family_of(settings: Mapping[str, Any]) -> Family:
-    """The family that a transformers config names. Failing that BERT, which will refuse it."""
+    """The family that a transformers config names. BERT for any other, which `parse` refuses."""
     return next((f for f in FAMILIES if f.model_type == settings.get("model_type")), BERT)
 
 
 @dataclass(frozen=True)
 class Stored:
-    """How one of our weights lies in a file: in one or three tensors, perhaps transposed."""
+    """How a file stores one of our weights: as one or three tensors, perhaps transposed."""
 
     names: tuple[str, ...]
     transposed: bool = False
-    unused_rows: int = 0  # before ours
+    unused_rows: int = 0  # that come before the first of ours
 
     def shape(self, ours: Sequence[int]) -> tuple[int, ...]:
         """The shape of each tensor."""
@@ -67,7 +59,7 @@ class Naming(NamedTuple):
     family: Family = BERT
 
     def stored(self, path: str) -> Stored:
-        """Where the weight with one of our paths, such as `block_0/qkv/kernel`, lies."""
+        """How the format stores the weight at one of our paths, such as `block_0/qkv/kernel`."""
         table = {**self.head.names.get(self.form, {}), **self.family.weights.get(self.form, {})}
         for name in self.head.classes:
             table |= self.family.heads.get(name) or {}

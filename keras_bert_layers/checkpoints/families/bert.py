@@ -1,7 +1,10 @@
-"""BERT (Devlin et al. 2018). Google defined its config, and transformers extended it."""
+"""BERT, and the families that are its block under other names."""
+
+from dataclasses import replace
 
 from keras_bert_layers.checkpoints.families.spec import Family
 
+# Devlin et al. 2018. Google defined its config, and transformers extended it.
 CONFIG_NAMES = {
     "vocab_size": "vocab_size",
     "hidden_size": "hidden_size",
@@ -33,18 +36,18 @@ GOOGLE = {
     ours: theirs.removesuffix(".weight").replace("layer.", "layer_").replace(".", "/")
     for ours, theirs in HUGGINGFACE.items()
 }
-_BLOCK = "model/transformer_encoder_{n}/"
+_KERASHUB_BLOCK = "model/transformer_encoder_{n}/"
 KERASHUB = {
     "embedding/tokens": "model/reversible_embedding/vars/0",
     "embedding/positions": "model/position_embedding/vars/0",
     "embedding/segments": "model/embedding/vars/0",
     "embedding/norm": "model/layer_normalization",
-    "block_{n}/qkv": _BLOCK + "_self_attention_layer/{qkv}_dense",
-    "block_{n}/attention_out": _BLOCK + "_self_attention_layer/output_dense",
-    "block_{n}/attention_norm": _BLOCK + "_self_attention_layer_norm",
-    "block_{n}/ffn_in": _BLOCK + "_feedforward_intermediate_dense",
-    "block_{n}/ffn_out": _BLOCK + "_feedforward_output_dense",
-    "block_{n}/ffn_norm": _BLOCK + "_feedforward_layer_norm",
+    "block_{n}/qkv": _KERASHUB_BLOCK + "_self_attention_layer/{qkv}_dense",
+    "block_{n}/attention_out": _KERASHUB_BLOCK + "_self_attention_layer/output_dense",
+    "block_{n}/attention_norm": _KERASHUB_BLOCK + "_self_attention_layer_norm",
+    "block_{n}/ffn_in": _KERASHUB_BLOCK + "_feedforward_intermediate_dense",
+    "block_{n}/ffn_out": _KERASHUB_BLOCK + "_feedforward_output_dense",
+    "block_{n}/ffn_norm": _KERASHUB_BLOCK + "_feedforward_layer_norm",
     "pooler": "model/dense",
 }
 WEIGHTS = {"huggingface": HUGGINGFACE, "google": GOOGLE, "kerashub": KERASHUB}
@@ -52,4 +55,101 @@ TIES = {
     "cls.predictions.decoder.weight": HUGGINGFACE["embedding/tokens"],
     "cls.predictions.decoder.bias": "cls.predictions.bias",
 }
-BERT = Family("bert", "Bert", CONFIG_NAMES, WEIGHTS, tokenizer_class="BertTokenizer", ties=TIES)
+BERT = Family("bert", "Bert", CONFIG_NAMES, WEIGHTS, ties=TIES)
+
+
+def _with_prefix(prefix: str) -> dict[str, str]:
+    return {ours: theirs.replace("bert", prefix, 1) for ours, theirs in HUGGINGFACE.items()}
+
+
+_TWO_LAYERS = {"pooler": "classifier.dense", "classifier": "classifier.out_proj"}
+
+# Liu et al. 2019; Conneau et al. 2020; Martin et al. 2020. Only their tokenizers differ.
+ROBERTA = Family(
+    "roberta",
+    "Roberta",
+    CONFIG_NAMES,
+    {"huggingface": _with_prefix("roberta")},
+    position_offset=2,
+    prefix="roberta",
+    defaults={"family": "roberta"},
+    heads={
+        "ForPreTraining": None,
+        "ForMaskedLM": {
+            "mlm/dense": "lm_head.dense",
+            "mlm/norm": "lm_head.layer_norm",
+            "mlm/bias": "lm_head.bias",
+        },
+        "ForSequenceClassification": _TWO_LAYERS,
+    },
+    ties={
+        "lm_head.decoder.weight": "roberta.embeddings.word_embeddings.weight",
+        "lm_head.decoder.bias": "lm_head.bias",
+    },
+)
+XLM_ROBERTA, CAMEMBERT = (
+    replace(ROBERTA, model_type=name, class_prefix=prefix, defaults={"family": name})
+    for name, prefix in [("xlm-roberta", "XLMRoberta"), ("camembert", "Camembert")]
+)
+
+# Clark et al. 2020.
+_ELECTRA = _with_prefix("electra") | {"embedding/projection": "electra.embeddings_project"}
+del _ELECTRA["pooler"]
+ELECTRA = Family(
+    "electra",
+    "Electra",
+    CONFIG_NAMES | {"embedding_size": "embedding_size"},
+    {"huggingface": _ELECTRA},
+    tokenizer_class="ElectraTokenizer",
+    prefix="electra",
+    defaults={"family": "electra", "embedding_size": 128},
+    heads={"ForPreTraining": None, "ForMaskedLM": None, "ForSequenceClassification": _TWO_LAYERS},
+)
+
+# Sanh et al. 2019.
+_DISTILBERT_BLOCK = "distilbert.transformer.layer.{n}."
+DISTILBERT = Family(
+    "distilbert",
+    "DistilBert",
+    {
+        "vocab_size": "vocab_size",
+        "hidden_size": "dim",
+        "num_layers": "n_layers",
+        "num_heads": "n_heads",
+        "intermediate_size": "hidden_dim",
+        "max_positions": "max_position_embeddings",
+        "activation": "activation",
+        "dropout": "dropout",
+        "attention_dropout": "attention_dropout",
+        "initializer_range": "initializer_range",
+    },
+    {
+        "huggingface": {
+            "embedding/tokens": "distilbert.embeddings.word_embeddings.weight",
+            "embedding/positions": "distilbert.embeddings.position_embeddings.weight",
+            "embedding/norm": "distilbert.embeddings.LayerNorm",
+            "block_{n}/qkv": _DISTILBERT_BLOCK + "attention.{qkv:.1}_lin",
+            "block_{n}/attention_out": _DISTILBERT_BLOCK + "attention.out_lin",
+            "block_{n}/attention_norm": _DISTILBERT_BLOCK + "sa_layer_norm",
+            "block_{n}/ffn_in": _DISTILBERT_BLOCK + "ffn.lin1",
+            "block_{n}/ffn_out": _DISTILBERT_BLOCK + "ffn.lin2",
+            "block_{n}/ffn_norm": _DISTILBERT_BLOCK + "output_layer_norm",
+        }
+    },
+    tokenizer_class="DistilBertTokenizer",
+    prefix="distilbert",
+    defaults={"family": "distilbert", "num_layers": 6, "num_segments": 0},
+    heads={
+        "ForPreTraining": None,
+        "ForMaskedLM": {
+            "mlm/dense": "vocab_transform",
+            "mlm/norm": "vocab_layer_norm",
+            "mlm/bias": "vocab_projector.bias",
+        },
+        "ForSequenceClassification": {"pooler": "pre_classifier"},
+    },
+    ties={"vocab_projector.weight": "distilbert.embeddings.word_embeddings.weight"},
+    head_dropout="seq_classif_dropout",
+)
+
+FAMILIES = (BERT, DISTILBERT, ROBERTA, XLM_ROBERTA, CAMEMBERT, ELECTRA)

@@ -1,12 +1,10 @@
 """What each task's head is called in each format, and which of its options those can hold."""
 
-import logging
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from keras_bert_layers.backend import keras
-from keras_bert_layers.errors import InputError
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.tasks.classify import Classify
 from keras_bert_layers.tasks.embed import Embed
@@ -14,30 +12,14 @@ from keras_bert_layers.tasks.pretrain import Pretrain
 from keras_bert_layers.tasks.qa import AnswerQuestions
 from keras_bert_layers.tasks.tag import Tag
 
-log = logging.getLogger(__name__)
-
 Options = Mapping[str, Any]  # as a file has them
 # For "huggingface", "google" and "kerashub": what the format calls each of our layers or weights.
 Names = Mapping[str, Mapping[str, str]]
 
 
-class KerasHubTask(NamedTuple):
-    """KerasHub's counterpart of a head.
-
-    Attributes:
-        classes: its class, under any name that it has had.
-        options: our model's options, from its config.
-        build: given our model, that class and a backbone: an instance, and its layers to fill.
-    """
-
-    classes: tuple[str, ...]
-    options: Callable[[Options], Options]
-    build: Callable[[Any, type, keras.Model], tuple[keras.Model, dict[str, keras.layers.Layer]]]
-
-
 @dataclass(frozen=True)
 class StoredHead:
-    """How a head lies in a checkpoint.
+    """How a head is stored in a checkpoint.
 
     Attributes:
         names: of each entry in the model's `head`, or of its parts. A format may be left out.
@@ -48,8 +30,6 @@ class StoredHead:
             identifying weights are the kernel and the bias of the layer with an output for each.
         shown_by_config: options that other libraries' additions to that config can imply.
         lost_in_google: given the options, what Google's format cannot say, in words.
-        kerashub: None if KerasHub has no such task.
-        sentence_transformers: whether a Hugging Face folder also gets that library's files.
     """
 
     names: Names = field(default_factory=dict)
@@ -59,55 +39,13 @@ class StoredHead:
     in_config: tuple[str, ...] = ()
     shown_by_config: tuple[str, ...] = ()
     lost_in_google: Callable[[Options], Iterable[str]] = lambda options: ()
-    kerashub: KerasHubTask | None = None
-    sentence_transformers: bool = False
 
 
-def _classifier_in_google(options: Options) -> list[str]:
+def _classifier_lost_in_google(options: Options) -> list[str]:
     kind = options["kind"]
     unusual = [] if kind == "multi-class" else [f"the fact that the head is {kind}"]
     unusual += [name for name in ("long_texts", "temperature", "thresholds") if name in options]
     return ["the names of labels", *unusual]
-
-
-def _classifier_from_kerashub(settings: Options) -> Options:
-    activation = settings.get("activation") or "linear"
-    if activation not in ("linear", "softmax", "sigmoid"):
-        raise InputError(f"A classifier with the activation {activation!r} is not supported.")
-    kind = "multi-label" if activation == "sigmoid" else None
-    return {"kind": kind, "dropout": settings.get("dropout")}
-
-
-def _classifier_to_kerashub(model: Any, theirs: type, backbone: keras.Model) -> tuple[Any, Any]:
-    dropout = model.encoder.config.dropout if model.dropout is None else model.dropout
-    task = theirs(backbone, len(model.labels), dropout=dropout)
-    return task, {"dense": task.output_dense}
-
-
-def _embedder_from_kerashub(settings: Options) -> Options:
-    return {"pooling": settings["pooling_mode"], "normalize": settings["normalize"]}
-
-
-def _embedder_to_kerashub(model: Any, theirs: type, backbone: keras.Model) -> tuple[Any, Any]:
-    if model.dense or model.truncate_dim:
-        raise InputError("KerasHub's embedder has no dense layers and no truncate_dim.")
-    return theirs(backbone, pooling_mode=model.pooling, normalize=model.normalize), {}
-
-
-def _mlm_from_kerashub(settings: Options) -> Options:
-    log.warning(MLM_DIFFERENCE)
-    return {}
-
-
-def _mlm_to_kerashub(model: Any, theirs: type, backbone: keras.Model) -> tuple[Any, Any]:
-    if model.nsp:
-        raise InputError(
-            "KerasHub has no next sentence prediction. Save `model.with_nsp(False)` or "
-            '`model.encoder`, or use the format "huggingface".'
-        )
-    log.warning(MLM_DIFFERENCE)
-    task = theirs(backbone)
-    return task, {"masked_lm_head": task.masked_lm_head}
 
 
 MLM = ("mlm/dense/kernel", "mlm/dense/bias", "mlm/norm/scale", "mlm/norm/offset", "mlm/bias")
@@ -124,10 +62,6 @@ MLM_KERASHUB = {
     "mlm/norm": "task/masked_lm_head/_intermediate_layer_norm",
     "mlm/bias": "task/masked_lm_head/vars/0",
 }
-MLM_DIFFERENCE = (
-    "KerasHub's masked-LM head has the exact GELU and a LayerNorm epsilon of 1e-5, whatever "
-    "the encoder has. Ours follows the encoder, so the two give slightly different logits."
-)
 GOOGLE_OUTPUT, LINEAR = {"classifier": "output_"}, ("classifier/kernel", "classifier/bias")
 
 # By the name of their task.
@@ -147,12 +81,7 @@ HEADS = {
         classes={"ForSequenceClassification": {}},
         in_config=("labels", "kind", "dropout"),
         shown_by_config=("pairs",),
-        lost_in_google=_classifier_in_google,
-        kerashub=KerasHubTask(
-            ("BertTextClassifier", "BertClassifier"),
-            _classifier_from_kerashub,
-            _classifier_to_kerashub,
-        ),
+        lost_in_google=_classifier_lost_in_google,
     ),
     Tag.name: StoredHead(
         {
@@ -170,15 +99,10 @@ HEADS = {
         MLM,
         optional=("nsp",),
         classes={"ForPreTraining": {"nsp": True}, "ForMaskedLM": {"nsp": False}},
-        kerashub=KerasHubTask(("BertMaskedLM",), _mlm_from_kerashub, _mlm_to_kerashub),
     ),
     Embed.name: StoredHead(
         {"huggingface": {f"dense_{n}": f"dense_{n}.linear" for n in range(8)}},
         lost_in_google=lambda options: ["pooling"],
-        kerashub=KerasHubTask(
-            ("BertTextEmbedder",), _embedder_from_kerashub, _embedder_to_kerashub
-        ),
-        sentence_transformers=True,
     ),
 }
 

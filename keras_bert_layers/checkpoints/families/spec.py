@@ -56,7 +56,7 @@ class Family:
     class_prefix: str
     config_names: Mapping[str, str]
     weights: Names
-    tokenizer_class: str
+    tokenizer_class: str = "BertTokenizer"
     position_offset: int = 0
     prefix: str = "bert"
     defaults: Mapping[str, Any] = field(default_factory=dict)
@@ -88,11 +88,8 @@ class Family:
             config = BertConfig(**values)
             if config.embedding_size == config.hidden_size:
                 config = replace(config, embedding_size=None)
-            if settings.get("embedding_size") not in (
-                config.embedding_size,
-                config.hidden_size,
-                None,
-            ):
+            widths = config.embedding_size, config.hidden_size, None
+            if settings.get("embedding_size") not in widths:
                 raise InputError("embedding_size differs from hidden_size, as in ALBERT.")
             return replace(config, max_positions=config.max_positions - self.position_offset)
 
@@ -102,11 +99,8 @@ class Family:
         values = asdict(config) | {"activation": activation, "max_positions": positions}
         values["embedding_size"] = config.embedding_size or config.hidden_size
         settings = {theirs: values[ours] for ours, theirs in self.config_names.items()}
-        if lost := [
-            name
-            for name, x in asdict(self.parse(settings, "")).items()
-            if x != getattr(config, name)
-        ]:
+        read_back = asdict(self.parse(settings, ""))
+        if lost := [name for name, value in read_back.items() if value != getattr(config, name)]:
             raise InputError(
                 f"A {self.class_prefix} config cannot hold this {lost[0]}. Save it as .keras."
             )

@@ -5,43 +5,34 @@ from pathlib import Path
 
 from keras_bert_layers.checkpoints.assembly import assemble, require_bert
 from keras_bert_layers.errors import InputError, argument
-from keras_bert_layers.io import archives
-from keras_bert_layers.io.model_files import (
-    ALL_WEIGHTS,
-    MODULES,
-    WEIGHTS,
-    body_of,
-    model_files,
-    prefix_named,
-)
+from keras_bert_layers.io import archives, model_files
 from keras_bert_layers.io.places import Place, matching
 from keras_bert_layers.io.storage import is_occupied, new_file, new_folder, scratch_folder
 from keras_bert_layers.models.task_model import OurModel
 from keras_bert_layers.text.tokenizer import Tokenizer
 
-from . import google, huggingface, keras_file, kerashub, kerashub_models, sentence_transformers
+from . import google, huggingface, keras_file, kerashub, sentence_transformers
 
 WRITERS: dict[str, Callable[[OurModel, Path], None]] = {
     "huggingface": huggingface.write,
     "google": google.write,
     "keras": keras_file.write,
-    "kerashub": kerashub_models.write,
+    "kerashub": kerashub.write,
 }
-
-
 READERS = {"huggingface": huggingface.read, "google": google.read, "kerashub": kerashub.read}
 
 
 def read_model(path: Path, source: str, lowercase: bool | None) -> OurModel:
     """The model at a path. `lowercase` counts where no file states the casing."""
     if path.is_dir():
-        home = body_of(path) if (embeds := (path / MODULES).exists()) else path
+        has_modules = (path / model_files.MODULES).exists()
+        home = model_files.body_of(path) if has_modules else path
         huggingface.check_config(home)  # another architecture is refused before its other files are
         body = READERS[_format_of(home, source)](home, source, Tokenizer.at(path, lowercase))
-        return assemble(sentence_transformers.read(path, body) if embeds else body)
+        return assemble(sentence_transformers.read(path, body) if has_modules else body)
     if path.suffix == ".keras":
         return keras_file.read(path)
-    if prefix_named(path):
+    if model_files.prefix_named(path):
         return assemble(google.read(path, source, Tokenizer.at(path, lowercase)))
     raise InputError(
         f"{source} is not a checkpoint. Name a model's folder, a zip of one, a .keras file "
@@ -56,20 +47,29 @@ def write_model(model: OurModel, path: Place, form: str, overwrite: bool) -> Non
         raise InputError(f'{path}: only the format "google" is written as a zip.')
     if form in ("google", "kerashub"):
         require_bert(model, form)
-    if path.suffix in (".keras", ".zip"):
-        _write_file(model, path, form, overwrite)
-        return
-    if is_occupied(path) and not overwrite:
-        flag = argument("overwrite", True)
-        raise InputError(f"{path} is not empty. Name another, or ask to overwrite it ({flag}).")
-    if is_occupied(path) and not matching(path, ALL_WEIGHTS):
+    is_file = path.suffix in (".keras", ".zip")
+    if is_file and path.is_dir():
+        raise InputError(f"{path} is a folder; name a file.")
+    taken = path.exists() if is_file else is_occupied(path)
+    if taken and not overwrite:
+        state, flag = "exists" if is_file else "is not empty", argument("overwrite", True)
+        raise InputError(f"{path} {state}. Name another, or ask to overwrite it ({flag}).")
+    if path.suffix == ".keras":
+        with new_file(path) as file:
+            WRITERS[form](model, file)
+    elif path.suffix == ".zip":
+        with new_file(path) as file, scratch_folder(file.parent) as folder:
+            WRITERS[form](model, folder)
+            archives.pack(folder, file)
+    elif taken and not matching(path, model_files.ALL_WEIGHTS):
         raise InputError(f"{path} is not empty and holds no model to overwrite. Name another.")
-    with new_folder(path, overwrite=overwrite, stale=model_files(path)) as folder:
-        WRITERS[form](model, folder)
+    else:
+        with new_folder(path, overwrite=overwrite, stale=model_files.model_files(path)) as folder:
+            WRITERS[form](model, folder)
 
 
 def _format_of(folder: Path, source: str) -> str:
-    for group, form in WEIGHTS.items():
+    for group, form in model_files.WEIGHTS.items():
         if matching(folder, group[:1]):
             return form
     if any(folder.glob("*.index")):
@@ -80,18 +80,3 @@ def _format_of(folder: Path, source: str) -> str:
         f"{source} holds no weights: no model.safetensors, pytorch_model.bin, tf_model.h5, "
         "model.weights.h5 or bert_model.ckpt.index."
     )
-
-
-def _write_file(model: OurModel, path: Place, form: str, overwrite: bool) -> None:
-    if path.is_dir():
-        raise InputError(f"{path} is a folder; name a file.")
-    if path.exists() and not overwrite:
-        flag = argument("overwrite", True)
-        raise InputError(f"{path} exists. Name another, or ask to overwrite it ({flag}).")
-    with new_file(path) as file:
-        if form == "keras":
-            WRITERS[form](model, file)
-            return
-        with scratch_folder(file.parent) as folder:
-            WRITERS[form](model, folder)
-            archives.pack(folder, file)

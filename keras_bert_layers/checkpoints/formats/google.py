@@ -1,6 +1,5 @@
 """Google's TensorFlow 1 checkpoints: `bert_config.json`, `bert_model.ckpt.*` and `vocab.txt`."""
 
-import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +14,7 @@ from keras_bert_layers.checkpoints.assembly import Checkpoint
 from keras_bert_layers.checkpoints.families import BERT, Naming
 from keras_bert_layers.checkpoints.families.heads import head_of
 from keras_bert_layers.checkpoints.heads import promised_by, with_head
-from keras_bert_layers.checkpoints.notes import Notes
+from keras_bert_layers.checkpoints.notes import Notes, warn_of_loss
 from keras_bert_layers.checkpoints.tensors import StoredTensor
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.model_files import GOOGLE_CONFIG, NOTES_FILE, prefix_named
@@ -23,8 +22,6 @@ from keras_bert_layers.io.storage import read_json, reading, write_json
 from keras_bert_layers.models.task_model import OurModel, all_weights
 from keras_bert_layers.text.tokenizer import Tokenizer
 from keras_bert_layers.text.vocabulary import is_uncased, write_vocabulary
-
-log = logging.getLogger(__name__)
 
 FORM = "google"
 PREFIX = "bert_model.ckpt"
@@ -38,11 +35,11 @@ def read(path: Path, source: str, tokenizer: Tokenizer | None) -> Checkpoint:
     with reading(folder / NOTES_FILE):
         config = replace(config, **notes.config)
     tensors, trained = _tensors(prefix)
-    checkpoint = Checkpoint(source, FORM, config, tokenizer, tensors)
-    checkpoint = replace(checkpoint, saved_here=bool(notes.tokenizer), trained=trained)
+    ours = bool(notes.tokenizer)
+    body = Checkpoint(source, FORM, config, tokenizer, tensors, saved_here=ours, trained=trained)
     with reading(config_path):
         promised, _ = promised_by(settings, BERT)
-    return with_head(checkpoint, notes, promised)
+    return with_head(body, notes, promised)
 
 
 def write(model: OurModel, folder: Path) -> None:
@@ -55,9 +52,8 @@ def write(model: OurModel, folder: Path) -> None:
     write_json(folder / NOTES_FILE, notes.record())
     if tokenizer:
         write_vocabulary(folder / "vocab.txt", tokenizer.vocabulary)
-    if beyond := list(_beyond_the_format(model, notes)):
-        lost = f"Google's format has no place for {', '.join(beyond)}"
-        log.warning("%s. %s keeps that for kbl.load only.", lost, NOTES_FILE)
+    if lost := list(_lost_settings(model, notes)):
+        warn_of_loss("Google's format", lost)
 
     naming = Naming(FORM, head_of(model))
     names, values = zip(*naming.tensors(all_weights(model)), strict=True)
@@ -67,7 +63,7 @@ def write(model: OurModel, folder: Path) -> None:
     (folder / "checkpoint").write_text(f'model_checkpoint_path: "{PREFIX}"\n')
 
 
-def _beyond_the_format(model: OurModel, notes: Notes) -> Iterator[str]:
+def _lost_settings(model: OurModel, notes: Notes) -> Iterator[str]:
     config, tokenizer = model.encoder.config, model.encoder.tokenizer
     yield from head_of(model).lost_in_google(notes.options)
     if config.activation == "gelu_tanh":

@@ -19,15 +19,16 @@ from keras_bert_layers.checkpoints.formats import (
 from keras_bert_layers.checkpoints.heads import promised_by, with_head
 from keras_bert_layers.checkpoints.notes import SECTION, Notes, option_names
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.io.model_files import CARD
+from keras_bert_layers.io.model_files import CARD, GOOGLE_CONFIG, MODEL_CONFIG
 from keras_bert_layers.io.storage import optional_json, read_json, reading, write_json
 from keras_bert_layers.models.task_model import OurModel, all_weights
+from keras_bert_layers.models.task_models import Embedder
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
 FORM = "huggingface"
-# What sentence-transformers adds to the config of a cross-encoder, once and now.
+# What sentence-transformers adds to the config of a cross-encoder: the older key, and the newer.
 CROSS_ENCODER = ("sbert_ce_default_activation_function", "sentence_transformers")
 SIGMOID, IDENTITY = "torch.nn.modules.activation.Sigmoid", "torch.nn.modules.linear.Identity"
 PROBLEM_TYPES = {
@@ -38,8 +39,9 @@ PROBLEM_TYPES = {
 
 
 def read(folder: Path, source: str, tokenizer: Tokenizer | None) -> Checkpoint:
-    path, googles = folder / "config.json", folder / "bert_config.json"
-    path = googles if googles.exists() and not path.exists() else path
+    path = folder / "config.json"
+    if not path.exists() and (folder / GOOGLE_CONFIG).exists():
+        path = folder / GOOGLE_CONFIG
     settings = read_json(path)
     family = family_of(settings)
     tensors = huggingface_weights.read(folder, family, settings.get("tie_word_embeddings", True))
@@ -52,16 +54,13 @@ def read(folder: Path, source: str, tokenizer: Tokenizer | None) -> Checkpoint:
         if family.position_offset:
             family = replace(family, position_offset=_position_offset(settings, tokenizer))
         config = family.parse(settings, path)
-        promised, meant = promised_by(settings, family)
+        promised, implied = promised_by(settings, family)
         settings |= _cross_encoder_settings(folder)
         stated = _stated_options(settings, family)
-    body = Checkpoint(source, FORM, config, tokenizer, tensors, family=family)
-    body = replace(body, saved_here=SECTION in settings and (folder / "tokenizer.json").exists())
+    ours = SECTION in settings and (folder / "tokenizer.json").exists()
+    body = Checkpoint(source, FORM, config, tokenizer, tensors, family=family, saved_here=ours)
     checkpoint = with_head(body, notes, promised, stated)
-    options, known = (
-        dict(checkpoint.options),
-        option_names(checkpoint.task),
-    )
+    options, known = dict(checkpoint.options), option_names(checkpoint.task)
     if "sigmoid" in known and len(options["labels"]) == 1 and stated["kind"] != "multi-label":
         with reading(path):
             options |= {"kind": "regression", "sigmoid": _has_sigmoid(settings, options)}
@@ -70,14 +69,14 @@ def read(folder: Path, source: str, tokenizer: Tokenizer | None) -> Checkpoint:
     if "allow_no_answer" in known and "allow_no_answer" not in options:
         options["allow_no_answer"] = _names_squad_2(folder / CARD) or None
     for layer in HEADS[promised].optional if promised else ():
-        if meant.get(layer) and checkpoint.options.get(layer) is False:
+        if implied.get(layer) and checkpoint.options.get(layer) is False:
             name = checkpoint.naming.head.names[FORM][layer]
             log.warning("%s lacks %s, so it loads without that head.", source, name)
     return replace(checkpoint, options=options)
 
 
 def further_files(folder: Path) -> list[str]:
-    """Given a folder's settings: the model card, if it can set an option of this model."""
+    """Files to download with the weights: the model card, if it can set an option of the model."""
     check_config(folder)
     settings = optional_json(folder / "config.json")
     with reading(folder / "config.json"):
@@ -97,15 +96,14 @@ def write(model: OurModel, folder: Path) -> None:
     options, family = notes.options, family_of({"model_type": encoder.config.family})
     if family.position_offset and encoder.tokenizer:
         family = replace(family, position_offset=encoder.tokenizer.special.pad + 1)
-    fitting = (name for name, means in head.classes.items() if means.items() <= options.items())
-    theirs = options.get("head") != "spans"  # which none of their classes could answer with
-    architecture = family.class_prefix + next(fitting if theirs else iter(()), "Model")
+    classes = [name for name, implied in head.classes.items() if implied.items() <= options.items()]
+    has_class = classes and options.get("head") != "spans"  # none of theirs can answer with spans
+    architecture = family.class_prefix + (classes[0] if has_class else "Model")
 
     settings: dict[str, Any] = {"model_type": family.model_type, "architectures": [architecture]}
-    settings |= family.settings_of(encoder.config) | _in_their_terms(options, head, family)
-    settings[SECTION] = Notes(
-        notes.task, {k: v for k, v in options.items() if k not in head.in_config}
-    ).record()
+    settings |= family.settings_of(encoder.config) | _head_settings(options, head, family)
+    unstated = {name: value for name, value in options.items() if name not in head.in_config}
+    settings[SECTION] = Notes(notes.task, unstated).record()
     if encoder.tokenizer:
         settings["pad_token_id"] = encoder.tokenizer.special.pad
         huggingface_tokenizer.write(encoder.tokenizer, folder, family.tokenizer_class)
@@ -122,7 +120,7 @@ def write(model: OurModel, folder: Path) -> None:
         log.info("%s has no pooler, so the encoder's is left out.", architecture)
     prefix = "" if head.classes else f"{family.prefix}."
     tensors = {name.removeprefix(prefix): x for name, x in naming.tensors(weights)}
-    if head.sentence_transformers:
+    if isinstance(model, Embedder):
         tensors = sentence_transformers.write(model, tensors, folder)
     safetensors.numpy.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
 
@@ -165,7 +163,7 @@ def _names_squad_2(card: Path) -> bool:
 
 def _cross_encoder_settings(folder: Path) -> dict[str, Any]:
     """Later versions of sentence-transformers keep these in a file of their own."""
-    settings = optional_json(path := folder / sentence_transformers.MODEL_CONFIG)
+    settings = optional_json(path := folder / MODEL_CONFIG)
     if settings.get("model_type") != "CrossEncoder":
         return {}
     if prompt := (settings.get("prompts") or {}).get(settings.get("default_prompt_name")):
@@ -177,7 +175,7 @@ def _cross_encoder_settings(folder: Path) -> dict[str, Any]:
 
 
 def _has_sigmoid(settings: Mapping[str, Any], options: Options) -> bool:
-    """Whether a lone output goes through one, as it does unless the config says not."""
+    """Whether a single output goes through a sigmoid. It does unless the config says otherwise."""
     if settings.get("problem_type") == "regression" and not settings.keys() & CROSS_ENCODER:
         return options.get("sigmoid", False)
     older, newer = (settings.get(key) for key in CROSS_ENCODER)
@@ -204,7 +202,8 @@ def _stated_options(settings: Mapping[str, Any], family: Family) -> dict[str, An
     }
 
 
-def _in_their_terms(options: Options, head: StoredHead, family: Family) -> dict[str, Any]:
+def _head_settings(options: Options, head: StoredHead, family: Family) -> dict[str, Any]:
+    """The head's options as transformers' config states them: `_stated_options` in reverse."""
     settings: dict[str, Any] = {}
     stated = {name: options[name] for name in head.in_config}
     if labels := stated.get("labels"):
@@ -216,7 +215,6 @@ def _in_their_terms(options: Options, head: StoredHead, family: Family) -> dict[
     if (kind := stated.get("kind")) and not options.get("sigmoid"):
         settings["problem_type"] = PROBLEM_TYPES[kind]
     if kind == "regression" and options.get("pairs"):
-        settings[CROSS_ENCODER[1]] = {
-            "activation_fn": SIGMOID if options.get("sigmoid") else IDENTITY
-        }
+        activation = SIGMOID if options.get("sigmoid") else IDENTITY
+        settings[CROSS_ENCODER[1]] = {"activation_fn": activation}
     return settings

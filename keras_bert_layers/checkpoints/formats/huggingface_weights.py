@@ -48,15 +48,14 @@ def _same(first: StoredTensor, second: StoredTensor) -> bool:
 
 def _files(folder: Path) -> list[Path]:
     for whole in HUGGINGFACE_WEIGHTS:
-        index = folder / f"{whole}.index.json"
-        if index.exists() and not (folder / whole).exists():
+        if (folder / whole).exists():
+            return [folder / whole]
+        if (index := folder / f"{whole}.index.json").exists():
             with reading(index):
                 shards = sorted(set(read_json(index)["weight_map"].values()))
                 if outside := [name for name in shards if Path(name).name != name]:
                     raise InputError(f"The shard {outside[0]} is outside the model's folder.")
             return [folder / name for name in shards]
-        if (folder / whole).exists():
-            return [folder / whole]
     raise InputError(f"{folder / 'model.safetensors'} is a link to a file that is missing.")
 
 
@@ -67,10 +66,10 @@ def _contents(path: Path, prefix: str) -> Iterator[tuple[str, StoredTensor]]:
             name = match[1].replace("_._", ".").replace("/", ".")
             if name.endswith(".kernel"):
                 tensor = _transposed(tensor)
-        yield _standard(name, prefix), tensor
+        yield _standard_name(name, prefix), tensor
 
 
-def _standard(name: str, prefix: str) -> str:
+def _standard_name(name: str, prefix: str) -> str:
     name = re.sub(r"\.(gamma|kernel|embeddings)$", ".weight", name)
     name = re.sub(r"\.beta$", ".bias", name)
     name = re.sub(r"^(?=(predictions|seq_relationship)\.)", "cls.", name)

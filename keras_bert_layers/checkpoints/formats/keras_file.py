@@ -3,10 +3,9 @@
 import json
 import math
 from pathlib import Path
-from typing import Any
 
 from keras_bert_layers.backend import keras
-from keras_bert_layers.checkpoints.assembly import outline
+from keras_bert_layers.checkpoints.assembly import largest_matrices
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io import archives
 from keras_bert_layers.io.storage import check_version, reading
@@ -19,11 +18,21 @@ from keras_bert_layers.models.task_models import MODELS
 
 def read(path: Path) -> OurModel:
     """The model, uncompiled. Only our own classes are built, whatever else the file names."""
-    cls, config, size = _contents(path)
-    with archives.checked(path) as archive:
+    ours: list[type[OurModel]] = [Encoder, *MODELS.values()]
+    classes = {keras.saving.get_registered_name(cls): cls for cls in ours}
+    with archives.checked(path) as archive, reading(path):
+        record = json.loads(archive.read("config.json"))
+        if (cls := classes.get(record.get("registered_name"))) is None:
+            raise InputError(
+                f"It holds a {record['class_name']}, which is not one of this package's models. "
+                "Open it with keras.saving.load_model."
+            )
+        config = record["config"]
+        check_version(config, FORMAT_VERSION, path)
+        size = archive.getinfo("model.weights.h5").file_size
         archives.verify(archive)
     with reading(path):
-        for _, shape in outline(BertConfig(**config.get("encoder", config)["config"])):
+        for _, shape in largest_matrices(BertConfig(**config.get("encoder", config)["config"])):
             size -= 2 * math.prod(shape)  # no weight is smaller than float16
             if size < 0:
                 raise InputError("Its config describes a larger model than the file holds.")
@@ -42,19 +51,3 @@ def read(path: Path) -> OurModel:
 
 def write(model: OurModel, path: Path) -> None:
     keras.saving.save_model(model, str(path))
-
-
-def _contents(path: Path) -> tuple[type[OurModel], dict[str, Any], int]:
-    """The model's class, its config, and the bytes of its weights."""
-    ours: list[type[OurModel]] = [Encoder, *MODELS.values()]
-    classes = {keras.saving.get_registered_name(cls): cls for cls in ours}
-    with archives.checked(path) as archive, reading(path):
-        record = json.loads(archive.read("config.json"))
-        if record.get("registered_name") not in classes:
-            raise InputError(
-                f"It holds a {record['class_name']}, which is not one of this package's models. "
-                "Open it with keras.saving.load_model."
-            )
-        check_version(record["config"], FORMAT_VERSION, path)
-        size = archive.getinfo("model.weights.h5").file_size
-    return classes[record["registered_name"]], record["config"], size

@@ -1,19 +1,31 @@
-"""Reading KerasHub presets. They are read as data, so KerasHub need not be installed."""
+"""KerasHub presets and live models. A preset is read as data; the rest needs KerasHub itself."""
 
+import logging
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
+from keras_bert_layers.backend import Tensor, keras
 from keras_bert_layers.checkpoints.assembly import Checkpoint
-from keras_bert_layers.checkpoints.families.heads import HEADS
+from keras_bert_layers.checkpoints.families import Naming
+from keras_bert_layers.checkpoints.families.heads import Options, head_of
 from keras_bert_layers.checkpoints.heads import with_head
-from keras_bert_layers.checkpoints.notes import Notes
+from keras_bert_layers.checkpoints.notes import Notes, warn_of_loss
 from keras_bert_layers.checkpoints.tensors import StoredTensor, in_hdf5
-from keras_bert_layers.errors import InputError
-from keras_bert_layers.io.model_files import kerashub_settings
-from keras_bert_layers.io.storage import optional_json, read_json, reading
+from keras_bert_layers.errors import InputError, needing_extra
+from keras_bert_layers.io.model_files import NOTES_FILE, kerashub_settings
+from keras_bert_layers.io.storage import optional_json, read_json, reading, write_json
 from keras_bert_layers.models.config import BertConfig
+from keras_bert_layers.models.task_model import OurModel, TaskModel, all_weights
+from keras_bert_layers.tasks.classify import Classify
+from keras_bert_layers.tasks.embed import Embed
+from keras_bert_layers.tasks.pretrain import Pretrain
 from keras_bert_layers.text.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
 
 FORM = "kerashub"
 NAMES = {
@@ -26,6 +38,19 @@ NAMES = {
     "num_segments": "num_segments",
     "dropout": "dropout",
 }
+# The fields of our config that a `BertBackbone` has no argument for.
+UNSTATED = ("activation", "layer_norm_epsilon", "attention_dropout", "initializer_range")
+# KerasHub's task classes, under every name that they have had, and our task for each.
+TASKS = {
+    "BertTextClassifier": Classify.name,
+    "BertClassifier": Classify.name,
+    "BertMaskedLM": Pretrain.name,
+    "BertTextEmbedder": Embed.name,
+}
+MLM_DIFFERENCE = (
+    "KerasHub's masked-LM head has the exact GELU and a LayerNorm epsilon of 1e-5, whatever "
+    "the encoder has. Ours follows the encoder, so the two give slightly different logits."
+)
 
 
 def read(folder: Path, source: str, tokenizer: Tokenizer | None) -> Checkpoint:
@@ -38,20 +63,29 @@ def read(folder: Path, source: str, tokenizer: Tokenizer | None) -> Checkpoint:
     tensors = _tensors(folder, config.num_heads)
     if not notes.pooler and "task/dense/vars/0" not in tensors:
         tensors = {k: v for k, v in tensors.items() if not k.startswith("model/dense/")}
-    checkpoint = Checkpoint(source, FORM, config, tokenizer, tensors)
-    checkpoint = replace(checkpoint, saved_here=bool(notes.tokenizer))
-
-    record = optional_json(folder / "task.json")
-    if not record:
-        return checkpoint
-    theirs = {name: head.kerashub for name, head in HEADS.items() if head.kerashub}
-    tasks = {class_name: name for name, task in theirs.items() for class_name in task.classes}
+    body = Checkpoint(source, FORM, config, tokenizer, tensors, saved_here=bool(notes.tokenizer))
+    if not (record := optional_json(folder / "task.json")):
+        return body
     with reading(folder / "task.json"):
-        if record["class_name"] not in tasks:
-            raise InputError(f"A {record['class_name']} is not one of {', '.join(tasks)}.")
-        if (name := tasks[record["class_name"]]) != notes.task:
-            notes = Notes(name, dict(theirs[name].options(record["config"])))
-    return with_head(checkpoint, notes)
+        if (task := TASKS.get(record["class_name"])) is None:
+            raise InputError(f"A {record['class_name']} is not one of {', '.join(TASKS)}.")
+        if task != notes.task:
+            notes = Notes(task, _our_options(task, record["config"]))
+    return with_head(body, notes)
+
+
+def _our_options(task: str, settings: Options) -> dict[str, Any]:
+    """Our task model's options, from the config of KerasHub's."""
+    if task == Embed.name:
+        return {"pooling": settings["pooling_mode"], "normalize": settings["normalize"]}
+    if task == Pretrain.name:
+        log.warning(MLM_DIFFERENCE)
+        return {}
+    activation = settings.get("activation") or "linear"
+    if activation not in ("linear", "softmax", "sigmoid"):
+        raise InputError(f"A classifier with the activation {activation!r} is not supported.")
+    kind = "multi-label" if activation == "sigmoid" else None
+    return {"kind": kind, "dropout": settings.get("dropout")}
 
 
 def _tensors(folder: Path, num_heads: int) -> dict[str, StoredTensor]:
@@ -68,7 +102,7 @@ def _tensors(folder: Path, num_heads: int) -> dict[str, StoredTensor]:
 
 
 def _heads_merged(name: str, tensor: StoredTensor, num_heads: int) -> StoredTensor:
-    """Attention's (heads, width) axes as one. An odd shape stays, for assembly to name."""
+    """Merge attention's (heads, width) axes. A wrong shape is left for `assemble` to report."""
     shape = tensor.shape
     if "_self_attention_layer/" not in name or len(shape) < 2:
         return tensor
@@ -77,3 +111,140 @@ def _heads_merged(name: str, tensor: StoredTensor, num_heads: int) -> StoredTens
         return tensor
     merged = (*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :])
     return replace(tensor, shape=merged, read=lambda: tensor.read().reshape(merged))
+
+
+def as_preset(model: keras.Model, folder: Path) -> Path:
+    """Have KerasHub save a live model, which also merges any LoRA weights."""
+    if not hasattr(model, "save_to_preset"):
+        raise InputError(
+            f"Expected a name, a path or a KerasHub BERT model, not a {type(model).__name__}."
+        )
+    model.save_to_preset(str(folder))
+    tokenizer = getattr(getattr(model, "preprocessor", None), "tokenizer", None)
+    if not getattr(tokenizer, "split_on_cjk", True):  # which KerasHub leaves out of its config
+        record = read_json(folder / "tokenizer.json")
+        record["config"]["split_on_cjk"] = False
+        write_json(folder / "tokenizer.json", record)
+    backbone = getattr(model, "backbone", model)
+    if hasattr(backbone, "embeddings_layer_norm"):  # whose config lacks what `backbone_of` may set
+        config = {"layer_norm_epsilon": backbone.embeddings_layer_norm.epsilon}
+        if backbone.transformer_layers[0].activation is keras.activations.gelu:
+            config["activation"] = "gelu"
+        write_json(folder / NOTES_FILE, Notes(config=config).record())
+    return folder
+
+
+def backbone_of(model: OurModel) -> keras.Model:
+    config = model.encoder.config
+    weights = {k: v for k, v in all_weights(model).items() if Naming(FORM).names(k)}  # no head
+    if config.activation == "relu":
+        raise InputError("KerasHub's BERT always uses GELU, so it cannot hold a ReLU model.")
+    if config.activation == "gelu" or config.layer_norm_epsilon != 1e-12:
+        log.warning(
+            "When KerasHub opens a saved BERT, it uses the tanh form of GELU and a LayerNorm "
+            "epsilon of 1e-12. This model has %s and %g, so it will then answer differently.",
+            *(config.activation, config.layer_norm_epsilon),
+        )
+    if config.attention_dropout != config.dropout:
+        log.warning("KerasHub has one dropout rate: attention's becomes %g.", config.dropout)
+    if "pooler/kernel" not in weights:
+        log.warning("This model has no pooler, so KerasHub's is random: train before using it.")
+
+    sizes = {theirs: getattr(config, ours) for ours, theirs in NAMES.items()}
+    backbone = _models().BertBackbone(**sizes)
+    layers = {
+        "reversible_embedding": backbone.token_embedding,
+        "position_embedding": backbone.position_embedding,
+        "embedding": backbone.segment_embedding,
+        "layer_normalization": backbone.embeddings_layer_norm,
+        "dense": backbone.pooled_dense,
+    }
+    blocks = {f"transformer_encoder_{n}": x for n, x in enumerate(backbone.transformer_layers)}
+    backbone.embeddings_layer_norm.epsilon = config.layer_norm_epsilon
+    for block in blocks.values():
+        for norm in (block._self_attention_layer_norm, block._feedforward_layer_norm):
+            norm.epsilon = config.layer_norm_epsilon
+        if config.activation == "gelu":
+            block.activation = keras.activations.gelu
+            block._feedforward_intermediate_dense.activation = keras.activations.gelu
+    _fill(layers | blocks, weights, Naming(FORM))
+    return backbone
+
+
+def write(model: OurModel, folder: Path) -> None:
+    """Write a preset: of a task, or of the backbone for an Encoder."""
+    if isinstance(model, TaskModel) and model.task.name not in TASKS.values():
+        raise InputError(
+            f"KerasHub has no BERT {type(model).__name__}, so the head would be lost. Save "
+            '`model.encoder`, or use the format "huggingface".'
+        )
+    backbone, tokenizer = backbone_of(model), model.encoder.tokenizer
+    theirs = _their_tokenizer(tokenizer) if tokenizer else None
+    notes = replace(Notes.of(model, UNSTATED), pooler="pooler/kernel" in all_weights(model))
+    if isinstance(model, TaskModel):
+        if lost := [x for x in ("labels", *model.task.stored_if_set) if x in notes.options]:
+            warn_of_loss("KerasHub", lost)
+        task, layers = _their_task(model, backbone)
+        naming, weights = Naming(FORM, head_of(model)), model.named_weights()
+        head = {k: v for k, v in weights.items() if naming.names(k) != Naming(FORM).names(k)}
+        _fill(layers, head, naming)
+        if theirs is not None:
+            task.preprocessor = task.preprocessor_cls(theirs, sequence_length=model.max_length)
+        task.save_to_preset(str(folder))
+    else:
+        backbone.save_to_preset(str(folder))
+        if theirs is not None:
+            theirs.save_to_preset(str(folder))
+    write_json(folder / NOTES_FILE, notes.record())
+
+
+def _their_task(model: Any, backbone: keras.Model) -> tuple[keras.Model, dict[str, Any]]:
+    """KerasHub's counterpart of a task model, and the layers of its head, still to be filled."""
+    if model.task.name == Embed.name:
+        if model.dense or model.truncate_dim:
+            raise InputError("KerasHub's embedder has no dense layers and no truncate_dim.")
+        options = {"pooling_mode": model.pooling, "normalize": model.normalize}
+        return _models().BertTextEmbedder(backbone, **options), {}
+    if model.task.name == Pretrain.name:
+        if model.nsp:
+            raise InputError(
+                "KerasHub has no next sentence prediction. Save `model.with_nsp(False)` or "
+                '`model.encoder`, or use the format "huggingface".'
+            )
+        log.warning(MLM_DIFFERENCE)
+        task = _models().BertMaskedLM(backbone)
+        return task, {"masked_lm_head": task.masked_lm_head}
+    dropout = model.encoder.config.dropout if model.dropout is None else model.dropout
+    task = _models().BertTextClassifier(backbone, len(model.labels), dropout=dropout)
+    return task, {"dense": task.output_dense}
+
+
+def _their_tokenizer(tokenizer: Tokenizer) -> keras.layers.Layer:
+    if len(tokenizer.ids) < len(tokenizer.vocabulary):
+        raise InputError("KerasHub cannot hold a vocabulary in which an entry is repeated.")
+    whole = tokenizer.added_tokens or tokenizer.verbatim_tokens
+    if whole or not (tokenizer.split_chinese and tokenizer.segments):
+        log.warning(
+            "A KerasHub preset has no added tokens, always splits Chinese characters, and gives "
+            "segment ids. %s keeps the tokenizer's settings for kbl.load only.",
+            NOTES_FILE,
+        )
+    options = {"lowercase": tokenizer.lowercase, "strip_accents": tokenizer.strips_accents}
+    return _models().BertTokenizer(list(tokenizer.vocabulary), **options)
+
+
+def _fill(layers: Mapping[str, Any], weights: Mapping[str, Tensor], naming: Naming) -> None:
+    """Assign our weights. A preset names a variable by the attributes that lead to it."""
+    for name, value in naming.tensors(weights):
+        _, first, *attributes, _, index = name.split("/")
+        layer = layers[first]
+        for attribute in attributes:
+            layer = getattr(layer, attribute)
+        variable = layer.weights[int(index)]
+        variable.assign(value.reshape(variable.shape))
+
+
+def _models() -> ModuleType:
+    with needing_extra("keras_hub", "keras-nlp"):
+        from keras_hub import models
+    return models

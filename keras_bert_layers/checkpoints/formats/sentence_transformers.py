@@ -11,14 +11,8 @@ from keras_bert_layers.checkpoints.assembly import Checkpoint
 from keras_bert_layers.checkpoints.formats import huggingface_weights
 from keras_bert_layers.checkpoints.tensors import StoredTensor
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.io.model_files import (
-    BODY_CONFIG,
-    MODEL_CONFIG,
-    MODULES,
-    SETFIT,
-    body_settings,
-    modules_of,
-)
+from keras_bert_layers.io import model_files
+from keras_bert_layers.io.model_files import BODY_CONFIG, MODEL_CONFIG, MODULES, SETFIT
 from keras_bert_layers.io.storage import optional_json, read_json, reading, write_json
 from keras_bert_layers.models.task_models import Embedder
 from keras_bert_layers.tasks.embed import Embed
@@ -38,10 +32,10 @@ FLAGS = {
 
 def read(folder: Path, body: Checkpoint) -> Checkpoint:
     """The checkpoint of a folder's BERT, as an embedder."""
-    chain = modules_of(folder)
+    chain = model_files.modules_of(folder)
     modules = dict(chain)
     with reading(modules["Transformer"]):
-        length = body_settings(folder).get("max_seq_length")
+        length = model_files.body_settings(folder).get("max_seq_length")
         length = length and min(length, body.config.max_positions)
     if "Pooling" not in modules:  # a cross-encoder, whose head is transformers' own
         return replace(body, options={**body.options, "max_length": length}) if length else body
@@ -62,18 +56,14 @@ def read(folder: Path, body: Checkpoint) -> Checkpoint:
     layers = [_dense(path) for kind, path in chain if kind == "Dense"]
     options |= {"normalize": "Normalize" in modules, "dense": [layer for layer, _ in layers]}
     own = {f"dense_{n}.{k}": x for n, (_, found) in enumerate(layers) for k, x in found.items()}
-    body = replace(body, tensors={**body.tensors, **own})
-    return replace(body, task=Embed.name, options=options)
+    return replace(body, tensors={**body.tensors, **own}, task=Embed.name, options=options)
 
 
 def write(model: Embedder, tensors: Arrays, folder: Path) -> Arrays:
     """Write the layout of version 2, which later ones read too. Returns the encoder's tensors."""
-    kinds = [
-        "Transformer",
-        "Pooling",
-        *["Dense"] * len(model.dense),
-        *["Normalize"] * bool(model.normalize),
-    ]
+    kinds = ["Transformer", "Pooling", *["Dense"] * len(model.dense)]
+    if model.normalize:
+        kinds.append("Normalize")
     modules = [
         {
             "idx": index,

@@ -18,13 +18,7 @@ log = logging.getLogger(__name__)
 
 EXTRAS = {"gs": ("gcsfs", "gcs"), "gcs": ("gcsfs", "gcs"), "s3": ("s3fs", "s3")}
 WAITS = (0.5, 1, 2, 4, 8, 16, 32)  # seconds before each further try
-PERMANENT = (
-    PermissionError,
-    NotImplementedError,
-    IsADirectoryError,
-    NotADirectoryError,
-    ValueError,
-)
+LASTING = (PermissionError, NotImplementedError, IsADirectoryError, NotADirectoryError, ValueError)
 
 
 @dataclass(frozen=True, order=True)
@@ -171,7 +165,7 @@ class Url:
                 raise InputError(f"Cannot {verb} {self}: it is not found ({error}).") from error
             except Exception as error:  # each client has types of its own
                 cause = (str(error) or type(error).__name__).rstrip(".")
-                if wait is None or isinstance(error, PERMANENT):
+                if wait is None or isinstance(error, LASTING):
                     raise InputError(f"Cannot {verb} {self}: {cause}.") from error
                 log.warning("Could not %s %s (%s). Trying again in %g s.", verb, self, cause, wait)
                 time.sleep(wait)

@@ -150,22 +150,22 @@ def new_folder(
 
 
 def publish(
-    scratch: Path, folder: Url, staging: Url | None, mark: str | None, stale: Iterable[Url] = ()
+    scratch: Path, folder: Url, by_way_of: Url | None, mark: str | None, stale: Iterable[Url] = ()
 ) -> None:
-    """Upload a folder. With a `staging` folder, nothing changes until every file is uploaded."""
+    """Upload a folder. With `by_way_of`, a hidden folder, nothing changes until all is uploaded."""
     names = [file.relative_to(scratch).as_posix() for file in _in_order(_files(scratch), mark)]
-    if staging:
+    if by_way_of:
         for name in names:
-            (staging / name).upload(scratch / name)
+            (by_way_of / name).upload(scratch / name)
     for old in dict.fromkeys([folder / names[-1], *stale]):
         old.remove()
     for name in names:
-        if staging:
-            (staging / name).rename(folder / name)
+        if by_way_of:
+            (by_way_of / name).rename(folder / name)
         else:
             (folder / name).upload(scratch / name)
-    if staging:
-        staging.remove()
+    if by_way_of:
+        by_way_of.remove()
 
 
 def _in_order(files: Iterable[Path], mark: str | None) -> list[Path]:

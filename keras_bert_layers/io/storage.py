@@ -70,7 +70,7 @@ def _discard(scratch: Path, in_use: filelock.BaseFileLock) -> None:
 
 
 def remove_folder(folder: Place, mark: str) -> None:
-    """Delete a folder so that none sees it half gone. At a URL, its `mark` goes first."""
+    """Delete a folder so that no reader sees it half gone. At a URL, its `mark` goes first."""
     if isinstance(folder, Url):
         (folder / mark).remove()
         folder.remove()
@@ -152,7 +152,7 @@ def new_folder(
 def publish(
     scratch: Path, folder: Url, by_way_of: Url | None, mark: str | None, stale: Iterable[Url] = ()
 ) -> None:
-    """Upload a folder. By way of a hidden one, nothing changes until all is in the store."""
+    """Upload a folder. With `by_way_of`, a hidden folder, nothing changes until all is uploaded."""
     names = [file.relative_to(scratch).as_posix() for file in _in_order(_files(scratch), mark)]
     if by_way_of:
         for name in names:
@@ -169,7 +169,7 @@ def publish(
 
 
 def _in_order(files: Iterable[Path], mark: str | None) -> list[Path]:
-    """The largest, the weights, comes last; but for a mark."""
+    """Files by size, so that the weights come last. Only the `mark` comes after them."""
     return sorted(files, key=lambda file: (file.name == mark, file.stat().st_size))
 
 

@@ -81,17 +81,7 @@ class Steps:
             self._update_metrics(model, piece, outputs)
             return results
 
-        def add(part: Tensor, so_far: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-            pairs = zip(so_far, gradients(part), strict=True)
-            return part + 1, [tf.ensure_shape(old + new, old.shape) for old, new in pairs]
-
-        # The first micro-batch runs outside the loop, where metrics may create their variables.
-        result = gradients(tf.constant(0))
-        if self.accumulate > 1:
-            _, result = tf.while_loop(
-                lambda part, _: part < self.accumulate, add, (1, result), parallel_iterations=1
-            )
-        sums, *grads = result
+        sums, *grads = _sum_over_parts(gradients, self.accumulate)
         grads = optimizer.get_unscaled_gradients(grads) if scaled else grads
         optimizer.apply_gradients(zip(grads, variables, strict=True))
         self._record(sums, counts)
@@ -141,21 +131,14 @@ class Steps:
 
         run, rows = self.compiled(forward), tf.range(tf.shape(batch.row_weights)[0])
 
-        def placed(part: Tensor) -> Tensor:
+        def vectors_of(part: Tensor) -> Tensor:
+            """One micro-batch's vectors in their rows of the whole batch, and zeros elsewhere."""
             drawn = key and (key[0], key[1] * parts + tf.cast(part, tf.int64))
             found = run(_micro_batch(batch, part, parts), *drawn)
             places = _micro_batch(Batch(rows, None, None), part, parts).inputs
             return tf.scatter_nd(places[:, None], found, (tf.size(rows), *found.shape[1:]))
 
-        vectors = placed(tf.constant(0))
-        if parts > 1:
-            _, vectors = tf.while_loop(
-                lambda part, _: part < parts,
-                lambda part, x: (part + 1, tf.ensure_shape(x + placed(part), x.shape)),
-                (1, vectors),
-                parallel_iterations=1,
-            )
-        return batch._replace(targets=objective.slopes(vectors, batch))
+        return batch._replace(targets=objective.slopes(_sum_over_parts(vectors_of, parts), batch))
 
     def _counted(self, data: Any) -> tuple[Batch, Tensor]:
         """The batch; and over all replicas each term's targets and scored ones, and the tokens."""
@@ -205,6 +188,20 @@ def real_rows(batch: Batch, nest: Any) -> Any:
     """Some tensors, without the rows that only fill up their batch."""
     real = tf.reduce_any(tf.cast(by_name(batch.inputs)["padding_mask"], bool), 1)
     return _rows_of(nest, tf.where(real)[:, 0])
+
+
+def _sum_over_parts(function: Callable[[Tensor], Any], parts: int) -> Any:
+    """Add up a function's results for each micro-batch's number, one after another."""
+
+    def add(part: Tensor, so_far: Any) -> tuple[Tensor, Any]:
+        pair = so_far, function(part)
+        return part + 1, tf.nest.map_structure(lambda a, b: tf.ensure_shape(a + b, a.shape), *pair)
+
+    # The first micro-batch runs outside the loop, where metrics may create their variables.
+    total = function(tf.constant(0))
+    if parts > 1:
+        _, total = tf.while_loop(lambda at, _: at < parts, add, (1, total), parallel_iterations=1)
+    return total
 
 
 def _micro_batch(batch: Batch, part: Tensor, parts: int) -> Batch:

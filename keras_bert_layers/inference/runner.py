@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from keras_bert_layers.backend import keras, tf
@@ -85,38 +86,25 @@ class Runner:
 
     def _run_sorted(self, inputs: Tensors, shrink: Callable[[Tensors], Tensors]) -> Tensors:
         """Run one row or more, which come longest first, a group at a time."""
-        lengths, width = self._lengths(inputs), self._width(inputs)
+        lengths = self._lengths(inputs)
 
-        def run_group(group: Tensors, length: tf.Tensor, width: tf.Tensor) -> Tensors:
-            return shrink(self._run_group(group, length, width))
+        def run_group(group: Tensors, length: tf.Tensor) -> Tensors:
+            return shrink(self._run_group(group, length))
 
-        scalar = tf.TensorSpec((), tf.int32)
-        signature = self._specs(list(inputs)), scalar, scalar
+        signature = self._specs(list(inputs)), tf.TensorSpec((), tf.int32)
         step = tf.function(run_group, autograph=False).get_concrete_function(*signature)
 
-        def next_group(start: tf.Tensor, done: dict[str, Any]) -> tuple[tf.Tensor, dict[str, Any]]:
+        def next_group(start: tf.Tensor) -> tuple[tf.Tensor, Tensors]:
             length = lengths[start]
             alike = tf.reduce_sum(tf.cast((2 * lengths > length) | (length <= SHORT), tf.int32))
             end = tf.minimum(alike, start + tf.maximum(GROUP_SLOTS // length, 1))
-            group = {name: x[start:end] for name, x in inputs.items()}
-            outputs = step(group, length, width)
-            return end, {name: x.write(x.size(), outputs[name]) for name, x in done.items()}
+            return end, step({name: x[start:end] for name, x in inputs.items()}, length)
 
-        specs = step.structured_outputs
-        empty = {
-            name: tf.TensorArray(x.dtype, 0, dynamic_size=True, infer_shape=False)
-            for name, x in specs.items()
-        }
-        _, done = tf.while_loop(
-            lambda at, _: at < tf.size(lengths), next_group, (0, empty), parallel_iterations=1
-        )
-        return {
-            name: tf.ensure_shape(done[name].concat(), (None, *x.shape[1:]))
-            for name, x in specs.items()
-        }
+        return in_parts(next_group, tf.size(lengths), step.structured_outputs)
 
-    def _run_group(self, group: Tensors, length: tf.Tensor, width: tf.Tensor) -> Tensors:
-        rows = tf.shape(group["token_ids"])[0]
+    def _run_group(self, group: Tensors, length: tf.Tensor) -> Tensors:
+        """Run the first `length` tokens. Outputs for each token get the group's width back."""
+        rows, width = tf.unstack(tf.shape(group["token_ids"]))
         group = group | {name: group[name][:, :length] for name in INPUT_NAMES}
         if self.buckets:  # few shapes, so few compilations
             height = bucket_for(rows, [1 << n for n in range(GROUP_SLOTS.bit_length())])
@@ -135,9 +123,8 @@ class Runner:
         fixed = self.fixed_lengths
         inputs = {n: pad_to(x, (None, fixed[n])) if fixed.get(n) else x for n, x in inputs.items()}
         structure = getattr(self.model, "input", None) if declared(self.model) else None
-        if structure is not None and not (
-            isinstance(structure, Mapping) and structure.keys() == inputs.keys()
-        ):
+        by_name = isinstance(structure, Mapping) and structure.keys() == inputs.keys()
+        if structure is not None and not by_name:
             inputs = tf.nest.pack_sequence_as(structure, [inputs[n] for n in self.input_names])
         with using_kernels(self.kernels):
             outputs = self.model(inputs, training=False)
@@ -156,9 +143,6 @@ class Runner:
         real = inputs["padding_mask"] > 0
         return tf.reduce_max(tf.where(real, tf.range(tf.shape(real)[1]) + 1, 1), axis=1)
 
-    def _width(self, inputs: Tensors) -> tf.Tensor:
-        return tf.shape(inputs["token_ids"])[1]
-
     def _specs(self, names: Sequence[str]) -> dict[str, tf.TensorSpec]:
         ids = tf.TensorSpec((None, None), tf.int32)
         return {name: self.further[name].spec() if name in self.further else ids for name in names}
@@ -173,10 +157,7 @@ class TextRunner(Runner):
         total = sum(tf.reduce_sum(x, list(range(1, x.shape.rank))) for x in sizes)
         return tf.minimum(total // 3 + 2, self.max_length)
 
-    def _width(self, inputs: Tensors) -> tf.Tensor:
-        return tf.constant(self.max_length)
-
-    def _run_group(self, group: Tensors, length: tf.Tensor, width: tf.Tensor) -> Tensors:
+    def _run_group(self, group: Tensors, length: tf.Tensor) -> Tensors:
         return self._forward(group)
 
     def _call_model(self, inputs: Tensors) -> Tensors:
@@ -192,6 +173,24 @@ class TextRunner(Runner):
                 outputs[name] = pad_to(fill_padding(x, real > 0, 0), (None, self.max_length))
                 outputs["count"] = tf.reduce_sum(real, axis=1)
         return outputs | {"truncated": tf.reduce_any([call.truncated for call in calls], axis=0)}
+
+
+def in_parts(
+    run_from: Callable[[tf.Tensor], tuple[tf.Tensor, Tensors]], rows: tf.Tensor, specs: Tensors
+) -> Tensors:
+    """Join the outputs of some rows, which run a part at a time in a loop of the graph.
+
+    `run_from` takes a part's first row, and returns its end and outputs like `specs`.
+    """
+
+    def body(start: tf.Tensor, done: dict[str, Any]) -> tuple[tf.Tensor, dict[str, Any]]:
+        end, outputs = run_from(start)
+        return end, {name: x.write(x.size(), outputs[name]) for name, x in done.items()}
+
+    array = partial(tf.TensorArray, size=0, dynamic_size=True, infer_shape=False)
+    empty = {name: array(x.dtype) for name, x in specs.items()}
+    _, done = tf.while_loop(lambda at, _: at < rows, body, (0, empty), parallel_iterations=1)
+    return {n: tf.ensure_shape(done[n].concat(), (None, *x.shape[1:])) for n, x in specs.items()}
 
 
 def input_lengths(model: keras.Model) -> dict[str, int | None]:

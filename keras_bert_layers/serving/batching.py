@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 from tensorflow.types.experimental import ConcreteFunction
 
+from keras_bert_layers.inference.runner import in_parts
 from keras_bert_layers.layers.shapes import pad_to
 from keras_bert_layers.tasks.task import Tensors
 
@@ -21,7 +22,7 @@ QUEUED_BATCHES = 10_000  # a request adds one at a time, so the server's threads
 def batched(signature: ConcreteFunction, size: int, lists: Sequence[str]) -> ConcreteFunction:
     """A text signature whose concurrent requests run together, `size` rows at a time.
 
-    A request never waits for company: batches form while the threads are busy. The outputs named
+    A request never waits for others: batches form while the threads are busy. The outputs named
     in `lists` are cut to the longest `count` of their own request.
     """
     specs, results = signature.structured_input_signature[1], signature.structured_outputs
@@ -57,26 +58,17 @@ def batched(signature: ConcreteFunction, size: int, lists: Sequence[str]) -> Con
             shaped = [tf.reshape(texts[name], [rows, *x.shape[1:]]) for name, x in specs.items()]
         columns = [tf.concat([x, tf.zeros([1, *x.shape[1:]], x.dtype)], 0) for x in shaped]
 
-        def next_part(start: tf.Tensor, done: list[tf.TensorArray]) -> tuple[object, ...]:
+        def next_part(start: tf.Tensor) -> tuple[tf.Tensor, Tensors]:
             end = tf.minimum(start + size, total)
             outputs = dict(zip(results, enqueue([x[start:end] for x in columns]), strict=True))
             for name in lists:  # each batch has a width of its own, so they are joined unpadded
                 padded = tf.ensure_shape(outputs[name], results[name].shape)
                 real = tf.range(tf.shape(padded)[1]) < tf.reshape(outputs["count"], (-1, 1))
                 outputs[name] = tf.boolean_mask(padded, real)
-            parts = zip(done, outputs.values(), strict=True)
-            return end, [part.write(part.size(), x) for part, x in parts]
+            return end, outputs
 
-        empty = [
-            tf.TensorArray(x.dtype, 0, dynamic_size=True, infer_shape=False)
-            for x in results.values()
-        ]
-        _, done = tf.while_loop(lambda at, _: at < total, next_part, (0, empty), None, 1)
-        shapes = {k: (None, *x.shape[1 + (k in lists) :]) for k, x in results.items()}
-        outputs = {
-            name: tf.ensure_shape(part.concat(), shapes[name])
-            for name, part in zip(results, done, strict=True)
-        }
+        unpadded = {n: tf.TensorSpec(results[n].shape[1:], results[n].dtype) for n in lists}
+        outputs = in_parts(next_part, total, results | unpadded)
         for name in lists:
             count = outputs["count"]
             values = tf.RaggedTensor.from_row_lengths(outputs[name], count, validate=False)
@@ -91,6 +83,5 @@ def _has_shape(x: tf.Tensor, rows: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
     wanted = [rows] if spec.shape[1:] == [1] else [rows, *spec.shape[1:]]
     found = tf.raw_ops.Shape(input=x)
     found = found[:1] if spec.shape[1:] == [1] else found
-    return tf.reduce_all(found == wanted) & (
-        tf.size(x, tf.int32) == rows * spec.shape[1:].num_elements()
-    )
+    size = rows * spec.shape[1:].num_elements()
+    return tf.reduce_all(found == wanted) & (tf.size(x, tf.int32) == size)

@@ -48,9 +48,8 @@ def int8_fault() -> tf.Tensor:
     times, errors, now = [], [], tf.timestamp()
     for _ in range(TRIES):
         # Reading the clock keeps Grappler from computing the product ahead of time.
-        x = onednn.to_bytes(
-            tf.fill((ROWS, DEPTH), tf.cast(tf.minimum(now, onednn.BYTE), "float32"))
-        )
+        highest = tf.cast(tf.minimum(now, onednn.BYTE), "float32")
+        x = onednn.to_bytes(tf.fill((ROWS, DEPTH), highest))
         sums = onednn.byte_product(x, kernel, ones, 0 * ones)
         errors.append(tf.reduce_max(tf.abs(sums / (onednn.BYTE * 127 * DEPTH) - 1)))
         with tf.control_dependencies([errors[-1]]):

@@ -24,8 +24,7 @@ class Fusable(Kernels):
     def norm(self, layer: LayerNorm, x: tf.Tensor) -> tf.Tensor:
         if layer.compute_dtype != "float32":
             return super().norm(layer, x)
-        mean = tf.reduce_mean(x, [x.shape.rank - 1], keepdims=True)
-        variance = tf.reduce_mean(
-            tf.math.squared_difference(x, mean), [x.shape.rank - 1], keepdims=True
-        )
+        last = [x.shape.rank - 1]
+        mean = tf.reduce_mean(x, last, keepdims=True)
+        variance = tf.reduce_mean(tf.math.squared_difference(x, mean), last, keepdims=True)
         return (x - mean) * tf.math.rsqrt(variance + layer.epsilon) * layer.scale + layer.offset

@@ -28,7 +28,7 @@ def find_export(given: PathLike | Url) -> Place | None:
 
 
 def read_manifest(export: Place) -> dict[str, Any]:
-    """Entries that an export lacks came with a later release, and get the values that it meant."""
+    """An export's manifest, with defaults for the entries that earlier releases did not write."""
     if not (export / MANIFEST).exists():
         raise InputError(f"{export} has no {MANIFEST}, so kbl.export did not write it.")
     manifest = read_json(export / MANIFEST)

@@ -46,19 +46,19 @@ def product(
     more, fused = _after_bias(activation, addend)
     attributes = {"T": tf.float32, "num_args": 1 + len(more), "is_filter_const": True}
     attributes |= {"fused_ops": fused, "_kernel": "MklNameChangeOp"}
-    y = _op("_MklNativeFusedMatMul", [x, kernel, bias, *more], attributes)
-    return _with_shape(y, (None, kernel.shape[1]))
+    inputs = [x, kernel, bias, *more]
+    return _op("_MklNativeFusedMatMul", inputs, attributes, (None, kernel.shape[1]))
 
 
 def layer_norm(x: tf.Tensor, scale: Any, offset: Any, epsilon: float) -> tf.Tensor:
-    y = _op("_MklLayerNorm", [x, scale, offset], {"T": tf.float32, "epsilon": float(epsilon)})
-    return _with_shape(y, x.shape)
+    attributes = {"T": tf.float32, "epsilon": float(epsilon)}
+    return _op("_MklLayerNorm", [x, scale, offset], attributes, x.shape)
 
 
 def to_bytes(x: tf.Tensor) -> tf.Tensor:
     """Round, and clip to between 0 and 255."""
     attributes = {"T": tf.quint8, "mode": "SCALED", "_kernel": "QuantizedMklOp"}
-    return _with_shape(_op("_MklQuantizeV2", [x, 0.0, BYTE], attributes), x.shape)
+    return _op("_MklQuantizeV2", [x, 0.0, BYTE], attributes, x.shape)
 
 
 def byte_product(
@@ -89,7 +89,7 @@ def byte_product(
         "fused_ops": [*fused, "Requantize" if as_bytes else "Dequantize"],
         "output_quant_mode": "MIN_FIRST",
     }
-    return _with_shape(_op("_QuantizedMatMul", inputs, attributes), (None, kernel.shape[1]))
+    return _op("_QuantizedMatMul", inputs, attributes, (None, kernel.shape[1]))
 
 
 def imitated_byte_product(
@@ -115,12 +115,14 @@ def _after_bias(activation: str | None, addend: tf.Tensor) -> tuple[list[tf.Tens
     return [], ["BiasAdd", ACTIVATIONS[activation]] if activation else ["BiasAdd"]
 
 
-def _op(kind: str, inputs: Sequence[Any], attributes: dict[str, Any]) -> tf.Tensor:
+def _op(kind: str, inputs: Sequence[Any], attributes: dict[str, Any], shape: Any) -> tf.Tensor:
     """An op's first result. A node's name may not start with an underscore, as its type does."""
     tensors = [tf.convert_to_tensor(value) for value in inputs]
     attrs = {key: _attribute(value) for key, value in attributes.items()}
     graph = tf.compat.v1.get_default_graph()
-    return graph.create_op(kind, tensors, attrs=attrs, name=kind.lstrip("_")).outputs[0]
+    result = graph.create_op(kind, tensors, attrs=attrs, name=kind.lstrip("_")).outputs[0]
+    result.set_shape(shape)
+    return result
 
 
 def _attribute(value: Any) -> tf.compat.v1.AttrValue:
@@ -131,11 +133,5 @@ def _attribute(value: Any) -> tf.compat.v1.AttrValue:
 
     if not isinstance(value, list):  # its field is "b", "i" or "f" for a bool, an int or a float
         return tf.compat.v1.AttrValue(**dict([field(value)]))
-    return tf.compat.v1.AttrValue(
-        list={field(first)[0]: [field(x)[1] for x in value] for first in value[:1]}
-    )
-
-
-def _with_shape(x: tf.Tensor, shape: Any) -> tf.Tensor:
-    x.set_shape(shape)
-    return x
+    items = {field(value[0])[0]: [field(x)[1] for x in value]} if value else {}
+    return tf.compat.v1.AttrValue(list=items)

@@ -45,18 +45,19 @@ class Signatures:
             takes = " and ".join(task.signatures()[DEFAULT])
             raise InputError(f"{argument('pairs', True)} does not suit a model that takes {takes}.")
         changes: Row = {"pairs": True} if pairs else {}
-        if prompt is not None and task.signature_for(prompt):
+        if prompt is not None:
+            task.signature_for(prompt)  # raises if the model has no such prompt
             changes["default_prompt"] = prompt
         self.task = replace(task, **changes)
         self.inputs = self.task.signatures()
-        tokenizer, own = tokenizer_of(model, tokenizer), preprocessors(model)
-        if own and xla:
+        tokenizer, text_layers = tokenizer_of(model, tokenizer), preprocessors(model)
+        if text_layers and xla:
             raise InputError(f"XLA cannot run a Preprocessor; leave out {argument('xla', True)}.")
         longest = self.embedding.max_positions
         positions = min(longest, input_lengths(model).get("token_ids") or longest)
         usual = task.max_length or tokenizer.max_length
-        usual = max((layer.max_length for layer in own), default=usual)
-        if own and (max_length or 0) > usual:
+        usual = max((layer.max_length for layer in text_layers), default=usual)
+        if text_layers and (max_length or 0) > usual:
             raise InputError(
                 f"This model's Preprocessor cuts texts at {usual} tokens; set it there."
             )
@@ -66,11 +67,11 @@ class Signatures:
         check_vocabulary(tokenizer, self.embedding.vocab_size)
         self.max_characters = max_characters
         buckets = length_buckets(max_length) if xla else None
-        runner = TextRunner if own else Runner
+        runner = TextRunner if text_layers else Runner
         self.run = runner(model, max_length, buckets, kernels)
         head = model.head if isinstance(model, TaskModel) else {}
         self.setup = Setup(tokenizer, max_length, max_results, head, self.run.outputs)
-        self.names = [*self.inputs, *([] if own else ["tokens"])]
+        self.names = [*self.inputs] if text_layers else [*self.inputs, "tokens"]
         self._traced: dict[str, Any] = {}
 
     def __getitem__(self, name: str) -> Any:
@@ -90,9 +91,8 @@ class Signatures:
         def call(**given: tf.Tensor) -> Tensors:
             # A server does not check shapes, and a request may give a lone number without brackets.
             lone = (name for name, column in further.items() if column.shape == (1,))
-            return function(
-                **given | {n: tf.reshape(given[n], (tf.shape(given[n])[0], 1)) for n in lone}
-            )
+            columns = {n: tf.reshape(given[n], (tf.shape(given[n])[0], 1)) for n in lone}
+            return function(**given | columns)
 
         specs = {
             n: further[n].spec(n) if n in further else tf.TensorSpec(shape, dtype, n) for n in names
@@ -111,9 +111,8 @@ class Signatures:
             texts["text"] = tf.strings.join([prefix, texts["text"]])
         prepared = self.task.prepare(self.setup, texts)
         answer = self.task.finish(self.setup, self.run(prepared.inputs, prepared.shrink), prepared)
-        flags = [
-            x for x in (prepared.truncated, answer.get("truncated"), *clipped) if x is not None
-        ]
+        cuts = prepared.truncated, answer.get("truncated"), *clipped
+        flags = [x for x in cuts if x is not None]
         return answer | {"truncated": tf.reduce_any(flags, axis=0)}
 
     def _from_tokens(self, **given: tf.Tensor) -> Tensors:

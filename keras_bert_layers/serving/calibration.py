@@ -1,4 +1,4 @@
-"""Calibration: a user's texts, and what each channel of each product's input looks like on them."""
+"""Calibration for int8: choosing a user's texts, and recording each dense layer's input on them."""
 
 import itertools
 import random
@@ -33,30 +33,24 @@ def sample(source: Source, task: Task, reading: Reading) -> tuple[list[Row], lis
     """Rows to calibrate on, and others to compare on."""
     wanted, data = task.wanted(labelled=False), source
     if not (is_file(source) or memory.is_table(source)):
-        data = given_by_keyword(
-            None, wanted, memory.by_role(list(source), (*wanted.inputs, *wanted.optional))
-        )[0]
+        columns = memory.by_role(list(source), (*wanted.inputs, *wanted.optional))
+        data = given_by_keyword(None, wanted, columns)[0]
     rows: Iterable[Row]
     if wanted.words and is_file(source):  # which may be a tagger's training file
         found = read_rows(data, task.wanted(labelled=True)._replace(needs_label=False), reading)
-        rows = (
-            {"text": x} for x in found.get("text") or (join_words(x)[0] for x in found["words"])
-        )
+        texts = found.get("text") or (join_words(words)[0] for words in found["words"])
+        rows = ({"text": text} for text in texts)
     else:
         rows = (row for row, _ in stream_rows(data, wanted, reading))
-    return split(
-        row | {"text": with_a_mask(row["text"])} if isinstance(task, Pretrain) else row
-        for row in rows
-    )
+    if isinstance(task, Pretrain):
+        rows = (row | {"text": with_a_mask(row["text"])} for row in rows)
+    return split(rows)
 
 
 def split(rows: Iterable[Row]) -> tuple[list[Row], list[Row]]:
-    """A random choice, which is always the same, of distinct rows with no blank text."""
-    filled = (
-        row
-        for row in itertools.islice(rows, MOST_READ)
-        if all(str(x).strip() for x in row.values())
-    )
+    """Draw rows to calibrate on and to compare on: distinct, not blank, and the same every time."""
+    first = itertools.islice(rows, MOST_READ)
+    filled = (row for row in first if all(str(x).strip() for x in row.values()))
     distinct = list({repr(row): row for row in filled}.values())
     if len(distinct) < FEWEST:
         raise InputError(

@@ -31,9 +31,8 @@ def check(path: PathLike) -> dict[str, Any]:
 def _report(export: Path) -> dict[str, Any]:
     manifest = read_manifest(export)
     with reading(export / MANIFEST):
-        shown: tuple[str, ...] = ("task", "signatures", "limits", "precision", "weight_bytes")
-        shown += ("target", "needs", "batch", "agreement")
-        report = {key: manifest[key] for key in shown}
+        shown = "task signatures limits precision weight_bytes target needs batch agreement"
+        report = {key: manifest[key] for key in shown.split()}
         report["bytes"] = inspection.size_of(export)
         report["server_flags"] = list(XLA_FLAGS) if manifest["xla"] else []
         probes = [Probe(name, inputs, manifest) for name, inputs in manifest["signatures"].items()]

@@ -24,7 +24,6 @@ from keras_bert_layers.models.task_model import OurModel
 from keras_bert_layers.serving import targets
 from keras_bert_layers.serving.batching import batched
 from keras_bert_layers.serving.calibration import Source
-from keras_bert_layers.serving.guard import Int8Guard
 from keras_bert_layers.serving.publishing import add_version
 from keras_bert_layers.serving.samples import try_out, warmup_requests
 from keras_bert_layers.serving.warmup import WARMUP, write_warmup
@@ -89,10 +88,8 @@ def export(
     folder = place_of(base)
     if (folder / GRAPH).exists():
         raise InputError(f"{base} is one version of an export; name the folder above it.")
-    if not (
-        1 <= max_characters <= MOST_CHARACTERS
-        and (max_results is None or 1 <= max_results <= MOST_RESULTS)
-    ):
+    results_fit = max_results is None or 1 <= max_results <= MOST_RESULTS
+    if not (1 <= max_characters <= MOST_CHARACTERS and results_fit):
         raise InputError(
             f"{argument('max_characters')} and {argument('max_results')} must be positive, "
             f"and at most {MOST_CHARACTERS:,} and {MOST_RESULTS:,}."
@@ -102,35 +99,32 @@ def export(
             f"{argument('batch')} must be from 1 to {MOST_ROWS:,} rows, not {batch!r}."
         )
     target, needs = targets.choose(target, precision, xla, calibrate is not None)
-    columns = _checked(reading, calibrate)
-    model = _in_precision(model, "float32" if precision == "int8" else precision)
-    limits = max_length, max_characters, max_results
-    signatures_with = partial(
-        Signatures, model, tokenizer, *limits, xla, pairs=pairs, prompt=prompt
-    )
-    policies = {
-        layer.dtype_policy.name for layer in layers_within(model) if isinstance(layer, BertLayer)
-    }
+    columns = _calibration_reading(reading, calibrate)
+    ours, floats = isinstance(model, OurModel), "float32" if precision == "int8" else precision
+    if ours and policy(model.encoder).name != floats:
+        model = rebuild(model, dtype=floats)
+    policies = {x.dtype_policy.name for x in layers_within(model) if isinstance(x, BertLayer)}
     if target == "x86" and policies - {"float32"}:
         raise InputError("For an x86 or int8 export, build a model of your own in float32.")
-    plain = Signatures(model, tokenizer, *limits, pairs=pairs, prompt=prompt)
-    plain.task.signature_for(prompt)
-    try_out(plain, ours=isinstance(model, OurModel))
-    if not (needs or xla):
-        signatures, agreement = plain, None
-    elif calibrate is None:
-        signatures, agreement = signatures_with(kernels=Packed() if needs else None), None
-    else:
+
+    limits = max_length, max_characters, max_results
+    signatures_with = partial(Signatures, model, tokenizer, *limits, pairs=pairs, prompt=prompt)
+    signatures, agreement = signatures_with(), None
+    signatures.task.signature_for(prompt)  # raises if the model needs a prompt and has none
+    try_out(signatures, ours)
+    if calibrate is not None:
         signatures, agreement = targets.quantize(signatures_with, calibrate, columns)
+    elif needs or xla:
+        signatures = signatures_with(xla=xla, kernels=Packed() if needs else None)
     computed = "int8" if agreement else signatures.embedding.dtype_policy.name
     if precision not in (computed, "float32"):
         raise InputError("A model of your own is exported as built: build it under that policy.")
+
     functions = {name: signatures[name] for name in signatures.names}
     # Only the raw variables: a Keras model would bring its optimizer, and copies of its weights
     # that the server's loader cannot find.
     root = tf.Module()
     root.weights = list({v.ref(): v for f in functions.values() for v in f.variables}.values())
-
     root.tables = [  # such as a StringLookup's
         value
         for layer in layers_within(model)
@@ -139,11 +133,10 @@ def export(
     ]
     weights = root.weights if agreement else model.weights
     if cpu.VNNI in needs:
-        root.guard = Int8Guard()
+        root.guard = targets.Int8Guard()
     if batch:
-        functions |= {
-            key: batched(functions[key], batch, signatures.task.lists) for key in signatures.inputs
-        }
+        for name in signatures.inputs:
+            functions[name] = batched(functions[name], batch, signatures.task.lists)
 
     manifest: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
@@ -174,16 +167,10 @@ def export(
     return version if isinstance(version, Path) else str(version)
 
 
-def _checked(reading: dict[str, Any], calibrate: Source | None) -> Reading:
+def _calibration_reading(reading: dict[str, Any], calibrate: Source | None) -> Reading:
     if unknown := [name for name in reading if name not in READING]:
         raise TypeError(f"export() got an unexpected keyword argument {unknown[0]!r}")
     given = {name: value for name, value in reading.items() if value is not None}
     if given and not isinstance(calibrate, str | os.PathLike):
         raise InputError(f"{argument(min(given))} is for a file given as {argument('calibrate')}.")
     return Reading.of(**given)
-
-
-def _in_precision(model: keras.Model, precision: str) -> keras.Model:
-    if isinstance(model, OurModel):
-        return model if policy(model.encoder).name == precision else rebuild(model, dtype=precision)
-    return model

@@ -55,8 +55,9 @@ def instructions(version: PathLike) -> str:
     if manifest["xla"]:
         serve.append(list(XLA_FLAGS))
 
-    example = EXAMPLE | {"text": task_named(manifest["task"], manifest["options"]).sample}
-    for column, further in columns_in(task_named(manifest["task"], manifest["options"])).items():
+    task = task_named(manifest["task"], manifest["options"])
+    example = EXAMPLE | {"text": task.sample}
+    for column, further in columns_in(task).items():
         example[column] = np.asarray(further.sample(example.get(column, example["text"]))).tolist()
     row = {column: example[column] for column in manifest["signatures"]["serving_default"]}
     ask = [

@@ -25,26 +25,18 @@ HUGE = 10_000_000  # bytes
 
 
 class Probe:
-    """Each row alone; all together, with repeats; one row several times; and no row at all."""
+    """Tests a signature on each row alone, all rows with repeats, one row four times, and none."""
 
     def __init__(self, signature: str, inputs: Sequence[str], manifest: Mapping[str, Any]) -> None:
         self.signature = signature
-        self.half = manifest["precision"].startswith("mixed")
+        self.half_precision = manifest["precision"].startswith("mixed")
+        task, ids = task_named(manifest["task"], manifest["options"]), signature == "tokens"
         # Unless their width is fixed, these are as wide as each request needs.
         fixed = manifest["limits"]["max_results"] and not manifest["batch"]
-        self.lists = (
-            ()
-            if fixed or signature == "tokens"
-            else task_named(manifest["task"], manifest["options"]).lists
-        )
-        ids = signature == "tokens"
-        further = columns_in(task_named(manifest["task"], manifest["options"]))
-        plain = Column("int32") if ids else Column()
-        varied = [
-            key
-            for key in inputs
-            if key not in further or (further[key].dtype == "string" and not ids)
-        ]
+        self.lists = () if fixed or ids else task.lists
+        further = columns_in(task)
+        texts = [] if ids else [key for key, x in further.items() if x.dtype == "string"]
+        varied = [key for key in inputs if key not in further or key in texts]
         self.rows = _id_rows(varied) if ids else _text_rows(varied, manifest["limits"])
         names = list(self.rows)
         self.plans = {name: [name] for name in names} | {
@@ -52,19 +44,15 @@ class Probe:
             "a repeated row": names[:1] * 4,
             "an empty batch": [],
         }
-        everything = {
-            key: _values(
-                [row.get(key) for row in self.rows.values()],
-                further.get(key, plain),
-                ids and key in varied,
-            )
-            for key in inputs
-        }
+        columns = {}
+        for key in inputs:
+            values = [row.get(key) for row in self.rows.values()]
+            if ids and key in varied:
+                columns[key] = np.array(values, np.int32)
+            else:
+                columns[key] = _input_array(values, further.get(key, Column()))
         places = ([names.index(name) for name in plan] for plan in self.plans.values())
-        self.batches = [
-            Request(signature, {key: column[place] for key, column in everything.items()})
-            for place in places
-        ]
+        self.batches = [Request(signature, {k: x[at] for k, x in columns.items()}) for at in places]
 
     def problems(self, results: Sequence[Outputs | LoaderError]) -> Iterator[str]:
         """Given the result of each of `batches`, one sentence for each kind of fault."""
@@ -85,9 +73,7 @@ class Probe:
                 first_error = first_error or outputs
                 yield f"fails: {first_error}", case
                 continue
-            outputs = {
-                k: self._widened(x, width) if k in self.lists else x for k, x in outputs.items()
-            }
+            outputs = outputs | {key: _widened(outputs[key], width) for key in self.lists}
             usual = next(iter(alone.values()), outputs)
             faults = list(_output_faults(outputs, len(plan), usual))
             yield from ((fault, case) for fault in faults)
@@ -101,25 +87,25 @@ class Probe:
                 for key in self._changed(alone[name], row) if name in alone else ():
                     yield f"gives a row's {key} another value than it has alone", case
 
-    def _widened(self, values: np.ndarray, width: int) -> np.ndarray:
-        blank = b"" if values.dtype == object else 0
-        wide = np.full((len(values), width, *values.shape[2:]), blank, values.dtype)
-        wide[:, : values.shape[1]] = values
-        return wide
-
     def _changed(self, alone: Outputs, together: Outputs) -> list[str]:
         floats = [key for key, values in alone.items() if values.dtype.kind == "f"]
         exact = [k for k in alone if k not in floats and not np.array_equal(alone[k], together[k])]
-        if self.half and exact:  # rounding can tip a near tie, and the scores follow the choice
+        if self.half_precision and exact:
+            # Rounding can tip a near tie, and the scores follow the choice.
             return [key for key in exact if alone[key].dtype == bool]
-        margin = 5e-2 if self.half else 1e-3
+        margin = 5e-2 if self.half_precision else 1e-3
         return exact + [k for k in floats if not np.allclose(alone[k], together[k], margin, margin)]
 
 
-def _values(rows: list[Any], column: Column, are_ids: bool) -> np.ndarray:
+def _widened(values: np.ndarray, width: int) -> np.ndarray:
+    blank = b"" if values.dtype == object else 0
+    wide = np.full((len(values), width, *values.shape[2:]), blank, values.dtype)
+    wide[:, : values.shape[1]] = values
+    return wide
+
+
+def _input_array(rows: list[Any], column: Column) -> np.ndarray:
     """One input of every row. One that the rows leave out is zero, or an ordinary text."""
-    if are_ids:
-        return np.array(rows, np.int32)
     if column.dtype != "string":
         return np.zeros((len(rows), *column.shape), column.dtype)
     texts = np.array([ORDINARY if text is None else text for text in rows], object)

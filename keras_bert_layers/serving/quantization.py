@@ -137,20 +137,18 @@ class Quantized(onednn.Packed):
         return tf.cast(integers, tf.float32) * steps
 
     def _coded(self, x: tf.Tensor, code: Code) -> tf.Tensor:
-        """After a norm, a second with another scale and offset is the cheapest way to code."""
+        """`x` as bytes. If a norm made it, repeating that with the code folded in is cheapest."""
         if x.ref() not in self._normed:
             return onednn.to_bytes(x * _single(code.gain) + _single(code.shift))
         norm, before = self._normed[x.ref()]
-        scale, offset = (
-            onednn.value_of(norm.scale) * code.gain,
-            onednn.value_of(norm.offset) * code.gain + code.shift,
-        )
+        scale = onednn.value_of(norm.scale) * code.gain
+        offset = onednn.value_of(norm.offset) * code.gain + code.shift
         coded = onednn.layer_norm(before, _single(scale), _single(offset), norm.epsilon)
         return onednn.to_bytes(coded)
 
 
 class Imitated(Quantized):
-    """The same values on any x86-64 CPU, only slowly."""
+    """Computes the values of `Quantized` in float32, slowly, for a CPU without VNNI."""
 
     multiply = staticmethod(onednn.imitated_byte_product)
 

@@ -1,5 +1,6 @@
 """Made-up requests for a model that is being exported: to warm it up, and to try it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,16 +8,16 @@ import tensorflow as tf
 
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.inference.signatures import Signatures
+from keras_bert_layers.tasks.task import DEFAULT
 
 SAMPLE = "A short [MASK] to warm up with. 这是一句话。"
 SHORT, LONGER = "a", "The tea in Oslo is very good, and so is the coffee. " * 2
 
 
 def warmup_requests(signatures: Signatures) -> dict[str, dict[str, Any]]:
-    tokens = {
-        name: x.numpy() for name, x in signatures.setup.tokenizer(SAMPLE, max_length=8).items()
-    }
-    values = tokens | {"mask_positions": [[1]]} | _further(signatures, [SAMPLE])
+    """The inputs of one request for each signature."""
+    values = {k: x.numpy() for k, x in signatures.setup.tokenizer(SAMPLE, max_length=8).items()}
+    values |= {"mask_positions": [[1]]} | _further_inputs(signatures, [SAMPLE])
     inputs = {key: signatures[key].structured_input_signature[1] for key in signatures.names}
     return {key: {name: values.get(name, [SAMPLE]) for name in inputs[key]} for key in inputs}
 
@@ -37,14 +38,12 @@ def try_out(signatures: Signatures, ours: bool) -> None:
 
 
 def _refuse_mixed_rows(signatures: Signatures) -> None:
-    """Try one row alone, and beside a longer one that pads it."""
+    """Refuse a model whose answer to a row changes when a longer row pads it."""
 
     def first_row(*texts: str) -> dict[str, np.ndarray]:
-        values = _further(signatures, list(texts))
-        inputs = {
-            n: tf.constant(values.get(n, texts)) for n in signatures.inputs["serving_default"]
-        }
-        return {name: x[0].numpy() for name, x in signatures["serving_default"](**inputs).items()}
+        values = _further_inputs(signatures, texts)
+        inputs = {name: tf.constant(values.get(name, texts)) for name in signatures.inputs[DEFAULT]}
+        return {name: x[0].numpy() for name, x in signatures[DEFAULT](**inputs).items()}
 
     alone, padded = first_row(SHORT), first_row(SHORT, LONGER)
     margin = 1e-3 if signatures.embedding.compute_dtype == "float32" else 5e-2
@@ -61,9 +60,8 @@ def _refuse_mixed_rows(signatures: Signatures) -> None:
         )
 
 
-def _further(signatures: Signatures, texts: list[str]) -> dict[str, Any]:
-    rows = {n: [c.sample(text) for text in texts] for n, c in signatures.run.further.items()}
-    return {
-        n: x if signatures.run.further[n].dtype == "string" else np.array(x)
-        for n, x in rows.items()
-    }
+def _further_inputs(signatures: Signatures, texts: Sequence[str]) -> dict[str, Any]:
+    """A row for each text, of the inputs that no tokenizer gives."""
+    columns = signatures.run.further
+    rows = {name: [column.sample(text) for text in texts] for name, column in columns.items()}
+    return {name: x if columns[name].dtype == "string" else np.array(x) for name, x in rows.items()}

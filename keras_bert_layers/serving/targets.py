@@ -4,6 +4,8 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
+import tensorflow as tf
+
 from keras_bert_layers.backend import layers_within
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.table import Reading
@@ -22,7 +24,7 @@ log = logging.getLogger(__name__)
 def choose(
     target: str | None, precision: str, xla: bool, calibrated: bool
 ) -> tuple[str, list[str]]:
-    """The target that some arguments mean, and what it needs of a CPU."""
+    """The target that the arguments of `export` ask for, and what it needs of a CPU."""
     int8 = precision == "int8"
     if not (int8 or precision in PRECISIONS):
         raise InputError(f"precision must be one of {(*PRECISIONS, 'int8')}, not {precision!r}.")
@@ -42,13 +44,27 @@ def choose(
     return "x86", [cpu.X86, cpu.VNNI] if int8 else [cpu.X86]
 
 
+class Int8Guard(tf.saved_model.experimental.TrackableResource):
+    """Makes an int8 export fail to load on a CPU that would answer wrongly, or never.
+
+    A loader initialises every resource, even where warm-up is turned off. The methods with
+    underscores are the ones that TensorFlow asks subclasses to write.
+    """
+
+    def _create_resource(self) -> tf.Tensor:
+        return tf.raw_ops.VarHandleOp(dtype=tf.bool, shape=(), shared_name="int8_guard")  # unused
+
+    def _initialize(self) -> tf.Operation:
+        fault = cpu.int8_fault()
+        return tf.debugging.Assert(fault == "", [fault])
+
+
 def quantize(
     signatures_with: Callable[..., Signatures], source: calibration.Source, reading: Reading
 ) -> tuple[Signatures, dict[str, Any]]:
     """A model's signatures in int8, and how they agree with float32's on texts that they never saw.
 
-    Args:
-        signatures_with: makes the model's signatures, given `kernels`.
+    `signatures_with` makes the model's signatures, given `kernels`.
     """
     recording = calibration.Recording()
     recorded = signatures_with(kernels=recording)

@@ -17,7 +17,7 @@ from keras_bert_layers.text.template import INPUT_NAMES
 CHUNK = 2048  # rows tokenized at a time
 Dataset: TypeAlias = "tf.data.Dataset"
 Buckets = Sequence[int] | None
-MOST_SLOTS = 1 << 26  # rows times length, in a batch whose rows no data set limits
+MOST_SLOTS = 1 << 26  # the limit on a batch's rows times its length
 
 
 class Share(NamedTuple):
@@ -70,7 +70,7 @@ class Examples:
         widths: the token inputs that the model takes, each with its length if that is fixed.
         full_batches: whether buckets also fill up the last batch.
         no_target: what the rows that fill up a batch have as whole-number targets.
-        compared: whether a row teaches only by comparison with the others of its batch.
+        compared: whether the loss compares a batch's rows, so that it needs at least two.
     """
 
     token_ids: tf.RaggedTensor
@@ -154,7 +154,7 @@ class Examples:
                 weights = tf.nest.map_structure(lambda values: take(values, 0), self.weights)
             return x, y, self.weigh(y, weights) if self.weigh else weights
 
-        def as_declared(x: dict[str, tf.Tensor], y: Any, *weights: Any) -> tuple[Any, ...]:
+        def model_inputs(x: dict[str, tf.Tensor], y: Any, *weights: Any) -> tuple[Any, ...]:
             tokens = {n: pad_to(x[n], (None, w)) if w else x[n] for n, w in self.widths.items()}
             inputs = tokens | {name: x[name] for name in self.further}
             return (inputs, y, *weights) if tf.nest.flatten(y) else (inputs,)
@@ -162,7 +162,7 @@ class Examples:
         per_token = tf.nest.map_structure(lambda t: isinstance(t, tf.RaggedTensor), self.targets)
         rows = batch_size if self.full_batches else None
         shaped = padded(order.map(load), rows, buckets, self.max_length, per_token, self.no_target)
-        return ready_for_fit(shaped.map(as_declared))
+        return ready_for_fit(shaped.map(model_inputs))
 
 
 def padded(
@@ -225,8 +225,9 @@ def collect(
     for start in range(0, rows, chunk):
         inputs, extras = make(slice(start, start + chunk))
         real = inputs["padding_mask"] > 0
-        ids = (tf.ragged.boolean_mask(inputs[name], real) for name in ("token_ids", "segment_ids"))
-        parts.append((next(ids), tf.cast(next(ids), tf.int8), extras))
+        token_ids = tf.ragged.boolean_mask(inputs["token_ids"], real)
+        segment_ids = tf.ragged.boolean_mask(inputs["segment_ids"], real)
+        parts.append((token_ids, tf.cast(segment_ids, tf.int8), extras))
     return tf.nest.map_structure(lambda *pieces: tf.concat(pieces, 0), *parts)
 
 

@@ -15,19 +15,19 @@ def table_of(
 ) -> np.ndarray:
     """A weight for each label: "balanced" by batches of `targets`, or as a dict gives them.
 
-    With `several` labels to a row, it is the weight of a label's presence. With `by_name`, as in
-    the labels of texts, a number is a name where the names are numbers.
+    With `several` labels to a row, it is the weight of a label's presence. With `by_name`, if the
+    labels' names are numbers, a key that is a number is read as a name and not as an index.
     """
     if isinstance(given, str) and given == "balanced":
         counts, rows = np.zeros(len(labels)), 0
         for batch in map(np.asarray, targets):
-            counts += (
-                batch.sum(0) if several else np.bincount(batch[batch >= 0], minlength=len(labels))
-            )
+            if several:
+                counts += batch.sum(0)
+            else:
+                counts += np.bincount(batch[batch >= 0], minlength=len(labels))
             rows += len(batch)
-        return ((rows - counts if several else counts.mean()) / np.maximum(counts, 1)).astype(
-            "float32"
-        )
+        balance = rows - counts if several else counts.mean()
+        return (balance / np.maximum(counts, 1)).astype("float32")
     if not hasattr(given, "items"):
         raise InputError(f"Class weights are 'balanced', or a dict; not {given!r}.")
     table = np.ones(len(labels), "float32")

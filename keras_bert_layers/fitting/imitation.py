@@ -17,7 +17,7 @@ def soft_classes(ours: Tensor, theirs: Tensor) -> Tensor:
 
 
 def soft_choices(ours: Tensor, theirs: Tensor) -> Tensor:
-    """The same for each logit, as a choice between yes and no."""
+    """`soft_classes` for each logit alone, as a choice between yes and no."""
     return soft_classes(*(tf.stack([x, tf.zeros_like(x)], axis=-1) for x in (ours, theirs)))
 
 
@@ -46,21 +46,18 @@ class Imitation(Objective):
         outputs, theirs = model(batch.inputs, training=training), batch.targets["teacher"]
         ours = outputs if isinstance(outputs, Mapping) else dict.fromkeys(theirs, outputs)
         losses = self.loss(ours, theirs, batch._replace(targets=batch.targets.get("own")))
-        own = (
-            self.own.sums(_Ran(model, outputs), self._labelled(batch), training)[0]
-            if self.own
-            else []
-        )
+        own: Sequence[Any] = []
+        if self.own:
+            own, _ = self.own.sums(_Replayed(model, outputs), self._labelled(batch), training)
         return [(tf.reduce_sum(losses * batch.row_weights), 0.0), *own], outputs
 
     def _labelled(self, batch: Batch) -> Batch:
-        return Batch(
-            batch.inputs, batch.targets["own"], batch.row_weights * batch.targets["labelled"]
-        )
+        weights = batch.row_weights * batch.targets["labelled"]
+        return Batch(batch.inputs, batch.targets["own"], weights)
 
 
-class _Ran:
-    """A model that has already answered this batch."""
+class _Replayed:
+    """Stands in for a model and returns its outputs again, so that a batch runs only once."""
 
     def __init__(self, model: keras.Model, outputs: Any) -> None:
         self.head, self.outputs = model.head, outputs

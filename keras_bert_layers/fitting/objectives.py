@@ -64,7 +64,7 @@ class Objective(ABC):
         """Each term's number of targets, or their total weight."""
 
     def scored(self, batch: Batch) -> Sequence[Tensor]:
-        """What each term's hits are a share of."""
+        """The denominator of each term's accuracy."""
         return self.counts(batch)
 
     @abstractmethod
@@ -109,14 +109,13 @@ class Coupled(Objective):
         if not isinstance(batch.targets, Slopes):
             return [(self.total(vectors, batch.targets, batch.row_weights), 0.0)], vectors
         slope = tf.reduce_sum(vectors * batch.targets.gradient)
-        return [
-            (tf.reduce_sum(batch.targets.loss) + (slope - tf.stop_gradient(slope)), 0.0)
-        ], vectors
+        loss = tf.reduce_sum(batch.targets.loss) + (slope - tf.stop_gradient(slope))
+        return [(loss, 0.0)], vectors
 
     def slopes(self, vectors: Tensor, batch: Batch) -> Slopes:
-        """Given all of this replica's vectors."""
+        """The global loss and its gradient at this replica's rows, given all their vectors."""
         mine = batch.row_weights
-        (everyone, targets, weights), own = over_replicas((vectors, batch.targets, mine))
+        (everyone, targets, weights), own = _gather_over_replicas((vectors, batch.targets, mine))
         with tf.GradientTape() as tape:
             tape.watch(everyone)
             total = self.total(everyone, targets, weights)
@@ -124,7 +123,7 @@ class Coupled(Objective):
         return Slopes(gradient, total * tf.math.divide_no_nan(mine, tf.reduce_sum(weights)))
 
 
-def over_replicas(columns: Any) -> tuple[Any, Tensor]:
+def _gather_over_replicas(columns: Any) -> tuple[Any, Tensor]:
     """Every replica's rows as floats, with rows of zeros between them; and where this one's are."""
     first, replicas = tf.nest.flatten(columns)[0], replica_count()
     columns = tf.nest.map_structure(lambda x: tf.cast(x, tf.float32), columns)
@@ -149,11 +148,10 @@ class OutputLosses(Objective):
     def __init__(self, loss: Any, weights: Any = None) -> None:
         self.as_keras = loss, weights
         self.losses: Mapping[str, TargetLoss] = loss if isinstance(loss, Mapping) else {"": loss}
-        factors = (
-            weights if isinstance(weights, Mapping) else {"": 1 if weights is None else weights}
-        )
+        if not isinstance(weights, Mapping):
+            weights = {"": 1 if weights is None else weights}
         self.terms = {
-            name: Term(float(factors.get(name, 1)), isinstance(term, CrossEntropy))
+            name: Term(float(weights.get(name, 1)), isinstance(term, CrossEntropy))
             for name, term in self.losses.items()
         }
 

@@ -64,9 +64,8 @@ def optimizer(
         raise InputError(f"algorithm must be one of {ALGORITHMS}, not {algorithm!r}.")
     if (steps is not None and steps < 1) or not 0 <= warmup <= 1:
         raise InputError(f"steps must be positive and warmup a fraction, not {steps} and {warmup}.")
-    inner = BertOptimizer(
-        learning_rate, int(steps or 0), warmup, weight_decay, clip_norm, algorithm
-    )
+    steps = int(steps or 0)
+    inner = BertOptimizer(learning_rate, steps, warmup, weight_decay, clip_norm, algorithm)
     if keras.mixed_precision.global_policy().name != "mixed_float16":
         return inner
     return keras.mixed_precision.LossScaleOptimizer(inner) if LEGACY else LossScaled(inner)
@@ -173,12 +172,9 @@ class BertOptimizer(keras.optimizers.Optimizer):
         # It holds the peak after a resumed run's restart, or in a file of an earlier release.
         untouched = (tf.abs(found - peak * share) <= 1e-4 * found) | (found == peak) | (share == 0)
         implied = tf.math.divide_no_nan(found, share)
-        rising = step - self.start <= round(
-            self.warmup * self.steps
-        )  # never to more than was asked for
-        peak = tf.where(
-            untouched, peak, tf.where(rising, tf.minimum(implied, tf.maximum(peak, found)), implied)
-        )
+        rising = step - self.start <= round(self.warmup * self.steps)
+        capped = tf.minimum(implied, tf.maximum(peak, found))  # never to more than was asked for
+        peak = tf.where(untouched, peak, tf.where(rising, capped, implied))
         assign_locally(self.peak, peak)
         assign_locally(variable, rate := peak * self.share_at(step))
         return rate
@@ -186,15 +182,15 @@ class BertOptimizer(keras.optimizers.Optimizer):
     def finalize_variable_values(self, var_list: Sequence[Tensor]) -> None:
         """Keras calls this at the end of each `fit`."""
         if self.iterations.numpy() > self._last_allowed:  # compiled code drops assertions
-            raise InputError(self._too_many)
+            raise InputError(self._overrun_message)
 
     @property
     def _last_allowed(self) -> int:
-        """Where no `fit` has said how long it is, a tenth more steps are taken for rounding."""
+        """The step at which training is refused. It allows a tenth more, for a user's rounding."""
         return self.start + self.steps + math.ceil(self.steps / 10)
 
     @property
-    def _too_many(self) -> str:
+    def _overrun_message(self) -> str:
         return (
             f"kbl.optimizer was made for {self.steps} steps, after which its rate is zero. "
             "Give it steps=epochs * len(batches)."
@@ -231,7 +227,7 @@ class BertOptimizer(keras.optimizers.Optimizer):
             update = tf.function(update, jit_compile=True, autograph=False)
         step = tf_variable(self.iterations)
         if not static_shapes_required():
-            tf.Assert(tf.convert_to_tensor(step) < self._last_allowed, [self._too_many])
+            tf.Assert(tf.convert_to_tensor(step) < self._last_allowed, [self._overrun_message])
         update(grads)
         return assign_locally(step, step + 1)
 
@@ -254,33 +250,31 @@ class BertOptimizer(keras.optimizers.Optimizer):
                 assign_locally(state[0], variable.constraint(state[0]))
 
     def get_config(self) -> dict[str, Any]:
-        names: tuple[str, ...] = (
-            "steps",
-            "warmup",
-            "matrix_decay",
-            "clip_norm",
-            "algorithm",
-            "name",
-        )
-        names += ("start", "fitted") if self.fitted else ()
+        names = ["steps", "warmup", "matrix_decay", "clip_norm", "algorithm", "name"]
+        names += ["start", "fitted"] if self.fitted else []
         peak = float((self.peak if self.iterations.numpy() else self.learning_rate).numpy())
         return {"learning_rate": peak} | {name: getattr(self, name) for name in names}
 
 
+def _unwrapped(optimizer: Any) -> Any:
+    """The optimizer inside a `LossScaleOptimizer`; any other as it is."""
+    return getattr(optimizer, "inner_optimizer", optimizer)
+
+
 def plan_fit(optimizer: Any, per_epoch: int | None, epochs: int, done: int) -> bool:
     """Tell our optimizer how long a `fit` is. True if the step must then be traced again."""
-    inner = getattr(optimizer, "inner_optimizer", optimizer)
+    inner = _unwrapped(optimizer)
     return isinstance(inner, BertOptimizer) and inner.plan(per_epoch, epochs, done)
 
 
 def compile_update(optimizer: keras.optimizers.Optimizer, xla: bool) -> None:
-    if isinstance(inner := getattr(optimizer, "inner_optimizer", optimizer), BertOptimizer):
+    if isinstance(inner := _unwrapped(optimizer), BertOptimizer):
         inner.xla = xla
 
 
 def build_slots(optimizer: keras.optimizers.Optimizer, variables: Sequence[Tensor]) -> None:
     """Create an optimizer's variables now, so that saved ones can be loaded."""
-    (getattr(optimizer, "inner_optimizer", optimizer) if LEGACY else optimizer).build(variables)
+    (_unwrapped(optimizer) if LEGACY else optimizer).build(variables)
 
 
 def state_of(outer: keras.optimizers.Optimizer, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -288,7 +282,7 @@ def state_of(outer: keras.optimizers.Optimizer, weights: Mapping[str, Tensor]) -
 
     tf-keras shows its loss scale only as a value, so the variable comes from a private attribute.
     """
-    inner = getattr(outer, "inner_optimizer", outer)
+    inner = _unwrapped(outer)
     state = {"updates": inner.iterations}
     for name, weight in weights.items():
         variables = weight, *inner.moments_of(weight)
@@ -350,7 +344,7 @@ if not LEGACY:
 
     @register
     class LossScaled(keras.optimizers.LossScaleOptimizer):
-        """Keras 3's checks only the first replica for overflow, so let that one see them all."""
+        """Sums gradients first, as Keras 3 checks only the first replica's for overflow."""
 
         def __init__(self, inner_optimizer: BertOptimizer, **kwargs: Any) -> None:
             super().__init__(inner_optimizer, **kwargs)

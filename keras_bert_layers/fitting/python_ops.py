@@ -15,7 +15,7 @@ from keras_bert_layers.backend import Tensor, tf
 QUIET, LONGEST = 0.1, 30.0  # seconds
 
 _running: list[None] = []
-_lately = threading.Event()
+_called_lately = threading.Event()
 
 
 def call_python(function: Callable[..., Any], inputs: Sequence[Tensor], types: Any) -> Any:
@@ -26,7 +26,7 @@ def call_python(function: Callable[..., Any], inputs: Sequence[Tensor], types: A
         try:
             return function(*arrays)
         finally:
-            _lately.set()
+            _called_lately.set()
             _running.pop()
 
     return tf.numpy_function(noted, inputs, types, stateful=False)
@@ -35,6 +35,6 @@ def call_python(function: Callable[..., Any], inputs: Sequence[Tensor], types: A
 @atexit.register
 def _wait_until_quiet() -> None:
     deadline = time.monotonic() + LONGEST
-    while (_running or _lately.is_set()) and time.monotonic() < deadline:
-        _lately.clear()
+    while (_running or _called_lately.is_set()) and time.monotonic() < deadline:
+        _called_lately.clear()
         time.sleep(QUIET)

@@ -61,8 +61,8 @@ class RunFolder:
             yield
 
     def begin(self, settings: Mapping[str, Any]) -> None:
-        """Record the settings. What an earlier command made under others is deleted first."""
-        if self.steps():  # they have been checked
+        """Record the settings, and delete the teacher's outputs and logs made under other ones."""
+        if self.steps():  # `check_settings` has compared them
             self.note(settings=settings)
             return
         if self.record.get("id") != (fingerprint := digest([], settings)):
@@ -87,9 +87,10 @@ class RunFolder:
         ]
         for role in ("train", "dev"):
             # A file is known by its bytes and any other source by its rows, which do not compare.
-            if {role, f"{role}_rows"} <= {*before, *settings} and "id" in self.record:
+            mixed = {role, f"{role}_rows"} <= {*before, *settings}
+            if mixed and "id" in self.record:
                 changes.append(f"{role} is now another kind of source")
-            elif {role, f"{role}_rows"} <= {*before, *settings}:
+            elif mixed:
                 log.warning(
                     "An earlier release began this run, and its %s data is not compared.", role
                 )
@@ -100,7 +101,7 @@ class RunFolder:
             )
 
     def results(self) -> dict[str, Any] | None:
-        """Those of a run that has finished, and whose model is still there."""
+        """A finished run's results, or None. Raises if its model is missing or has changed."""
         if "results" not in self.record:
             return None
         names = self.record.get("files", ["config.json", "model.safetensors"])

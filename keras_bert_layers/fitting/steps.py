@@ -56,7 +56,6 @@ class Steps:
         variables, optimizer = self.variables(model), model.optimizer
         scaled = LEGACY and hasattr(optimizer, "get_scaled_loss")
         seed, count = tf.convert_to_tensor(self.seed), tf.convert_to_tensor(self.count)
-
         batch = self._uncoupled(model, batch, self.accumulate, (seed, count))
 
         def differentiate(piece: Batch, counts: Tensor, seed: Tensor, draw: Tensor) -> Any:
@@ -67,9 +66,8 @@ class Steps:
                     loss += tf.add_n(model.losses) / (losses.replica_count() * self.accumulate)
                 if scaled or not LEGACY:
                     loss = optimizer.get_scaled_loss(loss) if scaled else optimizer.scale_loss(loss)
-            grads = tape.gradient(
-                loss, [*map(tf_variable, variables)], unconnected_gradients="zero"
-            )
+            sources = [tf_variable(variable) for variable in variables]
+            grads = tape.gradient(loss, sources, unconnected_gradients="zero")
             return [sums, *map(tf.convert_to_tensor, grads)], outputs
 
         run = self.compiled(differentiate)
@@ -119,7 +117,10 @@ class Steps:
         return step
 
     def _uncoupled(self, model: keras.Model, batch: Batch, parts: int, key: Any = ()) -> Batch:
-        """A batch whose pieces can run apart. In training, `key` is the seed and the step."""
+        """Give a `Coupled` loss's batch `Slopes` as its targets, so that its pieces can run apart.
+
+        In training, `key` is the seed and the step.
+        """
         objective = self.objective
         whole = parts * losses.replica_count() == 1
         if whole or not (isinstance(objective, Coupled) and objective.couples(batch)):
@@ -141,7 +142,7 @@ class Steps:
         return batch._replace(targets=objective.slopes(_sum_over_parts(vectors_of, parts), batch))
 
     def _counted(self, data: Any) -> tuple[Batch, Tensor]:
-        """The batch; and over all replicas each term's targets and scored ones, and the tokens."""
+        """The batch, and the sums over replicas of its `counts`, its `scored` and its tokens."""
         batch = Batch(*keras.utils.unpack_x_y_sample_weight(data))
         tokens = tf.reduce_sum(tf.cast(by_name(batch.inputs)["padding_mask"], tf.float32))
         counts = [*self.objective.counts(batch), *self.objective.scored(batch), tokens]
@@ -153,12 +154,14 @@ class Steps:
         return tf.stack(sums), outputs if self.compiled_metrics else None
 
     def _update_metrics(self, model: keras.Model, batch: Batch, outputs: Any) -> None:
-        if self.compiled_metrics and batch.weights is not None and not static_shapes_required():
+        if not self.compiled_metrics:
+            return
+        if batch.weights is not None and not static_shapes_required():
             # Keras's plain metrics take no weights, and would count the rows that fill up a batch.
             batch, outputs = real_rows(batch, (batch, outputs))
-        if self.compiled_metrics and LEGACY:
+        if LEGACY:
             model.compiled_metrics.update_state(batch.targets, outputs, batch.weights)
-        elif self.compiled_metrics:
+        else:
             model.compute_metrics(batch.inputs, batch.targets, outputs, batch.weights)
 
     def _loss(self, sums: Tensor, counts: Tensor) -> Tensor:

@@ -74,7 +74,7 @@ def _join_cluster(on_gpus: bool) -> tf.distribute.Strategy:
 
 
 class _KerasReduce:
-    """Two calls that Keras 3's `fit` makes, and the stock strategies reject."""
+    """Accepts two calls of `reduce` that Keras 3's `fit` makes and the stock strategies reject."""
 
     experimental_local_results: Any
 

@@ -116,7 +116,10 @@ class Supervisor(keras.callbacks.Callback):
             self._look(self.validation if validating else None)
 
     def _look(self, validation: Validation | None) -> None:
-        """The only wait for the device. Metrics are sums, so any loss that was not finite shows."""
+        """Read the metrics, then report, validate and save as is due.
+
+        This is the only wait for the device. Metrics are sums, so a loss that was not finite shows.
+        """
         metrics = {name: float(metric.result()) for name, metric in self.stepper.metrics.items()}
         if not math.isfinite(metrics["loss"]):
             raise TrainingError(

@@ -9,6 +9,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest tests run whole suites. Begun last, they would leave the other worker idle."""
+    items.sort(key=lambda item: item.originalname != "test_tf_keras")
+
+
 @pytest.fixture
 def as_the_command():
     """Has the library's messages spell arguments as flags."""

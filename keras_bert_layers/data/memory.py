@@ -6,7 +6,7 @@ from numbers import Number
 from typing import Any
 
 from keras_bert_layers.data.records import from_records
-from keras_bert_layers.data.source import Origin
+from keras_bert_layers.data.source import IN_MEMORY, Origin
 from keras_bert_layers.data.table import Reading, Table, Wanted
 from keras_bert_layers.errors import InputError, first_few, needing_extra, quote
 
@@ -40,7 +40,7 @@ def _plain(cell: Any) -> Any:
 
 def in_memory(data: Any, reading: Reading, own: Mapping[str, tuple[str, Any]]) -> Table:
     """The columns of any `data`, and then the `own` ones: for a role, a name and values."""
-    origin = Origin("the data", "row")
+    origin = Origin(IN_MEMORY, "row")
     if isinstance(data, list):
         data = columns_of(from_records(origin, enumerate(as_list(data)), reading))
     data = _readable(data)

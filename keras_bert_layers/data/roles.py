@@ -6,12 +6,14 @@ from collections.abc import Collection, Sequence
 from keras_bert_layers.data import names
 from keras_bert_layers.data.contents import Contents
 from keras_bert_layers.data.names import name_key
+from keras_bert_layers.data.source import IN_MEMORY
 from keras_bert_layers.data.table import WHOLE_LINE, Reading, Table, Wanted
 from keras_bert_layers.errors import InputError, argument
 
 logger = logging.getLogger(__name__)
 
 Tiers = Sequence[Collection[str]]
+ANSWER_NAMES = {"sampleweight"}.union(*names.LABEL, *names.ANSWERS, names.TAGS, names.SPANS)
 
 
 class Roles:
@@ -190,7 +192,10 @@ class Roles:
         parts += [f"not used: {table.describe(*left)}"] if (left := self._informative()) else []
         if len(table.roles) < len(table.names):
             header = "" if any(table.names) else " (no header)"
-            logger.info("%s%s: %s.", table.origin.name, header, "; ".join(parts))
+            # A program's log shows only warnings, and a misspelt column must not pass in silence.
+            odd = [c for c in left if self._wanted.label or self._keys[c] not in ANSWER_NAMES]
+            level = logging.WARNING if odd and table.origin.name == IN_MEMORY else logging.INFO
+            logger.log(level, "%s%s: %s.", table.origin.name, header, "; ".join(parts))
 
     def _find(self, role: str, value: str) -> int:
         if len(found := self._matches(value)) != 1:

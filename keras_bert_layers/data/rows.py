@@ -14,7 +14,7 @@ from keras_bert_layers.data.opening import open_table
 from keras_bert_layers.data.pairs import check_scores, one_pair_each
 from keras_bert_layers.data.records import UNANNOTATED
 from keras_bert_layers.data.roles import Roles
-from keras_bert_layers.data.source import Losses, Origin
+from keras_bert_layers.data.source import IN_MEMORY, Losses, Origin
 from keras_bert_layers.data.squad import with_answers
 from keras_bert_layers.data.table import MISSING, Reading, Record, Table, Wanted
 from keras_bert_layers.data.tagged import with_entities
@@ -47,7 +47,7 @@ class Rows:
         """From a dict for each row. What one of them lacks is None."""
         roles = dict.fromkeys(role for record in records for role in record)
         columns = {role: [record.get(role) for record in records] for role in roles}
-        return cls(Origin("the data", "row"), list(range(len(records))), columns)
+        return cls(Origin(IN_MEMORY, "row"), list(range(len(records))), columns)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -144,7 +144,8 @@ def refuse_unasked_pairs(origin: Origin, wanted: Wanted, guessed: Collection[str
     if "text_pair" in guessed and "text_pair" in wanted.optional:
         raise InputError(
             f"{origin.name} holds pairs, and the model does not say that it was trained on pairs. "
-            f"Name both columns with {argument('text')} and {argument('text_pair')}, or only one."
+            f"Name both columns with {argument('text')} and {argument('text_pair')}, or only one. "
+            "Columns that are called text and text_pair need no naming."
         )
 
 

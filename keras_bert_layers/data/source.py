@@ -25,6 +25,8 @@ logger = logging.getLogger(__name__)
 MAX_RECORD = 16_000_000  # characters in a line, cell or JSON record
 HEAD = 1 << 16  # bytes from which the format is told
 DETECTED = 1 << 22  # bytes that chardet reads
+IN_MEMORY = "the data"  # as messages name a table that is no file
+
 # What people save text in. Rarer ones win on short files by chance.
 ENCODINGS = [
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),

@@ -80,7 +80,13 @@ def _sources(given: Any, wanted: Wanted, reading: Reading, out: Place) -> list[A
     entries = [given] if is_file(given) else memory.as_list(given)
     if is_file(given) or not (entries and are_documents(entries)):
         return [Source(file, reading.encoding) for file in find_files(entries, out)]
-    return [memory.from_list(entries, wanted)]
+    table = memory.from_list(entries, wanted)
+    if len(table.names) > len(wanted.inputs) and wanted.label != "scores":
+        raise InputError(
+            f"Each row has {len(table.names)} texts, and this teacher reads one. To give labels, "
+            "pass a DataFrame or a dict."
+        )
+    return [table]
 
 
 def _lines(source: Source, wanted: Wanted) -> Rows:

@@ -6,7 +6,7 @@ import tokenizers
 import keras_bert_layers as kbl
 from keras_bert_layers.checkpoints.formats.huggingface_tokenizer import write as save_tokenizer
 from tests.checkpoints.support import edit_json
-from tests.helpers import VOCABULARY, published
+from tests.helpers import VOCABULARY, published, small_encoder
 
 TEXT = "The SNOWFLAKES <e1>left<E1> Ōslo 中国"
 SIZE = len(VOCABULARY)
@@ -34,7 +34,6 @@ def test_tokenizer_json_alone_gives_the_ids_of_the_tokenizers_library(tmp_path):
 
 @pytest.mark.parametrize("settings", [{}, {"lowercase": False, "split_chinese": False}])
 def test_the_tokenizers_library_reads_what_we_write(folder, settings):
-    edit_json(folder / "added_tokens.json", stale=SIZE)
     added = {"added_tokens": ["snowflake"], "verbatim_tokens": ["<e1>"]}
     ours = kbl.Tokenizer([*VOCABULARY, "snowflake", "<e1>"], max_length=99, **added | settings)
     save_tokenizer(ours, folder)
@@ -43,6 +42,13 @@ def test_the_tokenizers_library_reads_what_we_write(folder, settings):
     assert kbl.Tokenizer.load(folder) == ours
     (folder / "tokenizer.json").unlink()
     assert kbl.Tokenizer.load(folder) == ours
+
+
+def test_saving_over_a_folder_leaves_none_of_its_added_tokens(tmp_path):
+    kbl.save(encoder := small_encoder(), tmp_path)
+    edit_json(tmp_path / "added_tokens.json", stale=SIZE)
+    kbl.save(encoder, tmp_path, overwrite=True)
+    assert kbl.Tokenizer.load(tmp_path) == encoder.tokenizer
 
 
 def test_added_tokens_of_older_folders_keep_their_ids(folder):

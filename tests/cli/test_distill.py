@@ -214,7 +214,7 @@ def test_rows_that_the_teacher_cannot_read_are_refused(classifier, tmp_path):
     (plain := tmp_path / "a.txt").write_text("\n".join(TEXTS))
     for teacher, train, flags, cause in [
         (classifier, [("fine tea", "good")], {}, "To give labels, pass a DataFrame"),
-        (classifier, ["fine tea", None], {}, "Row 1 is None"),
+        (classifier, ["fine tea", None], {}, "row 1: 'text' is null"),
         (classifier, ["fine tea"], {}, "Too few rows"),
         (classifier, plain, {"labels": "names.txt"}, "No file has labels"),
         (kbl.Classifier(classifier.encoder, pairs=True), plain, {}, "a.txt is plain text"),

@@ -40,7 +40,7 @@ PAIRS = {
     "columns": (TEXTS, TEXTS[::-1]),
     "rows": [*zip(TEXTS, TEXTS[::-1], strict=True)],
     "dict": {"text": TEXTS, "text_pair": TEXTS[::-1]},
-    "frame": pd.DataFrame({"premise": TEXTS, "hypothesis": TEXTS[::-1]}),
+    "frame": pd.DataFrame({"text": TEXTS, "text_pair": TEXTS[::-1]}),
 }
 
 
@@ -105,7 +105,7 @@ def test_tables_in_memory_give_what_lists_and_files_do(model, tmp_path, caplog):
     assert kbl.predict(model, FRAME) == kbl.predict(model, {"text": FRAME["review"]}) == expected
     assert "not used" not in caplog.text
     assert kbl.predict(model, FRAME.assign(text_pairs="a")) == expected
-    assert "These columns are not used: text_pairs." in caplog.text
+    assert "not used: 'text_pairs'." in caplog.text
     FRAME.to_csv(tmp_path / "table.csv", index=False)
     assert kbl.evaluate(model, FRAME) == kbl.evaluate(model, tmp_path / "table.csv")
     renamed = FRAME.rename(columns={"review": "a", "label": "b"})
@@ -130,11 +130,12 @@ def test_a_corpus_may_be_a_list_of_documents(tmp_path):
     [
         (lambda m: m(TEXTS), "also take the texts themselves"),
         (lambda m: m.fit(TEXTS), "need y, their labels"),
-        (lambda m: m.fit(TEXTS, LABELS[:5]), "text has 6, labels has 5"),
-        (lambda m: m.fit(["tea", np.nan], [0, 1]), "Row 1 is nan, not a text"),
+        (lambda m: m.fit(TEXTS, LABELS[:5]), "text has 6, label has 5"),
+        (lambda m: m.fit(["tea", np.nan], [0, 1]), "row 1: 'text' is null, not a text"),
         (lambda m: m.fit(Data((TEXTS, INDICES))), "Batch a dataset once"),
         (lambda m: m.predict(Data((TEXTS, TEXTS)).batch(2)), "labels or second texts"),
-        (lambda m: m.predict([("a", "b", "c")]), "3 texts in each row"),
+        (lambda m: m.predict([("a", "b", "c")]), "Each row has 3 texts"),
+        (lambda m: m.predict({"premise": TEXTS, "hypothesis": TEXTS}), "holds pairs"),
         (lambda m: kbl.predict(m, TEXTS, batch_size=8), "leave out `batch_size=`"),
         (lambda m: kbl.predict(m, TEXTS, pair=TEXTS), "no argument `pair=`"),
         (

@@ -187,7 +187,10 @@ def test_the_command_calibrates_on_a_training_file_and_scores_the_export(tmp_pat
         ({"calibrate": TEXTS}, "go together"),
         ({"precision": "int8", "calibrate": TEXTS, "target": "portable"}, "only on x86-64"),
         ({"precision": "int8", "calibrate": ["tea", " "] * 50}, "too few distinct texts: 1"),
-        ({"precision": "int8", "calibrate": [*TEXTS[:3], None]}, r"calibrate\[3\] must be a text"),
+        (
+            {"precision": "int8", "calibrate": [*TEXTS[:3], None]},
+            "row 3: 'text' is null, not a text",
+        ),
         ({"precision": "int8", "calibrate": TEXTS, "text": "body"}, "`text=` is for a file"),
         ({"target": "x86", "xla": True}, "is for GPUs"),
         ({"target": "x86", "precision": "mixed_float16"}, "is for GPUs"),

@@ -78,7 +78,9 @@ def test_one_answer_for_every_row_brings_a_warning(tmp_path, caplog):
 
 def test_mistakes_are_named():
     model = kbl.Classifier(small_encoder(), 2, pairs=True)
-    with pytest.raises(kbl.InputError, match="takes text and text_pair; it was given text"):
+    with pytest.raises(
+        kbl.InputError, match="takes text and text_pair, and its data needs `text_pair=`"
+    ):
         kbl.predict(model, ["a"])
     with pytest.raises(kbl.InputError, match="text has 1, text_pair has 1, labels has 2"):
         kbl.dataset(model, text=["a"], text_pair=["b"], labels=[0, 1])

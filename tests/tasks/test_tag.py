@@ -109,7 +109,8 @@ def test_entity_f1_is_seqevals(sentences):
 
 
 def test_parts_of_speech_are_not_mistaken_for_a_scheme():
-    assert not marks_spans(["NN", "IN", "-LRB-", "O"])
+    assert not marks_spans(["NN", "IN", "-LRB-"])
+    assert marks_spans(["PER", "LOC", "O"])
     assert marks_spans(["B", "M", "E", "S"])
 
 
@@ -183,13 +184,18 @@ def test_spans_give_the_targets_that_words_and_tags_do(entity):
         ([(0, 9, "LOC"), (5, 9, "DATE")], "snow/B-LOC oslo/I-LOC a/O", "overlap a longer one"),
         ([(5, 7, "LOC")], "snow/O a/O", "inside a token"),
         ([(11, 12, "LOC")], "snow/O oslo/O", "inside a word"),
-        ([(5, 70, "LOC")], "snow/O oslo/O a/O", "do not match the text"),
     ],
 )
 def test_an_entity_that_cannot_be_learned_is_counted(entities, targets, cause, caplog):
     model = kbl.Tagger(small_encoder(), LABELS)
     assert labelled(model, text=["snow oslo a1"], entities=[entities]) == targets
-    assert re.search(rf"1 left out, as .*{cause}.*\(text 1\)", caplog.text)
+    assert re.search(rf"1 left out, as .*{cause}.*\(row 0\)", caplog.text)
+
+
+def test_a_text_with_a_span_that_does_not_fit_it_is_left_out(caplog):
+    columns = {"text": ["snow oslo", "tea"], "entities": [[(5, 70, "LOC")], []]}
+    assert labelled(kbl.Tagger(small_encoder(), LABELS), **columns) == "tea/O"
+    assert re.search(r"1 left out, as .*do not match the text.*\(row 0\)", caplog.text)
 
 
 def test_entities_inside_words_make_every_token_take_a_tag():

@@ -13,6 +13,7 @@ from keras_bert_layers.fitting.objectives import Batch
 from keras_bert_layers.layers import crf, pointer
 from keras_bert_layers.layers.tags import allowed
 from keras_bert_layers.tasks.tag import schemes
+from keras_bert_layers.tasks.tag.losses import Ranking
 from tests.helpers import TINY, published, randomised, small_encoder, weights_of
 from tests.serving.support import difference
 from tests.tasks.forcing import by_token, force
@@ -44,7 +45,7 @@ def every_path(labels, logits, learned):
 def test_likelihood_and_decoding_equal_brute_force(labels):
     rng = np.random.default_rng(0)
     learned = rng.normal(0, 1, (6, 6)).astype("float32")
-    scores = tf.constant(np.where(allowed(labels), learned, crf.FORBIDDEN), tf.float32)
+    scores = tf.constant(np.where(allowed(tuple(labels)), learned, crf.FORBIDDEN), tf.float32)
     rows = [rng.normal(0, 3, (length, 5)).astype("float32") for length in (2, 4, 0, 1, 4, 3)]
     ragged = tf.RaggedTensor.from_row_lengths(np.concatenate(rows), np.int32([*map(len, rows)]))
     tags, chances = (
@@ -135,7 +136,7 @@ def test_span_scores_and_their_loss_equal_the_papers():
             assert logits[row, i, j - i, kind] == pytest.approx(score, abs=1e-4)
             sides[(i, j) in right].append(-score if (i, j) in right else score)
         loss += sum(map(logsumexp, sides))
-    [(found, _)], _ = pointer.Ranking().sums(model, Batch(x, y, None), training=False)
+    [(found, _)], _ = Ranking().sums(model, Batch(x, y, None), training=False)
     assert float(found) == pytest.approx(loss, rel=1e-5)
 
 

@@ -6,7 +6,7 @@ KBL := $(BIN)/kbl
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 TINY := google/bert_uncased_L-2_H-128_A-2
 
-.PHONY: install demo test test-slow lint test-wheel test-interop test-old-runtime test-tpu-compile bench quality
+.PHONY: install demo test test-slow lint test-wheel test-wheel-oldest test-wheel-newest test-interop test-old-runtime test-tpu-compile bench quality
 
 install: .venv/installed
 
@@ -33,10 +33,13 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-test-wheel:
-	PYTHON=$(PYTHON) sh tests/installed.sh "tensorflow==2.20.*" "tensorflow-text==2.20.*"
-	PYTHON=$(PYTHON) sh tests/installed.sh
+test-wheel: test-wheel-oldest test-wheel-newest
 
+test-wheel-oldest:
+	PYTHON=$(PYTHON) sh tests/installed.sh "tensorflow==2.20.*" "tensorflow-text==2.20.*"
+
+test-wheel-newest:
+	PYTHON=$(PYTHON) sh tests/installed.sh
 # The peers get an environment of their own, without the package that reports OpenVINO's use.
 .venv-peers/installed: benchmarks/peers.txt
 	$(PYTHON) -m venv .venv-peers

@@ -1,6 +1,8 @@
+import fcntl
 import functools
 import json
 import logging
+import os
 
 import pytest
 from hypothesis import settings
@@ -49,13 +51,20 @@ def kbl_command(capsys):
 
 @pytest.fixture(scope="session")
 def exported(tmp_path_factory):
-    """Gives a small model and its export by name, each made once. Copy an export to change it."""
+    """Gives a small model and its export by name, made once for all workers. Copy one to change it."""
     import keras_bert_layers as kbl
     from tests.serving.support import small_model
 
+    own = tmp_path_factory.getbasetemp()
+    (folder := (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "exports").mkdir(
+        exist_ok=True
+    )
+
     @functools.cache
     def make(name):
-        model = small_model(name)
-        return model, kbl.export(model, tmp_path_factory.mktemp("exports") / name)
+        model, export = small_model(name), folder / name / "1"
+        with (folder / f"{name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            return model, export if export.exists() else kbl.export(model, export.parent)
 
     return make

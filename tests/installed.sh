@@ -7,7 +7,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 "${PYTHON:-python3}" -m venv env
-env/bin/pip install --quiet "git+file://$root@$(git -C "$root" rev-parse HEAD)" "$@"
+env/bin/pip install --quiet --no-compile "git+file://$root@$(git -C "$root" rev-parse HEAD)" "$@"
 
 env/bin/python - <<'PYTHON'
 from importlib import metadata

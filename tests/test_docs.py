@@ -10,7 +10,7 @@ from keras_bert_layers.cli.arguments import parse
 from keras_bert_layers.data.corpus import read_corpus
 from tests.data import ROOT
 from tests.files.test_entities import shown
-from tests.helpers import TINY, published
+from tests.helpers import TINY, published, slow_except
 from tests.reading import read_labelled, read_squad
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -18,6 +18,9 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
+WITH_PYTHON = [page for page in PAGES if blocks(page, "python")]
 
 
 @pytest.fixture
@@ -28,7 +31,7 @@ def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", slow_except(WITH_PYTHON, PAGES[0]), ids=lambda p: p.name)
 def test_python_examples(page, empty_folder):
     names = {}
     for code in blocks(page, "python"):

@@ -58,6 +58,7 @@ def test_models_are_saved_loaded_and_not_overwritten_unasked(form, name, read_as
     assert kbl.Tokenizer.load(f"{bucket}/{read_as}").vocabulary == first.tokenizer.vocabulary
 
 
+@pytest.mark.slow
 def test_the_whole_job_runs_on_a_store_that_fails_every_fifth_request(
     bucket, kbl_command, monkeypatch
 ):

@@ -57,6 +57,7 @@ def test_stored_samples_still_give_their_answers(sample):
     assert_outputs(model, expected["outputs"])
 
 
+@pytest.mark.slow
 def test_stock_keras_opens_our_files_in_a_new_process_and_the_table_stays_tied():
     """Case C4."""
     printed = run_python(
@@ -104,6 +105,7 @@ def test_weights_move_between_keras_3_and_tf_keras(tmp_path):
     assert_outputs(kbl.load(tmp_path), EXPECTED["tf-keras.keras"]["outputs"])
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not find_spec("jax"), reason="needs JAX")
 def test_jax_loads_and_saves_safetensors_without_tensorflow(tmp_path):
     run_python(

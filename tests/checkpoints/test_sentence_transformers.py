@@ -71,6 +71,7 @@ def test_dense_layers_truncation_and_prompts_give_that_librarys_vectors(again, r
         np.testing.assert_allclose(found, expected[prompt or "default"], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_prompt_is_chosen_on_the_command_line_and_in_an_export(saved, tmp_path, kbl_command):
     folder, given = saved("Embedder"), ("--add-prompt", "query=good ")
     plain, prefixed = (row["embedding"] for row in kbl.predict(folder, ["tea", "good tea"]))

@@ -37,6 +37,7 @@ def test_the_student_has_evenly_spaced_blocks():
         np.testing.assert_array_equal(value, old[kept + path[7:]])
 
 
+@pytest.mark.slow
 def test_a_tagger_learns_from_plain_text_and_a_resumed_run_does_not_ask_again(tmp_path):
     teacher, out = randomised(kbl.Tagger(small_encoder(), TAGS), seed=2), tmp_path / "run"
     for path, weight in teacher.named_weights().items():  # so that one block can learn its tags
@@ -57,6 +58,7 @@ def test_a_tagger_learns_from_plain_text_and_a_resumed_run_does_not_ask_again(tm
     assert not (out / "teacher").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("other", ["texts", "weights", "options"])
 def test_outputs_kept_from_another_teacher_or_text_are_not_learned(other, tmp_path):
     def teacher(seed=0, max_length=16):
@@ -124,6 +126,7 @@ def test_another_tokenizer_is_refused_only_where_tokens_must_line_up(tmp_path):
     assert report["agreement"]["value"] > 0.95
 
 
+@pytest.mark.slow
 def test_an_embedders_pairs_add_cosent_to_the_squared_error(tmp_path):
     """One step at a rate of nearly 0 reports the loss of the first weights."""
     teacher, scores = kbl.Embedder(small_encoder()), [3, 1, 0.5, 0]
@@ -159,6 +162,7 @@ def test_files_of_different_kinds_of_pairs_are_refused(tmp_path):
         kbl.distill(teacher, [scored, plain], tmp_path / "run", layers=1, dev=scored)
 
 
+@pytest.mark.slow
 def test_a_new_multi_label_head_starts_at_the_teachers_odds(tmp_path):
     teacher = randomised(kbl.Classifier(small_encoder(), list("abc"), kind="multi-label"))
     kbl.save(small_encoder(num_layers=1), tmp_path / "small")

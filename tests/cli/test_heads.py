@@ -48,6 +48,7 @@ def test_a_kept_head_keeps_its_weights_and_gains_labels(head, labels, tmp_path, 
     assert f"head is {head}" in message
 
 
+@pytest.mark.slow
 def test_a_classifier_gains_a_label_and_is_calibrated(tmp_path, kbl_command):
     old = randomised(kbl.Classifier(small_encoder(num_layers=1), ["no", "yes"]))
     kbl.save(old, tmp_path / "old")

@@ -94,6 +94,7 @@ def test_errors_are_the_wrong_rows_with_the_most_confident_first(folder, answers
     assert 0 < len(found) == round(6 * (1 - report["accuracy"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "table", "keys"),
     [
@@ -136,6 +137,7 @@ def test_many_classes_have_their_commonest_confusions_and_a_short_report():
     assert len(json.dumps(abridged(report))) < 4000
 
 
+@pytest.mark.slow
 def test_numbered_labels_and_tags_are_trained_under_their_names(folder, tmp_path, kbl_command):
     (names := tmp_path / "names.txt").write_text("O\nB-X\nI-X\n")
     (rows := tmp_path / "a.csv").write_text("text,label\ngood tea,2\nbad tea,0\n")

@@ -172,6 +172,7 @@ def test_a_finished_run_is_not_taken_for_another(inputs, tmp_path, kbl_command):
     assert "settings: model was" in kbl_command(*command, status=2)
 
 
+@pytest.mark.slow
 def test_what_a_run_keeps_is_tied_to_what_made_it(inputs, tmp_path, kbl_command):
     ours, theirs = tmp_path / "ours", tmp_path / "theirs"
     kbl_command(*pretraining(inputs, ours))

@@ -57,6 +57,7 @@ def test_the_update_is_that_of_the_plain_batch(plain, options):
         assert_allclose(weights_of(model)[name], weight, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_under_xla_only_the_capacitys_tokens_are_computed(plain, monkeypatch):
     """With less room than the tokens need, which no real step gives, the loss must change."""
     monkeypatch.setattr(steps, "capacity_for", lambda mask: tf.constant(8))

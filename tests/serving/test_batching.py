@@ -57,6 +57,7 @@ with ThreadPoolExecutor(16) as pool:
 """
 
 
+@pytest.mark.slow
 def test_requests_run_together_and_none_can_hang_or_fail_another(tmp_path):
     export = export_reporter(tmp_path, batch=8, pairs=True, max_length=16)
     signature = signatures_of(read_graph(export))["serving_default"]
@@ -84,6 +85,7 @@ def test_a_batching_export_answers_as_the_model_does(name, tmp_path):
     assert check(export)["problems"] == []
 
 
+@pytest.mark.slow
 def test_lists_are_as_wide_as_their_own_request_needs(tmp_path):
     export = kbl.export(place_tagger(), tmp_path, batch=4)
     texts = (["tea"], ["snow oslo", "tea"], ["snow oslo and snow oslo"])

@@ -13,6 +13,7 @@ from keras_bert_layers.inference.manifest import MANIFEST
 from keras_bert_layers.serving import loader
 from keras_bert_layers.serving.checking import check
 from keras_bert_layers.serving.warmup import WARMUP, write_warmup
+from tests.helpers import slow_except
 from tests.serving.support import run_batches
 
 
@@ -88,7 +89,7 @@ def found_by_running(tmp_path_factory):
     return check(hand_made(tmp_path_factory.mktemp("run"), functions))["problems"]
 
 
-@pytest.mark.parametrize("name", ["multi-label", "tag", "qa", "pretrain"])
+@pytest.mark.parametrize("name", slow_except(["multi-label", "tag", "qa", "pretrain"], "tag"))
 def test_our_exports_pass(exported, name):
     assert check(exported(name)[1])["problems"] == []
 

@@ -62,6 +62,7 @@ def test_training_under_a_strategy_leaves_one_copy_of_the_weights_and_no_dropout
     assert difference(served(base / "1", BATCHES), predicted(model, BATCHES)) < 1e-5
 
 
+@pytest.mark.slow
 def test_a_kill_midway_publishes_nothing_and_blocks_nothing(trained):
     model, base = trained
     remains, version = sorted(entry for entry in base.iterdir() if entry.is_dir())
@@ -71,6 +72,7 @@ def test_a_kill_midway_publishes_nothing_and_blocks_nothing(trained):
     assert sorted(entry.name for entry in base.iterdir()) == ["1", "2"]
 
 
+@pytest.mark.slow
 def test_two_exports_that_choose_the_same_number_both_survive(exported, tmp_path, monkeypatch):
     model, _ = exported("embed")
     (tmp_path / "007").touch()  # a server takes even this for a version
@@ -88,6 +90,7 @@ def test_two_exports_that_choose_the_same_number_both_survive(exported, tmp_path
     assert [manifest_of(tmp_path / n)["limits"]["max_length"] for n in "89"] == [16, 32]
 
 
+@pytest.mark.slow
 def test_an_export_needs_nothing_outside_its_folder(exported, tmp_path, kbl_command):
     model, _ = exported("classify")
     source, base = tmp_path / "source", tmp_path / "first"

@@ -23,6 +23,7 @@ def test_both_options_are_off_by_default(exported):
     assert not needs_xla(read_graph(export))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("half", "margin"), [("float16", 5e-3), ("bfloat16", 3e-2)])
 def test_half_precision_computes_in_half_and_answers_nearly_the_same(
     exported, tmp_path, half, margin

@@ -16,7 +16,7 @@ from keras_bert_layers.serving.checking import check
 from keras_bert_layers.serving.inspection import ops_of
 from keras_bert_layers.serving.loader import LoaderError, Request, read_graph
 from tests.data import ROOT
-from tests.helpers import KBL, VOCABULARY, WORDS, randomised, run, slow_except, small_encoder
+from tests.helpers import KBL, VOCABULARY, WORDS, randomised, run, small_encoder
 from tests.serving.support import (
     MODELS,
     difference,
@@ -51,7 +51,8 @@ def quantized(tmp_path_factory):
     return make
 
 
-@pytest.mark.parametrize("activation", slow_except(["gelu", "gelu_tanh", "relu"], "gelu"))
+@pytest.mark.slow
+@pytest.mark.parametrize("activation", ["gelu", "gelu_tanh", "relu"])
 def test_an_x86_export_answers_as_the_model_does(activation, tmp_path, monkeypatch):
     model = randomised(kbl.Pretrainer(small_encoder(activation=activation)))
     export = kbl.export(model, tmp_path, target="x86")
@@ -91,7 +92,8 @@ def test_a_product_of_bytes_is_numpys(fused, imitated, request):
     np.testing.assert_allclose(multiply(tf.constant(x + 0.3, tf.float32)), expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", slow_except(MODELS, "classify", "embed"))
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MODELS)
 def test_every_task_agrees_with_float32_on_texts_that_it_never_saw(name, quantized):
     manifest = read_manifest(quantized(name))
     agreement = manifest["agreement"]
@@ -116,6 +118,7 @@ def test_a_row_has_one_answer_whatever_its_batch(quantized, vnni):
     assert (together * model(model.tokenizer(TEXTS))).numpy().sum(1).min() > 0.999
 
 
+@pytest.mark.slow
 def test_int8_weights_take_under_three_tenths_of_the_space(tmp_path):
     config = kbl.BertConfig.named("tiny", vocab_size=len(VOCABULARY) + 4000, max_positions=32)
     model = kbl.Embedder(kbl.Encoder(config, kbl.Tokenizer(VOCABULARY), pooler=False))
@@ -124,6 +127,7 @@ def test_int8_weights_take_under_three_tenths_of_the_space(tmp_path):
     assert stored < 0.3 * 4 * model.count_params()
 
 
+@pytest.mark.slow
 def test_a_users_own_model_with_a_block_used_twice_is_quantized(tmp_path):
     keras.utils.set_random_seed(0)
     ids = keras.Input((None,), dtype="int32", name="token_ids")

@@ -38,6 +38,7 @@ def test_an_export_returns_every_entity_and_no_more_padding_than_it_must(batch, 
     assert short["starts"].shape == (1, 1)
 
 
+@pytest.mark.slow
 def test_limits_that_are_asked_for_fix_the_width_and_reports_count_what_they_cut(tagger, tmp_path):
     export = kbl.export(tagger, tmp_path, max_results=3, max_characters=10_000)
     [short] = run_batches(export, [Request("serving_default", {"text": ["Oslo"]})])

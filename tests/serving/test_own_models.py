@@ -44,6 +44,7 @@ def export_reporter(folder, **options):
         return kbl.export(ShapeReporter(), folder, **options)
 
 
+@pytest.mark.slow
 def test_a_functional_model_with_stock_heads_is_served_and_passes_the_check(tmp_path):
     ids, x = states_of()
     pooled = layers.Dropout(0.5)(layers.GlobalAveragePooling1D()(layers.BatchNormalization()(x)))
@@ -78,6 +79,7 @@ def test_a_short_text_reaches_the_model_short_whatever_the_limit(tmp_path, limit
     assert answer(export, *["tea " * 6] * 3)["shape"].tolist() == [[3, 8]] * 3
 
 
+@pytest.mark.slow
 def test_a_compiled_model_sees_only_a_few_shapes(tmp_path):
     export = export_reporter(tmp_path, xla=True)
     shapes = answer(export, "tea", "tea " * 6, "tea " * 20, "tea " * 150, xla=True)["shape"]

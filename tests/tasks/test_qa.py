@@ -100,6 +100,7 @@ def test_a_model_that_does_not_say_abstains_when_scored_on_unanswerable_question
     assert kbl.predict(never, question="Who?", context="Ada left.")[0]["answer"]
 
 
+@pytest.mark.slow
 def test_a_student_abstains_if_its_teacher_does(tmp_path):
     rows = {"question": [f"Who left {n}?" for n in range(20)], "context": ["Ada left."] * 20}
     for out, train, options, expected in [

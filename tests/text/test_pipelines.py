@@ -156,6 +156,7 @@ def test_many_words_are_cut_as_few_are():
     assert differences(*both("roberta"), ["Zoë's tea is 好. " * 20_000, "", "tea"]) == []
 
 
+@pytest.mark.slow
 def test_a_very_long_word_takes_little_memory():
     """SentencePiece's op aborts the process if it runs out. In one call it took 1,300 MB here."""
     code = """

@@ -59,6 +59,7 @@ def real_texts():
     return texts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 def test_real_text_in_thirty_languages(model):
     assert len(real_texts()) > 25_000

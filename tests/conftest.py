@@ -2,7 +2,6 @@ import fcntl
 import functools
 import json
 import logging
-import os
 
 import pytest
 from hypothesis import settings
@@ -50,15 +49,14 @@ def kbl_command(capsys):
 
 
 @pytest.fixture(scope="session")
-def exported(tmp_path_factory):
-    """Gives a small model and its export by name, made once for all workers. Copy one to change it."""
+def exported(tmp_path_factory, worker_id):
+    """Gives a small model and its export by name. All workers share one: copy it to change it."""
     import keras_bert_layers as kbl
     from tests.serving.support import small_model
 
     own = tmp_path_factory.getbasetemp()
-    (folder := (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "exports").mkdir(
-        exist_ok=True
-    )
+    folder = (own if worker_id == "master" else own.parent) / "exports"
+    folder.mkdir(exist_ok=True)
 
     @functools.cache
     def make(name):

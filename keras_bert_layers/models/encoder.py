@@ -241,6 +241,6 @@ def check_vocabulary(tokenizer: Tokenizer, rows: int) -> None:
         )
 
 
-def policy(encoder: Encoder) -> keras.DTypePolicy:
+def policy(encoder: Encoder) -> keras.mixed_precision.Policy:
     """A head computes in its encoder's precision."""
     return encoder.embedding.dtype_policy

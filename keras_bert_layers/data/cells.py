@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from keras_bert_layers.data.table import MISSING
+from keras_bert_layers.errors import quote
 
 Label = str | tuple[str, ...]
 
@@ -90,3 +91,8 @@ def parsed(cell: Any) -> Any:
             return [ast.literal_eval(item) for item in re.findall(ITEM, cell)]
         return ast.literal_eval(cell.strip())
     return cell
+
+
+def not_a_text(cell: Any) -> str:
+    found = "missing" if cell is MISSING else "null" if is_null(cell) else quote(cell)
+    return f"is {found}, not a text."

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from keras_bert_layers.data import names
-from keras_bert_layers.data.cells import Label, as_label, as_stored, as_text, is_null
+from keras_bert_layers.data.cells import Label, as_label, as_stored, as_text, not_a_text
 from keras_bert_layers.data.contents import Contents
 from keras_bert_layers.data.label_names import read_names
 from keras_bert_layers.data.names import Row, name_key
@@ -16,7 +16,7 @@ from keras_bert_layers.data.records import UNANNOTATED
 from keras_bert_layers.data.roles import Roles
 from keras_bert_layers.data.source import IN_MEMORY, Losses, Origin
 from keras_bert_layers.data.squad import with_answers
-from keras_bert_layers.data.table import MISSING, Reading, Record, Table, Wanted
+from keras_bert_layers.data.table import Reading, Record, Table, Wanted
 from keras_bert_layers.data.tagged import with_entities
 from keras_bert_layers.errors import InputError, argument, first_few, quote
 
@@ -207,8 +207,7 @@ def _inputs(table: Table, roles: Roles, wanted: Wanted, line: int, cells: Sequen
         elif wanted.words and _is_words(cell):
             row["words"] = cell
         else:
-            found = "missing" if cell is MISSING else "null" if is_null(cell) else quote(cell)
-            raise table.origin.error(line, f"{table.describe(column)} is {found}, not a text.")
+            raise table.origin.error(line, f"{table.describe(column)} {not_a_text(cell)}")
     return row
 
 

@@ -49,6 +49,8 @@ def encoding_of(name: str, data: bytes | bytearray) -> str:
             f"is text, give its {argument('encoding')}."
         )
     if found["confidence"] < chardet.MINIMUM_THRESHOLD:
+        if data.isascii():  # which chardet doubts if it is empty, or has escape codes
+            return "utf-8"
         raise InputError(
             f"{name} is not clean UTF-8, and its encoding is unclear. Give it, as in "
             f"{argument('encoding', 'cp1252')}; {argument('encoding', 'utf-8')} names the bad line."

@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any
 
 from keras_bert_layers.data import names, spans
-from keras_bert_layers.data.cells import as_text, is_null, parsed
+from keras_bert_layers.data.cells import as_text, is_null, not_a_text, parsed
 from keras_bert_layers.data.conll import Tags, tags_of
 from keras_bert_layers.data.contents import Contents
 from keras_bert_layers.data.roles import Roles
@@ -55,9 +55,7 @@ def _with_spans(
         body, given = cells[text], cells[label]
         body = as_text(body) if isinstance(body, bytes) else body
         if not isinstance(body, str):
-            raise table.origin.error(
-                line, f"{table.describe(text)} must be a text, not {quote(body)}."
-            )
+            raise table.origin.error(line, f"{table.describe(text)} {not_a_text(body)}")
         if given is MISSING or is_null(given) or (isinstance(given, str) and not given.strip()):
             losses.add("nobody has annotated them, which [] would show", line, body)
             continue

@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from keras_bert_layers.data.corpus import read_corpus
 from keras_bert_layers.errors import InputError
 from tests.data import ROOT
+from tests.files.test_columns import texts_of
 from tests.files.test_entities import shown
 from tests.files.test_meaning import PROSE, lines_of
 from tests.reading import read_labelled, read_pairs
@@ -22,6 +24,12 @@ def test_one_bad_byte_stops_the_command():
         read_labelled(CASES / "one-bad-byte.csv")
     with pytest.raises(InputError, match=r"line \d+: these bytes are not utf-8"):
         read_labelled(CASES / "one-bad-byte.csv", encoding="utf-8")
+
+
+def test_plain_ascii_is_never_in_doubt(write):
+    assert [*read_corpus(write("empty.txt", ""))] == []
+    coloured = [f"\x1b[32m{text}\x1b[0m" for text in PROSE]
+    assert texts_of(write("a.txt", "\n".join(coloured))) == coloured
 
 
 SLOTS = [["bergen/city"], ["oslo/city"], ["jazz/genre"]]

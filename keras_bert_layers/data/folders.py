@@ -18,24 +18,35 @@ PARALLEL = {"text": "seq.in", "tags": "seq.out", "label": "label"}
 BRAT_SPAN = re.compile(r"T\S*\t(\S+) (\d+ \d+(?:;\d+ \d+)*)(?:\t(.*))?")
 
 
-def open_files(path: PathLike | Url, encoding: str | None, tagged: bool) -> Table | None:
-    """The table of a folder, or if it is `tagged` the one that a file is half of. Else None."""
-    place = place_of(path)
-    if not (place.is_dir() or tagged):
-        return None
+def open_files(path: PathLike | Url, encoding: str | None, label: str | None) -> Table | None:
+    """The table of a folder, or the one that a file with no `label` is part of. Else None."""
+    place, tagged = place_of(path), label == "entities"
     folder = place if place.is_dir() else place.parent
-    if place.is_dir() or place.name in PARALLEL.values():
+    if place.is_dir() or (label and place.name in PARALLEL.values()):
         files = {column: folder / name for column, name in PARALLEL.items()}
         if files["text"].is_file():
             del files["label" if tagged else "tags"]  # which is for the other task
             return _from_lines({k: x for k, x in files.items() if x.is_file()}, encoding)
-    inside = entries(place) if place.is_dir() else [place]
-    shown = [entry for entry in inside if not entry.name.startswith((".", "__"))]
-    notes = {folder / f"{x.name[:-4]}.ann" for x in shown if x.suffix in (".txt", ".ann")}
-    if found := sorted((file for file in notes if file.is_file()), key=str):
-        rows = enumerate((_from_brat(file, encoding) for file in found), 1)
-        return Table(Origin(str(path), "file"), ["id", "text", "entities"], rows)
+    if not (place.is_dir() or tagged):
+        return None
+    shown = _shown(place)
+    if tagged or any(entry.suffix == ".ann" for entry in shown):
+        parts = (file for file in _files_in(place) if file.suffix in (".txt", ".ann"))
+        texts = sorted({file.parent / f"{file.name[:-4]}.txt" for file in parts}, key=str)
+        if any(_notes_of(text).is_file() for text in texts):
+            rows = enumerate((_from_brat(text, encoding) for text in texts), 1)
+            return Table(Origin(str(path), "file"), ["id", "text", "entities"], rows)
     return _from_classes(path, sorted(shown, key=str), encoding) if place.is_dir() else None
+
+
+def _shown(place: Place) -> list[Place]:
+    inside = entries(place) if place.is_dir() else [place]
+    return [entry for entry in inside if not entry.name.startswith((".", "__"))]
+
+
+def _files_in(place: Place) -> Iterator[Place]:
+    for entry in _shown(place):
+        yield from _files_in(entry) if entry.is_dir() else [entry]
 
 
 def _from_classes(path: object, shown: Sequence[Place], encoding: str | None) -> Table:
@@ -66,9 +77,14 @@ def _from_lines(files: dict[str, Place], encoding: str | None) -> Table:
     return Table(Origin(str(files["text"])), list(files), rows)
 
 
-def _from_brat(notes: Place, encoding: str | None) -> list[Any]:
-    text = _text(notes.parent / f"{notes.name[:-4]}.txt", encoding)
-    return [notes.name, text, list(_brat_spans(Source(notes, encoding)))]
+def _notes_of(text: Place) -> Place:
+    return text.parent / f"{text.name[:-4]}.ann"
+
+
+def _from_brat(text: Place, encoding: str | None) -> list[Any]:
+    notes = _notes_of(text)
+    spans = list(_brat_spans(Source(notes, encoding))) if notes.is_file() else None
+    return [notes.name, _text(text, encoding), spans]
 
 
 def _brat_spans(source: Source) -> Iterator[list[Any]]:

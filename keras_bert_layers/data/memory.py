@@ -41,27 +41,37 @@ def _plain(cell: Any) -> Any:
 def in_memory(data: Any, reading: Reading, own: Mapping[str, tuple[str, Any]]) -> Table:
     """The columns of any `data`, and then the `own` ones: for a role, a name and values."""
     origin = Origin(IN_MEMORY, "row")
-    if isinstance(data, list):
-        data = columns_of(from_records(origin, enumerate(as_list(data)), reading))
     data = _readable(data)
-    keys = [] if data is None else names_of(data)
-    if len({*map(str, keys)}) < len(keys):
-        raise InputError(f"The table has two columns of one name: {first_few(keys, 20)}.")
-    every = [(str(key), as_list(data[key])) for key in keys]
-    every += [(name, as_list(values)) for name, values in own.values()]
+    names, keys, columns = _columns_in(origin, data, reading)
+    every = [*zip(names, columns, strict=True), *((name, as_list(x)) for name, x in own.values())]
     if len({len(values) for _, values in every}) > 1:
         sizes = ", ".join(f"{name} has {len(values)}" for name, values in every)
         raise InputError(f"The columns differ in their number of rows: {sizes}.")
     rows = enumerate(zip(*(values for _, values in every), strict=True))
-    roles = {role: at for at, role in enumerate(own, len(keys))}
+    roles = {role: at for at, role in enumerate(own, len(names))}
     table = Table(origin, [name for name, _ in every], rows, roles)
-    table.classes = classes_in(getattr(getattr(data, "data", data), "schema", None))
+    table.keys[: len(keys)] = keys
+    described = getattr(getattr(data, "features", None), "arrow_schema", None)  # by Hugging Face
+    table.classes = classes_in(described or getattr(data, "schema", None))
+    for name, values in own.values():  # which may be one of its columns
+        kind = getattr(values, "features", None)
+        table.classes[name] = getattr(getattr(kind, "feature", kind), "names", ())
     return table
 
 
-def columns_of(table: Table) -> dict[str, Sequence[Any]]:
-    cells = zip(*(row for _, row in table.rows), strict=True)
-    return dict(zip(table.names, cells, strict=False))
+def _columns_in(origin: Origin, data: Any, reading: Reading) -> tuple[Sequence[Any], ...]:
+    """The names, keys and cells of its columns. Nested ones are read as a file's records are."""
+    if not isinstance(data, list):
+        given = [] if data is None else names_of(data)
+        if len({*(names := [*map(str, given)])}) < len(given):
+            raise InputError(f"The table has two columns of one name: {first_few(names, 20)}.")
+        columns = [as_list(data[name]) for name in given]
+        nested = any(isinstance(cell, dict) for cells in columns for cell in cells[:1])
+        if not nested or len({*map(len, columns)}) > 1:
+            return names, [], columns
+        data = [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+    table = from_records(origin, enumerate(as_list(data)), reading)
+    return table.names, table.keys, [*zip(*(row for _, row in table.rows), strict=True)]
 
 
 def from_list(x: Any, wanted: Wanted) -> Table:
@@ -82,7 +92,7 @@ def _readable(data: Any) -> Any:
         return pyarrow.table(data)
     if isinstance(data, Mapping) and any(hasattr(x, "column_names") for x in data.values()):
         raise InputError(f"This holds several tables: {first_few([*data])}. Choose one of them.")
-    if data is None or is_table(data):
+    if data is None or (is_table(data) and not hasattr(type(data), "collect")):  # which is lazy
         return data
     raise InputError(f"Expected a table, or a dict of columns, not a {type(data).__name__}.")
 

@@ -43,8 +43,8 @@ def given_by_keyword(
 ) -> tuple[Any, Wanted, Reading]:
     """The arguments of `open_table`, from the `data` and keywords of a public function.
 
-    A keyword holds a column. Beside `data`, a string is the name of one of its columns instead. A
-    dict has a column for each of a model's outputs.
+    A keyword holds a column. Beside `data`, a string or a number names one of its columns instead.
+    A dict has a column for each of a model's outputs.
     """
     flat: dict[str, tuple[str, Any]] = {}
     for keyword, value in given.items():
@@ -57,7 +57,7 @@ def given_by_keyword(
         role: flat.pop(role)[1]
         for role, (_, x) in [*flat.items()]
         if (role in SETTINGS and role not in wanted.raw)
-        or (data is not None and isinstance(x, str))
+        or (data is not None and type(x) in (str, int))
     }
     reading = Reading.of(**declared)
     if flat and is_file(data):
@@ -74,7 +74,7 @@ def open_table(data: Any, wanted: Wanted, reading: Reading) -> Table:
             raise InputError(f"{argument('encoding')} is for files, and this is a table in memory.")
         return data if isinstance(data, Table) else memory.in_memory(data, reading, {})
     if not isinstance(data, Source):
-        if table := folders.open_files(data, reading.encoding, wanted.label == "entities"):
+        if table := folders.open_files(data, reading.encoding, wanted.label):
             return table
         data = Source(data, reading.encoding)
     if data.suffix in (".yml", ".yaml"):

@@ -107,14 +107,19 @@ def _questions(record: dict[str, Any]) -> Iterator[dict[str, Any]]:
 def _from_label_studio(
     task: Mapping[str, Any], tries: list[Any], line: int, losses: Losses
 ) -> dict[str, Any]:
-    """A task with its last annotation: choices as its `label`, and spans as its `entities`."""
+    """A task with its last annotation: spans as its `entities`, and choices as its `label`.
+
+    With several questions, the choices of each are a column of that name.
+    """
     done = [item for item in tries if isinstance(item, dict) and not item.get("was_cancelled")]
     for item in done[:-1]:
         losses.add("the text was annotated again", line, f"annotation {item.get('id')}")
-    values = [part.get("value", {}) for item in done[-1:] for part in item.get("result") or ()]
-    choices = [name for value in values for name in value.get("choices", ())]
+    parts = [part for item in done[-1:] for part in item.get("result") or ()]
+    values, asked = [part.get("value", {}) for part in parts], dict[str, Any]()
+    for part, value in zip(parts, values, strict=True):
+        if chosen := value.get("choices"):
+            asked[part.get("from_name", "label")] = chosen[0] if len(chosen) == 1 else chosen
+    labels = asked if len(asked) > 1 else {"label": next(iter(asked.values()), UNANNOTATED)}
     kept = {name: x for name, x in task.items() if name not in ("annotations", "completions")}
-    return kept | {
-        "label": choices[0] if len(choices) == 1 else choices or UNANNOTATED,
-        "entities": [value for value in values if "start" in value] if done else UNANNOTATED,
-    }
+    spans = [value for value in values if "start" in value] if done else UNANNOTATED
+    return kept | labels | {"entities": spans}

@@ -289,6 +289,8 @@ class Roles:
             more = f" (and {' and '.join(map(argument, second))})"
         elif role == "text" and wanted.label == "entities":
             more = f". Answers have their texts if they are made with {argument('keep', 'text')}"
+        if self._table.origin.name == IN_MEMORY and role != "keep":
+            more += f". Where there is no such argument, as in fit, call that column {role!r}"
         return InputError(
             f"{self._table.origin.name}: {cause}. Its columns are: {self._table.listing()}. "
             f"Choose by name or number with {argument(role)}{more}."

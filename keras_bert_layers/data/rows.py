@@ -1,6 +1,7 @@
 """A table's rows by role: one at a time for answering, or all together for learning and scoring."""
 
 import logging
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -82,9 +83,9 @@ class Rows:
         return [dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)]
 
     def names_for(self, known: Collection[str]) -> Mapping[str, str]:
-        """A source's own names are of no use to a model that has none of them."""
-        ours, theirs = ({*map(str.casefold, x)} for x in (known, self.classes.values()))
-        return self.names or (self.classes if ours & theirs or not known else {})
+        """A source's own names are of no use to a model whose labels are only numbered."""
+        numbered = known and all(re.fullmatch(r"(LABEL_)?\d+", label) for label in known)
+        return self.names or ({} if numbered else self.classes)
 
     def error(self, row: int, cause: str) -> InputError:
         return self.origin.error(self.lines[row], cause)

@@ -105,8 +105,10 @@ def counting_of(
 ) -> Counting:
     """The one way of counting that puts a whole file's spans on the edges of its words."""
     sizes = (1, 2) if declared is None else (1 + (declared == "utf-16"),)
+    # Of those that fit equally the first wins, and doccano in a browser counts CRLF as one.
+    line_breaks = (1, None, 2) if doccano and declared == "utf-16" else (None, 1, 2)
     readings: dict[tuple[Span, ...], Counting] = {}
-    for counting in (Counting(size, breaks) for size in sizes for breaks in (None, 1, 2)):
+    for counting in (Counting(size, breaks) for size in sizes for breaks in line_breaks):
         spans = tuple(x for text, own in texts for x in counting.offsets(text, own))
         readings.setdefault(spans, counting)
     faults = {

@@ -50,12 +50,14 @@ def with_entities(
 def _with_spans(
     table: Table, text: int, label: int, records: list[Record], offsets: str | None, losses: Losses
 ) -> Iterator[Found]:
-    rows = []
+    rows, verdict = [], table.find("answer")
     for line, cells in records:
         body, given = cells[text], cells[label]
         body = as_text(body) if isinstance(body, bytes) else body
         if not isinstance(body, str):
             raise table.origin.error(line, f"{table.describe(text)} {not_a_text(body)}")
+        if given is MISSING and verdict is not None and cells[verdict] == "accept":
+            given = []  # Prodigy leaves out an empty list
         if given is MISSING or is_null(given) or (isinstance(given, str) and not given.strip()):
             losses.add("nobody has annotated them, which [] would show", line, body)
             continue

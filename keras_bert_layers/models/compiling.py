@@ -22,6 +22,8 @@ PROBABILISTIC = re.compile(r".*crossentropy|s?cce|bce|kld?|kldivergence|dice|tve
 THRESHOLDED = re.compile(
     r"precision.*|recall.*|f(1|beta)score|binary(accuracy|iou)|.*(posi|nega)tives"
 )
+ERRORS = re.compile(r"mse|mae|(root)?mean(squared|absolute)error")
+ONE_HOT = re.compile(r"(topk)?categoricalaccuracy")
 CURVES = re.compile(r"auc|s(ensitivity|pecificity)at.*")
 OUR_LOSSES: dict[str, Any] = dict.fromkeys(("sparsecategoricalcrossentropy", "scce"), CrossEntropy)
 OUR_LOSSES |= dict.fromkeys(("binarycrossentropy", "bce"), BinaryCrossEntropy)
@@ -85,6 +87,8 @@ def weights_by_output(weights: Any, loss: Any) -> Any:
 
 def on_logits(loss: Any, own: Any) -> Any:
     """A loss that is named takes logits. `own` is the model's, or None if it gives vectors."""
+    if isinstance(loss, Mapping) and "class_name" in loss:
+        loss = keras.losses.get(dict(loss))
     if isinstance(loss, Mapping):
         return {name: on_logits(part, own) for name, part in loss.items()}
     if isinstance(loss, list | tuple):
@@ -97,8 +101,8 @@ def on_logits(loss: Any, own: Any) -> Any:
         return ours() if ours else getattr(keras.losses, STOCK_LOSSES[name])(from_logits=True)
     raise InputError(
         f"The loss {loss if isinstance(loss, str) else _shown(loss)} expects probabilities, but "
-        "this model gives logits. Pass from_logits=True to its class, or leave it out for the "
-        "model's own."
+        "this model gives logits. If its class takes from_logits=True, pass that. Or leave the "
+        "loss out, for the model's own."
     )
 
 
@@ -122,7 +126,13 @@ def metrics_for(metrics: Any, loss: Any, own: Any, weighted: bool) -> Any:
         return Accuracy(name) if isinstance(loss, CrossEntropy) else metrics
     if metrics is None or not (several or isinstance(own, CrossEntropy | Mapping)):
         return metrics
-    if not any(_expects(kind, metrics) for kind in (PROBABILISTIC, THRESHOLDED, CURVES)):
+    kinds = [PROBABILISTIC, THRESHOLDED, CURVES, *[ERRORS] * isinstance(loss, BinaryCrossEntropy)]
+    if isinstance(loss, CrossEntropy):  # so the targets are the numbers of classes
+        if _expects(ONE_HOT, metrics):
+            raise InputError(f"{_name(metrics)} reads rows of 0 and 1. Use its sparse form.")
+        if type(metrics) is keras.metrics.AUC and getattr(metrics, "_from_logits", False):
+            metrics = keras.metrics.AUC.from_config(metrics.get_config() | {"from_logits": False})
+    if not any(_expects(kind, metrics) for kind in kinds):
         return metrics
     metric = keras.metrics.get(metrics)
     if not isinstance(metric, keras.metrics.Metric):

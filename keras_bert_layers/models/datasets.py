@@ -79,7 +79,7 @@ def dataset(
     if not isinstance(model, keras.Model):
         raise InputError(f"There is no training data for a {type(model).__name__}.")
     check_batch_size(batch_size, model.distribute_strategy)
-    if not (table is None or is_file(table) or memory.is_table(table)):
+    if not (table is None or is_file(table) or memory.is_table(table) or isinstance(table, Rows)):
         raise InputError(
             f"The second argument is for a file or a table, not a {type(table).__name__}. Pass a "
             f"column by name, as in {argument(task_of(model).wanted(True).inputs[0])}."
@@ -135,7 +135,7 @@ def _listed(model: keras.Model, table: Any, given: dict[str, Any]) -> Examples:
         given["labels"] = own_examples.labels_by_output(model, table, given.get("labels"))
     elif "labels" in given:
         given["labels"] = in_label_order(model, given["labels"])
-    rows = read_rows(*given_by_keyword(table, wanted, given))
+    rows = table if isinstance(table, Rows) else read_rows(*given_by_keyword(table, wanted, given))
     if not own:
         return examples_of(model, labelled(model, rows), **chosen)
     examples = _weighted(own_examples.examples(model, rows, **chosen), rows)

@@ -12,8 +12,8 @@ import numpy as np
 
 from keras_bert_layers.backend import ON_TENSORFLOW, keras, ops, tf
 from keras_bert_layers.data import memory
-from keras_bert_layers.data.opening import given_by_keyword, open_table
-from keras_bert_layers.data.rows import Rows, stream_rows
+from keras_bert_layers.data.opening import given_by_keyword
+from keras_bert_layers.data.rows import Rows, read_rows, stream_rows
 from keras_bert_layers.data.table import Reading, Wanted
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting import class_weights
@@ -42,9 +42,9 @@ def has_text(x: Any) -> bool:
         return any(spec.dtype == tf.string for spec in tf.nest.flatten(x.element_spec))
     if memory.is_table(x) and not isinstance(x, list):
         return "token_ids" not in memory.names_of(x)
-    if memory.is_table(x) or isinstance(x, os.PathLike):
+    if _is_table(x):
         return True
-    if isinstance(x, list | tuple):
+    if isinstance(x, list | tuple) or hasattr(x, "column_name"):  # one of a Hugging Face table
         return any(map(has_text, x[:8]))
     dtype = str(getattr(x, "dtype", "")).lstrip("<|")
     return isinstance(x, str | bytes) or dtype.startswith(TEXT_TYPES)
@@ -60,6 +60,8 @@ def for_fit(model: keras.Model, given: Arguments) -> Arguments:
             raise InputError("Give validation_split or validation_data, not both.")
         kept, held_out = _split(model, rows, given.pop("validation_split"))
         given |= kept
+    if _is_table(held_out) and has_text(held_out):
+        held_out = (held_out,)
     if isinstance(held_out, tuple | list) and len(held_out) > 1:
         first, labels, *rest = held_out
         given["validation_data"] = held_out = first, in_label_order(model, labels), *rest
@@ -151,15 +153,19 @@ def _batched(model: keras.Model, given: Arguments, shuffle: bool) -> Arguments:
     if y is not None and wanted.label is None:
         raise InputError(f"A {type(model).__name__} makes its own targets; leave out y.")
     if y is None and table is None and wanted.label and wanted.needs_label:
-        raise InputError("These texts need y, their labels.")
+        raise InputError("These texts need y, their labels. To give a file, make it a Path.")
     columns |= {} if y is None else {"label": y}
     settings: Arguments = {"batch_size": size or BATCH_SIZE, "shuffle": bool(shuffle)}
     return given | {"x": dataset(model, table, sample_weight=weights, **settings, **columns)}
 
 
+def _is_table(x: Any) -> bool:
+    return memory.is_table(x) or isinstance(x, os.PathLike | Rows)
+
+
 def _columns(x: Any, wanted: Wanted) -> tuple[Any, dict[str, Any]]:
     """Keras's `x` as a table, or else as columns by role."""
-    if memory.is_table(x) or isinstance(x, os.PathLike):
+    if _is_table(x):
         return x, {}
     return None, memory.by_role(x, wanted.all_inputs, wanted.words)
 
@@ -168,21 +174,22 @@ def _split(model: keras.Model, rows: Arguments, share: float) -> tuple[Arguments
     """As in Keras, the last rows are held out."""
     wanted = model.task.wanted(labelled=True)
     table, columns = _columns(rows["x"], wanted)
-    if table is not None:
-        columns = memory.columns_of(open_table(table, wanted, Reading()))
-    cut = int((total := len(next(iter(columns.values()), ()))) * (1 - share))
-    if not 0 < cut < total:
+    if wanted.label is None:  # documents, which make their own targets
+        texts = columns.get("text") or read_rows(table, Wanted(), Reading())["text"]
+        first, last = (texts[part.start : part.stop] for part in _parts(len(texts), share))
+        return {"x": (first,)}, ((last,),)
+    if isinstance(model.task, Embed) and len(columns) == 1:  # single texts, which learn vectors
+        wanted = wanted._replace(inputs=("text",))
+    columns |= {"label": rows["y"], "sample_weight": rows["sample_weight"]}
+    every = read_rows(*given_by_keyword(table, wanted, columns))
+    kept, held_out = map(every.take, _parts(len(every), share))
+    return {"x": kept, "y": None, "sample_weight": None}, (held_out,)
+
+
+def _parts(total: int, share: float) -> tuple[range, range]:
+    if not 0 < (cut := int(total * (1 - share))) < total:
         raise InputError(f"A validation_split of {share} leaves one part of {total} rows empty.")
-
-    def part(span: slice) -> Arguments:
-        x: Any = {name: column[span] for name, column in columns.items()}
-        x = x if table is not None else tuple(x.values())
-        others = ((k, v) for k, v in rows.items() if k != "x")
-        return {"x": x} | {
-            k: v if v is None or isinstance(v, str) else memory.as_list(v)[span] for k, v in others
-        }
-
-    return part(slice(cut)), tuple(part(slice(cut, None)).values())
+    return range(cut), range(cut, total)
 
 
 def _encode(model: keras.Model, texts: Sequence[Any], prefix: str) -> tuple[Tensors, tf.Tensor]:

@@ -142,9 +142,9 @@ def test_what_is_left_out_is_counted_with_its_line(write, log):
     rows = [
         {"text": "in Oslo", "spans": [{"start": 3, "end": 7, "label": "LOC"}], "answer": "reject"},
         {"text": "in Oslo", "spans": [{"start": 0, "end": 4, "label": "LOC", "text": "Oslo"}]},
-        {"text": "in Oslo", "spans": []},
+        {"text": "Rome", "spans": [{"start": 0, "end": 4, "label": "LOC"}]},
     ]
-    assert shown(write("a.jsonl", "\n".join(map(json.dumps, rows)))) == [("in Oslo",)]
+    assert shown(write("a.jsonl", "\n".join(map(json.dumps, rows)))) == [("Rome", "Rome/LOC")]
     assert "1 left out, as the annotator did not accept them: 'in Oslo' (line 1)" in log.text
     assert (
         "1 left out, as the offsets of an entity do not match the text: 'Oslo' (line 2)" in log.text

@@ -17,6 +17,7 @@ from keras_bert_layers.data import rows as reading
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.jobs.finetune import finetune
 from keras_bert_layers.jobs.training import Recipe
+from keras_bert_layers.models.feeding import for_fit
 from tests.files.test_columns import as_csv
 from tests.files.test_meaning import PROSE
 from tests.helpers import small_encoder
@@ -102,3 +103,30 @@ def test_a_class_label_gives_the_names(model, tmp_path, stored):
     pyarrow.parquet.write_table(table, path := tmp_path / "a.parquet")
     [(_, labels)] = kbl.dataset(model, path if stored else table, shuffle=False)
     assert sorted(labels.numpy()) == [0, 1, 1, 1]
+
+
+def test_a_split_keeps_the_names_of_classes_and_whole_sentences(model):
+    features = {"label": {"names": ["good", "bad"], "_type": "ClassLabel"}}
+    notes = {"huggingface": json.dumps({"info": {"features": features}})}
+    table = pa.table({"text": PROSE, "label": [0, 1, 0, 0]}, metadata=notes)
+    given = for_fit(model, {"x": table, "validation_split": 0.5})
+    assert [y.numpy().tolist() for _, y in given["validation_data"]] == [[1, 1]]
+    with pytest.raises(InputError, match="'good' is not one of"):
+        kbl.dataset(kbl.Classifier(model.encoder, ["no", "yes"]), table)
+
+    words = {"sentence_id": [1, 2, 2, 2], "word": [*"abcd"], "tag": ["O", "B-A", "I-A", "O"]}
+    tagger = kbl.Tagger(model.encoder, ["O", "B-A", "I-A"])
+    [(_, tags)] = for_fit(tagger, {"x": words, "validation_split": 0.5})["validation_data"]
+    assert tags[tags >= 0].numpy().tolist() == [1, 2, 0]
+
+
+def test_records_can_be_validation_data(model):
+    held_out = records({"text": PROSE, "label": LABELS})
+    [(_, labels)] = for_fit(model, {"x": held_out, "validation_data": held_out})["validation_data"]
+    assert sorted(labels.numpy()) == [0, 0, 1, 1]
+
+
+@pytest.mark.parametrize("holder", HOLDERS, ids=lambda holder: holder.__module__)
+def test_every_table_may_be_nested(holder):
+    table = holder({"data": [{"text": text} for text in PROSE], "label": LABELS})
+    assert read_labelled(table)["text"] == read_labelled(table, text="data.text")["text"] == PROSE

@@ -28,7 +28,7 @@ def test_one_bad_byte_stops_the_command():
 
 def test_plain_ascii_is_never_in_doubt(write):
     assert [*read_corpus(write("empty.txt", ""))] == []
-    coloured = [f"\x1b[32m{text}\x1b[0m" for text in PROSE]
+    coloured = ["\x1b[32mgreen tea\x1b[0m", *PROSE * 5]
     assert texts_of(write("a.txt", "\n".join(coloured))) == coloured
 
 
@@ -105,7 +105,8 @@ def test_parallel_files_give_a_classifier_their_labels_and_never_their_tags(writ
         "label": "a\nb\n",
     }.items():
         write(name, content)
-    assert read_labelled(tmp_path)["label"] == ["a", "b"]
+    for path in (tmp_path, tmp_path / "seq.in"):
+        assert read_labelled(path)["label"] == ["a", "b"]
 
 
 def test_lists_of_positives_and_negatives_give_a_row_for_each():
@@ -139,3 +140,34 @@ def test_a_column_may_be_a_path_into_nested_records(write):
     path = write("a.json", json.dumps({"version": 2, "batch": {"items": records}}))
     rows = read_labelled(path, text="data.said", label="gold.kind")
     assert (rows["text"], rows["label"]) == (PROSE, [x[:2] for x in PROSE])
+
+
+def test_a_browser_counts_crlf_as_one_in_chinese_too(write):
+    path = write("a.jsonl", lines_of(text=["北京\r\n中山大学北京人"], label=[[[3, 7, "ORG"]]]))
+    assert shown(path, offsets="utf-16")[0][1:] == ("中山大学/ORG",)
+
+
+def test_brat_is_read_from_subfolders_and_a_text_with_no_notes_is_counted(write, tmp_path, log):
+    write("more/a.txt", "in Oslo")
+    write("more/a.ann", "T1\tLOC 3 7\tOslo\n")
+    write("b.txt", "in Rome")
+    assert shown(tmp_path) == [("in Oslo", "Oslo/LOC")]
+    assert "1 left out, as nobody has annotated" in log.text
+
+
+def test_prodigy_accepts_a_text_with_no_spans(write):
+    rows = [{"text": "Oslo", "spans": [{"start": 0, "end": 4, "label": "A"}]}, {"text": "Rain"}]
+    path = write("a.jsonl", "\n".join(json.dumps(row | {"answer": "accept"}) for row in rows))
+    assert shown(path) == [("Oslo", "Oslo/A"), ("Rain",)]
+
+
+def test_label_studios_questions_stay_apart_and_its_undone_tasks_are_left_out():
+    def task(text, **chosen):
+        result = [{"from_name": name, "value": {"choices": [x]}} for name, x in chosen.items()]
+        return {"data": {"text": text}, "annotations": [{"result": result}] if chosen else []}
+
+    both = [task(PROSE[0], mood="good", size="big"), task(PROSE[1], mood="bad", size="small")]
+    assert read_labelled(both, label="size")["label"] == ["big", "small"]
+    with pytest.raises(InputError, match="could be any of 'mood', 'size'"):
+        read_labelled(both)
+    assert read_labelled([task(PROSE[0], mood="good"), task(PROSE[1])])["text"] == PROSE[:1]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import expit, softmax
 from sklearn import metrics as reference
+from sklearn.metrics import roc_auc_score
 
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import keras
@@ -96,3 +97,18 @@ def test_a_stock_loss_does_not_count_the_rows_that_fill_up_a_batch():
     model.compile(loss="mse", jit_compile=True)
     with pytest.raises(kbl.InputError, match="would count the rows that fill up a batch"):
         model.evaluate(data, verbose=0)
+
+
+def test_metrics_that_would_misread_the_targets_are_mended_or_refused():
+    texts, model = ["tea", "snow", "film", "oslo"], kbl.Classifier(small_encoder(num_layers=1), 2)
+    with pytest.raises(kbl.InputError, match="Use its sparse form"):
+        model.compile(metrics=["categorical_accuracy"])
+    model.compile(metrics=[keras.metrics.AUC(20_000, name="auc", from_logits=True)])
+    logits = model(model.tokenizer(texts)).numpy()
+    found = model.evaluate(texts, [0, 1, 1, 0], return_dict=True, verbose=0)["auc"]
+    assert found == pytest.approx(roc_auc_score([0, 1, 1, 0], logits[:, 1] - logits[:, 0]))
+
+    model = kbl.Classifier(model.encoder, ["a", "b"], kind="multi-label")
+    model.compile(metrics=[keras.metrics.MeanAbsoluteError(name="mae")])
+    found = model.evaluate(texts, [["a", "b"]] * 4, return_dict=True, verbose=0)["mae"]
+    assert found == pytest.approx(1 - expit(model(model.tokenizer(texts))).mean(), abs=1e-5)

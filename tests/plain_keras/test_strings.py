@@ -105,7 +105,7 @@ def test_tables_in_memory_give_what_lists_and_files_do(model, tmp_path, caplog):
     assert kbl.predict(model, FRAME) == kbl.predict(model, {"text": FRAME["review"]}) == expected
     assert "not used" not in caplog.text
     assert kbl.predict(model, FRAME.assign(text_pairs="a")) == expected
-    assert "not used: 'text_pairs'." in caplog.text
+    assert "not used: 'label', 'text_pairs'." in caplog.text
     FRAME.to_csv(tmp_path / "table.csv", index=False)
     assert kbl.evaluate(model, FRAME) == kbl.evaluate(model, tmp_path / "table.csv")
     renamed = FRAME.rename(columns={"review": "a", "label": "b"})

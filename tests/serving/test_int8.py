@@ -15,11 +15,13 @@ from keras_bert_layers.inference.manifest import MANIFEST, read_manifest
 from keras_bert_layers.serving.checking import check
 from keras_bert_layers.serving.inspection import ops_of
 from keras_bert_layers.serving.loader import LoaderError, Request, read_graph
+from keras_bert_layers.tasks.pretrain import with_a_mask
 from tests.data import ROOT
 from tests.helpers import KBL, VOCABULARY, WORDS, randomised, run, small_encoder
 from tests.serving.support import (
     MODELS,
     difference,
+    forced,
     predicted,
     requests_for,
     run_batches,
@@ -40,13 +42,37 @@ def vnni():
         pytest.skip(fault)
 
 
+def gap_in(values):
+    """The middle of the widest gap that leaves at least a sixth of the values on each side."""
+    inner = np.sort(values)[len(values) // 6 : -len(values) // 6]
+    return inner[np.diff(inner).argmax() :][:2].mean()
+
+
+def varied(name):
+    """A small model whose answers differ between texts, as some with random weights do not."""
+    model = small_model(name)
+    if name == "crf":
+        forced(model, "classifier", [("tea", 1, 5)])
+    elif name == "multi-label":
+        bias = model.head["classifier"].bias
+        bias.assign(bias - np.float32([gap_in(model(model.tokenizer(TEXTS))[:, 0]), 0, 0, 0]))
+    elif name == "pretrain":  # each mask gets one of the last two tokens
+        inputs = model.tokenizer([*map(with_a_mask, TEXTS)], special_tokens=True)
+        places = np.argmax(inputs["token_ids"] == VOCABULARY.index("[MASK]"), axis=1)[:, None]
+        logits = model(inputs | {"mask_positions": tf.constant(places, tf.int32)})["mlm_logits"]
+        bias = model.named_weights()["mlm/bias"]
+        rise = [10, 10 + gap_in(logits[:, 0, -2] - logits[:, 0, -1])]
+        bias.assign(bias + np.pad(np.float32(rise), (len(VOCABULARY) - 2, 0)))
+    return model
+
+
 @pytest.fixture(scope="module")
 def quantized(tmp_path_factory):
     @functools.cache
     def make(name):
         texts = PAIRS if name in ("regression", "qa") else TEXTS
         base = tmp_path_factory.mktemp(name)
-        return kbl.export(small_model(name), base, precision="int8", calibrate=texts)
+        return kbl.export(varied(name), base, precision="int8", calibrate=texts)
 
     return make
 

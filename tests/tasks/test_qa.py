@@ -69,6 +69,18 @@ def test_training_windows_point_at_the_answer_or_at_cls():
     assert y["start_logits"].numpy().tolist() == [4]  # moved to where its text is, as in a file
 
 
+@pytest.mark.parametrize(
+    ("predicted", "answers", "chinese", "expected"),
+    [
+        ("The Denver Broncos!", ["x", "denver broncos"], False, (1, 1)),
+        ("Broncos of Denver", ["the Denver Broncos", "x"], False, (0, 0.8)),
+        ("", [], False, (1, 1)),
+        ("something", [], False, (0, 0)),
+        ("", ["something"], False, (0, 0)),
+        ("“杭州市”", ["杭州"], True, (0, 0.8)),
+        ("2008年。", ["2008年"], True, (1, 1)),
+    ],
+)
 def test_exact_match_and_f1_as_squad_defines_them(predicted, answers, chinese, expected):
     assert answer_scores(predicted, answers, chinese) == pytest.approx(expected)
 

@@ -7,11 +7,15 @@ services:
       - --model_config_file_poll_wait_seconds=30
       # Retrying a broken version would keep the next one waiting for minutes.
       - --max_num_load_retries=0
-      # Leave --enable_batching off, and export with --batch: see docs/serving.md.
-    # With these, oneDNN packs each matrix once. They are for a CPU.
+      # A request holds a thread until it is answered. These allow for exports with --batch 32.
+      - --grpc_max_threads=128
+      - --rest_api_num_threads=128
+      # Leave --enable_batching off: see docs/serving.md.
+    # For a CPU: oneDNN packs each matrix once, and threads share freed memory.
     environment:
       TF_ENABLE_ONEDNN_OPTS: "1"
       TF_ONEDNN_ASSUME_FROZEN_WEIGHTS: "1"
+      MALLOC_ARENA_MAX: "2"
     # The server has no authentication, so only this machine may reach it.
     ports:
       - "127.0.0.1:8500:8500" # gRPC

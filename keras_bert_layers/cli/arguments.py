@@ -171,16 +171,22 @@ def _export(parser: argparse.ArgumentParser) -> None:
     add("--max-characters", type=_count, default=1_000_000, metavar="N", help=read)
     width = "a fixed width for lists of entities or masks; by default all are returned"
     add("--max-results", type=_count, metavar="N", help=width)
-    precisions = "int8 is for CPUs with VNNI, and half precision for GPUs"
+    precisions = (
+        "int8 is for CPUs with VNNI; half precision is for GPUs, or bfloat16 with --target x86"
+    )
     add("--precision", choices=(*PRECISIONS, "int8"), default="float32", help=precisions)
     add("--xla", action="store_true", help="compile the model; the server needs a flag for it")
-    add("--target", choices=("portable", "x86"), help="x86 is faster there (default: portable)")
+    targets = "x86 is faster there; x86-bf16 lets int8 use bfloat16 too (default: portable)"
+    add("--target", choices=("portable", "x86", "x86-bf16"), help=targets)
     add(
         "--batch", type=_count, metavar="N", help="run concurrent requests together, N rows at most"
     )
     add("--pairs", action="store_true", help="take text and text_pair by default")
     _prompts(parser)
-    add("--calibrate", metavar="FILE", help="for int8: texts like those to be served")
+    add("--examples", action="store_true", help="add a signature that takes tf.train.Examples")
+    warmed = "a signature that a server runs as it loads; repeat for more (serving_default)"
+    add("--warm-up", action="append", metavar="SIGNATURE", help=warmed)
+    add("--calibrate", metavar="FILE", help="for int8 or bfloat16: texts like those to be served")
     _columns(parser, "text", "text-pair", "question", "context", more=" in that file")
     _encoding(parser)
 

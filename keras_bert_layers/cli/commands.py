@@ -90,6 +90,7 @@ def run_export(args: Namespace) -> None:
     model = _model(args)
     options = _given(args, "max_length", "max_characters", "max_results", "precision", "xla")
     options |= _given(args, "target", "calibrate", "batch", "pairs", "prompt", *READING)
+    options |= _given(args, "examples", "warm_up")
     model = load(model) if isinstance(model, str) else model
     path = export(model, args.out, **options)
     print(instructions(path))

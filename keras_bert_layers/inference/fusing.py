@@ -4,11 +4,16 @@ from __future__ import annotations
 
 from keras_bert_layers.backend import tf
 from keras_bert_layers.layers.base import ROOT_HALF, LayerNorm, Linear, activate
-from keras_bert_layers.layers.kernels import Drop, Kernels
+from keras_bert_layers.layers.kernels import Drop, Kernels, penalty
 
 
 class Fusable(Kernels):
     """For inference in float32. The plain kernels are shaped for a cheap gradient instead."""
+
+    group_slots = 2048  # rows times length in one pass, which bounds memory whatever the request
+
+    def __init__(self, rounded: bool = False) -> None:
+        self.rounded = rounded
 
     def dense(self, layer: Linear, x: tf.Tensor, activation: str | None = None) -> tf.Tensor:
         if layer.compute_dtype != "float32":
@@ -28,3 +33,23 @@ class Fusable(Kernels):
         mean = tf.reduce_mean(x, last, keepdims=True)
         variance = tf.reduce_mean(tf.math.squared_difference(x, mean), last, keepdims=True)
         return (x - mean) * tf.math.rsqrt(variance + layer.epsilon) * layer.scale + layer.offset
+
+    def attention_weights(self, queries: tf.Tensor, keys: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+        if not self._is_slight(queries):
+            return super().attention_weights(queries, keys, mask)
+        scores = _uncached_product(queries, keys, transposed=True) * queries.shape[-1] ** -0.5
+        return tf.nn.softmax(scores + penalty(mask))
+
+    def attend(self, weights: tf.Tensor, values: tf.Tensor, drop: Drop) -> tf.Tensor:
+        if not self._is_slight(weights):
+            return super().attend(weights, values, drop)
+        return _uncached_product(weights, values, transposed=False)
+
+    def _is_slight(self, x: tf.Tensor) -> bool:
+        """Whether only [CLS] attends, which is too little work to be worth a kernel of oneDNN's."""
+        return self.rounded and x.shape[2] == 1 and x.dtype == tf.float32
+
+
+def _uncached_product(a: tf.Tensor, b: tf.Tensor, transposed: bool) -> tf.Tensor:
+    """Grappler leaves this op to Eigen. oneDNN would keep over half a megabyte for each shape."""
+    return tf.raw_ops.BatchMatMulV3(x=a, y=b, Tout=tf.float32, adj_y=transposed)

@@ -11,6 +11,7 @@ from keras_bert_layers.io.storage import check_version, read_json
 FORMAT_VERSION = 1
 MANIFEST = Path("assets.extra", "kbl.json")
 GRAPH = "saved_model.pb"
+ABOUT = "about"  # the signature that gives the manifest
 
 
 def versions(base: Place) -> dict[int, Place]:
@@ -33,4 +34,5 @@ def read_manifest(export: Place) -> dict[str, Any]:
         raise InputError(f"{export} has no {MANIFEST}, so kbl.export did not write it.")
     manifest = read_json(export / MANIFEST)
     check_version(manifest, FORMAT_VERSION, export)
-    return {"target": "portable", "needs": [], "batch": None, "agreement": None} | manifest
+    defaults: dict[str, Any] = {"target": "portable", "needs": [], "batch": None, "agreement": None}
+    return defaults | {"warm_up": [*manifest.get("signatures", ())]} | manifest

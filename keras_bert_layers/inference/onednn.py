@@ -9,34 +9,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from keras_bert_layers.backend import tf
-from keras_bert_layers.layers.base import LayerNorm, Linear, activate
-from keras_bert_layers.layers.kernels import Drop, Kernels
+from keras_bert_layers.layers.base import activate
 
-OPS = frozenset({"_MklLayerNorm", "_MklNativeFusedMatMul", "_MklQuantizeV2", "_QuantizedMatMul"})
+_PRODUCTS = "_MklBatchMatMulV2 _MklFusedBatchMatMulV2 _MklNativeFusedMatMul _QuantizedMatMul"
+OPS = frozenset([*_PRODUCTS.split(), "_MklLayerNorm", "_MklQuantizeV2", "_MklSoftmax"])
+RENAMED = {"_kernel": "MklNameChangeOp"}  # the label under which most of the kernels are registered
 ACTIVATIONS = {"gelu": "GeluExact", "gelu_tanh": "GeluApproximate", "relu": "Relu"}
 BYTE = 255.0
-
-
-class Packed(Kernels):
-    """float32 products whose weights must never change, as only an export can promise."""
-
-    def dense(self, layer: Linear, x: tf.Tensor, activation: str | None = None) -> tf.Tensor:
-        return product(x, layer.kernel, value_of(layer.bias), activation=activation)
-
-    def add_dense(self, residual: tf.Tensor, layer: Linear, x: tf.Tensor, drop: Drop) -> tf.Tensor:
-        return product(x, layer.kernel, value_of(layer.bias), addend=residual)
-
-    def norm(self, layer: LayerNorm, x: tf.Tensor) -> tf.Tensor:
-        return layer_norm(x, value_of(layer.scale), value_of(layer.offset), layer.epsilon)
-
-
-def value_of(variable: tf.Variable) -> np.ndarray:
-    """A vector as a constant, since a variable is passed through each call, loop and branch."""
-    with tf.init_scope():
-        return variable.numpy()
 
 
 def product(
@@ -44,15 +24,28 @@ def product(
 ) -> tf.Tensor:
     """`x @ kernel + bias`, then an activation or an addition."""
     more, fused = _after_bias(activation, addend)
-    attributes = {"T": tf.float32, "num_args": 1 + len(more), "is_filter_const": True}
-    attributes |= {"fused_ops": fused, "_kernel": "MklNameChangeOp"}
+    attributes = {"T": x.dtype, "num_args": 1 + len(more), "is_filter_const": True}
+    attributes |= {"fused_ops": fused} | RENAMED
     inputs = [x, kernel, bias, *more]
     return _op("_MklNativeFusedMatMul", inputs, attributes, (None, kernel.shape[1]))
 
 
 def layer_norm(x: tf.Tensor, scale: Any, offset: Any, epsilon: float) -> tf.Tensor:
-    attributes = {"T": tf.float32, "epsilon": float(epsilon)}
+    attributes = {"T": x.dtype, "epsilon": float(epsilon)}
     return _op("_MklLayerNorm", [x, scale, offset], attributes, x.shape)
+
+
+def softmax_of_scores(queries: tf.Tensor, keys: tf.Tensor, penalty: tf.Tensor) -> tf.Tensor:
+    """softmax(Q K' / sqrt(D) + penalty), over four axes."""
+    scale = tf.constant(queries.shape[-1] ** -0.5, queries.dtype)
+    attributes = {"T": queries.dtype, "adj_y": True, "num_args": 2, "fused_ops": ["Mul", "Add"]}
+    shape = (*queries.shape[:3], keys.shape[2])
+    scores = _op("_MklFusedBatchMatMulV2", [queries, keys, scale, penalty], attributes, shape)
+    return _op("_MklSoftmax", [scores], {"T": scores.dtype} | RENAMED, shape)
+
+
+def batched_product(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+    return _op("_MklBatchMatMulV2", [a, b], {"T": a.dtype} | RENAMED, (*a.shape[:3], b.shape[3]))
 
 
 def to_bytes(x: tf.Tensor) -> tf.Tensor:
@@ -69,16 +62,17 @@ def byte_product(
     activation: str | None = None,
     addend: tf.Tensor = None,
     as_bytes: tuple[float, float] | None = None,
+    dtype: str = "float32",
 ) -> tf.Tensor:
     """Bytes times an int8 `kernel` whose columns count in `steps`, and then as `product`.
 
-    The result is float32; or, given the values that 0 and 255 stand for, bytes again.
+    The result is of `dtype`; or, given the values that 0 and 255 stand for, bytes again.
     """
     more, fused = _after_bias(activation, addend)
     limits = tf.constant(127 * steps, tf.float32)
     given = [x, tf.bitcast(kernel, tf.qint8), bias, *more, 0.0, BYTE, limits, limits]
     inputs = [tf.convert_to_tensor(value) for value in (*given, *(as_bytes or ()))]
-    results = [tf.quint8, tf.float32, tf.float32] if as_bytes else [tf.float32]
+    results = [tf.quint8, tf.float32, tf.float32] if as_bytes else [tf.as_dtype(dtype)]
     attributes = {
         "Tdevice_inputs": [],
         "Thost_inputs": [value.dtype for value in inputs],
@@ -100,12 +94,15 @@ def imitated_byte_product(
     activation: str | None = None,
     addend: tf.Tensor = None,
     as_bytes: tuple[float, float] | None = None,
+    dtype: str = "float32",
 ) -> tf.Tensor:
     """The values of `byte_product`, by way of float32: for a CPU that cannot run the real one."""
     weights = tf.cast(kernel, tf.float32) * steps
     y = tf.matmul(tf.cast(tf.bitcast(x, tf.uint8), tf.float32), weights) + bias
     y = activate(y, activation) if activation else y if addend is None else y + addend
-    return to_bytes((y - as_bytes[0]) * (BYTE / (as_bytes[1] - as_bytes[0]))) if as_bytes else y
+    if as_bytes:
+        return to_bytes((y - as_bytes[0]) * (BYTE / (as_bytes[1] - as_bytes[0])))
+    return tf.cast(y, dtype)
 
 
 def _after_bias(activation: str | None, addend: tf.Tensor) -> tuple[list[tf.Tensor], list[str]]:

@@ -8,18 +8,29 @@ from typing import Any
 
 from keras_bert_layers.backend import keras, tf
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.inference.batching import Queues
 from keras_bert_layers.inference.fusing import Fusable
-from keras_bert_layers.layers.kernels import Kernels, using_kernels
-from keras_bert_layers.layers.shapes import bucket_for, fill_padding, pad_to
+from keras_bert_layers.layers.kernels import using_kernels
+from keras_bert_layers.layers.shapes import (
+    bucket_for,
+    fill_padding,
+    length_buckets,
+    pad_to,
+    sizes_to,
+)
+from keras_bert_layers.models.encoder import TokenModel
 from keras_bert_layers.tasks.custom import output_of, task_of
 from keras_bert_layers.tasks.inputs import TOKEN_INPUTS, declared, further_inputs
-from keras_bert_layers.tasks.task import Tensors
+from keras_bert_layers.tasks.task import Axis, Tensors
 from keras_bert_layers.text.preprocessor import watching
 from keras_bert_layers.text.template import INPUT_NAMES
 
-GROUP_SLOTS = 2048  # rows times length, which bounds memory whatever the batch
+WIDTHS = (16, 32, 48, *sizes_to(1 << 20, 32, 4)[1:])  # to which rows are padded
 SHORT = 64  # below this length, attention over padding costs less than another pass would
 SPLIT_TOKENS = 512  # from here, two halves at once gain more than reading the weights twice costs
+
+
+Step = Callable[[Tensors], Tensors]
 
 
 class Runner:
@@ -27,101 +38,156 @@ class Runner:
 
     Args:
         max_length: tokens in a row or window.
-        buckets: compile the model with XLA, for these lengths.
+        xla: compile the model, for a few shapes.
         kernels: the arithmetic under its blocks.
+        batch: the rows that concurrent calls may run together, if they ask to.
+        pad_id: the token that fills rows up, by which a user's model may tell padding.
     """
 
     def __init__(
         self,
         model: keras.Model,
         max_length: int,
-        buckets: Sequence[int] | None = None,
-        kernels: Kernels | None = None,
+        xla: bool = False,
+        kernels: Fusable | None = None,
+        batch: int | None = None,
+        pad_id: int = 0,
     ) -> None:
-        self.model = model
-        self.max_length, self.buckets = max_length, buckets
-        self.kernels = kernels or Fusable()
+        self.model, self.max_length, self.xla = model, max_length, xla
+        self.fill = {"token_ids": pad_id, "segment_ids": 0, "padding_mask": 0}
+        # A user's own model may read its padding. An export makes sure that it does not.
+        self.kernels = kernels or Fusable(rounded=isinstance(model, TokenModel))
+        slots = self.kernels.group_slots
+        self.heights = sizes_to(slots, 1, 1 if xla else 2)
+        self.widths = (
+            length_buckets(max_length)
+            if xla
+            else (*(n for n in WIDTHS if n < max_length), max_length)
+        )
         self.further = further_inputs(model)
         self.fixed_lengths = input_lengths(model)
         self.input_names = list(declared(model) or INPUT_NAMES)
         self.outputs = dict(task_of(model).outputs)
         self._forward = tf.function(
-            self._call_model,
-            [self._specs(self.input_names)],
-            autograph=False,
-            jit_compile=bool(buckets),
+            self._call_model, [self._specs(self.input_names)], autograph=False, jit_compile=xla
         )
-        for name, x in self._forward.get_concrete_function().structured_outputs.items():
+        forward = self._forward.get_concrete_function()
+        self.variables = forward.variables
+        for name, x in forward.structured_outputs.items():
             if name not in self.outputs:  # the model is a user's own
                 self.outputs[name] = output_of(x.shape, "mask_positions" in self.input_names)
 
-    def __call__(self, inputs: Tensors, shrink: Callable[[Tensors], Tensors] = dict) -> Tensors:
-        rows = tf.shape(next(iter(inputs.values())))[0]
+        # One copy of the model's kernels, and so of its packed weights, however many calls.
+        # No public option stops Grappler from inlining a function.
+        self._pass_specs = specs = self._specs(self._pass_names())
+        once = {"experimental_attributes": {"_noinline": True}, "autograph": False}
+        self.one_pass = tf.function(self._run_group, [specs], **once)
+        self._queues = None
+        if batch:
+            rows = {n: max(min(batch, slots // n), 1) for n in length_buckets(max_length)}
+            self._queues = Queues(self._run_queued, specs, rows)
+
+    def __call__(self, inputs: Tensors, shrink: Step = dict, batched: bool = False) -> Tensors:
+        """A lone row goes straight to the model. `shrink` reduces each group's outputs."""
+        queues = self._queues if batched else None
+
+        def run(group: Tensors) -> Tensors:
+            outputs = self._queue(queues, group) if queues else self.one_pass(group)
+            return shrink({name: self._fitted(name, x, group) for name, x in outputs.items()})
+
+        step = tf.function(run, autograph=False).get_concrete_function(self._pass_specs)
+        most_rows = (
+            queues.most_rows if queues else lambda length: self.kernels.group_slots // length
+        )
+        inputs = {name: inputs[name] for name in self._pass_specs}
+        # Grappler would copy the model's function for a call under `tf.cond`, but not under this.
+        ways = [lambda: self._run_all(inputs, step, most_rows), lambda: step(inputs)]
+        return tf.switch_case(tf.cast(_height(inputs) == 1, tf.int32), ways)
+
+    def _run_all(self, inputs: Tensors, step: Any, most_rows: Callable[[Any], Any]) -> Tensors:
+        """Sort any number of rows, run them a group at a time, and put them back in order."""
+        rows = _height(inputs)
         inputs = {name: pad_to(x, [tf.maximum(rows, 1)]) for name, x in inputs.items()}
         lengths, order = tf.math.top_k(self._lengths(inputs), tf.maximum(rows, 1))
+        specs = step.structured_outputs
 
-        # One copy of the model, however many calls. No public option stops Grappler inlining it.
-        @tf.function(
-            input_signature=[self._specs(list(inputs))],
-            experimental_attributes={"_noinline": True},
-            autograph=False,
-        )
-        def in_groups(part: Tensors) -> Tensors:
-            return self._run_sorted(part, shrink)
+        def run(first: tf.Tensor | int, after: tf.Tensor) -> dict[str, tf.TensorArray]:
+            def run_next(
+                start: tf.Tensor, done: dict[str, Any]
+            ) -> tuple[tf.Tensor, dict[str, Any]]:
+                length = lengths[start]
+                alike = tf.reduce_sum(tf.cast((2 * lengths > length) | (length <= SHORT), tf.int32))
+                end = tf.reduce_min([after, alike, start + tf.maximum(most_rows(length), 1)])
+                outputs = step({name: tf.gather(x, order[start:end]) for name, x in inputs.items()})
+                return end, {name: x.write(x.size(), outputs[name]) for name, x in done.items()}
 
-        def run(indices: tf.Tensor) -> Tensors:
-            return in_groups({name: tf.gather(x, indices) for name, x in inputs.items()})
+            array = partial(tf.TensorArray, size=0, dynamic_size=True, infer_shape=False)
+            start = first, {name: array(x.dtype) for name, x in specs.items()}
+            return tf.while_loop(lambda at, _: at < after, run_next, start, parallel_iterations=1)[
+                1
+            ]
 
         # TensorFlow spreads small products poorly over cores. Two halves fill each other's gaps.
-        def in_halves() -> Tensors:
-            first, second = run(order[:middle]), run(order[middle:])
-            return {name: tf.concat([x, second[name]], 0) for name, x in first.items()}
-
-        total = tf.reduce_sum(lengths)
+        total, every = tf.reduce_sum(lengths), tf.size(order)
         middle = tf.math.count_nonzero(2 * tf.cumsum(lengths) - lengths < total, dtype=tf.int32)
-        split = (total >= SPLIT_TOKENS) & (rows > 1) & (not self.buckets)
-        outputs = tf.cond(split, in_halves, lambda: run(order))
+        middle = tf.where((total >= SPLIT_TOKENS) & (not self.xla), middle, every)
+        first, second = run(0, middle), run(middle, every)
         place = tf.math.invert_permutation(order)[:rows]
-        return {name: tf.gather(x, place) for name, x in outputs.items()}
+        return {n: tf.gather(_joined(first[n], second[n], x), place) for n, x in specs.items()}
 
-    def _run_sorted(self, inputs: Tensors, shrink: Callable[[Tensors], Tensors]) -> Tensors:
-        """Run one row or more, which come longest first, a group at a time."""
-        lengths = self._lengths(inputs)
-
-        def run_group(group: Tensors, length: tf.Tensor) -> Tensors:
-            return shrink(self._run_group(group, length))
-
-        signature = self._specs(list(inputs)), tf.TensorSpec((), tf.int32)
-        step = tf.function(run_group, autograph=False).get_concrete_function(*signature)
-
-        def next_group(start: tf.Tensor) -> tuple[tf.Tensor, Tensors]:
-            length = lengths[start]
-            alike = tf.reduce_sum(tf.cast((2 * lengths > length) | (length <= SHORT), tf.int32))
-            end = tf.minimum(alike, start + tf.maximum(GROUP_SLOTS // length, 1))
-            return end, step({name: x[start:end] for name, x in inputs.items()}, length)
-
-        return in_parts(next_group, tf.size(lengths), step.structured_outputs)
-
-    def _run_group(self, group: Tensors, length: tf.Tensor) -> Tensors:
-        """Run the first `length` tokens. Outputs for each token get the group's width back."""
-        rows, width = tf.unstack(tf.shape(group["token_ids"]))
+    def _run_group(self, group: Tensors) -> Tensors:
+        """One pass, padded to a few shapes. Outputs for each token end with the longest row."""
+        rows, length = _height(group), tf.reduce_max(self._lengths(group))
         group = group | {name: group[name][:, :length] for name in INPUT_NAMES}
-        if self.buckets:  # few shapes, so few compilations
-            height = bucket_for(rows, [1 << n for n in range(GROUP_SLOTS.bit_length())])
-            sizes = {name: (height, bucket_for(length, self.buckets)) for name in INPUT_NAMES}
-            group = {name: pad_to(x, sizes.get(name, [height])) for name, x in group.items()}
-            specs = self._specs(list(group))
+        if self.xla or self.kernels.rounded:
+            group, width = self._with_spare_rows(group), bucket_for(length, self.widths)
+            kept = (tf.range(_height(group)) < rows)[:, None] | (tf.range(width) == 0)
+            for name, fill in self.fill.items():  # a spare row keeps only its first token
+                group[name] = tf.where(kept, pad_to(group[name], (None, width), fill), fill)
             unknown_shape = tf.compat.v1.placeholder_with_default
-            group = {name: unknown_shape(x, specs[name].shape) for name, x in group.items()}
+            group = {n: unknown_shape(x, self._pass_specs[n].shape) for n, x in group.items()}
         outputs = self._forward({name: group[name] for name in self.input_names})
-        for name, x in outputs.items():
-            per_token = self.outputs[name].per_token
-            outputs[name] = pad_to(x[:rows, :length], (None, width)) if per_token else x[:rows]
-        return outputs
+        return {
+            name: x[:rows, :length] if self._axis(name) == Axis.TOKEN else x[:rows]
+            for name, x in outputs.items()
+        }
+
+    def _with_spare_rows(self, group: Tensors) -> Tensors:
+        rows = _height(group)
+        index = tf.minimum(tf.range(bucket_for(rows, self.heights)), rows - 1)
+        return {name: tf.gather(x, index) for name, x in group.items()}
+
+    def _queue(self, queues: Queues, group: Tensors) -> Tensors:
+        """Rows can only meet at one width. Positions of masks are filled up with -1."""
+        length, widest = tf.reduce_max(self._lengths(group)), (None, self.max_length)
+        fill = {n: x for n, x in (self.fill | {"mask_positions": -1}).items() if n in group}
+        return queues(group | {n: pad_to(group[n], widest, x) for n, x in fill.items()}, length)
+
+    def _run_queued(self, group: Tensors) -> Tensors:
+        if (positions := group.get("mask_positions")) is not None:
+            most = tf.reduce_max(tf.math.count_nonzero(positions >= 0, 1, dtype=tf.int32))
+            group = group | {"mask_positions": tf.maximum(positions[:, :most], 0)}
+        return self._run_group(group)
+
+    def _fitted(self, name: str, x: tf.Tensor, group: Tensors) -> tf.Tensor:
+        """An output for each token or mask, as wide as the input that has those."""
+        axes = {Axis.TOKEN: "token_ids", Axis.MASK: "mask_positions"}
+        if (source := axes.get(self._axis(name))) not in group:
+            return x
+        width = tf.shape(group[source])[1]
+        return pad_to(x[:, :width], (None, width))
+
+    def _axis(self, name: str) -> Any:
+        return (*self.outputs[name].axes, None)[1]
+
+    def _pass_names(self) -> list[str]:
+        return [*dict.fromkeys([*INPUT_NAMES, *self.input_names])]
 
     def _call_model(self, inputs: Tensors) -> Tensors:
-        fixed = self.fixed_lengths
-        inputs = {n: pad_to(x, (None, fixed[n])) if fixed.get(n) else x for n, x in inputs.items()}
+        fixed = {name: size for name, size in self.fixed_lengths.items() if size}
+        inputs = inputs | {
+            n: pad_to(inputs[n], (None, x), self.fill.get(n, 0)) for n, x in fixed.items()
+        }
         structure = getattr(self.model, "input", None) if declared(self.model) else None
         by_name = isinstance(structure, Mapping) and structure.keys() == inputs.keys()
         if structure is not None and not by_name:
@@ -157,11 +223,15 @@ class TextRunner(Runner):
         total = sum(tf.reduce_sum(x, list(range(1, x.shape.rank))) for x in sizes)
         return tf.minimum(total // 3 + 2, self.max_length)
 
-    def _run_group(self, group: Tensors, length: tf.Tensor) -> Tensors:
-        return self._forward(group)
+    def _pass_names(self) -> list[str]:
+        return self.input_names
+
+    def _run_group(self, group: Tensors) -> Tensors:
+        outputs = self._forward(self._with_spare_rows(group) if self.kernels.rounded else group)
+        return {name: x[: _height(group)] for name, x in outputs.items()}
 
     def _call_model(self, inputs: Tensors) -> Tensors:
-        with watching(self.max_length) as calls:
+        with watching(self.max_length, self.widths if self.kernels.rounded else ()) as calls:
             outputs = super()._call_model(inputs)
         for name, x in list(outputs.items()):
             if output_of(x.shape, takes_masks=False).per_token:
@@ -175,22 +245,17 @@ class TextRunner(Runner):
         return outputs | {"truncated": tf.reduce_any([call.truncated for call in calls], axis=0)}
 
 
-def in_parts(
-    run_from: Callable[[tf.Tensor], tuple[tf.Tensor, Tensors]], rows: tf.Tensor, specs: Tensors
-) -> Tensors:
-    """Join the outputs of some rows, which run a part at a time in a loop of the graph.
+def _height(inputs: Tensors) -> tf.Tensor:
+    return tf.shape(next(iter(inputs.values())))[0]
 
-    `run_from` takes a part's first row, and returns its end and outputs like `specs`.
-    """
 
-    def body(start: tf.Tensor, done: dict[str, Any]) -> tuple[tf.Tensor, dict[str, Any]]:
-        end, outputs = run_from(start)
-        return end, {name: x.write(x.size(), outputs[name]) for name, x in done.items()}
+def _joined(first: tf.TensorArray, second: tf.TensorArray, spec: tf.Tensor) -> tf.Tensor:
+    """The second may be empty, and then has no shape to join by."""
 
-    array = partial(tf.TensorArray, size=0, dynamic_size=True, infer_shape=False)
-    empty = {name: array(x.dtype) for name, x in specs.items()}
-    _, done = tf.while_loop(lambda at, _: at < rows, body, (0, empty), parallel_iterations=1)
-    return {n: tf.ensure_shape(done[n].concat(), (None, *x.shape[1:])) for n, x in specs.items()}
+    def both() -> tf.Tensor:
+        return tf.concat([first.concat(), second.concat()], 0)
+
+    return tf.ensure_shape(tf.cond(second.size() > 0, both, first.concat), (None, *spec.shape[1:]))
 
 
 def input_lengths(model: keras.Model) -> dict[str, int | None]:

@@ -10,10 +10,11 @@ from typing import Any
 from keras_bert_layers.backend import keras, layers_within, tf
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError, argument
+from keras_bert_layers.inference.batching import checked
+from keras_bert_layers.inference.fusing import Fusable
 from keras_bert_layers.inference.runner import Runner, TextRunner, input_lengths
 from keras_bert_layers.layers import PositionSegmentEmbedding
-from keras_bert_layers.layers.kernels import Kernels
-from keras_bert_layers.layers.shapes import fill_padding, length_buckets, pad_to
+from keras_bert_layers.layers.shapes import fill_padding, pad_to
 from keras_bert_layers.models.encoder import check_vocabulary
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.tasks.custom import task_of
@@ -35,9 +36,10 @@ class Signatures:
         max_characters: int | None = None,
         max_results: int | None = None,
         xla: bool = False,
-        kernels: Kernels | None = None,
+        kernels: Fusable | None = None,
         pairs: bool = False,
         prompt: str | None = None,
+        batch: int | None = None,
     ) -> None:
         self.embedding = _embedding_of(model)
         task = task_of(model)
@@ -65,25 +67,26 @@ class Signatures:
         if not min(8, usual) <= max_length <= positions:
             raise InputError(f"The maximum length must be from 8 to {positions}, not {max_length}.")
         check_vocabulary(tokenizer, self.embedding.vocab_size)
-        self.max_characters = max_characters
-        buckets = length_buckets(max_length) if xla else None
+        self.max_characters, self.batch = max_characters, batch
         runner = TextRunner if text_layers else Runner
-        self.run = runner(model, max_length, buckets, kernels)
+        self.run = runner(model, max_length, xla, kernels, batch, tokenizer.special.pad)
         head = model.head if isinstance(model, TaskModel) else {}
         self.setup = Setup(tokenizer, max_length, max_results, head, self.run.outputs)
         self.names = [*self.inputs] if text_layers else [*self.inputs, "tokens"]
-        self._traced: dict[str, Any] = {}
+        self._traced: dict[Any, Any] = {}
 
     def __getitem__(self, name: str) -> Any:
-        """The concrete function of a text signature, or of `tokens`."""
-        if name not in self._traced:
+        """The concrete function of a text signature, or of `tokens`. Equal signatures share one."""
+        prefix = self.task.prefixes().get(name, "")
+        key = name if name == "tokens" else (prefix, self.inputs[name])
+        if key not in self._traced:
             if name == "tokens":
                 names = dict.fromkeys([*INPUT_NAMES, *self.run.input_names])
-                self._traced[name] = self._trace(self._from_tokens, names, (None, None), tf.int32)
+                self._traced[key] = self._trace(self._from_tokens, names, (None, None), tf.int32)
             else:
-                answer = partial(self._from_text, self.task.prefixes().get(name, ""))
-                self._traced[name] = self._trace(answer, self.inputs[name], (None,), tf.string)
-        return self._traced[name]
+                answer = partial(self._from_text, prefix)
+                self._traced[key] = self._trace(answer, self.inputs[name], (None,), tf.string)
+        return self._traced[key]
 
     def _trace(self, function: Callable[..., Tensors], names: Any, shape: Any, dtype: Any) -> Any:
         further = self.run.further
@@ -92,7 +95,8 @@ class Signatures:
             # A server does not check shapes, and a request may give a lone number without brackets.
             lone = (name for name, column in further.items() if column.shape == (1,))
             columns = {n: tf.reshape(given[n], (tf.shape(given[n])[0], 1)) for n in lone}
-            return function(**given | columns)
+            queued = self.batch and dtype == tf.string
+            return function(**checked(given, specs) if queued else given | columns)
 
         specs = {
             n: further[n].spec(n) if n in further else tf.TensorSpec(shape, dtype, n) for n in names
@@ -110,7 +114,8 @@ class Signatures:
         if prefix:
             texts["text"] = tf.strings.join([prefix, texts["text"]])
         prepared = self.task.prepare(self.setup, texts)
-        answer = self.task.finish(self.setup, self.run(prepared.inputs, prepared.shrink), prepared)
+        outputs = self.run(prepared.inputs, prepared.shrink, batched=True)
+        answer = self.task.finish(self.setup, outputs, prepared)
         cuts = prepared.truncated, answer.get("truncated"), *clipped
         flags = [x for x in cuts if x is not None]
         return answer | {"truncated": tf.reduce_any(flags, axis=0)}

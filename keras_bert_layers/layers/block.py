@@ -8,7 +8,7 @@ from keras_bert_layers.errors import InputError
 from keras_bert_layers.layers.base import BertLayer, Shape, check_activation
 from keras_bert_layers.layers.dropout import Dropout
 from keras_bert_layers.layers.kernels import current_kernels
-from keras_bert_layers.layers.padding import Padded, layout_for
+from keras_bert_layers.layers.padding import Padded
 
 
 @register
@@ -93,7 +93,7 @@ class EncoderBlock(BertLayer):
             x, layout = layout.select(x, positions)
 
         weights = kernels.attention_weights(queries, keys, mask)
-        heads = ops.matmul(self.drop_attention(weights, training=training), values)
+        heads = kernels.attend(weights, values, partial(self.drop_attention, training=training))
         x = kernels.add_dense(x, self.attention_out, layout.join_heads(heads), drop)
         x = kernels.norm(self.attention_norm, x)
 
@@ -113,12 +113,13 @@ class EncoderBlock(BertLayer):
         training: bool | None = None,
         return_attention: bool = False,
     ) -> Tensor:
-        layout = layout_for(inputs, mask, self.unpad)
+        layout = current_kernels().layout(inputs, mask, self.unpad)
         x, _, weights = self.transform(layout.pack(inputs), layout, training)
+        states = layout.unpack(ops.cast(x, self.compute_dtype))
         if return_attention:
-            real_queries = ops.cast(layout.mask, weights.dtype)[:, None, :, None]
-            return layout.unpack(x), weights * real_queries
-        return layout.unpack(x)
+            real_queries = ops.cast(layout.mask, states.dtype)[:, None, :, None]
+            return states, ops.cast(weights, states.dtype) * real_queries
+        return states
 
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor | None:
         return None if mask is None else ops.cast(mask, "bool")

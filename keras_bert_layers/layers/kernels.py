@@ -8,7 +8,7 @@ from contextvars import ContextVar
 
 from keras_bert_layers.backend import Tensor, ops
 from keras_bert_layers.layers.base import LayerNorm, Linear, activate, dot_rows
-from keras_bert_layers.layers.padding import gather
+from keras_bert_layers.layers.padding import Padded, gather, layout_for
 
 Drop = Callable[[Tensor], Tensor]
 
@@ -17,6 +17,10 @@ class Kernels:
     """Plain Keras ops, on any backend and with gradients. Each `x` is a matrix of tokens."""
 
     training = False
+    rounded = False  # whether batches are padded to a few shapes
+
+    def layout(self, x: Tensor, mask: Tensor | None, unpad: bool | None) -> Padded:
+        return layout_for(x, mask, unpad, self.rounded)
 
     def dense(self, layer: Linear, x: Tensor, activation: str | None = None) -> Tensor:
         return activate(layer(x), activation, self.training) if activation else layer(x)
@@ -31,6 +35,9 @@ class Kernels:
         """softmax(Q K' / sqrt(D)) over real keys: (B, A, P, D) and (B, A, L, D) to (B, A, P, L)."""
         scores = dot_rows(queries * queries.shape[-1] ** -0.5, keys)
         return ops.cast(ops.softmax(ops.cast(scores, "float32") + penalty(mask)), queries.dtype)
+
+    def attend(self, weights: Tensor, values: Tensor, drop: Drop) -> Tensor:
+        return ops.matmul(drop(weights), values)
 
     def rows(self, table: Tensor, ids: Tensor | None) -> Tensor:
         """Some rows of an embedding table, or with no ids all of it."""

@@ -10,6 +10,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from keras_bert_layers.backend import ON_TENSORFLOW, Tensor, ops, static_shapes_required, tf
+from keras_bert_layers.layers.shapes import bucket_for, pad_to, sizes_to
+
+TOKEN_COUNTS = (8, 16, 24, 32, 48, *sizes_to(1 << 30, step=32, per_doubling=8)[1:])
 
 _capacity: ContextVar[tuple[Tensor, Tensor]] = ContextVar("capacity", default=(None, None))
 
@@ -97,7 +100,24 @@ class Unpadded(Padded):
         return self.index
 
 
-def layout_for(x: Tensor, mask: Tensor | None, unpad: bool | None) -> Padded:
+class Rounded(Unpadded):
+    """Real tokens, and a few spare ones that copy the first, so that the matrix has few sizes.
+
+    oneDNN keeps a kernel for each size that it meets. For a single token it would also lay the
+    weights out anew.
+    """
+
+    def __init__(self, mask: Tensor) -> None:
+        super().__init__(mask)
+        self.slots = pad_to(self.slots, [bucket_for(tf.size(self.slots), TOKEN_COUNTS)])
+
+    def select(self, tokens: Tensor, positions: Tensor) -> tuple[Tensor, Padded]:
+        chosen, padded = super().select(tokens, positions)
+        layout = Rounded(padded.mask)
+        return gather(chosen, layout.slots), layout
+
+
+def layout_for(x: Tensor, mask: Tensor | None, unpad: bool | None, rounded: bool = False) -> Padded:
     if mask is None:
         return Padded(ops.ones(ops.shape(x)[:2], "bool"))
     promised, capacity = _capacity.get()
@@ -105,7 +125,9 @@ def layout_for(x: Tensor, mask: Tensor | None, unpad: bool | None) -> Padded:
         return Unpadded(mask, capacity)
     if unpad is None:
         unpad = not static_shapes_required()
-    return Unpadded(mask) if unpad and ON_TENSORFLOW else Padded(mask)
+    if not (unpad and ON_TENSORFLOW):
+        return Padded(mask)
+    return Rounded(mask) if rounded else Unpadded(mask)
 
 
 def gather(matrix: Tensor, index: Tensor) -> Tensor:

@@ -13,6 +13,14 @@ def length_buckets(max_length: int) -> tuple[int, ...]:
     return (*(1 << n for n in range(5, 16) if 1 << n < max_length), max_length)
 
 
+def sizes_to(most: int, step: int, per_doubling: int) -> tuple[int, ...]:
+    """Multiples of `step` up to `most`, with at most so many from each power of 2 to the next."""
+    sizes = [step]
+    while sizes[-1] < most:
+        sizes.append(sizes[-1] + max(step, (1 << sizes[-1].bit_length() - 1) // per_doubling))
+    return (*sizes[:-1], most)
+
+
 def capacity_for(mask: tf.Tensor) -> tf.Tensor:
     """Room for a batch's real tokens. Four sizes to each doubling waste about a tenth of it."""
     sizes = [quarters << shift for shift in range(4, 28) for quarters in range(4, 8)]

@@ -6,7 +6,7 @@ from typing import Any, Self
 from keras_bert_layers.backend import Tensor, keras, ops, register
 from keras_bert_layers.layers.base import BertLayer
 from keras_bert_layers.layers.block import EncoderBlock
-from keras_bert_layers.layers.padding import layout_for
+from keras_bert_layers.layers.kernels import current_kernels
 
 
 @register
@@ -34,12 +34,13 @@ class BlockStack(BertLayer):
     ) -> Tensor:
         if self.first_only:
             positions = ops.zeros((ops.shape(inputs)[0], 1), "int32")
-        layout = layout_for(inputs, padding_mask, self.blocks[0].unpad)
+        layout = current_kernels().layout(inputs, padding_mask, self.blocks[0].unpad)
         x = layout.pack(inputs)
         for block in self.blocks:
             wanted = positions if block is self.blocks[-1] else None
             x, layout, _ = block.transform(x, layout, training, wanted)
-        return layout.unpack(x)[:, 0] if self.first_only else layout.unpack(x)
+        states = layout.unpack(ops.cast(x, self.blocks[-1].compute_dtype))
+        return states[:, 0] if self.first_only else states
 
     def get_config(self) -> dict[str, Any]:
         blocks = keras.saving.serialize_keras_object(self.blocks)

@@ -90,6 +90,7 @@ class Recording(Fusable):
     """float32 kernels that note each product's input in `inputs`, by the `id` of its layer."""
 
     def __init__(self) -> None:
+        super().__init__(rounded=False)  # spare tokens would count as text
         self.inputs: defaultdict[int, Channels] = defaultdict(Channels)
         self._lock = threading.Lock()  # a batch's halves run at once
 

@@ -1,19 +1,23 @@
 """Writing a SavedModel that stock TF Serving can serve: raw text in, final answers out."""
 
+import json
 import math
 import os
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from keras_bert_layers.backend import keras, layers_within
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference import cpu
-from keras_bert_layers.inference.manifest import FORMAT_VERSION, GRAPH, MANIFEST
-from keras_bert_layers.inference.onednn import Packed
+from keras_bert_layers.inference.fusing import Fusable
+from keras_bert_layers.inference.manifest import ABOUT, FORMAT_VERSION, GRAPH, MANIFEST
+from keras_bert_layers.inference.packed import Packed
 from keras_bert_layers.inference.signatures import Signatures
 from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.io.storage import write_json
@@ -22,11 +26,14 @@ from keras_bert_layers.models.encoder import policy
 from keras_bert_layers.models.surgery import rebuild
 from keras_bert_layers.models.task_model import OurModel
 from keras_bert_layers.serving import targets
-from keras_bert_layers.serving.batching import batched
 from keras_bert_layers.serving.calibration import Source
+from keras_bert_layers.serving.examples import EXAMPLES, as_examples, taking_examples
+from keras_bert_layers.serving.inspection import nodes_of
+from keras_bert_layers.serving.narrowing import narrowed
 from keras_bert_layers.serving.publishing import add_version
-from keras_bert_layers.serving.samples import try_out, warmup_requests
+from keras_bert_layers.serving.samples import sample_requests, try_out
 from keras_bert_layers.serving.warmup import WARMUP, write_warmup
+from keras_bert_layers.tasks.task import DEFAULT
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 MOST_CHARACTERS, MOST_RESULTS, MOST_ROWS = 100_000_000, 100_000, 100_000
@@ -48,6 +55,8 @@ def export(
     batch: int | None = None,
     pairs: bool = False,
     prompt: str | None = None,
+    examples: bool = False,
+    warm_up: Sequence[str] = (),
     **reading: str | int | None,
 ) -> Any:
     """Write a SavedModel that TF Serving answers from raw text.
@@ -64,16 +73,21 @@ def export(
         max_results: a fixed width for lists of entities or masks, for a server that splits
             batches. By default they are as wide as the request needs, and hold them all.
         precision: "int8" is the fastest on a CPU with VNNI, and needs `calibrate`.
-            "mixed_float16" or "mixed_bfloat16" computes in half precision, for GPUs.
+            "mixed_bfloat16" is for a GPU, or with the target "x86" for a CPU that has bfloat16.
+            "mixed_float16" is for a GPU.
         xla: compile the model for a few lengths. The server then needs a flag to allow it.
         target: "portable" runs on any server, and is the default. "x86" is faster, and needs an
-            x86-64 CPU, as int8 does.
+            x86-64 CPU, as int8 does. "x86-bf16" also needs bfloat16, which int8 then attends in.
         calibrate: for int8, texts like those to be served: a list, a table, or a file. For pairs or
             questions, a list holds tuples of two texts. Some are kept back to compare int8 with
             float32. The manifest has the result as `agreement`, and a poor one stops the export.
+            bfloat16 on x86 is compared on them too, or else on some built-in texts.
         batch: run concurrent requests together, up to this many rows at a time.
         pairs: make `text` and `text_pair` the default inputs, for a model that does not say so.
         prompt: for an Embedder, the name of the prompt that the default signature uses, or "none".
+        examples: add the signature `examples`, which takes serialized `tf.train.Example`s.
+        warm_up: the signatures that a server runs as it loads. On a CPU, each one that is run packs
+            the weights for itself, so by default that is only `serving_default`.
         **reading: for a file of texts, its `encoding`, and the name or number of the column of
             `text`, `text_pair`, `question` or `context`. By default they are inferred.
 
@@ -98,33 +112,45 @@ def export(
         raise InputError(
             f"{argument('batch')} must be from 1 to {MOST_ROWS:,} rows, not {batch!r}."
         )
-    target, needs = targets.choose(target, precision, xla, calibrate is not None)
+    needs = targets.choose(target, precision, xla, calibrate is not None)
     columns = _calibration_reading(reading, calibrate)
-    ours, floats = isinstance(model, OurModel), "float32" if precision == "int8" else precision
+    ours, floats = isinstance(model, OurModel), "float32" if needs else precision
     if ours and policy(model.encoder).name != floats:
         model = rebuild(model, dtype=floats)
     policies = {x.dtype_policy.name for x in layers_within(model) if isinstance(x, BertLayer)}
-    if target == "x86" and policies - {"float32"}:
+    if needs and policies - {"float32"}:
         raise InputError("For an x86 or int8 export, build a model of your own in float32.")
 
     limits = max_length, max_characters, max_results
     signatures_with = partial(Signatures, model, tokenizer, *limits, pairs=pairs, prompt=prompt)
-    signatures, agreement = signatures_with(), None
-    signatures.task.signature_for(prompt)  # raises if the model needs a prompt and has none
-    try_out(signatures, ours)
-    if calibrate is not None:
-        signatures, agreement = targets.quantize(signatures_with, calibrate, columns)
-    elif needs or xla:
-        signatures = signatures_with(xla=xla, kernels=Packed() if needs else None)
-    computed = "int8" if agreement else signatures.embedding.dtype_policy.name
+    exact, agreement = signatures_with(), None
+    exact.task.signature_for(prompt)  # raises if the model needs a prompt and has none
+    computed = precision if needs else exact.embedding.dtype_policy.name
     if precision not in (computed, "float32"):
         raise InputError("A model of your own is exported as built: build it under that policy.")
+    added = [ABOUT, *[EXAMPLES] * examples]
+    if taken := {*added} & {*exact.names}:
+        raise InputError(
+            f"An export has a signature {taken.pop()}, so rename the prompt of that name."
+        )
+    for_gpus = not needs and (xla or computed != "float32")
+    warmed = _warmed(warm_up, [*exact.names, *added], for_gpus)
+    try_out(exact, ours)
+    kernels = Packed() if needs else Fusable(rounded=True)
+    if guarded := bool({cpu.VNNI, cpu.BFLOAT16} & {*needs}):
+        kernels, agreement = narrowed(signatures_with, exact, needs, calibrate, columns)
+    same = ours and not (needs or xla or batch)
+    signatures = exact if same else signatures_with(xla=xla, kernels=kernels, batch=batch)
 
-    functions = {name: signatures[name] for name in signatures.names}
+    functions, requests = {name: signatures[name] for name in exact.names}, sample_requests(exact)
+    if examples:
+        functions[EXAMPLES] = taking_examples(functions[DEFAULT])
+        requests[EXAMPLES] = as_examples(requests[DEFAULT])
     # Only the raw variables: a Keras model would bring its optimizer, and copies of its weights
     # that the server's loader cannot find.
     root = tf.Module()
-    root.weights = list({v.ref(): v for f in functions.values() for v in f.variables}.values())
+    used = (v for function in (signatures.run, *functions.values()) for v in function.variables)
+    root.weights = list({v.ref(): v for v in used}.values())
     root.tables = [  # such as a StringLookup's
         value
         for layer in layers_within(model)
@@ -132,17 +158,15 @@ def export(
         if isinstance(value, tf.saved_model.experimental.TrackableResource)
     ]
     weights = root.weights if agreement else model.weights
-    if cpu.VNNI in needs:
-        root.guard = targets.Int8Guard()
-    if batch:
-        for name in signatures.inputs:
-            functions[name] = batched(functions[name], batch, signatures.task.lists)
+    if guarded:
+        root.guard = targets.Guard(needs)
 
+    inputs = {key: list(f.structured_input_signature[1]) for key, f in functions.items()}
     manifest: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "task": signatures.task.name,
         "options": signatures.task.options(),
-        "signatures": {key: list(f.structured_input_signature[1]) for key, f in functions.items()},
+        "signatures": inputs | {ABOUT: ["text"]},
         "limits": {
             "max_length": signatures.run.max_length,
             "max_characters": max_characters,
@@ -150,21 +174,60 @@ def export(
         },
         "precision": computed,
         "xla": xla,
-        "target": target,
+        "target": "x86" if needs else "portable",
         "needs": needs,
         "batch": batch,
         "agreement": agreement,
         "weight_bytes": sum(math.prod(w.shape) * tf.as_dtype(w.dtype).size for w in weights),
+        "warm_up": warmed,
     }
+    functions[ABOUT], requests[ABOUT] = _about(manifest), {"text": [""]}
 
     def write(scratch: Path) -> None:
         tf.saved_model.save(root, str(scratch), functions)
+        _slim(scratch / GRAPH, functions)
         (scratch / MANIFEST).parent.mkdir()
         write_json(scratch / MANIFEST, manifest)
-        write_warmup(scratch / WARMUP, warmup_requests(signatures))
+        write_warmup(scratch / WARMUP, {name: requests[name] for name in warmed})
 
     version = add_version(folder, write)
     return version if isinstance(version, Path) else str(version)
+
+
+def _warmed(asked: Sequence[str], names: list[str], for_gpus: bool) -> list[str]:
+    asked = [asked] if isinstance(asked, str) else [*dict.fromkeys(asked)]
+    if unknown := [name for name in asked if name not in names]:
+        raise InputError(
+            f"{argument('warm_up', unknown[0])} is none of this export's signatures: "
+            f"{', '.join(names)}."
+        )
+    return asked or (names if for_gpus else [DEFAULT])
+
+
+def _about(manifest: Mapping[str, Any]) -> Any:
+    """The manifest for each row. The REST API cannot call a signature that has no input."""
+    content = json.dumps(manifest)
+    answer = tf.function(lambda text: {ABOUT: tf.fill([tf.size(text)], content)}, autograph=False)
+    return answer.get_concrete_function(text=tf.TensorSpec((None,), tf.string, "text"))
+
+
+def _slim(graph: Path, functions: Mapping[str, Any]) -> None:
+    """Rewrite a saved graph so that it takes less of a server's memory.
+
+    Equal signatures come to name the same tensors, as a session packs the weights for each set
+    that it runs. And nodes lose their recorded shapes, which a server copies but infers anew.
+    """
+    saved = SavedModel.FromString(graph.read_bytes())
+    [served] = saved.meta_graphs
+    for node in nodes_of(served):
+        if "_output_shapes" in node.attr and node.op not in ("Placeholder", "VarHandleOp"):
+            del node.attr["_output_shapes"]
+    defined = served.signature_def
+    for name, function in functions.items():
+        first = next(key for key, other in functions.items() if other is function)
+        if first != name:
+            defined[name].CopyFrom(defined[first])
+    graph.write_bytes(saved.SerializeToString())
 
 
 def _calibration_reading(reading: dict[str, Any], calibrate: Source | None) -> Reading:

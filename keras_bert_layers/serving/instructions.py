@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_bert_layers.inference.manifest import read_manifest
+from keras_bert_layers.inference.manifest import ABOUT, read_manifest
 from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.models.task_models import task_named
 from keras_bert_layers.tasks.custom import columns_in
@@ -31,9 +31,15 @@ EXAMPLE = {
 
 
 def variables(target: str) -> dict[str, str]:
-    """What a CPU server's environment should have. With these, oneDNN packs each matrix once."""
+    """A CPU server's environment: oneDNN packs each matrix once, and threads share freed memory."""
     packing = {"TF_ONEDNN_ASSUME_FROZEN_WEIGHTS": "1"} if target == "portable" else {}
-    return {"TF_ENABLE_ONEDNN_OPTS": "1"} | packing
+    return {"TF_ENABLE_ONEDNN_OPTS": "1"} | packing | {"MALLOC_ARENA_MAX": "2"}
+
+
+def thread_flags(batch: int) -> list[str]:
+    """A request holds one of the server's threads while it waits, and gRPC refuses any more."""
+    threads = min(max(4 * batch, 128), 1024)  # two batches running, and two forming
+    return [f"--grpc_max_threads={threads}", f"--rest_api_num_threads={threads}"]
 
 
 def instructions(version: PathLike) -> str:
@@ -42,7 +48,7 @@ def instructions(version: PathLike) -> str:
     base = place.absolute().parent if isinstance(place, Path) else place.parent
     name = re.sub(r"[^A-Za-z0-9_-]+", "_", base.name).strip("_-") or "model"  # safe in a URL
 
-    on_gpu = manifest["xla"] or manifest["precision"].startswith("mixed")
+    on_gpu = not manifest["needs"] and (manifest["xla"] or manifest["precision"] != "float32")
     ports = [word for port in (GRPC_PORT, REST_PORT) for word in ("-p", f"127.0.0.1:{port}:{port}")]
     environment = ({} if on_gpu else variables(manifest["target"])) | {"MODEL_NAME": name}
     flags = [NO_RETRIES] if isinstance(base, Path) else [f"--model_base_path={base}", *RETRIES]
@@ -52,6 +58,8 @@ def instructions(version: PathLike) -> str:
         *(["-e", f"{key}={value}"] for key, value in environment.items()),
         [f"{IMAGE}:latest-gpu" if on_gpu else IMAGE, *flags],
     ]
+    if manifest["batch"]:
+        serve.append(thread_flags(manifest["batch"]))
     if manifest["xla"]:
         serve.append(list(XLA_FLAGS))
 
@@ -74,11 +82,18 @@ def instructions(version: PathLike) -> str:
 def _notes(manifest: Mapping[str, Any]) -> Iterator[str]:
     if found := manifest["agreement"]:
         yield (
-            f"# Agreement with float32 on {found['compared_on']} texts that it was not calibrated "
-            f"on: {found['value']:.4f} ({found['measure']})."
+            f"# Agreement with float32 on {found['compared_on']} unseen texts: "
+            f"{found['value']:.4f} ({found['measure']})."
         )
     if manifest["precision"] == "int8":
         yield f"# On a server with two cores, add {ONE_THREAD}. Short requests gain most."
+    if cold := [
+        name for name in manifest["signatures"] if name not in (*manifest["warm_up"], ABOUT)
+    ]:
+        yield (
+            f"# Not warmed up: {', '.join(cold)}. If clients will call one, export with --warm-up "
+            "for each signature that they use."
+        )
     if manifest["needs"]:
         yield f"# The server's CPU needs: {', '.join(manifest['needs'])}."
 

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,14 @@ class Request(NamedTuple):
 
     signature: str
     inputs: Mapping[str, Any]
+
+
+class Trial(NamedTuple):
+    """Each batch's outputs or error; and the process's size, which is 0 outside Linux."""
+
+    results: list["Outputs | LoaderError"]
+    libraries_mb: int  # before the export was loaded
+    peaks_mb: list[int]  # the highest so far: after loading, and then after each batch
 
 
 class LoaderError(RuntimeError):
@@ -49,8 +58,8 @@ def signatures_of(graph: MetaGraphDef) -> dict[str, Any]:
 
 def try_batches(
     export: Path, batches: Sequence[Request], *, xla: bool = False, python: str = sys.executable
-) -> list[Outputs | LoaderError]:
-    """The outputs or the error of each batch. Raises LoaderError if the export does not load.
+) -> Trial:
+    """Run some batches in turn. Raises LoaderError if the export does not load.
 
     Args:
         xla: allow compilation, as the server's flags do.
@@ -70,10 +79,11 @@ def try_batches(
         if not reply.exists():
             last = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise LoaderError(f"its process ended with status {child.returncode}: {last}")
-        results = pickle.loads(reply.read_bytes())
-    if isinstance(results, str):
-        raise _error(results)
-    return [_error(result) if isinstance(result, str) else result for result in results]
+        answer = pickle.loads(reply.read_bytes())
+    if isinstance(answer, str):
+        raise _error(answer)
+    results, (libraries, *peaks) = answer
+    return Trial([_error(x) if isinstance(x, str) else x for x in results], libraries, peaks)
 
 
 def _array(values: Any) -> np.ndarray:
@@ -85,5 +95,6 @@ def _array(values: Any) -> np.ndarray:
 
 
 def _error(message: str) -> LoaderError:
-    """The first line says what happened; the rest lists nodes of the graph."""
-    return LoaderError(message.partition("\n")[0][:400].rstrip(". "))
+    """The first line says what happened. Of the nodes that follow, the first is where."""
+    where = "".join(f", at {name}" for name in re.findall(r"\[\[\{\{node (\S+)\}\}", message)[:1])
+    return LoaderError(message.partition("\n")[0][:400].rstrip(". ") + where)

@@ -41,7 +41,7 @@ _NETWORKS = """
 _STRINGS = """
     AsString HashTableV2 LookupTableFindV2 LookupTableImportV2 ReduceJoin StaticRegexFullMatch
     StaticRegexReplace StringJoin StringLength StringToHashBucketFast Substr UnicodeDecode
-    UnicodeDecodeWithOffsets UnicodeEncode
+    ParseExampleV2 UnicodeDecodeWithOffsets UnicodeEncode
 """
 # Servers link more of tensorflow-text, but not the same in every release.
 _TEXT = """

@@ -7,9 +7,11 @@ import numpy as np
 
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.models.task_models import task_named
+from keras_bert_layers.serving.examples import EXAMPLES, as_examples
 from keras_bert_layers.serving.loader import LoaderError, Outputs, Request
 from keras_bert_layers.tasks.custom import columns_in
 from keras_bert_layers.tasks.inputs import Column
+from keras_bert_layers.tasks.task import DEFAULT
 
 ORDINARY = b"The tea in Oslo is very good."
 TEXTS = {
@@ -30,6 +32,8 @@ class Probe:
     def __init__(self, signature: str, inputs: Sequence[str], manifest: Mapping[str, Any]) -> None:
         self.signature = signature
         self.half_precision = manifest["precision"].startswith("mixed")
+        records = signature == EXAMPLES and inputs == [EXAMPLES]
+        inputs = manifest["signatures"][DEFAULT] if records else inputs
         task, ids = task_named(manifest["task"], manifest["options"]), signature == "tokens"
         # Unless their width is fixed, these are as wide as each request needs.
         fixed = manifest["limits"]["max_results"] and not manifest["batch"]
@@ -51,8 +55,13 @@ class Probe:
                 columns[key] = np.array(values, np.int32)
             else:
                 columns[key] = _input_array(values, further.get(key, Column()))
-        places = ([names.index(name) for name in plan] for plan in self.plans.values())
-        self.batches = [Request(signature, {k: x[at] for k, x in columns.items()}) for at in places]
+
+        def request(plan: Sequence[str]) -> Request:
+            chosen = {key: x[[names.index(name) for name in plan]] for key, x in columns.items()}
+            return Request(signature, as_examples(chosen) if records else chosen)
+
+        self.batches = [*map(request, self.plans.values())]
+        self.large = request(names[-1:] * 4)  # full rows, enough for two passes at once
 
     def problems(self, results: Sequence[Outputs | LoaderError]) -> Iterator[str]:
         """Given the result of each of `batches`, one sentence for each kind of fault."""

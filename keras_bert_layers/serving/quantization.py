@@ -14,9 +14,10 @@ import numpy as np
 import tensorflow as tf
 
 from keras_bert_layers.inference import onednn
+from keras_bert_layers.inference.packed import Packed, value_of
 from keras_bert_layers.layers import EncoderBlock, PositionSegmentEmbedding
 from keras_bert_layers.layers.base import LayerNorm, Linear
-from keras_bert_layers.layers.kernels import Drop
+from keras_bert_layers.layers.kernels import Drop, Kernels
 from keras_bert_layers.serving.calibration import Channels
 
 # The share of each channel's range that moves into the weights. On three published models this
@@ -24,6 +25,7 @@ from keras_bert_layers.serving.calibration import Channels
 ALPHA = 0.75
 LOUD_SHARE = 1 / 48  # of the feed-forward layer: 64 channels in BERT-base
 LEAST_ACTIVATION = -0.17  # GELU's minimum
+STEPS_PER_DOUBLING = 2
 TINY = 1e-12
 
 
@@ -69,6 +71,8 @@ class FeedForward:
         self.loud_down = _variable(_single(down[loud])), np.zeros(len(down_bias), "float32")
 
         step = (max(inner.range[1][quiet].max(), 0) - LEAST_ACTIVATION) / (onednn.BYTE - 1)
+        # Blocks with one step share a kernel, of which oneDNN keeps a megabyte for each shape.
+        step = 2 ** (math.ceil(STEPS_PER_DOUBLING * math.log2(step)) / STEPS_PER_DOUBLING)
         zero = math.ceil(-LEAST_ACTIVATION / step)  # a whole byte, as most activations are near it
         self.between = float(-zero * step), float((onednn.BYTE - zero) * step)
         code = Code(np.full(len(quiet), 1 / step), np.full(len(quiet), zero))
@@ -77,12 +81,23 @@ class FeedForward:
         self.down = Product(down[quiet], down_bias, code, inner.mean[quiet])
 
 
-class Quantized(onednn.Packed):
-    """The int8 kernels of some layers, given what `Recording` saw of them."""
+class Quantized(Packed):
+    """The int8 kernels of some layers, given what `Recording` saw of them.
 
-    multiply = staticmethod(onednn.byte_product)
+    Args:
+        attention: the type of the queries, keys, values and attention weights.
+    """
 
-    def __init__(self, layers: Iterable[object], seen: Mapping[int, Channels]) -> None:
+    def __init__(
+        self,
+        layers: Iterable[object],
+        seen: Mapping[int, Channels],
+        attention: str = "float32",
+        imitated: bool = False,
+    ) -> None:
+        super().__init__(imitated=imitated)
+        self.attention = attention
+        self.multiply = onednn.imitated_byte_product if imitated else onednn.byte_product
         self._products: dict[int, Product] = {}
         self._feed_forward: dict[int, FeedForward] = {}
         self._tables: dict[int, tuple[tf.Variable, tf.Variable]] = {}
@@ -109,7 +124,8 @@ class Quantized(onednn.Packed):
 
     def dense(self, layer: Linear, x: tf.Tensor, activation: str | None = None) -> tf.Tensor:
         if product := self._products.get(id(layer)):
-            return self.multiply(self._coded(x, product.code), *product.operands)
+            coded = self._coded(x, product.code)
+            return self.multiply(coded, *product.operands, dtype=self.attention)
         if not (parts := self._feed_forward.get(id(layer))):  # a block that no text reached
             return super().dense(layer, x, activation)
         coded = self._coded(x, parts.up.code)
@@ -118,7 +134,8 @@ class Quantized(onednn.Packed):
 
     def add_dense(self, residual: tf.Tensor, layer: Linear, x: tf.Tensor, drop: Drop) -> tf.Tensor:
         if product := self._products.get(id(layer)):
-            return self.multiply(onednn.to_bytes(x), *product.operands, addend=residual)
+            coded = onednn.to_bytes(tf.cast(x, tf.float32))
+            return self.multiply(coded, *product.operands, addend=residual)
         if not (parts := self._feed_forward.get(id(layer))):
             return super().add_dense(residual, layer, x, drop)
         quiet, loud = x
@@ -126,14 +143,15 @@ class Quantized(onednn.Packed):
         return self.multiply(quiet, *parts.down.operands, addend=residual)
 
     def norm(self, layer: LayerNorm, x: tf.Tensor) -> tf.Tensor:
-        y = super().norm(layer, x)
+        """Always oneDNN's. Bytes would magnify the rounding by which plain ops differ from it."""
+        y = onednn.layer_norm(x, value_of(layer.scale), value_of(layer.offset), layer.epsilon)
         self._normed[y.ref()] = layer, x
         return y
 
     def rows(self, table: tf.Tensor, ids: tf.Tensor | None) -> tf.Tensor:
         if id(table) not in self._tables:
             return super().rows(table, ids)
-        integers, steps = (super(Quantized, self).rows(x, ids) for x in self._tables[id(table)])
+        integers, steps = (Kernels().rows(x, ids) for x in self._tables[id(table)])
         return tf.cast(integers, tf.float32) * steps
 
     def _coded(self, x: tf.Tensor, code: Code) -> tf.Tensor:
@@ -141,16 +159,10 @@ class Quantized(onednn.Packed):
         if x.ref() not in self._normed:
             return onednn.to_bytes(x * _single(code.gain) + _single(code.shift))
         norm, before = self._normed[x.ref()]
-        scale = onednn.value_of(norm.scale) * code.gain
-        offset = onednn.value_of(norm.offset) * code.gain + code.shift
+        scale = value_of(norm.scale) * code.gain
+        offset = value_of(norm.offset) * code.gain + code.shift
         coded = onednn.layer_norm(before, _single(scale), _single(offset), norm.epsilon)
         return onednn.to_bytes(coded)
-
-
-class Imitated(Quantized):
-    """Computes the values of `Quantized` in float32, slowly, for a CPU without VNNI."""
-
-    multiply = staticmethod(onednn.imitated_byte_product)
 
 
 def _values(layer: Linear) -> tuple[np.ndarray, np.ndarray]:

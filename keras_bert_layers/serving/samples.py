@@ -12,9 +12,29 @@ from keras_bert_layers.tasks.task import DEFAULT
 
 SAMPLE = "A short [MASK] to warm up with. 这是一句话。"
 SHORT, LONGER = "a", "The tea in Oslo is very good, and so is the coffee. " * 2
+VARIED = (
+    SAMPLE,
+    LONGER,
+    "Ada Lovelace was born in [MASK] in 1815, and worked with Charles Babbage.",
+    "I ordered it three weeks ago, it arrived broken, and nobody answers my e-mails!",
+    "What a warm, clever and [MASK] film.",
+    "How many people live in the north of Brazil?",
+    "Shares of Acme Corp. fell 4.2% on Tuesday after it cut its forecast.",
+    "这家酒店的房间很干净，服务也[MASK]好。",
+    "会议定于五月在杭州举行，为期三天。",
+    "ok",
+)
 
 
-def warmup_requests(signatures: Signatures) -> dict[str, dict[str, Any]]:
+def outputs_of(signatures: Signatures, text: str) -> dict[str, np.ndarray]:
+    """The model's own floats for one text, which is given as each of the default inputs."""
+    values = _further_inputs(signatures, [text])
+    inputs = {name: tf.constant(values.get(name, [text])) for name in signatures.inputs[DEFAULT]}
+    outputs = signatures.run.one_pass(signatures.task.prepare(signatures.setup, inputs).inputs)
+    return {name: x.numpy() for name, x in outputs.items() if x.dtype.is_floating}
+
+
+def sample_requests(signatures: Signatures) -> dict[str, dict[str, Any]]:
     """The inputs of one request for each signature."""
     values = {k: x.numpy() for k, x in signatures.setup.tokenizer(SAMPLE, max_length=8).items()}
     values |= {"mask_positions": [[1]]} | _further_inputs(signatures, [SAMPLE])
@@ -24,7 +44,7 @@ def warmup_requests(signatures: Signatures) -> dict[str, dict[str, Any]]:
 
 def try_out(signatures: Signatures, ours: bool) -> None:
     """Refuse a model that a server could not answer with."""
-    for name, request in warmup_requests(signatures).items():
+    for name, request in sample_requests(signatures).items():
         try:
             outputs = signatures[name](**{key: tf.constant(x) for key, x in request.items()})
         except tf.errors.OpError as error:

@@ -8,6 +8,7 @@ faults that the server does not.
 import ctypes
 import importlib.util
 import pickle
+import re
 import sys
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
@@ -33,6 +34,9 @@ STRING, STRING_BYTES = 7, 24  # a TF_TString
 P = c_void_p
 PROTOTYPES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "NewStatus": (P,),
+    "DeleteStatus": (None, P),
+    "NewBufferFromString": (P, c_char_p, c_size_t),
+    "DeleteBuffer": (None, P),
     "GetCode": (c_int, P),
     "Message": (c_char_p, P),
     "LoadLibrary": (P, c_char_p, P),
@@ -66,6 +70,8 @@ class Port(ctypes.Structure):
 
 
 class Session:
+    """Threads may share one, as a server's do."""
+
     def __init__(self, export: bytes, xla: bool) -> None:
         for name in ("libtensorflow_framework", "libtensorflow_cc"):  # the second needs the first
             file = min(_folder_of("tensorflow").glob(f"{name}.*"))
@@ -76,25 +82,33 @@ class Session:
         if not xla:
             getattr(self.c, DISABLE_XLA)()
 
-        self.status, self.graph = self.c.TF_NewStatus(), self.c.TF_NewGraph()
+        self.graph = self.c.TF_NewGraph()
         for file in (_folder_of("tensorflow_text") / "python" / "ops").iterdir():
             if file.stem in TEXT_LIBRARIES:
                 self._checked(self.c.TF_LoadLibrary, bytes(file))
+        self.libraries_mb = memory_mb()
         options, tags = self.c.TF_NewSessionOptions(), _array(c_char_p, [b"serve"])
         self.session = self._checked(
             self.c.TF_LoadSessionFromSavedModel, options, None, export, tags, 1, self.graph, None
         )
 
-    def run(self, feeds: dict[str, np.ndarray], fetches: dict[str, str]) -> dict[str, np.ndarray]:
-        """Feed tensors by their names in the graph. `fetches` maps output names to such names."""
+    def run(
+        self, feeds: dict[str, np.ndarray], fetches: dict[str, str], options: bytes = b""
+    ) -> dict[str, np.ndarray]:
+        """Feed tensors by their names in the graph. `fetches` maps output names to such names.
+
+        `options` is a serialized RunOptions, in which a server passes on a client's deadline.
+        """
+        buffer = self.c.TF_NewBufferFromString(options, len(options))
         given = _array(P, [self._tensor(array) for array in feeds.values()])
         results = (P * len(fetches))()
         fed = _array(Port, [self._port(name) for name in feeds]), given, len(given)
         fetched = _array(Port, [self._port(n) for n in fetches.values()]), results, len(results)
         try:
-            self._checked(self.c.TF_SessionRun, self.session, None, *fed, *fetched, None, 0, None)
+            self._checked(self.c.TF_SessionRun, self.session, buffer, *fed, *fetched, None, 0, None)
             return dict(zip(fetches, map(self._values, results), strict=True))
         finally:
+            self.c.TF_DeleteBuffer(buffer)
             for tensor, array in zip(given, feeds.values(), strict=True):
                 for string in self._strings(tensor, array.size) if array.dtype == object else ():
                     self.c.TF_StringDealloc(string)
@@ -102,9 +116,12 @@ class Session:
                 self.c.TF_DeleteTensor(tensor)
 
     def _checked(self, function: Any, *arguments: Any) -> Any:
-        result = function(*arguments, self.status)
-        if self.c.TF_GetCode(self.status):
-            raise Refused(self.c.TF_Message(self.status).decode(errors="replace"))
+        status = self.c.TF_NewStatus()
+        result = function(*arguments, status)
+        failed, message = self.c.TF_GetCode(status), self.c.TF_Message(status)
+        self.c.TF_DeleteStatus(status)
+        if failed:
+            raise Refused(message.decode(errors="replace"))
         return result
 
     def _port(self, tensor_name: str) -> Port:
@@ -157,19 +174,31 @@ def _array(kind: Any, values: Any) -> Any:
     return (kind * len(values))(*values)
 
 
-def work(export: bytes, xla: bool, runs: list[Any]) -> list[Any] | str:
-    """The outputs or error message of each run; or one message, if the export does not load."""
+def memory_mb(kind: str = "VmRSS") -> int:
+    """This process's resident size, or as "VmHWM" its highest so far. It is 0 outside Linux."""
+    status = Path("/proc/self/status")
+    found = re.search(rf"{kind}:\s*(\d+)", status.read_text() if status.exists() else "")
+    return int(found[1]) // 1024 if found else 0
+
+
+def work(export: bytes, xla: bool, runs: list[Any]) -> tuple[list[Any], list[int]] | str:
+    """Each run's outputs or error message; or one message, if the export does not load.
+
+    Also the memory before loading, and the highest so far after loading and after each run.
+    """
     try:
         session = Session(export, xla)
     except Refused as error:
         return str(error)
     results: list[Any] = []
+    memory = [session.libraries_mb, memory_mb("VmHWM")]
     for feeds, fetches in runs:
         try:
             results.append(session.run(feeds, fetches))
         except Refused as error:
             results.append(str(error))
-    return results
+        memory.append(memory_mb("VmHWM"))
+    return results, memory
 
 
 if __name__ == "__main__":

@@ -1,100 +1,58 @@
-"""Which kernels an export gets, what they need of a server, and for int8 how well they agree."""
+"""Which kernels an export gets, and what they need of a server."""
 
-import logging
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
 
 import tensorflow as tf
 
-from keras_bert_layers.backend import layers_within
-from keras_bert_layers.data.names import Row
-from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference import cpu
-from keras_bert_layers.inference.predicting import Predictor
-from keras_bert_layers.inference.signatures import Signatures
-from keras_bert_layers.io.progress import progress
 from keras_bert_layers.models.config import PRECISIONS
-from keras_bert_layers.serving import calibration
-from keras_bert_layers.serving.quantization import Imitated, Quantized
 
-log = logging.getLogger(__name__)
+TARGETS = ("portable", "x86", "x86-bf16")
 
 
-def choose(
-    target: str | None, precision: str, xla: bool, calibrated: bool
-) -> tuple[str, list[str]]:
-    """The target that the arguments of `export` ask for, and what it needs of a CPU."""
-    int8 = precision == "int8"
+def choose(target: str | None, precision: str, xla: bool, calibrated: bool) -> list[str]:
+    """What the arguments of `export` need of a CPU. A portable export needs nothing."""
+    int8, bfloat16 = precision == "int8", precision == "mixed_bfloat16"
     if not (int8 or precision in PRECISIONS):
         raise InputError(f"precision must be one of {(*PRECISIONS, 'int8')}, not {precision!r}.")
-    if target not in (None, "portable", "x86"):
-        raise InputError(f"target must be 'portable' or 'x86', not {target!r}.")
-    if int8 != calibrated:
+    if target not in (None, *TARGETS):
+        raise InputError(f"target must be 'portable', 'x86' or 'x86-bf16', not {target!r}.")
+    portable = target == "portable" or (target is None and not int8)
+    if int8 != calibrated and not (bfloat16 and not portable):
         both = f"{argument('precision', 'int8')} and {argument('calibrate')}"
         raise InputError(f"{both} go together: int8 needs texts like those that it will serve.")
-    if target == "portable" and int8:
+    if portable and int8:
         raise InputError(f"int8 runs only on x86-64; leave out {argument('target', target)}.")
-    if target != "x86" and not int8:
-        return "portable", []
-    if xla or precision.startswith("mixed"):
+    if portable:
+        return []
+    if xla or precision == "mixed_float16":
         for_gpus = argument("xla", True) if xla else argument("precision", precision)
         raise InputError(f"{for_gpus} is for GPUs, and does not go with x86 or int8 exports.")
+    if target == "x86-bf16" and precision == "float32":
+        raise InputError(
+            f"{argument('target', target)} goes with {argument('precision', 'int8')} or "
+            f"{argument('precision', 'mixed_bfloat16')}. For float32, use "
+            f"{argument('target', 'x86')}."
+        )
     cpu.require([cpu.X86], "Such an export")
-    return "x86", [cpu.X86, cpu.VNNI] if int8 else [cpu.X86]
+    return [cpu.X86, *[cpu.VNNI] * int8, *[cpu.BFLOAT16] * (bfloat16 or target == "x86-bf16")]
 
 
-class Int8Guard(tf.saved_model.experimental.TrackableResource):
-    """Makes an int8 export fail to load on a CPU that would answer wrongly, or never.
+class Guard(tf.saved_model.experimental.TrackableResource):
+    """Makes an export fail to load on a CPU that would answer wrongly, or never.
 
     A loader initialises every resource, even where warm-up is turned off. The methods with
     underscores are the ones that TensorFlow asks subclasses to write.
     """
 
+    def __init__(self, needs: Sequence[str]) -> None:
+        super().__init__()
+        self.needs = tuple(needs)
+
     def _create_resource(self) -> tf.Tensor:
-        return tf.raw_ops.VarHandleOp(dtype=tf.bool, shape=(), shared_name="int8_guard")  # unused
+        return tf.raw_ops.VarHandleOp(dtype=tf.bool, shape=(), shared_name="guard")  # unused
 
     def _initialize(self) -> tf.Operation:
-        fault = cpu.int8_fault()
+        fault = cpu.kernel_fault(self.needs)
         return tf.debugging.Assert(fault == "", [fault])
-
-
-def quantize(
-    signatures_with: Callable[..., Signatures], source: calibration.Source, reading: Reading
-) -> tuple[Signatures, dict[str, Any]]:
-    """A model's signatures in int8, and how they agree with float32's on texts that they never saw.
-
-    `signatures_with` makes the model's signatures, given `kernels`.
-    """
-    recording = calibration.Recording()
-    recorded = signatures_with(kernels=recording)
-    seen, unseen = calibration.sample(source, recorded.task, reading)
-    _answers("Calibrating", recorded, seen)
-    layers = layers_within(recorded.run.model)
-    quantized = compared = signatures_with(kernels=Quantized(layers, recording.inputs))
-    if cpu.fault_of((cpu.VNNI,)):
-        log.warning("This CPU cannot serve int8, so the comparison imitates it in float32.")
-        compared = signatures_with(kernels=Imitated(layers, recording.inputs))
-
-    measure, score, poor = recorded.task.agreement()
-    sides = {"float32": signatures_with(), "int8": compared}
-    exact, rounded = (_answers(f"Comparing: {name}", side, unseen) for name, side in sides.items())
-    value = score(exact, rounded)
-    if not value >= poor:
-        raise InputError(
-            f"Nothing is exported, as int8 agrees poorly with float32 ({measure}: {value:.3f} on "
-            f"{len(unseen)} texts, below {poor:g}). Calibrate on more texts like those that you "
-            f"will serve, or use {argument('target', 'x86')} in float32."
-        )
-    if score(exact, exact[1:] + exact[:1]) >= poor:
-        raise InputError(
-            "Nothing is exported: float32 gives nearly all of these texts one answer, so they "
-            f"cannot show whether int8 agrees. Give {argument('calibrate')} more varied texts."
-        )
-    report = {"measure": measure, "value": value, "calibrated_on": len(seen)}
-    return quantized, report | {"compared_on": len(unseen)}
-
-
-def _answers(label: str, signatures: Signatures, rows: list[Row]) -> list[Row]:
-    predictor = Predictor(signatures.task, signatures)
-    return list(progress(label, predictor.stream(rows), unit="rows", total=len(rows)))

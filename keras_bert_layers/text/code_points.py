@@ -26,10 +26,19 @@ def excerpts(texts: tf.Tensor, rows: tf.Tensor, starts: tf.Tensor, ends: tf.Tens
 
 def clip(texts: tf.Tensor, characters: int) -> tuple[tf.Tensor, tf.Tensor]:
     """The first `characters` of each text, and whether it had more. The rest is never decoded."""
-    codes = decode(tf.strings.substr(texts, 0, 4 * (characters + 1)))
-    sizes = codes.row_lengths()
-    rows = tf.range(tf.size(sizes))
-    return _excerpts(codes, rows, 0, tf.minimum(sizes, characters)), sizes > characters
+
+    def cut() -> tuple[tf.Tensor, tf.Tensor]:
+        codes = decode(tf.strings.substr(texts, 0, 4 * (characters + 1)))
+        sizes = codes.row_lengths()
+        rows = tf.range(tf.size(sizes))
+        return _excerpts(codes, rows, 0, tf.minimum(sizes, characters)), sizes > characters
+
+    def whole() -> tuple[tf.Tensor, tf.Tensor]:
+        codes = decode(texts)
+        return encode(codes.values, codes.row_splits), more_bytes
+
+    more_bytes = tf.strings.length(texts) > characters
+    return tf.cond(tf.reduce_any(more_bytes), cut, whole)
 
 
 def _excerpts(

@@ -1,13 +1,14 @@
 """The tokenizer as a Keras layer."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Self
 
-from keras_bert_layers.backend import Tensor, register
+from keras_bert_layers.backend import Tensor, register, tf
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.layers.base import BertLayer, set_untracked
+from keras_bert_layers.layers.shapes import bucket_for, pad_to
 from keras_bert_layers.text.template import INPUT_NAMES
 from keras_bert_layers.text.tokenizer import Texts, Tokenizer, as_strings
 
@@ -17,14 +18,16 @@ class Call(NamedTuple):
     truncated: Tensor
 
 
-_watcher: ContextVar[tuple[int, list[Call]] | None] = ContextVar("watcher", default=None)
+_watcher: ContextVar[tuple[int, Sequence[int], list[Call]] | None] = ContextVar(
+    "watcher", default=None
+)
 
 
 @contextmanager
-def watching(max_length: int) -> Iterator[list[Call]]:
-    """Record every Preprocessor call in the block, and limit each to `max_length` tokens."""
+def watching(max_length: int, widths: Sequence[int]) -> Iterator[list[Call]]:
+    """Record each Preprocessor call, limit it to `max_length`, and pad it to a width."""
     calls: list[Call] = []
-    token = _watcher.set((max_length, calls))
+    token = _watcher.set((max_length, widths, calls))
     try:
         yield calls
     finally:
@@ -71,9 +74,13 @@ class Preprocessor(BertLayer):
         return super().__call__(_column(inputs), **kwargs)
 
     def call(self, inputs: Tensor, text_pair: Tensor | None = None) -> dict[str, Tensor]:
-        limit, calls = _watcher.get() or (self.max_length, [])
+        limit, widths, calls = _watcher.get() or (self.max_length, (), [])
         length = min(limit, self.max_length)
         tokens, truncated = self.tokenizer.encode(inputs, text_pair, length, special_tokens=False)
+        if widths:
+            width = tf.minimum(bucket_for(tf.shape(tokens["token_ids"])[1], widths), length)
+            fill = {"token_ids": self.tokenizer.special.pad}
+            tokens = {n: pad_to(x, (None, width), fill.get(n, 0)) for n, x in tokens.items()}
         calls.append(Call(tokens["padding_mask"], truncated))
         return tokens
 

@@ -30,7 +30,7 @@ TEXTS = ["Good [MASK].", "", "Zoë left  Köln", "我们喜欢“图书馆”[MA
 
 def run_batches(export, batches, **options):
     """The outputs of each batch, through the C++ loader. Raises if any fails."""
-    results = try_batches(export, batches, **options)
+    results = try_batches(export, batches, **options).results
     for result in results:
         if isinstance(result, LoaderError):
             raise result
@@ -47,7 +47,7 @@ def requests_for(export):
     return [
         Request(name, dict(zip(inputs, (TEXTS, TEXTS[::-1]), strict=False)))
         for name, inputs in signatures.items()
-        if name not in ("tokens", "words")
+        if name not in ("tokens", "words", "about", "examples")
     ]
 
 

@@ -9,8 +9,10 @@ import keras_bert_layers as kbl
 from keras_bert_layers.inference.manifest import read_manifest
 from keras_bert_layers.serving import loader
 from keras_bert_layers.serving.checking import check
+from keras_bert_layers.serving.inspection import nodes_of
 from keras_bert_layers.serving.loader import Request, read_graph, signatures_of
 from tests.helpers import run, small_encoder
+from tests.serving import clients
 from tests.serving.support import (
     TEXTS,
     difference,
@@ -25,7 +27,7 @@ from tests.serving.test_own_models import export_reporter
 
 # Sixteen clients send each kind of request in turn. Prints what each kind got.
 CLIENTS = """
-import copy, json, runpy, sys
+import json, runpy, sys
 from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
@@ -44,10 +46,8 @@ KINDS = {
 }
 
 def ask(kind):
-    client = copy.copy(session)
-    client.status = session.c.TF_NewStatus()
     try:
-        shapes = client.run(dict(zip(names["inputs"], KINDS[kind])), names["outputs"])["shape"]
+        shapes = session.run(dict(zip(names["inputs"], KINDS[kind])), names["outputs"])["shape"]
     except module["Refused"]:
         return kind, "refused", 0
     return kind, len(shapes), int(shapes[:, 0].max(initial=0))
@@ -83,6 +83,32 @@ def test_a_batching_export_answers_as_the_model_does(name, tmp_path):
     assert difference(served(export, requests), predicted(model, requests)) < 1e-5
     assert difference(predicted(export, requests), predicted(model, requests)) < 1e-5
     assert check(export)["problems"] == []
+
+
+def ops_under(graph, name):
+    """The ops of a function, and of all that it calls."""
+    [function] = (f for f in graph.graph_def.library.function if f.signature.name == name)
+    called = (x.func.name for node in function.node_def for x in node.attr.values() if x.func.name)
+    return {node.op for node in function.node_def}.union(*(ops_under(graph, f) for f in called))
+
+
+@pytest.mark.slow
+def test_a_batch_holds_no_loop_and_so_once_begun_no_timeout_can_stop_it(tmp_path):
+    """TensorFlow still drops a batch whose last request timed out in the queue."""
+    export = kbl.export(small_model("crf"), tmp_path, batch=8)
+    graph = read_graph(export)
+    [name] = {node.attr["f"].func.name for node in nodes_of(graph) if node.op == "BatchFunction"}
+    inside = ops_under(graph, name)
+    assert "Softmax" in inside and not {"While", "StatelessWhile"} & inside
+    found, _ = clients.ask(export, "impatient", 2000)
+    assert found["timed_out"] > 0
+    assert all("cancelled before it was started" in cause for cause in found["causes"])
+
+
+@pytest.mark.slow
+def test_without_batching_a_timeout_fails_no_other_request(exported):
+    found, _ = clients.ask(exported("crf")[1], "impatient", 1000)
+    assert found["timed_out"] > 0 and found["others_failed"] == 0
 
 
 @pytest.mark.slow

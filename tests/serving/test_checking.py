@@ -157,7 +157,7 @@ def test_a_cut_off_file_is_found(copy, file):
     [
         (lambda path: path.unlink(), "is missing"),
         (lambda path: path.write_bytes(path.read_bytes()[:-9]), "is damaged"),
-        (lambda path: write_warmup(path, {}), "has no request for serving_default or tokens"),
+        (lambda path: write_warmup(path, {}), "has no request for serving_default"),
         (lambda path: write_warmup(path, {"tokens": {"text": ["a"]}}), "fits no signature"),
     ],
 )

@@ -6,6 +6,7 @@ import re
 import shutil
 from pathlib import Path
 
+import kubernetes_validate
 import numpy as np
 import pytest
 import yaml
@@ -13,7 +14,7 @@ from google.protobuf import text_format
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
 from keras_bert_layers.inference.manifest import MANIFEST
-from keras_bert_layers.serving.instructions import instructions, variables
+from keras_bert_layers.serving.instructions import instructions, thread_flags, variables
 from keras_bert_layers.serving.loader import Request
 from tests.data import ROOT
 from tests.helpers import run
@@ -49,6 +50,32 @@ def test_the_compose_file_listens_on_localhost_and_sets_what_the_printed_command
     assert "--enable_batching" not in flags and flags["--max_num_load_retries"] == "0"
     assert (FOLDER / Path(flags["--model_config_file"]).relative_to("/models")).is_file()
     assert service["environment"] == variables("portable")
+    assert {*thread_flags(32)} <= {*service["command"]}
+
+
+def test_the_kubernetes_manifest_fits_the_schema_and_names_what_it_uses():
+    found = {x["kind"]: x for x in yaml.safe_load_all((FOLDER / "kubernetes.yaml").read_text())}
+    for resource in found.values():
+        kubernetes_validate.validate(resource, "1.35", strict=True)
+    with pytest.raises(kubernetes_validate.ValidationError):
+        kubernetes_validate.validate(found["Service"] | {"specs": {}}, "1.35", strict=True)
+
+    pod = found["Deployment"]["spec"]["template"]
+    assert found["Service"]["spec"]["selector"] == pod["metadata"]["labels"]
+    [server] = pod["spec"]["containers"]
+    environment = {x["name"]: x["value"] for x in server["env"]}
+    assert environment == variables("portable") | {"MODEL_NAME": "sentiment"}
+    assert {*thread_flags(32)} <= {*server["args"]}
+    [(file, text)] = found["ConfigMap"]["data"].items()
+    assert f"--monitoring_config_file=/config/{file}" in server["args"]
+    assert f'path: "{pod["metadata"]["annotations"]["prometheus.io/path"]}"' in text
+
+
+def test_a_batching_export_prints_threads_for_its_batches(exported, tmp_path):
+    export = shutil.copytree(exported("tag")[1], tmp_path / "1")
+    manifest = json.loads((export / MANIFEST).read_text())
+    (export / MANIFEST).write_text(json.dumps(manifest | {"batch": 64}))
+    assert pasted(export)[0][-2:] == ["--grpc_max_threads=256", "--rest_api_num_threads=256"]
 
 
 @pytest.mark.parametrize(
@@ -59,7 +86,8 @@ def test_the_printed_request_has_the_tasks_inputs(exported, name, columns):
     docker, (url, _, body) = pasted(exported(name)[1])
     assert values_of("-p", docker) == ["127.0.0.1:8500:8500", "127.0.0.1:8501:8501"]
     assert values_of("-e", docker) == [
-        *("TF_ENABLE_ONEDNN_OPTS=1", "TF_ONEDNN_ASSUME_FROZEN_WEIGHTS=1", f"MODEL_NAME={name}")
+        *("TF_ENABLE_ONEDNN_OPTS=1", "TF_ONEDNN_ASSUME_FROZEN_WEIGHTS=1"),
+        *("MALLOC_ARENA_MAX=2", f"MODEL_NAME={name}"),
     ]
     assert docker[-2:] == ["tensorflow/serving", "--max_num_load_retries=0"]
     assert url == f"http://127.0.0.1:8501/v1/models/{name}:predict"

@@ -17,7 +17,8 @@ from keras_bert_layers.serving import publishing
 from keras_bert_layers.serving.checking import check
 from keras_bert_layers.serving.inspection import ops_of
 from keras_bert_layers.serving.loader import Request, read_graph
-from tests.helpers import run
+from keras_bert_layers.serving.warmup import WARMUP, read_warmup
+from tests.helpers import run, slow_except
 from tests.serving.support import TEXTS, difference, predicted, served
 
 BATCHES = [Request("serving_default", {"text": TEXTS})]
@@ -110,9 +111,12 @@ def test_labels_and_limits_can_be_read_without_tensorflow(exported):
     assert manifest["limits"] == {"max_length": 512, "max_characters": 10**6, "max_results": None}
 
 
-@pytest.mark.parametrize("name", ["classify", "qa", "pretrain"])
-def test_the_servers_api_reads_a_warm_up_request_for_each_signature(exported, name):
-    _, export = exported(name)
+@pytest.mark.parametrize("name", slow_except(["classify", "qa", "pretrain"], "qa"))
+def test_the_servers_api_reads_a_warm_up_request_for_each_signature_named(exported, name, tmp_path):
+    model, usual = exported(name)
+    assert [request.signature for request in read_warmup(usual / WARMUP)] == ["serving_default"]
+    every = [*manifest_of(usual)["signatures"], "examples"]
+    export = kbl.export(model, tmp_path, examples=True, warm_up=every)
     records = tf.data.TFRecordDataset(str(export / "assets.extra" / "tf_serving_warmup_requests"))
     requests = [PredictionLog.FromString(r.numpy()).predict_log.request for r in records]
     signatures = dict(read_graph(export).signature_def)

@@ -73,10 +73,19 @@ def test_a_model_of_fixed_length_gets_rows_of_that_length(tmp_path):
     assert got["truncated"].tolist() == [False, True]
 
 
+def test_a_model_that_tells_padding_by_its_id_is_padded_with_that_id(tmp_path):
+    tokenizer = kbl.Tokenizer(["tea", *(token for token in VOCABULARY if token != "tea")])
+    ids = keras.Input((None,), dtype="int32", name="token_ids")
+    x = kbl.PositionSegmentEmbedding(len(VOCABULARY), 16, pad_id=tokenizer.ids["[PAD]"])(ids)
+    model = keras.Model(ids, layers.GlobalAveragePooling1D()(kbl.EncoderBlock(2, 24)(x)))
+    got = answer(kbl.export(model, tmp_path, tokenizer=tokenizer), "good tea")["output"]
+    np.testing.assert_allclose(got, model(tokenizer("good tea")["token_ids"]), atol=1e-5)
+
+
 @pytest.mark.parametrize("limit", [64, 512])
 def test_a_short_text_reaches_the_model_short_whatever_the_limit(tmp_path, limit):
     export = export_reporter(tmp_path, max_length=limit)
-    assert answer(export, *["tea " * 6] * 3)["shape"].tolist() == [[3, 8]] * 3
+    assert answer(export, *["tea " * 6] * 3)["shape"].tolist() == [[3, 16]] * 3
 
 
 @pytest.mark.slow

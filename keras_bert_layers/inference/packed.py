@@ -1,0 +1,99 @@
+"""The kernels of an x86 export: oneDNN's, in float32 or bfloat16, on weights that never change."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from keras_bert_layers.backend import tf
+from keras_bert_layers.inference import onednn
+from keras_bert_layers.inference.fusing import Fusable
+from keras_bert_layers.layers.base import LayerNorm, Linear
+from keras_bert_layers.layers.kernels import Drop, penalty
+from keras_bert_layers.layers.padding import Padded
+
+# oneDNN sets a norm up anew on every call, and wakes other threads for it. Up to this many values,
+# plain ops have finished by then.
+FEW_VALUES = 32 * 768
+
+
+class Packed(Fusable):
+    """Each product packs its matrix on first use, and keeps it.
+
+    Args:
+        dtype: of the embeddings, the blocks' matrices, and the values between them.
+        imitated: compute the same values by way of float32, for a CPU that lacks the kernels.
+    """
+
+    group_slots = 1024  # as fast on a CPU, with fewer shapes
+
+    def __init__(self, dtype: str = "float32", imitated: bool = False) -> None:
+        super().__init__(rounded=True)
+        self.dtype, self.imitated = dtype, imitated
+        self._matrices: dict[int, tf.Variable] = {}
+        self._norm = tf.function(self._norm_by_size, autograph=False)  # stored once for all blocks
+
+    def layout(self, x: tf.Tensor, mask: tf.Tensor | None, unpad: bool | None) -> Padded:
+        return super().layout(x, mask, unpad=True)  # the answers are the same either way
+
+    def dense(self, layer: Linear, x: tf.Tensor, activation: str | None = None) -> tf.Tensor:
+        return self._product(layer, x, activation, None)
+
+    def add_dense(self, residual: tf.Tensor, layer: Linear, x: tf.Tensor, drop: Drop) -> tf.Tensor:
+        return self._product(layer, x, None, tf.cast(residual, self.dtype))
+
+    def norm(self, layer: LayerNorm, x: tf.Tensor) -> tf.Tensor:
+        scale, offset = (value_of(vector, x.dtype) for vector in (layer.scale, layer.offset))
+        return self._norm(x, tf.constant(scale), tf.constant(offset), layer.epsilon)
+
+    def attention_weights(self, queries: tf.Tensor, keys: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+        if queries.shape[2] == 1:
+            queries, keys = tf.cast(queries, tf.float32), tf.cast(keys, tf.float32)
+            return super().attention_weights(queries, keys, mask)
+        added = tf.cast(penalty(mask), queries.dtype)
+        return self._run(onednn.softmax_of_scores, queries, keys, added)
+
+    def attend(self, weights: tf.Tensor, values: tf.Tensor, drop: Drop) -> tf.Tensor:
+        if weights.shape[2] == 1:
+            return super().attend(weights, tf.cast(values, tf.float32), drop)
+        return self._run(onednn.batched_product, weights, values)
+
+    def rows(self, table: tf.Tensor, ids: tf.Tensor | None) -> tf.Tensor:
+        if ids is None:  # for the product of a masked LM's head, which is in float32
+            return table
+        return tf.cast(super().rows(self._stored(table), ids), tf.float32)
+
+    def _norm_by_size(self, x: tf.Tensor, scale: Any, offset: Any, epsilon: float) -> tf.Tensor:
+        def plain() -> tf.Tensor:
+            y, gain, shift = (tf.cast(values, tf.float32) for values in (x, scale, offset))
+            y -= tf.reduce_mean(y, -1, keepdims=True)
+            y *= tf.math.rsqrt(tf.reduce_mean(y * y, -1, keepdims=True) + epsilon)
+            return tf.cast(tf.nn.bias_add(y * gain, shift), x.dtype)
+
+        fused = partial(self._run, onednn.layer_norm, x, scale, offset, epsilon)
+        return tf.cond(tf.size(x) <= FEW_VALUES, plain, fused)
+
+    def _product(self, layer: Linear, x: tf.Tensor, activation: str | None, addend: Any) -> Any:
+        matrix, bias = self._stored(layer.kernel), value_of(layer.bias, self.dtype)
+        return self._run(onednn.product, tf.cast(x, self.dtype), matrix, bias, activation, addend)
+
+    def _stored(self, matrix: tf.Variable) -> tf.Variable:
+        if self.dtype != "float32" and id(matrix) not in self._matrices:
+            with tf.init_scope():
+                self._matrices[id(matrix)] = tf.Variable(value_of(matrix, self.dtype), False)
+        return self._matrices.get(id(matrix), matrix)
+
+    def _run(self, op: Callable[..., tf.Tensor], x: tf.Tensor, *others: Any) -> tf.Tensor:
+        if not self.imitated:
+            return op(x, *others)
+        wide = (tf.cast(a, tf.float32) if hasattr(a, "shape") else a for a in (x, *others))
+        return tf.cast(op(*wide), x.dtype)
+
+
+def value_of(variable: tf.Variable, dtype: Any = "float32") -> np.ndarray:
+    """A weight as a constant, since a variable is passed through each call, loop and branch."""
+    with tf.init_scope():
+        return variable.numpy().astype(tf.as_dtype(dtype).as_numpy_dtype)

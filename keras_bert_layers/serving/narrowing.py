@@ -1,0 +1,85 @@
+"""Kernels in int8 or bfloat16, which an export gets only if they agree with float32."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from keras_bert_layers.backend import layers_within
+from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.table import Reading
+from keras_bert_layers.errors import InputError, argument
+from keras_bert_layers.inference import cpu
+from keras_bert_layers.inference.packed import Packed
+from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.inference.signatures import Signatures
+from keras_bert_layers.io.progress import progress
+from keras_bert_layers.metrics.agreement import COSINE
+from keras_bert_layers.serving import calibration, samples
+from keras_bert_layers.serving.quantization import Quantized
+
+log = logging.getLogger(__name__)
+
+
+def narrowed(
+    signatures_with: Callable[..., Signatures],
+    exact: Signatures,
+    needs: list[str],
+    source: calibration.Source | None,
+    reading: Reading,
+) -> tuple[Packed, dict[str, Any]]:
+    """The kernels for some needs, and how they agree with `exact` on texts that they never saw.
+
+    `signatures_with` makes the model's signatures, given `kernels`.
+    """
+    seen, unseen = ([], []) if source is None else calibration.sample(source, exact.task, reading)
+    half = "bfloat16" if cpu.BFLOAT16 in needs else "float32"
+    make: Callable[..., Packed]
+    if cpu.VNNI in needs:
+        recording = calibration.Recording()
+        _answers("Calibrating", signatures_with(kernels=recording), seen)
+        name, make = (
+            "int8",
+            partial(Quantized, layers_within(exact.run.model), recording.inputs, half),
+        )
+    else:
+        name, make, seen, unseen = half, partial(Packed, half), [], seen + unseen
+    kernels = tried = make()
+    if cpu.fault_of(tuple(needs)):
+        log.warning("This CPU cannot serve %s, so the comparison imitates it in float32.", name)
+        tried = make(imitated=True)
+
+    sides = {"float32": exact, name: signatures_with(kernels=tried)}
+    if unseen:
+        measure, score, poor = exact.task.agreement()
+        ours, theirs = (_answers(f"Comparing: {key}", side, unseen) for key, side in sides.items())
+    else:
+        measure, score, poor = COSINE._replace(measure="cosine of the outputs on built-in texts")
+        ours, theirs = ([_raw_outputs(side)] for side in sides.values())
+    value, count = score(ours, theirs), len(unseen or samples.VARIED)
+    if not value >= poor:
+        cure = "Calibrate on more texts like those that you will serve, or use" if seen else "Use"
+        raise InputError(
+            f"Nothing is exported, as {name} agrees poorly with float32 ({measure}: {value:.3f} on "
+            f"{count} texts, below {poor:g}). {cure} {argument('target', 'x86')} in float32."
+        )
+    if unseen and score(ours, ours[1:] + ours[:1]) >= poor:
+        raise InputError(
+            "Nothing is exported: float32 gives nearly all of these texts one answer, so they "
+            f"cannot show whether {name} agrees. Give {argument('calibrate')} more varied texts."
+        )
+    report = {"measure": measure, "value": value, "calibrated_on": len(seen), "compared_on": count}
+    return kernels, report
+
+
+def _answers(label: str, signatures: Signatures, rows: list[Row]) -> list[Row]:
+    predictor = Predictor(signatures.task, signatures)
+    return list(progress(label, predictor.stream(rows), unit="rows", total=len(rows)))
+
+
+def _raw_outputs(signatures: Signatures) -> Row:
+    """Each of the model's outputs, joined over some texts that may not be its kind of text."""
+    rows = [samples.outputs_of(signatures, text) for text in samples.VARIED]
+    return {name: np.concatenate([np.ravel(row[name]) for row in rows]) for name in rows[0]}

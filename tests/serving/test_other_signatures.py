@@ -1,0 +1,75 @@
+"""The signatures `about` and `examples`."""
+
+import json
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import keras_bert_layers as kbl
+from keras_bert_layers.backend import keras
+from keras_bert_layers.inference.manifest import MANIFEST
+from keras_bert_layers.serving.checking import check
+from keras_bert_layers.serving.loader import Request, try_batches
+from tests.helpers import small_encoder
+from tests.serving.support import TEXTS, run_batches, small_model
+
+
+def records(*rows):
+    kinds = {bytes: "bytes_list", float: "float_list", int: "int64_list"}
+    features = ({k: {kinds[type(x[0])]: {"value": x}} for k, x in row.items()} for row in rows)
+    found = [tf.train.Example(features={"feature": row}).SerializeToString() for row in features]
+    return Request("examples", {"examples": found})
+
+
+def test_about_gives_the_manifest_with_the_labels_in_order(exported):
+    _, export = exported("classify")
+    [outputs] = run_batches(export, [Request("about", {"text": [""]})])
+    [about] = map(json.loads, outputs["about"])
+    assert about == json.loads((export / MANIFEST).read_text("utf-8"))
+    assert about["options"]["labels"] == ["bad", "good", "très bon"]
+    assert about["signatures"]["serving_default"] == ["text"]
+
+
+def test_a_prompt_cannot_take_the_place_of_about(tmp_path):
+    with pytest.raises(kbl.InputError, match="has a signature about, so rename the prompt"):
+        kbl.export(kbl.Embedder(small_encoder(), prompts={"about": "on: "}), tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("batch", [None, 2])
+def test_examples_get_the_answers_of_their_texts(batch, tmp_path):
+    export = kbl.export(small_model("qa"), tmp_path, examples=True, batch=batch)
+    columns = {"question": TEXTS, "context": TEXTS[::-1]}
+    rows = [
+        {"question": [q.encode()], "context": [c.encode()], "id": [7]}
+        for q, c in zip(*columns.values(), strict=True)
+    ]
+    lacking, damaged = records({"question": [b"who"]}), Request("examples", {"examples": [b"\xff"]})
+    requests = [Request("serving_default", columns), records(*rows), lacking, damaged]
+    plain, parsed, *errors = try_batches(export, requests).results
+    assert {k: x.tolist() for k, x in parsed.items()} == {k: x.tolist() for k, x in plain.items()}
+    assert "context" in str(errors[0]) and "Could not parse" in str(errors[1])
+    assert check(export)["problems"] == []
+
+
+@pytest.mark.slow
+def test_examples_carry_the_further_inputs_of_a_users_model(tmp_path):
+    encoder = small_encoder(num_layers=1)
+    inputs = {
+        "text": keras.Input((), dtype="string", name="text"),
+        "size": keras.Input((2,), name="size"),
+        "shop": keras.Input((), dtype="int32", name="shop"),
+    }
+    pooled = encoder(kbl.Preprocessor(encoder.tokenizer)(inputs["text"]))["pooled_output"]
+    parts = [pooled, inputs["size"], keras.layers.Embedding(4, 3)(inputs["shop"])]
+    model = keras.Model(inputs, keras.layers.Dense(2)(keras.layers.Concatenate()(parts)))
+    export = kbl.export(model, tmp_path, examples=True)
+    row = {"text": [b"good tea"], "size": [1.5, -2.0], "shop": [3]}
+    good, wrapped = try_batches(
+        export, [records(row), records(row | {"shop": [3 + 2**32]})]
+    ).results
+    given = {"text": ["good tea"], "size": [[1.5, -2.0]], "shop": [3]}
+    expected = model({name: tf.constant(x) for name, x in given.items()})
+    np.testing.assert_allclose(good["output"], expected, atol=1e-5)
+    assert "shop takes int32" in str(wrapped)

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.sides import EXPORTS
 from keras_bert_layers.serving.instructions import variables
 
 QUIET = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
-EXPORTS = {"Portable": "portable", "x86": "x86", "int8": "x86"}  # and the target of each
 
 
 class Side:
@@ -24,8 +24,10 @@ class Side:
         self.log = folder / f"{name.replace('/', ' ')}.log"
         script = Path(__file__).with_name("sides.py")
         command = [sys.executable if ours else args.peers, script, name, task, folder]
-        env = QUIET | (variables(EXPORTS[name]) if name in EXPORTS else {})
-        if name == "int8" and len(os.sched_getaffinity(0)) == 2:  # as the export's notes advise
+        env = QUIET | (variables(name.lower()) if name in EXPORTS else {})
+        if (
+            name.startswith("int8") and len(os.sched_getaffinity(0)) == 2
+        ):  # as the export's notes advise
             env["TF_NUM_INTRAOP_THREADS"] = "1"
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         with self.log.open("w") as log:
@@ -37,7 +39,7 @@ class Side:
         if not (reply := self.process.stdout.readline()):
             sys.exit(f"{self.name} failed:\n{self.log.read_text()[-3000:]}")
         reply = json.loads(reply)
-        self.peak_mb = reply["peak_mb"]
+        self.peak_mb, self.added_mb = reply["peak_mb"], reply["added_mb"]
         return reply
 
 

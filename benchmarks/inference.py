@@ -1,4 +1,4 @@
-"""Our three exports beside the peers, on a classifier that has been fine-tuned on SST-2."""
+"""Our exports beside the peers, on a classifier that has been fine-tuned on SST-2."""
 
 import json
 import subprocess
@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 import keras_bert_layers as kbl
-from benchmarks.contest import EXPORTS, QUIET, race, started, write_work
-from benchmarks.sides import SIDES
+from benchmarks.contest import QUIET, race, started, write_work
+from benchmarks.report import precision_of
+from benchmarks.sides import EXPORTS, SIDES
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.jobs.finetune import finetune
 from keras_bert_layers.jobs.training import Recipe
@@ -21,8 +22,10 @@ REPEATS = {IN_ORDER: 3, SORTED: 3, SINGLE: 20}  # batches in a workload, where m
 
 
 def timeable(names):
-    """Without VNNI our int8 does not run, so no side's is timed."""
-    return [name for name in names if "int8" not in name or not cpu.fault_of((cpu.VNNI,))]
+    """Where our export of some precision does not run, no side's is timed."""
+    needs = {"int8": cpu.VNNI, "bfloat16": cpu.BFLOAT16}
+    lacking = [word for word, need in needs.items() if cpu.fault_of((need,))]
+    return [name for name in names if not any(word in name for word in lacking)]
 
 
 def paragraphs(args):
@@ -50,10 +53,9 @@ def lay_out(args, model, folder):
 
 
 def export_all(model, folder, texts):
-    int8 = {"precision": "int8", "calibrate": texts}
-    options = {"portable": {}, "x86": {"target": "x86"}, "int8": int8}
-    for name in timeable(options):
-        export = kbl.export(model, folder / name, max_length=512, **options[name])
+    for name in timeable(EXPORTS):
+        options = EXPORTS[name] | ({"calibrate": texts} if "int8" in name else {})
+        export = kbl.export(model, folder / name, max_length=512, warm_up=["tokens"], **options)
         signatures = {
             key: [{k: info.name for k, info in part.items()} for part in (s.inputs, s.outputs)]
             for key, s in loader.signatures_of(loader.read_graph(export)).items()
@@ -75,6 +77,7 @@ def workloads_of(args, encode, texts):
 
     prose = [" ".join(paragraphs(args)[at : at + 12]) for at in range(2, 98, 12)]
     batches = [texts[at : at + 32] for at in (0, 32, 64)]
+    sixteen = prose[0][: encode.tokenize_with_offsets(prose[:1])[2][0, 13]]
     return {
         IN_ORDER: in_calls(texts[:96], 32),
         "each batch sorted, in four calls": [c for b in batches for c in in_calls(by_length(b), 8)],
@@ -83,6 +86,7 @@ def workloads_of(args, encode, texts):
         "8 x 128": [encode(prose, max_length=128)],
         "2 x 512": [encode(prose[:2], max_length=512)],
         "dev": in_calls(texts, 32),
+        "one as text": [{"text": [sixteen]}] * REPEATS[SINGLE],
         "as text": [{"text": batch} for batch in batches],
         "long among short": [{"text": [prose[0], *texts[:31]]}],
         "long": [{"text": prose[:1]}],
@@ -100,17 +104,21 @@ def measure(args, model, folder, names):
     with started(names, "infer", folder, args) as sides:
         entries = [(name, side, name) for name in shared for side in sides]
         entries += [(SORTED, s, name) for name in sortings for s in sides if s.name not in EXPORTS]
-        alone = "as text", "long among short", "long", "short"
-        entries += [(name, side, name) for name in alone for side in sides if side.name == "x86"]
         for _, side, name in entries:
             outputs = side.run(name)["outputs"]
-            if name in expected and "int8" not in side.name:  # int8 answers for its accuracy
+            if name in expected and precision_of(side.name) == "float32":  # others give accuracy
                 limit = 0.05 if side.column == "KerasHub" else 1e-4  # whose GELU is the tanh form
                 np.testing.assert_allclose(outputs, expected[name], 0, limit, err_msg=side.name)
         seconds = race(entries, args.rounds)
-        memory = {c: min(s.peak_mb for s in sides if s.column == c) for c in seconds[IN_ORDER]}
+        memory = {c: min(s.added_mb for s in sides if s.column == c) for c in seconds[IN_ORDER]}
+
+        # After the memory is read, as these go to a second signature.
+        [x86] = (side for side in sides if side.name == "x86")
+        alone = IN_ORDER, "as text", SINGLE, "one as text", "long among short", "long", "short"
+        x86.run("one as text")
+        own = {n: row["x86"] for n, row in race([(n, x86, n) for n in alone], args.rounds).items()}
         accuracy = {}
-        for side in (side for side in sides if "int8" in side.name or side.name == "x86"):
+        for side in (side for side in sides if precision_of(side.name) != "float32" or side is x86):
             answers = np.argmax(side.run("dev")["outputs"], 1)
             right = float(np.mean(answers == np.array(dev["label"], int)))
             accuracy.setdefault(side.column, []).append(right)
@@ -118,13 +126,12 @@ def measure(args, model, folder, names):
     seconds[SORTED] = {c: min(t, seconds[SORTED].get(c, t)) for c, t in seconds[IN_ORDER].items()}
     rows = IN_ORDER, SORTED, *shared[1:]
     times = {n: {c: 1000 * t / REPEATS.get(n, 1) for c, t in seconds[n].items()} for n in rows}
-    x86 = {name: row["x86"] for name, row in seconds.items()}
     return {
         "times": times,
         "accuracy": accuracy,
         "memory": memory,
-        "long_among_short": x86["long among short"] / (x86["long"] + x86["short"]),
-        "text_over_ids": x86["as text"] / x86[IN_ORDER],
+        "long_among_short": own["long among short"] / (own["long"] + own["short"]),
+        "text_over_ids": [own["as text"] / own[IN_ORDER], own["one as text"] / own[SINGLE]],
     }
 
 

@@ -1,29 +1,28 @@
-"""Compare int8 exports of real models with float32 ones, and print the table of docs/figures.md.
+"""Compare int8 and bfloat16 exports with float32 ones, and print the table of docs/figures.md.
 
     python -m benchmarks.int8 --data DIR [--only NAME...]
 
-No model is scored on the texts that it was calibrated on. On a CPU without VNNI, the same bytes
-are multiplied in float32.
+No model is scored on the texts that it was calibrated on. Only what this CPU can serve is
+compared.
 """
 
 import argparse
 import random
 import tempfile
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
-from unittest import mock
 
 import numpy as np
 from scipy.stats import spearmanr
 
 import keras_bert_layers as kbl
 from benchmarks import report
+from benchmarks.inference import timeable
 from benchmarks.parts import Part
 from benchmarks.quality import EXPERIMENTS, LARGE_QA
-from keras_bert_layers.inference import cpu
+from benchmarks.sides import EXPORTS
 from keras_bert_layers.inference.predicting import Predictor
-from keras_bert_layers.serving import targets
-from keras_bert_layers.serving.quantization import Imitated
 from tests.reading import read_entities, read_labelled, read_squad, read_tagged
 from tests.serving.support import difference
 
@@ -32,11 +31,8 @@ ALONE = 16  # rows that are also asked one at a time
 
 
 def scored_on(file, score):
-    def compare(exports):
-        first, second = (100 * kbl.evaluate(export, file)[score] for export in exports)
-        return f"{score}: {first:.2f} in float32, {second:.2f} in int8"
-
-    return compare
+    found = cache(lambda export: 100 * kbl.evaluate(export, file)[score])
+    return lambda exports: "{}: {:.2f} in float32, {:.2f} here".format(score, *map(found, exports))
 
 
 def answers(exports, output, rows):
@@ -112,13 +108,12 @@ def measure(case, data, folder):
     source, rows, compare = case(data, folder)
     model, texts = kbl.load(source), [tuple(row.values()) for row in rows]
     single = kbl.export(model, folder / "float32", target="x86")
-    int8 = kbl.export(model, folder / "int8", precision="int8", calibrate=texts)
-    predictor = Predictor.of(int8)
-    together = predictor.stream(rows[:ALONE])
-    gap = max(
-        difference(a, *predictor.stream([row])) for a, row in zip(together, rows, strict=False)
-    )
-    return compare((single, int8)), f"{size(int8) / size(single):.1%}", f"{gap:.0e}"
+    for name in timeable(["bfloat16", "int8", "int8 and bfloat16"]):
+        export = kbl.export(model, folder / name, calibrate=texts, **EXPORTS[name])
+        predictor = Predictor.of(export)
+        pairs = zip(predictor.stream(rows[:ALONE]), rows, strict=False)
+        gap = max(difference(together, *predictor.stream([row])) for together, row in pairs)
+        yield name, compare((single, export)), f"{size(export) / size(single):.1%}", f"{gap:.0e}"
 
 
 def main():
@@ -126,16 +121,12 @@ def main():
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
     args = parser.parse_args()
-    if cpu.fault_of((cpu.VNNI,)):
-        print("This CPU has no VNNI, so int8's products are imitated.")
-        mock.patch.object(targets, "Quantized", Imitated).start()
-        mock.patch.object(targets, "choose", return_value=("x86", [cpu.X86])).start()
-    head = "Model", "Result", "Size", "Alone against in a batch"
+    head = "Model", "Export", "Result", "Size", "Alone against in a batch"
     print(f"{report.stamp()}\n\n{report.markdown(head, [])}")
     for name in args.only:
         with tempfile.TemporaryDirectory() as scratch:
-            cells = measure(CASES[name], args.data, Path(scratch))
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+            for cells in measure(CASES[name], args.data, Path(scratch)):
+                print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

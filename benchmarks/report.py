@@ -7,9 +7,20 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-OURS = ("Ours", "Portable", "x86", "int8")
-PRECISIONS = {"x86": "float32", "int8": "int8"}
-COLOURS = {"x86": "#2a7ab0", "int8": "#d9822b", "Ours": "#4c9a5f"}
+from benchmarks.sides import EXPORTS
+
+OURS = ("Ours", *EXPORTS)
+COLOURS = {"float32": "#2a7ab0", "bfloat16": "#8a5fb0", "int8": "#d9822b", "Ours": "#4c9a5f"}
+PRECISIONS = ("float32", "bfloat16", "int8")
+
+
+def precision_of(side):
+    return next((name for name in ("int8", "bfloat16") if name in side), "float32")
+
+
+def contenders(sides):
+    """Our side for each precision: the last of them, which needs the most of this CPU."""
+    return {precision_of(side): side for side in EXPORTS if side in sides}
 
 
 def stamp():
@@ -27,9 +38,7 @@ def stamp():
 
 def advantage(row, ours):
     """The time of the fastest peer of the same precision, over ours."""
-    alike = (
-        t for side, t in row.items() if side not in OURS and ("int8" in side) == (ours == "int8")
-    )
+    alike = (t for s, t in row.items() if s not in OURS and precision_of(s) == precision_of(ours))
     return min(alike) / row[ours]
 
 
@@ -43,18 +52,18 @@ def milliseconds(value):
 
 
 def inference_table(name, result):
-    """A row for each side: float32 first, then int8."""
+    """A row for each side: by precision."""
     times = result["times"]
     rows = []
-    for side in sorted(result["memory"], key=lambda side: "int8" in side):
+    for side in sorted(result["memory"], key=lambda side: PRECISIONS.index(precision_of(side))):
         scores = sorted({f"{score:.3f}" for score in result["accuracy"].get(side, ())})
         cells = [milliseconds(row[side]) for row in times.values()]
         label = f"**Ours, {side.lower()}**" if side in OURS else side
         rows.append([label, *cells, " to ".join(scores), f"{result['memory'][side]:,.0f}"])
-    for ours in (side for side in PRECISIONS if side in result["memory"]):
+    for precision, ours in contenders(result["memory"]).items():
         ratios = (f"{advantage(row, ours):.2f}x" for row in times.values())
-        rows.append([f"Fastest {PRECISIONS[ours]} peer over our {ours}", *ratios, "", ""])
-    return markdown([f"{name}, ms for a batch", *times, "Accuracy", "Peak MB"], rows)
+        rows.append([f"Fastest {precision} peer over ours", *ratios, "", ""])
+    return markdown([f"{name}, ms for a batch", *times, "Accuracy", "MB added"], rows)
 
 
 def tables(results):
@@ -65,7 +74,7 @@ def tables(results):
             parts.append(inference_table(name, result))
             mixed, text = result["long_among_short"], result["text_over_ids"]
             facts[f"{name}: one 512-token row among 31 short, over the two apart"] = f"{mixed:.2f}x"
-            facts[f"{name}: text in, over ids in"] = f"{text:.2f}x"
+            facts[f"{name}: text in, over ids in"] = "{:.2f}x; one request {:.2f}x".format(*text)
         for work, row in result.get("steps", {}).items():
             cells = (
                 f"{milliseconds(t)} ({result['memory'][side]:,.0f})" for side, t in row.items()
@@ -79,11 +88,10 @@ def tables(results):
 
 def chart(results, path):
     bars = [
-        (f"{name}, {ours}: {work}", advantage(row, ours), COLOURS[ours])
+        (f"{name}, {precision}: {work}", advantage(row, ours), COLOURS[precision])
         for name, result in results.items()
-        for ours in PRECISIONS
-        for work, row in result.get("times", {}).items()
-        if ours in row
+        for precision, ours in contenders(result["memory"] if "times" in result else ()).items()
+        for work, row in result["times"].items()
     ]
     for result in results.values():
         steps = result.get("steps", {}).items()

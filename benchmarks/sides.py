@@ -3,9 +3,11 @@
     python sides.py SIDE TASK FOLDER
 
 FOLDER holds `model/` and `work.npz`. Each line of input names a workload; the reply is a line of
-JSON with the seconds that it took, its outputs, and the peak memory.
+JSON with the seconds that it took, its outputs, the peak memory, and how much of that came after
+the side's libraries were loaded.
 """
 
+import importlib
 import json
 import os
 import re
@@ -20,6 +22,19 @@ import numpy as np
 THREADS = len(os.sched_getaffinity(0))
 OURS = ("token_ids", "segment_ids", "padding_mask")
 THEIRS = ("input_ids", "token_type_ids", "attention_mask")
+EXPORTS = {  # our sides, and how each is exported
+    "Portable": {},
+    "x86": {"target": "x86"},
+    "bfloat16": {"target": "x86", "precision": "mixed_bfloat16"},
+    "int8": {"precision": "int8"},
+    "int8 and bfloat16": {"precision": "int8", "target": "x86-bf16"},
+}
+LIBRARIES = {  # by how a side's name begins
+    "KerasHub": "keras_hub",
+    "PyTorch": "transformers.models.bert.modeling_bert",
+    "ONNX": "onnxruntime",
+    "OpenVINO": "openvino",
+}
 
 
 def renamed(batch, convert):
@@ -70,9 +85,11 @@ def served(task, folder, name):
 
     for signature, batch in plan["warmup"]:
         run(signature, batch)
-    return batch_by_batch(
+    side = batch_by_batch(
         lambda b: run("serving_default", b)["scores"] if "text" in b else run("tokens", b)["logits"]
     )
+    side.libraries_mb = session.libraries_mb
+    return side
 
 
 def ours(task, folder):
@@ -108,7 +125,7 @@ def kerashub(task, folder, xla=False):
     return through_fit(model, lambda b: [b["targets"].clip(0), np.float32(b["targets"] >= 0)])
 
 
-def pytorch(task, folder):
+def pytorch(task, folder, dtype="float32"):
     import torch
     import transformers
     from torch.nn.functional import cross_entropy
@@ -119,14 +136,16 @@ def pytorch(task, folder):
         if task == "pretrain"
         else transformers.BertForSequenceClassification
     )
-    model = kind.from_pretrained(folder / "model").train(task != "infer")
+    model = kind.from_pretrained(folder / "model", dtype=getattr(torch, dtype)).train(
+        task != "infer"
+    )
 
     def tensor(array):
         return torch.from_numpy(array).long()
 
     if task == "infer":
         return batch_by_batch(
-            torch.inference_mode()(lambda b: model(**renamed(b, tensor)).logits.numpy())
+            torch.inference_mode()(lambda b: model(**renamed(b, tensor)).logits.float().numpy())
         )
     optimizer = torch.optim.AdamW(model.parameters(), 2e-5, eps=1e-6, fused=True)
 
@@ -170,15 +189,15 @@ def openvino(task, folder, name, rest="f32"):
 # What follows a slash is one set-up of a side. The tables show each side's best.
 SIDES = {
     "Ours": ours,
-    "Portable": partial(served, name="portable"),
-    "x86": partial(served, name="x86"),
-    "int8": partial(served, name="int8"),
+    **{name: partial(served, name=name) for name in EXPORTS},
     "KerasHub/graph": kerashub,
     "KerasHub/XLA": partial(kerashub, xla=True),
     "PyTorch": pytorch,
     "ONNX Runtime/plain": partial(onnx, name="plain"),
     "ONNX Runtime/optimized": partial(onnx, name="optimized"),
     "OpenVINO": partial(openvino, name="float32"),
+    "PyTorch, bfloat16": partial(pytorch, dtype="bfloat16"),
+    "OpenVINO, default (bfloat16)": partial(openvino, name="float32", rest=None),
     "ONNX Runtime, int8/plain": partial(onnx, name="plain-int8"),
     "ONNX Runtime, int8/optimized": partial(onnx, name="optimized-int8"),
     "OpenVINO, int8/float32": partial(openvino, name="int8"),
@@ -198,14 +217,18 @@ def main(side, task, folder):
     for key, array in np.load(Path(folder) / "work.npz").items():
         name, index, column = key.split("/")
         workloads.setdefault(name, {}).setdefault(index, {})[column] = array
+    for prefix, library in LIBRARIES.items():
+        if side.startswith(prefix):
+            importlib.import_module(library)
+    before = peak_mb()
     run = SIDES[side](task, Path(folder))
+    before = getattr(run, "libraries_mb", before)
     for line in sys.stdin:
         seconds, outputs = run(list(workloads[line.strip()].values()))
         outputs = None if outputs is None else outputs.tolist()
+        memory = {"peak_mb": peak_mb(), "added_mb": peak_mb() - before}
         print(
-            json.dumps({"seconds": seconds, "outputs": outputs, "peak_mb": peak_mb()}),
-            file=replies,
-            flush=True,
+            json.dumps({"seconds": seconds, "outputs": outputs} | memory), file=replies, flush=True
         )
 
 

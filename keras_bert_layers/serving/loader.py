@@ -96,5 +96,6 @@ def _array(values: Any) -> np.ndarray:
 
 def _error(message: str) -> LoaderError:
     """The first line says what happened. Of the nodes that follow, the first is where."""
-    where = "".join(f", at {name}" for name in re.findall(r"\[\[\{\{node (\S+)\}\}", message)[:1])
-    return LoaderError(message.partition("\n")[0][:400].rstrip(". ") + where)
+    first, _, rest = message.partition("\n")
+    where = "".join(f", at {name}" for name in re.findall(r"\{\{node (\S+)\}\}", rest)[:1])
+    return LoaderError(first[:400].rstrip(". ") + where)

@@ -10,12 +10,15 @@ import tempfile
 from pathlib import Path
 
 import keras_bert_layers as kbl
+from benchmarks.inference import timeable
+from benchmarks.sides import EXPORTS
 from keras_bert_layers.inference.manifest import read_manifest
 from keras_bert_layers.serving.loader import Request
 from keras_bert_layers.serving.probing import Probe
 from keras_bert_layers.serving.warmup import WARMUP, read_warmup
 from tests.helpers import run
 from tests.serving.support import MODELS, difference, requests_for, run_batches, small_model
+from tests.serving.test_int8 import TEXTS
 
 VERSIONS = """
 from importlib.metadata import version
@@ -26,7 +29,8 @@ print(*(f"{name} {version(name)}" for name in ("tensorflow", "tensorflow-text"))
 def batches_for(export) -> list[Request]:
     """The warm-up, ordinary rows, and the check's awkward ones, for every signature."""
     manifest = read_manifest(export)
-    probes = [Probe(name, inputs, manifest) for name, inputs in manifest["signatures"].items()]
+    answering = (item for item in manifest["signatures"].items() if item[0] != "about")
+    probes = [Probe(name, inputs, manifest) for name, inputs in answering]
     awkward = [batch for probe in probes for batch in probe.batches]
     return [*read_warmup(export / WARMUP), *requests_for(export), *awkward]
 
@@ -45,14 +49,23 @@ def main():
         parser.error(f"that environment also has {new}")
     print(f"Written with {new}; compared on {old}")
 
-    gaps = []
+    passed = []
     with tempfile.TemporaryDirectory() as folder:
-        for name in MODELS:
-            export = kbl.export(small_model(name), Path(folder, name))
+        cases = {name: (name, {}) for name in MODELS} | {
+            f"embed, {kind}": (
+                "embed",
+                EXPORTS[kind] | {"calibrate": TEXTS if "int8" in kind else None},
+            )
+            for kind in timeable(EXPORTS)[1:]
+        }
+        cases["tag, batch and examples"] = "tag", {"batch": 4, "examples": True}
+        for name, (model, options) in cases.items():
+            export = kbl.export(small_model(model), Path(folder, name), **options)
             batches = batches_for(export)
-            gaps.append(difference(*(outputs_under(p, export, batches) for p in pythons)))
-            print(f"{name}: {len(batches)} batches, largest difference {gaps[-1]:.1e}", flush=True)
-    return int(max(gaps) > 1e-4)
+            gap = difference(*(outputs_under(p, export, batches) for p in pythons))
+            print(f"{name}: {len(batches)} batches, largest difference {gap:.1e}", flush=True)
+            passed.append(gap <= (5e-2 if "precision" in options else 1e-4))
+    return int(not all(passed))
 
 
 if __name__ == "__main__":

@@ -94,7 +94,10 @@ def ops_under(graph, name):
 
 @pytest.mark.slow
 def test_a_batch_holds_no_loop_and_so_once_begun_no_timeout_can_stop_it(tmp_path):
-    """TensorFlow still drops a batch whose last request timed out in the queue."""
+    """TensorFlow still drops a batch whose last request timed out in the queue.
+
+    It hides the cause of that, and so the others fail for a missing output.
+    """
     export = kbl.export(small_model("crf"), tmp_path, batch=8)
     graph = read_graph(export)
     [name] = {node.attr["f"].func.name for node in nodes_of(graph) if node.op == "BatchFunction"}
@@ -102,7 +105,7 @@ def test_a_batch_holds_no_loop_and_so_once_begun_no_timeout_can_stop_it(tmp_path
     assert "Softmax" in inside and not {"While", "StatelessWhile"} & inside
     found, _ = clients.ask(export, "impatient", 2000)
     assert found["timed_out"] > 0
-    assert all("cancelled before it was started" in cause for cause in found["causes"])
+    assert all("Missing 0-th output" in cause for cause in found["causes"])
 
 
 @pytest.mark.slow

@@ -36,8 +36,9 @@ def fault_of(needs: tuple[str, ...]) -> str | None:
         return "It uses kernels that TensorFlow has only on Linux for x86-64."
     if not {VNNI, BFLOAT16} & {*needs}:
         return None
+    trial = tf.function(lambda: kernel_fault(needs), autograph=False).get_concrete_function()
     try:
-        return tf.function(lambda: kernel_fault(needs), autograph=False)().numpy().decode() or None
+        return trial().numpy().decode() or None
     except tf.errors.AbortedError:
         return NO_BFLOAT16
 

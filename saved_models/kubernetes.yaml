@@ -1,5 +1,6 @@
 # One model on CPUs: see docs/operating.md. This fits Kubernetes's schema, but no cluster has run it.
 # It needs a volume claim named `models`, whose folder `sentiment` is what `kbl export` wrote.
+# Pods on several nodes read it, so its access mode is ReadOnlyMany or ReadWriteMany.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -54,8 +54,8 @@ def split(rows: Iterable[Row]) -> tuple[list[Row], list[Row]]:
     distinct = list({repr(row): row for row in filled}.values())
     if len(distinct) < FEWEST:
         raise InputError(
-            f"{argument('calibrate')} has too few distinct texts: {len(distinct)}. int8 needs "
-            f"{FEWEST}, and is best with {CALIBRATED + COMPARED} or more."
+            f"{argument('calibrate')} has too few distinct texts: {len(distinct)}. It needs "
+            f"{FEWEST}, and is best with {2 * CALIBRATED} or more."
         )
     chosen = random.Random(0).sample(distinct, min(len(distinct), CALIBRATED + COMPARED))
     cut = min(CALIBRATED, len(chosen) // 2)

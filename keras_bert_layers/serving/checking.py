@@ -71,9 +71,10 @@ def _problems(
     if unusable:
         return
 
+    in_use = [probe for probe in probes if probe.signature in manifest["warm_up"]]
     stages = [
         warmup,
-        [probe.large for probe in probes if probe.signature in manifest["warm_up"]],
+        [probe.large for probe in in_use or probes[:1]],
         [probe.batches[0] for probe in probes],
         [Request(ABOUT, {"text": [""]})] * (ABOUT in manifest["signatures"]),
         *(probe.batches for probe in probes),

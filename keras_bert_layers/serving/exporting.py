@@ -56,7 +56,7 @@ def export(
     pairs: bool = False,
     prompt: str | None = None,
     examples: bool = False,
-    warm_up: Sequence[str] = (),
+    warm_up: Sequence[str] | None = None,
     **reading: str | int | None,
 ) -> Any:
     """Write a SavedModel that TF Serving answers from raw text.
@@ -86,8 +86,8 @@ def export(
         pairs: make `text` and `text_pair` the default inputs, for a model that does not say so.
         prompt: for an Embedder, the name of the prompt that the default signature uses, or "none".
         examples: add the signature `examples`, which takes serialized `tf.train.Example`s.
-        warm_up: the signatures that a server runs as it loads. On a CPU, each one that is run packs
-            the weights for itself, so by default that is only `serving_default`.
+        warm_up: all the signatures that a server runs as it loads. On a CPU, each one that is run
+            packs the weights for itself. So if none is named, that is only `serving_default`.
         **reading: for a file of texts, its `encoding`, and the name or number of the column of
             `text`, `text_pair`, `question` or `context`. By default they are inferred.
 
@@ -134,7 +134,7 @@ def export(
             f"An export has a signature {taken.pop()}, so rename the prompt of that name."
         )
     for_gpus = not needs and (xla or computed != "float32")
-    warmed = _warmed(warm_up, [*exact.names, *added], for_gpus)
+    warmed = _warmed(warm_up or (), [*exact.names, *added], for_gpus)
     try_out(exact, ours)
     kernels = Packed() if needs else Fusable(rounded=True)
     if guarded := bool({cpu.VNNI, cpu.BFLOAT16} & {*needs}):
@@ -196,6 +196,8 @@ def export(
 
 def _warmed(asked: Sequence[str], names: list[str], for_gpus: bool) -> list[str]:
     asked = [asked] if isinstance(asked, str) else [*dict.fromkeys(asked)]
+    if EXAMPLES in asked and EXAMPLES not in names:
+        raise InputError(f"{argument('warm_up', EXAMPLES)} needs {argument('examples', True)}.")
     if unknown := [name for name in asked if name not in names]:
         raise InputError(
             f"{argument('warm_up', unknown[0])} is none of this export's signatures: "

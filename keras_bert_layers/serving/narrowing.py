@@ -16,7 +16,9 @@ from keras_bert_layers.inference.packed import Packed
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.inference.signatures import Signatures
 from keras_bert_layers.io.progress import progress
+from keras_bert_layers.layers.pooling import PADDING_LOGIT
 from keras_bert_layers.metrics.agreement import COSINE
+from keras_bert_layers.models.task_model import OurModel
 from keras_bert_layers.serving import calibration, samples
 from keras_bert_layers.serving.quantization import Quantized
 
@@ -57,10 +59,12 @@ def narrowed(
         ours, theirs = (_answers(f"Comparing: {key}", side, unseen) for key, side in sides.items())
     else:
         measure, score, poor = COSINE._replace(measure="cosine of the outputs on built-in texts")
-        ours, theirs = ([_raw_outputs(side)] for side in sides.values())
+        ours, theirs = (_raw_outputs(side) for side in sides.values())
     value, count = score(ours, theirs), len(unseen or samples.VARIED)
     if not value >= poor:
         cure = "Calibrate on more texts like those that you will serve, or use" if seen else "Use"
+        if not unseen:
+            cure = f"Compare them on your own texts with {argument('calibrate')}, or use"
         raise InputError(
             f"Nothing is exported, as {name} agrees poorly with float32 ({measure}: {value:.3f} on "
             f"{count} texts, below {poor:g}). {cure} {argument('target', 'x86')} in float32."
@@ -79,7 +83,14 @@ def _answers(label: str, signatures: Signatures, rows: list[Row]) -> list[Row]:
     return list(progress(label, predictor.stream(rows), unit="rows", total=len(rows)))
 
 
-def _raw_outputs(signatures: Signatures) -> Row:
-    """Each of the model's outputs, joined over some texts that may not be its kind of text."""
-    rows = [samples.outputs_of(signatures, text) for text in samples.VARIED]
-    return {name: np.concatenate([np.ravel(row[name]) for row in rows]) for name in rows[0]}
+def _raw_outputs(signatures: Signatures) -> list[Row]:
+    """The model's outputs for some texts that may not be its kind of text.
+
+    Logits that only rule a token out would swamp the others. And the lone number of one of our
+    linear heads may lie near zero, so it is compared across the texts.
+    """
+    rows = [samples.outputs_of(signatures, number) for number in range(len(samples.VARIED))]
+    rows = [{name: x[x != PADDING_LOGIT] for name, x in row.items()} for row in rows]
+    if isinstance(signatures.run.model, OurModel) and all(x.size == 1 for x in rows[0].values()):
+        return [{name: np.concatenate([row[name] for row in rows]) for name in rows[0]}]
+    return rows

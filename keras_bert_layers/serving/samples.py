@@ -26,10 +26,12 @@ VARIED = (
 )
 
 
-def outputs_of(signatures: Signatures, text: str) -> dict[str, np.ndarray]:
-    """The model's own floats for one text, which is given as each of the default inputs."""
-    values = _further_inputs(signatures, [text])
-    inputs = {name: tf.constant(values.get(name, [text])) for name in signatures.inputs[DEFAULT]}
+def outputs_of(signatures: Signatures, number: int) -> dict[str, np.ndarray]:
+    """The model's own floats for one of `VARIED`. Further inputs get the texts before it."""
+    names = signatures.inputs[DEFAULT]
+    texts = {name: [VARIED[number - place]] for place, name in enumerate(names)}
+    values = texts | _further_inputs(signatures, [VARIED[number]])
+    inputs = {name: tf.constant(values[name]) for name in names}
     outputs = signatures.run.one_pass(signatures.task.prepare(signatures.setup, inputs).inputs)
     return {name: x.numpy() for name, x in outputs.items() if x.dtype.is_floating}
 

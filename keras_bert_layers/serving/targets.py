@@ -19,7 +19,11 @@ def choose(target: str | None, precision: str, xla: bool, calibrated: bool) -> l
     if target not in (None, *TARGETS):
         raise InputError(f"target must be 'portable', 'x86' or 'x86-bf16', not {target!r}.")
     portable = target == "portable" or (target is None and not int8)
-    if int8 != calibrated and not (bfloat16 and not portable):
+    if calibrated and bfloat16 and portable:
+        raise InputError(
+            f"{argument('calibrate')} checks bfloat16 on a CPU; add {argument('target', 'x86')}."
+        )
+    if int8 != calibrated and not bfloat16:
         both = f"{argument('precision', 'int8')} and {argument('calibrate')}"
         raise InputError(f"{both} go together: int8 needs texts like those that it will serve.")
     if portable and int8:

@@ -93,10 +93,10 @@ def test_every_task_is_compared_with_float32_and_stores_half_the_bytes(name, tmp
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("calibrate", [None, TEXTS])
-def test_poor_agreement_stops_the_export(calibrate, tmp_path):
+@pytest.mark.parametrize(("name", "calibrate"), [("embed", None), ("embed", TEXTS), ("qa", None)])
+def test_poor_agreement_stops_the_export(name, calibrate, tmp_path):
     """A large value in the token table, which the segments take away, swallows the small ones."""
-    model = small_model("embed")
+    model = small_model(name)
     embedding = model.encoder.embedding
     embedding.tokens.assign(embedding.tokens + 1000)
     embedding.segments.assign(embedding.segments - 1000)

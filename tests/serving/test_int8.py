@@ -226,7 +226,8 @@ def test_the_command_calibrates_on_a_training_file_and_scores_the_export(tmp_pat
         ({"target": "x86", "precision": "mixed_float16"}, "is for GPUs"),
         ({"target": "arm"}, "'portable', 'x86' or 'x86-bf16'"),
         ({"target": "x86-bf16"}, "goes with `precision='int8'` or"),
-        ({"precision": "mixed_bfloat16", "calibrate": TEXTS}, "go together"),
+        ({"precision": "mixed_bfloat16", "calibrate": TEXTS}, "add `target='x86'`"),
+        ({"warm_up": ["examples"]}, "needs `examples=True`"),
         (
             {"warm_up": ["pairs"]},
             "none of this export's signatures: serving_default, tokens, about",

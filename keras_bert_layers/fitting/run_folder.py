@@ -30,7 +30,8 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 STATE, HISTORY = "state.safetensors", "history.json"
-TEACHER, LOGS = "teacher/[0-9]*.safetensors", "logs/events.out.tfevents.*"
+TEACHER = "teacher"
+TEACHER_OUTPUTS, LOGS = f"{TEACHER}/[0-9]*.safetensors", "logs/events.out.tfevents.*"
 
 
 class RunFolder:
@@ -66,7 +67,7 @@ class RunFolder:
             self.note(settings=settings)
             return
         if self.record.get("id") != (fingerprint := digest([], settings)):
-            self.delete(TEACHER, LOGS)
+            self.delete(TEACHER_OUTPUTS, LOGS)
         self.note(settings=settings, id=fingerprint)
 
     def delete(self, *patterns: str) -> None:

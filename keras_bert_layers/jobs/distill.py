@@ -16,7 +16,7 @@ from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError, argument, refuse_unknown
 from keras_bert_layers.fitting.batching import Examples
-from keras_bert_layers.fitting.run_folder import TEACHER
+from keras_bert_layers.fitting.run_folder import TEACHER, TEACHER_OUTPUTS
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.jobs import distill_rows
@@ -130,7 +130,7 @@ def distill(
         reached = {"step": training.fit(student, examples, plan)["step"]}
         found = training.workers.on_chief(lambda: _report(teacher, student, held_out))
         results = training.save_model(student, reached | found, False)
-        training.workers.on_chief(lambda: training.folder.delete(TEACHER))
+        training.workers.on_chief(lambda: training.folder.delete(TEACHER_OUTPUTS))
         return results
 
 

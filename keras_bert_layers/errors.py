@@ -17,6 +17,8 @@ class InputError(ValueError):
         12 heads do not divide a width of 100.
     """
 
+    ag_pass_through = True  # or AutoGraph, which tf-keras's steps use, would change its type
+
 
 class TrainingError(RuntimeError):
     """A run cannot go on. Its checkpoints are intact."""

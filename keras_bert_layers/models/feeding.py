@@ -217,7 +217,7 @@ def _tokenized(
             "learn from a tf.data dataset of strings. Give it lists, or use kbl.dataset."
         )
 
-    @tf.autograph.experimental.do_not_convert  # which would change the type of our errors
+    @tf.autograph.experimental.do_not_convert
     def tokens(*element: Any) -> Any:
         x, *rest = element
         if not labelled and rest and getattr(rest[0], "dtype", None) == tf.string:

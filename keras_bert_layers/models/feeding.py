@@ -217,7 +217,7 @@ def _tokenized(
             "learn from a tf.data dataset of strings. Give it lists, or use kbl.dataset."
         )
 
-    @tf.autograph.experimental.do_not_convert
+    @tf.autograph.experimental.do_not_convert  # AutoGraph would add seconds to the trace
     def tokens(*element: Any) -> Any:
         x, *rest = element
         if not labelled and rest and getattr(rest[0], "dtype", None) == tf.string:

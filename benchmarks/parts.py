@@ -24,8 +24,8 @@ class Part:
             rows = [q for q in read_squad(source) if len(q.context) <= self.longest_context]
             records, gap = [json.dumps(flat_question(row)) for row in rows], "\n"
         else:
-            gap = "\n\n" if "-ner" in self.name else "\n"
-            records = source.read_text("utf-8").strip().split(gap)
+            gap = "\n\n" if "-ner" in self.name or source.suffix == ".conll" else "\n"
+            records = source.read_text("utf-8").replace("\n\t\n", "\n\n").strip().split(gap)
         path = folder / f"{self.rows}-{source.name}"
         path.write_text(gap.join(random.Random(0).sample(records, self.rows)) + "\n", "utf-8")
         return path

@@ -20,6 +20,7 @@ from unittest import mock
 import keras_bert_layers as kbl
 from benchmarks.parts import Buried, Part
 from keras_bert_layers.data.corpus import read_corpus
+from keras_bert_layers.data.spans import Entity
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.jobs import vocab
@@ -27,14 +28,17 @@ from keras_bert_layers.jobs.finetune import finetune
 from keras_bert_layers.jobs.pretrain import pretrain
 from keras_bert_layers.jobs.teacher import record
 from keras_bert_layers.jobs.training import Recipe
+from keras_bert_layers.metrics.entities import entity_scores
 from keras_bert_layers.metrics.squad import answer_scores
+from keras_bert_layers.tasks.tag.schemes import entities
 from keras_bert_layers.text.sentences import split_sentences
-from tests.reading import read_pairs, read_squad
+from tests.reading import read_labelled, read_pairs, read_squad, read_tagged
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 CHINESE = "google-bert/bert-base-chinese"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+MODERNBERT = "answerdotai/ModernBERT-base"
 NER = "dslim/bert-base-NER"
 SST2_TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 LARGE_QA = "google-bert/bert-large-uncased-whole-word-masking-finetuned-squad"
@@ -93,6 +97,35 @@ def transformers_qa(args, folder):
         each = [answer_scores(text, [a.text for a in q.answers], False)[1] for text, q in pairs]
         scores.append(statistics.mean(each))
     return {"f1": scores}
+
+
+def in_transformers(tuning):
+    """A classifier's or a tagger's recipe in transformers, scored by the same code."""
+
+    def rows_of(path):
+        if tuning.task == "tag":
+            return [(row.words, row.tags) for row in read_tagged(path)]
+        return list(zip((rows := read_labelled(path))["text"], rows["label"], strict=True))
+
+    def score(pairs):
+        if tuning.task != "tag":
+            return statistics.mean(truth == found for truth, found in pairs)
+        spans = ([[Entity(*x) for x in entities(tags, True)] for tags in pair] for pair in pairs)
+        return entity_scores(spans)["f1"]
+
+    def run(args, folder):
+        train, dev = (rows_of(part.write(args.data, folder)) for part in (tuning.train, tuning.dev))
+        script, scores = Path(__file__).with_name("transformers_labels.py"), []
+        for seed in range(tuning.seeds):
+            recipe = tuning.model, tuning.epochs, tuning.rate, tuning.batch_size, seed
+            output = subprocess.check_output(
+                list(map(str, [args.peers, script, *recipe])),
+                input=json.dumps([train, dev]).encode(),
+            )
+            scores.append(score(zip((row[1] for row in dev), json.loads(output), strict=True)))
+        return {tuning.score: scores}
+
+    return run
 
 
 def large_qa(args, folder):
@@ -250,6 +283,9 @@ def chinese(task, train, dev, epochs, score, **changes):
 
 
 SST2, SST2_LONGER = glue("sst2", 1, 1e-4, "accuracy"), glue("sst2", 2, 3e-4, "accuracy")
+MODERN = {"model": MODERNBERT, "epochs": 1, "batch_size": 16}
+MODERN_SST2 = replace(SST2, train=Part(SST2.train.name, 1000), rate=5e-5, **MODERN)
+MODERN_WNUT = replace(WNUT, train=Part(WNUT.train.name, 1200), rate=1e-4, **MODERN)
 EXPERIMENTS = {
     "sst2": SST2,
     "sst2-longer": SST2_LONGER,
@@ -295,6 +331,10 @@ EXPERIMENTS = {
     "squad1": TINY_QA,
     "squad1-transformers": transformers_qa,
     "squad1-large": large_qa,
+    "sst2-modernbert": MODERN_SST2,
+    "sst2-modernbert-transformers": in_transformers(MODERN_SST2),
+    "wnut17-modernbert": MODERN_WNUT,
+    "wnut17-modernbert-transformers": in_transformers(MODERN_WNUT),
     "tnews": chinese(
         "classify", Part("tnews/train_few_all.json"), Part("tnews/dev_few_all.json"), 2, "accuracy"
     ),

@@ -52,7 +52,8 @@ def batches(tokenizer, found, shuffle):
         yield batch, tokenizer.pad([window["inputs"] for window in batch], return_tensors="pt")
 
 
-def train(model, tokenizer, found, epochs, rate):
+def train(model, epoch, epochs, rate):
+    """`epoch()` gives the model's keyword arguments for each step."""
     groups = [
         {
             "params": [p for p in model.parameters() if (p.ndim > 1) == decays],
@@ -60,18 +61,22 @@ def train(model, tokenizer, found, epochs, rate):
         }
         for decays in (True, False)
     ]
-    optimizer = torch.optim.AdamW(groups, rate, eps=1e-6)
-    steps = epochs * -(-len(found) // BATCH)
-    schedule = transformers.get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
+    optimizer = torch.optim.AdamW(groups, rate, eps=1e-6, fused=True)
+    steps = [step for _ in range(epochs) for step in epoch()]
+    schedule = transformers.get_linear_schedule_with_warmup(optimizer, len(steps) // 10, len(steps))
     model.train()
-    for _ in range(epochs):
-        for batch, inputs in batches(tokenizer, found, shuffle=True):
-            starts, ends = torch.tensor([window["span"] for window in batch]).T
-            model(**inputs, start_positions=starts, end_positions=ends).loss.backward()
-            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-            optimizer.step()
-            schedule.step()
-            optimizer.zero_grad()
+    for step in steps:
+        model(**step).loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        schedule.step()
+        optimizer.zero_grad()
+
+
+def with_spans(tokenizer, found):
+    for batch, inputs in batches(tokenizer, found, shuffle=True):
+        starts, ends = torch.tensor([window["span"] for window in batch]).T
+        yield {**inputs, "start_positions": starts, "end_positions": ends}
 
 
 @torch.no_grad()
@@ -96,7 +101,8 @@ def main(name, train_path, dev_path, epochs, rate, seed):
     torch.manual_seed(int(seed))
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     model = transformers.BertForQuestionAnswering.from_pretrained(name)
-    train(model, tokenizer, windows(tokenizer, train_path)[1], int(epochs), float(rate))
+    found = windows(tokenizer, train_path)[1]
+    train(model, lambda: with_spans(tokenizer, found), int(epochs), float(rate))
     print(json.dumps(answer(model, tokenizer, *windows(tokenizer, dev_path))))
 
 

@@ -25,6 +25,22 @@ VOCABULARY = [
 ]
 
 
+# What makes a small model of each newer family use all that the family has.
+NEWER = {
+    "modernbert": {"num_layers": 3, "num_segments": 0, "window": 3, "pooling": "mean"},
+    "mpnet": {"num_segments": 0},
+    "deberta-v2": {"num_segments": 0, "relative_buckets": 16, "relative_distance": 24},
+    "albert": {"embedding_size": 8, "activation": "gelu_tanh"},
+    "ernie": {"num_tasks": 3},
+    "nomic_bert": {"activation": "silu"},
+    "gte": {},
+}
+
+
+def newer_encoder(family, **changes):
+    return small_encoder(family=family, **NEWER[family] | changes)
+
+
 def small_encoder(seed=0, *, pooler=True, dtype=None, **changes):
     """Two blocks of width 16 with a tokenizer. Every weight is random, biases and norms too."""
     sizes = {"hidden_size": 16, "num_layers": 2, "num_heads": 2, "intermediate_size": 24}

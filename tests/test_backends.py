@@ -8,6 +8,7 @@ import keras_bert_layers as kbl
 from tests.helpers import run, run_python
 
 CONTRACT = "tests/layers/test_contract.py"
+MODERN = "tests/layers/test_modern_block.py"
 QUIETLY = ("-q", "-p", "no:cacheprovider")
 
 
@@ -17,8 +18,9 @@ QUIETLY = ("-q", "-p", "no:cacheprovider")
     [
         (CONTRACT, "tests/fitting/test_steps.py", "tests/fitting/test_optimizers.py"),
         ("tests/plain_keras",),
+        (MODERN, "tests/fitting/test_newer_families.py", "-m", "not slow"),
     ],
-    ids=["layers and steps", "plain Keras"],
+    ids=["layers and steps", "plain Keras", "newer families"],
 )
 def test_tf_keras(tests):
     pytest.importorskip("tf_keras")

@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 # Rows of a token table that no text reached stay alike. In four published BERTs they spread 0.1 to
 # 0.3 times as widely as the rest; rows that are still as they were drawn, about 0.5 times.
 UNTRAINED_SPREAD = 0.6
+POOLER = ("pooler/kernel", "pooler/bias", "pooler/dense/kernel", "pooler/norm/scale")
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def assemble(checkpoint: Checkpoint) -> OurModel:
     for path, shape in largest_matrices(checkpoint.config):
         _check_tensors(checkpoint, {path: shape})
 
-    pooler = checkpoint.holds("pooler/kernel", "pooler/bias")
+    pooler = checkpoint.holds(*POOLER)
     _check_vocabulary(checkpoint)
     with reading(checkpoint.source), blank_weights():
         model = Encoder(checkpoint.config, checkpoint.tokenizer, pooler=pooler)
@@ -91,8 +92,13 @@ def largest_matrices(config: BertConfig) -> Iterator[tuple[str, tuple[int, int]]
     width, narrow = config.hidden_size, config.embedding_size or config.hidden_size
     yield "embedding/tokens", (config.vocab_size, narrow)
     yield "embedding/positions", (config.max_positions, narrow)
-    yield "embedding/segments", (config.num_segments, narrow)
-    for index in range(config.num_layers):
+    if config.num_tasks:
+        yield "embedding/tasks", (config.num_tasks, narrow)
+    if config.design.relative == "disentangled":
+        yield "relative/table", (config.relative_buckets or 0, width)
+    if config.num_segments:
+        yield "embedding/segments", (config.num_segments, narrow)
+    for index in range(1 if config.design.repeated else config.num_layers):
         yield f"block_{index}/qkv/kernel", (width, 3 * width)
         yield f"block_{index}/ffn_in/kernel", (width, config.intermediate_size)
 

@@ -63,8 +63,13 @@ def _task(body: Checkpoint, promised: str | None, stated: Options) -> str | None
         )
     if not found:
         return None
-    weights = HEADS[found[0]].identifying_weights
-    alike = [task for task in found if HEADS[task].identifying_weights == weights]
+    alike = [task for task in found if names[task] == names[found[0]]]
+    if len(alike) > 2:  # as ModernBERT's heads are
+        classes = (body.family.class_prefix + next(iter(HEADS[task].classes)) for task in alike)
+        raise InputError(
+            f'{body.source} does not say which head it has. In its config, set "architectures" to '
+            f"a list of one of {', '.join(classes)}."
+        )
     return alike[0] if len(alike) == 1 else _texts_or_tokens(body, alike, stated)
 
 

@@ -217,6 +217,8 @@ def _training(parser: argparse.ArgumentParser) -> None:
     add("--learning-rate", type=_rate, metavar="R", help="the peak; by default to suit the model")
     add("--warmup", type=_fraction, default=0.1, metavar="F", help="as a share of the steps (0.1)")
     add("--weight-decay", type=_fraction, default=0.01, metavar="F", help="default: 0.01")
+    lower = "the rate's share in the last block, and again in each below it (1)"
+    add("--layer-decay", type=_rate, default=1.0, metavar="F", help=lower)
     add("--optimizer", choices=("adamw", "lamb"), default="adamw")
     add("--max-length", type=_count, metavar="N", help="tokens in a row or window")
     add("--lowercase", action=argparse.BooleanOptionalAction, help="override the model's casing")
@@ -224,6 +226,10 @@ def _training(parser: argparse.ArgumentParser) -> None:
     add("--strategy", default="auto", help="one, mirrored, mirrored:N, multi-worker or tpu:NAME")
     add("--precision", choices=PRECISIONS, default="float32")
     add("--accumulate", type=_count, default=1, metavar="N", help="run each batch in N pieces")
+    again = (
+        "compute each block twice, in far less memory; by default for large batches of long rows"
+    )
+    add("--remat", action=argparse.BooleanOptionalAction, help=again)
     add("--xla", action="store_true", help="compile the step, for a few lengths")
     add("--checkpoint-every", type=_count, default=1000, metavar="N", help="steps (1000)")
 

@@ -16,7 +16,7 @@ from keras_bert_layers.backend import (
     static_shapes_required,
     tf,
 )
-from keras_bert_layers.errors import InputError
+from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.fitting.losses import sum_over_replicas
 from keras_bert_layers.layers.base import set_untracked
 
@@ -35,6 +35,7 @@ def optimizer(
     weight_decay: float = 0.01,
     clip_norm: float | None = 1.0,
     algorithm: str = "adamw",
+    layer_decay: float = 1.0,
 ) -> keras.optimizers.Optimizer:
     """BERT's recipe: AdamW or LAMB, global clipping, linear warm-up, then linear decay.
 
@@ -47,6 +48,8 @@ def optimizer(
         weight_decay: applies to matrices, and not to biases or norms.
         clip_norm: the limit on the norm of the whole gradient, summed over replicas; or None.
         algorithm: "adamw", or "lamb" for batches of thousands.
+        layer_decay: the share of the rate that the last block gets. Each block below gets that
+            share again, and then the embeddings. Heads get the whole rate.
 
     Returns:
         A Keras optimizer, with loss scaling when the global policy is `mixed_float16`.
@@ -64,8 +67,12 @@ def optimizer(
         raise InputError(f"algorithm must be one of {ALGORITHMS}, not {algorithm!r}.")
     if (steps is not None and steps < 1) or not 0 <= warmup <= 1:
         raise InputError(f"steps must be positive and warmup a fraction, not {steps} and {warmup}.")
-    steps = int(steps or 0)
-    inner = BertOptimizer(learning_rate, steps, warmup, weight_decay, clip_norm, algorithm)
+    if not 0 < layer_decay <= 1:
+        raise InputError(
+            f"{argument('layer_decay')} must be above 0 and at most 1, not {layer_decay}."
+        )
+    settings = learning_rate, int(steps or 0), warmup, weight_decay, clip_norm, algorithm
+    inner = BertOptimizer(*settings, layer_decay=layer_decay)
     if keras.mixed_precision.global_policy().name != "mixed_float16":
         return inner
     return keras.mixed_precision.LossScaleOptimizer(inner) if LEGACY else LossScaled(inner)
@@ -96,6 +103,7 @@ class BertOptimizer(keras.optimizers.Optimizer):
         name: str = "bert_optimizer",
         start: int = 0,
         fitted: bool = False,
+        layer_decay: float = 1.0,
     ) -> None:
         if LEGACY:
             super().__init__(name=name, jit_compile=False)
@@ -105,6 +113,7 @@ class BertOptimizer(keras.optimizers.Optimizer):
         self.steps, self.warmup = steps, warmup
         self.start, self.fitted = start, fitted or not steps
         self.matrix_decay, self.clip_norm, self.algorithm = matrix_decay, clip_norm, algorithm
+        self.layer_decay = layer_decay
         self.moments: list[Tensor] = []
         set_untracked(self, peak=tf.Variable(float(learning_rate), trainable=False))
         self.xla = False  # whether to compile the update
@@ -240,20 +249,34 @@ class BertOptimizer(keras.optimizers.Optimizer):
         rate = self._advance_rate(step)
         powers = [beta ** tf.cast(step + 1, tf.float32) for beta in (BETA_1, BETA_2)]
         update = _lamb if self.algorithm == "lamb" else _adamw
-        for grad, variable in zip(grads, variables, strict=True):
+        shares = rate_shares(variables, self.layer_decay)
+        for grad, variable, share in zip(grads, variables, shares, strict=True):
             decay = self.matrix_decay if len(variable.shape) > 1 else 0.0
             state = [tf_variable(part) for part in (variable, *self.moments_of(variable))]
             # Otherwise the decayed weights are computed first, and held through the whole step.
             with tf.control_dependencies([grad]):
-                update(state, grad, rate, decay, *powers)
+                update(state, grad, rate if share == 1 else rate * share, decay, *powers)
             if variable.constraint is not None:
                 assign_locally(state[0], variable.constraint(state[0]))
 
     def get_config(self) -> dict[str, Any]:
         names = ["steps", "warmup", "matrix_decay", "clip_norm", "algorithm", "name"]
         names += ["start", "fitted"] if self.fitted else []
+        names += ["layer_decay"] if self.layer_decay != 1 else []
         peak = float((self.peak if self.iterations.numpy() else self.learning_rate).numpy())
         return {"learning_rate": peak} | {name: getattr(self, name) for name in names}
+
+
+def rate_shares(variables: Sequence[Tensor], layer_decay: float) -> list[float]:
+    """Each variable's share of the rate, by how far below the heads it lies."""
+    levels = [getattr(variable, "level", None) for variable in variables]
+    if layer_decay != 1 and not any(levels):
+        raise InputError(
+            f"{argument('layer_decay')} has no use, as no block or embedding is trained."
+        )
+    downwards = [*dict.fromkeys(filter(None, levels))][::-1]
+    depths = {level: level.depth or n for n, level in enumerate(downwards, 1)}
+    return [layer_decay ** depths.get(level, 0) for level in levels]
 
 
 def _unwrapped(optimizer: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from keras_bert_layers.backend import tf
 from keras_bert_layers.layers.base import ROOT_HALF, LayerNorm, Linear, activate
-from keras_bert_layers.layers.kernels import Drop, Kernels, penalty
+from keras_bert_layers.layers.kernels import Drop, Kernels
 
 
 class Fusable(Kernels):
@@ -18,7 +18,9 @@ class Fusable(Kernels):
     def dense(self, layer: Linear, x: tf.Tensor, activation: str | None = None) -> tf.Tensor:
         if layer.compute_dtype != "float32":
             return super().dense(layer, x, activation)
-        y = tf.nn.bias_add(tf.matmul(x, layer.kernel), layer.bias)
+        # Grappler fuses an activation into a product only after a bias.
+        bias = layer.bias if layer.use_bias else tf.zeros(layer.units)
+        y = tf.nn.bias_add(tf.matmul(x, layer.kernel), bias)
         if activation == "gelu":
             return (tf.math.erf(y * ROOT_HALF) + 1.0) * 0.5 * y
         return activate(y, activation) if activation else y
@@ -32,13 +34,15 @@ class Fusable(Kernels):
         last = [x.shape.rank - 1]
         mean = tf.reduce_mean(x, last, keepdims=True)
         variance = tf.reduce_mean(tf.math.squared_difference(x, mean), last, keepdims=True)
-        return (x - mean) * tf.math.rsqrt(variance + layer.epsilon) * layer.scale + layer.offset
+        y = (x - mean) * tf.math.rsqrt(variance + layer.epsilon) * layer.scale
+        return y + layer.offset if layer.center else y
 
-    def attention_weights(self, queries: tf.Tensor, keys: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    def attention_weights(
+        self, queries: tf.Tensor, keys: tf.Tensor, scale: float, bias: tf.Tensor
+    ) -> tf.Tensor:
         if not self._is_slight(queries):
-            return super().attention_weights(queries, keys, mask)
-        scores = _uncached_product(queries, keys, transposed=True) * queries.shape[-1] ** -0.5
-        return tf.nn.softmax(scores + penalty(mask))
+            return super().attention_weights(queries, keys, scale, bias)
+        return tf.nn.softmax(_uncached_product(queries, keys, transposed=True) * scale + bias)
 
     def attend(self, weights: tf.Tensor, values: tf.Tensor, drop: Drop) -> tf.Tensor:
         if not self._is_slight(weights):

@@ -23,6 +23,8 @@ def product(
     x: tf.Tensor, kernel: Any, bias: Any, activation: str | None = None, addend: tf.Tensor = None
 ) -> tf.Tensor:
     """`x @ kernel + bias`, then an activation or an addition."""
+    if activation and activation not in ACTIVATIONS:
+        return activate(product(x, kernel, bias), activation)
     more, fused = _after_bias(activation, addend)
     attributes = {"T": x.dtype, "num_args": 1 + len(more), "is_filter_const": True}
     attributes |= {"fused_ops": fused} | RENAMED
@@ -35,12 +37,14 @@ def layer_norm(x: tf.Tensor, scale: Any, offset: Any, epsilon: float) -> tf.Tens
     return _op("_MklLayerNorm", [x, scale, offset], attributes, x.shape)
 
 
-def softmax_of_scores(queries: tf.Tensor, keys: tf.Tensor, penalty: tf.Tensor) -> tf.Tensor:
-    """softmax(Q K' / sqrt(D) + penalty), over four axes."""
-    scale = tf.constant(queries.shape[-1] ** -0.5, queries.dtype)
+def softmax_of_scores(
+    queries: tf.Tensor, keys: tf.Tensor, scale: float, bias: tf.Tensor
+) -> tf.Tensor:
+    """softmax(Q K' scale + bias), over four axes."""
+    inputs = [queries, keys, tf.constant(scale, queries.dtype), bias]
     attributes = {"T": queries.dtype, "adj_y": True, "num_args": 2, "fused_ops": ["Mul", "Add"]}
     shape = (*queries.shape[:3], keys.shape[2])
-    scores = _op("_MklFusedBatchMatMulV2", [queries, keys, scale, penalty], attributes, shape)
+    scores = _op("_MklFusedBatchMatMulV2", inputs, attributes, shape)
     return _op("_MklSoftmax", [scores], {"T": scores.dtype} | RENAMED, shape)
 
 

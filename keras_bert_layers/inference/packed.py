@@ -12,7 +12,7 @@ from keras_bert_layers.backend import tf
 from keras_bert_layers.inference import onednn
 from keras_bert_layers.inference.fusing import Fusable
 from keras_bert_layers.layers.base import LayerNorm, Linear
-from keras_bert_layers.layers.kernels import Drop, penalty
+from keras_bert_layers.layers.kernels import Drop
 from keras_bert_layers.layers.padding import Padded
 
 # oneDNN sets a norm up anew on every call, and wakes other threads for it. Up to this many values,
@@ -42,19 +42,33 @@ class Packed(Fusable):
     def dense(self, layer: Linear, x: tf.Tensor, activation: str | None = None) -> tf.Tensor:
         return self._product(layer, x, activation, None)
 
+    def dense_rows(self, layer: Linear, table: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+        if id(layer) not in self._matrices:
+            product = tf.get_static_value(table) @ value_of(layer.kernel) + bias_of(layer)
+            with tf.init_scope():
+                self._matrices[id(layer)] = tf.Variable(product, False)
+        return tf.gather(self._matrices[id(layer)], rows)
+
+    def from_weights(self, compute: Callable[[], tf.Tensor]) -> tf.Tensor:
+        with tf.init_scope():
+            value = compute().numpy()
+        return tf.constant(value)
+
     def add_dense(self, residual: tf.Tensor, layer: Linear, x: tf.Tensor, drop: Drop) -> tf.Tensor:
         return self._product(layer, x, None, tf.cast(residual, self.dtype))
 
     def norm(self, layer: LayerNorm, x: tf.Tensor) -> tf.Tensor:
-        scale, offset = (value_of(vector, x.dtype) for vector in (layer.scale, layer.offset))
+        scale, offset = value_of(layer.scale, x.dtype), bias_of(layer, x.dtype)
         return self._norm(x, tf.constant(scale), tf.constant(offset), layer.epsilon)
 
-    def attention_weights(self, queries: tf.Tensor, keys: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    def attention_weights(
+        self, queries: tf.Tensor, keys: tf.Tensor, scale: float, bias: tf.Tensor
+    ) -> tf.Tensor:
         if queries.shape[2] == 1:
             queries, keys = tf.cast(queries, tf.float32), tf.cast(keys, tf.float32)
-            return super().attention_weights(queries, keys, mask)
-        added = tf.cast(penalty(mask), queries.dtype)
-        return self._run(onednn.softmax_of_scores, queries, keys, added)
+            return super().attention_weights(queries, keys, scale, bias)
+        bias = tf.cast(bias, queries.dtype)
+        return self._run(onednn.softmax_of_scores, queries, keys, scale, bias)
 
     def attend(self, weights: tf.Tensor, values: tf.Tensor, drop: Drop) -> tf.Tensor:
         if weights.shape[2] == 1:
@@ -77,7 +91,7 @@ class Packed(Fusable):
         return tf.cond(tf.size(x) <= FEW_VALUES, plain, fused)
 
     def _product(self, layer: Linear, x: tf.Tensor, activation: str | None, addend: Any) -> Any:
-        matrix, bias = self._stored(layer.kernel), value_of(layer.bias, self.dtype)
+        matrix, bias = self._stored(layer.kernel), bias_of(layer, self.dtype)
         return self._run(onednn.product, tf.cast(x, self.dtype), matrix, bias, activation, addend)
 
     def _stored(self, matrix: tf.Variable) -> tf.Variable:
@@ -97,3 +111,11 @@ def value_of(variable: tf.Variable, dtype: Any = "float32") -> np.ndarray:
     """A weight as a constant, since a variable is passed through each call, loop and branch."""
     with tf.init_scope():
         return variable.numpy().astype(tf.as_dtype(dtype).as_numpy_dtype)
+
+
+def bias_of(layer: Linear | LayerNorm, dtype: Any = "float32") -> np.ndarray:
+    """A product's bias or a norm's offset. oneDNN's ops need one, so it may be zeros."""
+    weight, bias = (getattr(layer, name) for name in layer.PARTS)
+    if bias is None:
+        return np.zeros(weight.shape[-1], tf.as_dtype(dtype).as_numpy_dtype)
+    return value_of(bias, dtype)

@@ -57,7 +57,7 @@ class Runner:
         self.fill = {"token_ids": pad_id, "segment_ids": 0, "padding_mask": 0}
         # A user's own model may read its padding. An export makes sure that it does not.
         self.kernels = kernels or Fusable(rounded=isinstance(model, TokenModel))
-        slots = self.kernels.group_slots
+        self.kernels.longest, slots = max_length, self.kernels.group_slots
         self.heights = sizes_to(slots, 1, 1 if xla else 2)
         self.widths = (
             length_buckets(max_length)

@@ -122,6 +122,7 @@ def distill(
         ask = partial(_ask, teacher, student, teaching, training)
         examples, objective = teaching.lesson(Rows.of([{"target": None} | x for x in rows]), ask)
         set_untracked(student, _lesson=objective)
+        training.settle_length(student, examples, teacher if layers else None)
 
         per_epoch = math.ceil(len(examples) / recipe.batch_size)
         epochs = recipe.epochs or usual_epochs(student.encoder.config.hidden_size, per_epoch)
@@ -141,7 +142,7 @@ def _student(
     layers: int | None,
     recipe: Recipe,
 ) -> TaskModel:
-    length = recipe.max_length or teacher.max_length
+    length = recipe.max_length or teacher.encoder.config.modest(teacher.max_length)
     if source is None:
         return with_fewer_blocks(teacher, layers or 0, max_length=length)
     encoder = load(source, lowercase=recipe.lowercase).encoder

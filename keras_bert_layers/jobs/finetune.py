@@ -68,7 +68,8 @@ def finetune(
         before = start.task if keep_head else kind.TASK()
         rows = read_rows(train, before.wanted(labelled=True), reading)
         suited = before.suited_to(rows, encoder.tokenizer, **choices)
-        suited = replace(suited, max_length=recipe.max_length or suited.max_length)
+        modest = suited.max_length and encoder.config.modest(suited.max_length)
+        suited = replace(suited, max_length=recipe.max_length or modest)
         with training.scope():
             if keep_head:
                 model = with_task(start, suited, keep=())
@@ -89,6 +90,7 @@ def finetune(
         if freeze is not None:
             encoder.freeze(freeze)
         examples = examples_of(model, rows, class_weights)
+        training.settle_length(model, examples, start if keep_head else None)
         model.task.start(model.head, examples.batches_of_targets())
         if keep_head:
             copy_head(start, model)

@@ -26,10 +26,12 @@ from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.io.storage import new_folder
 from keras_bert_layers.layers.shapes import length_buckets
 from keras_bert_layers.models.task_model import TaskModel
+from keras_bert_layers.models.task_models import Embedder
 
 log = logging.getLogger(__name__)
 
 DRAWS = 2  # rises whenever a seed and a step come to give other rows or masks
+MOST_ACTIVATIONS = 6e9  # bytes. With a base model and its optimizer, that fits a machine of 16 GB
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +44,7 @@ class Recipe:
     learning_rate: float | None = None
     warmup: float = 0.1
     weight_decay: float = 0.01
+    layer_decay: float = 1.0
     optimizer: str = "adamw"
     max_length: int | None = None
     seed: int = 0
@@ -52,6 +55,7 @@ class Recipe:
     revision: str | None = None  # on the Hub. The run knows its model by the weights
     strategy: str = "auto"
     xla: bool = False
+    remat: bool | None = None
     checkpoint_every: int = 1000
 
 
@@ -92,7 +96,7 @@ class Training:
         settings = {"task": task} | given | asdict(self.recipe)
         del settings["strategy"], settings["revision"]
         self.workers.compare(settings)
-        del settings["xla"], settings["checkpoint_every"]
+        del settings["xla"], settings["remat"], settings["checkpoint_every"]
         results = self.workers.on_chief(lambda: self._take_folder(settings))
         if results:
             log.info("The run in %s has already finished.", self.folder.path)
@@ -123,6 +127,17 @@ class Training:
                 "and run this again, or name another folder."
             )
 
+    def settle_length(self, model: TaskModel, examples: Batches, start: TaskModel | None) -> None:
+        """Once the examples are made: an embedder answers as long texts as the one it came from."""
+        config = model.encoder.config
+        if self.recipe.max_length or config.modest(config.max_positions) == config.max_positions:
+            return
+        if examples.max_length >= model.max_length:
+            message = "Training reads %d tokens at a time; %s raises that, up to %d."
+            log.info(message, model.max_length, argument("max_length"), config.max_positions)
+        if isinstance(start, Embedder):
+            model.max_length = start.max_length
+
     def fit(
         self, model: TaskModel, examples: Batches, plan: Plan, validation: Validation | None = None
     ) -> Row:
@@ -132,8 +147,11 @@ class Training:
         log.info("%d steps of %d rows, at a peak rate of %g.", steps, recipe.batch_size, rate)
         compiler = "compiled by XLA" if recipe.xla or self._on_tpu else "without XLA"
         log.info("Training on %s, in %s, %s.", describe(self.strategy), recipe.precision, compiler)
+        model.encoder.remat = self._needs_remat(model, examples)
         with self.scope():
-            options = {"warmup": recipe.warmup, "weight_decay": recipe.weight_decay}
+            options = {
+                name: getattr(recipe, name) for name in ("warmup", "weight_decay", "layer_decay")
+            }
             recipe_optimizer = optimizer(rate, steps, algorithm=recipe.optimizer, **options)
             compiled = recipe.xla and not self._on_tpu  # a TPU compiles by itself
             model.compile(recipe_optimizer, accumulate=recipe.accumulate, jit_compile=compiled)
@@ -180,6 +198,22 @@ class Training:
 
         self.workers.on_chief(write)
         return results
+
+    def _needs_remat(self, model: TaskModel, examples: Batches) -> bool:
+        """Unasked, only encoders for long rows recompute, and only where memory would run short."""
+        config, recipe = model.encoder.config, self.recipe
+        if recipe.remat is not None or not config.rotary_base:
+            return bool(recipe.remat)
+        pieces = recipe.accumulate * self.strategy.num_replicas_in_sync
+        tokens = examples.max_length * recipe.batch_size / pieces
+        each = 4 * config.num_layers * (24 * config.hidden_size + 6 * config.intermediate_size)
+        if short := tokens * each > MOST_ACTIVATIONS:
+            log.info(
+                "A batch could keep %.0f GB for its gradient, so each block is computed twice. "
+                "With that much memory, %s is faster.",
+                *(tokens * each / 1e9, argument("remat", False)),
+            )
+        return short
 
     def _settled(self, plan: Plan) -> Row:
         """A run keeps its schedule, even if our defaults have changed."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from inspect import signature
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from keras_bert_layers.layers.sharing import KEY, identity_of, once_per_file
 
 Shape = Sequence[int | None]
 ROOT_HALF = math.sqrt(0.5)
+ACTIVATIONS = ("gelu", "gelu_tanh", "relu", "silu")
 
 _blank = ContextVar("blank", default=False)
 
@@ -47,6 +49,24 @@ def named_weights(**parts: Any) -> dict[str, Tensor]:
         elif part is not None:
             named[name] = part
     return named
+
+
+@dataclass(eq=False)
+class Level:
+    """A block or an embedding, as its weights show it to an optimizer.
+
+    Attributes:
+        depth: 1 for an encoder's last block, and more for each below it. A model of a user's own
+            leaves it to the order of its weights.
+    """
+
+    depth: int | None = None
+
+
+def mark_level(layer: keras.layers.Layer, depth: int | None = None) -> None:
+    level = Level(depth)
+    for weight in layer.weights:
+        set_untracked(weight, level=level)
 
 
 class BertLayer(keras.layers.Layer):
@@ -96,13 +116,15 @@ class BertLayer(keras.layers.Layer):
         normal = keras.initializers.TruncatedNormal(stddev=stddev)
         return self.new_weight(name, shape, "zeros" if _blank.get() else normal)
 
-    def new_linear(self, name: str, inputs: int, units: int, stddev: float) -> "Linear":
-        layer = Linear(units, stddev, name=name, dtype=self.dtype_policy)
+    def new_linear(
+        self, name: str, inputs: int, units: int, stddev: float, use_bias: bool = True
+    ) -> "Linear":
+        layer = Linear(units, stddev, use_bias, name=name, dtype=self.dtype_policy)
         layer.build((None, inputs))
         return layer
 
-    def new_norm(self, name: str, width: int, epsilon: float) -> "LayerNorm":
-        layer = LayerNorm(epsilon, name=name, dtype=self.dtype_policy)
+    def new_norm(self, name: str, width: int, epsilon: float, center: bool = True) -> "LayerNorm":
+        layer = LayerNorm(epsilon, center, name=name, dtype=self.dtype_policy)
         layer.build((None, width))
         return layer
 
@@ -113,20 +135,23 @@ class Linear(BertLayer):
 
     PARTS = ("kernel", "bias")
 
-    def __init__(self, units: int, initializer_range: float = 0.02, **kwargs: Any) -> None:
+    def __init__(
+        self, units: int, initializer_range: float = 0.02, use_bias: bool = True, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         self.units = units
         self.initializer_range = initializer_range
+        self.use_bias = use_bias
 
     def build(self, input_shape: Shape) -> None:
         shape = (input_shape[-1], self.units)
         self.kernel = self.new_matrix("kernel", shape, self.initializer_range)
-        self.bias = self.new_weight("bias", (self.units,))
+        self.bias = self.new_weight("bias", (self.units,)) if self.use_bias else None
         self.built = True
 
     def call(self, x: Tensor) -> Tensor:
-        kernel, bias = (ops.cast(w, self.compute_dtype) for w in (self.kernel, self.bias))
-        return ops.add(ops.matmul(x, kernel), bias)
+        y = ops.matmul(x, ops.cast(self.kernel, self.compute_dtype))
+        return ops.add(y, ops.cast(self.bias, self.compute_dtype)) if self.use_bias else y
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], self.units)
@@ -137,20 +162,23 @@ class LayerNorm(BertLayer):
 
     PARTS = ("scale", "offset")
 
-    def __init__(self, epsilon: float, **kwargs: Any) -> None:
+    def __init__(self, epsilon: float, center: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.epsilon = epsilon
+        self.center = center  # whether it has an offset
 
     def build(self, input_shape: Shape) -> None:
         self.scale = self.new_weight("scale", input_shape[-1:], "ones")
-        self.offset = self.new_weight("offset", input_shape[-1:])
+        self.offset = self.new_weight("offset", input_shape[-1:]) if self.center else None
         self.built = True
 
     def call(self, x: Tensor) -> Tensor:
-        x, scale, offset = (ops.cast(t, "float32") for t in (x, self.scale, self.offset))
+        x = ops.cast(x, "float32")
         x = x - ops.mean(x, axis=-1, keepdims=True)
         x = x * ops.rsqrt(ops.mean(ops.square(x), axis=-1, keepdims=True) + self.epsilon)
-        return ops.cast(ops.add(x * scale, offset), self.compute_dtype)
+        x = x * ops.cast(self.scale, "float32")
+        x = ops.add(x, ops.cast(self.offset, "float32")) if self.center else x
+        return ops.cast(x, self.compute_dtype)
 
 
 def dot_rows(a: Tensor, b: Tensor) -> Tensor:
@@ -161,8 +189,8 @@ def dot_rows(a: Tensor, b: Tensor) -> Tensor:
 
 
 def check_activation(name: str) -> str:
-    if name not in ("gelu", "gelu_tanh", "relu"):
-        raise InputError(f'activation must be "gelu", "gelu_tanh" or "relu", not {name!r}.')
+    if name not in ACTIVATIONS:
+        raise InputError(f"activation must be one of {ACTIVATIONS}, not {name!r}.")
     return name
 
 
@@ -172,4 +200,6 @@ def activate(x: Tensor, name: str, training: bool | None = False) -> Tensor:
         return x * (ROOT_HALF + ROOT_HALF * ops.erf(x))
     if name == "gelu":  # in the form that TFLite's converter knows, as it has no `erf`
         return (0.5 * x) * (ops.erf(x * ROOT_HALF) + 1.0)
+    if name == "silu":
+        return x * ops.sigmoid(x)
     return ops.gelu(x, approximate=True) if name == "gelu_tanh" else ops.relu(x)

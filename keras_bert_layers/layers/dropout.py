@@ -3,10 +3,10 @@
 Keras 3's own layer draws one mask for all replicas, from state that checkpoints leave out.
 """
 
-import itertools
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from typing import Any
 
 from keras_bert_layers.backend import ON_TENSORFLOW, Tensor, keras, register, tf
@@ -15,17 +15,56 @@ from keras_bert_layers.layers.base import BertLayer, Shape
 SCATTER = 0x9E3779B1  # odd, so that distinct numbers stay distinct; large, so that seeds do too
 MOST_SITES = 1 << 14  # in one step
 
-_keys: ContextVar[Iterator[Tensor] | None] = ContextVar("dropout_keys", default=None)
+
+@dataclass
+class _Keys:
+    """A step's key, and how many sites of dropout have drawn from it."""
+
+    key: Tensor
+    sites: int = 0
+
+    def draw(self) -> Tensor:
+        self.sites += 1
+        return _offset(self.key, self.sites - 1)
+
+
+_keys: ContextVar[_Keys | None] = ContextVar("dropout_keys", default=None)
 
 
 @contextmanager
-def dropout_key(seed: Tensor, draw: Tensor) -> Iterator[None]:
-    """Make the masks in this block a pure function of two int64 scalars and the replica."""
-    token = _keys.set(_offset(tf.stack([seed, draw]), site) for site in itertools.count())
+def _drawing_from(keys: _Keys) -> Iterator[None]:
+    token = _keys.set(keys)
     try:
         yield
     finally:
         _keys.reset(token)
+
+
+def dropout_key(seed: Tensor, draw: Tensor) -> AbstractContextManager[None]:
+    """Make the masks in this block a pure function of two int64 scalars and the replica."""
+    return _drawing_from(_Keys(tf.stack([seed, draw])))
+
+
+def with_same_masks(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The function, drawing on each later call the masks that it drew on its first.
+
+    Calls with another `part`, an integer tensor, draw other masks.
+    """
+    keys = _current_keys()
+    first = keys.sites
+
+    def replay(*args: Any, part: Tensor | None = None) -> Tensor:
+        key = keys.key if part is None else _offset(keys.key[::-1], part)[::-1]
+        with _drawing_from(again := replace(keys, key=key, sites=first)):
+            result = function(*args)
+        keys.sites = max(keys.sites, again.sites)
+        return result
+
+    return replay
+
+
+def _current_keys() -> _Keys:
+    return _keys.get() or _Keys(tf.random.uniform([2], maxval=1 << 31, dtype=tf.int64))
 
 
 def _offset(key: Tensor, number: Any) -> Tensor:
@@ -47,8 +86,7 @@ class Dropout(BertLayer):
             return x
         if not ON_TENSORFLOW:
             return keras.random.dropout(x, self.rate, seed=self.seeds)
-        keys = _keys.get()
-        key = next(keys) if keys else tf.random.uniform([2], maxval=1 << 31, dtype=tf.int64)
+        key = _current_keys().draw()
         if context := tf.distribute.get_replica_context():
             key = _offset(key, context.replica_id_in_sync_group * MOST_SITES)
         # Sixteen random bits for each value are plenty, and twice as quick to draw as a float.

@@ -6,7 +6,7 @@ import numpy as np
 
 from keras_bert_layers.backend import Tensor, ops, register, static_shapes_required, tf
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.layers.base import BertLayer, Shape
+from keras_bert_layers.layers.base import BertLayer, Shape, mark_level
 from keras_bert_layers.layers.dropout import Dropout
 from keras_bert_layers.layers.kernels import current_kernels
 
@@ -28,6 +28,9 @@ class PositionSegmentEmbedding(BertLayer):
         initializer_range: the standard deviation of new matrices.
         pad_id: tokens with this id are masked for the layers that follow. None masks nothing.
         embedding_size: another width for the tables, which a linear layer then widens.
+        learned_positions: False leaves out the position table, for blocks with a `rotary_base`.
+        bias: whether the LayerNorm has an offset.
+        num_tasks: the rows of ERNIE's task table, whose first row is added to every token.
         **kwargs: as for any Keras layer, such as `name` and `dtype`.
 
     Example:
@@ -37,7 +40,7 @@ class PositionSegmentEmbedding(BertLayer):
     """
 
     SHARED = True
-    PARTS = ("tokens", "positions", "segments", "norm", "projection")
+    PARTS = ("tokens", "positions", "segments", "tasks", "norm", "projection")
 
     def __init__(
         self,
@@ -51,6 +54,9 @@ class PositionSegmentEmbedding(BertLayer):
         initializer_range: float = 0.02,
         pad_id: int | None = 0,
         embedding_size: int | None = None,
+        learned_positions: bool = True,
+        bias: bool = True,
+        num_tasks: int = 0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -63,20 +69,28 @@ class PositionSegmentEmbedding(BertLayer):
         self.initializer_range = initializer_range
         self.pad_id = pad_id
         self.embedding_size = embedding_size
+        self.learned_positions = learned_positions
+        self.bias = bias
+        self.num_tasks = num_tasks
         self.drop_states = Dropout(dropout, dtype=self.dtype_policy)
 
     def build(self, input_shape: Shape | None = None) -> None:
         width, stddev = self.embedding_size or self.hidden_size, self.initializer_range
+
+        def table(name: str, rows: int) -> Tensor | None:
+            return self.new_matrix(name, (rows, width), stddev) if rows else None
+
         self.tokens = self.new_matrix("tokens", (self.vocab_size, width), stddev)
-        self.positions = self.new_matrix("positions", (self.max_positions, width), stddev)
-        shape = self.num_segments, width
-        self.segments = self.new_matrix("segments", shape, stddev) if self.num_segments else None
-        self.norm = self.new_norm("norm", width, self.layer_norm_epsilon)
+        self.positions = table("positions", self.max_positions if self.learned_positions else 0)
+        self.segments = table("segments", self.num_segments)
+        self.tasks = table("tasks", self.num_tasks)
+        self.norm = self.new_norm("norm", width, self.layer_norm_epsilon, self.bias)
         sizes = width, self.hidden_size
         self.projection = (
             self.new_linear("projection", *sizes, stddev) if self.embedding_size else None
         )
         self.built = True
+        mark_level(self)
 
     def call(
         self,
@@ -87,14 +101,17 @@ class PositionSegmentEmbedding(BertLayer):
     ) -> Tensor:
         if table_only:  # how MaskedLMHead ties itself to us
             return ops.cast(current_kernels().rows(self.tokens, None), self.compute_dtype)
-        self._check_length(token_ids.shape[1])
         if segment_ids is None:
             segment_ids = ops.zeros_like(token_ids)
-        positions = ops.arange(ops.shape(token_ids)[1])
         x = look_up(self.tokens, token_ids, "A token id is outside the vocabulary")
         if self.num_segments:
             x += look_up(self.segments, segment_ids, "A segment id is outside the segment table")
-        x += look_up(self.positions, positions, "The sequence is longer than the position table")
+        if self.learned_positions:
+            self._check_length(token_ids.shape[1])
+            slots = ops.arange(ops.shape(token_ids)[1])
+            x += look_up(self.positions, slots, "The sequence is longer than the position table")
+        if self.num_tasks:
+            x += current_kernels().rows(self.tasks, ops.zeros((1,), "int32"))
         x = self.drop_states(current_kernels().norm(self.norm, x), training=training)
         return x if self.projection is None else self.projection(x)
 

@@ -27,7 +27,7 @@ class MaskedLMHead(BertLayer):
 
     Args:
         embedding: the layer whose token table is shared. The tie survives saving and cloning.
-        activation: of the head's hidden layer: "gelu", "gelu_tanh" or "relu".
+        activation: of the head's hidden layer: one of a block's. None leaves that layer out.
         **kwargs: as for any Keras layer, such as `name` and `dtype`.
 
     Example:
@@ -40,16 +40,17 @@ class MaskedLMHead(BertLayer):
     PARTS = ("dense", "norm", "bias")
 
     def __init__(
-        self, embedding: PositionSegmentEmbedding, *, activation: str = "gelu", **kwargs: Any
+        self, embedding: PositionSegmentEmbedding, *, activation: str | None = "gelu", **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
         base.set_untracked(self, embedding=embedding)
-        self.activation = check_activation(activation)
+        self.activation = activation and check_activation(activation)
 
     def build(self, input_shape: Any) -> None:
         source, width = self.embedding, self.embedding.embedding_size or self.embedding.hidden_size
-        self.dense = self.new_linear("dense", input_shape[-1], width, source.initializer_range)
-        self.norm = self.new_norm("norm", width, source.layer_norm_epsilon)
+        stddev, hidden = source.initializer_range, self.activation is not None
+        self.dense = self.new_linear("dense", input_shape[-1], width, stddev) if hidden else None
+        self.norm = self.new_norm("norm", width, source.layer_norm_epsilon) if hidden else None
         self.bias = self.new_weight("bias", (source.vocab_size,))
         self.built = True
 
@@ -67,7 +68,8 @@ class MaskedLMHead(BertLayer):
         x = layout.pack(inputs)
         if mask_positions is not None:
             x, layout = layout.select(x, ops.cast(mask_positions, "int32"))
-        x = self.norm(activate(self.dense(x), self.activation))
+        if self.activation and self.dense and self.norm:
+            x = self.norm(activate(self.dense(x), self.activation))
         logits = ops.cast(dot_rows(x, table), "float32")
         logits = ops.add(logits, ops.cast(self.bias, "float32"))
         return ops.reshape(logits, (layout.rows, layout.length, self.embedding.vocab_size))
@@ -150,3 +152,34 @@ class Pooler(Activated):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (input_shape[0], self.units)
+
+
+@register
+class SharedHead(BertLayer):
+    """ModernBERT's dense layer, activation and norm, which come before every head of a task.
+
+    It is the encoder's pooler when it is given a text's pooled state, and also reads single tokens.
+    """
+
+    SHARED = True
+    PARTS = ("dense", "norm")
+
+    def __init__(
+        self, activation: str, layer_norm_epsilon: float, initializer_range: float, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.activation = check_activation(activation)
+        self.layer_norm_epsilon = layer_norm_epsilon
+        self.initializer_range = initializer_range
+
+    def build(self, input_shape: Any) -> None:
+        width = input_shape[-1]
+        self.dense = self.new_linear("dense", width, width, self.initializer_range, use_bias=False)
+        self.norm = self.new_norm("norm", width, self.layer_norm_epsilon, center=False)
+        self.built = True
+
+    def call(self, x: Tensor) -> Tensor:
+        return self.norm(activate(self.dense(x), self.activation))
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape

@@ -18,6 +18,7 @@ class Kernels:
 
     training = False
     rounded = False  # whether batches are padded to a few shapes
+    longest: int | None = None  # the most tokens in a row, if the caller has settled that
 
     def layout(self, x: Tensor, mask: Tensor | None, unpad: bool | None) -> Padded:
         return layout_for(x, mask, unpad, self.rounded)
@@ -25,16 +26,29 @@ class Kernels:
     def dense(self, layer: Linear, x: Tensor, activation: str | None = None) -> Tensor:
         return activate(layer(x), activation, self.training) if activation else layer(x)
 
+    def gated(self, gate: Linear, layer: Linear, x: Tensor, activation: str) -> Tensor:
+        return self.dense(gate, x, activation) * self.dense(layer, x)
+
+    def dense_rows(self, layer: Linear, table: Tensor, rows: Tensor) -> Tensor:
+        """The layer on some rows of a table, which does not depend on the text."""
+        return layer(gather(table, rows))
+
+    def from_weights(self, compute: Callable[[], Tensor]) -> Tensor:
+        """A value that only weights decide, which an export can compute once."""
+        return compute()
+
     def add_dense(self, residual: Tensor, layer: Linear, x: Tensor, drop: Drop) -> Tensor:
         return residual + drop(layer(x))
 
     def norm(self, layer: LayerNorm, x: Tensor) -> Tensor:
         return layer(x)
 
-    def attention_weights(self, queries: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
-        """softmax(Q K' / sqrt(D)) over real keys: (B, A, P, D) and (B, A, L, D) to (B, A, P, L)."""
-        scores = dot_rows(queries * queries.shape[-1] ** -0.5, keys)
-        return ops.cast(ops.softmax(ops.cast(scores, "float32") + penalty(mask)), queries.dtype)
+    def attention_weights(
+        self, queries: Tensor, keys: Tensor, scale: float, bias: Tensor
+    ) -> Tensor:
+        """softmax(Q K' scale + bias): (B, A, P, D) and (B, A, L, D) to (B, A, P, L)."""
+        scores = dot_rows(queries * scale, keys)
+        return ops.cast(ops.softmax(ops.cast(scores, "float32") + bias), queries.dtype)
 
     def attend(self, weights: Tensor, values: Tensor, drop: Drop) -> Tensor:
         return ops.matmul(drop(weights), values)
@@ -42,11 +56,6 @@ class Kernels:
     def rows(self, table: Tensor, ids: Tensor | None) -> Tensor:
         """Some rows of an embedding table, or with no ids all of it."""
         return table if ids is None else gather(table, ids)
-
-
-def penalty(mask: Tensor) -> Tensor:
-    """Finite and in float32, so that a row of nothing but padding stays finite."""
-    return ops.where(mask, 0.0, -1e9)[:, None, None, :]
 
 
 class Training(Kernels):

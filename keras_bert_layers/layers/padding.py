@@ -56,11 +56,14 @@ class Padded:
         """(B, L): where each slot's token is in the matrix."""
         return ops.reshape(ops.arange(self.rows * self.length), (self.rows, self.length))
 
+    def of(self, positions: Tensor) -> "Padded":
+        """The layout of the tokens at `positions` (B, P)."""
+        return Padded(ops.take_along_axis(self.mask, positions, axis=1))
+
     def select(self, tokens: Tensor, positions: Tensor) -> tuple[Tensor, "Padded"]:
-        """The tokens at `positions` (B, P), and their layout."""
+        """Those tokens, and their layout."""
         index = ops.take_along_axis(self.token_index(), positions, axis=1)
-        layout = Padded(ops.take_along_axis(self.mask, positions, axis=1))
-        return layout.pack(gather(tokens, index)), layout
+        return (layout := self.of(positions)).pack(gather(tokens, index)), layout
 
 
 class Unpadded(Padded):
@@ -111,10 +114,8 @@ class Rounded(Unpadded):
         super().__init__(mask)
         self.slots = pad_to(self.slots, [bucket_for(tf.size(self.slots), TOKEN_COUNTS)])
 
-    def select(self, tokens: Tensor, positions: Tensor) -> tuple[Tensor, Padded]:
-        chosen, padded = super().select(tokens, positions)
-        layout = Rounded(padded.mask)
-        return gather(chosen, layout.slots), layout
+    def of(self, positions: Tensor) -> Padded:
+        return Rounded(super().of(positions).mask)
 
 
 def layout_for(x: Tensor, mask: Tensor | None, unpad: bool | None, rounded: bool = False) -> Padded:

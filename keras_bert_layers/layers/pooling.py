@@ -17,11 +17,16 @@ class Pooling(BertLayer):
 
     def call(self, states: Tensor, padding_mask: Tensor) -> Tensor:
         x, real = ops.cast(states, "float32"), ops.cast(padding_mask, "float32")[:, :, None]
-        if self.pooling == "mean":  # states are zero at padding
+        if self.pooling == "cls" and len(x.shape) == 3:
+            x = x[:, 0]
+        elif self.pooling == "mean":  # states are zero at padding
             x = ops.sum(x, axis=1) / ops.maximum(ops.sum(real, axis=1), 1.0)
         elif self.pooling == "max":
             x = ops.max(ops.where(real > 0, x, -1e9), axis=1) * ops.max(real, axis=1)
         return _unit(x) if self.normalize else x
+
+    def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> None:
+        return None
 
 
 @register

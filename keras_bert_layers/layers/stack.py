@@ -7,6 +7,7 @@ from keras_bert_layers.backend import Tensor, keras, ops, register
 from keras_bert_layers.layers.base import BertLayer
 from keras_bert_layers.layers.block import EncoderBlock
 from keras_bert_layers.layers.kernels import current_kernels
+from keras_bert_layers.layers.positions import Positions, Relative
 
 
 @register
@@ -14,7 +15,7 @@ class BlockStack(BertLayer):
     """Built blocks in a row, as the task models run them.
 
     Padding is removed once for all blocks. Given `positions` (B, P), or `first_only` for [CLS],
-    the last block computes those states alone: (B, P, H) or (B, H).
+    the last block computes those states alone: (B, P, H) or (B, H). A block may be repeated.
     """
 
     def __init__(
@@ -30,15 +31,17 @@ class BlockStack(BertLayer):
         inputs: Tensor,
         padding_mask: Tensor,
         positions: Tensor | None = None,
+        relative: Relative | None = None,
         training: bool | None = None,
     ) -> Tensor:
         if self.first_only:
             positions = ops.zeros((ops.shape(inputs)[0], 1), "int32")
         layout = current_kernels().layout(inputs, padding_mask, self.blocks[0].unpad)
-        x = layout.pack(inputs)
-        for block in self.blocks:
-            wanted = positions if block is self.blocks[-1] else None
-            x, layout, _ = block.transform(x, layout, training, wanted)
+        x, places = layout.pack(inputs), Positions(layout, relative)
+        for block in self.blocks[:-1]:
+            x = block.transform(x, places, training)
+        x = self.blocks[-1].transform(x, places, training, positions)
+        layout = layout if positions is None else layout.of(positions)
         states = layout.unpack(ops.cast(x, self.blocks[-1].compute_dtype))
         return states[:, 0] if self.first_only else states
 

@@ -1,9 +1,11 @@
 """The sizes and constants that define a BERT."""
 
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from typing import Any, Self
 
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.layers.base import check_activation
+from keras_bert_layers.models.designs import DESIGNS, Design
 
 # Blocks and width (Turc et al. 2019). All have heads of width 64 and a 4x feed-forward layer.
 SIZES = {
@@ -15,15 +17,16 @@ SIZES = {
     "large": (24, 1024),
 }
 PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
-# Each family, and the activation of the layer between [CLS] and a classifier.
-FAMILIES = dict.fromkeys(("bert", "roberta", "xlm-roberta", "camembert"), "tanh")
-FAMILIES |= {"distilbert": "relu", "electra": "gelu"}
-ACTIVATIONS = ("gelu", "gelu_tanh", "relu")
+OPTIONAL = {name for design in DESIGNS.values() for name in design.settings}
+GLOBAL_EVERY = 3
+MODEST_LENGTH = 512
 
 
 @dataclass(frozen=True, kw_only=True)
 class BertConfig:
     """An encoder's architecture. The defaults are BERT-base's.
+
+    Only some families have the arguments after `family`. For them, None is the family's default.
 
     Args:
         vocab_size: the rows of the token table.
@@ -33,14 +36,25 @@ class BertConfig:
         intermediate_size: the width of each feed-forward layer.
         max_positions: the longest sequence.
         num_segments: how many segment ids there are. With 0, as in DistilBERT, they are not used.
-        activation: "gelu" (the exact form), "gelu_tanh" or "relu".
+        activation: "gelu" (the exact form), "gelu_tanh", "relu" or "silu".
         dropout: the rate on states.
         attention_dropout: the rate on attention weights.
         layer_norm_epsilon: added to the variance in each LayerNorm.
         initializer_range: the standard deviation of new matrices.
         embedding_size: the tables' width, if a linear layer widens them, as in small ELECTRA.
-        family: "bert", "distilbert", "roberta", "xlm-roberta", "camembert" or "electra". It decides
-            the pooler's activation, and the names under which a model is saved.
+        family: "bert", "distilbert", "roberta", "xlm-roberta", "camembert", "electra", "ernie",
+            "albert", "mpnet", "deberta-v2", "modernbert", "nomic_bert" or "gte". It decides the
+            kind of block, of positions and of pooler, and the names under which a model is saved.
+        rotary_base: of the rotary positions in ModernBERT, NomicBERT and GTE.
+        local_rotary_base: the same, in ModernBERT's blocks that have a window.
+        window: how far a token sees to each side, in those blocks.
+        global_blocks: the numbers of the blocks with no window. By default every third, from 0.
+        pooling: "cls" or "mean": how ModernBERT's classifier sums up a text.
+        head_activation: of the layer that ModernBERT's heads share.
+        embedding_dropout: ModernBERT's rate on the embeddings.
+        relative_buckets: the rows of the table of relative positions, in MPNet and DeBERTa.
+        relative_distance: from which on, offsets share that table's last row.
+        num_tasks: the rows of ERNIE's task table.
 
     Example:
         >>> kbl.BertConfig(num_layers=6).hidden_size
@@ -61,21 +75,60 @@ class BertConfig:
     initializer_range: float = 0.02
     embedding_size: int | None = None
     family: str = "bert"
+    rotary_base: float | None = None
+    local_rotary_base: float | None = None
+    window: int | None = None
+    global_blocks: tuple[int, ...] | None = None
+    pooling: str | None = None
+    head_activation: str | None = None
+    embedding_dropout: float | None = None
+    relative_buckets: int | None = None
+    relative_distance: int | None = None
+    num_tasks: int | None = None
 
     def __post_init__(self) -> None:
+        own = _design_of(self.family).settings
+        for name in sorted(OPTIONAL):
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, own.get(name))
+            elif name not in own:
+                raise InputError(f"The family {self.family!r} has no {name}.")
         for field in fields(self):
-            value = getattr(self, field.name)
-            counted = field.type is int or (field.name == "embedding_size" and value is not None)
-            if counted and not (type(value) is int and value >= (field.name != "num_segments")):
-                raise InputError(f"{field.name} must be a positive integer, not {value!r}.")
-            if field.type is float and not (isinstance(value, int | float) and 0 <= value < 1):
-                raise InputError(f"{field.name} must be at least 0 and below 1, not {value!r}.")
-        if self.activation not in ACTIVATIONS:
-            raise InputError(f"activation must be one of {ACTIVATIONS}, not {self.activation!r}.")
-        if self.family not in FAMILIES:
-            raise InputError(f"family must be one of {', '.join(FAMILIES)}, not {self.family!r}.")
+            if getattr(self, field.name) is not None or field.default is not None:
+                _check(field.name, field.type, getattr(self, field.name))
         if self.hidden_size % self.num_heads:
             raise InputError(f"{self.num_heads} heads do not divide a width of {self.hidden_size}.")
+        if (buckets := self.relative_buckets) and (distance := self.relative_distance):
+            least = min(buckets // 4 + 2, self.max_positions)  # a quarter of the rows are exact
+            if buckets % 2 or buckets < 4 or not least <= distance <= 1 << 16:
+                raise InputError(
+                    f"relative_buckets must be even and at least 4, and relative_distance from "
+                    f"{least} to 65,536; they are {buckets} and {distance}."
+                )
+        if self.global_blocks is not None:
+            numbers, usual = {*self.global_blocks}, range(0, self.num_layers, GLOBAL_EVERY)
+            if not numbers <= {*range(self.num_layers)}:
+                raise InputError(f"global_blocks must be numbers from 0 to {self.num_layers - 1}.")
+            kept = None if numbers == {*usual} else tuple(sorted(numbers))
+            object.__setattr__(self, "global_blocks", kept)
+
+    @property
+    def design(self) -> Design:
+        return DESIGNS[self.family]
+
+    def modest(self, length: int) -> int:
+        """A default length to train on. Rotary positions allow far more than memory does."""
+        return min(length, MODEST_LENGTH) if self.rotary_base else length
+
+    def has_window(self, block: int) -> bool:
+        if self.global_blocks is None:
+            return self.window is not None and block % GLOBAL_EVERY > 0
+        return block not in self.global_blocks
+
+    def stored(self) -> dict[str, Any]:
+        """The fields, without those that the family lacks."""
+        lacking = OPTIONAL - self.design.settings.keys()
+        return {name: value for name, value in asdict(self).items() if name not in lacking}
 
     @classmethod
     def named(cls, size: str, **changes: Any) -> Self:
@@ -83,7 +136,8 @@ class BertConfig:
 
         Args:
             size: "tiny", "mini", "small", "medium", "base" or "large".
-            **changes: arguments of `BertConfig`.
+            **changes: arguments of `BertConfig`. A `family` brings its block and its usual
+                settings. A gated feed-forward layer is narrower, so that it has as many weights.
 
         Returns:
             The config.
@@ -96,5 +150,28 @@ class BertConfig:
             raise InputError(f"Unknown size {size!r}; choose from {', '.join(SIZES)}.")
         layers, width = SIZES[size]
         shape: dict[str, Any] = {"num_layers": layers, "hidden_size": width}
-        shape |= {"num_heads": width // 64, "intermediate_size": 4 * width}
-        return cls(**shape | changes)
+        design = _design_of(changes.get("family", "bert"))
+        inner = 64 * round(width / 24) if design.gated else 4 * width
+        shape |= {"num_heads": width // 64, "intermediate_size": inner}
+        return cls(**{**shape, **design.usual, **changes})
+
+
+def _design_of(family: str) -> Design:
+    if family not in DESIGNS:
+        raise InputError(f"family must be one of {', '.join(DESIGNS)}, not {family!r}.")
+    return DESIGNS[family]
+
+
+def _check(name: str, kind: Any, value: Any) -> None:
+    if name.endswith("activation"):
+        check_activation(value)
+    elif name == "pooling" and value not in ("cls", "mean"):
+        raise InputError(f'pooling must be "cls" or "mean", not {value!r}.')
+    elif name.endswith("rotary_base"):
+        if not (isinstance(value, int | float) and value > 1):
+            raise InputError(f"{name} must be a number above 1, not {value!r}.")
+    elif kind in (int, int | None):
+        if not (type(value) is int and value >= (name not in ("num_segments", "num_tasks"))):
+            raise InputError(f"{name} must be a positive integer, not {value!r}.")
+    elif kind in (float, float | None) and not (isinstance(value, int | float) and 0 <= value < 1):
+        raise InputError(f"{name} must be at least 0 and below 1, not {value!r}.")

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from dataclasses import asdict
 from functools import partial
 from inspect import signature
 from types import MappingProxyType
@@ -11,11 +10,11 @@ from typing import Any, Self
 from keras_bert_layers.backend import LEGACY, Tensor, keras, ops, register, tf
 from keras_bert_layers.errors import InputError, refuse_unknown
 from keras_bert_layers.io.storage import check_version
-from keras_bert_layers.layers import EncoderBlock, PositionSegmentEmbedding
-from keras_bert_layers.layers.base import named_weights, set_untracked
-from keras_bert_layers.layers.heads import Pooler
+from keras_bert_layers.layers.base import mark_level, named_weights, set_untracked
 from keras_bert_layers.layers.sharing import identity_of, once_per_file
-from keras_bert_layers.models.config import FAMILIES, BertConfig
+from keras_bert_layers.models import parts
+from keras_bert_layers.models.config import BertConfig
+from keras_bert_layers.tasks.body import pooled
 from keras_bert_layers.text.template import INPUT_NAMES, by_name
 from keras_bert_layers.text.tokenizer import Tokenizer
 
@@ -72,6 +71,8 @@ class Encoder(TokenModel):
         dtype: a Keras precision policy; by default the global one.
         name: the model's name.
         unpad: as for `EncoderBlock`.
+        remat: as for `EncoderBlock`: training takes far less memory, and about a third longer. On
+            a loaded encoder, set `encoder.remat = True` before compiling.
         **kwargs: as for `keras.Model`.
 
     Example:
@@ -89,6 +90,7 @@ class Encoder(TokenModel):
         dtype: Any = None,
         name: str = "encoder",
         unpad: bool | None = None,
+        remat: bool = False,
         **kwargs: Any,
     ) -> None:
         self._refuse_unknown(kwargs)
@@ -98,59 +100,51 @@ class Encoder(TokenModel):
                 tokenizer = tokenizer.replace(max_length=config.max_positions)
             if config.num_segments == 1 and tokenizer.template.segments:
                 tokenizer = tokenizer.replace(segments=False)
-        shared = {
-            "dropout": config.dropout,
-            "layer_norm_epsilon": config.layer_norm_epsilon,
-            "initializer_range": config.initializer_range,
-            "dtype": dtype,
-        }
 
-        def part(kind: Callable[..., Any], *args: Any, name: str, **options: Any) -> Any:
-            make = partial(kind, *args, name=name, **options)
-            return once_per_file(_loading.get().get(name), make)
+        def part(name: str, make: Callable[..., Any], *args: Any, **options: Any) -> Any:
+            made = partial(make, config, *args, name=name, dtype=dtype, **options)
+            return once_per_file(_loading.get().get(name), made)
 
-        embedding = part(
-            PositionSegmentEmbedding,
-            config.vocab_size,
-            config.hidden_size,
-            max_positions=config.max_positions,
-            num_segments=config.num_segments,
-            embedding_size=config.embedding_size,
-            pad_id=None,  # `padding_mask` decides
-            name="embedding",
-            **shared,
-        )
+        embedding = part("embedding", parts.embedding)
+        relative = part("relative", parts.relative) if config.design.relative else None
+        count = 1 if config.design.repeated else config.num_layers
         blocks = [
-            part(
-                EncoderBlock,
-                config.num_heads,
-                config.intermediate_size,
-                activation=config.activation,
-                attention_dropout=config.attention_dropout,
-                unpad=unpad,
-                name=f"block_{index}",
-                **shared,
-            )
-            for index in range(config.num_layers)
+            part(f"block_{n}", parts.block, n, unpad=unpad, remat=remat) for n in range(count)
         ]
+        blocks *= config.num_layers // count
+        pool = part("pooler", parts.pooler) if pooler else None
 
         inputs = token_inputs()
-        x = embedding(inputs["token_ids"], inputs["segment_ids"])
+        x, mask = embedding(inputs["token_ids"], inputs["segment_ids"]), inputs["padding_mask"]
+        more = {"relative": relative(mask)} if relative else {}
         for block in blocks:
-            x = block(x, padding_mask=inputs["padding_mask"])
+            x = block(x, padding_mask=mask, **more)
         outputs = {"sequence_output": x}
-        pool = part(lambda name: new_pooler(config, dtype), name="pooler") if pooler else None
         if pool is not None:
-            outputs["pooled_output"] = pool(x)
+            outputs["pooled_output"] = pool(pooled(config, x, mask))
+
+        for depth, block in enumerate(reversed(blocks[:count]), 1):
+            mark_level(block, depth)
+        for table in filter(None, [embedding, relative]):
+            mark_level(table, count + 1)
 
         super().__init__(inputs=inputs, outputs=outputs, name=name, **kwargs)
         set_untracked(self, config=config, tokenizer=tokenizer)
-        set_untracked(self, embedding=embedding, blocks=blocks, pooler=pool)
+        set_untracked(self, embedding=embedding, relative=relative, blocks=blocks, pooler=pool)
         self.source: str | None = None  # the checkpoint that it was loaded from
 
     @property
     def encoder(self) -> Self:
         return self
+
+    @property
+    def remat(self) -> bool:
+        return self.blocks[0].remat
+
+    @remat.setter
+    def remat(self, value: bool) -> None:
+        for block in self.blocks:
+            block.remat = value
 
     def __dir__(self) -> list[str]:
         # Keras loads weights by walking `dir`, and would follow `encoder` for ever.
@@ -172,8 +166,9 @@ class Encoder(TokenModel):
         """
         token_ids, segment_ids, mask = (ops.convert_to_tensor(inputs[key]) for key in INPUT_NAMES)
         states, weights = [self.embedding(token_ids, segment_ids)], []
+        more = {"relative": self.relative(mask)} if self.relative else {}
         for block in self.blocks:
-            x, attention = block(states[-1], padding_mask=mask, return_attention=True)
+            x, attention = block(states[-1], padding_mask=mask, return_attention=True, **more)
             states.append(x)
             weights.append(attention)
         return {"hidden_states": states, "attention_weights": weights}
@@ -191,23 +186,29 @@ class Encoder(TokenModel):
         """
         if not 0 <= blocks <= len(self.blocks):
             raise InputError(f"Cannot freeze {blocks} blocks of {len(self.blocks)}.")
-        for layer in [self.embedding, *self.blocks[:blocks]]:
+        if self.config.design.repeated and 0 < blocks < len(self.blocks):
+            raise InputError(
+                f"This model runs one block {len(self.blocks)} times, so freeze 0 blocks or all."
+            )
+        for layer in filter(None, [self.embedding, self.relative, *self.blocks[:blocks]]):
             layer.trainable = False
 
     def named_weights(self) -> dict[str, Tensor]:
         blocks = {block.name: block for block in self.blocks}
-        return named_weights(embedding=self.embedding, **blocks, pooler=self.pooler)
+        tables = {"embedding": self.embedding, "relative": self.relative}
+        return named_weights(**tables, **blocks, pooler=self.pooler)
 
     def get_config(self) -> dict[str, Any]:
         return {
             "format_version": FORMAT_VERSION,
-            "config": asdict(self.config),
+            "config": self.config.stored(),
             "tokenizer": self.tokenizer and self.tokenizer.get_config(),
             "pooler": self.pooler is not None,
             "dtype": self.embedding.dtype_policy.name,
             "name": self.name,
             "frozen": [part.name for part in self.layers if part.weights and not part.trainable],
             "unpad": self.blocks[0].unpad,
+            "remat": self.remat,
             "identities": {part.name: identity_of(part) for part in self.layers if part.weights},
         }
 
@@ -216,7 +217,8 @@ class Encoder(TokenModel):
         check_version(config, FORMAT_VERSION, "This Keras model")
         token = _loading.set(config.get("identities", {}))
         try:
-            given = {k: x for k, x in config.items() if k in ("pooler", "dtype", "name", "unpad")}
+            names = "pooler", "dtype", "name", "unpad", "remat"
+            given = {name: config[name] for name in names if name in config}
             tokenizer = config["tokenizer"] and Tokenizer.from_config(config["tokenizer"])
             encoder = cls(BertConfig(**config["config"]), tokenizer, **given)
         finally:
@@ -224,13 +226,6 @@ class Encoder(TokenModel):
         for name in config["frozen"]:
             encoder.get_layer(name).trainable = False
         return encoder
-
-
-def new_pooler(config: BertConfig, dtype: Any) -> Pooler:
-    activation = FAMILIES[config.family]
-    return Pooler(
-        config.hidden_size, config.initializer_range, activation, name="pooler", dtype=dtype
-    )
 
 
 def check_vocabulary(tokenizer: Tokenizer, rows: int) -> None:

@@ -18,7 +18,7 @@ def weights_digest(model: TokenModel) -> str:
 
 def settings_of(model: TokenModel, role: str) -> dict[str, Any]:
     """All else that decides a model's outputs, entry by entry, so that a change can be named."""
-    values = asdict(model.encoder.config) | model.tokenizer.get_config() | asdict(model.task)
+    values = model.encoder.config.stored() | model.tokenizer.get_config() | asdict(model.task)
     return {
         f"the {role}'s {name}": value if len(str(value)) < 100 else digest([], value)
         for name, value in values.items()

@@ -25,9 +25,10 @@ def rebuild(
     settings = {
         "config": old.config,
         "tokenizer": old.tokenizer,
-        "pooler": "pooler/kernel" in sources,
+        "pooler": any(path.startswith("pooler/") for path in sources),
         "dtype": policy(old).name,
         "unpad": old.blocks[0].unpad,
+        "remat": old.remat,
         "name": old.name,
     }
     with blank_weights():
@@ -95,17 +96,25 @@ def add_words(model: OurModel, words: Iterable[str] | str) -> OurModel:
 
 
 def with_fewer_blocks(model: TaskModel, count: int, **options: Any) -> TaskModel:
-    """A copy with evenly spaced blocks, of which the last is the model's last."""
+    """A copy with evenly spaced blocks, of which the last is the model's last.
+
+    Where the first block has no norm of its own, it is kept too, as no other can take its place.
+    """
     old, sources = model.encoder, all_weights(model)
     total = old.config.num_layers
     if not 0 < count < total:
         raise InputError(f"{argument('layers')} must be positive and below the teacher's {total}.")
+    numbers = [(n + 1) * total // count - 1 for n in range(count)]
+    if not old.blocks[0].input_norm:
+        numbers = np.linspace(0, total - 1, count).round().astype(int).tolist()
+    wide = tuple(n for n in range(count) if not old.config.has_window(numbers[n]))
     with blank_weights():
-        config = replace(old.config, num_layers=count)
+        config = replace(old.config, num_layers=count, global_blocks=old.config.window and wide)
         encoder = Encoder(config, old.tokenizer, pooler=old.pooler is not None)
         new = type(model)(encoder, **model.options() | options)
-    kept = {f"block_{n}": f"block_{(n + 1) * total // count - 1}" for n in range(count)}
+    kept = {f"block_{n}": old.blocks[number].name for n, number in enumerate(numbers)}
     for path, variable in all_weights(new).items():
         layer, slash, rest = path.partition("/")
-        variable.assign(ops.convert_to_numpy(sources[kept.get(layer, layer) + slash + rest]))
+        layer = old.blocks[-1].name if rest.startswith("final_norm") else kept.get(layer, layer)
+        variable.assign(ops.convert_to_numpy(sources[layer + slash + rest]))
     return new

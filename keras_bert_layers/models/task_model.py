@@ -30,13 +30,12 @@ from keras_bert_layers.fitting.optimizers import build_slots, compile_update, pl
 from keras_bert_layers.fitting.steps import KINDS, Steps, real_rows
 from keras_bert_layers.io.storage import check_version
 from keras_bert_layers.layers.base import named_weights, set_untracked
-from keras_bert_layers.models import compiling, feeding
+from keras_bert_layers.models import compiling, feeding, parts
 from keras_bert_layers.models.datasets import in_label_order
 from keras_bert_layers.models.encoder import (
     FORMAT_VERSION,
     Encoder,
     TokenModel,
-    new_pooler,
     policy,
     token_inputs,
 )
@@ -70,7 +69,7 @@ class TaskModel(TokenModel):
                 f"Expected an Encoder, not a {type(encoder).__name__}. Pass its .encoder."
             )
         options["max_length"] = self._length_for(encoder, options.get("max_length"))
-        pooler = partial(new_pooler, encoder.config, policy(encoder))
+        pooler = partial(parts.pooler, encoder.config, name="pooler", dtype=policy(encoder))
         task, body = self.TASK(**options), Body(encoder, token_inputs(), pooler)
         outputs = task.build(body)
         super().__init__(inputs=body.inputs, outputs=outputs, **{"name": task.name} | kwargs)
@@ -101,7 +100,7 @@ class TaskModel(TokenModel):
         positions = encoder.config.max_positions
         if given is None:
             usual = encoder.tokenizer.max_length if encoder.tokenizer else positions
-            return min(cls.DEFAULT_LENGTH, usual)
+            return encoder.config.modest(min(cls.DEFAULT_LENGTH, usual))
         if not 8 <= given <= positions:
             raise InputError(f"max_length must be from 8 to {positions}, not {given}.")
         return int(given)

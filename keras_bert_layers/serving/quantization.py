@@ -14,9 +14,9 @@ import numpy as np
 import tensorflow as tf
 
 from keras_bert_layers.inference import onednn
-from keras_bert_layers.inference.packed import Packed, value_of
+from keras_bert_layers.inference.packed import Packed, bias_of, value_of
 from keras_bert_layers.layers import EncoderBlock, PositionSegmentEmbedding
-from keras_bert_layers.layers.base import LayerNorm, Linear
+from keras_bert_layers.layers.base import LayerNorm, Linear, activate
 from keras_bert_layers.layers.kernels import Drop, Kernels
 from keras_bert_layers.serving.calibration import Channels
 
@@ -36,8 +36,8 @@ class Code(NamedTuple):
     shift: np.ndarray
 
     @classmethod
-    def smoothed(cls, seen: Channels, kernel: np.ndarray) -> "Code":
-        low, high = seen.range
+    def smoothed(cls, limits: tuple[np.ndarray, np.ndarray], kernel: np.ndarray) -> "Code":
+        low, high = limits
         reach, weight = (high - low) / 2, np.abs(kernel).max(1)
         reach, weight = (np.maximum(x, max(1e-3 * x.max(), TINY)) for x in (reach, weight))
         gain = weight ** (1 - ALPHA) / reach**ALPHA
@@ -60,24 +60,36 @@ class Product:
 
 
 class FeedForward:
-    """A block's two feed-forward products, with the loud channels between them set apart."""
+    """A block's feed-forward products, with the loud channels between them set apart.
+
+    Attributes:
+        ups: the products on the block's input: the one that is activated, and perhaps another.
+        between: the values that bytes 0 and 255 stand for, if the first product can give bytes.
+    """
 
     def __init__(self, block: EncoderBlock, seen: Mapping[int, Channels]) -> None:
-        (up, up_bias), (down, down_bias) = _values(block.ffn_in), _values(block.ffn_out)
+        ups = [_values(layer) for layer in (block.ffn_gate, block.ffn_in) if layer is not None]
+        down, down_bias = _values(block.ffn_out)
         inputs, inner = seen[id(block.ffn_in)], seen[id(block.ffn_out)]
-        order = np.argsort(inner.range[1])
+        low, high = inner.range
+        fused = not block.gated and block.activation in onednn.ACTIVATIONS
+        order = np.argsort(high if fused else high - low)
         loud, quiet = np.split(order[::-1], [math.ceil(LOUD_SHARE * len(order))])
-        self.loud_up = _variable(_single(up[:, loud])), _single(up_bias[loud])
+        self.loud_ups = [(_variable(_single(up[:, loud])), _single(bias[loud])) for up, bias in ups]
         self.loud_down = _variable(_single(down[loud])), np.zeros(len(down_bias), "float32")
 
-        step = (max(inner.range[1][quiet].max(), 0) - LEAST_ACTIVATION) / (onednn.BYTE - 1)
-        # Blocks with one step share a kernel, of which oneDNN keeps a megabyte for each shape.
-        step = 2 ** (math.ceil(STEPS_PER_DOUBLING * math.log2(step)) / STEPS_PER_DOUBLING)
-        zero = math.ceil(-LEAST_ACTIVATION / step)  # a whole byte, as most activations are near it
-        self.between = float(-zero * step), float((onednn.BYTE - zero) * step)
-        code = Code(np.full(len(quiet), 1 / step), np.full(len(quiet), zero))
-        first = up[:, quiet]
-        self.up = Product(first, up_bias[quiet], Code.smoothed(inputs, first), inputs.mean)
+        ups, self.between = [(up[:, quiet], bias[quiet]) for up, bias in ups], None
+        if fused:
+            step = (max(high[quiet].max(), 0) - LEAST_ACTIVATION) / (onednn.BYTE - 1)
+            # Blocks with one step share a kernel, of which oneDNN keeps a megabyte for each shape.
+            step = 2 ** (math.ceil(STEPS_PER_DOUBLING * math.log2(step)) / STEPS_PER_DOUBLING)
+            zero = math.ceil(-LEAST_ACTIVATION / step)  # a whole byte: most activations are near it
+            self.between = float(-zero * step), float((onednn.BYTE - zero) * step)
+            code = Code(np.full(len(quiet), 1 / step), np.full(len(quiet), zero))
+        else:
+            code = Code.smoothed((low[quiet], high[quiet]), down[quiet])
+        first = Code.smoothed(inputs.range, np.hstack([up for up, _ in ups]))
+        self.ups = [Product(up, bias, first, inputs.mean) for up, bias in ups]
         self.down = Product(down[quiet], down_bias, code, inner.mean[quiet])
 
 
@@ -115,8 +127,8 @@ class Quantized(Packed):
         """Attention averages its values, so values that are already coded give coded heads."""
         (qkv, qkv_bias), (out, out_bias) = _values(block.qkv), _values(block.attention_out)
         inputs, heads = seen[id(block.qkv)], seen[id(block.attention_out)]
-        code, values = Code.smoothed(heads, out), slice(2 * len(out), None)
-        first = Code.smoothed(inputs, qkv)
+        code, values = Code.smoothed(heads.range, out), slice(2 * len(out), None)
+        first = Code.smoothed(inputs.range, qkv)
         qkv[:, values] *= code.gain
         qkv_bias[values] = qkv_bias[values] * code.gain + code.shift
         self._products[id(block.qkv)] = Product(qkv, qkv_bias, first, inputs.mean)
@@ -128,9 +140,24 @@ class Quantized(Packed):
             return self.multiply(coded, *product.operands, dtype=self.attention)
         if not (parts := self._feed_forward.get(id(layer))):  # a block that no text reached
             return super().dense(layer, x, activation)
-        coded = self._coded(x, parts.up.code)
-        quiet = self.multiply(coded, *parts.up.operands, activation, as_bytes=parts.between)
-        return quiet, onednn.product(x, *parts.loud_up, activation=activation)
+        first, *second = parts.ups
+        coded = self._coded(x, first.code)
+        loud = onednn.product(x, *parts.loud_ups[0], activation=activation)
+        if parts.between:
+            return self.multiply(coded, *first.operands, activation, as_bytes=parts.between), loud
+        if activation in onednn.ACTIVATIONS:
+            quiet = self.multiply(coded, *first.operands, activation)
+        else:
+            quiet = activate(self.multiply(coded, *first.operands), activation or "")
+        if second:
+            quiet *= self.multiply(coded, *second[0].operands)
+            loud *= onednn.product(x, *parts.loud_ups[1])
+        return self._coded(quiet, parts.down.code), loud
+
+    def gated(self, gate: Linear, layer: Linear, x: tf.Tensor, activation: str) -> tf.Tensor:
+        if id(layer) in self._feed_forward:
+            return self.dense(layer, x, activation)
+        return super().gated(gate, layer, x, activation)
 
     def add_dense(self, residual: tf.Tensor, layer: Linear, x: tf.Tensor, drop: Drop) -> tf.Tensor:
         if product := self._products.get(id(layer)):
@@ -144,7 +171,7 @@ class Quantized(Packed):
 
     def norm(self, layer: LayerNorm, x: tf.Tensor) -> tf.Tensor:
         """Always oneDNN's. Bytes would magnify the rounding by which plain ops differ from it."""
-        y = onednn.layer_norm(x, value_of(layer.scale), value_of(layer.offset), layer.epsilon)
+        y = onednn.layer_norm(x, value_of(layer.scale), bias_of(layer), layer.epsilon)
         self._normed[y.ref()] = layer, x
         return y
 
@@ -160,13 +187,13 @@ class Quantized(Packed):
             return onednn.to_bytes(x * _single(code.gain) + _single(code.shift))
         norm, before = self._normed[x.ref()]
         scale = value_of(norm.scale) * code.gain
-        offset = value_of(norm.offset) * code.gain + code.shift
+        offset = bias_of(norm) * code.gain + code.shift
         coded = onednn.layer_norm(before, _single(scale), _single(offset), norm.epsilon)
         return onednn.to_bytes(coded)
 
 
 def _values(layer: Linear) -> tuple[np.ndarray, np.ndarray]:
-    return layer.kernel.numpy().astype(float), layer.bias.numpy().astype(float)
+    return layer.kernel.numpy().astype(float), bias_of(layer).astype(float)
 
 
 def _rounded(matrix: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:

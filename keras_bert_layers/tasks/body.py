@@ -1,10 +1,12 @@
 """An encoder as a task sees it while it builds its head."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from keras_bert_layers.backend import Tensor, keras
 from keras_bert_layers.layers.dropout import Dropout
-from keras_bert_layers.layers.heads import Logits, Pooler
+from keras_bert_layers.layers.heads import Logits, Pooler, SharedHead
+from keras_bert_layers.layers.pooling import Pooling
 from keras_bert_layers.layers.stack import BlockStack
 
 
@@ -17,7 +19,7 @@ class Body:
     """
 
     def __init__(
-        self, encoder: keras.Model, inputs: dict[str, Tensor], new_pooler: Callable[[], Pooler]
+        self, encoder: keras.Model, inputs: dict[str, Tensor], new_pooler: Callable[[], Any]
     ) -> None:
         self.encoder, self.config, self.inputs = encoder, encoder.config, inputs
         self._new_pooler = new_pooler
@@ -34,13 +36,24 @@ class Body:
         inputs = inputs or self.inputs
         x = self.encoder.embedding(inputs["token_ids"], inputs["segment_ids"])
         stack = BlockStack(self.encoder.blocks, first_only, name="blocks", dtype=self.dtype)
-        return stack(x, inputs["padding_mask"], *([] if positions is None else [positions]))
+        mask, relative = inputs["padding_mask"], self.encoder.relative
+        more = {"relative": relative(mask)} if relative else {}
+        return stack(x, mask, *([] if positions is None else [positions]), **more)
+
+    def for_tokens(self, states: Tensor) -> Tensor:
+        """States as a head on single tokens reads them."""
+        return self.pooler()(states) if self.config.head_activation else states
+
+    def for_texts(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        """The pooler's output."""
+        states = self.states(inputs, first_only=self.config.pooling != "mean")
+        return self.pooler()(pooled(self.config, states, inputs["padding_mask"]))
 
     def add(self, layer: keras.layers.Layer) -> keras.layers.Layer:
         self.head[layer.name] = layer
         return layer
 
-    def pooler(self) -> Pooler:
+    def pooler(self) -> Pooler | SharedHead:
         return self.add(self.encoder.pooler or self._new_pooler())
 
     def logits(self, units: int, name: str, stddev: float | None = None) -> Logits:
@@ -49,3 +62,10 @@ class Body:
 
     def dropout(self, rate: float | None) -> Dropout:
         return Dropout(self.config.dropout if rate is None else rate, dtype=self.dtype)
+
+
+def pooled(config: Any, states: Tensor, mask: Tensor) -> Tensor:
+    """What the pooler reads. BERT's takes the state of [CLS] by itself."""
+    return (
+        Pooling(config.pooling, False, dtype="float32")(states, mask) if config.pooling else states
+    )

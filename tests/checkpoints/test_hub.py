@@ -119,8 +119,8 @@ def test_each_failure_has_its_own_message(hub, monkeypatch):
 
 
 def test_a_refusal_comes_before_the_weights_are_downloaded(hub):
-    (hub.revisions["main"] / "config.json").write_text('{"model_type": "mpnet"}')
-    with pytest.raises(kbl.InputError, match="mpnet"):
+    (hub.revisions["main"] / "config.json").write_text('{"model_type": "roformer"}')
+    with pytest.raises(kbl.InputError, match="roformer"):
         kbl.load("someone/bert")
     assert "model.safetensors" not in hub.asked
 

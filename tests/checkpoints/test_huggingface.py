@@ -173,14 +173,14 @@ def test_an_untied_decoder_is_refused(saved):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "mpnet"}, "model_type 'mpnet'"),
-        ({"model_type": "deberta-v2"}, "model_type 'deberta-v2'"),
+        ({"model_type": "roformer"}, "model_type 'roformer'"),
+        ({"model_type": "deberta"}, "model_type 'deberta'"),
         ({"model_type": "roberta", "pad_token_id": 3}, "pad_token_id, 3, decides"),
         ({"position_embedding_type": "relative_key"}, "position_embedding_type 'relative_key'"),
         ({"is_decoder": True}, "causal attention"),
         ({"pruned_heads": {"0": [1]}}, "pruned"),
         ({"auto_map": {"AutoModel": "custom.Model"}}, "code of its own"),
-        ({"hidden_act": "swish"}, "hidden_act 'swish'"),
+        ({"hidden_act": "mish"}, "hidden_act 'mish'"),
         ({"hidden_size": "16"}, "hidden_size must be a positive integer"),
         ({"intermediate_size": 32}, r"has shape \(24, 16\), but the config calls for \(32, 16\)"),
         ({"vocab_size": 10**12}, "calls for .1000000000000, 16"),

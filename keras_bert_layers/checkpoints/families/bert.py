@@ -1,8 +1,9 @@
 """BERT, and the families that are its block under other names."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
-from keras_bert_layers.checkpoints.families.spec import Family
+from keras_bert_layers.checkpoints.families.spec import FIXED, Family
 
 # Devlin et al. 2018. Google defined its config, and transformers extended it.
 CONFIG_NAMES = {
@@ -51,15 +52,22 @@ KERASHUB = {
     "pooler": "model/dense",
 }
 WEIGHTS = {"huggingface": HUGGINGFACE, "google": GOOGLE, "kerashub": KERASHUB}
-TIES = {
-    "cls.predictions.decoder.weight": HUGGINGFACE["embedding/tokens"],
-    "cls.predictions.decoder.bias": "cls.predictions.bias",
-}
-BERT = Family("bert", "Bert", CONFIG_NAMES, WEIGHTS, ties=TIES)
 
 
-def _with_prefix(prefix: str) -> dict[str, str]:
+def with_prefix(prefix: str) -> dict[str, str]:
     return {ours: theirs.replace("bert", prefix, 1) for ours, theirs in HUGGINGFACE.items()}
+
+
+def without(table: Mapping[str, str], name: str) -> dict[str, str]:
+    return {ours: theirs for ours, theirs in table.items() if ours != name}
+
+
+def lm_head_ties(prefix: str, head: str = "lm_head") -> dict[str, str]:
+    table = with_prefix(prefix)["embedding/tokens"]
+    return {f"{head}.decoder.weight": table, f"{head}.decoder.bias": f"{head}.bias"}
+
+
+BERT = Family("bert", "Bert", CONFIG_NAMES, WEIGHTS, ties=lm_head_ties("bert", "cls.predictions"))
 
 
 _TWO_LAYERS = {"pooler": "classifier.dense", "classifier": "classifier.out_proj"}
@@ -69,7 +77,7 @@ ROBERTA = Family(
     "roberta",
     "Roberta",
     CONFIG_NAMES,
-    {"huggingface": _with_prefix("roberta")},
+    {"huggingface": with_prefix("roberta")},
     position_offset=2,
     prefix="roberta",
     defaults={"family": "roberta"},
@@ -82,10 +90,7 @@ ROBERTA = Family(
         },
         "ForSequenceClassification": _TWO_LAYERS,
     },
-    ties={
-        "lm_head.decoder.weight": "roberta.embeddings.word_embeddings.weight",
-        "lm_head.decoder.bias": "lm_head.bias",
-    },
+    ties=lm_head_ties("roberta"),
 )
 XLM_ROBERTA, CAMEMBERT = (
     replace(ROBERTA, model_type=name, class_prefix=prefix, defaults={"family": name})
@@ -93,8 +98,8 @@ XLM_ROBERTA, CAMEMBERT = (
 )
 
 # Clark et al. 2020.
-_ELECTRA = _with_prefix("electra") | {"embedding/projection": "electra.embeddings_project"}
-del _ELECTRA["pooler"]
+_ELECTRA = without(with_prefix("electra"), "pooler")
+_ELECTRA["embedding/projection"] = "electra.embeddings_project"
 ELECTRA = Family(
     "electra",
     "Electra",
@@ -152,4 +157,57 @@ DISTILBERT = Family(
     head_dropout="seq_classif_dropout",
 )
 
-FAMILIES = (BERT, DISTILBERT, ROBERTA, XLM_ROBERTA, CAMEMBERT, ELECTRA)
+# Sun et al. 2021.
+ERNIE = Family(
+    "ernie",
+    "Ernie",
+    CONFIG_NAMES,
+    {
+        "huggingface": with_prefix("ernie")
+        | {"embedding/tasks": "ernie.embeddings.task_type_embeddings.weight"}
+    },
+    prefix="ernie",
+    defaults={"family": "ernie"},
+    ties=lm_head_ties("ernie", "cls.predictions"),
+    read=lambda settings: {
+        "num_tasks": settings.get("task_type_vocab_size", 3) if settings.get("use_task_id") else 0
+    },
+    write=lambda config: {
+        "use_task_id": bool(config.num_tasks),
+        "task_type_vocab_size": config.num_tasks or 3,
+    },
+)
+
+# Lan et al. 2020. Its sentence head predicts their order, so it is not our next sentence head.
+_ALBERT_BLOCK = "albert.encoder.albert_layer_groups.0.albert_layers.0."
+ALBERT = Family(
+    "albert",
+    "Albert",
+    CONFIG_NAMES | {"embedding_size": "embedding_size"},
+    {
+        "huggingface": with_prefix("albert")
+        | {
+            "embedding/projection": "albert.encoder.embedding_hidden_mapping_in",
+            "block_{n}/qkv": _ALBERT_BLOCK + "attention.{qkv}",
+            "block_{n}/attention_out": _ALBERT_BLOCK + "attention.dense",
+            "block_{n}/attention_norm": _ALBERT_BLOCK + "attention.LayerNorm",
+            "block_{n}/ffn_in": _ALBERT_BLOCK + "ffn",
+            "block_{n}/ffn_out": _ALBERT_BLOCK + "ffn_output",
+            "block_{n}/ffn_norm": _ALBERT_BLOCK + "full_layer_layer_norm",
+            "pooler": "albert.pooler",
+        }
+    },
+    prefix="albert",
+    defaults={"family": "albert", "num_heads": 64},
+    heads={
+        "ForPreTraining": None,
+        "ForMaskedLM": {
+            "mlm/dense": "predictions.dense",
+            "mlm/norm": "predictions.LayerNorm",
+            "mlm/bias": "predictions.bias",
+        },
+    },
+    ties=lm_head_ties("albert", "predictions"),
+    head_dropout="classifier_dropout_prob",
+    fixed=FIXED | {"num_hidden_groups": 1, "inner_group_num": 1},
+)

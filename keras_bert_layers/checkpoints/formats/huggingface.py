@@ -8,7 +8,7 @@ from typing import Any
 
 import safetensors.numpy
 
-from keras_bert_layers.checkpoints.assembly import Checkpoint
+from keras_bert_layers.checkpoints.assembly import POOLER, Checkpoint
 from keras_bert_layers.checkpoints.families import Family, Naming, family_of
 from keras_bert_layers.checkpoints.families.heads import HEADS, Options, StoredHead, head_of
 from keras_bert_layers.checkpoints.formats import (
@@ -22,7 +22,7 @@ from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.model_files import CARD, GOOGLE_CONFIG, MODEL_CONFIG
 from keras_bert_layers.io.storage import optional_json, read_json, reading, write_json
 from keras_bert_layers.models.task_model import OurModel, all_weights
-from keras_bert_layers.models.task_models import Embedder
+from keras_bert_layers.models.task_models import MODELS, Embedder
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ def read(folder: Path, source: str, tokenizer: Tokenizer | None) -> Checkpoint:
         path = folder / GOOGLE_CONFIG
     settings = read_json(path)
     family = family_of(settings)
-    tensors = huggingface_weights.read(folder, family, settings.get("tie_word_embeddings", True))
+    tensors = huggingface_weights.read(folder, family, settings)
     if tokenizer is None and family.position_offset:
         log.warning(
             "%s has no tokenizer.json. SentencePiece's own .model file is not read.", source
@@ -72,6 +72,10 @@ def read(folder: Path, source: str, tokenizer: Tokenizer | None) -> Checkpoint:
         if implied.get(layer) and checkpoint.options.get(layer) is False:
             name = checkpoint.naming.head.names[FORM][layer]
             log.warning("%s lacks %s, so it loads without that head.", source, name)
+    if checkpoint.task and config.rotary_base and tokenizer and not options.get("max_length"):
+        # A trained head reads as much as in transformers, and not just what a new one would.
+        usual = MODELS[checkpoint.task].DEFAULT_LENGTH
+        options["max_length"] = min(tokenizer.max_length, config.max_positions, usual)
     return replace(checkpoint, options=options)
 
 
@@ -94,10 +98,11 @@ def check_config(folder: Path) -> None:
 def write(model: OurModel, folder: Path) -> None:
     encoder, head, notes = model.encoder, head_of(model), Notes.of(model)
     options, family = notes.options, family_of({"model_type": encoder.config.family})
-    if family.position_offset and encoder.tokenizer:
+    if family.position_offset and encoder.tokenizer and "pad_token_id" not in family.fixed:
         family = replace(family, position_offset=encoder.tokenizer.special.pad + 1)
     classes = [name for name, implied in head.classes.items() if implied.items() <= options.items()]
     has_class = classes and options.get("head") != "spans"  # none of theirs can answer with spans
+    has_class = has_class and family.has_class(classes[0])
     architecture = family.class_prefix + (classes[0] if has_class else "Model")
 
     settings: dict[str, Any] = {"model_type": family.model_type, "architectures": [architecture]}
@@ -113,7 +118,7 @@ def write(model: OurModel, folder: Path) -> None:
 
     # Each class gets just the weights that it has: `BertModel` a pooler, but no prefix.
     naming = Naming(FORM, head, family)
-    has_pooler = not head.classes and naming.names("pooler/kernel")
+    has_pooler = not head.classes and naming.names(*POOLER)
     weights = all_weights(model) if has_pooler else model.named_weights()
     weights = {k: v for k, v in weights.items() if naming.names(k) or not k.startswith("pooler/")}
     if len(weights) < len(all_weights(model)):

@@ -1,12 +1,13 @@
 """transformers' weight files, PyTorch's and TensorFlow's, under one spelling of each name."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from keras_bert_layers.checkpoints.families import BERT, Family
+from keras_bert_layers.checkpoints.families.spec import Settings
 from keras_bert_layers.checkpoints.pytorch import in_pytorch
 from keras_bert_layers.checkpoints.tensors import StoredTensor, in_hdf5, in_safetensors
 from keras_bert_layers.errors import InputError
@@ -14,18 +15,26 @@ from keras_bert_layers.io.model_files import HUGGINGFACE_WEIGHTS
 from keras_bert_layers.io.storage import read_json, reading
 
 BUFFERS = ("embeddings.position_ids", "embeddings.token_type_ids")  # constants, not weights
-BODY = "embeddings|embeddings_project|encoder|transformer|pooler"
+BODY = "embeddings|embeddings_project|emb_ln|encoder|transformer|layers|final_norm|pooler"
 HEADS = r"predictions|seq_relationship|lm_head|vocab_\w+|(?:pre_)?classifier|qa_outputs"
 # In `tf_model.h5`, the scopes that come before one of these differ from one file to the next.
 _TF_NAME = re.compile(rf"(?:.*?/)??((?:{BODY}|{HEADS})/(?!.*tf_\w*(?:bert|electra)).*?)(?::0)?")
 
 
-def read(folder: Path, family: Family = BERT, tied: bool = True) -> dict[str, StoredTensor]:
+def read(
+    folder: Path, family: Family = BERT, settings: Settings | None = None
+) -> dict[str, StoredTensor]:
     tensors: dict[str, StoredTensor] = {}
+    renames, tied = (
+        family.renames(settings or {}),
+        (settings or {}).get("tie_word_embeddings", True),
+    )
     for path in _files(folder):
-        for name, tensor in _contents(path, family.prefix):
+        for name, tensor in _contents(path):
+            if not (name := _standard_name(name, family, renames)) or name.endswith(BUFFERS):
+                continue
             # `tf_model.h5` repeats the embeddings under the masked-LM head.
-            if not name.endswith(BUFFERS) and not _same(tensors.setdefault(name, tensor), tensor):
+            if not _same(tensors.setdefault(name, tensor), tensor):
                 raise InputError(f"{path} holds two different tensors for {name}.")
 
     decoder = next(iter(family.ties), "")
@@ -59,21 +68,26 @@ def _files(folder: Path) -> list[Path]:
     raise InputError(f"{folder / 'model.safetensors'} is a link to a file that is missing.")
 
 
-def _contents(path: Path, prefix: str) -> Iterator[tuple[str, StoredTensor]]:
+def _contents(path: Path) -> Iterator[tuple[str, StoredTensor]]:
     tensors = {".h5": in_hdf5, ".bin": in_pytorch}.get(path.suffix, in_safetensors)(path)
     for name, tensor in tensors.items():
         if match := _TF_NAME.fullmatch(name):
             name = match[1].replace("_._", ".").replace("/", ".")
             if name.endswith(".kernel"):
                 tensor = _transposed(tensor)
-        yield _standard_name(name, prefix), tensor
+        yield name, tensor
 
 
-def _standard_name(name: str, prefix: str) -> str:
+def _standard_name(name: str, family: Family, renames: Mapping[str, str]) -> str:
+    for old, new in renames.items():
+        name = re.sub(f"^{old}", new, name)
     name = re.sub(r"\.(gamma|kernel|embeddings)$", ".weight", name)
     name = re.sub(r"\.beta$", ".bias", name)
-    name = re.sub(r"^(?=(predictions|seq_relationship)\.)", "cls.", name)
-    return re.sub(rf"^(?=({BODY})\.)", f"{prefix}.", name)
+    if "cls.predictions.bias" in family.ties.values():
+        name = re.sub(r"^(?=(predictions|seq_relationship)\.)", "cls.", name)
+    # A bare encoder's file has no prefix. Some families keep their pooler outside it.
+    outside = (theirs.partition(".")[0] for theirs in family.weights["huggingface"].values())
+    return re.sub(rf"^(?!({'|'.join(outside)})\.)(?=({BODY})\.)", f"{family.prefix}.", name)
 
 
 def _transposed(tensor: StoredTensor) -> StoredTensor:

@@ -36,6 +36,8 @@ def read(folder: Path, body: Checkpoint) -> Checkpoint:
     modules = dict(chain)
     with reading(modules["Transformer"]):
         length = model_files.body_settings(folder).get("max_seq_length")
+        if not length and body.config.rotary_base and body.tokenizer:
+            length = body.tokenizer.max_length
         length = length and min(length, body.config.max_positions)
     if "Pooling" not in modules:  # a cross-encoder, whose head is transformers' own
         return replace(body, options={**body.options, "max_length": length}) if length else body

@@ -71,9 +71,8 @@ class Classify(Task):
         if pooled:
             split = partial(windows.SplitWindows, size)
             inputs = {key: split(name=f"{key}_windows")(x, mask) for key, x in inputs.items()}
-        first = body.states(inputs, first_only=True)
-        pooler, output = body.pooler(), body.logits(len(self.labels), "classifier")
-        logits = output(body.dropout(self.dropout)(pooler(first)))
+        summary = body.dropout(self.dropout)(body.for_texts(inputs))
+        logits = body.logits(len(self.labels), "classifier")(summary)
         if pooled:
             return windows.PoolWindows(size, self.kind == REGRESSION, dtype="float32")(logits, mask)
         return logits

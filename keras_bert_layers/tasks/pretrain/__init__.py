@@ -46,12 +46,15 @@ class Pretrain(Task):
         if config.family == "electra":
             raise InputError("ELECTRA's discriminator has no masked-LM head. Fine-tune it instead.")
         if self.nsp and not can_have_nsp(body.encoder):
-            raise InputError("Only BERT has next sentence prediction. Pass nsp=False.")
+            raise InputError("Only BERT and ERNIE have next sentence prediction. Pass nsp=False.")
         body.inputs["mask_positions"] = keras.Input((None,), dtype="int32", name="mask_positions")
         states = body.states(positions=AfterFirst()(body.inputs["mask_positions"]))
-        table = body.encoder.embedding
-        mlm = MaskedLMHead(table, activation=config.activation, name="mlm", dtype=dtype)
-        outputs = {"mlm_logits": body.add(mlm)(WithoutFirst(dtype=dtype)(states))}
+        masked = body.for_tokens(WithoutFirst(dtype=dtype)(states))
+        hidden = (
+            None if config.head_activation else config.design.mlm_activation or config.activation
+        )
+        mlm = MaskedLMHead(body.encoder.embedding, activation=hidden, name="mlm", dtype=dtype)
+        outputs = {"mlm_logits": body.add(mlm)(masked)}
         if self.nsp:
             pooler = body.pooler()
             nsp = NSPHead(initializer_range=config.initializer_range, name="nsp", dtype=dtype)
@@ -108,7 +111,7 @@ class Pretrain(Task):
 
 def can_have_nsp(encoder: keras.Model) -> bool:
     relative = encoder.tokenizer and encoder.tokenizer.pipeline
-    return encoder.config.family == "bert" and not relative
+    return encoder.config.design.nsp and not relative
 
 
 def with_a_mask(text: str) -> str:

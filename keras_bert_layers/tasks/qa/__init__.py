@@ -55,7 +55,8 @@ class AnswerQuestions(Task):
     def build(self, body: Body) -> Tensors:
         if self.max_answer_length < 1:
             raise InputError(f"max_answer_length must be positive, not {self.max_answer_length}.")
-        both = body.logits(2, "span")(body.states())
+        states = body.for_tokens(body.states())
+        both = body.logits(2, "span")(states)
         logits = SpanLogits(dtype="float32")(both, body.inputs["padding_mask"])
         return dict(zip(OUTPUTS, logits, strict=True))
 

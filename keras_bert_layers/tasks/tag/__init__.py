@@ -59,7 +59,7 @@ class Tag(TagOptions):
         heads = {"inside_words": HEADS[:2], "valid_tags": HEADS[:1], "max_entity_length": HEADS[2:]}
         for option in (x for x in heads if getattr(self, x) and self.head not in heads[x]):
             raise InputError(f"{option} has no use with the head {self.head!r}.")
-        states = body.states()
+        states = body.for_tokens(body.states())
         states = body.dropout(self.dropout)(states)
         if self.head == "spans":
             return self._spans(body, states)

@@ -1,0 +1,83 @@
+"""Multi-head self-attention (Vaswani et al. 2017): the part of a block where tokens meet."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from keras_bert_layers.backend import Tensor, ops
+from keras_bert_layers.layers import chunks
+from keras_bert_layers.layers.base import Linear, dot_rows
+from keras_bert_layers.layers.dropout import Dropout
+from keras_bert_layers.layers.kernels import current_kernels
+from keras_bert_layers.layers.positions import Positions, by_pair
+
+
+@dataclass(frozen=True)
+class Attention:
+    """The settings are `EncoderBlock`'s. The block adds the heads to its input through `out`."""
+
+    qkv: Linear
+    out: Linear
+    drop: Dropout
+    num_heads: int
+    rotary_base: float | None
+    window: int | None
+    relative: str | None
+
+    def __call__(
+        self, x: Tensor, positions: Positions, training: bool | None, wanted: Tensor | None
+    ) -> Tensor:
+        """From tokens (N, H) to heads (B, A, L, D), or only those of the `wanted` slots (B, P)."""
+        kernels, (queries, keys, values) = current_kernels(), self._project(x, positions)
+
+        def attend(bias: Tensor, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+            weights = kernels.attention_weights(queries, keys, self._scale, bias)
+            return kernels.attend(weights, values, partial(self.drop, training=training))
+
+        if self.window:
+            windows = positions.windows(self.window)
+            return _at(wanted, windows(partial(attend, windows.bias), queries, keys, values))
+        if self.relative:
+            return _at(wanted, attend(self._bias(queries, keys, positions), queries, keys, values))
+        attend, queries = partial(attend, positions.padding), _at(wanted, queries)
+        # If nothing says how long rows are, rotary positions show that they are meant to be long.
+        longest = queries.shape[2] or kernels.longest
+        if longest > chunks.WHOLE_ROW if longest else self.rotary_base:
+            return chunks.in_turn(attend, queries, keys, values, bool(training))
+        return attend(queries, keys, values)
+
+    def weights(self, x: Tensor, positions: Positions) -> Tensor:
+        """(B, A, L, L): how much each query attends to each key."""
+        queries, keys, _ = self._project(x, positions)
+        bias = self._bias(queries, keys, positions)
+        return current_kernels().attention_weights(queries, keys, self._scale, bias)
+
+    def _project(self, x: Tensor, positions: Positions) -> list[Tensor]:
+        qkv = current_kernels().dense(self.qkv, x)
+        *pair, values = positions.layout.split_heads(qkv, self.num_heads)
+        if self.rotary_base:
+            pair = [positions.rotated(part, self.rotary_base) for part in pair]
+        return [*pair, values]
+
+    def _bias(self, queries: Tensor, keys: Tensor, positions: Positions) -> Tensor:
+        """What is added to the scores of whole rows."""
+        if self.window:
+            return positions.windows(self.window, whole=True).bias
+        if self.relative != "disentangled":
+            return positions.relative_bias if self.relative else positions.padding
+        # He et al. 2021: a query also scores each offset's key, and a key each offset's query.
+        offsets = current_kernels().dense_rows(self.qkv, *positions.relative or ())  # (2L + 1, 3H)
+        offsets = ops.reshape(offsets * self._scale, (1, -1, 3, self.num_heads, keys.shape[-1]))
+        offsets = ops.transpose(ops.cast(offsets, keys.dtype), (2, 0, 3, 1, 4))
+        ahead = by_pair(dot_rows(queries, offsets[1, :, :, :-1]))
+        behind = by_pair(dot_rows(keys, ops.flip(offsets[0, :, :, 1:], axis=2)))
+        return ops.cast(ahead + ops.swapaxes(behind, 2, 3), "float32") + positions.padding
+
+    @property
+    def _scale(self) -> float:
+        """One over the root of the number of products that a score sums."""
+        terms = 3 if self.relative == "disentangled" else 1
+        return (terms * self.out.units // self.num_heads) ** -0.5
+
+
+def _at(slots: Tensor | None, heads: Tensor) -> Tensor:
+    return heads if slots is None else ops.take_along_axis(heads, slots[:, None, :, None], axis=2)

@@ -1,0 +1,153 @@
+"""Training each newer family: every task, both layouts, XLA, half precision, remat, layer decay."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose
+
+import keras_bert_layers as kbl
+from keras_bert_layers.backend import keras
+from keras_bert_layers.models.surgery import rebuild, with_fewer_blocks
+from tests.helpers import NEWER, newer_encoder, randomised, slow_except, small_encoder, weights_of
+
+TEXTS = ["good tea", "the film was very bad " * 16, "snow is due in oslo", "who left"]
+LABELS = [1, 0, 1, 0]
+DROPPING = {"dropout": 0.2, "attention_dropout": 0.2}
+QUICK = "modernbert", "deberta-v2"
+
+
+def stepped(model, optimizer=None, **options):
+    """The change of each weight in a step of plain gradient descent."""
+    before = weights_of(model)
+    model.compile(optimizer or keras.optimizers.SGD(1.0), **options)
+    model.training_steps.seed.assign(7)
+    model.fit(kbl.dataset(model, text=TEXTS, labels=LABELS, shuffle=False), verbose=0)
+    return {name: value - before[name] for name, value in weights_of(model).items()}
+
+
+def classifier(family, **changes):
+    encoder = newer_encoder(family, **changes) if family in NEWER else small_encoder(**changes)
+    return randomised(kbl.Classifier(encoder, 2))
+
+
+def assert_same_step(found, expected, tolerance=1e-5):
+    for name, change in expected.items():
+        assert np.abs(change).max() > 0, name
+        assert_allclose(found[name], change, atol=tolerance, err_msg=name)
+
+
+@pytest.mark.parametrize("family", slow_except(["bert", *NEWER], *QUICK))
+def test_remat_gives_the_same_update_with_dropout(family):
+    plain, again = classifier(family, **DROPPING), classifier(family, **DROPPING)
+    again.encoder.remat = True
+    assert_same_step(stepped(again), stepped(plain))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", NEWER)
+def test_padding_xla_and_pieces_give_the_same_update(family):
+    expected, model = stepped(classifier(family)), classifier(family)
+    assert_same_step(stepped(rebuild(model, unpad=False)), expected)
+    assert_same_step(stepped(rebuild(model), jit_compile=True), expected)
+    assert_same_step(stepped(rebuild(model, remat=True), jit_compile=True, accumulate=2), expected)
+
+
+@pytest.mark.parametrize(
+    "precision", slow_except(["mixed_bfloat16", "mixed_float16"], "mixed_float16")
+)
+@pytest.mark.parametrize("family", slow_except(NEWER, "modernbert"))
+def test_half_precision_takes_nearly_the_same_step(family, precision):
+    model = classifier(family)
+    half = stepped(rebuild(model, dtype=precision, remat=True))
+    found, exact = (np.hstack([x.ravel() for x in s.values()]) for s in (half, stepped(model)))
+    assert found @ exact / np.linalg.norm(found) / np.linalg.norm(exact) > 0.99
+
+
+TASKS = {
+    "tag": (
+        lambda e: kbl.Tagger(e, ["O", "B-LOC"]),
+        {"words": [["in", "oslo"]], "tags": [["O", "B-LOC"]]},
+    ),
+    "qa": (
+        kbl.QuestionAnswerer,
+        {"question": ["where"], "context": ["snow in oslo"], "answers": [("oslo", 8)]},
+    ),
+    "embed": (kbl.Embedder, {"text": TEXTS, "text_pair": TEXTS[::-1][:1] + ["a", "b", "c"]}),
+    "pretrain": (lambda e: kbl.Pretrainer(e, nsp=False), {"corpus": TEXTS * 4, "max_length": 16}),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("family", NEWER)
+def test_every_task_learns_and_is_saved(family, task, tmp_path):
+    model = TASKS[task][0](newer_encoder(family))
+    model.compile(kbl.optimizer(1e-2))
+    losses = model.fit(kbl.dataset(model, **TASKS[task][1]), epochs=25, verbose=0).history["loss"]
+    assert np.mean(losses[-5:]) < 0.9 * losses[0]
+    kbl.save(model, tmp_path)
+    again = weights_of(kbl.load(tmp_path))
+    assert all((again[name] == value).all() for name, value in weights_of(model).items())
+
+
+@pytest.mark.parametrize("family", slow_except(["bert", "albert", "deberta-v2"], "deberta-v2"))
+def test_layer_decay_scales_each_blocks_step(family):
+    """Adam's first step is the rate itself, in the direction of each gradient's sign."""
+    optimizer = kbl.optimizer(1e-2, warmup=0, weight_decay=0, layer_decay=0.5)
+    changes = stepped(classifier(family), optimizer)
+    shares = {"classifier": 1, "pooler": 1, "block_1": 0.5, "block_0": 0.25}
+    shares |= {"embedding": 0.125, "relative": 0.125}
+    shares |= {"block_0": 0.5, "embedding": 0.25} if family == "albert" else {}
+    for name, change in changes.items():
+        assert np.abs(change).max() == pytest.approx(1e-2 * shares[name.split("/")[0]], 0.02), name
+    assert type(optimizer).from_config(optimizer.get_config()).layer_decay == 0.5
+
+
+def test_layer_decay_follows_the_order_of_ones_own_blocks_and_needs_some():
+    def step(*layers):
+        model = keras.Sequential([keras.Input((4, 8)), *layers, keras.layers.Dense(1)])
+        model.compile(kbl.optimizer(1e-2, 1, warmup=0, weight_decay=0, layer_decay=0.5), "mse")
+        before = [layer.weights[0].numpy() for layer in model.layers]
+        model.train_on_batch(tf.random.normal((2, 4, 8), seed=1), tf.ones((2, 4, 1)))
+        pairs = zip(model.layers, before, strict=True)
+        return [np.abs(layer.weights[0].numpy() - old).max() for layer, old in pairs]
+
+    found = step(kbl.EncoderBlock(2, 8), kbl.EncoderBlock(2, 8))
+    assert found == pytest.approx([0.0025, 0.005, 0.01], 0.02)
+    with pytest.raises(kbl.InputError, match="no block or embedding is trained"):
+        step()
+
+
+def test_a_student_keeps_modernberts_first_block_its_windows_and_its_last_norm():
+    teacher = classifier("modernbert", num_layers=8)
+    student = with_fewer_blocks(teacher, 3)
+    theirs, ours = weights_of(teacher), weights_of(student)
+    assert [block.window for block in student.encoder.blocks] == [None, 3, 3]
+    for new, old in [("0/qkv/kernel",) * 2, ("1/ffn_norm/scale", "4/ffn_norm/scale")]:
+        assert (ours[f"block_{new}"] == theirs[f"block_{old}"]).all()
+    assert (ours["block_2/final_norm/scale"] == theirs["block_7/final_norm/scale"]).all()
+
+
+@pytest.mark.parametrize("family", slow_except(NEWER))
+def test_it_teaches_a_student_with_fewer_blocks(family, tmp_path):
+    teacher = kbl.Embedder(newer_encoder(family, num_layers=4))
+    texts = [f"{text} {number}" for text in TEXTS for number in range(10)]
+    recipe = {"layers": 2, "learning_rate": 1e-2, "dev": texts}
+    early, late = (
+        kbl.distill(teacher, texts, tmp_path / str(n), steps=n, **recipe) for n in (1, 40)
+    )
+    assert late["agreement"]["value"] > early["agreement"]["value"]
+    assert len(kbl.load(tmp_path / "40").encoder.blocks) == 2
+
+
+def test_alberts_one_block_is_frozen_whole_or_not_at_all():
+    with pytest.raises(kbl.InputError, match="freeze 0 blocks or all"):
+        newer_encoder("albert").freeze(1)
+
+
+def test_a_new_head_reads_a_modest_length_and_a_saved_one_keeps_its_own(tmp_path):
+    config = kbl.BertConfig.named("tiny", family="modernbert", vocab_size=200)
+    encoder = kbl.Encoder(config, small_encoder().tokenizer.replace(max_length=8192))
+    assert kbl.Classifier(encoder, 2).max_length == 512
+    kbl.save(kbl.Classifier(encoder, 2, max_length=1000), tmp_path)
+    assert kbl.load(tmp_path).max_length == 1000

@@ -38,12 +38,15 @@ class Attention:
             return _at(wanted, windows(partial(attend, windows.bias), queries, keys, values))
         if self.relative:
             return _at(wanted, attend(self._bias(queries, keys, positions), queries, keys, values))
-        attend, queries = partial(attend, positions.padding), _at(wanted, queries)
         # If nothing says how long rows are, rotary positions show that they are meant to be long.
-        longest = queries.shape[2] or kernels.longest
-        if longest > chunks.WHOLE_ROW if longest else self.rotary_base:
-            return chunks.in_turn(attend, queries, keys, values, bool(training))
-        return attend(queries, keys, values)
+        longest = (queries := _at(wanted, queries)).shape[2] or kernels.longest
+        if not (longest > chunks.WHOLE_ROW if longest else self.rotary_base):
+            return attend(positions.padding, queries, keys, values)
+        # The penalty is made in the loop. Given it as the loop's input, Grappler would fuse it into
+        # the product from the wrong port, and a server would answer with nothing.
+        return chunks.in_turn(
+            lambda *qkv: attend(positions.padding, *qkv), queries, keys, values, bool(training)
+        )
 
     def weights(self, x: Tensor, positions: Positions) -> Tensor:
         """(B, A, L, L): how much each query attends to each key."""

@@ -22,9 +22,13 @@ class Positions:
 
     def __init__(self, layout: Padded, relative: Relative | None = None) -> None:
         self.layout, self.relative = layout, relative
-        self.padding = penalty(layout.mask)[:, None, None, :]  # (B, 1, 1, L)
         self._turns: dict[tuple[float, int], tuple[Tensor, Tensor]] = {}
         self._windows: dict[tuple[int, bool], Windows] = {}
+
+    @property
+    def padding(self) -> Tensor:
+        """(B, 1, 1, L): the penalty on keys that are padding."""
+        return penalty(self.layout.mask)[:, None, None, :]
 
     def rotated(self, x: Tensor, base: float) -> Tensor:
         """Turn each pair (i, i + D/2) of (B, A, L, D) by its position's angle (Su et al. 2021)."""

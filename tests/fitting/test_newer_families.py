@@ -72,7 +72,7 @@ TASKS = {
         kbl.QuestionAnswerer,
         {"question": ["where"], "context": ["snow in oslo"], "answers": [("oslo", 8)]},
     ),
-    "embed": (kbl.Embedder, {"text": TEXTS, "text_pair": TEXTS[::-1][:1] + ["a", "b", "c"]}),
+    "embed": (kbl.Embedder, {"text": TEXTS, "text_pair": ["a", "b", "c", "d"]}),
     "pretrain": (lambda e: kbl.Pretrainer(e, nsp=False), {"corpus": TEXTS * 4, "max_length": 16}),
 }
 

@@ -15,6 +15,7 @@ from tests.layers.test_block import block
 
 MODERN = {"norm": "pre", "gated": True, "bias": False, "rotary_base": 100.0}
 QUIET = {"dropout": 0.0, "attention_dropout": 0.0}
+KEY = tf.constant(1, tf.int64), tf.constant(2, tf.int64)
 ANY_SHAPE = [tf.TensorSpec((None, None, 8)), tf.TensorSpec((None, None), tf.bool)]
 
 
@@ -69,7 +70,7 @@ def test_every_length_gets_the_papers_result(window, unpad):
 
 def gradients(layer, x, mask, training, **compiled):
     def run(x, mask):
-        with tf.GradientTape() as tape, dropout_key(np.int64(1), np.int64(2)):
+        with tf.GradientTape() as tape, dropout_key(*KEY):
             tape.watch(x)
             loss = tf.reduce_mean(layer(x, padding_mask=mask, training=training) * x[:, ::-1])
         return loss, tape.gradient(loss, [x, *layer.trainable_weights])
@@ -92,7 +93,7 @@ def test_those_chunks_drop_the_same_weights_again():
     slope = gradients(layer, x, mask, training=True)[1][0].numpy()
     step = 0.1 * slope / np.linalg.norm(slope)
     above, below = (gradients(layer, x + side * step, mask, True)[0] for side in (1, -1))
-    assert (above - below) / 2 == pytest.approx(np.sum(slope * step), rel=0.02)
+    assert float(above - below) / 2 == pytest.approx(np.sum(slope * step), rel=0.02)
 
 
 @pytest.mark.parametrize(("window", "most"), [(64, 256), (None, 128)])

@@ -6,7 +6,9 @@ import pytest
 import keras_bert_layers as kbl
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.serving.checking import check
+from keras_bert_layers.serving.loader import Request
 from tests.helpers import NEWER, newer_encoder, slow_except
+from tests.serving.support import served
 from tests.serving.test_int8 import TEXTS
 
 LONG = [*TEXTS[:5], "", " ".join(TEXTS[:9]), " ".join(TEXTS[:45])]
@@ -31,7 +33,8 @@ def test_an_export_gives_the_models_vectors(case, tmp_path):
     model = kbl.Embedder(encoder, "mean", normalize=True, max_length=700)
     export = kbl.export(model, tmp_path, **options)
     expected = model(model.tokenizer(LONG, max_length=700))
-    found = [row["embedding"] for row in kbl.predict(export, LONG)]
+    requests = [Request("serving_default", {"text": texts}) for texts in (LONG[:1], LONG[1:])]
+    found = [row["embedding"] for row in served(export, requests, xla="xla" in options)]
     np.testing.assert_allclose(found, expected, atol=tolerance)
     if case[1] == "portable":
         assert check(export)["problems"] == []

@@ -6,7 +6,7 @@ python tests/make_unicode_table.py
 import itertools
 import json
 from pathlib import Path
-from unicodedata import category
+from unicodedata import category, combining, normalize
 
 from tokenizers import normalizers, pre_tokenizers
 
@@ -40,7 +40,23 @@ def is_mark(c):
     return category(c).startswith("M") or c in others or tags_and_skin
 
 
+def reorders(c):
+    """Whether the library sorts a mark: after one of the lowest class, or before the highest."""
+    nfd = normalizers.NFD().normalize_str
+    return nfd(c) == c and any(nfd(pair) != pair for pair in (c + "\u0334", "\u0345" + c))
+
+
+def check_normal_forms():
+    """The package takes normal forms from Python, for the characters that the library knows."""
+    nfkd, strip = normalizers.NFKD().normalize_str, normalizers.StripAccents().normalize_str
+    for c in CHARACTERS:
+        assert nfkd(c) in (c, normalize("NFKD", c))
+        # Every mark that NFKD sorts is then stripped, so the order does not matter there.
+        assert not reorders(c) or (combining(c) and not strip(c))
+
+
 def main():
+    check_normal_forms()
     clean, strip = step(clean_text=True), step(strip_accents=True)
     chinese, split = step(handle_chinese_chars=True), pre_tokenizers.BertPreTokenizer()
     gpt2 = pre_tokenizers.ByteLevel(add_prefix_space=False).pre_tokenize_str
@@ -57,6 +73,9 @@ def main():
         "numbers": ranges(lambda c: len(gpt2(f"1{c}")) == 1),
         "marks": ranges(is_mark),
         "controls": ranges(lambda c: category(c) in ("Cc", "Cf", "Zl", "Zp") and not is_mark(c)),
+        "decomposes": ranges(lambda c: normalizers.NFKD().normalize_str(c) != c),
+        "reorders": ranges(reorders),
+        "stripped": ranges(lambda c: not normalizers.StripAccents().normalize_str(c)),
     }
     lines = [f'"{key}": {json.dumps(value, separators=",:")}' for key, value in table.items()]
     TABLE.write_text("{\n" + ",\n".join(lines) + "\n}\n")

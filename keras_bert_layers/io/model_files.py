@@ -17,9 +17,10 @@ GOOGLE_CONFIG = "bert_config.json"
 KERASHUB_VOCABULARY = "assets/tokenizer/vocabulary.txt"
 KERASHUB_FILES = ("metadata.json", "task.json", "preprocessor.json", KERASHUB_VOCABULARY)
 HUGGINGFACE_WEIGHTS = ("model.safetensors", "tf_model.h5", "pytorch_model.bin")
+SENTENCEPIECE_FILES = ("spm.model", "spiece.model")  # read only if there is no tokenizer.json
 TOKENIZER_FILES = (
     *("vocab.txt", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
-    *("added_tokens.json", "vocab.json", "merges.txt"),
+    *("added_tokens.json", "vocab.json", "merges.txt", *SENTENCEPIECE_FILES),
 )
 MODULES = "modules.json"
 BODY_CONFIG = "sentence_bert_config.json"
@@ -61,6 +62,8 @@ _BODY = "0_*"  # older sentence-transformers models keep BERT in a folder of its
 def needed(files: list[str], weights: bool) -> list[str]:
     """Of a folder's relative paths, those that loading reads."""
     settings = _named_like(files, (*SETTINGS, *KERASHUB_FILES, *SETFIT))
+    if _named_like(settings, ("tokenizer.json",)):
+        settings = [file for file in settings if not file.endswith(SENTENCEPIECE_FILES)]
     if not weights:
         return settings
     chosen = weights_among(files) or _named_like(files, ("*.index", "*.data-*"))

@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.text.characters import CODE_POINTS
-from keras_bert_layers.text.flat import Characters, among, opens_row, repeat, utf8_sizes
+from keras_bert_layers.text.code_points import among
+from keras_bert_layers.text.flat import Characters, opens_row, repeat, utf8_sizes
 from keras_bert_layers.text.vectors import following, indices, previous
 
 MAX_KEY_BYTES = 5  # and so at most three characters

@@ -9,7 +9,7 @@ import unicodedata
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -48,6 +48,17 @@ class CharacterTable:
 @cache
 def unicode_facts() -> dict[str, Any]:
     return json.loads(files(__package__).joinpath("unicode.json").read_text("ascii"))
+
+
+def characters_of(kind: str) -> list[str]:
+    """The characters of one of the kinds in `unicode.json`."""
+    return [chr(code) for first, last in unicode_facts()[kind] for code in range(first, last + 1)]
+
+
+def decompositions(form: Literal["NFD", "NFKD"]) -> dict[str, str]:
+    """What the reference decomposes. Unicode never changes a decomposition, so Python's serve."""
+    found = {c: unicodedata.normalize(form, c) for c in characters_of("decomposes")}
+    return {c: parts for c, parts in found.items() if parts != c}
 
 
 @cache

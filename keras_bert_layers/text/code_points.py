@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from keras_bert_layers.backend import tf
+from keras_bert_layers.text.characters import unicode_facts
 
 
 def ragged(values: tf.Tensor, splits: tf.Tensor) -> tf.RaggedTensor:
@@ -17,6 +18,12 @@ def decode(texts: tf.Tensor) -> tf.RaggedTensor:
 
 def encode(codes: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
     return tf.raw_ops.UnicodeEncode(input_values=codes, input_splits=rows, output_encoding="UTF-8")
+
+
+def among(codes: tf.Tensor, kind: str) -> tf.Tensor:
+    """Whether each code point is of one of the kinds in `unicode.json`."""
+    edges = [edge for first, last in unicode_facts()[kind] for edge in (first, last + 1)]
+    return tf.raw_ops.Bucketize(input=codes, boundaries=edges) % 2 == 1
 
 
 def excerpts(texts: tf.Tensor, rows: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:

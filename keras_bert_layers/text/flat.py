@@ -4,13 +4,14 @@ Each character carries the span of the input that it came from, which is how tok
 into the original text.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 import tensorflow_text
 
-from keras_bert_layers.text.characters import CODE_POINTS, unicode_facts
+from keras_bert_layers.text.characters import CODE_POINTS
 from keras_bert_layers.text.code_points import encode, ragged
 from keras_bert_layers.text.splitter import TokenIds, Tokens
 from keras_bert_layers.text.vectors import bounds_of, count_at, indices, owners, previous
@@ -59,7 +60,12 @@ def tokens_of(text: Characters, word_splits: tf.Tensor, rows: tf.Tensor, cut: Cu
 
 
 def match_literals(text: Characters, tokens: TokenIds) -> Characters:
-    """Replace each occurrence of a token, leftmost and longest first, by one stand-in character."""
+    """Replace each occurrence of a token by one stand-in character."""
+    return replace(text, {token: CODE_POINTS + index for token, index in tokens.items()})
+
+
+def replace(text: Characters, tokens: Mapping[str, int]) -> Characters:
+    """Replace each occurrence of a string, leftmost and longest first, by the code that it has."""
     if not tokens:
         return text
     ordered: Sequence[str] = sorted(tokens, key=len, reverse=True)
@@ -79,10 +85,10 @@ def match_literals(text: Characters, tokens: TokenIds) -> Characters:
         tf.searchsorted(byte_bounds, tf.gather(origin + tf.cast(b.values, tf.int32), found))
         for b in (begins, ends)
     )
-    stand_ins = CODE_POINTS + tf.gather([tokens[name] for name in ordered], tf.gather(token, found))
+    new = tf.gather([tokens[name] for name in ordered], tf.gather(token, found))
     size = tf.size(codes) + 1
     swallowed = tf.cumsum(count_at(first + 1, size) - count_at(after, size))[:-1] > 0
-    codes = tf.tensor_scatter_nd_update(text.codes, first[:, None], stand_ins)
+    codes = tf.tensor_scatter_nd_update(text.codes, first[:, None], new)
     ends = tf.tensor_scatter_nd_update(text.ends, first[:, None], tf.gather(text.ends, after - 1))
     return keep(text._replace(codes=codes, ends=ends), ~swallowed)[0]
 
@@ -105,26 +111,46 @@ def repeat(text: Characters, times: tf.Tensor) -> tuple[Characters, tf.Tensor, t
     return Characters(codes, starts, ends, tf.gather(bounds, text.splits)), source, place
 
 
-def lowercased(text: Characters) -> Characters:
-    """Each character in lower case, whatever stands beside it. `İ` becomes two."""
-    capitals, forms = zip(*sorted(unicode_facts()["lower"].items()), strict=True)
-    keys, sizes = tf.constant([*map(ord, capitals)]), tf.constant([*map(len, forms)])
-    entry = tf.minimum(tf.searchsorted(keys, text.codes), len(capitals) - 1)
-    found = tf.gather(keys, entry) == text.codes
-    text, source, place = repeat(text, tf.where(found, tf.gather(sizes, entry), 1))
-    starts = tf.gather(tf.gather(bounds_of(sizes), entry), source)
-    lower = tf.gather([*map(ord, "".join(forms))], starts + place)
-    return text._replace(codes=tf.where(tf.gather(found, source), lower, text.codes))
+class Table:
+    """A dict of integers for the graph. It is searched, since a hash table would be a resource."""
+
+    def __init__(self, entries: Mapping[int, int]) -> None:
+        keys, values = zip(*sorted(entries.items()), (np.iinfo(np.int64).max, 0), strict=True)
+        with tf.init_scope():
+            self.keys, self.values = tf.constant(keys, tf.int64), tf.constant(values, tf.int32)
+
+    def get(self, keys: tf.Tensor, default: int) -> tf.Tensor:
+        keys = tf.cast(keys, tf.int64)
+        at = tf.searchsorted(self.keys, keys)
+        return tf.where(tf.gather(self.keys, at) == keys, tf.gather(self.values, at), default)
+
+
+class Translation:
+    """Puts one or more characters in place of a character, whatever stands beside it."""
+
+    def __init__(self, forms: Mapping[str, str]) -> None:
+        self.entries = Table({ord(c): entry for entry, c in enumerate(forms, 1)})
+        sizes = np.array([1, *map(len, forms.values())], np.int32)  # entry 0 changes nothing
+        with tf.init_scope():
+            self.sizes = tf.constant(sizes)
+            self.starts = tf.constant(np.cumsum(sizes, dtype=np.int32) - sizes)
+            self.codes = tf.constant([-1, *map(ord, "".join(forms.values()))])
+
+    def __call__(self, text: Characters) -> Characters:
+        entry = self.entries.get(text.codes, 0)
+        text, source, place = repeat(text, tf.gather(self.sizes, entry))
+        new = tf.gather(self.codes, tf.gather(tf.gather(self.starts, entry), source) + place)
+        return text._replace(codes=tf.where(new < 0, text.codes, new))
 
 
 def opens_row(text: Characters) -> tf.Tensor:
     return count_at(text.splits, tf.size(text.codes) + 1)[:-1] > 0
 
 
-def among(codes: tf.Tensor, kind: str) -> tf.Tensor:
-    """Whether each code point is of one of the kinds in `unicode.json`."""
-    edges = [edge for first, last in unicode_facts()[kind] for edge in (first, last + 1)]
-    return tf.raw_ops.Bucketize(input=codes, boundaries=edges) % 2 == 1
+def opens_stretch(text: Characters) -> tf.Tensor:
+    """Where stretches begin. A stretch is one whole token, or the text between two of them."""
+    whole = text.codes >= CODE_POINTS
+    return opens_row(text) | whole | previous(whole, True)
 
 
 def keep(text: Characters, chosen: tf.Tensor) -> tuple[Characters, tf.Tensor]:

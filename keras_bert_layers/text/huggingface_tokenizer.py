@@ -2,40 +2,48 @@
 
 import json
 import logging
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.storage import optional_json, read_json, reading
-from keras_bert_layers.text import pipelines
+from keras_bert_layers.text import pipelines, sentencepiece_files
+from keras_bert_layers.text.pipelines import Layout
 from keras_bert_layers.text.vocabulary import SPECIAL_TOKENS, read_vocabulary
 
 log = logging.getLogger(__name__)
+
+Json = Mapping[str, Any]
 
 NAMES = {
     "lowercase": "do_lower_case",
     "strip_accents": "strip_accents",
     "split_chinese": "tokenize_chinese_chars",
 }
-ROLES = {f"{token.strip('[]').lower()}_token": token for token in SPECIAL_TOKENS}
+ROLES = ("pad_token", "unk_token", "cls_token", "sep_token", "mask_token")
 # BERT's tokenizer under its several names, and the classes that only run `tokenizer.json`.
 WITH_SEGMENTS, GENERIC = ("Bert", "Electra", "MobileBert"), ("PreTrained", "TokenizersBackend")
-CLASSES = (*WITH_SEGMENTS, "DistilBert", *GENERIC)
+BERTS = (*WITH_SEGMENTS, "DistilBert")
+# A model's class where the files name none, and a class's special tokens where they name none.
+KINDS = {"albert": "Albert", "deberta-v2": "DebertaV2", "mpnet": "MPNet"}
+USUAL_TOKENS = dict.fromkeys((*BERTS, "DebertaV2"), SPECIAL_TOKENS) | {
+    "Albert": ("<pad>", "<unk>", "[CLS]", "[SEP]", "[MASK]"),
+    "MPNet": ("<pad>", "[UNK]", "<s>", "</s>", "<mask>"),
+}
+FLAGS = ("single_word", "lstrip", "rstrip", "normalized")  # of an added token
 UNLIMITED = 1 << 20  # transformers writes 1e30
 
 # What makes a `tokenizer.json` BERT's.
 STAGES: dict[str, dict[str, Any]] = {
     "model": {
         "type": "WordPiece",
-        "unk_token": "[UNK]",
         "continuing_subword_prefix": "##",
         "max_input_chars_per_word": 100,
     },
     "normalizer": {"type": "BertNormalizer", "clean_text": True},
     "pre_tokenizer": {"type": "BertPreTokenizer"},
 }
-LAYOUT = "[CLS] A [SEP] | [CLS] A [SEP] B' [SEP]'"
 NORMALIZER_NAMES = {
     "lowercase": "lowercase",
     "strip_accents": "strip_accents",
@@ -64,26 +72,51 @@ def read(folder: Path) -> dict[str, Any] | None:
                 "Its truncation_side is left, but a long text can only lose its end. To accept "
                 'that, set "truncation_side": "right" in tokenizer_config.json.'
             )
-    with reading(folder / "tokenizer.json"):
+        name = settings.get("tokenizer_class") or model.get("tokenizer_class")
+        if content and model.get("model_type") == "modernbert":  # whose class transformers ignores
+            name = "TokenizersBackend"
+        kind = kind_of(name) if name else KINDS.get(model.get("model_type", ""), "")
+    source = folder / "tokenizer.json"
+    if kind in sentencepiece_files.FILES:
+        source = source if content else folder / sentencepiece_files.FILES[kind]
+        content = _rebuilt(source, content, kind, settings) or content
+    with reading(source):
         if pipelines.is_pipeline(content):
-            return _of_pipeline(content, settings) | {"max_length": length}
+            return _of_pipeline(content, kind, settings, model) | {"max_length": length}
     if not (content or (folder / "vocab.txt").exists()):
         return None
+    # Chinese ALBERT and DeBERTa have BERT's vocabulary, and often name no class.
+    kind = kind if name or kind == "MPNet" else "Bert"
     with reading(folder / "tokenizer_config.json"):
-        name = settings.get("tokenizer_class") or model.get("tokenizer_class") or "Bert"
-        kind = name.removesuffix("Fast").removesuffix("Tokenizer")
-        if kind not in CLASSES:
+        if kind not in (*BERTS, "MPNet", *GENERIC):
             raise InputError(f"The tokenizer is a {name}; with this vocabulary it must be BERT's.")
         _check_settings(settings, folder)
+    return _of_wordpiece(folder, content, kind, settings, model) | {"max_length": length}
+
+
+def kind_of(class_name: str) -> str:
+    return class_name.removesuffix("Fast").removesuffix("Tokenizer")
+
+
+def _of_wordpiece(
+    folder: Path, content: Json, kind: str, settings: Json, model: Json
+) -> dict[str, Any]:
+    """The arguments of a WordPiece Tokenizer."""
     with reading(folder / "tokenizer.json"):
-        ids, json_options = _of_wordpiece(content) if content else ({}, {})
+        layout = _wordpiece_layout(content, kind)
+        ids, json_options = _wordpiece_stages(content) if content else ({}, {})
         json_added = {token["content"]: token for token in content.get("added_tokens") or ()}
     vocabulary = _vocabulary(folder, ids, json_added)
 
     with reading(folder):
         added = _older_added_tokens(folder, settings, vocabulary) | json_added
-        extra = [token for token in added.values() if token["content"] not in SPECIAL_TOKENS]
-        for token in sorted(extra, key=lambda token: token["id"]):
+        unknown = content.get("model", {}).get("unk_token")
+        special = _special_tokens(kind, settings, {*vocabulary, *added}, layout, unknown)
+        two_separators = layout.two_separators if layout else kind == "MPNet"
+        has_segments = layout.segments if layout else not two_separators
+        extra = [token for token in added.values() if token["content"] not in special]
+        absent = [added[token] for token in special if token in added and token not in vocabulary]
+        for token in sorted([*extra, *absent], key=lambda token: token["id"]):
             _append_token(token, vocabulary)
         options = {ours: settings[theirs] for ours, theirs in NAMES.items() if theirs in settings}
         if not all(isinstance(value, bool | None) for value in options.values()):
@@ -91,38 +124,124 @@ def read(folder: Path) -> dict[str, Any] | None:
         options = options | json_options if kind in GENERIC else json_options | options
         return options | {
             "vocabulary": vocabulary,
-            "max_length": length,
-            "segments": _has_segments(kind, settings, model),
+            "special_tokens": special,
+            "two_separators": two_separators,
+            "segments": has_segments and _has_segments(kind, settings, model),
             "added_tokens": [token["content"] for token in extra if token["normalized"]],
             "verbatim_tokens": [token["content"] for token in extra if not token["normalized"]],
         }
 
 
-def _has_segments(kind: str, settings: Mapping[str, Any], model: Mapping[str, Any]) -> bool:
+def _special_tokens(
+    kind: str, settings: Json, known: Container[str], layout: Layout | None, unknown: str | None
+) -> list[str]:
+    """The token in each role. `layout` and `unknown` are what `tokenizer.json` uses."""
+    used = (None, unknown, layout and layout.cls, layout and layout.sep, None)
+    styles: Sequence[Sequence[str]] = [SPECIAL_TOKENS, pipelines.SPECIAL_TOKENS]
+    styles = styles[::-1] if layout and layout.two_separators else styles
+    styles = [USUAL_TOKENS[kind]] if kind in USUAL_TOKENS else styles
+    tokens = []
+    for role, in_use, *usual in zip(ROLES, used, *styles, strict=True):
+        fallback = next((token for token in usual if token in known), usual[0])
+        token = _content(settings.get(role) or in_use or fallback)
+        if in_use not in (None, token):
+            raise InputError(f"{role} is {token!r}, but tokenizer.json uses {in_use!r}.")
+        if token not in known and token not in usual:
+            raise InputError(f"{role} is {token!r}, which the vocabulary lacks.")
+        tokens.append(token)
+    return tokens
+
+
+def _has_segments(kind: str, settings: Json, model: Json) -> bool:
     """Whether a pair's second text is in segment 1, as transformers 5 decides it."""
     if model.get("model_type") == "distilbert":  # which never reads them
         return True
-    names = settings.get("model_input_names")
-    given = "token_type_ids" in names if names else kind in WITH_SEGMENTS
+    if names := settings.get("model_input_names"):
+        given = "token_type_ids" in names
+    elif (
+        kind == "Albert"
+    ):  # It was trained with segments, unless in transformers 5, which has none.
+        given = int(str(model.get("transformers_version") or 0).partition(".")[0]) < 5
+    else:
+        given = kind in (*WITH_SEGMENTS, "DebertaV2", "")
     return given and model.get("type_vocab_size") != 1
 
 
-def _of_pipeline(content: dict[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+def _of_pipeline(content: dict[str, Any], kind: str, settings: Json, model: Json) -> dict[str, Any]:
     """The arguments of a byte-level BPE or Unigram Tokenizer."""
-    if settings.get("add_prefix_space") is not None and "merges" in content["model"]:
-        content["pre_tokenizer"]["add_prefix_space"] = settings["add_prefix_space"]
+    adds_space = None if kind in GENERIC else settings.get("add_prefix_space")
+    if adds_space is not None and "merges" in content["model"]:
+        content["pre_tokenizer"]["add_prefix_space"] = adds_space
     text = json.dumps(content | {"truncation": None, "padding": None}, ensure_ascii=False)
-    added = [token["content"] for token in content.get("added_tokens") or ()]
-    extra = [token for token in added if token not in pipelines.SPECIAL_TOKENS]
-    vocabulary = pipelines.parse(text).vocabulary
-    return {"vocabulary": vocabulary, "verbatim_tokens": extra, "pipeline": text}
+    parsed = pipelines.parse(text)
+    special = _special_tokens(kind, settings, parsed.vocabulary, parsed.layout, parsed.unknown)
+    extra = [t["content"] for t in content.get("added_tokens") or () if t["content"] not in special]
+    return {
+        "vocabulary": parsed.vocabulary,
+        "pipeline": text,
+        "special_tokens": special,
+        "segments": not parsed.layout.segments or _has_segments(kind, settings, model),
+        "added_tokens": [token for token in extra if token in parsed.normalized],
+        "verbatim_tokens": [token for token in extra if token not in parsed.normalized],
+    }
 
 
-def _of_wordpiece(content: Mapping[str, Any]) -> tuple[dict[str, int], dict[str, Any]]:
+def _rebuilt(source: Path, content: Json, kind: str, settings: Json) -> dict[str, Any] | None:
+    """The `tokenizer.json` that DeBERTa's or ALBERT's class makes of a Unigram model's file."""
+    with reading(source):
+        if isinstance(content.get("model", {}).get("vocab"), list):
+            pieces = sentencepiece_files.in_json(content)
+        elif not content and source.exists():
+            pieces = sentencepiece_files.in_model(source)
+        else:
+            return None
+    with reading(source.parent / "tokenizer_config.json"):
+        stages = sentencepiece_files.stages(kind, settings, pieces.character_map)
+        vocabulary = [piece for piece, _ in pieces.scored]
+        older = _older_added_tokens(source.parent, settings, vocabulary)
+        in_file = {token["content"]: token for token in pieces.added}
+        added = in_file | older if settings.get("added_tokens_decoder") else older | in_file
+        ids = {piece: index for index, piece in enumerate(vocabulary)}
+        ids |= {name: token["id"] for name, token in added.items()}
+        stated = [settings.get(r) or t for r, t in zip(ROLES, USUAL_TOKENS[kind], strict=True)]
+        for token in stated:  # DeBERTa's model lacks [MASK], which is given the next id
+            name, flags = _content(token), token if isinstance(token, dict) else {}
+            record = {"id": ids.setdefault(name, max(ids.values()) + 1), "content": name} | flags
+            added.setdefault(name, record)
+        _, unk, cls, sep, _ = special = [*map(_content, stated)]
+        if unk not in vocabulary:
+            raise InputError(f"unk_token is {unk!r}, which is no piece of {source.name}.")
+        records = [
+            {
+                "id": token["id"],
+                "content": name,
+                "special": name in special or token.get("special", not token.get("normalized")),
+            }
+            | {flag: bool(token.get(flag)) for flag in FLAGS}
+            for name, token in sorted(added.items(), key=lambda item: item[1]["id"])
+        ]
+        rows = {"type": "BertProcessing", "sep": [sep, ids[sep]], "cls": [cls, ids[cls]]}
+        return {
+            "version": "1.0",
+            "added_tokens": records,
+            **stages,
+            "post_processor": (kind == "Albert" and content.get("post_processor")) or rows,
+            "model": {"type": "Unigram", "unk_id": ids[unk], "vocab": pieces.scored},
+        }
+
+
+def _wordpiece_layout(content: Json, kind: str) -> Layout | None:
+    """The layout that a `tokenizer.json` states. If it has none, transformers' class has one."""
+    if not (processor := content.get("post_processor")):
+        return None
+    layout = pipelines.layout_of(processor)
+    if kind not in GENERIC and not (layout.two_separators if kind == "MPNet" else layout.segments):
+        raise InputError(f"Its post_processor does not lay out a row as a {kind}Tokenizer does.")
+    return layout
+
+
+def _wordpiece_stages(content: Json) -> tuple[dict[str, int], dict[str, Any]]:
     """The ids and the Tokenizer's options in a `tokenizer.json`, which must be BERT's."""
-    # With none, transformers' class supplies BERT's.
-    if (processor := content.get("post_processor")) and pipelines.layout_of(processor) != LAYOUT:
-        raise InputError("Its post_processor does not lay out a row as BERT's does.")
     for stage, required in STAGES.items():
         settings = content[stage] or {"type": None}
         for key, value in required.items():
@@ -134,12 +253,9 @@ def _of_wordpiece(content: Mapping[str, Any]) -> tuple[dict[str, int], dict[str,
     return ids, {ours: stated[key] for ours, key in NORMALIZER_NAMES.items() if key in stated}
 
 
-def _check_settings(settings: Mapping[str, Any], folder: Path) -> None:
+def _check_settings(settings: Json, folder: Path) -> None:
     if settings.get("do_basic_tokenize") is False:
         raise InputError("do_basic_tokenize is false, which is not supported.")
-    for role, token in ROLES.items():
-        if (found := _content(settings.get(role) or token)) != token:
-            raise InputError(f"{role} is {found!r}; only {token!r} is supported.")
     if settings.get("never_split"):
         log.warning("%s: never_split is ignored, as it is by transformers 5.", folder)
 
@@ -163,20 +279,21 @@ def _vocabulary(folder: Path, ids: Mapping[str, int], added: Container[str]) -> 
 
 
 def _older_added_tokens(
-    folder: Path, settings: Mapping[str, Any], vocabulary: list[str]
+    folder: Path, settings: Json, vocabulary: list[str]
 ) -> dict[str, dict[str, Any]]:
     """Added tokens by content, from the three places where they were kept before tokenizer.json."""
     ids = optional_json(folder / "added_tokens.json")
     listed = settings.get("additional_special_tokens") or settings.get("extra_special_tokens") or ()
     special = [_content(t) for t in (listed.values() if isinstance(listed, dict) else listed)]
     ids |= {token: vocabulary.index(token) for token in special if token in vocabulary}
+    special += [_content(settings[role]) for role in ROLES if settings.get(role)]
     tokens = [{"id": n, "content": t, "normalized": t not in special} for t, n in ids.items()]
     for index, token in (settings.get("added_tokens_decoder") or {}).items():
         tokens.append({"id": int(index), "normalized": not token.get("special")} | token)
     return {token["content"]: token for token in tokens}
 
 
-def _append_token(token: Mapping[str, Any], vocabulary: list[str]) -> None:
+def _append_token(token: Json, vocabulary: list[str]) -> None:
     """Append an added token to the vocabulary, unless it is there already."""
     content, index = token["content"], token["id"]
     if token.get("single_word") or "\n" in content:
@@ -190,5 +307,5 @@ def _append_token(token: Mapping[str, Any], vocabulary: list[str]) -> None:
         )
 
 
-def _content(token: str | Mapping[str, Any]) -> str:
+def _content(token: str | Json) -> str:
     return token if isinstance(token, str) else token["content"]

@@ -3,13 +3,15 @@
 A Tokenizer keeps such a file's text whole. Whatever in it we would not run is refused here.
 """
 
-import base64
 import json
+import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from keras_bert_layers.errors import InputError
+
+Step = Mapping[str, Any]
 
 SPECIAL_TOKENS = ("<pad>", "<unk>", "<s>", "</s>", "<mask>")
 SPACE = "▁"
@@ -18,19 +20,23 @@ _PRINTING = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _MOVED = [byte for byte in range(256) if byte not in _PRINTING]
 ALPHABET = [byte if byte in _PRINTING else 256 + _MOVED.index(byte) for byte in range(256)]
 _BYTE_OF = {code: byte for byte, code in enumerate(ALPHABET)}
+_NEVER_IN_UTF8 = (0xC0, 0xC1, *range(0xF5, 0x100))
 _UNSUPPORTED = (
     *("byte_fallback", "continuing_subword_prefix", "end_of_word_suffix"),
     *("dropout", "ignore_merges"),
 )
-_LOWERCASE = {"type": "Lowercase"}
-_METASPACE = {"replacement": SPACE, "add_prefix_space": True, "prepend_scheme": "always"}
-_XLM_R_STEPS: dict[str, dict[str, Any]] = {
-    "Precompiled": {},
-    "Strip": {"strip_left": False, "strip_right": True},
-    "Replace": {"pattern": {"Regex": " {2,}"}},
-    "WhitespaceSplit": {},
-    "Metaspace": _METASPACE | {"split": True},
-}
+RUNS_OF_SPACES, RUNS_OF_WHITE = {"Regex": " {2,}"}, {"Regex": r"\s{2,}|[\n\r\t]"}
+METASPACE = {"type": "Metaspace", "replacement": SPACE, "prepend_scheme": "always", "split": True}
+_ROWS = re.compile(r"(\S+) A (\S+) \| \1 A \2 (?:(\2 B \2)|(B' \2')|B \2)")
+
+
+class Layout(NamedTuple):
+    """How a post-processor lays out a row."""
+
+    cls: str
+    sep: str
+    two_separators: bool
+    segments: bool
 
 
 class Pipeline(NamedTuple):
@@ -38,21 +44,28 @@ class Pipeline(NamedTuple):
 
     Attributes:
         scores: each piece's, by id; None for one that no text is cut into.
+        unknown: for Unigram, the token for what no piece spells.
+        normalizers: the steps that a text goes through before it is cut into words.
+        normalized: the whole tokens that are looked for after those steps. Others are before.
         takes_spaces: the ids of whole tokens that swallow the white space before them.
         adds_space: for bytes, whether a text is given a space in front.
-        character_map: for Unigram, SentencePiece's compiled normalisation.
-        only_spaces: for Unigram, whether only U+0020 separates words, and a final one is a token.
-        lowercase: whether a text is first put in lower case.
+        only_spaces: for Unigram, whether only U+0020 separates words, and a spare one is a token.
     """
 
     vocabulary: Sequence[str]
     scores: Sequence[float | None]
     byte_level: bool
+    layout: Layout
+    unknown: str | None
+    normalizers: Sequence[Step]
+    normalized: Sequence[str]
     takes_spaces: Sequence[int]
-    adds_space: bool = False
-    character_map: bytes = b""
-    only_spaces: bool = False
-    lowercase: bool = False
+    adds_space: bool
+    only_spaces: bool
+
+    @property
+    def lowercase(self) -> bool:
+        return any(step["type"] == "Lowercase" for step in self.normalizers)
 
     def readable(self, piece: str) -> str:
         """A piece as the text that it stands for."""
@@ -74,18 +87,19 @@ def parse(text: str) -> Pipeline:
     for key in _UNSUPPORTED:
         if model.get(key):
             raise InputError(f"Its model has {key} {model[key]!r}, which is not supported.")
-    if layout_of(content["post_processor"]) != "<s> A </s> | <s> A </s> </s> B </s>":
-        raise InputError("Its post_processor does not lay out a row as RoBERTa's does.")
-    steps = [*_steps(content, "normalizer"), *_steps(content, "pre_tokenizer")]
-    if lowercase := steps[:1] == [_LOWERCASE]:
-        del steps[0]
+    layout = layout_of(content["post_processor"])
+    normalizers, splits = steps_of(content["normalizer"]), steps_of(content["pre_tokenizer"])
+    unknown, only_spaces = None, False
     if byte_level := "merges" in model:
-        vocabulary, scores, options = *_bpe_pieces(model), _byte_level_options(steps)
+        _check_byte_level(normalizers, splits)
+        vocabulary, scores = _bpe_pieces(model)
     else:
+        _check_unigram(normalizers, splits)
         vocabulary, scores = map(list, zip(*model["vocab"], strict=True))
-        options = _unigram_options(steps)
-        if vocabulary[model["unk_id"]] != "<unk>":
-            raise InputError("Its unknown token is not <unk>.")
+        unknown, kinds = vocabulary[model["unk_id"]], _kinds([*normalizers, *splits])
+        # transformers parts XLM-R's words at any white space, though its file may only strip it.
+        as_xlm_r = layout.two_separators and "Strip" in kinds
+        only_spaces = not ("WhitespaceSplit" in kinds or as_xlm_r)
     for token in sorted(added, key=lambda token: token["id"]):
         if token["id"] == len(vocabulary):
             vocabulary.append(token["content"])
@@ -97,30 +111,52 @@ def parse(text: str) -> Pipeline:
             )
     if any("\n" in piece for piece in vocabulary):
         raise InputError("A token has a line break.")
-    takes_spaces = [token["id"] for token in added if token.get("lstrip")]
-    return Pipeline(vocabulary, scores, byte_level, takes_spaces, lowercase=lowercase, **options)
+    # Stored tokenizers with RoBERTa's layout find every added token as typed, and must go on so.
+    later = () if layout.two_separators else added
+    return Pipeline(
+        vocabulary,
+        scores,
+        byte_level,
+        layout,
+        unknown,
+        normalizers=[step for step in normalizers if _has_effect(step, only_spaces)],
+        normalized=[token["content"] for token in later if token.get("normalized")],
+        takes_spaces=[token["id"] for token in added if token.get("lstrip")],
+        adds_space=byte_level and bool(splits[0]["add_prefix_space"]),
+        only_spaces=only_spaces,
+    )
 
 
 def lowercased(text: str) -> str:
     """A file's text, with lower-casing as its first step."""
     content = json.loads(text)
-    steps = {"type": "Sequence", "normalizers": [_LOWERCASE, *_steps(content, "normalizer")]}
-    return json.dumps(content | {"normalizer": steps}, ensure_ascii=False)
+    steps = [{"type": "Lowercase"}, *steps_of(content["normalizer"])]
+    normalizer = {"type": "Sequence", "normalizers": steps}
+    return json.dumps(content | {"normalizer": normalizer}, ensure_ascii=False)
 
 
-def layout_of(processor: Mapping[str, Any] | None) -> str:
+def layout_of(processor: Step | None) -> Layout:
+    rows = " then ".join(_spelled(s) for s in steps_of(processor) if s["type"] != "ByteLevel")
+    if not (found := _ROWS.fullmatch(rows)):
+        raise InputError(
+            f"Its post_processor lays out rows as {rows or 'bare text'}, "
+            "and not as BERT's, RoBERTa's or ModernBERT's does."
+        )
+    return Layout(found[1], found[2], bool(found[3]), bool(found[4]))
+
+
+def _spelled(processor: Step) -> str:
     """A post-processor's layouts of a text and of a pair, as one string. `'` marks segment 1."""
 
     def spelled(item: Mapping[str, Any]) -> str:
         [part] = item.values()
         return part["id"] + "'" * part["type_id"]
 
-    processor = processor or {"type": None}
     if processor["type"] == "TemplateProcessing":
         return " | ".join(" ".join(map(spelled, processor[row])) for row in ("single", "pair"))
     pair = {"BertProcessing": "B' {1}'", "RobertaProcessing": "{1} B {1}"}.get(processor["type"])
     names = (processor[role][0] for role in ("cls", "sep"))
-    return ("{0} A {1} | {0} A {1} " + pair).format(*names) if pair else ""
+    return ("{0} A {1} | {0} A {1} " + pair).format(*names) if pair else processor["type"]
 
 
 def of_merges(ids: Mapping[str, int], merges: Sequence[str]) -> dict[str, Any]:
@@ -146,35 +182,66 @@ def _bpe_pieces(model: Mapping[str, Any]) -> tuple[list[str], list[Any]]:
     """The vocabulary and its scores. A piece that an earlier merge makes scores higher."""
     vocabulary = sorted(model["vocab"], key=model["vocab"].get)
     scores = dict.fromkeys(map(chr, ALPHABET), 0)
-    if sorted(model["vocab"].values()) != [*range(len(vocabulary))] or scores.keys() - vocabulary:
+    lacking = scores.keys() - vocabulary - {chr(ALPHABET[byte]) for byte in _NEVER_IN_UTF8}
+    if sorted(model["vocab"].values()) != [*range(len(vocabulary))] or lacking:
         raise InputError("Its vocabulary has a gap in its ids, or lacks a byte.")
     for rank, merge in enumerate(model["merges"], 1):
         scores.setdefault("".join(merge.split(" ") if isinstance(merge, str) else merge), -rank)
     return vocabulary, [scores.get(piece) for piece in vocabulary]
 
 
-def _steps(content: Mapping[str, Any], stage: str) -> list[dict[str, Any]]:
-    step = content[stage]
-    return [] if not step else step.get("normalizers", step.get("pretokenizers", [step]))
+def steps_of(stage: Step | None) -> list[Step]:
+    """A stage's steps in order, whether it is a sequence, one step or none."""
+    if not stage or stage["type"] != "Sequence":
+        return [stage] if stage else []
+    parts = stage.get("normalizers") or stage.get("pretokenizers") or stage.get("processors") or ()
+    return [step for part in parts for step in steps_of(part)]
 
 
-def _byte_level_options(steps: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    if [step["type"] for step in steps] != ["ByteLevel"] or not steps[0].get("use_regex", True):
-        raise InputError("Its BPE is not on bytes with GPT-2's words, and no other is supported.")
-    return {"adds_space": bool(steps[0]["add_prefix_space"])}
+def _kinds(steps: Sequence[Step]) -> list[str]:
+    return [step["type"] for step in steps]
 
 
-def _unigram_options(steps: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    kinds = [step["type"] for step in steps]
-    for step in steps:
-        wanted = _XLM_R_STEPS.get(step["type"], {"type": None})
-        unusual = any(step.get(key, value) != value for key, value in wanted.items())
-        if unusual or step.get("content", " ") not in (" ", SPACE):
-            raise InputError(
-                f"Its step {step['type']} is not as XLM-R has it, so is not supported."
-            )
-    if kinds[-1:] != ["Metaspace"] or not {"WhitespaceSplit", "Replace"} & {*kinds}:
+def _check_byte_level(normalizers: Sequence[Step], splits: Sequence[Step]) -> None:
+    as_gpt2 = _kinds(splits) == ["ByteLevel"] and splits[0].get("use_regex", True)
+    if not as_gpt2 or {*_kinds(normalizers)} - {"Lowercase", "NFC"}:
+        raise InputError(
+            "Its BPE is not on bytes with GPT-2's words, after at most NFC and Lowercase, and no "
+            f"other is supported. Its steps are {', '.join(_kinds([*normalizers, *splits]))}."
+        )
+
+
+def _check_unigram(normalizers: Sequence[Step], splits: Sequence[Step]) -> None:
+    for step, after in zip(normalizers, [*_kinds(normalizers), None][1:], strict=True):
+        if not _is_supported(step, after):
+            raise InputError(f"Its normalizer has the step {step}, which is not supported there.")
+    kinds = _kinds([*normalizers, *splits])
+    parts = "WhitespaceSplit" in kinds or any(map(_joins_spaces, normalizers))
+    if _kinds(splits) not in (["Metaspace"], ["WhitespaceSplit", "Metaspace"]) or not parts:
         raise InputError(f"Its steps, {', '.join(kinds)}, do not part words as XLM-R's do.")
-    compiled = next((s["precompiled_charsmap"] for s in steps if s["type"] == "Precompiled"), "")
-    only_spaces = not {"WhitespaceSplit", "Strip"} & {*kinds}
-    return {"character_map": base64.b64decode(compiled or ""), "only_spaces": only_spaces}
+    for key, value in (METASPACE | {"add_prefix_space": True}).items():
+        if splits[-1].get(key, value) != value:
+            raise InputError(f"Its Metaspace has {key} {splits[-1][key]!r}, not {value!r}.")
+
+
+def _is_supported(step: Step, next_kind: str | None) -> bool:
+    match step["type"]:
+        case "Replace" if step["pattern"].get("String"):
+            return len(step["content"]) == 1
+        case "Replace":
+            return _joins_spaces(step) and step["content"] in (" ", SPACE)
+        case "NFKD":
+            return next_kind == "StripAccents"
+        case kind:
+            return kind in ("Lowercase", "NFC", "Precompiled", "Strip", "StripAccents")
+
+
+def _joins_spaces(step: Step) -> bool:
+    return step.get("pattern") in (RUNS_OF_SPACES, RUNS_OF_WHITE)
+
+
+def _has_effect(step: Step, only_spaces: bool) -> bool:
+    """An empty map has none, nor has tidying white space if words are parted at all of it."""
+    if step["type"] == "Precompiled":
+        return bool(step["precompiled_charsmap"])
+    return only_spaces or not (step["type"] == "Strip" or _joins_spaces(step))

@@ -6,6 +6,7 @@ model and export that has a tokenizer would have to track.
 
 import hashlib
 import struct
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -13,16 +14,15 @@ from tensorflow_text.python.ops.sentencepiece_tokenizer import gen_sentencepiece
 
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.text import flat, vectors
-from keras_bert_layers.text.character_map import CharacterMap
 from keras_bert_layers.text.characters import CODE_POINTS
-from keras_bert_layers.text.code_points import decode, ragged
-from keras_bert_layers.text.flat import Characters, among
-from keras_bert_layers.text.pipelines import ALPHABET, SPACE, SPECIAL_TOKENS, Pipeline
+from keras_bert_layers.text.code_points import among, decode, encode, ragged
+from keras_bert_layers.text.flat import Characters, opens_stretch
+from keras_bert_layers.text.normalizers import BLANK, normalizer
+from keras_bert_layers.text.pipelines import ALPHABET, SPACE, Pipeline
+from keras_bert_layers.text.sentencepiece_files import CONTROL, NORMAL, UNKNOWN
 from keras_bert_layers.text.splitter import TokenIds, Tokens
 from keras_bert_layers.text.vectors import following, indices, owners, previous, splits_at
 
-NORMAL, UNKNOWN, CONTROL = 1, 2, 3  # SentencePiece's types of piece
-BLANK = ord(" ")
 # The op needs hundreds of bytes for each byte of text, and aborts the process when it cannot have
 # them. So it gets about this many at a time, and a word of more characters is cut in parts.
 AT_ONCE = 1 << 17
@@ -31,8 +31,10 @@ AT_ONCE = 1 << 17
 class _SentencePiece:
     """What the two splitters share."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        self.pipeline, model = pipeline, _model_proto(pipeline)
+    def __init__(self, pipeline: Pipeline, special_tokens: Sequence[str]) -> None:
+        self.pipeline, model = pipeline, _model_proto(pipeline, special_tokens)
+        self.normalizers = [*map(normalizer, pipeline.normalizers)]
+        self.normal_forms = self._normal_forms(pipeline.normalized)
         name = hashlib.sha256(model).hexdigest()  # under which a process keeps it, once parsed
 
         # A function, so that an export holds the model once for all of its signatures.
@@ -62,10 +64,11 @@ class _SentencePiece:
     def __call__(self, texts: tf.Tensor, verbatim: TokenIds, added: TokenIds) -> Tokens:
         decoded = decode(texts)
         literals = {**added, **verbatim}
-        text = flat.match_literals(Characters.of(decoded), literals)
-        if any(index in self.pipeline.takes_spaces for index in literals.values()):
-            text = self._without_taken_spaces(text)
-        text, begins = self._words(flat.lowercased(text) if self.pipeline.lowercase else text)
+        forms = self.normal_forms
+        typed = {token: index for token, index in literals.items() if token not in forms}
+        later = {forms[token]: index for token, index in literals.items() if forms.get(token)}
+        text = self._normalised(self._matched(Characters.of(decoded), typed))
+        text, begins = self._words(self._matched(text, later))
         word = owners(splits_at(begins))
         begins = (tf.range(tf.size(word)) - tf.gather(indices(begins), word)) % AT_ONCE == 0
         tokens = flat.tokens_of(text, splits_at(begins), decoded.row_splits, self._cut)
@@ -81,6 +84,25 @@ class _SentencePiece:
     def _trimmed(self, tokens: Tokens) -> Tokens:
         return tokens
 
+    def _normalised(self, text: Characters) -> Characters:
+        for step in self.normalizers:
+            text = step(text)
+        return text
+
+    def _normal_forms(self, tokens: Sequence[str]) -> dict[str, str]:
+        """How each of some whole tokens is spelled in a normalised text."""
+        if not tokens:
+            return {}
+        with tf.init_scope():
+            text = self._normalised(Characters.of(decode(tf.constant(tokens))))
+            forms = encode(text.codes, text.splits).numpy()
+        return {token: form.decode() for token, form in zip(tokens, forms, strict=True)}
+
+    def _matched(self, text: Characters, tokens: TokenIds) -> Characters:
+        text = flat.match_literals(text, tokens)
+        takes = any(index in self.pipeline.takes_spaces for index in tokens.values())
+        return self._without_taken_spaces(text) if takes else text
+
     def _without_taken_spaces(self, text: Characters) -> Characters:
         white, row = among(text.codes, "white"), owners(text.splits)
         after = tf.gather(splits_at(~white), tf.cumsum(tf.cast(~white, tf.int32), exclusive=True))
@@ -94,40 +116,34 @@ class _SentencePiece:
 
 
 class Unigram(_SentencePiece):
-    """XLM-R's `Splitter`."""
-
-    def __init__(self, pipeline: Pipeline) -> None:
-        super().__init__(pipeline)
-        self.normalise = CharacterMap(pipeline.character_map) if pipeline.character_map else None
+    """The `Splitter` of XLM-R, DeBERTa and ALBERT."""
 
     def _words(self, text: Characters) -> tuple[Characters, tf.Tensor]:
-        text = self.normalise(text) if self.normalise else text
-        opens, only_spaces = _opens_stretch(text), self.pipeline.only_spaces
+        opens, only_spaces = opens_stretch(text), self.pipeline.only_spaces
         white = (text.codes == BLANK) if only_spaces else among(text.codes, "white")
         white |= text.codes == ord(SPACE)
-        last = white & following(opens, True) & only_spaces
+        alone = white & following(opens | white, True) & only_spaces  # a space before no word
         begins = (opens | previous(white, True)) & ~white
         needs_mark = begins & (text.codes < CODE_POINTS)
-        times = tf.cast(~white | last, tf.int32) + tf.cast(needs_mark, tf.int32)
+        times = tf.cast(~white | alone, tf.int32) + tf.cast(needs_mark, tf.int32)
         text, source, place = flat.repeat(text, times)
-        begins = tf.gather(begins | last, source) & (place == 0)
+        begins = tf.gather(begins | alone, source) & (place == 0)
         codes = tf.where(begins & (text.codes < CODE_POINTS), ord(SPACE), text.codes)
         return text._replace(codes=codes), begins
 
 
 class ByteLevel(_SentencePiece):
-    """RoBERTa's `Splitter`."""
+    """The `Splitter` of RoBERTa and ModernBERT."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        super().__init__(pipeline)
-        space, pieces = chr(ALPHABET[BLANK]), pipeline.vocabulary
+    def __init__(self, pipeline: Pipeline, special_tokens: Sequence[str]) -> None:
+        super().__init__(pipeline, special_tokens)
         with tf.init_scope():
-            self.leading_spaces = tf.constant([len(x) - len(x.lstrip(space)) for x in pieces])
-            self.trailing_spaces = tf.constant([len(x) - len(x.rstrip(space)) for x in pieces])
+            margins = zip(*map(_margins, pipeline.vocabulary), strict=True)
+            self.leading_spaces, self.trailing_spaces = map(tf.constant, margins)
 
     def _words(self, text: Characters) -> tuple[Characters, tf.Tensor]:
         if self.pipeline.adds_space:
-            lacks = _opens_stretch(text) & (text.codes != BLANK) & (text.codes < CODE_POINTS)
+            lacks = opens_stretch(text) & (text.codes != BLANK) & (text.codes < CODE_POINTS)
             text, source, place = flat.repeat(text, 1 + tf.cast(lacks, tf.int32))
             new = tf.gather(lacks, source) & (place == 0)
             # It stands where a typed one would, so that trimming it leaves the right offset.
@@ -151,10 +167,12 @@ class ByteLevel(_SentencePiece):
         return tokens._replace(starts=ids.with_values(starts), ends=ids.with_values(ends))
 
 
-def _opens_stretch(text: Characters) -> tf.Tensor:
-    """Where stretches begin. A stretch is one whole token, or the text between two of them."""
-    whole = text.codes >= CODE_POINTS
-    return flat.opens_row(text) | whole | previous(whole, True)
+def _margins(piece: str) -> tuple[int, int]:
+    """How many spaces at each end of a piece its offsets leave out."""
+    if not piece.strip(" "):  # An added run of spaces stands before its last, apart from any word.
+        return len(piece) - 1, len(piece)
+    space = chr(ALPHABET[BLANK])
+    return len(piece) - len(piece.lstrip(space)), len(piece) - len(piece.rstrip(space))
 
 
 def _begins_as_in_gpt2(text: Characters) -> tf.Tensor:
@@ -163,7 +181,7 @@ def _begins_as_in_gpt2(text: Characters) -> tf.Tensor:
     The last white character before a word is split off, and if it is a space it joins that word.
     GPT-2 says this with a look-ahead, which TensorFlow's regular expressions lack.
     """
-    codes, opens = text.codes, _opens_stretch(text)
+    codes, opens = text.codes, opens_stretch(text)
     white, closes = among(codes, "white"), following(opens, True)
     letter, number = among(codes, "letters"), among(codes, "numbers")
     kind = tf.where(white, 0, tf.where(letter, 1, tf.where(number, 2, 3)))
@@ -191,13 +209,13 @@ def _with_finer_words(tokens: Tokens, typed: tf.RaggedTensor) -> Tokens:
     return tokens._replace(begins_word=tokens.ids.with_values(begins))
 
 
-def _model_proto(pipeline: Pipeline) -> bytes:
+def _model_proto(pipeline: Pipeline, special_tokens: Sequence[str]) -> bytes:
     """SentencePiece's ModelProto, with these very ids and no normalising of its own."""
     ids, pieces = {piece: index for index, piece in enumerate(pipeline.vocabulary)}, []
     for index, (piece, score) in enumerate(zip(pipeline.vocabulary, pipeline.scores, strict=True)):
         usable = ids[piece] == index and piece and "\0" not in piece
-        kind = NORMAL if usable and score is not None and piece not in SPECIAL_TOKENS else CONTROL
-        kind = UNKNOWN if index == ids["<unk>"] else kind
+        kind = NORMAL if usable and score is not None and piece not in special_tokens else CONTROL
+        kind = UNKNOWN if index == ids[special_tokens[1]] else kind
         # Pieces must differ. No word holds a space, so these names never match.
         name = piece if kind == NORMAL else f" {index}"
         fields = _field(1, name.encode()) + _field(2, float(score or 0)) + _field(3, kind)

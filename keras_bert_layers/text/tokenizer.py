@@ -44,7 +44,12 @@ class Tokenizer:
         verbatim_tokens: entries that are found whole in the text as it was typed.
         pipeline: for byte-level BPE or Unigram in place of WordPiece, the text of its
             `tokenizer.json`, which then decides how text is normalised. `load` supplies it.
-        segments: False puts a pair's second text in segment 0 too, as a `pipeline` always does.
+        segments: False puts a pair's second text in segment 0 too. So do `two_separators`, and
+            a `pipeline` whose template has one segment.
+        special_tokens: the tokens for padding, the unknown, a row's start, a text's end and a
+            mask. By default they are BERT's, or RoBERTa's with a `pipeline`.
+        two_separators: whether two stand between a pair's texts, as in MPNet. A `pipeline`
+            decides this itself.
 
     Example:
         >>> tokenizer = kbl.Tokenizer(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "tea", "##s"])
@@ -62,22 +67,30 @@ class Tokenizer:
     verbatim_tokens: Sequence[str] = ()
     pipeline: str | None = field(default=None, repr=False)
     segments: bool = True
+    special_tokens: Sequence[str] = ()
+    two_separators: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("vocabulary", "added_tokens", "verbatim_tokens"):
+        object.__setattr__(self, "special_tokens", self.special_tokens or self._usual_tokens)
+        for name in ("vocabulary", "added_tokens", "verbatim_tokens", "special_tokens"):
             object.__setattr__(self, name, tuple(getattr(self, name)))
+        if len(self.special_tokens) != len(SpecialIds._fields):
+            raise InputError(f"special_tokens must be five: {', '.join(SpecialIds._fields)}.")
         needed = (*self.special_tokens, *self.added_tokens, *self.verbatim_tokens)
         if missing := [token for token in needed if token not in self.ids]:
             raise InputError(f"The vocabulary lacks {', '.join(missing)}.")
         if self.max_length < 3:
             raise InputError(f"A maximum length of {self.max_length} leaves no room for text.")
-        if self.pipeline:
-            parsed = pipelines.parse(self.pipeline)
+        if parsed := self._parsed:
             other_case = self.lowercase not in (None, parsed.lowercase)
             if other_case or self.strip_accents or not self.split_chinese:
                 raise InputError("Only WordPiece has lowercase, strip_accents and split_chinese.")
             if list(self.vocabulary) != parsed.vocabulary:
                 raise InputError("Only a WordPiece tokenizer's vocabulary can be changed.")
+            _, unk, cls, sep, _ = self.special_tokens
+            other_tokens = (cls, sep) != parsed.layout[:2] or parsed.unknown not in (None, unk)
+            if other_tokens or self.two_separators:
+                raise InputError("Only WordPiece's special tokens and separators can be changed.")
             object.__setattr__(self, "lowercase", parsed.lowercase)
         elif self.lowercase is None:
             if (lowercase := is_uncased(self.vocabulary)) is None:
@@ -109,7 +122,8 @@ class Tokenizer:
             tokenizer = cls.at(path, changes.get("lowercase"))
         if tokenizer is None:
             raise InputError(
-                f"{source} has no tokenizer: no tokenizer.json, vocab.txt or merges.txt."
+                f"{source} has no tokenizer: no tokenizer.json, vocab.txt or merges.txt, nor "
+                "DeBERTa's spm.model or ALBERT's spiece.model."
             )
         return tokenizer.replace(**changes)
 
@@ -193,7 +207,8 @@ class Tokenizer:
 
     def get_config(self) -> dict[str, Any]:
         values = {item.name: getattr(self, item.name) for item in fields(self)}
-        unless_set = ("pipeline", None), ("segments", True)
+        usual = {"pipeline": None, "segments": True, "two_separators": False}
+        unless_set = [*usual.items(), ("special_tokens", self._usual_tokens)]
         values = {key: x for key, x in values.items() if (key, x) not in unless_set}
         # One string: Keras would walk a list of 30,000 entries several times over.
         return values | {"vocabulary": "\n".join(self.vocabulary)}
@@ -208,8 +223,12 @@ class Tokenizer:
         return {token: index for index, token in enumerate(self.vocabulary)}
 
     @property
-    def special_tokens(self) -> tuple[str, ...]:
+    def _usual_tokens(self) -> tuple[str, ...]:
         return pipelines.SPECIAL_TOKENS if self.pipeline else SPECIAL_TOKENS
+
+    @cached_property
+    def _parsed(self) -> pipelines.Pipeline | None:
+        return pipelines.parse(self.pipeline) if self.pipeline else None
 
     @property
     def strips_accents(self) -> bool:
@@ -228,7 +247,10 @@ class Tokenizer:
 
     @property
     def template(self) -> Template:
-        return Template(self.special, bool(self.pipeline), self.segments and not self.pipeline)
+        two, segments = self.two_separators, not self.two_separators
+        if self._parsed:
+            _, _, two, segments = self._parsed.layout
+        return Template(self.special, two, self.segments and segments)
 
     def split(self, texts: Texts, special_tokens: bool) -> Tokens:
         verbatim = [*self.verbatim_tokens, *(self.special_tokens if special_tokens else ())]
@@ -254,7 +276,7 @@ class Tokenizer:
 
     @cached_property
     def vocabulary_tensor(self) -> tf.Tensor:
-        readable = pipelines.parse(self.pipeline).readable if self.pipeline else str
+        readable = self._parsed.readable if self._parsed else str
         with tf.init_scope():
             return tf.constant([*map(readable, self.vocabulary)])
 
@@ -264,13 +286,12 @@ class Tokenizer:
         from keras_bert_layers.text.sentencepiece import ByteLevel, Unigram
         from keras_bert_layers.text.wordpiece import WordPiece
 
-        if self.pipeline:
-            pipeline = pipelines.parse(self.pipeline)
-            return (ByteLevel if pipeline.byte_level else Unigram)(pipeline)
+        if parsed := self._parsed:
+            return (ByteLevel if parsed.byte_level else Unigram)(parsed, self.special_tokens)
         size = len(self.word_pieces)
         ids = {token: index for token, index in self.ids.items() if index < size}
         table = character_table(bool(self.lowercase), self.strips_accents, self.split_chinese)
-        return WordPiece(ids, table)
+        return WordPiece(ids, table, self.vocabulary[self.special.unk])
 
 
 def as_strings(texts: Texts) -> tf.Tensor:

@@ -20,9 +20,8 @@ def settings_at(path: Path) -> Settings | None:
     """None if there is no tokenizer. `lowercase` is left open if no file states it."""
     if path.suffix == ".keras" and path.is_file():
         return _in_keras_file(path)
-    folder = (
-        path.parent if model_files.prefix_named(path) or path.name == "tokenizer.json" else path
-    )
+    in_folder = path.name in ("tokenizer.json", *model_files.SENTENCEPIECE_FILES)
+    folder = path.parent if in_folder or model_files.prefix_named(path) else path
     if folder.is_file():
         return {"vocabulary": read_vocabulary(path)}
     ours = optional_json(folder / NOTES_FILE).get("tokenizer", {})

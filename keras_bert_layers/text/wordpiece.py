@@ -22,14 +22,14 @@ class WordPiece:
     model into a Python integer, which is slow for a large vocabulary.
     """
 
-    def __init__(self, ids: TokenIds, table: CharacterTable) -> None:
-        self.unknown_id, self.normalise = ids["[UNK]"], table.normalise
+    def __init__(self, ids: TokenIds, table: CharacterTable, unknown: str) -> None:
+        self.unknown_id, self.normalise = ids[unknown], table.normalise
         # The op needs distinct, non-empty entries. No word holds a space, so fillers never match.
         entries = [f" {index}" for index in range(max(ids.values()) + 1)]
         for token, index in ids.items():
             entries[index] = token or entries[index]
         model = builder.build_fast_wordpiece_model(
-            entries, 4 * MAX_WORD_CHARACTERS + 1, "##", "[UNK]", True, False
+            entries, 4 * MAX_WORD_CHARACTERS + 1, "##", unknown, True, False
         )
         with tf.init_scope():  # eager constants, which an export stores once for all signatures
             self.table = {name: tf.constant(array) for name, array in vars(table).items()}

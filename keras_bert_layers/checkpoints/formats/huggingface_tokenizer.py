@@ -5,38 +5,47 @@ from typing import Any
 
 from keras_bert_layers.io.storage import write_json
 from keras_bert_layers.text import pipelines
-from keras_bert_layers.text.huggingface_tokenizer import NAMES, NORMALIZER_NAMES, ROLES, STAGES
+from keras_bert_layers.text.huggingface_tokenizer import (
+    BERTS,
+    NAMES,
+    NORMALIZER_NAMES,
+    ROLES,
+    STAGES,
+    kind_of,
+)
 from keras_bert_layers.text.tokenizer import Tokenizer
-from keras_bert_layers.text.vocabulary import SPECIAL_TOKENS, write_vocabulary
+from keras_bert_layers.text.vocabulary import write_vocabulary
 
 
 def write(tokenizer: Tokenizer, folder: Path, class_name: str = "BertTokenizer") -> None:
+    """`class_name` is the model's own. Another is named if that one would give other ids."""
+    settings: dict[str, Any] = dict(zip(ROLES, tokenizer.special_tokens, strict=True))
     if tokenizer.pipeline:
         (folder / "tokenizer.json").write_text(tokenizer.pipeline, encoding="utf-8")
-        settings = {
-            "tokenizer_class": "PreTrainedTokenizerFast",  # which runs the file as it is
-            "model_max_length": tokenizer.max_length,
-            **dict(zip(ROLES, tokenizer.special_tokens, strict=True)),
-            "add_prefix_space": pipelines.parse(tokenizer.pipeline).adds_space,
-        }
+        class_name = "PreTrainedTokenizerFast"  # which runs the file as it is
+        settings["add_prefix_space"] = pipelines.parse(tokenizer.pipeline).adds_space
     else:
         write_vocabulary(folder / "vocab.txt", tokenizer.word_pieces)
         write_json(folder / "tokenizer.json", _tokenizer_json(tokenizer))
-        settings = {
-            "tokenizer_class": class_name,
-            **{theirs: getattr(tokenizer, ours) for ours, theirs in NAMES.items()},
-            "model_max_length": tokenizer.max_length,
-            **ROLES,
-            "added_tokens_decoder": {token.pop("id"): token for token in _added_tokens(tokenizer)},
-        }
-        if not tokenizer.segments:
-            settings["model_input_names"] = ["input_ids", "attention_mask"]
+        settings |= {theirs: getattr(tokenizer, ours) for ours, theirs in NAMES.items()}
+        settings["added_tokens_decoder"] = {t.pop("id"): t for t in _added_tokens(tokenizer)}
+        if tokenizer.two_separators:
+            class_name = "MPNetTokenizer"
+            settings |= {"bos_token": settings["cls_token"], "eos_token": settings["sep_token"]}
+        elif kind_of(class_name) not in BERTS:
+            class_name = "BertTokenizer"
+    if kind_of(class_name) != "DistilBert" or not tokenizer.segments:  # which never reads them
+        segments = ["token_type_ids"] if tokenizer.template.segments else []
+        settings["model_input_names"] = ["input_ids", *segments, "attention_mask"]
+    settings |= {"tokenizer_class": class_name, "model_max_length": tokenizer.max_length}
     write_json(folder / "tokenizer_config.json", settings)
 
 
 def _tokenizer_json(tokenizer: Tokenizer) -> dict[str, Any]:
     options = {theirs: getattr(tokenizer, ours) for ours, theirs in NORMALIZER_NAMES.items()}
     ids = {piece: index for index, piece in enumerate(tokenizer.word_pieces)}
+    _, unk, cls, sep, _ = tokenizer.special_tokens
+    roberta = {"type": "RobertaProcessing", "trim_offsets": True, "add_prefix_space": False}
     return {
         "version": "1.0",
         "truncation": None,
@@ -45,18 +54,18 @@ def _tokenizer_json(tokenizer: Tokenizer) -> dict[str, Any]:
         "normalizer": STAGES["normalizer"] | options,
         "pre_tokenizer": STAGES["pre_tokenizer"],
         "post_processor": {
-            "type": "BertProcessing",
-            "sep": ["[SEP]", tokenizer.special.sep],
-            "cls": ["[CLS]", tokenizer.special.cls],
+            **(roberta if tokenizer.two_separators else {"type": "BertProcessing"}),
+            "sep": [sep, tokenizer.special.sep],
+            "cls": [cls, tokenizer.special.cls],
         },
         "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
-        "model": STAGES["model"] | {"vocab": ids},
+        "model": STAGES["model"] | {"unk_token": unk, "vocab": ids},
     }
 
 
 def _added_tokens(tokenizer: Tokenizer) -> list[dict[str, Any]]:
     """A record for each token that is matched whole."""
-    tokens = {*SPECIAL_TOKENS, *tokenizer.added_tokens, *tokenizer.verbatim_tokens}
+    tokens = {*tokenizer.special_tokens, *tokenizer.added_tokens, *tokenizer.verbatim_tokens}
     return [
         {
             "id": tokenizer.ids[token],

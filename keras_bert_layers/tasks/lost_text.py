@@ -29,7 +29,8 @@ def warn_of_unknown(tokenizer: Tokenizer, rate: float) -> None:
         if not (tokenizer.lowercase or tokenizer.pipeline):
             sign = f"{hint} If it is uncased," if "A" in tokenizer.ids else "It has no capitals:"
             hint = f"{sign} load it with {argument('lowercase', True)}."
-        found = f"{100 * rate:.1f}% of the tokens are [UNK] in this vocabulary."
+        unknown = tokenizer.vocabulary[tokenizer.special.unk]
+        found = f"{100 * rate:.1f}% of the tokens are {unknown} in this vocabulary."
         if rate > MOST_UNKNOWN:
             raise InputError(f"{found} The model could not read most of this text. {hint}")
         log.warning("%s %s", found, hint)

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 from keras_bert_layers.backend import tf
-from keras_bert_layers.text.vectors import following, indices
+from keras_bert_layers.text.code_points import among, decode
+from keras_bert_layers.text.vectors import bounds_of, following, indices, owners
 
 TokenIds = Mapping[str, int]
 
@@ -26,6 +27,15 @@ class Splitter(Protocol):
 
     def words(self, texts: tf.Tensor) -> tf.Tensor:
         """The normalised words of all the texts, as a vocabulary learner needs them."""
+
+
+def visible(tokens: Tokens, texts: tf.Tensor) -> tf.Tensor:
+    """For each token of the batch, whether it covers any of its text that is not white space."""
+    typed = decode(texts)
+    seen = bounds_of(tf.cast(~among(typed.values, "white"), tf.int32))
+    origin = tf.gather(typed.row_splits, owners(tokens.ids.row_splits))
+    before, after = (tf.gather(seen, origin + x.values) for x in (tokens.starts, tokens.ends))
+    return after > before
 
 
 def word_spans(tokens: Tokens) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:

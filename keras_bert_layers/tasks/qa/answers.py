@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from keras_bert_layers.backend import Tensor, tf
 from keras_bert_layers.tasks.task import Tensors
 from keras_bert_layers.text.code_points import excerpts
-from keras_bert_layers.text.splitter import Tokens, word_spans
+from keras_bert_layers.text.splitter import Tokens, visible, word_spans
 from keras_bert_layers.text.template import Span, gather_or_zero, windows
 from keras_bert_layers.text.tokenizer import Texts, Tokenizer
 
@@ -49,12 +49,14 @@ def best(
     """The span whose two logits have the highest sum in any window, widened to whole words.
 
     Its score is the product of their probabilities among that window's context and [CLS], which
-    stands for no answer.
+    stands for no answer. It neither starts nor ends at a token of white space.
     """
     rows = tf.size(context)
     slots = tf.range(tf.shape(cut.inputs["token_ids"])[1])[None]
     inside = (slots >= cut.slot[:, None]) & (slots < (cut.slot + cut.context.length)[:, None])
-    starts, ends = (tf.where(inside, outputs[name], NEVER) for name in OUTPUTS)
+    token = tf.where(inside, slots + (cut.context.start - cut.slot)[:, None], -1)
+    may_bound = gather_or_zero(visible(cut.tokens, context), token)
+    starts, ends = (tf.where(may_bound, outputs[name], NEVER) for name in OUTPUTS)
     first, last, best = _best_spans(starts, ends, longest)
     null = tf.add_n([outputs[name][:, 0] for name in OUTPUTS])
     allowed = (tf.where(inside | (slots == 0), outputs[name], NEVER) for name in OUTPUTS)

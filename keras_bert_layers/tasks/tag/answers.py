@@ -17,7 +17,7 @@ from keras_bert_layers.tasks.tag.options import TagOptions
 from keras_bert_layers.tasks.tag.words import joined
 from keras_bert_layers.tasks.task import Prepared, Setup, Tensors
 from keras_bert_layers.text.code_points import excerpts, ragged
-from keras_bert_layers.text.splitter import Tokens
+from keras_bert_layers.text.splitter import Tokens, visible
 from keras_bert_layers.text.template import Span, windows
 from keras_bert_layers.text.vectors import count_at, following, indices, previous
 
@@ -37,6 +37,7 @@ class Cut(NamedTuple):
     """Texts as tokens in windows. An entity is made of units: words, or tokens.
 
     Attributes:
+        solid: for each token, whether it is more than white space.
         tagged: for each token, whether the model gives it a tag.
         begins: for each token, whether it begins a unit.
         places: for each token, the window in which it is most central, and its slot there.
@@ -45,6 +46,7 @@ class Cut(NamedTuple):
 
     text: tf.Tensor
     tokens: Tokens
+    solid: tf.Tensor
     tagged: tf.Tensor
     begins: tf.Tensor
     places: tf.Tensor
@@ -58,14 +60,19 @@ def prepare(task: TagOptions, setup: Setup, texts: Tensors) -> Prepared:
     tokens, template = setup.tokenizer.split(text, special_tokens=False), setup.tokenizer.template
     row, starts = tokens.ids.value_rowids(), tokens.starts.values
     fresh, by_token = row != previous(row, -1), task.inside_words or task.head == "spans"
-    own = given = (
-        fresh | (starts != previous(starts, -1)) if by_token else tokens.begins_word.values
-    )
+    own = fresh | (starts != previous(starts, -1)) if by_token else tokens.begins_word.values
+    solid, unit = visible(tokens, text), tf.cumsum(tf.cast(own, tf.int32)) - 1
+    # A unit of white space has no tag, so it neither ends an entity nor is one.
+    counts = tf.gather(tf.math.segment_max(tf.cast(solid, tf.int32), unit), unit) > 0
+    counts |= task.head == "spans"
+    own = given = own & counts
     if numbers is not None:
         sizes = tf.gather(numbers.row_lengths(), row)
         places = tf.gather(numbers.row_splits, row) + tf.minimum(starts, sizes - 1)
-        word = tf.gather(numbers.values, places)
-        given = tf.where(tf.gather(spaced, row), fresh | (word != previous(word, -1)), own)
+        word = tf.gather(numbers.values, places) + row  # which differs from row to row
+        earlier = tf.cumsum(tf.cast(counts, tf.int32), exclusive=True)
+        last_word = tf.gather(tf.concat([[-1], tf.gather(word, indices(counts))], 0), earlier)
+        given = tf.where(tf.gather(spaced, row), counts & (word != last_word), own)
 
     whole, (size, overlap) = Span.of(tokens.ids), task.window(template, setup.max_length)
     pieces, owner = windows(whole, size, overlap)
@@ -74,7 +81,7 @@ def prepare(task: TagOptions, setup: Setup, texts: Tensors) -> Prepared:
     number = tf.maximum(index - tf.gather(whole.start, row) - overlap // 2, 0) // (size - overlap)
     chosen = pieces.rows(window := tf.minimum(first + number, after - 1))
     places = tf.stack([window, index - chosen.start + template.slot_after()], axis=1)
-    cut = Cut(text, tokens, own | given, given, places, chosen.start + chosen.length)
+    cut = Cut(text, tokens, solid, own | given, given, places, chosen.start + chosen.length)
     return Prepared(template.pack(pieces), None, cut, partial(_likeliest, task))
 
 
@@ -138,9 +145,10 @@ def _from_tags(task: TagOptions, setup: Setup, each: Tensors, cut: Cut) -> Found
     inside = indices(kind >= 0)
     entity = tf.cumsum(tf.cast(~tf.gather(continues, inside), tf.int32)) - 1
     begin, end = tf.math.segment_min(inside, entity), tf.math.segment_max(inside, entity)
+    after, solid = tf.gather(following(first, tf.size(begins)), end), indices(cut.solid)
     return Found(
         tf.gather(first, begin),
-        tf.gather(tf.concat([first, [tf.size(begins)]], 0), end + 1) - 1,
+        tf.gather(solid, tf.searchsorted(solid, after) - 1),
         tf.gather(names, tf.gather(kind, begin)),
         tf.math.segment_mean(tf.gather(score, inside), entity),
     )
@@ -150,9 +158,9 @@ def _from_spans(task: TagOptions, each: Tensors, cut: Cut) -> Found:
     """Every span of whole units whose logit is positive."""
     tokens, begins, types = cut.tokens, cut.begins, len(task.labels)
     codes = (task.max_entity_length or 0) * types
-    # A token that is only white space covers nothing, though it may stand at its word's start.
-    starts, solid = tokens.starts.values, tokens.ends.values > tokens.starts.values
-    opens = begins & (solid | (starts == following(starts, -1)))
+    # A token that is only white space opens nothing, unless it stands at its word's start.
+    starts, solid = tokens.starts.values, cut.solid
+    opens = begins & (solid | ((starts == following(starts, -1)) & following(solid, False)))
     places = tf.where((each["logit"] > 0) & opens[:, None])
     code, logit = tf.gather_nd(each["code"], places), tf.gather_nd(each["logit"], places)
     first = tf.cast(places[:, 0], tf.int32)

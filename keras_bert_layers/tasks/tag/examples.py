@@ -56,9 +56,11 @@ def _tag_targets(
     """A label for each token that begins a word, in the tokenizer's sense.
 
     Raw text has no other words, so each part of `2031-04-09` needs a tag of its own.
+    White space gets none.
     """
     begins = tokens.begins_character if task.inside_words else tokens.begins_word
     units, spans = np.flatnonzero(begins[:-1]), marks_spans(task.labels)
+    units = units[np.logical_or.reduceat(np.array(tokens.visible, bool), units)]
     taken, unsure, found = np.zeros(len(units), bool), np.zeros(len(units), bool), []
     cure = f"which needs {argument('head', 'spans')}"
     for entity in sorted(row.entities, key=lambda e: e.start - e.end):  # the longest first

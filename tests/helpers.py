@@ -46,7 +46,8 @@ def small_encoder(seed=0, *, pooler=True, dtype=None, **changes):
     sizes = {"hidden_size": 16, "num_layers": 2, "num_heads": 2, "intermediate_size": 24}
     quiet = {"dropout": 0.0, "attention_dropout": 0.0}
     config = kbl.BertConfig(vocab_size=len(VOCABULARY), **sizes | quiet | changes)
-    encoder = kbl.Encoder(config, kbl.Tokenizer(VOCABULARY), pooler=pooler, dtype=dtype)
+    first = VOCABULARY[1::-1] if config.family == "mpnet" else VOCABULARY[:2]  # it pads with 1
+    encoder = kbl.Encoder(config, kbl.Tokenizer(first + VOCABULARY[2:]), pooler=pooler, dtype=dtype)
     return randomised(encoder, seed)
 
 

@@ -54,19 +54,22 @@ def largest_differences(folder, published):
         truncation=True,
         max_length=case["length"],
         return_tensors="pt",
+        # transformers 5 leaves out the segments that ALBERT was trained with, unless it is asked.
+        return_token_type_ids=(published and architecture.startswith("Albert")) or None,
     )
     for name, theirs in INPUTS.items():
         if theirs in inputs:  # some families have no segments
             np.testing.assert_array_equal(ours[name], inputs[theirs].numpy(), err_msg=name)
 
     if (folder / "model" / "modules.json").exists():
-        vectors = sentence_transformers.SentenceTransformer(path).encode(case["texts"])
+        embedder = sentence_transformers.SentenceTransformer(path, model_kwargs={"dtype": "float32"})
+        vectors = embedder.encode(case["texts"])
         return {"vectors": np.abs(vectors - ours["output"]).max()}
     with torch.no_grad():
         outputs = dict(model.eval()(**inputs, output_hidden_states=True))
     outputs["states"], differences = outputs["hidden_states"][-1], {}
     for name, key in next(x for end, x in OUTPUTS.items() if architecture.endswith(end)).items():
-        if case["own_head"] and name == "pooled_output":
+        if name == "pooled_output" and (case["own_head"] or name not in ours):
             continue
         theirs = outputs[key].numpy()
         if name == "mlm_logits":

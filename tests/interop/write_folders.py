@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 import keras_bert_layers as kbl
-from tests.helpers import TINY, VOCABULARY, randomised, small_encoder
+from tests.helpers import NEWER, TINY, VOCABULARY, newer_encoder, randomised, small_encoder
 
-TEXTS = ["The tea was [MASK], Zoë.", "会议在杭州 <e1>Oslo<E1> SNOWFLAKES", "good film " * 30]
+TEXTS = ["The tea was [MASK], Zoë.", "会议在杭州 <e1>Oslo<E1> SNOWFLAKES", "good film " * 90]
 PUBLISHED = [
     TINY,
     "sentence-transformers/all-MiniLM-L6-v2",
@@ -24,6 +24,11 @@ PUBLISHED = [
     "FacebookAI/xlm-roberta-base",
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
     "intfloat/e5-small-v2",
+    "answerdotai/ModernBERT-base",
+    "ibm-granite/granite-embedding-small-english-r2",
+    "sentence-transformers/all-mpnet-base-v2",
+    "cross-encoder/nli-deberta-v3-xsmall",
+    "albert/albert-base-v2",
 ]
 PAIRS = ["who left?", "very bad tea is due in oslo", "a"]
 
@@ -60,10 +65,26 @@ def small_models():
     }
 
 
+def newer_models():
+    heads = {
+        "encoder": lambda encoder: encoder,
+        "masked-lm": lambda encoder: kbl.Pretrainer(encoder, nsp=False),
+        "classifier": lambda encoder: kbl.Classifier(encoder, 3),
+        "tagger": lambda encoder: kbl.Tagger(encoder, ["O", "B-LOC", "I-LOC"]),
+        "answerer": kbl.QuestionAnswerer,
+        "embedder": kbl.Embedder,
+    }
+    for family in NEWER:
+        rotary = family in ("nomic_bert", "gte")  # for which transformers answers no questions
+        for name in heads.keys() - {"answerer" * rotary}:
+            pooler = family in ("mpnet", "albert", "ernie")  # which their bare models have
+            yield f"{family}-{name}", heads[name](newer_encoder(family, pooler=pooler))
+
+
 def write(model, folder, source=None):
     kbl.save(model, folder / "model", overwrite=True)
     embeds = isinstance(model, kbl.Embedder)
-    length = model.max_length if embeds else 24
+    length = model.max_length if embeds else 160
     inputs = model.tokenizer(TEXTS, None if embeds else PAIRS, max_length=length)
     inputs = {name: value.numpy() for name, value in inputs.items()}
     if isinstance(model, kbl.Pretrainer):
@@ -82,7 +103,7 @@ def write(model, folder, source=None):
 
 
 def main(root):
-    for name, model in small_models().items():
+    for name, model in [*small_models().items(), *newer_models()]:
         write(randomised(model), root / name)
     for name in PUBLISHED:
         write(kbl.load(name), root / name.partition("/")[2], name)

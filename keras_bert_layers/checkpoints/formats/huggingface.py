@@ -19,7 +19,7 @@ from keras_bert_layers.checkpoints.formats import (
 from keras_bert_layers.checkpoints.heads import promised_by, with_head
 from keras_bert_layers.checkpoints.notes import SECTION, Notes, option_names
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.io.model_files import CARD, GOOGLE_CONFIG, MODEL_CONFIG
+from keras_bert_layers.io.model_files import CARD, GOOGLE_CONFIG, MODEL_CONFIG, MODULES, modules_of
 from keras_bert_layers.io.storage import optional_json, read_json, reading, write_json
 from keras_bert_layers.models.task_model import OurModel, all_weights
 from keras_bert_layers.models.task_models import MODELS, Embedder
@@ -54,7 +54,8 @@ def read(folder: Path, source: str, tokenizer: Tokenizer | None) -> Checkpoint:
         if family.position_offset:
             family = replace(family, position_offset=_position_offset(settings, tokenizer))
         config = family.parse(settings, path)
-        promised, implied = promised_by(settings, family)
+        embeds = (folder / MODULES).exists() and "Pooling" in dict(modules_of(folder))
+        promised, implied = promised_by({} if embeds else settings, family)
         settings |= _cross_encoder_settings(folder)
         stated = _stated_options(settings, family)
     ours = SECTION in settings and (folder / "tokenizer.json").exists()
@@ -98,8 +99,14 @@ def check_config(folder: Path) -> None:
 def write(model: OurModel, folder: Path) -> None:
     encoder, head, notes = model.encoder, head_of(model), Notes.of(model)
     options, family = notes.options, family_of({"model_type": encoder.config.family})
-    if family.position_offset and encoder.tokenizer and "pad_token_id" not in family.fixed:
-        family = replace(family, position_offset=encoder.tokenizer.special.pad + 1)
+    if family.position_offset and encoder.tokenizer:
+        pad = encoder.tokenizer.special.pad
+        if family.fixed.get("pad_token_id", pad) != pad:
+            raise InputError(
+                f"In transformers, {family.class_prefix} needs the padding token to have the id "
+                f"{family.fixed['pad_token_id']}, not {pad}. Save this model as .keras."
+            )
+        family = replace(family, position_offset=pad + 1)
     classes = [name for name, implied in head.classes.items() if implied.items() <= options.items()]
     has_class = classes and options.get("head") != "spans"  # none of theirs can answer with spans
     has_class = has_class and family.has_class(classes[0])

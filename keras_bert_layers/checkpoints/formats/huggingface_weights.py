@@ -1,5 +1,6 @@
 """transformers' weight files, PyTorch's and TensorFlow's, under one spelling of each name."""
 
+import logging
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -13,6 +14,8 @@ from keras_bert_layers.checkpoints.tensors import StoredTensor, in_hdf5, in_safe
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.model_files import HUGGINGFACE_WEIGHTS
 from keras_bert_layers.io.storage import read_json, reading
+
+log = logging.getLogger(__name__)
 
 BUFFERS = ("embeddings.position_ids", "embeddings.token_type_ids")  # constants, not weights
 BODY = "embeddings|embeddings_project|emb_ln|encoder|transformer|layers|final_norm|pooler"
@@ -43,11 +46,15 @@ def read(
         raise InputError(f"{folder} has tie_word_embeddings false; only a tied head is supported.")
     for copy, original in family.ties.items():
         twin = tensors.pop(copy, None)
-        if twin and not _same(tensors.setdefault(original, twin), twin):
+        if not twin or _same(tensors.setdefault(original, twin), twin):
+            continue
+        if copy == decoder:
             raise InputError(
                 f"{folder}: {copy} differs from {original}. "
                 "Only a masked-LM head that is tied to the token table is supported."
             )
+        log.warning("%s differs from %s. As in transformers, the first is used.", copy, original)
+        tensors[original] = twin
     return tensors
 
 

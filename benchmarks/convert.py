@@ -5,6 +5,7 @@
 This is a process of its own, so that its memory is not counted as theirs.
 """
 
+import json
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -66,9 +67,23 @@ def to_onnx(folder, out, int8):
         quantize_dynamic(*files, per_channel=True, extra_options={"DefaultTensorType": 1})
 
 
+def modernbert(folder, out):
+    """From transformers' own model, whose attention OpenVINO then runs as one fused op."""
+    import openvino
+    import torch
+    from sides import answering
+
+    model, names = answering(folder / "model"), list(NAMES)[:2]
+    sample = torch.ones(2, 200).long(), (torch.arange(200) < torch.tensor([[200], [9]])).long()
+    axes = {name: {0: "rows", 1: "length"} for name in names}
+    options = {"input_names": names, "dynamic_axes": axes, "opset_version": 17}
+    torch.onnx.export(model, sample, out / "plain.onnx", dynamo=False, **options)
+    inputs = [(name, [-1, -1]) for name in names]
+    converted = openvino.convert_model(model, example_input=sample, input=inputs)
+    openvino.save_model(converted, out / "float32.xml", compress_to_fp16=False)
+
+
 def to_openvino(folder, out, int8):
-    if find_spec("openvino_telemetry"):
-        sys.exit("openvino-telemetry reports usage over the network. Uninstall it first.")
     import nncf
     import openvino
 
@@ -86,7 +101,12 @@ def to_openvino(folder, out, int8):
 
 
 if __name__ == "__main__":
+    if find_spec("openvino_telemetry"):
+        sys.exit("openvino-telemetry reports usage over the network. Uninstall it first.")
     home = Path(sys.argv[1])
     (home / "peers").mkdir(exist_ok=True)
-    for convert in (to_onnx, to_openvino):
-        convert(home, home / "peers", "int8" in sys.argv[2:])
+    if json.loads((home / "model/config.json").read_text())["model_type"] == "modernbert":
+        modernbert(home, home / "peers")
+    else:
+        for convert in (to_onnx, to_openvino):
+            convert(home, home / "peers", "int8" in sys.argv[2:])

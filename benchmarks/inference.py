@@ -52,10 +52,11 @@ def lay_out(args, model, folder):
     export_all(model, folder, texts)
 
 
-def export_all(model, folder, texts):
-    for name in timeable(EXPORTS):
+def export_all(model, folder, texts, names=EXPORTS, max_length=512):
+    for name in timeable(names):
         options = EXPORTS[name] | ({"calibrate": texts} if "int8" in name else {})
-        export = kbl.export(model, folder / name, max_length=512, warm_up=["tokens"], **options)
+        options |= {"max_length": max_length, "warm_up": ["tokens"]}
+        export = kbl.export(model, folder / name, **options)
         signatures = {
             key: [{k: info.name for k, info in part.items()} for part in (s.inputs, s.outputs)]
             for key, s in loader.signatures_of(loader.read_graph(export)).items()

@@ -20,7 +20,7 @@ import keras_bert_layers as kbl
 from benchmarks import report
 from benchmarks.inference import timeable
 from benchmarks.parts import Part
-from benchmarks.quality import EXPERIMENTS, LARGE_QA
+from benchmarks.quality import EXPERIMENTS, GRANITE, LARGE_QA
 from benchmarks.sides import EXPORTS
 from keras_bert_layers.inference.predicting import Predictor
 from tests.reading import read_entities, read_labelled, read_squad, read_tagged
@@ -59,15 +59,49 @@ def questions(data, folder):
     return LARGE_QA, rows, scored_on(Part("squad1/dev-v1.1.json", 300).write(data, folder), "f1")
 
 
-def embedder(data, folder):
+def embedder(data, folder, source="sentence-transformers/all-MiniLM-L6-v2"):
     def sentences(name):
         return [{"text": text} for text in read_labelled(data / name)["text"]]
 
     def compare(exports):
-        cosines = np.einsum("rc,rc->r", *answers(exports, "embedding", sentences("stsb/dev.tsv")))
+        sides = answers(exports, "embedding", sentences("stsb/dev.tsv"))
+        cosines = np.einsum("rc,rc->r", *(x / np.linalg.norm(x, axis=1)[:, None] for x in sides))
         return f"cosine: mean {cosines.mean():.4f}, least {cosines.min():.4f}"
 
-    return "sentence-transformers/all-MiniLM-L6-v2", sentences("stsb/train.tsv"), compare
+    return source, sentences("stsb/train.tsv"), compare
+
+
+def granite(data, folder):
+    return embedder(data, folder, GRANITE)
+
+
+def mpnet(data, folder):
+    return embedder(data, folder, "sentence-transformers/all-mpnet-base-v2")
+
+
+def albert(data, folder):
+    """The mean of its states."""
+    kbl.save(kbl.Embedder(kbl.load("albert/albert-base-v2").encoder), folder / "albert")
+    return embedder(data, folder, folder / "albert")
+
+
+def deberta(data, folder):
+    pairs = read_labelled(data / "snli-sample/train.tsv").records("text", "text_pair")
+    compare = scored_on(data / "snli-sample/dev.tsv", "accuracy")
+    return "cross-encoder/nli-deberta-v3-xsmall", list(pairs), compare
+
+
+def modernbert(data, folder):
+    rows = [{"text": text} for text in read_labelled(data / "sst2/train.tsv")["text"][:1000]]
+    return trained("sst2-modernbert", data), rows, scored_on(data / "sst2/dev.tsv", "accuracy")
+
+
+def trained(name, data):
+    """A model of the quality table, which is kept if `make quality` has trained it."""
+    (run := Path("runs/quality", name)).mkdir(parents=True, exist_ok=True)
+    if not (run / "result.json").exists():
+        EXPERIMENTS[name](SimpleNamespace(data=data), run)
+    return run / "seed-0"
 
 
 def reranker(data, folder):
@@ -88,16 +122,13 @@ def reranker(data, folder):
 
 
 def chinese(data, folder):
-    """The span head of the quality table, which is kept if `make quality` has trained it."""
-    tuning, run = EXPERIMENTS["cluener"], Path("runs/quality/cluener")
-    run.mkdir(parents=True, exist_ok=True)
-    if not (run / "result.json").exists():
-        tuning(SimpleNamespace(data=data), run)
+    tuning = EXPERIMENTS["cluener"]
     rows = [{"text": row.text} for row in read_entities(tuning.train.write(data, folder))]
-    return run / "seed-0", rows, scored_on(tuning.dev.write(data, folder), "f1")
+    return trained("cluener", data), rows, scored_on(tuning.dev.write(data, folder), "f1")
 
 
 CASES = {case.__name__: case for case in (embedder, reranker, entities, chinese, questions)}
+CASES |= {case.__name__: case for case in (modernbert, granite, mpnet, deberta, albert)}
 
 
 def size(folder):
@@ -109,7 +140,11 @@ def measure(case, data, folder):
     model, texts = kbl.load(source), [tuple(row.values()) for row in rows]
     single = kbl.export(model, folder / "float32", target="x86")
     for name in timeable(["bfloat16", "int8", "int8 and bfloat16"]):
-        export = kbl.export(model, folder / name, calibrate=texts, **EXPORTS[name])
+        try:
+            export = kbl.export(model, folder / name, calibrate=texts, **EXPORTS[name])
+        except kbl.InputError as refusal:
+            yield name, str(refusal), "", ""
+            continue
         predictor = Predictor.of(export)
         pairs = zip(predictor.stream(rows[:ALONE]), rows, strict=False)
         gap = max(difference(together, *predictor.stream([row])) for together, row in pairs)

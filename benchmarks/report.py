@@ -56,7 +56,7 @@ def inference_table(name, result):
     times = result["times"]
     rows = []
     for side in sorted(result["memory"], key=lambda side: PRECISIONS.index(precision_of(side))):
-        scores = sorted({f"{score:.3f}" for score in result["accuracy"].get(side, ())})
+        scores = sorted({f"{score:.3f}" for score in result.get("accuracy", {}).get(side, ())})
         cells = [milliseconds(row[side]) for row in times.values()]
         label = f"**Ours, {side.lower()}**" if side in OURS else side
         rows.append([label, *cells, " to ".join(scores), f"{result['memory'][side]:,.0f}"])
@@ -72,6 +72,7 @@ def tables(results):
         facts |= result.get("facts", {})
         if "times" in result:
             parts.append(inference_table(name, result))
+        if "text_over_ids" in result:
             mixed, text = result["long_among_short"], result["text_over_ids"]
             facts[f"{name}: one 512-token row among 31 short, over the two apart"] = f"{mixed:.2f}x"
             facts[f"{name}: text in, over ids in"] = "{:.2f}x; one request {:.2f}x".format(*text)

@@ -37,8 +37,29 @@ LIBRARIES = {  # by how a side's name begins
 }
 
 
-def renamed(batch, convert):
-    return {theirs: convert(batch[ours]) for ours, theirs in zip(OURS, THEIRS, strict=True)}
+def renamed(batch, convert, names=THEIRS):
+    pairs = zip(OURS, THEIRS, strict=True)
+    return {theirs: convert(batch[ours]) for ours, theirs in pairs if theirs in names}
+
+
+def answering(folder, dtype="float32"):
+    """A folder's classifier, or its embedder that takes [CLS], as a module with one output."""
+    import torch
+    import transformers
+
+    embeds = (folder / "modules.json").exists()
+    kind = transformers.AutoModel if embeds else transformers.AutoModelForSequenceClassification
+
+    class Answering(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = kind.from_pretrained(folder, dtype=getattr(torch, dtype))
+
+        def forward(self, input_ids, attention_mask, **more):
+            outputs = self.model(input_ids=input_ids, attention_mask=attention_mask, **more)
+            return outputs.last_hidden_state[:, 0] if embeds else outputs.logits
+
+    return Answering().eval()
 
 
 def through_fit(model, targets_of):
@@ -85,8 +106,9 @@ def served(task, folder, name):
 
     for signature, batch in plan["warmup"]:
         run(signature, batch)
+    raw = "logits" if "logits" in plan["signatures"]["tokens"][1] else "embedding"
     side = batch_by_batch(
-        lambda b: run("serving_default", b)["scores"] if "text" in b else run("tokens", b)["logits"]
+        lambda b: run("serving_default", b)["scores"] if "text" in b else run("tokens", b)[raw]
     )
     side.libraries_mb = session.libraries_mb
     return side
@@ -131,22 +153,15 @@ def pytorch(task, folder, dtype="float32"):
     from torch.nn.functional import cross_entropy
 
     torch.set_num_threads(THREADS)
-    kind = (
-        transformers.BertForPreTraining
-        if task == "pretrain"
-        else transformers.BertForSequenceClassification
-    )
-    model = kind.from_pretrained(folder / "model", dtype=getattr(torch, dtype)).train(
-        task != "infer"
-    )
 
     def tensor(array):
         return torch.from_numpy(array).long()
 
     if task == "infer":
-        return batch_by_batch(
-            torch.inference_mode()(lambda b: model(**renamed(b, tensor)).logits.float().numpy())
-        )
+        run = torch.inference_mode()(answering(folder / "model", dtype))
+        return batch_by_batch(lambda batch: run(**renamed(batch, tensor)).float().numpy())
+    head = "PreTraining" if task == "pretrain" else "SequenceClassification"
+    model = getattr(transformers, f"BertFor{head}").from_pretrained(folder / "model").train()
     optimizer = torch.optim.AdamW(model.parameters(), 2e-5, eps=1e-6, fused=True)
 
     def step(batch):
@@ -173,7 +188,8 @@ def onnx(task, folder, name):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
     session = onnxruntime.InferenceSession(folder / "peers" / f"{name}.onnx", options)
-    return batch_by_batch(lambda batch: session.run(None, renamed(batch, np.int64))[0])
+    names = [x.name for x in session.get_inputs()]
+    return batch_by_batch(lambda batch: session.run(None, renamed(batch, np.int64, names))[0])
 
 
 def openvino(task, folder, name, rest="f32"):
@@ -182,8 +198,8 @@ def openvino(task, folder, name, rest="f32"):
 
     options = {"PERFORMANCE_HINT": "LATENCY"} | ({"INFERENCE_PRECISION_HINT": rest} if rest else {})
     model = openvino.Core().compile_model(folder / "peers" / f"{name}.xml", "CPU", options)
-    request = model.create_infer_request()
-    return batch_by_batch(lambda batch: request.infer(renamed(batch, np.int64))[0])
+    request, names = model.create_infer_request(), [n for x in model.inputs for n in x.names]
+    return batch_by_batch(lambda batch: request.infer(renamed(batch, np.int64, names))[0])
 
 
 # What follows a slash is one set-up of a side. The tables show each side's best.

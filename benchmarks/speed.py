@@ -21,6 +21,8 @@ import keras_bert_layers as kbl
 from benchmarks import report
 from benchmarks.contest import QUIET, race, started, write_work
 from benchmarks.inference import inference, paragraphs
+from benchmarks.modern import modern
+from benchmarks.quality import GRANITE, MODERNBERT
 from tests.reading import read_labelled
 
 BASE, TINY = "google-bert/bert-base-uncased", "google/bert_uncased_L-2_H-128_A-2"
@@ -113,6 +115,8 @@ def start_up(args):
 PARTS = {
     "BERT-base": lambda args: inference(args, BASE, 5e-5),
     "MiniLM": lambda args: inference(args, MINILM, 1e-4),
+    "ModernBERT-base": lambda args: modern(args, MODERNBERT),
+    "granite": lambda args: modern(args, GRANITE),
     "tune": lambda args: training(args, BASE, "tune"),
     "tune-tiny": lambda args: training(args, TINY, "tune"),
     "pretrain": lambda args: training(args, BASE, "pretrain"),

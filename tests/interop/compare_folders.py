@@ -62,7 +62,9 @@ def largest_differences(folder, published):
             np.testing.assert_array_equal(ours[name], inputs[theirs].numpy(), err_msg=name)
 
     if (folder / "model" / "modules.json").exists():
-        embedder = sentence_transformers.SentenceTransformer(path, model_kwargs={"dtype": "float32"})
+        embedder = sentence_transformers.SentenceTransformer(
+            path, model_kwargs={"dtype": "float32"}
+        )
         vectors = embedder.encode(case["texts"])
         return {"vectors": np.abs(vectors - ours["output"]).max()}
     with torch.no_grad():

@@ -174,7 +174,8 @@ def _of_pipeline(content: dict[str, Any], kind: str, settings: Json, model: Json
         content["pre_tokenizer"]["add_prefix_space"] = adds_space
     text = json.dumps(content | {"truncation": None, "padding": None}, ensure_ascii=False)
     parsed = pipelines.parse(text)
-    special = _special_tokens(kind, settings, parsed.vocabulary, parsed.layout, parsed.unknown)
+    owner = kind if kind in sentencepiece_files.FILES else ""  # not a WordPiece class
+    special = _special_tokens(owner, settings, parsed.vocabulary, parsed.layout, parsed.unknown)
     extra = [t["content"] for t in content.get("added_tokens") or () if t["content"] not in special]
     return {
         "vocabulary": parsed.vocabulary,

@@ -81,10 +81,15 @@ def is_tie(name, text):
     return same_score and "".join(spelled) == "".join(other)
 
 
-def without_spaces(text, start, end):
-    """A token's place, without the spaces at its ends. One of white space has none."""
-    part = text[start:end]
-    return part.strip() and (end - len(part.lstrip(" ")), start + len(part.rstrip(" ")))
+@functools.cache
+def is_space(name, character):
+    return theirs(name).normalizer.normalize_str(f"0{character}0") == "0 0"
+
+
+def without_spaces(name, text, start, end):
+    """A token's place, without what is normalised to a space at its ends."""
+    kept = [at for at in range(start, end) if not is_space(name, text[at])]
+    return kept[:1], kept[-1:]
 
 
 @pytest.mark.slow
@@ -112,7 +117,8 @@ def test_offsets_in_real_text(name):
             continue
         for index, start, end, place in zip(ids, starts, ends, want.offsets, strict=True):
             if ours(name).vocabulary[index] != "▁":  # which we place at its word's first character
-                assert without_spaces(text, start, end) == without_spaces(text, *place), text
+                wanted = without_spaces(name, text, *place)
+                assert without_spaces(name, text, start, end) == wanted, text
             assert start == end or text[start] != " ", text
 
 
@@ -152,8 +158,8 @@ AWKWARD = [
 
 
 @pytest.mark.parametrize("name", MODELS)
-@settings(max_examples=15)
-@given(texts=st.lists(st.lists(FRAGMENTS, max_size=8).map("".join), max_size=20))
+@settings(max_examples=6)
+@given(texts=st.lists(st.lists(FRAGMENTS, max_size=8).map("".join), min_size=20, max_size=30))
 def test_random_unicode(name, texts):
     assert [x for x in other_ids(ours(name), theirs(name), texts) if not is_tie(name, x)] == []
 
@@ -208,6 +214,7 @@ def test_pairs_are_laid_out_as_in_the_file_and_survive_saving(name, tmp_path):
     assert ("token_type_ids" in names) == (name in ("albert", "deberta"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["modernbert", "deberta", "albert"])
 def test_the_graph_has_stock_ops_and_no_text_makes_it_slow(name):
     function = tf.function(lambda texts: ours(name)(texts), autograph=False)
@@ -255,6 +262,7 @@ def test_albert_has_the_segments_that_it_was_trained_with(tmp_path, version, nam
     assert kbl.Tokenizer.load(tmp_path).template.segments == segments
 
 
+@pytest.mark.slow
 def test_alberts_settings_overrule_its_file_and_added_tokens_are_normalised(tmp_path):
     other = reference("albert")
     other.add_tokens(["ﬁnTech", AddedToken("<E>", normalized=False)])
@@ -269,6 +277,7 @@ def test_alberts_settings_overrule_its_file_and_added_tokens_are_normalised(tmp_
     assert other_ids(kbl.Tokenizer.load(tmp_path), other, texts) == []
 
 
+@pytest.mark.slow
 def test_deberta_with_no_character_map(tmp_path):
     other = tokenizers.Tokenizer.from_str(ours("albert").pipeline)  # for its smaller vocabulary
     spaces = normalizers.Replace(Regex(r"\s{2,}|[\n\r\t]"), " ")

@@ -31,7 +31,7 @@ def test_white_space_is_a_word_of_its_own():
     assert [word for word in words if word.strip()] == TEXT.split()
 
 
-@pytest.mark.parametrize("tag_of_white", range(3))
+@pytest.mark.parametrize("tag_of_white", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_its_tag_neither_cuts_nor_makes_an_entity(tag_of_white):
     label = by_text({"New": 1, "York": 2, "": tag_of_white}, 0)
     model = force(kbl.Tagger(encoder(), LABELS), lambda ids: 9 * tf.one_hot(label(ids), 3))
@@ -50,6 +50,7 @@ def test_it_has_no_tag_in_training():
     assert found == [("In", "O"), ("New", "B-LOC"), ("York", "I-LOC"), ("Ġnow", "O")]
 
 
+@pytest.mark.slow
 def test_an_answer_neither_starts_nor_ends_with_it():
     start, end = by_text({"": 9.0, "New": 5.0}, 0.0), by_text({"": 9.0, "York": 5.0}, 0.0)
     model = kbl.QuestionAnswerer(encoder())

@@ -20,6 +20,10 @@ from keras_bert_layers.text.vocabulary import write_vocabulary
 def write(tokenizer: Tokenizer, folder: Path, class_name: str = "BertTokenizer") -> None:
     """`class_name` is the model's own. Another is named if that one would give other ids."""
     settings: dict[str, Any] = dict(zip(ROLES, tokenizer.special_tokens, strict=True))
+    as_bert = kind_of(class_name) in BERTS and not tokenizer.pipeline
+    if not (as_bert and tokenizer.template.segments):
+        segments = ["token_type_ids"] if tokenizer.template.segments else []
+        settings["model_input_names"] = ["input_ids", *segments, "attention_mask"]
     if tokenizer.pipeline:
         (folder / "tokenizer.json").write_text(tokenizer.pipeline, encoding="utf-8")
         class_name = "PreTrainedTokenizerFast"  # which runs the file as it is
@@ -32,11 +36,8 @@ def write(tokenizer: Tokenizer, folder: Path, class_name: str = "BertTokenizer")
         if tokenizer.two_separators:
             class_name = "MPNetTokenizer"
             settings |= {"bos_token": settings["cls_token"], "eos_token": settings["sep_token"]}
-        elif kind_of(class_name) not in BERTS:
+        elif not as_bert:
             class_name = "BertTokenizer"
-    if kind_of(class_name) != "DistilBert" or not tokenizer.segments:  # which never reads them
-        segments = ["token_type_ids"] if tokenizer.template.segments else []
-        settings["model_input_names"] = ["input_ids", *segments, "attention_mask"]
     settings |= {"tokenizer_class": class_name, "model_max_length": tokenizer.max_length}
     write_json(folder / "tokenizer_config.json", settings)
 

@@ -35,6 +35,7 @@ MODELS = {
     "deberta": "cross-encoder/nli-deberta-v3-xsmall",
     "albert": "albert/albert-base-v2",
 }
+EACH = ["modernbert", "mpnet", "albert", pytest.param("deberta", marks=pytest.mark.slow)]
 STRIP = normalizers.Strip(left=False, right=True)
 
 
@@ -157,7 +158,7 @@ AWKWARD = [
 ]
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", EACH)
 @settings(max_examples=6)
 @given(texts=st.lists(st.lists(FRAGMENTS, max_size=8).map("".join), min_size=20, max_size=30))
 def test_random_unicode(name, texts):
@@ -198,7 +199,7 @@ def test_offsets_slice_the_text_as_it_was_typed(name, text, parts):
     assert [text[start:end] for start, end in zip(starts, ends, strict=True)] == parts
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", EACH)
 def test_pairs_are_laid_out_as_in_the_file_and_survive_saving(name, tmp_path):
     tokenizer, pairs = ours(name), [("Good  tea", "Yes [MASK] <mask>"), ("Tea", "is hot")]
     write(tokenizer, tmp_path, "DebertaV2Tokenizer")

@@ -284,9 +284,12 @@ def chinese(task, train, dev, epochs, score, **changes):
 
 
 SST2, SST2_LONGER = glue("sst2", 1, 1e-4, "accuracy"), glue("sst2", 2, 3e-4, "accuracy")
-MODERN = {"model": MODERNBERT, "epochs": 1, "batch_size": 16}
-MODERN_SST2 = replace(SST2, train=Part(SST2.train.name, 1000), rate=5e-5, **MODERN)
-MODERN_WNUT = replace(WNUT, train=Part(WNUT.train.name, 1200), rate=1e-4, **MODERN)
+MODERN = replace(
+    SST2, model=MODERNBERT, train=Part(SST2.train.name, 1000), rate=5e-5, batch_size=16
+)
+MODERN_WNUT = Tuning(
+    "tag", Part(WNUT.train.name, 800), Part(WNUT.dev.name, 500), 1, 1e-4, "f1", MODERNBERT, 2, 8
+)
 EXPERIMENTS = {
     "sst2": SST2,
     "sst2-longer": SST2_LONGER,
@@ -332,8 +335,8 @@ EXPERIMENTS = {
     "squad1": TINY_QA,
     "squad1-transformers": transformers_qa,
     "squad1-large": large_qa,
-    "sst2-modernbert": MODERN_SST2,
-    "sst2-modernbert-transformers": in_transformers(MODERN_SST2),
+    "sst2-modernbert": MODERN,
+    "sst2-modernbert-transformers": in_transformers(MODERN),
     "wnut17-modernbert": MODERN_WNUT,
     "wnut17-modernbert-transformers": in_transformers(MODERN_WNUT),
     "tnews": chinese(

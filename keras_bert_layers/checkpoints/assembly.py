@@ -20,6 +20,7 @@ from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.task_model import OurModel, all_weights
 from keras_bert_layers.models.task_models import MODELS
 from keras_bert_layers.text.tokenizer import Tokenizer
+from keras_bert_layers.text.vocabulary import SPECIAL_TOKENS
 
 log = logging.getLogger(__name__)
 
@@ -105,7 +106,8 @@ def largest_matrices(config: BertConfig) -> Iterator[tuple[str, tuple[int, int]]
 
 def require_bert(model: OurModel, form: str) -> None:
     config, tokenizer = model.encoder.config, model.encoder.tokenizer
-    if config.family != "bert" or (tokenizer and tokenizer.pipeline):
+    other = tokenizer and (tokenizer.pipeline or tokenizer.special_tokens != SPECIAL_TOKENS)
+    if config.family != "bert" or other or (tokenizer and tokenizer.template.two_separators):
         what = "this tokenizer" if config.family == "bert" else config.family
         raise InputError(
             f'The format "{form}" holds only BERT with WordPiece, not {what}. Use "huggingface" '

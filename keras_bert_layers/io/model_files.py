@@ -18,6 +18,7 @@ KERASHUB_VOCABULARY = "assets/tokenizer/vocabulary.txt"
 KERASHUB_FILES = ("metadata.json", "task.json", "preprocessor.json", KERASHUB_VOCABULARY)
 HUGGINGFACE_WEIGHTS = ("model.safetensors", "tf_model.h5", "pytorch_model.bin")
 SENTENCEPIECE_FILES = ("spm.model", "spiece.model")  # read only if there is no tokenizer.json
+NAMING_A_FOLDER = ("tokenizer.json", *SENTENCEPIECE_FILES)  # given as a source
 TOKENIZER_FILES = (
     *("vocab.txt", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
     *("added_tokens.json", "vocab.json", "merges.txt", *SENTENCEPIECE_FILES),

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io import archives, hub
-from keras_bert_layers.io.model_files import needed, prefix_named, without_ending
+from keras_bert_layers.io.model_files import NAMING_A_FOLDER, needed, prefix_named, without_ending
 from keras_bert_layers.io.places import PathLike, place_of, standing_for
 from keras_bert_layers.io.remote import Url
 
@@ -47,7 +47,7 @@ def _fetch(url: Url, folder: Path, weights: bool) -> Path:
         (folder / url.name).mkdir()
         return url.fetch(needed(url.files(depth=3), weights), folder / url.name)
     prefix = without_ending(url.name)
-    if (url.parent / f"{prefix}.index").is_file() or url.name == "tokenizer.json":
+    if (url.parent / f"{prefix}.index").is_file() or url.name in NAMING_A_FOLDER:
         beside = url.parent.files(depth=1)
         own = [name for name in beside if without_ending(name) == prefix]
         own = [name for name in own if weights or ".data-" not in name]

@@ -98,7 +98,7 @@ def _usual_rate(width: int, continued: bool) -> float:
 def _new(vocabulary: Any, size: Any, nsp: bool, recipe: Recipe) -> Pretrainer:
     changes: dict[str, Any] = {} if recipe.lowercase is None else {"lowercase": recipe.lowercase}
     tokenizer = Tokenizer.load(vocabulary, revision=recipe.revision, **changes)
-    nsp = nsp and not tokenizer.pipeline
+    nsp = nsp and not tokenizer.template.two_separators
     config = BertConfig.named(size, vocab_size=len(tokenizer.vocabulary))
     return Pretrainer(Encoder(config, tokenizer, pooler=nsp), nsp=nsp)
 

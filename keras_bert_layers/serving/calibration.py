@@ -63,13 +63,18 @@ def split(rows: Iterable[Row]) -> tuple[list[Row], list[Row]]:
 
 
 class Channels:
-    """Running statistics of the columns of some matrices."""
+    """Running statistics of the columns of some matrices, and with `pairs` their covariance."""
 
-    def __init__(self) -> None:
-        self.count = 0
+    def __init__(self, pairs: bool) -> None:
+        self.count, self.pairs = 0, pairs
         self._least, self._most, self._sum, self._squares = np.inf, -np.inf, 0.0, 0.0
+        self._origin: Any = None  # near the mean, so that float32 is enough for the products
+        self._products: Any = 0.0
 
     def add(self, x: np.ndarray) -> None:
+        if self.pairs and len(x):
+            self._origin = x.mean(0) if self._origin is None else self._origin
+            self._products += (centred := x - self._origin).T @ centred
         self.count += len(x)
         self._least = np.minimum(self._least, x.min(0, initial=np.inf))
         self._most = np.maximum(self._most, x.max(0, initial=-np.inf))
@@ -80,6 +85,12 @@ class Channels:
     def mean(self) -> np.ndarray:
         return np.asarray(self._sum / self.count)
 
+    def covariance(self, columns: Any = slice(None)) -> np.ndarray | None:
+        if not self.pairs:
+            return None
+        drift = (self.mean - self._origin)[columns]
+        return self._products[columns][:, columns] / self.count - np.outer(drift, drift)
+
     @property
     def range(self) -> tuple[np.ndarray, np.ndarray]:
         reach = SPREAD * np.sqrt(np.maximum(self._squares / self.count - self.mean**2, 0))
@@ -89,9 +100,9 @@ class Channels:
 class Recording(Fusable):
     """float32 kernels that note each product's input in `inputs`, by the `id` of its layer."""
 
-    def __init__(self) -> None:
+    def __init__(self, covariances: bool = False) -> None:
         super().__init__(rounded=False)  # spare tokens would count as text
-        self.inputs: defaultdict[int, Channels] = defaultdict(Channels)
+        self.inputs: defaultdict[int, Channels] = defaultdict(lambda: Channels(covariances))
         self._lock = threading.Lock()  # a batch's halves run at once
 
     def dense(self, layer: Linear, x: tf.Tensor, activation: str | None = None) -> tf.Tensor:

@@ -24,6 +24,8 @@ from keras_bert_layers.serving.quantization import Quantized
 
 log = logging.getLogger(__name__)
 
+INT8_COSINE = 0.998
+
 
 def narrowed(
     signatures_with: Callable[..., Signatures],
@@ -38,35 +40,39 @@ def narrowed(
     """
     seen, unseen = ([], []) if source is None else calibration.sample(source, exact.task, reading)
     half = "bfloat16" if cpu.BFLOAT16 in needs else "float32"
-    make: Callable[..., Packed]
-    if cpu.VNNI in needs:
-        recording = calibration.Recording()
-        _answers("Calibrating", signatures_with(kernels=recording), seen)
-        name, make = (
-            "int8",
-            partial(Quantized, layers_within(exact.run.model), recording.inputs, half),
-        )
-    else:
-        name, make, seen, unseen = half, partial(Packed, half), [], seen + unseen
-    kernels = tried = make()
-    if cpu.fault_of(tuple(needs)):
+    name = "int8" if cpu.VNNI in needs else half
+    seen, unseen = (seen, unseen) if name == "int8" else ([], seen + unseen)
+    if imitated := bool(cpu.fault_of(tuple(needs))):
         log.warning("This CPU cannot serve %s, so the comparison imitates it in float32.", name)
-        tried = make(imitated=True)
 
-    sides = {"float32": exact, name: signatures_with(kernels=tried)}
-    if unseen:
-        measure, score, poor = exact.task.agreement()
-        ours, theirs = (_answers(f"Comparing: {key}", side, unseen) for key, side in sides.items())
-    else:
-        measure, score, poor = COSINE._replace(measure="cosine of the outputs on built-in texts")
-        ours, theirs = (_raw_outputs(side) for side in sides.values())
-    value, count = score(ours, theirs), len(unseen or samples.VARIED)
+    def maker(careful: bool) -> Callable[..., Packed]:
+        if name != "int8":
+            return partial(Packed, half)
+        recording = calibration.Recording(covariances=careful)
+        _answers("Calibrating", signatures_with(kernels=recording), seen)
+        return partial(Quantized, layers_within(exact.run.model), recording.inputs, half)
+
+    def outputs(key: str, side: Signatures) -> list[Row]:
+        return _answers(f"Comparing: {key}", side, unseen) if unseen else _raw_outputs(side)
+
+    built_in = COSINE._replace(measure="cosine of the outputs on built-in texts")
+    measure, score, poor = exact.task.agreement() if unseen else built_in
+    aim = INT8_COSINE if (name, measure) == ("int8", COSINE.measure) else poor
+    poor = aim if _has_newer_block(exact.run.model) else poor
+    ours, count = outputs("float32", exact), len(unseen or samples.VARIED)
+    for careful in (False, True) if name == "int8" else (False,):
+        kernels = (make := maker(careful))()
+        tried = make(imitated=True) if imitated else kernels
+        if (value := score(ours, outputs(name, signatures_with(kernels=tried)))) >= aim:
+            break
+        if name == "int8" and not careful:
+            log.info("The %s is %.4f, so the weights are rounded with more care.", measure, value)
     if not value >= poor:
         cure = "Calibrate on more texts like those that you will serve, or use" if seen else "Use"
         if not unseen:
             cure = f"Compare them on your own texts with {argument('calibrate')}, or use"
         raise InputError(
-            f"Nothing is exported, as {name} agrees poorly with float32 ({measure}: {value:.3f} on "
+            f"Nothing is exported, as {name} agrees poorly with float32 ({measure}: {value:.4f} on "
             f"{count} texts, below {poor:g}). {cure} {argument('target', 'x86')} in float32."
         )
     if unseen and score(ours, ours[1:] + ours[:1]) >= poor:
@@ -76,6 +82,12 @@ def narrowed(
         )
     report = {"measure": measure, "value": value, "calibrated_on": len(seen), "compared_on": count}
     return kernels, report
+
+
+def _has_newer_block(model: Any) -> bool:
+    """Whether int8 must reach its aim. For BERT's block, the task's own limit is enough."""
+    design = isinstance(model, OurModel) and model.encoder.config.design
+    return bool(design and (design.gated or design.relative or design.repeated))
 
 
 def _answers(label: str, signatures: Signatures, rows: list[Row]) -> list[Row]:

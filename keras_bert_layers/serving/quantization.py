@@ -7,7 +7,7 @@ rest. Those go through small float32 products, and the others pass between produ
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,9 +23,11 @@ from keras_bert_layers.serving.calibration import Channels
 # The share of each channel's range that moves into the weights. On three published models this
 # gave about 60% of the error of the paper's 0.5.
 ALPHA = 0.75
+GATED_ALPHA = 0.4  # the same after a gate, where it halved the error of two published models
 LOUD_SHARE = 1 / 48  # of the feed-forward layer: 64 channels in BERT-base
-LEAST_ACTIVATION = -0.17  # GELU's minimum
+LEAST_ACTIVATION, LEAST_SILU = -0.17, -0.28  # the minima of GELU and of SiLU
 STEPS_PER_DOUBLING = 2
+DAMPING = 0.1  # of the mean variance, so that a few texts cannot mislead the rounding
 TINY = 1e-12
 
 
@@ -36,11 +38,13 @@ class Code(NamedTuple):
     shift: np.ndarray
 
     @classmethod
-    def smoothed(cls, limits: tuple[np.ndarray, np.ndarray], kernel: np.ndarray) -> "Code":
+    def smoothed(
+        cls, limits: Sequence[np.ndarray], kernel: np.ndarray, alpha: float = ALPHA
+    ) -> "Code":
         low, high = limits
         reach, weight = (high - low) / 2, np.abs(kernel).max(1)
         reach, weight = (np.maximum(x, max(1e-3 * x.max(), TINY)) for x in (reach, weight))
-        gain = weight ** (1 - ALPHA) / reach**ALPHA
+        gain = weight ** (1 - alpha) / reach**alpha
         gain *= 127 / (reach * gain).max()
         return cls(gain, 128 - gain * (high + low) / 2)
 
@@ -48,8 +52,19 @@ class Code(NamedTuple):
 class Product:
     """`x @ kernel + bias` for an `x` that arrives as bytes. It is exact for `x` at its `mean`."""
 
-    def __init__(self, kernel: np.ndarray, bias: np.ndarray, code: Code, mean: np.ndarray) -> None:
-        integers, self.steps = _rounded(kernel / code.gain[:, None], axis=0)
+    def __init__(
+        self,
+        kernel: np.ndarray,
+        bias: np.ndarray,
+        code: Code,
+        mean: np.ndarray,
+        covariance: np.ndarray | None,
+    ) -> None:
+        integers, self.steps = _rounded(scaled := kernel / code.gain[:, None], axis=0)
+        if covariance is not None:
+            integers = _rounded_in_turn(
+                scaled / self.steps, covariance * np.outer(code.gain, code.gain)
+            )
         coded_mean = mean * code.gain + code.shift
         self.bias = _single(bias + mean @ kernel - (coded_mean @ integers) * self.steps)
         self.kernel, self.code = _variable(integers), code
@@ -72,25 +87,28 @@ class FeedForward:
         down, down_bias = _values(block.ffn_out)
         inputs, inner = seen[id(block.ffn_in)], seen[id(block.ffn_out)]
         low, high = inner.range
-        fused = not block.gated and block.activation in onednn.ACTIVATIONS
-        order = np.argsort(high if fused else high - low)
+        order = np.argsort(high - low if block.gated else high)
         loud, quiet = np.split(order[::-1], [math.ceil(LOUD_SHARE * len(order))])
         self.loud_ups = [(_variable(_single(up[:, loud])), _single(bias[loud])) for up, bias in ups]
         self.loud_down = _variable(_single(down[loud])), np.zeros(len(down_bias), "float32")
 
         ups, self.between = [(up[:, quiet], bias[quiet]) for up, bias in ups], None
-        if fused:
-            step = (max(high[quiet].max(), 0) - LEAST_ACTIVATION) / (onednn.BYTE - 1)
+        if block.gated:
+            code = Code.smoothed((low[quiet], high[quiet]), down[quiet], GATED_ALPHA)
+        else:
+            least = LEAST_SILU if block.activation == "silu" else LEAST_ACTIVATION
+            step = (max(high[quiet].max(), 0) - least) / (onednn.BYTE - 1)
             # Blocks with one step share a kernel, of which oneDNN keeps a megabyte for each shape.
             step = 2 ** (math.ceil(STEPS_PER_DOUBLING * math.log2(step)) / STEPS_PER_DOUBLING)
-            zero = math.ceil(-LEAST_ACTIVATION / step)  # a whole byte: most activations are near it
-            self.between = float(-zero * step), float((onednn.BYTE - zero) * step)
+            zero = math.ceil(-least / step)  # a whole byte, as most activations are near it
             code = Code(np.full(len(quiet), 1 / step), np.full(len(quiet), zero))
-        else:
-            code = Code.smoothed((low[quiet], high[quiet]), down[quiet])
+            if block.activation in onednn.ACTIVATIONS:
+                self.between = float(-zero * step), float((onednn.BYTE - zero) * step)
         first = Code.smoothed(inputs.range, np.hstack([up for up, _ in ups]))
-        self.ups = [Product(up, bias, first, inputs.mean) for up, bias in ups]
-        self.down = Product(down[quiet], down_bias, code, inner.mean[quiet])
+        self.ups = [Product(up, bias, first, inputs.mean, inputs.covariance()) for up, bias in ups]
+        self.down = Product(
+            down[quiet], down_bias, code, inner.mean[quiet], inner.covariance(quiet)
+        )
 
 
 class Quantized(Packed):
@@ -131,8 +149,12 @@ class Quantized(Packed):
         first = Code.smoothed(inputs.range, qkv)
         qkv[:, values] *= code.gain
         qkv_bias[values] = qkv_bias[values] * code.gain + code.shift
-        self._products[id(block.qkv)] = Product(qkv, qkv_bias, first, inputs.mean)
-        self._products[id(block.attention_out)] = Product(out, out_bias, code, heads.mean)
+        self._products[id(block.qkv)] = Product(
+            qkv, qkv_bias, first, inputs.mean, inputs.covariance()
+        )
+        self._products[id(block.attention_out)] = Product(
+            out, out_bias, code, heads.mean, heads.covariance()
+        )
 
     def dense(self, layer: Linear, x: tf.Tensor, activation: str | None = None) -> tf.Tensor:
         if product := self._products.get(id(layer)):
@@ -200,6 +222,22 @@ def _rounded(matrix: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
     """int8 values, and what one of them counts for in each row or column along `axis`."""
     steps = np.maximum(np.abs(matrix).max(axis, keepdims=True), TINY) / 127
     return np.rint(matrix / steps).astype(np.int8), _single(steps.ravel())
+
+
+def _rounded_in_turn(matrix: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """Round one row after another, and let the later rows make up for each one's error.
+
+    They can, as far as their inputs vary with its input (GPTQ, Frantar et al. 2023).
+    """
+    damped = covariance + DAMPING * max(covariance.diagonal().mean(), TINY) * np.eye(len(matrix))
+    factor = np.linalg.cholesky(np.linalg.inv(damped))
+    shares = _single(factor / factor.diagonal())  # of each earlier row's error
+    integers, errors = np.empty(matrix.shape, np.int8), np.empty(matrix.shape, np.float32)
+    for row, values in enumerate(matrix):
+        wanted = values - shares[row, :row] @ errors[:row]
+        integers[row] = np.clip(np.rint(wanted), -127, 127)
+        errors[row] = wanted - integers[row]
+    return integers
 
 
 def _single(values: np.ndarray) -> np.ndarray:

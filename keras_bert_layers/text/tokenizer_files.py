@@ -20,7 +20,7 @@ def settings_at(path: Path) -> Settings | None:
     """None if there is no tokenizer. `lowercase` is left open if no file states it."""
     if path.suffix == ".keras" and path.is_file():
         return _in_keras_file(path)
-    in_folder = path.name in ("tokenizer.json", *model_files.SENTENCEPIECE_FILES)
+    in_folder = path.name in model_files.NAMING_A_FOLDER
     folder = path.parent if in_folder or model_files.prefix_named(path) else path
     if folder.is_file():
         return {"vocabulary": read_vocabulary(path)}

@@ -46,9 +46,7 @@ def read(folder: Path, source: str, tokenizer: Tokenizer | None) -> Checkpoint:
     family = family_of(settings)
     tensors = huggingface_weights.read(folder, family, settings)
     if tokenizer is None and family.position_offset:
-        log.warning(
-            "%s has no tokenizer.json. SentencePiece's own .model file is not read.", source
-        )
+        log.warning("%s has no tokenizer.json. A sentencepiece.bpe.model is not read.", source)
     notes = Notes.parse(settings.get(SECTION, {}), path)
     with reading(path):
         if family.position_offset:

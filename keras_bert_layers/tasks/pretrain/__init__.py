@@ -110,8 +110,8 @@ class Pretrain(Task):
 
 
 def can_have_nsp(encoder: keras.Model) -> bool:
-    relative = encoder.tokenizer and encoder.tokenizer.pipeline
-    return encoder.config.design.nsp and not relative
+    tokenizer = encoder.tokenizer
+    return encoder.config.design.nsp and not (tokenizer and tokenizer.template.two_separators)
 
 
 def with_a_mask(text: str) -> str:

@@ -32,23 +32,25 @@ def modern(args, source):
         export_all(model, folder, texts, OURS, max_length=8192)
         write_work(folder, workloads)
         with started([*OURS, *PEERS], "infer", folder, args) as sides:
-            seconds = race(agreeing(sides, [IN_ORDER, SINGLE]), args.rounds)
-        # A peer may hold many gigabytes after a long row, so each meets ours alone.
+            entries = [(name, side, name) for name in (IN_ORDER, SINGLE) for side in sides]
+            expected = {}
+            for name, side, _ in entries:
+                warm_up(side, name, expected)
+            seconds = race(entries, args.rounds)
+        # One side at a time, as they do not fit in memory together. ONNX Runtime's arena alone
+        # grows past 23 GB.
         seconds[LONG], memory = {}, {}
-        with started(OURS[:1], "infer", folder, args) as [ours]:
-            for name in (*OURS[1:], *PEERS):
-                with started([name], "infer", folder, args) as [other]:
-                    found = race(agreeing([ours, other], [LONG]), max(args.rounds // 3, 1))[LONG]
-                seconds[LONG] |= {c: min(t, seconds[LONG].get(c, t)) for c, t in found.items()}
-                memory |= {side.column: side.added_mb for side in (ours, other)}
+        for name in (*OURS, *PEERS):
+            with started([name.replace("plain", "no arena")], "infer", folder, args) as [side]:
+                warm_up(side, LONG, expected)
+                seconds[LONG] |= race([(LONG, side, LONG)], max(args.rounds // 3, 1))[LONG]
+            memory[side.column] = side.added_mb
     times = {n: {c: 1000 * t / REPEATS.get(n, 1) for c, t in x.items()} for n, x in seconds.items()}
     return {"times": times, "memory": memory}
 
 
-def agreeing(sides, workloads):
-    """Entries for a race, of sides that are warm and have given the same outputs."""
-    for name in workloads:
-        first, *others = (side.run(name)["outputs"] for side in sides)
-        for side, outputs in zip(sides[1:], others, strict=True):
-            np.testing.assert_allclose(outputs, first, 0, 1e-3, err_msg=side.name)
-    return [(name, side, name) for name in workloads for side in sides]
+def warm_up(side, workload, expected):
+    """Every side must give the outputs that the first one gave."""
+    outputs = side.run(workload)["outputs"]
+    first = expected.setdefault(workload, outputs)
+    np.testing.assert_allclose(outputs, first, 0, 1e-3, err_msg=side.name)

@@ -140,5 +140,4 @@ def inference(args, source, rate):
     model = fine_tuned(args, source, rate)
     with tempfile.TemporaryDirectory() as scratch:
         lay_out(args, model, Path(scratch))
-        names = [name for name in timeable(SIDES) if name not in ("Ours", "ONNX Runtime/no arena")]
-        return measure(args, model, Path(scratch), names)
+        return measure(args, model, Path(scratch), [n for n in timeable(SIDES) if n != "Ours"])

@@ -12,7 +12,7 @@ from benchmarks.inference import IN_ORDER, REPEATS, SINGLE, export_all, paragrap
 from tests.reading import read_labelled
 
 LONG = "1 x 8,192"
-OURS, PEERS = ("x86", "Portable"), ("PyTorch", "ONNX Runtime/plain", "OpenVINO")
+OURS, PEERS = ("x86", "Portable"), ("PyTorch", "OpenVINO", "ONNX Runtime/plain")
 
 
 def modern(args, source):
@@ -37,11 +37,10 @@ def modern(args, source):
             for name, side, _ in entries:
                 warm_up(side, name, expected)
             seconds = race(entries, args.rounds)
-        # One side at a time, as they do not fit in memory together. ONNX Runtime's arena alone
-        # grows past 23 GB.
-        seconds[LONG], memory = {}, {}
-        for name in (*OURS, *PEERS):
-            with started([name.replace("plain", "no arena")], "infer", folder, args) as [side]:
+        # One side at a time, for memory. ONNX Runtime holds all the scores, and needs over 23 GB.
+        seconds[LONG], memory = {}, dict.fromkeys(seconds[SINGLE])
+        for name in (*OURS, *PEERS[:-1]):
+            with started([name], "infer", folder, args) as [side]:
                 warm_up(side, LONG, expected)
                 seconds[LONG] |= race([(LONG, side, LONG)], max(args.rounds // 3, 1))[LONG]
             memory[side.column] = side.added_mb

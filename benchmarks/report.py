@@ -57,9 +57,10 @@ def inference_table(name, result):
     rows = []
     for side in sorted(result["memory"], key=lambda side: PRECISIONS.index(precision_of(side))):
         scores = sorted({f"{score:.3f}" for score in result.get("accuracy", {}).get(side, ())})
-        cells = [milliseconds(row[side]) for row in times.values()]
+        cells = [milliseconds(row[side]) if side in row else "" for row in times.values()]
+        added = result["memory"][side]
         label = f"**Ours, {side.lower()}**" if side in OURS else side
-        rows.append([label, *cells, " to ".join(scores), f"{result['memory'][side]:,.0f}"])
+        rows.append([label, *cells, " to ".join(scores), f"{added:,.0f}" if added else ""])
     for precision, ours in contenders(result["memory"]).items():
         ratios = (f"{advantage(row, ours):.2f}x" for row in times.values())
         rows.append([f"Fastest {precision} peer over ours", *ratios, "", ""])

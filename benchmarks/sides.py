@@ -182,12 +182,11 @@ def pytorch(task, folder, dtype="float32"):
     return batch_by_batch(step)
 
 
-def onnx(task, folder, name, arena=True):
+def onnx(task, folder, name):
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
-    options.enable_cpu_mem_arena = options.enable_mem_pattern = arena
     session = onnxruntime.InferenceSession(folder / "peers" / f"{name}.onnx", options)
     names = [x.name for x in session.get_inputs()]
     return batch_by_batch(lambda batch: session.run(None, renamed(batch, np.int64, names))[0])
@@ -212,7 +211,6 @@ SIDES = {
     "PyTorch": pytorch,
     "ONNX Runtime/plain": partial(onnx, name="plain"),
     "ONNX Runtime/optimized": partial(onnx, name="optimized"),
-    "ONNX Runtime/no arena": partial(onnx, name="plain", arena=False),
     "OpenVINO": partial(openvino, name="float32"),
     "PyTorch, bfloat16": partial(pytorch, dtype="bfloat16"),
     "OpenVINO, default (bfloat16)": partial(openvino, name="float32", rest=None),

@@ -1,6 +1,5 @@
 """The Transformer encoder block (Vaswani et al. 2017), for every family of encoders."""
 
-from collections.abc import Collection
 from functools import partial
 from typing import Any
 
@@ -77,7 +76,7 @@ class EncoderBlock(BertLayer):
         activation: str = "gelu",
         norm: str = "post",
         gated: bool = False,
-        bias: bool | Collection[str] = True,
+        bias: bool | list[str] | tuple[str, ...] = True,
         rotary_base: float | None = None,
         window: int | None = None,
         relative: str | None = None,
@@ -147,7 +146,7 @@ class EncoderBlock(BertLayer):
                 f"{self.num_heads} heads divide{', into even sizes' if self.rotary_base else ''}; "
                 f"it got {tuple(input_shape)}."
             )
-        biased = self.bias if isinstance(self.bias, Collection) else BIASED * self.bias
+        biased = self.bias if isinstance(self.bias, tuple) else BIASED * self.bias
 
         def linear(name: str, inputs: int, units: int) -> Linear:
             has_bias = name.replace("gate", "in") in biased
@@ -209,37 +208,17 @@ class EncoderBlock(BertLayer):
         return kernels.norm(layer, x) if layer is not None and place == self.norm else x
 
     def _check_settings(self) -> None:
-        names = self.bias if isinstance(self.bias, Collection) else ()
-        window, base = self.window, self.rotary_base
-        for name, allowed, rule in [
-            ("norm", self.norm in ("post", "pre"), '"post" or "pre"'),
-            (
-                "bias",
-                self.bias in (True, False) or (names and {*names} <= {*BIASED}),
-                f"True, False or a list from {BIASED}",
-            ),
-            (
-                "rotary_base",
-                base is None or (isinstance(base, int | float) and base > 1),
-                "above 1",
-            ),
-            (
-                "window",
-                window is None or (type(window) is int and window > 0),
-                "a positive integer",
-            ),
-            ("relative", self.relative in (None, *KINDS), f"one of {KINDS}"),
-            (
-                "relative",
-                not (self.relative and (window or base)),
-                "None with a window or rotation",
-            ),
-            ("input_norm", self.input_norm or self.norm == "pre", 'True unless norm is "pre"'),
-            (
-                "output_norm",
-                not self.output_norm or self.norm == "pre",
-                'False unless norm is "pre"',
-            ),
-        ]:
-            if not allowed:
+        def require(name: str, holds: object, rule: str) -> None:
+            if not holds:
                 raise InputError(f"{name} must be {rule}, not {getattr(self, name)!r}.")
+
+        bias, window, base, pre = self.bias, self.window, self.rotary_base, self.norm == "pre"
+        listed = isinstance(bias, tuple) and {*bias} <= {*BIASED}
+        require("norm", pre or self.norm == "post", '"post" or "pre"')
+        require("bias", listed or isinstance(bias, bool), f"True, False or a list from {BIASED}")
+        require("rotary_base", base is None or base > 1, "above 1")
+        require("window", window is None or (type(window) is int and window > 0), "1 or more")
+        require("relative", self.relative in (None, *KINDS), f"one of {KINDS}")
+        require("relative", not (self.relative and (window or base)), "None, with a window or base")
+        require("input_norm", pre or self.input_norm, 'True unless norm is "pre"')
+        require("output_norm", pre or not self.output_norm, 'False unless norm is "pre"')

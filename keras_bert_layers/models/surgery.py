@@ -12,7 +12,6 @@ from keras_bert_layers.layers.base import blank_weights
 from keras_bert_layers.models.encoder import Encoder, policy
 from keras_bert_layers.models.task_model import OurModel, TaskModel, all_weights
 from keras_bert_layers.text.tokenizer import as_strings
-from keras_bert_layers.text.vocabulary import SPECIAL_TOKENS
 
 
 def rebuild(
@@ -76,7 +75,7 @@ def add_words(model: OurModel, words: Iterable[str] | str) -> OurModel:
         if not len(parts) or "\n" in word:
             raise InputError(f"{word!r} cannot be a token: it is empty, or has a line break.")
         entries.append(parts[0].decode() if len(parts) == 1 else word.strip())
-        found_whole = *SPECIAL_TOKENS, *tokenizer.verbatim_tokens, *whole
+        found_whole = *tokenizer.special_tokens, *tokenizer.verbatim_tokens, *whole
         if len(parts) > 1 and entries[-1] not in found_whole:
             whole.append(entries[-1])
     entries = [entry for entry in dict.fromkeys(entries) if entry not in tokenizer.ids]

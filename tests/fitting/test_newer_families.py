@@ -8,7 +8,15 @@ from numpy.testing import assert_allclose
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import keras
 from keras_bert_layers.models.surgery import rebuild, with_fewer_blocks
-from tests.helpers import NEWER, newer_encoder, randomised, slow_except, small_encoder, weights_of
+from tests.helpers import (
+    NEWER,
+    newer_encoder,
+    randomised,
+    run_python,
+    slow_except,
+    small_encoder,
+    weights_of,
+)
 
 TEXTS = ["good tea", "the film was very bad " * 16, "snow is due in oslo", "who left"]
 LABELS = [1, 0, 1, 0]
@@ -151,3 +159,36 @@ def test_a_new_head_reads_a_modest_length_and_a_saved_one_keeps_its_own(tmp_path
     assert kbl.Classifier(encoder, 2).max_length == 512
     kbl.save(kbl.Classifier(encoder, 2, max_length=1000), tmp_path)
     assert kbl.load(tmp_path).max_length == 1000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("legacy", "01", ids=["Keras 3", "tf-keras"])
+def test_two_devices_with_remat_take_the_step_of_one(legacy):
+    code = """
+        import keras_bert_layers as kbl
+        strategy = kbl.strategy("mirrored:2")
+        from tests.fitting.test_newer_families import *
+        with strategy.scope():
+            model = classifier("modernbert")
+            model.encoder.remat = True
+            found = stepped(model)
+        assert_same_step(found, stepped(classifier("modernbert")))
+    """
+    run_python(code, TF_USE_LEGACY_KERAS=legacy)
+
+
+@pytest.mark.slow
+def test_the_command_says_what_it_cuts_and_an_embedder_keeps_its_length(
+    kbl_command, tmp_path, monkeypatch
+):
+    encoder = newer_encoder("modernbert", max_positions=2048)
+    kbl.save(kbl.Embedder(encoder, max_length=2048), tmp_path / "start")
+    rows = "".join(f"{text},{text * 20}\n" for text in TEXTS)
+    (tmp_path / "pairs.csv").write_text(f"query,passage\n{rows}")
+    monkeypatch.setattr("keras_bert_layers.jobs.training.MOST_ACTIVATIONS", 1e6)
+    job = "finetune", "embed", "--model", tmp_path / "start", "--train", tmp_path / "pairs.csv"
+    kbl_command(*job, "--steps", 1, "--layer-decay", 0.8, "--out", tmp_path / "run")
+    assert "1 of 8 texts were truncated to 512 tokens" in kbl_command.log
+    assert "--max-length raises that, up to 2048" in kbl_command.log
+    assert "each block is computed twice" in kbl_command.log
+    assert kbl.load(tmp_path / "run").max_length == 2048

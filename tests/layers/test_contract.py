@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import keras, ops
-from tests.helpers import randomised, small_encoder
+from tests.helpers import newer_encoder, randomised, small_encoder
 
 IDS = np.array([[2, 7, 9, 8, 3], [2, 9, 3, 0, 0], [0, 0, 0, 0, 0]], "int32")
 INPUTS = {"token_ids": IDS, "segment_ids": IDS % 2, "padding_mask": (IDS > 0).astype("int32")}
@@ -20,6 +20,12 @@ def embedded(x):
 
 def with_block(x):
     block = kbl.EncoderBlock(2, 12)
+    return block, block(embedded(x)[1], padding_mask=x["padding_mask"])
+
+
+def with_modern_block(x):
+    modern = {"norm": "pre", "gated": True, "bias": False, "rotary_base": 100, "window": 1}
+    block = kbl.EncoderBlock(2, 12, **modern, initializer_range=0.1)
     return block, block(embedded(x)[1], padding_mask=x["padding_mask"])
 
 
@@ -37,7 +43,7 @@ def with_nsp(x):
 def functional(wire):
     inputs = {name: keras.Input((None,), dtype="int32", name=name) for name in INPUTS | POSITIONS}
     layer, outputs = wire(inputs)
-    used = {embedded: 2, with_block: 3, with_nsp: 2}.get(wire)
+    used = {embedded: 2, with_block: 3, with_modern_block: 3, with_nsp: 2}.get(wire)
     names = list(INPUTS)[:used] if used else ["token_ids", "segment_ids", "mask_positions"]
     data = {name: (INPUTS | POSITIONS)[name] for name in names}
     return layer, keras.Model({name: inputs[name] for name in names}, outputs), data
@@ -48,7 +54,9 @@ def numbers(outputs):
     return np.concatenate([ops.convert_to_numpy(ops.cast(x, "float32")).ravel() for x in values])
 
 
-every_layer = pytest.mark.parametrize("wire", [embedded, with_block, with_mlm, with_nsp])
+every_layer = pytest.mark.parametrize(
+    "wire", [embedded, with_block, with_modern_block, with_mlm, with_nsp]
+)
 
 
 @every_layer
@@ -143,3 +151,16 @@ def test_a_task_model_fits_and_goes_through_safetensors(build, targets, tmp_path
     assert losses[-1] < losses[0]
     kbl.save(model, tmp_path / "model")
     assert (numbers(kbl.load(tmp_path / "model")(data)) == numbers(model(data))).all()
+
+
+@pytest.mark.parametrize("family", ["modernbert", "mpnet", "deberta-v2"])
+def test_a_long_row_of_a_newer_family_does_not_depend_on_its_padding(family):
+    encoder, ids = (
+        newer_encoder(family, max_positions=600),
+        np.arange(600, dtype="int32")[None] % 50,
+    )
+    inputs = {"token_ids": ids, "segment_ids": 0 * ids, "padding_mask": np.int32(ids * 0 + 1)}
+    inputs["padding_mask"][:, 500:] = 0
+    padded = encoder.predict(inputs, verbose=0)["sequence_output"][:, :500]
+    alone = encoder.predict({name: x[:, :500] for name, x in inputs.items()}, verbose=0)
+    assert_allclose(padded, alone["sequence_output"], atol=1e-4)

@@ -5,8 +5,10 @@ import pytest
 
 import keras_bert_layers as kbl
 from keras_bert_layers.inference import cpu
+from keras_bert_layers.serving.calibration import Channels
 from keras_bert_layers.serving.checking import check
 from keras_bert_layers.serving.loader import Request
+from keras_bert_layers.serving.quantization import Code, Product
 from tests.helpers import NEWER, newer_encoder, slow_except
 from tests.serving.support import served
 from tests.serving.test_int8 import TEXTS
@@ -38,3 +40,33 @@ def test_an_export_gives_the_models_vectors(case, tmp_path):
     np.testing.assert_allclose(found, expected, atol=tolerance)
     if case[1] == "portable":
         assert check(export)["problems"] == []
+
+
+@pytest.mark.slow
+def test_int8_below_its_aim_is_rounded_again_and_then_stops_a_newer_block(
+    tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr("keras_bert_layers.serving.narrowing.INT8_COSINE", 1.0)
+    caplog.set_level("INFO", "keras_bert_layers")
+    options = {"precision": "int8", "calibrate": TEXTS}
+    assert kbl.export(kbl.Embedder(newer_encoder("ernie")), tmp_path / "bert", **options).exists()
+    assert "rounded with more care" in caplog.text
+    with pytest.raises(kbl.InputError, match=r"int8 agrees poorly .* below 1\)"):
+        kbl.export(kbl.Embedder(newer_encoder("mpnet")), tmp_path / "mpnet", **options)
+
+
+def test_careful_rounding_lowers_the_error_on_inputs_that_vary_together():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(500, 6)) @ rng.normal(size=(6, 40)) + 0.1 * rng.normal(size=(500, 40)) + 50
+    seen, kernel = Channels(pairs=True), rng.normal(size=(40, 30))
+    for part in np.split(np.float32(x), 5):
+        seen.add(part)
+    np.testing.assert_allclose(seen.covariance(), np.cov(x.T, bias=True), atol=1e-3)
+
+    def error(covariance):
+        product = Product(
+            kernel, np.zeros(30), Code(np.ones(40), np.zeros(40)), seen.mean, covariance
+        )
+        return np.std(x @ product.kernel.numpy() * product.steps + product.bias - x @ kernel)
+
+    assert error(seen.covariance()) < error(None) / 1.5

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from numpy.testing import assert_allclose
 
 import keras_bert_layers as kbl
@@ -26,7 +27,7 @@ def test_ids_states_and_the_head_are_transformers(name):
     states = model.encoder(inputs)["sequence_output"].numpy()[inputs["padding_mask"].numpy() > 0]
     assert_allclose(states[::23, ::96], expected["states"], atol=1e-4, rtol=0)
     if isinstance(model, kbl.Pretrainer):
-        inputs["mask_positions"] = np.int32([[3], [3]])
+        inputs["mask_positions"] = tf.constant([[3], [3]])
         logits = model(inputs)["mlm_logits"][:, 0, ::1000]
     else:
         logits = model(inputs)
@@ -39,4 +40,4 @@ def test_vectors_are_sentence_transformers(name, caplog):
     assert not [x for x in caplog.records if x.name.startswith("keras_bert_layers.checkpoints")]
     found = np.array([row["embedding"] for row in rows])
     assert_allclose(found[:, ::12], EXPECTED[name]["embeddings"], atol=2e-5, rtol=0)
-    assert rows[0]["truncated"] == ("mpnet" in name)
+    assert rows[0].get("truncated", False) == ("mpnet" in name)

@@ -93,6 +93,7 @@ def test_what_only_we_read_from_a_preset_is_named(models, tmp_path, caplog):
         kbl.load(tmp_path)
 
 
-def test_a_relu_model_is_refused():
-    with pytest.raises(kbl.InputError, match="ReLU"):
-        to_kerashub(small("Encoder", activation="relu"))
+@pytest.mark.parametrize("activation", ["relu", "silu"])
+def test_a_model_with_no_gelu_is_refused(activation):
+    with pytest.raises(kbl.InputError, match="ReLU or SiLU"):
+        to_kerashub(small("Encoder", activation=activation))

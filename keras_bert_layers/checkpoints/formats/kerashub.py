@@ -137,8 +137,8 @@ def as_preset(model: keras.Model, folder: Path) -> Path:
 def backbone_of(model: OurModel) -> keras.Model:
     config = model.encoder.config
     weights = {k: v for k, v in all_weights(model).items() if Naming(FORM).names(k)}  # no head
-    if config.activation == "relu":
-        raise InputError("KerasHub's BERT always uses GELU, so it cannot hold a ReLU model.")
+    if not config.activation.startswith("gelu"):
+        raise InputError("KerasHub's BERT always uses GELU, so it cannot hold a ReLU or SiLU model.")
     if config.activation == "gelu" or config.layer_norm_epsilon != 1e-12:
         log.warning(
             "When KerasHub opens a saved BERT, it uses the tanh form of GELU and a LayerNorm "

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from keras_bert_layers.backend import keras
 from keras_bert_layers.checkpoints import save
+from keras_bert_layers.checkpoints.formats.huggingface import family_holding
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError, TrainingError, argument
 from keras_bert_layers.fitting.batching import Batches, Share, check_batch_size
@@ -143,6 +144,7 @@ class Training:
     ) -> Row:
         """Train from the last checkpoint to the end, and leave the best weights in the model."""
         recipe = self.recipe
+        family_holding(model.encoder)  # before any work, as the result is saved in that format
         steps, rate, _ = Plan(**self.workers.on_chief(lambda: self._settled(plan)))
         log.info("%d steps of %d rows, at a peak rate of %g.", steps, recipe.batch_size, rate)
         compiler = "compiled by XLA" if recipe.xla or self._on_tpu else "without XLA"

@@ -218,6 +218,8 @@ class EncoderBlock(BertLayer):
         require("bias", listed or isinstance(bias, bool), f"True, False or a list from {BIASED}")
         require("rotary_base", base is None or base > 1, "above 1")
         require("window", window is None or (type(window) is int and window > 0), "1 or more")
+        for name in ("gated", "input_norm", "output_norm", "remat"):
+            require(name, getattr(self, name) in (True, False), "True or False")
         require("relative", self.relative in (None, *KINDS), f"one of {KINDS}")
         require("relative", not (self.relative and (window or base)), "None, with a window or base")
         require("input_norm", pre or self.input_norm, 'True unless norm is "pre"')

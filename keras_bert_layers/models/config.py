@@ -20,6 +20,7 @@ PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
 OPTIONAL = {name for design in DESIGNS.values() for name in design.settings}
 GLOBAL_EVERY = 3
 MODEST_LENGTH = 512
+ALBERT_TABLES = 128
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,12 +37,14 @@ class BertConfig:
         intermediate_size: the width of each feed-forward layer.
         max_positions: the longest sequence.
         num_segments: how many segment ids there are. With 0, as in DistilBERT, they are not used.
+            ModernBERT and MPNet always have 0.
         activation: "gelu" (the exact form), "gelu_tanh", "relu" or "silu".
         dropout: the rate on states.
         attention_dropout: the rate on attention weights.
         layer_norm_epsilon: added to the variance in each LayerNorm.
         initializer_range: the standard deviation of new matrices.
         embedding_size: the tables' width, if a linear layer widens them, as in small ELECTRA.
+            ALBERT always has that layer, and 128 by default.
         family: "bert", "distilbert", "roberta", "xlm-roberta", "camembert", "electra", "ernie",
             "albert", "mpnet", "deberta-v2", "modernbert", "nomic_bert" or "gte". It decides the
             kind of block, of positions and of pooler, and the names under which a model is saved.
@@ -88,6 +91,12 @@ class BertConfig:
 
     def __post_init__(self) -> None:
         own = _design_of(self.family).settings
+        if not self.design.segments:
+            if self.num_segments not in (0, BertConfig.num_segments):
+                raise InputError(f"The family {self.family!r} has no segments.")
+            object.__setattr__(self, "num_segments", 0)
+        if self.design.repeated and self.embedding_size is None:
+            object.__setattr__(self, "embedding_size", ALBERT_TABLES)
         for name in sorted(OPTIONAL):
             if getattr(self, name) is None:
                 object.__setattr__(self, name, own.get(name))

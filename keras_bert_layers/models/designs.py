@@ -12,6 +12,7 @@ class Design:
     Attributes:
         norm, gated, bias, relative: as for `EncoderBlock`.
         learned_positions: whether the embedding has a position table.
+        segments: whether it can have a segment table.
         repeated: whether there is one block, which is run `num_layers` times.
         pooler: the activation of the layer between [CLS] and a classifier. A family with the
             setting `head_activation` has a `SharedHead` in its place.
@@ -26,6 +27,7 @@ class Design:
     bias: bool | tuple[str, ...] = True
     relative: str | None = None
     learned_positions: bool = True
+    segments: bool = True
     repeated: bool = False
     pooler: str = "tanh"
     mlm_activation: str | None = None
@@ -44,14 +46,12 @@ DESIGNS = {
     "distilbert": Design(pooler="relu"),
     "electra": Design(pooler="gelu"),
     "ernie": Design(nsp=True, settings={"num_tasks": 0}),
-    "albert": Design(
-        repeated=True, usual={"embedding_size": 128, "activation": "gelu_tanh"} | _NO_DROPOUT
-    ),
+    "albert": Design(repeated=True, usual={"activation": "gelu_tanh"} | _NO_DROPOUT),
     "mpnet": Design(
         relative="bias",
         mlm_activation="gelu",
         settings={"relative_buckets": 32, "relative_distance": 128},
-        usual={"num_segments": 0},
+        segments=False,
     ),
     "deberta-v2": Design(
         relative="disentangled",
@@ -74,7 +74,8 @@ DESIGNS = {
             "head_activation": "gelu",
             "embedding_dropout": 0.0,
         },
-        usual={"num_segments": 0, "layer_norm_epsilon": 1e-5, "max_positions": 8192} | _NO_DROPOUT,
+        segments=False,
+        usual={"layer_norm_epsilon": 1e-5, "max_positions": 8192} | _NO_DROPOUT,
     ),
     "nomic_bert": Design(
         gated=True,

@@ -178,6 +178,7 @@ def test_an_untied_decoder_is_refused(saved):
         ({"model_type": "roberta", "pad_token_id": 3}, "pad_token_id, 3, decides"),
         ({"position_embedding_type": "relative_key"}, "position_embedding_type 'relative_key'"),
         ({"is_decoder": True}, "causal attention"),
+        ({"is_causal": True}, "causal attention"),
         ({"pruned_heads": {"0": [1]}}, "pruned"),
         ({"auto_map": {"AutoModel": "custom.Model"}}, "code of its own"),
         ({"hidden_act": "mish"}, "hidden_act 'mish'"),

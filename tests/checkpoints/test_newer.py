@@ -10,7 +10,8 @@ from safetensors.numpy import load_file
 import keras_bert_layers as kbl
 from tests.checkpoints.support import edit_json, edit_tensors, outputs_of
 from tests.checkpoints.test_relatives import HEADS
-from tests.helpers import slow_except
+from tests.data import ROOT
+from tests.helpers import NEWER, slow_except, small_encoder
 
 FAMILIES = ("ModernBert", "MPNet", "DebertaV2", "Albert", "Ernie", "NomicBert", "Gte")
 NAMES = [family + head for family in FAMILIES for head in HEADS]
@@ -77,6 +78,24 @@ def test_modernberts_older_keys_count_unless_there_are_newer_ones(copy):
     edit_json(folder / "config.json", layer_types=..., rope_parameters=...)
     found = [(block.rotary_base, block.window) for block in kbl.load(folder).encoder.blocks]
     assert found == [(9, None), (3, 3), (9, None), (3, 3)]
+    edit_json(folder / "config.json", sliding_window=1)
+    assert kbl.load(folder).encoder.blocks[1].window == 1
+    edit_json(folder / "config.json", global_attn_every_n_layers=0)
+    with pytest.raises(kbl.InputError, match="global_attn_every_n_layers must be"):
+        kbl.load(folder)
+
+
+@pytest.mark.parametrize("family", NEWER)
+def test_a_familys_defaults_can_be_saved(family, tmp_path):
+    kbl.save(encoder := small_encoder(family=family, num_layers=1), tmp_path)
+    assert kbl.load(tmp_path).config == encoder.config
+
+
+def test_a_model_that_could_not_be_saved_is_refused_before_it_is_trained(kbl_command, tmp_path):
+    small_encoder(family="nomic_bert", num_segments=0).save(start := tmp_path / "start.keras")
+    job = "finetune", "classify", "--model", start, "--train", ROOT / "training/data/reviews.tsv"
+    assert "cannot hold num_segments=0" in kbl_command(*job, "--out", tmp_path / "run", status=2)
+    assert "Training" not in kbl_command.log
 
 
 def test_modernberts_pretrained_head_goes_on_into_every_task(relatives):

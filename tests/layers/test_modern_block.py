@@ -135,6 +135,7 @@ def test_a_modern_encoder_of_ones_own_trains_and_reloads(tmp_path):
         {"norm": "before"},
         {"bias": "qkv"},
         {"window": 0},
+        {"gated": "no"},
         {"rotary_base": 0},
         {"input_norm": False},
         {"output_norm": True},

@@ -33,6 +33,8 @@ def test_what_is_read_of_a_long_text(way, single, pair):
     model = kbl.Classifier(small_encoder(), 2, max_length=14, long_texts=way)
     assert rows_of(model, text=[LETTERS, "a b", ""]) == [single, "<ab>", "<>"]
     assert rows_of(model, text=["1"], text_pair=[LETTERS]) == [pair]
+    [with_nothing] = rows_of(model, text=[LETTERS], text_pair=[" "])
+    assert with_nothing == ("<abrstuvwxyz>>" if way == "ends" else "<abcdefghijk>>")
 
 
 @pytest.mark.parametrize("labels", [3, None], ids=["classes", "regression"])

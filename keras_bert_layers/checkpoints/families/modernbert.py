@@ -19,6 +19,8 @@ def _read(settings: Settings) -> dict[str, Any]:
         settings.get("num_hidden_layers", 22),
         settings.get("global_attn_every_n_layers", 3),
     )
+    if not settings.get("layer_types") and every < 1:
+        raise InputError(f"global_attn_every_n_layers must be 1 or more, not {every}.")
     kinds = settings.get("layer_types") or [LOCAL if n % every else GLOBAL for n in range(count)]
     if len(kinds) != count or {*kinds} - {GLOBAL, LOCAL}:
         raise InputError(f"layer_types must be {GLOBAL} or {LOCAL} for each of {count} blocks.")
@@ -27,7 +29,7 @@ def _read(settings: Settings) -> dict[str, Any]:
     return values | {
         "num_layers": count,
         "global_blocks": [n for n in range(count) if kinds[n] == GLOBAL],
-        "window": settings.get("local_attention", 128) // 2,
+        "window": settings.get("sliding_window", settings.get("local_attention", 128) // 2),
     }
 
 
@@ -95,7 +97,7 @@ MODERNBERT = Family(
     },
     ties={"decoder.weight": "model.embeddings.tok_embeddings.weight"},
     # Published configs also carry a position_embedding_type, which transformers ignores.
-    fixed={"decoder_bias": True, "is_causal": False}
+    fixed={"decoder_bias": True}
     | {f"{part}_bias": False for part in ("attention", "mlp", "norm", "classifier")},
     read=_read,
     write=_write,

@@ -71,6 +71,7 @@ DEBERTA = Family(
     heads={"ForPreTraining": None},
     ties=lm_head_ties("deberta", "cls.predictions"),
     head_dropout="cls_dropout",
+    segments_optional=True,
     fixed={"conv_kernel_size": 0, "pooler_hidden_act": "gelu"},
     required={
         "relative_attention": True,

@@ -96,6 +96,7 @@ GTE = Family(
     ties={"lm_head.decoder.weight": "gte.embeddings.word_embeddings.weight"},
     fixed={"position_embedding_type": "rope", "layer_norm_type": "layer_norm"}
     | {"logn_attention_scale": False},
+    segments_optional=True,
     names_own_code=True,
     read=_read,
     write=_write,

@@ -27,6 +27,7 @@ FIXED: dict[str, Any] = {"position_embedding_type": "absolute", "directionality"
 # Settings that must be absent or empty, and what they ask for.
 UNSUPPORTED = {
     "is_decoder": "causal attention",
+    "is_causal": "causal attention",
     "add_cross_attention": "cross-attention",
     "use_relative_position": "relative position embeddings",
     "pruned_heads": "pruned attention heads",
@@ -59,6 +60,7 @@ class Family:
         fixed: settings that may be absent, but can have only one value.
         required: such settings that must be there, as transformers' default is another.
         older_keys: for each key that older configs have, today's.
+        segments_optional: whether transformers can run it with no segment table.
         names_own_code: whether its configs name their makers' code, which transformers also has.
         read, write: the fields of `BertConfig` that are not one setting each, both ways.
         renames: given a config, patterns for the starts of tensors' names, and what replaces each.
@@ -79,6 +81,7 @@ class Family:
     fixed: Settings = field(default_factory=FIXED.copy)
     required: Settings = field(default_factory=dict)
     older_keys: Mapping[str, str] = field(default_factory=dict)
+    segments_optional: bool = False
     names_own_code: bool = False
     read: Callable[[Settings], dict[str, Any]] = lambda settings: {}
     write: Callable[[BertConfig], dict[str, Any]] = lambda config: {}
@@ -120,11 +123,15 @@ class Family:
             )
         settings = {theirs: values[ours] for ours, theirs in self.config_names.items()}
         settings |= {**self.required, **self.write(config)}
-        read_back = asdict(self.parse(settings, ""))
-        if lost := [name for name, value in read_back.items() if value != getattr(config, name)]:
-            raise InputError(
-                f"A {self.class_prefix} config cannot hold this {lost[0]}. Save it as .keras."
-            )
+        held = asdict(self.parse(settings, ""))
+        if "num_segments" in self.config_names and not self.segments_optional:
+            held["num_segments"] = config.num_segments or 1
+        for name, value in held.items():
+            if value != (ours := getattr(config, name)):
+                raise InputError(
+                    f"{self.class_prefix}'s config cannot hold {name}={ours!r}, though it can hold "
+                    f"{value!r}. Only a .keras file holds this model."
+                )
         return settings
 
     def _refuse_unsupported(self, settings: Settings, where: object) -> None:

@@ -21,6 +21,7 @@ from keras_bert_layers.checkpoints.notes import SECTION, Notes, option_names
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.model_files import CARD, GOOGLE_CONFIG, MODEL_CONFIG, MODULES, modules_of
 from keras_bert_layers.io.storage import optional_json, read_json, reading, write_json
+from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.task_model import OurModel, all_weights
 from keras_bert_layers.models.task_models import MODELS, Embedder
 from keras_bert_layers.text.tokenizer import Tokenizer
@@ -94,17 +95,24 @@ def check_config(folder: Path) -> None:
         family_of(settings).parse(settings, folder / "config.json")
 
 
-def write(model: OurModel, folder: Path) -> None:
-    encoder, head, notes = model.encoder, head_of(model), Notes.of(model)
-    options, family = notes.options, family_of({"model_type": encoder.config.family})
+def family_holding(encoder: Encoder) -> Family:
+    """The family under whose names an encoder is saved. Raises if they cannot describe it."""
+    family = family_of({"model_type": encoder.config.family})
     if family.position_offset and encoder.tokenizer:
         pad = encoder.tokenizer.special.pad
         if family.fixed.get("pad_token_id", pad) != pad:
             raise InputError(
                 f"In transformers, {family.class_prefix} needs the padding token to have the id "
-                f"{family.fixed['pad_token_id']}, not {pad}. Save this model as .keras."
+                f"{family.fixed['pad_token_id']}, not {pad}. Only a .keras file holds this model."
             )
         family = replace(family, position_offset=pad + 1)
+    family.settings_of(encoder.config)
+    return family
+
+
+def write(model: OurModel, folder: Path) -> None:
+    encoder, head, notes = model.encoder, head_of(model), Notes.of(model)
+    options, family = notes.options, family_holding(encoder)
     classes = [name for name, implied in head.classes.items() if implied.items() <= options.items()]
     has_class = classes and options.get("head") != "spans"  # none of theirs can answer with spans
     has_class = has_class and family.has_class(classes[0])

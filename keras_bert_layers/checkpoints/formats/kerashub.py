@@ -138,7 +138,9 @@ def backbone_of(model: OurModel) -> keras.Model:
     config = model.encoder.config
     weights = {k: v for k, v in all_weights(model).items() if Naming(FORM).names(k)}  # no head
     if not config.activation.startswith("gelu"):
-        raise InputError("KerasHub's BERT always uses GELU, so it cannot hold a ReLU or SiLU model.")
+        raise InputError(
+            "KerasHub's BERT always uses GELU, so it cannot hold a ReLU or SiLU model."
+        )
     if config.activation == "gelu" or config.layer_norm_epsilon != 1e-12:
         log.warning(
             "When KerasHub opens a saved BERT, it uses the tanh form of GELU and a LayerNorm "

@@ -26,7 +26,8 @@ def read(
         pieces, owner = windows(first, room, room // 4)
         return template.pack(pieces), owner, tf.zeros_like(first.length, bool)
     kept = first.cut(tf.maximum(room - second.length, room // 2))  # whole, in every window
-    pieces, owner = windows(second, room - kept.length, (room - kept.length) // 4)
+    size = tf.maximum(room - kept.length, 1)  # a first text may fill the row if the second is empty
+    pieces, owner = windows(second, size, size // 4)
     return template.pack(kept.rows(owner), pieces), owner, kept.length < first.length
 
 

@@ -2,8 +2,8 @@
 
     python -m benchmarks.int8 --data DIR [--only NAME...]
 
-No model is scored on the texts that it was calibrated on. Only what this CPU can serve is
-compared.
+No model is scored on the texts that it was calibrated on. A CPU without VNNI multiplies the same
+bytes in float32, and leaves bfloat16 out.
 """
 
 import argparse
@@ -22,6 +22,8 @@ from benchmarks.inference import timeable
 from benchmarks.parts import Part
 from benchmarks.quality import EXPERIMENTS, GRANITE, LARGE_QA
 from benchmarks.sides import EXPORTS
+from keras_bert_layers.backend import tf
+from keras_bert_layers.inference import cpu, onednn
 from keras_bert_layers.inference.predicting import Predictor
 from tests.reading import read_entities, read_labelled, read_squad, read_tagged
 from tests.serving.support import difference
@@ -135,6 +137,13 @@ def size(folder):
     return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
 
 
+def imitate_vnni():
+    """Have this process write and open int8 exports whose products run on any x86 CPU."""
+    onednn.byte_product = onednn.imitated_byte_product
+    cpu.kernel_fault = lambda needs: tf.constant(cpu.NO_BFLOAT16 * (cpu.BFLOAT16 in needs))
+    cpu.fault_of.cache_clear()
+
+
 def measure(case, data, folder):
     source, rows, compare = case(data, folder)
     model, texts = kbl.load(source), [tuple(row.values()) for row in rows]
@@ -156,6 +165,8 @@ def main():
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
     args = parser.parse_args()
+    if cpu.fault_of((cpu.VNNI,)):
+        imitate_vnni()
     head = "Model", "Export", "Result", "Size", "Alone against in a batch"
     print(f"{report.stamp()}\n\n{report.markdown(head, [])}")
     for name in args.only:

@@ -10,12 +10,10 @@ from typing import Any, Self
 
 from keras_bert_layers import backend
 from keras_bert_layers.backend import LEGACY, ON_TENSORFLOW, Tensor, keras, ops, register, tf
-from keras_bert_layers.errors import InputError
 from keras_bert_layers.layers.sharing import KEY, identity_of, once_per_file
 
 Shape = Sequence[int | None]
 ROOT_HALF = math.sqrt(0.5)
-ACTIVATIONS = ("gelu", "gelu_tanh", "relu", "silu")
 
 _blank = ContextVar("blank", default=False)
 
@@ -186,12 +184,6 @@ def dot_rows(a: Tensor, b: Tensor) -> Tensor:
     if ON_TENSORFLOW:
         return tf.matmul(a, b, transpose_b=True)
     return ops.matmul(a, ops.swapaxes(b, -1, -2))
-
-
-def check_activation(name: str) -> str:
-    if name not in ACTIVATIONS:
-        raise InputError(f"activation must be one of {ACTIVATIONS}, not {name!r}.")
-    return name
 
 
 def activate(x: Tensor, name: str, training: bool | None = False) -> Tensor:

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from keras_bert_layers.activations import check_activation
 from keras_bert_layers.backend import ON_TENSORFLOW, Tensor, ops, register, tf
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.layers.attention import Attention
@@ -11,7 +12,6 @@ from keras_bert_layers.layers.base import (
     LayerNorm,
     Linear,
     Shape,
-    check_activation,
     mark_level,
 )
 from keras_bert_layers.layers.dropout import Dropout, with_same_masks

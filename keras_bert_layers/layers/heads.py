@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+from keras_bert_layers.activations import check_activation
 from keras_bert_layers.backend import Tensor, keras, ops, register
 from keras_bert_layers.layers import base
 from keras_bert_layers.layers.base import (
@@ -9,7 +10,6 @@ from keras_bert_layers.layers.base import (
     Linear,
     Shape,
     activate,
-    check_activation,
     dot_rows,
 )
 from keras_bert_layers.layers.embedding import PositionSegmentEmbedding

@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Self
 
+from keras_bert_layers.activations import check_activation
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.layers.base import check_activation
 from keras_bert_layers.models.designs import DESIGNS, Design
 
 # Blocks and width (Turc et al. 2019). All have heads of width 64 and a 4x feed-forward layer.

@@ -140,12 +140,14 @@ def test_a_student_keeps_modernberts_first_block_its_windows_and_its_last_norm()
 def test_it_teaches_a_student_with_fewer_blocks(family, tmp_path):
     teacher = kbl.Embedder(newer_encoder(family, num_layers=4))
     texts = [f"{text} {number}" for text in TEXTS for number in range(10)]
-    recipe = {"layers": 2, "learning_rate": 1e-2, "dev": texts}
-    early, late = (
-        kbl.distill(teacher, texts, tmp_path / str(n), steps=n, **recipe) for n in (1, 40)
+    kbl.distill(teacher, texts, tmp_path, layers=2, learning_rate=1e-2, steps=40)
+    student, ids = kbl.load(tmp_path), teacher.tokenizer(texts)
+    before, after = (
+        np.mean(keras.losses.cosine_similarity(teacher(ids), model(ids)))  # negated
+        for model in (with_fewer_blocks(teacher, 2), student)
     )
-    assert late["agreement"]["value"] > early["agreement"]["value"]
-    assert len(kbl.load(tmp_path / "40").encoder.blocks) == 2
+    assert after < before
+    assert len(student.encoder.blocks) == 2
 
 
 def test_alberts_one_block_is_frozen_whole_or_not_at_all():

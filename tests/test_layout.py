@@ -12,7 +12,7 @@ from tests.data import ROOT
 PACKAGE = ROOT / "keras_bert_layers"
 ORDER = [
     *("__init__", "cli", "jobs", "serving", "inference", "checkpoints", "models", "tasks"),
-    *("fitting", "metrics", "data", "text", "layers", "io", "backend", "errors"),
+    *("fitting", "metrics", "data", "text", "layers", "io", "backend", "activations", "errors"),
 ]
 SOURCES = {
     path.relative_to(PACKAGE).with_suffix("").as_posix(): path.read_text("utf-8")

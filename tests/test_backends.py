@@ -39,6 +39,20 @@ def test_jax_without_tensorflow():
     assert " passed" in run_python(code, *QUIETLY, CONTRACT, KERAS_BACKEND="jax", **quick_compiles)
 
 
+@pytest.mark.slow
+def test_jax_gets_the_papers_result_on_a_row_of_several_chunks():
+    pytest.importorskip("jax")
+    code = """
+        from tests.layers.test_modern_block import *
+        x, mask = batch(600)
+        for window in (None, 40):
+            layer = block(**MODERN, window=window)
+            found = layer(x, padding_mask=mask)[1][mask[1]]
+            assert_allclose(found, papers(x[1], mask[1], layer)[0][mask[1]], atol=1e-4)
+    """
+    run_python(code, KERAS_BACKEND="jax")
+
+
 def test_our_layers_in_a_model_of_the_other_keras_name_the_variable():
     tf_keras = pytest.importorskip("tf_keras")
     with pytest.raises(kbl.InputError, match="TF_USE_LEGACY_KERAS=1"):

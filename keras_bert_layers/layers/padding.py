@@ -132,9 +132,9 @@ def layout_for(x: Tensor, mask: Tensor | None, unpad: bool | None, rounded: bool
 
 
 def gather(matrix: Tensor, index: Tensor) -> Tensor:
-    """Rows of a matrix, with a dense gradient."""
+    """Rows of a matrix, with a dense gradient. Any leading axes count as rows."""
     if not ON_TENSORFLOW:
-        return ops.take(matrix, index, axis=0)
+        return ops.take(ops.reshape(matrix, (-1, matrix.shape[-1])), index, axis=0)
     # The reshape is free, and its gradient sums repeated rows. Left sparse, they would make
     # Keras's global clipping take a wrong norm.
     return tf.gather(tf.reshape(matrix, (-1, matrix.shape[-1])), index)

@@ -5,8 +5,10 @@ BIN := .venv/bin
 KBL := $(BIN)/kbl
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
 TINY := google/bert_uncased_L-2_H-128_A-2
+# The tests start Python many times, and each start would compile what it imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow lint test-wheel test-wheel-oldest test-wheel-newest test-interop test-old-runtime test-tpu-compile bench quality
+.PHONY: install demo test test-slow test-all lint test-wheel test-wheel-oldest test-wheel-newest test-interop test-old-runtime test-tpu-compile bench quality
 
 install: .venv/installed
 
@@ -26,7 +28,10 @@ test: install
 	$(PYTEST) -m "not slow"
 
 test-slow: install
-	$(PYTEST) -m slow
+	$(PYTEST) -m "slow and not exhaustive"
+
+test-all: install
+	$(PYTEST)
 
 lint: install
 	$(BIN)/ruff check .

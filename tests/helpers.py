@@ -91,6 +91,14 @@ def run_python(code, *arguments, **env):
     return run(sys.executable, "-c", textwrap.dedent(code), *arguments, **env).stdout
 
 
-def slow_except(cases, *quick):
-    """Parameters of a test, of which `make test` runs only a few."""
-    return [x if x in quick else pytest.param(x, marks=pytest.mark.slow) for x in cases]
+def slow_except(cases, *quick, sample=None):
+    """Parameters of a test, of which `make test` runs only a few.
+
+    `make test-slow` runs the others, or only a `sample` of them. `make test-all` runs them all.
+    """
+    sample = list(cases if sample is None else sample)
+    assert all(x in cases for x in (*quick, *sample))
+    slow, rare = [pytest.mark.slow], [pytest.mark.slow, pytest.mark.exhaustive]
+    return [
+        x if x in quick else pytest.param(x, marks=slow if x in sample else rare) for x in cases
+    ]

@@ -48,10 +48,10 @@ def learned(family, folder):
 @pytest.mark.parametrize(
     ("family", "task", "file"),
     [
-        ("distilbert", "classify", "reviews.tsv"),
+        pytest.param("distilbert", "classify", "reviews.tsv", marks=pytest.mark.exhaustive),
         ("roberta", "qa", "questions.jsonl"),
         ("xlm-roberta", "tag", "entities.conll"),
-        ("electra", "tag", "entities.conll"),
+        pytest.param("electra", "tag", "entities.conll", marks=pytest.mark.exhaustive),
     ],
 )
 def test_it_is_pretrained_fine_tuned_and_served(family, task, file, tmp_path, kbl_command):

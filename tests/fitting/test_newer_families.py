@@ -1,5 +1,7 @@
 """Training each newer family: every task, both layouts, XLA, half precision, remat, layer decay."""
 
+import itertools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -44,15 +46,14 @@ def assert_same_step(found, expected, tolerance=1e-5):
         assert_allclose(found[name], change, atol=tolerance, err_msg=name)
 
 
-@pytest.mark.parametrize("family", slow_except(["bert", *NEWER], *QUICK))
+@pytest.mark.parametrize("family", slow_except(["bert", *NEWER], *QUICK, sample=["bert", "albert"]))
 def test_remat_gives_the_same_update_with_dropout(family):
     plain, again = classifier(family, **DROPPING), classifier(family, **DROPPING)
     again.encoder.remat = True
     assert_same_step(stepped(again), stepped(plain))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("family", NEWER)
+@pytest.mark.parametrize("family", slow_except(NEWER, sample=QUICK))
 def test_padding_xla_and_pieces_give_the_same_update(family):
     expected, model = stepped(classifier(family)), classifier(family)
     assert_same_step(stepped(rebuild(model, unpad=False)), expected)
@@ -63,7 +64,7 @@ def test_padding_xla_and_pieces_give_the_same_update(family):
 @pytest.mark.parametrize(
     "precision", slow_except(["mixed_bfloat16", "mixed_float16"], "mixed_float16")
 )
-@pytest.mark.parametrize("family", slow_except(NEWER, "modernbert"))
+@pytest.mark.parametrize("family", slow_except(NEWER, "modernbert", sample=["mpnet", "deberta-v2"]))
 def test_half_precision_takes_nearly_the_same_step(family, precision):
     model = classifier(family)
     half = stepped(rebuild(model, dtype=precision, remat=True))
@@ -83,12 +84,14 @@ TASKS = {
     "embed": (kbl.Embedder, {"text": TEXTS, "text_pair": ["a", "b", "c", "d"]}),
     "pretrain": (lambda e: kbl.Pretrainer(e, nsp=False), {"corpus": TEXTS * 4, "max_length": 16}),
 }
+EACH_ONCE = zip(NEWER, itertools.cycle(TASKS))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("family", NEWER)
-def test_every_task_learns_and_is_saved(family, task, tmp_path):
+@pytest.mark.parametrize(
+    "case", slow_except([*itertools.product(NEWER, TASKS)], sample=EACH_ONCE), ids="-".join
+)
+def test_every_task_learns_and_is_saved(case, tmp_path):
+    family, task = case
     model = TASKS[task][0](newer_encoder(family))
     model.compile(kbl.optimizer(1e-2))
     losses = model.fit(kbl.dataset(model, **TASKS[task][1]), epochs=25, verbose=0).history["loss"]
@@ -136,7 +139,7 @@ def test_a_student_keeps_modernberts_first_block_its_windows_and_its_last_norm()
     assert (ours["block_2/final_norm/scale"] == theirs["block_7/final_norm/scale"]).all()
 
 
-@pytest.mark.parametrize("family", slow_except(NEWER))
+@pytest.mark.parametrize("family", slow_except(NEWER, sample=["modernbert", "albert"]))
 def test_it_teaches_a_student_with_fewer_blocks(family, tmp_path):
     teacher = kbl.Embedder(newer_encoder(family, num_layers=4))
     texts = [f"{text} {number}" for text in TEXTS for number in range(10)]

@@ -39,9 +39,9 @@ def check(path, one_device, scaler_sums=False):
     assert plain > 0 and scaled == (0 if scaler_sums else plain)
 
 
-def on_each_keras(*halves):
+def on_each_keras(*halves, legacy_marks=()):
     """Crossed so that each half precision meets each Keras and each strategy."""
-    cases = list(zip("01", halves, strict=True))
+    cases = ("0", halves[0]), pytest.param("1", halves[1], marks=legacy_marks)
     return pytest.mark.parametrize(("legacy", "half"), cases, ids=["Keras 3", "tf-keras"])
 
 
@@ -53,7 +53,7 @@ def test_two_devices_with_accumulation_equal_one(legacy, half, one_device, tmp_p
 
 
 @pytest.mark.slow
-@on_each_keras("mixed_float16", "mixed_bfloat16")
+@on_each_keras("mixed_float16", "mixed_bfloat16", legacy_marks=pytest.mark.exhaustive)
 def test_two_workers_with_accumulation_equal_one(legacy, half, one_device, tmp_path):
     def command(index):
         return *SCENARIOS, "auto", half, tmp_path / f"{index}.npz"

@@ -11,7 +11,7 @@ from keras_bert_layers.serving import loader
 from keras_bert_layers.serving.checking import check
 from keras_bert_layers.serving.inspection import nodes_of
 from keras_bert_layers.serving.loader import Request, read_graph, signatures_of
-from tests.helpers import run, small_encoder
+from tests.helpers import run, slow_except, small_encoder
 from tests.serving import clients
 from tests.serving.support import (
     TEXTS,
@@ -74,8 +74,7 @@ def test_requests_run_together_and_none_can_hang_or_fail_another(tmp_path):
     assert 1 < max(company for kind, _, company in replies if kind == "one") <= 8
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["classify", "tag", "pretrain"])
+@pytest.mark.parametrize("name", slow_except(["classify", "tag", "pretrain"], sample=["tag"]))
 def test_a_batching_export_answers_as_the_model_does(name, tmp_path):
     model = small_model(name)
     export = kbl.export(model, tmp_path, batch=2)

@@ -16,7 +16,7 @@ from keras_bert_layers.serving.checking import check
 from keras_bert_layers.serving.inspection import nodes_of
 from keras_bert_layers.serving.instructions import instructions
 from keras_bert_layers.serving.loader import LoaderError, Request, read_graph
-from tests.helpers import KBL, randomised, run, small_encoder
+from tests.helpers import KBL, randomised, run, slow_except, small_encoder
 from tests.serving.support import MODELS, run_batches, small_model
 from tests.serving.test_int8 import TEXTS
 
@@ -82,8 +82,13 @@ def test_a_cpu_without_bfloat16_is_refused_and_no_server_loads_there(isa, export
         assert "no fast bfloat16 kernel" in run(KBL, "predict", export, "tea", status=2).stderr
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in MODELS if name != "embed"])
+@pytest.mark.parametrize(
+    "name",
+    slow_except(
+        [name for name in MODELS if name != "embed"],
+        sample=["regression", "tag", "spans", "windows"],
+    ),
+)
 def test_every_task_is_compared_with_float32_and_stores_half_the_bytes(name, tmp_path):
     export = kbl.export(small_model(name), tmp_path, **HALF)
     assert 0.998 < read_manifest(export)["agreement"]["value"] <= 1

@@ -17,7 +17,7 @@ from keras_bert_layers.serving.inspection import ops_of
 from keras_bert_layers.serving.loader import LoaderError, Request, read_graph
 from keras_bert_layers.tasks.pretrain import with_a_mask
 from tests.data import ROOT
-from tests.helpers import KBL, VOCABULARY, WORDS, randomised, run, small_encoder
+from tests.helpers import KBL, VOCABULARY, WORDS, randomised, run, slow_except, small_encoder
 from tests.serving.support import (
     MODELS,
     difference,
@@ -77,8 +77,7 @@ def quantized(tmp_path_factory):
     return make
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("activation", ["gelu", "gelu_tanh", "relu"])
+@pytest.mark.parametrize("activation", slow_except(["gelu", "gelu_tanh", "relu"], sample=["gelu"]))
 def test_an_x86_export_answers_as_the_model_does(activation, tmp_path, monkeypatch):
     model = randomised(kbl.Pretrainer(small_encoder(activation=activation)))
     export = kbl.export(model, tmp_path, target="x86")
@@ -118,8 +117,9 @@ def test_a_product_of_bytes_is_numpys(fused, imitated, request):
     np.testing.assert_allclose(multiply(tf.constant(x + 0.3, tf.float32)), expected, atol=1e-3)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name", slow_except(MODELS, sample=["classify", "crf", "qa", "pretrain", "embed"])
+)
 def test_every_task_agrees_with_float32_on_texts_that_it_never_saw(name, quantized):
     manifest = read_manifest(quantized(name))
     agreement = manifest["agreement"]

@@ -22,9 +22,13 @@ EXPORTS = {
     "int8": ({"precision": "int8", "calibrate": TEXTS}, (cpu.X86, cpu.VNNI), 0.05),
 }
 CASES = [(family, kind) for family in NEWER for kind in EXPORTS]
+SAMPLE = [case for case in CASES if case[0] == "modernbert" or case[1] == "x86"]
+SAMPLE += [("deberta-v2", "int8"), ("deberta-v2", "portable"), ("mpnet", "bfloat16")]
 
 
-@pytest.mark.parametrize("case", slow_except(CASES, ("modernbert", "x86")), ids="-".join)
+@pytest.mark.parametrize(
+    "case", slow_except(CASES, ("modernbert", "x86"), sample=SAMPLE), ids="-".join
+)
 def test_an_export_gives_the_models_vectors(case, tmp_path):
     (options, needs, tolerance), encoder = (
         EXPORTS[case[1]],

@@ -25,7 +25,7 @@ from keras_bert_layers.text.code_points import decode, encode
 from keras_bert_layers.text.composition import Composition
 from keras_bert_layers.text.flat import Characters
 from keras_bert_layers.text.sentencepiece import _field
-from tests.helpers import VOCABULARY, published
+from tests.helpers import VOCABULARY, published, slow_except
 from tests.text.test_pipelines import pieces_of
 from tests.text.test_tokenizer import differences, real_texts
 
@@ -102,8 +102,7 @@ def test_real_text_in_thirty_languages(name):
     assert [text for text in differing if not is_tie(name, text)] == []
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", slow_except(MODELS, sample=["modernbert", "albert"]))
 def test_offsets_in_real_text(name):
     """They are the library's, less spaces, wherever no characters are joined into one."""
     joined = {"modernbert": lambda x: not unicodedata.is_normalized("NFC", x)}.get(

@@ -32,8 +32,8 @@ CONLL_TYPES = {"person": "PER", "location": "LOC", "corporation": "ORG", "group"
 ALONE = 16  # rows that are also asked one at a time
 
 
-def scored_on(file, score):
-    found = cache(lambda export: 100 * kbl.evaluate(export, file)[score])
+def scored_on(file, score, **columns):
+    found = cache(lambda export: 100 * kbl.evaluate(export, file, **columns)[score])
     return lambda exports: "{}: {:.2f} in float32, {:.2f} here".format(score, *map(found, exports))
 
 
@@ -88,8 +88,9 @@ def albert(data, folder):
 
 
 def deberta(data, folder):
-    pairs = read_labelled(data / "snli-sample/train.tsv").records("text", "text_pair")
-    compare = scored_on(data / "snli-sample/dev.tsv", "accuracy")
+    pairs = read_labelled(data / "snli-sample/test.tsv").records("text", "text_pair")
+    columns = {"text": "sentence1", "text_pair": "sentence2"}
+    compare = scored_on(data / "snli-sample/train.tsv", "accuracy", **columns)
     return "cross-encoder/nli-deberta-v3-xsmall", list(pairs), compare
 
 

@@ -216,7 +216,9 @@ class EncoderBlock(BertLayer):
         listed = isinstance(bias, tuple) and {*bias} <= {*BIASED}
         require("norm", pre or self.norm == "post", '"post" or "pre"')
         require("bias", listed or isinstance(bias, bool), f"True, False or a list from {BIASED}")
-        require("rotary_base", base is None or base > 1, "above 1")
+        require(
+            "rotary_base", base is None or (isinstance(base, int | float) and base > 1), "above 1"
+        )
         require("window", window is None or (type(window) is int and window > 0), "1 or more")
         for name in ("gated", "input_norm", "output_norm", "remat"):
             require(name, getattr(self, name) in (True, False), "True or False")

@@ -137,6 +137,7 @@ def test_a_modern_encoder_of_ones_own_trains_and_reloads(tmp_path):
         {"window": 0},
         {"gated": "no"},
         {"rotary_base": 0},
+        {"rotary_base": "10000"},
         {"input_norm": False},
         {"output_norm": True},
         {"relative": "bias", "window": 4},

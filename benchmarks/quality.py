@@ -11,16 +11,15 @@ import logging
 import random
 import shutil
 import statistics
-import subprocess
 import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from unittest import mock
 
 import keras_bert_layers as kbl
+from benchmarks.in_transformers import in_transformers
 from benchmarks.parts import Buried, Part
 from keras_bert_layers.data.corpus import read_corpus
-from keras_bert_layers.data.spans import Entity
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.jobs import vocab
@@ -28,11 +27,8 @@ from keras_bert_layers.jobs.finetune import finetune
 from keras_bert_layers.jobs.pretrain import pretrain
 from keras_bert_layers.jobs.teacher import record
 from keras_bert_layers.jobs.training import Recipe
-from keras_bert_layers.metrics.entities import entity_scores
-from keras_bert_layers.metrics.squad import answer_scores
-from keras_bert_layers.tasks.tag.schemes import entities
 from keras_bert_layers.text.sentences import split_sentences
-from tests.reading import read_labelled, read_pairs, read_squad, read_tagged
+from tests.reading import read_pairs
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 CHINESE = "google-bert/bert-base-chinese"
@@ -83,50 +79,6 @@ TINY_QA = Tuning(
     "f1",
     seeds=1,
 )
-
-
-def transformers_qa(args, folder):
-    """The same recipe in transformers, scored by the same code."""
-    train = Part(TINY_QA.train.name, 3807).write(args.data, folder)
-    dev = TINY_QA.dev.write(args.data, folder)
-    scores = []
-    for seed in range(TINY_QA.seeds):
-        script = Path(__file__).with_name("transformers_qa.py")
-        command = [args.peers, script, TINY, train, dev, TINY_QA.epochs, TINY_QA.rate, seed]
-        output = subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE).stdout
-        pairs = zip(json.loads(output), read_squad(dev), strict=True)
-        each = [answer_scores(text, [a.text for a in q.answers], False)[1] for text, q in pairs]
-        scores.append(statistics.mean(each))
-    return {"f1": scores}
-
-
-def in_transformers(tuning):
-    """A classifier's or a tagger's recipe in transformers, scored by the same code."""
-
-    def rows_of(path):
-        if tuning.task == "tag":
-            return [(row.words, row.tags) for row in read_tagged(path)]
-        return list(zip((rows := read_labelled(path))["text"], rows["label"], strict=True))
-
-    def score(pairs):
-        if tuning.task != "tag":
-            return statistics.mean(truth == found for truth, found in pairs)
-        spans = ([[Entity(*x) for x in entities(tags, True)] for tags in pair] for pair in pairs)
-        return entity_scores(spans)["f1"]
-
-    def run(args, folder):
-        train, dev = (rows_of(part.write(args.data, folder)) for part in (tuning.train, tuning.dev))
-        script, scores = Path(__file__).with_name("transformers_labels.py"), []
-        for seed in range(tuning.seeds):
-            recipe = tuning.model, tuning.epochs, tuning.rate, tuning.batch_size, seed
-            output = subprocess.check_output(
-                list(map(str, [args.peers, script, *recipe])),
-                input=json.dumps([train, dev]).encode(),
-            )
-            scores.append(score(zip((row[1] for row in dev), json.loads(output), strict=True)))
-        return {tuning.score: scores}
-
-    return run
 
 
 def large_qa(args, folder):
@@ -288,7 +240,7 @@ MODERN = replace(
     SST2, model=MODERNBERT, train=Part(SST2.train.name, 1000), rate=5e-5, batch_size=16
 )
 MODERN_WNUT = Tuning(
-    "tag", Part(WNUT.train.name, 800), Part(WNUT.dev.name, 500), 1, 1e-4, "f1", MODERNBERT, 2, 8
+    "tag", Part(WNUT.train.name, 800), Part(WNUT.dev.name, 500), 1, 5e-5, "f1", MODERNBERT, 3, 8
 )
 EXPERIMENTS = {
     "sst2": SST2,
@@ -333,7 +285,9 @@ EXPERIMENTS = {
     "wikitext2": continued,
     "zhwiki": from_scratch("zhwiki/part2", "zhwiki/part1", 6000, 1000),
     "squad1": TINY_QA,
-    "squad1-transformers": transformers_qa,
+    "squad1-transformers": in_transformers(
+        replace(TINY_QA, train=Part(TINY_QA.train.name, 3807))  # all, as JSON Lines
+    ),
     "squad1-large": large_qa,
     "sst2-modernbert": MODERN,
     "sst2-modernbert-transformers": in_transformers(MODERN),

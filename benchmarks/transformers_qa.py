@@ -1,6 +1,8 @@
 """Fine-tune for question answering in transformers, and print the answers to the dev questions.
 
-python transformers_qa.py MODEL TRAIN.jsonl DEV.jsonl EPOCHS RATE SEED
+    python transformers_qa.py MODEL EPOCHS RATE BATCH SEED < FILES.json
+
+The input is the paths of the training file and the dev file, both JSON Lines.
 """
 
 import json
@@ -10,7 +12,7 @@ from pathlib import Path
 import torch
 import transformers
 
-BATCH, LONGEST_ANSWER = 32, 30
+LONGEST_ANSWER = 30
 NAMES = ("input_ids", "token_type_ids", "attention_mask")
 
 
@@ -45,9 +47,9 @@ def windows(tokenizer, path):
     return rows, found
 
 
-def batches(tokenizer, found, shuffle):
+def batches(tokenizer, found, shuffle, size=32):
     order = torch.randperm(len(found)) if shuffle else torch.arange(len(found))
-    for indices in order.split(BATCH):
+    for indices in order.split(size):
         batch = [found[index] for index in indices]
         yield batch, tokenizer.pad([window["inputs"] for window in batch], return_tensors="pt")
 
@@ -73,8 +75,8 @@ def train(model, epoch, epochs, rate):
         optimizer.zero_grad()
 
 
-def with_spans(tokenizer, found):
-    for batch, inputs in batches(tokenizer, found, shuffle=True):
+def with_spans(tokenizer, found, size):
+    for batch, inputs in batches(tokenizer, found, shuffle=True, size=size):
         starts, ends = torch.tensor([window["span"] for window in batch]).T
         yield {**inputs, "start_positions": starts, "end_positions": ends}
 
@@ -97,12 +99,13 @@ def answer(model, tokenizer, rows, found):
     return [text for _, text in best]
 
 
-def main(name, train_path, dev_path, epochs, rate, seed):
+def main(name, epochs, rate, size, seed):
+    train_path, dev_path = json.load(sys.stdin)
     torch.manual_seed(int(seed))
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     model = transformers.BertForQuestionAnswering.from_pretrained(name)
     found = windows(tokenizer, train_path)[1]
-    train(model, lambda: with_spans(tokenizer, found), int(epochs), float(rate))
+    train(model, lambda: with_spans(tokenizer, found, int(size)), int(epochs), float(rate))
     print(json.dumps(answer(model, tokenizer, *windows(tokenizer, dev_path))))
 
 

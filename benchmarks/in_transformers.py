@@ -18,10 +18,9 @@ def in_transformers(tuning):
         script, given, score = TASKS[tuning.task](*files)
         command = [args.peers, Path(__file__).with_name(script), tuning.model]
         command += [tuning.epochs, tuning.rate, tuning.batch_size]
+        given = json.dumps(given).encode()
         outputs = (
-            subprocess.check_output(
-                [*map(str, command), str(seed)], input=json.dumps(given).encode()
-            )
+            subprocess.check_output([*map(str, command), str(seed)], input=given)
             for seed in range(tuning.seeds)
         )
         return {tuning.score: [score(json.loads(output)) for output in outputs]}

@@ -125,6 +125,12 @@ class EncoderBlock(BertLayer):
         """The equations, which with `remat` run once more for the gradient."""
         if bool(self.relative) != bool(positions.relative):
             raise InputError(f"{self.name} takes `relative` in a call if, and only if, it has one.")
+        width = self.num_heads if self.relative == "bias" else x.shape[-1]
+        if positions.relative and (found := positions.relative[0].shape[-1]) != width:
+            raise InputError(
+                f"{self.name} needs a `relative` table {width} wide, and this one is {found} wide. "
+                "Take it from an encoder of the block's own kind and size."
+            )
         if not (self.remat and training):
             return self._equations(x, positions, training, wanted)
         if not ON_TENSORFLOW:

@@ -37,7 +37,7 @@ class BertConfig:
         intermediate_size: the width of each feed-forward layer.
         max_positions: the longest sequence.
         num_segments: how many segment ids there are. With 0, as in DistilBERT, they are not used.
-            ModernBERT and MPNet always have 0.
+            ModernBERT and MPNet need 0.
         activation: "gelu" (the exact form), "gelu_tanh", "relu" or "silu".
         dropout: the rate on states.
         attention_dropout: the rate on attention weights.
@@ -91,10 +91,8 @@ class BertConfig:
 
     def __post_init__(self) -> None:
         own = _design_of(self.family).settings
-        if not self.design.segments:
-            if self.num_segments not in (0, BertConfig.num_segments):
-                raise InputError(f"The family {self.family!r} has no segments.")
-            object.__setattr__(self, "num_segments", 0)
+        if self.num_segments and not self.design.segments:
+            raise InputError(f"The family {self.family!r} has no segments: give num_segments=0.")
         if self.design.repeated and self.embedding_size is None:
             object.__setattr__(self, "embedding_size", ALBERT_TABLES)
         for name in sorted(OPTIONAL):

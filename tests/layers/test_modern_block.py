@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import keras
 from keras_bert_layers.layers.dropout import dropout_key
-from tests.helpers import slow_except
+from tests.helpers import newer_encoder, slow_except
 from tests.layers.test_block import block
 
 MODERN = {"norm": "pre", "gated": True, "bias": False, "rotary_base": 100.0}
@@ -151,3 +151,16 @@ def test_a_setting_that_has_no_meaning_is_named(setting):
 def test_a_block_with_relative_positions_does_not_run_without_them():
     with pytest.raises(ValueError, match="takes `relative`"):
         block(relative="bias")(batch(4)[0])
+
+
+def test_a_relative_table_of_another_size_is_refused():
+    x, encoder = batch(4)[0], newer_encoder("deberta-v2")
+    with pytest.raises(ValueError, match="this one is 16 wide"):
+        block(relative="bias")(x, relative=encoder.relative(np.ones(x.shape[:2], "int32")))
+
+
+@pytest.mark.parametrize("family", ["modernbert", "mpnet"])
+def test_a_family_with_no_segments_refuses_them(family):
+    with pytest.raises(kbl.InputError, match="give num_segments=0"):
+        kbl.BertConfig(family=family, num_segments=2)
+    assert kbl.BertConfig.named("tiny", family=family).num_segments == 0

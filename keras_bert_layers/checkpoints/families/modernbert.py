@@ -89,7 +89,12 @@ MODERNBERT = Family(
         }
     },
     prefix="model",
-    defaults={"family": "modernbert", "vocab_size": 50368, "intermediate_size": 1152},
+    defaults={
+        "family": "modernbert",
+        "vocab_size": 50368,
+        "intermediate_size": 1152,
+        "num_segments": 0,
+    },
     heads={
         "ForPreTraining": None,
         "ForMaskedLM": {"mlm/dense": None, "mlm/norm": None, "mlm/bias": "decoder.bias"},

@@ -14,7 +14,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt bin/kbl
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[tf-keras,keras-nlp,s3,tables,dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[tf-keras,keras-nlp,s3,tables,beam,dev]"
 	touch $@
 
 demo: install

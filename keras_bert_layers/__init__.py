@@ -12,6 +12,7 @@ from keras_bert_layers.fitting.losses import Accuracy, CrossEntropy
 from keras_bert_layers.fitting.optimizers import optimizer
 from keras_bert_layers.inference.predicting import predict
 from keras_bert_layers.jobs.evaluate import evaluate
+from keras_bert_layers.jobs.handler import beam_handler
 from keras_bert_layers.layers import EncoderBlock, MaskedLMHead, NSPHead, PositionSegmentEmbedding
 from keras_bert_layers.models.config import BertConfig
 from keras_bert_layers.models.datasets import dataset
@@ -37,7 +38,7 @@ __all__ += ["BertConfig", "Encoder", "Preprocessor", "Tokenizer"]
 __all__ += ["Classifier", "Embedder", "Pretrainer", "QuestionAnswerer", "Tagger"]
 __all__ += ["add_words", "load", "save", "to_kerashub"]
 __all__ += ["Accuracy", "CrossEntropy", "dataset", "optimizer", "strategy"]
-__all__ += ["InputError", "distill", "evaluate", "export", "predict"]
+__all__ += ["InputError", "beam_handler", "distill", "evaluate", "export", "predict"]
 
 
 def __getattr__(name: str) -> Any:

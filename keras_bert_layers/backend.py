@@ -23,6 +23,7 @@ if LEGACY and not TYPE_CHECKING:
         import tf_keras as keras
 
 register = keras.saving.register_keras_serializable(package="keras_bert_layers")
+HOST = "/device:CPU:0"
 Tensor = Any  # of whichever backend runs, or symbolic
 
 

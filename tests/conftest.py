@@ -6,6 +6,8 @@ import logging
 import pytest
 from hypothesis import settings
 
+pytest_plugins = ["tests.s3"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -5,6 +5,7 @@ import sys
 import uuid
 from contextlib import ExitStack
 from pathlib import Path
+from unittest import mock
 
 import fsspec
 import pytest
@@ -79,7 +80,7 @@ def test_the_whole_job_runs_on_a_store_that_fails_every_fifth_request(
     assert {"config.json", "curves.png", "logs", "run.json"} <= {*names(run)}
     assert not [name for name in names(run) if name.startswith(".")]
     printed = kbl_command("export", run, "--out", served)
-    assert printed[0] == f"{served}/1" and f"--model_base_path={served}" in "".join(printed)
+    assert printed[0] == f"{served}/1" and "cannot read this store" in "".join(printed)
     assert kbl_command("evaluate", served, table)[0]["accuracy"] == scores["accuracy"]
 
 
@@ -170,3 +171,34 @@ def test_nothing_is_written_to_a_url_with_a_wildcard(name, bucket):
     with pytest.raises(kbl.InputError, match="is a wildcard"):
         kbl.save(small_encoder(), f"{bucket}/{name}")
     assert [path.rpartition("/")[2] for path in STORE.find(bucket)] == ["notes.txt"]
+
+
+class HttpError(Exception):
+    """As gcsfs raises it."""
+
+    def __init__(self, code):
+        self.code = code
+
+
+@pytest.mark.parametrize(
+    ("error", "tries"),
+    [
+        (HttpError(401), 1),
+        (OSError("Forbidden: b/bucket/o"), 1),
+        (type("NoCredentialsError", (Exception,), {})(), 1),
+        (HttpError(503), 4),
+    ],
+)
+def test_a_denied_request_is_not_tried_again(error, tries, bucket):
+    failing = mock.patch.object(MemoryFileSystem, "cat_file", side_effect=error)
+    with failing as request, pytest.raises(kbl.InputError, match="Cannot read"):
+        (place_of(bucket) / "file").read_bytes()
+    assert request.call_count == tries
+
+
+def test_a_deletion_that_leaves_a_file_in_silence_is_an_error(bucket, monkeypatch):
+    STORE.pipe({f"{bucket}/old/{name}": b"x" for name in "ab"})
+    monkeypatch.setattr(MemoryFileSystem, "rm", lambda self, path, **_: None)
+    for place in (f"{bucket}/old", f"{bucket}/old/a"):
+        with pytest.raises(kbl.InputError, match="the store kept some of it"):
+            place_of(place).remove()

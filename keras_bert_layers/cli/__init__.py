@@ -3,13 +3,23 @@
 import logging
 import os
 import signal
+import subprocess
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from keras_bert_layers.cli.arguments import flag, parse
 from keras_bert_layers.errors import InputError, Interrupted, TrainingError, spelling
+
+MOST_REMEMBERED = 10_000  # lines
+LOADED = b"\0"
+# Another process, which outlives an abort. It shows what it was sent, unless told that all is well.
+WITNESS = f"""
+import sys
+said = sys.stdin.buffer.read()
+if {LOADED!r} not in said:
+    sys.stderr.buffer.write(said + b"kbl: error: importing TensorFlow ended the process.\\n")
+"""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -44,26 +54,36 @@ def _fail(status: int, message: str) -> int:
 
 
 class _Handler(logging.Handler):
-    """Writes above any progress bar."""
+    """Writes above any progress bar. A file may be read twice, but its messages come once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.said: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), sys.stderr)
+        if (line := prefix + record.getMessage()) not in self.said:
+            tqdm.write(line, sys.stderr)
+        if len(self.said) < MOST_REMEMBERED:
+            self.said.add(line)
 
 
 def _import_tensorflow_quietly() -> None:
     """Its libraries write banners while they load, before they read the log level."""
-    standard_error = os.dup(2)
-    try:
-        if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3":
-            with Path(os.devnull).open("w") as nowhere:
-                os.dup2(nowhere.fileno(), 2)
-        import tensorflow  # noqa: F401
-    finally:
-        os.dup2(standard_error, 2)
-        os.close(standard_error)
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3" or "tensorflow" in sys.modules:
+        return
+    standard_error, command = os.dup(2), [sys.executable, "-I", "-S", "-c", WITNESS]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as witness:
+        assert witness.stdin
+        os.dup2(witness.stdin.fileno(), 2)
+        try:
+            import tensorflow  # noqa: F401
+        finally:
+            os.write(2, LOADED)
+            os.dup2(standard_error, 2)
+            os.close(standard_error)
 
 
 def _set_up_output() -> None:

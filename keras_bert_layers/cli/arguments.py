@@ -3,6 +3,7 @@
 import argparse
 import math
 import re
+import sys
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from typing import Any
@@ -27,7 +28,11 @@ def flag(keyword: str, value: object = None) -> str:
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = build_parser()
-    arguments, rest = parser.parse_known_args(argv)
+    words = [*(sys.argv[1:] if argv is None else argv)]
+    if "--beam" in words[:-1]:  # argparse would take its value for a flag of ours
+        at = words.index("--beam")
+        words[at : at + 2] = [f"--beam={words[at + 1]}"]
+    arguments, rest = parser.parse_known_args(words)
     if arguments.command == "predict" and not any(map(FLAG.fullmatch, rest)):
         arguments.texts += rest  # argparse loses positional arguments that follow a flag
     elif rest:
@@ -39,7 +44,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("kbl", description="BERT for Keras and TensorFlow.")
     parser.add_argument("--version", action="version", version=version("keras-bert-layers"))
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    training = _vocab, _pretrain, _finetune, _distill
+    training = _vocab, _corpus, _pretrain, _finetune, _distill
     for add_flags in (*training, _evaluate, _predict, _export, _check, _convert):
         add_flags(_command(commands, add_flags.__name__[1:], add_flags.__doc__))
     return parser
@@ -60,10 +65,25 @@ def _vocab(parser: argparse.ArgumentParser) -> None:
     _encoding(parser)
 
 
+def _corpus(parser: argparse.ArgumentParser) -> None:
+    """tokenize text for pretraining; the same command again does what is missing or changed"""
+    add, start = parser.add_argument, parser.add_mutually_exclusive_group(required=True)
+    add("corpus", nargs="+", metavar="CORPUS", help=CORPUS)
+    start.add_argument("--vocab", metavar="DIR", help="the vocabulary that will be trained")
+    start.add_argument("--model", help="or the model that will be continued")
+    add("--out", required=True, metavar="DIR")
+    _lowercase(add)
+    _revision(parser)
+    _columns(parser, "text", more=", in a table")
+    _encoding(parser)
+    _beam(parser)
+
+
 def _pretrain(parser: argparse.ArgumentParser) -> None:
     """train with masked LM and next sentence prediction; the same command again resumes"""
     add = parser.add_argument
-    add("corpus", nargs="+", metavar="CORPUS", help=f"{CORPUS}, of text or Google's TFRecords")
+    kinds = "of text or Google's TFRecords; or what kbl corpus wrote"
+    add("corpus", nargs="+", metavar="CORPUS", help=f"{CORPUS}, {kinds}")
     add("--model", help=f"continue from {MODEL}")
     add("--vocab", metavar="DIR", help="start afresh with this vocabulary")
     add("--size", choices=SIZES, help="and this size")
@@ -151,9 +171,13 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help=f"{MODEL}; or an export")
     add("texts", nargs="*", metavar="TEXT", help="two for each row if the model takes two")
-    add("--input", metavar="FILE", help="a table, or a text on each line; - is standard input")
-    add("--out", metavar="FILE", help=f"for the answers, {FORMS}; for vectors, also .npy")
-    _overwrite(parser, "a file")
+    tables = "tables, or a text on each line: files, folders, globs or URLs; - is standard input"
+    add("--input", nargs="+", action="extend", metavar="FILE", help=tables)
+    parts = "or DIR/, for parts that the same command again resumes"
+    add("--out", metavar="FILE", help=f"for the answers, {FORMS}; for vectors, also .npy; {parts}")
+    add("--format", choices=("jsonl", "csv", "parquet", "npy"), help="of the parts (jsonl)")
+    _overwrite(parser, "a file, or any parts,")
+    _beam(parser)
     _keep(parser, "answer")
     _columns(parser, "text", "text-pair", "question", "context", more="; without --input, a value")
     _prompts(parser)
@@ -221,7 +245,7 @@ def _training(parser: argparse.ArgumentParser) -> None:
     add("--layer-decay", type=_rate, default=1.0, metavar="F", help=lower)
     add("--optimizer", choices=("adamw", "lamb"), default="adamw")
     add("--max-length", type=_count, metavar="N", help="tokens in a row or window")
-    add("--lowercase", action=argparse.BooleanOptionalAction, help="override the model's casing")
+    _lowercase(add)
     add("--seed", type=_seed, default=0, metavar="N")
     add("--strategy", default="auto", help="one, mirrored, mirrored:N, multi-worker or tpu:NAME")
     add("--precision", choices=PRECISIONS, default="float32")
@@ -232,6 +256,15 @@ def _training(parser: argparse.ArgumentParser) -> None:
     add("--remat", action=argparse.BooleanOptionalAction, help=again)
     add("--xla", action="store_true", help="compile the step, for a few lengths")
     add("--checkpoint-every", type=_count, default=1000, metavar="N", help="steps (1000)")
+
+
+def _lowercase(add: Callable[..., Any]) -> None:
+    add("--lowercase", action=argparse.BooleanOptionalAction, help="override the model's casing")
+
+
+def _beam(parser: argparse.ArgumentParser) -> None:
+    piped = "run as an Apache Beam pipeline, with these pipeline options in quotes"
+    parser.add_argument("--beam", metavar="OPTIONS", help=piped)
 
 
 def _answering(parser: argparse.ArgumentParser) -> None:

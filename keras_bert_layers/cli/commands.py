@@ -4,16 +4,23 @@ import os
 import sys
 from argparse import Namespace
 from dataclasses import fields
+from functools import partial
+from itertools import chain
 from typing import Any
 
 from keras_bert_layers.checkpoints import load, save
+from keras_bert_layers.data.inputs import find_inputs, rows_in
 from keras_bert_layers.data.opening import given_by_keyword
-from keras_bert_layers.data.rows import stream_rows
+from keras_bert_layers.data.rows import located_rows
 from keras_bert_layers.data.table import Reading, Wanted
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.inference.manifest import find_export
 from keras_bert_layers.inference.predicting import Predictor
-from keras_bert_layers.io.places import place_of
-from keras_bert_layers.jobs.answering import as_columns, column_names, joined
+from keras_bert_layers.io.places import for_workers, place_of
+from keras_bert_layers.io.progress import progress
+from keras_bert_layers.jobs.answering import answers_for, column_names, refuse_unanswerable
+from keras_bert_layers.jobs.bulk import predict_in_parts
+from keras_bert_layers.jobs.corpus import tokenize_corpus
 from keras_bert_layers.jobs.distill import distill
 from keras_bert_layers.jobs.evaluate import evaluate
 from keras_bert_layers.jobs.finetune import READING as FILE_FLAGS
@@ -27,7 +34,7 @@ from keras_bert_layers.models.task_model import OurModel, set_options
 from keras_bert_layers.serving.checking import check
 from keras_bert_layers.serving.exporting import READING, export
 from keras_bert_layers.serving.instructions import instructions
-from keras_bert_layers.tasks.task import Axis
+from keras_bert_layers.text.tokenizer import Tokenizer
 
 
 def run_vocab(args: Namespace) -> None:
@@ -39,6 +46,13 @@ def run_vocab(args: Namespace) -> None:
         raise InputError("--revision goes with --extend.")
     else:
         _print(learn(*common, lowercase=not args.cased, **reading))
+
+
+def run_corpus(args: Namespace) -> None:
+    casing = {} if args.lowercase is None else {"lowercase": args.lowercase}
+    tokenizer = Tokenizer.load(args.vocab or args.model, revision=args.revision, **casing)
+    options = _given(args, "encoding", "text", "beam")
+    _print(tokenize_corpus(args.corpus, tokenizer, args.out, **options))
 
 
 def run_pretrain(args: Namespace) -> None:
@@ -68,21 +82,42 @@ def run_evaluate(args: Namespace) -> None:
 
 
 def run_predict(args: Namespace) -> None:
-    if args.overwrite and not args.out:
+    out = args.out and place_of(args.out)
+    in_parts = out and (args.out.endswith(("/", os.sep)) or out.is_dir())
+    if args.overwrite and not out:
         raise InputError("--overwrite goes with --out.")
-    write = args.out and writer_for(args.out, [args.input or "-"], args.overwrite, vectors=True)
-    predictor = Predictor.of(_model(args), max_length=args.max_length).with_prompt(args.prompt)
-    axes = [output.axes for output in predictor.task.outputs.values()]
-    suffix = place_of(args.out).suffix.lower() if write else None
-    if suffix == ".npy" and (args.keep or axes != [(Axis.ROW, Axis.FEATURE)]):
-        raise InputError("A .npy file holds an embedder's vectors, and nothing else.")
+    if not in_parts and (args.format or args.beam is not None):
+        flag = "--format" if args.format else "--beam"
+        raise InputError(f"{flag} goes with --out DIR/, with the slash, which writes parts.")
+    flags = _given(args, "text", "text_pair", "question", "context")
+    flags = {name: value for name, value in flags.items() if value is not None}
+    if args.input and args.texts:
+        raise InputError("Give texts or --input, not both.")
+    piped = not (args.input or args.texts or flags or sys.stdin.isatty())
+    inputs = find_inputs(args.input or ["-"] * piped, out if in_parts else None)
+    reading = Reading.of(**flags, encoding=args.encoding, keep=args.keep)
+    if in_parts:
+        if not args.input:
+            raise InputError("--out DIR/ goes with --input.")
+        options = _given(args, "overwrite", "beam")
+        options["format"] = args.format or "jsonl"
+        _print(
+            predict_in_parts(partial(_predictor, _pinned(args)), inputs, reading, out, **options)
+        )
+        return
+
+    write = out and writer_for(args.out, [*map(str, inputs or "-")], args.overwrite, vectors=True)
+    predictor, suffix = _predictor(args), out.suffix.lower() if out else None
+    refuse_unanswerable(predictor, suffix, args.keep)
     wanted = predictor.task.wanted(labelled=False)
-    with_text = bool(write) and wanted.words  # a file of entities means nothing without its texts
-    answers = joined(predictor, stream_rows(*_rows(args, wanted)), with_text)
+    tables = (rows_in(table, wanted, reading) for table in inputs)
+    each = tables if inputs else [located_rows(*_typed_rows(args, flags, wanted))]
+    stream = chain.from_iterable(answers_for(predictor, rows, suffix) for rows in each)
+    answers = progress("Predicting", stream, unit="rows")
     if write:
-        flat = answers if suffix in (".jsonl", ".ndjson") else map(as_columns, answers)
-        write(flat, lambda: column_names(predictor, args.keep, with_text))
-    for answer in answers:  # none are left, if they were written
+        write(answers, lambda: column_names(predictor, args.keep))
+        return
+    for answer in answers:
         _print(answer)
 
 
@@ -122,15 +157,21 @@ def _model(args: Namespace) -> OurModel | str:
     return model
 
 
-def _rows(args: Namespace, wanted: Wanted) -> tuple[Any, Wanted, Reading]:
-    """What to answer: a file, or the rows that are typed as arguments and flags."""
-    flags = _given(args, "text", "text_pair", "question", "context")
-    flags = {name: value for name, value in flags.items() if value is not None}
-    if args.input and args.texts:
-        raise InputError("Give texts or --input, not both.")
-    if args.input or not (args.texts or flags or sys.stdin.isatty()):
-        reading = Reading.of(**flags, encoding=args.encoding, keep=args.keep)
-        return args.input or "-", wanted, reading
+def _predictor(args: Namespace) -> Predictor:
+    return Predictor.of(_model(args), max_length=args.max_length).with_prompt(args.prompt)
+
+
+def _pinned(args: Namespace) -> Namespace:
+    """The arguments, with a name for the model that means the same on every worker."""
+    place = find_export(args.model) or place_of(args.model)
+    model = str(*for_workers([place], args.beam)) if place.exists() else args.model
+    return Namespace(**vars(args) | {"model": model, "input": None})
+
+
+def _typed_rows(
+    args: Namespace, flags: dict[str, str], wanted: Wanted
+) -> tuple[Any, Wanted, Reading]:
+    """The rows that are typed as arguments and flags."""
     if args.keep or args.encoding:
         raise InputError(f"--{'keep' if args.keep else 'encoding'} is for a file: give --input.")
     if files := [text for text in args.texts if os.path.isfile(text)]:  # noqa: PTH113 (never raises)

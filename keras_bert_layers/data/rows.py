@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from keras_bert_layers.data import names
 from keras_bert_layers.data.cells import Label, as_label, as_stored, as_text, not_a_text
@@ -91,16 +91,33 @@ class Rows:
         return self.origin.error(self.lines[row], cause)
 
 
-def stream_rows(data: Any, wanted: Wanted, reading: Reading) -> Iterator[tuple[Row, Row]]:
-    """Each row's inputs by role, and the columns that it keeps."""
+class Located(NamedTuple):
+    """A row's inputs by role, the columns that it keeps, and where it came from."""
+
+    inputs: Row
+    kept: Row
+    origin: Origin
+    line: int
+
+    @property
+    def place(self) -> str:
+        return f"{self.origin.unit} {self.line}"
+
+
+def located_rows(data: Any, wanted: Wanted, reading: Reading) -> Iterator[Located]:
     table = open_table(data, wanted, reading)
     if not table.sample:
         logger.warning("%s has no rows of data.", table.origin.name)
         return
-    roles = Roles(table, wanted, reading)
-    refuse_unasked_pairs(table.origin, wanted, roles.guessed)
+    roles, origin = Roles(table, wanted, reading), Origin(table.origin.name, table.origin.unit)
+    refuse_unasked_pairs(origin, wanted, roles.guessed)
     for line, cells in table.rows:
-        yield _inputs(table, roles, wanted, line, cells), _kept(roles, cells)
+        yield Located(_inputs(table, roles, wanted, line, cells), _kept(roles, cells), origin, line)
+
+
+def stream_rows(data: Any, wanted: Wanted, reading: Reading) -> Iterator[tuple[Row, Row]]:
+    """Each row's inputs by role, and the columns that it keeps."""
+    return (row[:2] for row in located_rows(data, wanted, reading))
 
 
 def read_rows(data: Any, wanted: Wanted, reading: Reading) -> Rows:

@@ -207,6 +207,17 @@ def ready_for_fit(batches: Dataset) -> Dataset:
     return batches.prefetch(2).with_options(options)
 
 
+def shared_out(strategy: tf.distribute.Strategy, stream: Callable[..., Dataset]) -> Any:
+    """Each worker makes only the rows of its own replicas, by calling `stream(share=...)`."""
+
+    def own(context: tf.distribute.InputContext) -> Dataset:
+        total = context.num_replicas_in_sync
+        here = total // context.num_input_pipelines
+        return stream(share=Share(context.input_pipeline_id * here, here, total))
+
+    return strategy.distribute_datasets_from_function(own)
+
+
 def check_slots(batch_size: int, length: int) -> None:
     if batch_size * length > MOST_SLOTS:
         raise InputError(

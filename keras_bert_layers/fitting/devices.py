@@ -27,6 +27,21 @@ def describe(strategy: tf.distribute.Strategy) -> str:
     return f"{here} on each of {workers} workers" if workers > 1 else here
 
 
+def describe_precision(name: str) -> str:
+    """From Ampere on, NVIDIA's GPUs multiply float32 with a mantissa of ten bits by default."""
+    details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    able = any(gpu.get("compute_capability", (0,))[0] >= 8 for gpu in details)
+    allowed = os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
+    allowed &= tf.config.experimental.tensor_float_32_execution_enabled()
+    if name == "float32" and able and allowed:
+        return "float32 with TensorFloat-32 products (NVIDIA_TF32_OVERRIDE=0 makes them exact)"
+    return name
+
+
+def is_tpu(strategy: tf.distribute.Strategy) -> bool:
+    return isinstance(strategy, tf.distribute.TPUStrategy)
+
+
 def _kind(device: tf.DeviceSpec) -> str:
     if device.device_type != "GPU":
         return device.device_type

@@ -1,12 +1,13 @@
 """Choosing a `tf.distribute` strategy that `model.fit` works under."""
 
 import logging
+from functools import cache
 from typing import Any
 
 import tensorflow as tf
 
 from keras_bert_layers.backend import LEGACY
-from keras_bert_layers.errors import InputError
+from keras_bert_layers.errors import InputError, needing_extra
 from keras_bert_layers.fitting.devices import warn_of_unusable_gpu
 from keras_bert_layers.fitting.workers import cluster_size
 
@@ -23,7 +24,8 @@ def strategy(name: str = "auto") -> tf.distribute.Strategy:
             TF_CONFIG has a cluster, "mirrored" with several GPUs, and else "one"; never a TPU.
 
     Returns:
-        The strategy. Build and compile the model under its `scope()`.
+        The strategy, which is the same object for the same devices. Build and compile the model
+        under its `scope()`.
 
     Example:
         >>> with kbl.strategy("one").scope():
@@ -42,24 +44,40 @@ def strategy(name: str = "auto") -> tf.distribute.Strategy:
     if kind == "mirrored" and (not detail or (detail.isdigit() and int(detail) > 0)):
         if not gpus:
             log.warning("TensorFlow has no GPU, so the strategy %s runs on the CPU.", name)
-        return MirroredStrategy(_devices("GPU" if gpus else "CPU", int(detail or 0)))
+        return _mirror(*_devices("GPU" if gpus else "CPU", int(detail or 0)))
     if name == "multi-worker":
         if not cluster_size():
             raise InputError("The multi-worker strategy needs a cluster in TF_CONFIG.")
         return _join_cluster(bool(gpus))
     if kind == "tpu" and detail:
-        try:
-            resolver = tf.distribute.cluster_resolver.TPUClusterResolver(tpu=detail)
-            tf.config.experimental_connect_to_cluster(resolver)
-            tf.tpu.experimental.initialize_tpu_system(resolver)
-        except (OSError, RuntimeError, ValueError, tf.errors.OpError) as error:
-            raise InputError(f"Cannot use the TPU {detail!r}: {error}") from error
-        return tf.distribute.TPUStrategy(resolver)
+        return _connect_to_tpu(detail)
     raise InputError(
         f"Unknown strategy {name!r}; use auto, one, mirrored, mirrored:N, multi-worker or tpu:NAME."
     )
 
 
+# Each of these is made once. A second of the same kind would break the first one's exchanges, or
+# on a TPU wipe its variables.
+@cache
+def _mirror(*devices: str) -> tf.distribute.Strategy:
+    return MirroredStrategy(devices)
+
+
+@cache
+def _connect_to_tpu(name: str) -> tf.distribute.Strategy:
+    if name != "local" and not name.startswith("grpc://"):
+        with needing_extra("cloud_tpu_client", "tpu"):  # by which TensorFlow looks a name up
+            import cloud_tpu_client  # noqa: F401
+    try:
+        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(tpu=name)
+        tf.config.experimental_connect_to_cluster(resolver)
+        tf.tpu.experimental.initialize_tpu_system(resolver)
+    except (OSError, RuntimeError, ValueError, tf.errors.OpError) as error:
+        raise InputError(f"Cannot use the TPU {name!r}: {error}") from error
+    return tf.distribute.TPUStrategy(resolver)
+
+
+@cache
 def _join_cluster(on_gpus: bool) -> tf.distribute.Strategy:
     """Unless it is asked for NCCL, TensorFlow sends gradients round a gRPC ring."""
     kinds = tf.distribute.experimental.CommunicationImplementation

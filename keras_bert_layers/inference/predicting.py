@@ -21,12 +21,15 @@ from keras_bert_layers.data.opening import given_by_keyword
 from keras_bert_layers.data.rows import stream_rows
 from keras_bert_layers.errors import InputError, UnknownArgument, refuse_unknown
 from keras_bert_layers.inference import cpu
-from keras_bert_layers.inference.manifest import find_export, read_manifest
+from keras_bert_layers.inference.exactness import exact_float32
+from keras_bert_layers.inference.manifest import GRAPH, find_export, read_manifest
 from keras_bert_layers.inference.signatures import Signatures
+from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.places import PathLike, local_copy
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.layers.base import set_untracked
 from keras_bert_layers.models.encoder import Encoder
+from keras_bert_layers.models.fingerprint import settings_of, weights_digest
 from keras_bert_layers.models.task_models import task_named
 from keras_bert_layers.tasks.custom import columns_in
 from keras_bert_layers.tasks.pretrain import Pretrain
@@ -102,6 +105,14 @@ class Predictor:
     def __init__(self, task: Task, functions: Signatures | _Loaded) -> None:
         self.task, self.functions, self.inputs = task, functions, task.signatures()
 
+    def fingerprint(self) -> str:
+        """Of all that decides its answers, wherever the model lies."""
+        if isinstance(self.functions, _Loaded):
+            return digest([], [self.functions.fingerprint, [*self.inputs]])
+        model, length = self.functions.run.model, self.functions.run.max_length
+        settings = settings_of(model, "model")
+        return digest([], [weights_digest(model), settings, length, [*self.inputs]])
+
     @classmethod
     def of(
         cls,
@@ -159,7 +170,8 @@ class Predictor:
                     k: further[k].tensor(k, x) if k in further else as_strings(x)
                     for k, x in columns.items()
                 }
-                outputs = self.functions[self._signature(texts)](**texts)
+                with exact_float32():
+                    outputs = self.functions[self._signature(texts)](**texts)
                 yield from self.decode({name: x.numpy() for name, x in outputs.items()}, asked)
 
     def decode(self, outputs: Mapping[str, np.ndarray], asked: Iterator[Row]) -> Iterator[Row]:
@@ -189,6 +201,8 @@ class _Loaded:
             self.saved = tf.saved_model.load(str(path))
         except (OSError, tf.errors.OpError) as error:
             raise InputError(f"{path} is not a whole export: {error}") from error
+        # The index has each weight's checksum.
+        self.fingerprint = digest([path / GRAPH, path / "variables" / "variables.index"])
 
     def __getitem__(self, name: str) -> Any:
         return self.saved.signatures[name]

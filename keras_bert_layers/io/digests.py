@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.io.places import Place, on_disk, read_range, size_of
+from keras_bert_layers.io.places import Place, briefly_on_disk, read_range, size_of
 
 ENDS = 1 << 16  # bytes
 
@@ -16,7 +16,7 @@ def digest(files: Sequence[Place], settings: Any = None) -> str:
     total = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
     for path in files:
         try:
-            with on_disk(path).open("rb") as file:
+            with briefly_on_disk(path) as local, local.open("rb") as file:
                 total.update(hashlib.file_digest(file, "sha256").digest())
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from error

@@ -3,10 +3,10 @@
 import atexit
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path, PurePosixPath
 
 from keras_bert_layers.errors import InputError
@@ -17,6 +17,7 @@ Place = Path | Url
 
 _URL = re.compile(r"[A-Za-z][\w+.:-]+://")
 _COLLAPSED = re.compile(r"(gs|gcs|s3|memory|https?|abfs|az|hdfs|hf|sftp):/(?!/)")
+_copies: dict[Place, tuple[str, Path]] = {}  # a URL's version, and its file on this machine
 
 
 def place_of(given: PathLike | Url) -> Place:
@@ -39,12 +40,27 @@ def on_disk(given: PathLike | Url) -> Path:
         return place
     if (info := place.info()).get("type") != "file":
         raise InputError(f"Cannot read {place}: {'it is a folder' if info else 'it is not found'}.")
-    return _copy_of(place, repr(info))
+    version, copy = _copies.get(place, (None, Path()))
+    if version != repr(info):
+        copy = place.download(lasting_folder() / place.name)
+        _copies[place] = repr(info), copy
+    return copy
 
 
-@cache
-def _copy_of(url: Url, version: str) -> Path:
-    return url.download(lasting_folder() / url.name)
+@contextmanager
+def briefly_on_disk(file: Place) -> Iterator[Path]:
+    """`on_disk`, for one of many files: a copy that this makes is deleted after the block."""
+    passing = isinstance(file, Url) and file not in _copies
+    try:
+        yield on_disk(file)
+    finally:
+        if passing and (made := _copies.pop(file, None)):
+            shutil.rmtree(made[1].parent)
+
+
+def for_workers(places: Iterable[Place], beam: str | None) -> list[Place]:
+    """A pipeline's workers have working directories of their own."""
+    return [x.absolute() if beam is not None and isinstance(x, Path) else x for x in places]
 
 
 def lasting_folder() -> Path:

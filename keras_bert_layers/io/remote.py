@@ -18,7 +18,10 @@ log = logging.getLogger(__name__)
 
 EXTRAS = {"gs": ("gcsfs", "gcs"), "gcs": ("gcsfs", "gcs"), "s3": ("s3fs", "s3")}
 WAITS = (0.5, 1, 2, 4, 8, 16, 32)  # seconds before each further try
+READERS = 8  # threads that read at once, as a store takes long to answer each request
 LASTING = (PermissionError, NotImplementedError, IsADirectoryError, NotADirectoryError, ValueError)
+# Of botocore and google-auth, which need not be installed.
+NO_CREDENTIALS = ("NoCredentialsError", "PartialCredentialsError", "DefaultCredentialsError")
 
 
 @dataclass(frozen=True, order=True)
@@ -108,8 +111,15 @@ class Url:
     def remove(self) -> None:
         """Delete a file, or a folder and all in it, if it is there."""
         self._refuse_glob()
+
+        def delete(fs: Any, path: str) -> None:
+            fs.rm(path, recursive=True)
+            fs.invalidate_cache()
+            if fs.info(path)["type"] == "file" or self.files():  # s3fs does not say if keys fail
+                raise OSError("the store kept some of it")
+
         with suppress(FileNotFoundError):
-            self._try("delete", lambda fs, path: fs.rm(path, recursive=True), FileNotFoundError)
+            self._try("delete", delete, FileNotFoundError)
 
     def fetch(self, names: Iterable[str], folder: Path) -> Path:
         for name in names:
@@ -165,7 +175,14 @@ class Url:
                 raise InputError(f"Cannot {verb} {self}: it is not found ({error}).") from error
             except Exception as error:  # each client has types of its own
                 cause = (str(error) or type(error).__name__).rstrip(".")
-                if wait is None or isinstance(error, LASTING):
+                if wait is None or _is_lasting(error):
                     raise InputError(f"Cannot {verb} {self}: {cause}.") from error
                 log.warning("Could not %s %s (%s). Trying again in %g s.", verb, self, cause, wait)
                 time.sleep(wait)
+
+
+def _is_lasting(error: Exception) -> bool:
+    """Whether another try would end the same way. gcsfs gives a 403 as a plain OSError."""
+    status = getattr(error, "code", None) or getattr(error, "status", None)
+    denied = str(status) in ("401", "403") or str(error).startswith("Forbidden")
+    return denied or isinstance(error, LASTING) or type(error).__name__ in NO_CREDENTIALS

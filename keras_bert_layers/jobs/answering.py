@@ -1,26 +1,50 @@
 """Answering a table's rows, each beside the columns that it keeps."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import tee
 
 from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.rows import Located
+from keras_bert_layers.data.source import IN_MEMORY, Origin
+from keras_bert_layers.errors import InputError
 from keras_bert_layers.inference.predicting import Predictor
-from keras_bert_layers.io.progress import progress
 from keras_bert_layers.tasks.custom import columns_in
 from keras_bert_layers.tasks.inputs import Column
+from keras_bert_layers.tasks.task import Axis
 
 log = logging.getLogger(__name__)
 
 
-def joined(
-    predictor: Predictor, rows: Iterable[tuple[Row, Row]], with_text: bool = False
-) -> Iterator[Row]:
-    """One answer for each row's inputs, after the columns that it keeps, and perhaps its text."""
-    asked, kept = tee(rows)
-    answers = progress("Predicting", predictor.stream(row for row, _ in asked), unit="rows")
-    each = zip(kept, answers, strict=True)
-    return beside_kept((row | own if with_text else own, answer) for (row, own), answer in each)
+def answers_for(predictor: Predictor, rows: Iterable[Located], suffix: str | None) -> Iterator[Row]:
+    """One answer for each row, after the columns that it keeps.
+
+    `suffix` is that of the file that they go to, if any. A file of entities also gets their texts,
+    without which it would mean nothing.
+    """
+    with_text = bool(suffix) and predictor.task.wanted(labelled=False).words
+    asked, kept = tee(checked(rows, columns_in(predictor.task)))
+    each = zip(kept, predictor.stream(row.inputs for row in asked), strict=True)
+    answers = beside_kept(((x.inputs if with_text else {}) | x.kept, answer) for x, answer in each)
+    return answers if suffix in (None, ".jsonl", ".ndjson") else map(as_columns, answers)
+
+
+def checked(rows: Iterable[Located], columns: Mapping[str, Column]) -> Iterator[Located]:
+    """Stop at a row whose further inputs a model of one's own cannot take, naming its line."""
+    for row in rows:
+        for name, column in columns.items():
+            try:
+                column.array(name, [row.inputs[name]])
+            except InputError as error:
+                cause = str(error).replace("row 0 is", "it is")
+                raise row.origin.error(row.line, cause) from error
+        yield row
+
+
+def refuse_unanswerable(predictor: Predictor, suffix: str | None, keep: Sequence[str]) -> None:
+    axes = [output.axes for output in predictor.task.outputs.values()]
+    if suffix == ".npy" and (keep or axes != [(Axis.ROW, Axis.FEATURE)]):
+        raise InputError("A .npy file holds an embedder's vectors, and nothing else.")
 
 
 def beside_kept(rows: Iterable[tuple[Row, Row]]) -> Iterator[Row]:
@@ -37,11 +61,12 @@ def beside_kept(rows: Iterable[tuple[Row, Row]]) -> Iterator[Row]:
         yield dict(zip(names, columns.values(), strict=True)) | result
 
 
-def column_names(predictor: Predictor, kept: Iterable[str], with_text: bool) -> list[str]:
+def column_names(predictor: Predictor, kept: Iterable[str]) -> list[str]:
     """Those of a table of answers, as the answer to a made-up row shows them."""
     further, text = columns_in(predictor.task), predictor.task.sample
     row = {x: further.get(x, Column()).sample(text) for x in next(iter(predictor.inputs.values()))}
-    return list(as_columns(next(joined(predictor, [(row, dict.fromkeys(kept))], with_text))))
+    made_up = Located(row, dict.fromkeys(kept), Origin(IN_MEMORY), 0)
+    return list(next(answers_for(predictor, [made_up], ".csv")))
 
 
 def as_columns(answer: Row) -> Row:

@@ -8,7 +8,6 @@ from functools import cache, partial
 from typing import Any
 
 from keras_bert_layers.checkpoints import load
-from keras_bert_layers.data.corpus import find_files
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.io.digests import digest, ends_digest
@@ -22,6 +21,7 @@ from keras_bert_layers.tasks.pretrain import can_have_nsp
 from keras_bert_layers.tasks.pretrain.examples import Sampler, examples
 from keras_bert_layers.tasks.pretrain.records import is_record_file
 from keras_bert_layers.tasks.pretrain.scores import score
+from keras_bert_layers.tasks.pretrain.store import Store, find_corpus
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -44,8 +44,10 @@ def pretrain(
         afresh = f"{argument('vocabulary')} and {argument('size')} to start afresh"
         raise InputError(f"Give either {argument('source')} to continue, or {afresh}.")
     folder = place_of(out)
-    files, dev_files = find_files(corpus, folder), find_files(dev, folder) if dev else []
-    records = is_record_file(files[0])
+    files, dev_files = find_corpus(corpus, folder), find_corpus(dev, folder) if dev else []
+    tokenized = files[0].is_dir()
+    raw_dev = bool(dev_files) and not dev_files[0].is_dir()
+    records = not tokenized and is_record_file(files[0])
     if not recipe.steps and (not recipe.epochs or records):
         for_text = f"for text, {argument('epochs')} will also do"
         raise InputError(f"Say how long to train with {argument('steps')}; {for_text}.")
@@ -58,7 +60,7 @@ def pretrain(
         # TFRecords are too large to read on each restart, but an earlier release knew them only so.
         whole = not records or training.folder.record.get("settings", {}).get("corpus")
         contents = {
-            "corpus": digest(files) if whole else None,
+            "corpus": Store(files).fingerprint if tokenized else digest(files) if whole else None,
             "records": ends_digest(files) if records else None,
             "vocabulary": digest([], model.tokenizer.get_config()),
             "model": source and weights_digest(model.encoder),
@@ -70,17 +72,24 @@ def pretrain(
             return finished
 
         options["max_length"] = recipe.max_length
-        make = cache(partial(examples, model, corpus=files, store=folder / "corpus", **options))
-        training.workers.on_chief(lambda: make().max_length)  # the others then find its store
-        batches = make()
+        reading = {name: options.pop(name, None) for name in ("encoding", "column")}
+        make = partial(examples, model, **options)
+        if tokenized:  # then the settings for reading are the held-out text's, or are refused
+            batches = make(corpus=files, **({} if raw_dev else reading))
+        else:
+            prepared = cache(partial(make, corpus=files, store=folder / "corpus", **reading))
+            training.workers.on_chief(lambda: prepared().max_length)
+            own = records or training.workers.is_chief
+            batches = prepared() if own else make(corpus=[folder / "corpus"])
         steps = recipe.steps or 0
         if recipe.epochs and isinstance(batches, Sampler):
             per_step = recipe.batch_size * batches.max_length
-            steps = math.ceil(recipe.epochs * len(batches.store.tokens) / per_step)
+            steps = math.ceil(recipe.epochs * batches.store.size / per_step)
 
         rate = recipe.learning_rate or _usual_rate(model.encoder.config.hidden_size, bool(source))
         with tempfile.TemporaryDirectory() as scratch:
-            held_out = examples(model, corpus=dev_files, store=scratch, **options) if dev else None
+            as_text: Row = reading | {"store": scratch} if raw_dev else {}
+            held_out = make(corpus=dev_files, **as_text) if dev else None
             if finished and held_out:
                 return {"step": finished["step"]} | score(load(out), held_out, batches)
             results = training.fit(model, batches, Plan(steps, rate, batches.max_length))

@@ -4,9 +4,7 @@ import csv
 import json
 import logging
 import os
-import pickle
 import sys
-import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import chain, islice
@@ -17,15 +15,15 @@ import numpy as np
 
 from keras_bert_layers.data.cells import as_text
 from keras_bert_layers.data.names import Row, is_number
-from keras_bert_layers.errors import InputError, argument, needing_extra
+from keras_bert_layers.errors import InputError, argument, first_few, needing_extra
 from keras_bert_layers.io.places import PathLike, Place, place_of
 from keras_bert_layers.io.remote import Url
 from keras_bert_layers.io.storage import new_file
+from keras_bert_layers.jobs.parquet import write_parquet
 
 log = logging.getLogger(__name__)
 
 FORMULA_SIGNS = tuple("=+-@＝＋－＠")
-GROUP_ROWS = 1024
 
 
 def writer_for(
@@ -36,33 +34,39 @@ def writer_for(
     The result takes the rows, and a function that gives their columns' names if there are no rows.
     """
     place = place_of(path)
-    forms = {".jsonl": _json_lines, ".ndjson": _json_lines, ".csv": _csv, ".parquet": _parquet}
-    forms |= {".npy": _array} if vectors else {}
-    if not (form := forms.get(Path(place.name).suffix.lower())) or place.is_dir():
+    if (
+        (suffix := Path(place.name).suffix.lower()) not in FORMS
+        or place.is_dir()
+        or (suffix == ".npy" and not vectors)
+    ):
         raise InputError(
             f"{path} must be a file whose name ends in .jsonl, .csv or .parquet"
-            + (", or .npy." if vectors else ".")
+            + (", or .npy; or a folder, with a slash at its end." if vectors else ".")
         )
     if any(_is_part_of(place, x) for x in inputs if isinstance(x, str | os.PathLike)):
         raise InputError(f"{path} is an input. Name another file to write.")
-
-    def refuse_to_replace() -> None:
-        if place.exists() and not overwrite:
-            flag = argument("overwrite", True)
-            raise InputError(f"{path} exists. Name another, or ask to overwrite it ({flag}).")
-
-    refuse_to_replace()
-    if form is _parquet:
-        with needing_extra("pyarrow", "tables"):
-            import pyarrow  # noqa: F401
+    if place.exists() and not overwrite:
+        flag = argument("overwrite", True)
+        raise InputError(f"{path} exists. Name another, or ask to overwrite it ({flag}).")
+    require_writer(suffix)
 
     def write(rows: Iterable[Row], names: Callable[[], Iterable[str]]) -> None:
-        first = list(islice(rest := iter(rows), 1))
-        with new_file(place) as file:
-            form(file, list(first[0] if first else names()), chain(first, rest))
+        write_rows(place, rows, names)
         log.info("Wrote %s.", path)
 
     return write
+
+
+def require_writer(suffix: str) -> None:
+    if suffix == ".parquet":
+        with needing_extra("pyarrow", "tables"):
+            import pyarrow  # noqa: F401
+
+
+def write_rows(place: Place, rows: Iterable[Row], names: Callable[[], Iterable[str]]) -> None:
+    first = list(islice(rest := iter(rows), 1))
+    with new_file(place) as file:
+        FORMS[place.suffix.lower()](file, list(first[0] if first else names()), chain(first, rest))
 
 
 def _is_part_of(place: Place, source: PathLike) -> bool:
@@ -92,7 +96,13 @@ def _csv(path: Path, names: list[str], rows: Iterable[Row]) -> None:
     with path.open("w", encoding="utf-8-sig", newline="") as file:
         out = csv.writer(file)
         out.writerow(map(_as_cell, names))
-        out.writerows((_as_cell(row[name]) for name in names) for row in rows)
+        for row in rows:
+            if row.keys() != {*names}:
+                raise InputError(
+                    f"Some rows have the columns {first_few(names, 9)}, and others have "
+                    f"{first_few([*row], 9)}. Write .jsonl, or answer those files apart."
+                )
+            out.writerow(_as_cell(row[name]) for name in names)
 
 
 def _array(path: Path, names: list[str], rows: Iterable[Row]) -> None:
@@ -123,36 +133,5 @@ def _as_cell(value: Any) -> str:
     return f"'{text}" if risky and not is_number(text) else text
 
 
-def _parquet(path: Path, names: list[str], rows: Iterable[Row]) -> None:
-    """Rows wait on disk until every column's type is known: an empty list shows none."""
-    import pyarrow
-    from pyarrow import parquet
-
-    rest, schema, groups = iter(rows), pyarrow.schema((x, pyarrow.null()) for x in names), 0
-    with tempfile.TemporaryFile(dir=path.parent) as waiting:
-        while group := list(islice(rest, GROUP_ROWS)):
-            try:
-                both = [schema, pyarrow.Table.from_pylist(group).schema]
-                schema = pyarrow.unify_schemas(both, promote_options="permissive")
-            except (pyarrow.ArrowException, OverflowError) as error:
-                cause = f"A column's values do not fit one Parquet type ({error})."
-                raise InputError(f"{cause} Write .jsonl or .csv instead.") from error
-            pickle.dump(group, waiting)
-            groups += 1
-        waiting.seek(0)
-        schema = pyarrow.schema((field.name, _storable(field.type)) for field in schema)
-        with parquet.ParquetWriter(path, schema) as out:
-            for _ in range(groups):
-                out.write_table(pyarrow.Table.from_pylist(pickle.load(waiting), schema))
-
-
-def _storable(kind: Any) -> Any:
-    """Parquet has no struct without fields, so a column that holds only `{}` becomes a map."""
-    import pyarrow
-
-    if pyarrow.types.is_list(kind):
-        return pyarrow.list_(_storable(kind.value_type))
-    if not pyarrow.types.is_struct(kind):
-        return kind
-    fields = [(field.name, _storable(field.type)) for field in kind]
-    return pyarrow.struct(fields) if fields else pyarrow.map_(pyarrow.string(), pyarrow.string())
+FORMS = {".jsonl": _json_lines, ".ndjson": _json_lines, ".csv": _csv, ".parquet": write_parquet}
+FORMS |= {".npy": _array}

@@ -4,6 +4,7 @@ import logging
 import re
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
@@ -13,8 +14,8 @@ from keras_bert_layers.checkpoints import save
 from keras_bert_layers.checkpoints.formats.huggingface import family_holding
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError, TrainingError, argument
-from keras_bert_layers.fitting.batching import Batches, Share, check_batch_size
-from keras_bert_layers.fitting.devices import describe
+from keras_bert_layers.fitting.batching import Batches, check_batch_size, shared_out
+from keras_bert_layers.fitting.devices import describe, describe_precision, is_tpu
 from keras_bert_layers.fitting.optimizers import build_slots, optimizer, state_of
 from keras_bert_layers.fitting.reporting import draw_curves
 from keras_bert_layers.fitting.run_folder import RunFolder
@@ -147,15 +148,16 @@ class Training:
         family_holding(model.encoder)  # before any work, as the result is saved in that format
         steps, rate, _ = Plan(**self.workers.on_chief(lambda: self._settled(plan)))
         log.info("%d steps of %d rows, at a peak rate of %g.", steps, recipe.batch_size, rate)
-        compiler = "compiled by XLA" if recipe.xla or self._on_tpu else "without XLA"
-        log.info("Training on %s, in %s, %s.", describe(self.strategy), recipe.precision, compiler)
+        compiler = "compiled by XLA" if recipe.xla or is_tpu(self.strategy) else "without XLA"
+        precision = describe_precision(recipe.precision)
+        log.info("Training on %s, in %s, %s.", describe(self.strategy), precision, compiler)
         model.encoder.remat = self._needs_remat(model, examples)
         with self.scope():
             options = {
                 name: getattr(recipe, name) for name in ("warmup", "weight_decay", "layer_decay")
             }
             recipe_optimizer = optimizer(rate, steps, algorithm=recipe.optimizer, **options)
-            compiled = recipe.xla and not self._on_tpu  # a TPU compiles by itself
+            compiled = recipe.xla and not is_tpu(self.strategy)  # a TPU compiles by itself
             model.compile(recipe_optimizer, accumulate=recipe.accumulate, jit_compile=compiled)
             stepper = model.training_steps
             if stepper is None:
@@ -224,22 +226,11 @@ class Training:
         return self.folder.record["plan"]
 
     def _shared_out(self, examples: Batches, start: int) -> Any:
-        """Each worker makes only the rows of its own replicas."""
         recipe, longest = self.recipe, examples.max_length
         buckets = length_buckets(longest) if recipe.xla else None
-        buckets = (longest,) if self._on_tpu else buckets
-
-        def own(context: tf.distribute.InputContext) -> tf.data.Dataset:
-            total = context.num_replicas_in_sync
-            here = total // context.num_input_pipelines
-            share = Share(context.input_pipeline_id * here, here, total)
-            return examples.stream(recipe.batch_size, recipe.seed, start, buckets, share)
-
-        return self.strategy.distribute_datasets_from_function(own)
-
-    @property
-    def _on_tpu(self) -> bool:
-        return isinstance(self.strategy, tf.distribute.TPUStrategy)
+        buckets = (longest,) if is_tpu(self.strategy) else buckets
+        stream = partial(examples.stream, recipe.batch_size, recipe.seed, start, buckets)
+        return shared_out(self.strategy, stream)
 
     def _explained(self, error: tf.errors.OpError | MemoryError) -> Exception:
         if isinstance(error, tf.errors.ResourceExhaustedError | MemoryError):

@@ -8,6 +8,7 @@ from typing import Any
 
 from keras_bert_layers.backend import ON_TENSORFLOW, keras, ops, tf
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.fitting.devices import is_tpu
 from keras_bert_layers.fitting.losses import (
     Accuracy,
     BinaryCrossEntropy,
@@ -142,9 +143,12 @@ def metrics_for(metrics: Any, loss: Any, own: Any, weighted: bool) -> Any:
     return OnProbabilities(metric, several, class_ids=_name(metrics).startswith("sparse"))
 
 
+def on_tpu(model: keras.Model) -> bool:
+    return ON_TENSORFLOW and is_tpu(model.distribute_strategy)
+
+
 def refuse_unweighted_on_tpu(model: keras.Model, metrics: Any) -> None:
-    on_tpu = ON_TENSORFLOW and isinstance(model.distribute_strategy, tf.distribute.TPUStrategy)
-    if on_tpu and not all(isinstance(x, Accuracy | None) for x in tf.nest.flatten(metrics)):
+    if on_tpu(model) and not all(isinstance(x, Accuracy | None) for x in tf.nest.flatten(metrics)):
         raise InputError(
             "On a TPU, plain metrics would count the rows that fill up a batch. Give them as "
             "weighted_metrics."

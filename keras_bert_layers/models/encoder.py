@@ -7,7 +7,7 @@ from inspect import signature
 from types import MappingProxyType
 from typing import Any, Self
 
-from keras_bert_layers.backend import LEGACY, Tensor, keras, ops, register, tf
+from keras_bert_layers.backend import LEGACY, ON_TENSORFLOW, Tensor, keras, ops, register, tf
 from keras_bert_layers.errors import InputError, refuse_unknown
 from keras_bert_layers.io.storage import check_version
 from keras_bert_layers.layers.base import mark_level, named_weights, set_untracked
@@ -27,6 +27,17 @@ def token_inputs() -> dict[str, Tensor]:
 
 class TokenModel(keras.Model):
     """A functional model whose inputs are a tokenizer's."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if ON_TENSORFLOW and not LEGACY:
+            self.jit_compile = False
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """With a GPU, Keras 3 would turn XLA on by itself, and compile anew for every length."""
+        if ON_TENSORFLOW and not LEGACY and kwargs.get("jit_compile", "auto") == "auto":
+            kwargs["jit_compile"] = False
+        super().compile(*args, **kwargs)
 
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         return super().__call__(by_name(inputs), *args, **kwargs)

@@ -19,6 +19,7 @@ from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting import class_weights
 from keras_bert_layers.fitting.batching import ready_for_fit
 from keras_bert_layers.layers.shapes import pad_to
+from keras_bert_layers.models.compiling import on_tpu
 from keras_bert_layers.models.datasets import dataset, has_several_labels, in_label_order
 from keras_bert_layers.tasks.classify import Classify
 from keras_bert_layers.tasks.classify.graph_labels import graph_targets
@@ -83,18 +84,19 @@ def for_evaluate(model: keras.Model, given: Arguments) -> Arguments:
     return _batched(model, given | {"y": in_label_order(model, given.get("y"))}, shuffle=False)
 
 
-def for_predict(model: keras.Model, given: Arguments) -> Arguments:
+def for_predict(model: keras.Model, given: Arguments) -> tuple[Arguments, int | None]:
+    """`predict`'s arguments; and the number of real rows, if others fill up the last batch."""
     task, prompt = model.task, given.pop("prompt", None)
     if not has_text(x := given["x"]):
         if prompt is not None:
             raise InputError("A prompt goes before a text, and these inputs are tokens.")
-        return given
+        return given, None
     if "mask_positions" in model.input:
         raise InputError("To fill the masks in texts, use `kbl.predict(model, texts)`.")
     size = given.pop("batch_size", None)
     prefix = task.prefixes().get(task.signature_for(prompt), "")
     if is_dataset(x):
-        return given | {"x": _tokenized(model, x, size, labelled=False, prefix=prefix)}
+        return given | {"x": _tokenized(model, x, size, labelled=False, prefix=prefix)}, None
     wanted = task.wanted(labelled=False)._replace(words=False)
     table, columns = _columns(x, wanted)
     rows = Rows.of([row for row, _ in stream_rows(*given_by_keyword(table, wanted, columns))])
@@ -110,8 +112,9 @@ def for_predict(model: keras.Model, given: Arguments) -> Arguments:
             "%d of %d rows were truncated to %d tokens. %s", cut, len(rows), longest, windows
         )
     width = longest if any(output.per_token for output in task.outputs.values()) else None
-    padded = tokens.map(lambda inputs, _: {k: pad_to(x, (None, width)) for k, x in inputs.items()})
-    return given | {"x": ready_for_fit(padded)}
+    shape = (size or BATCH_SIZE, longest) if on_tpu(model) else (None, width)
+    padded = tokens.map(lambda inputs, _: {k: pad_to(x, shape) for k, x in inputs.items()})
+    return given | {"x": ready_for_fit(padded)}, len(rows) if on_tpu(model) else None
 
 
 def steps_in_epoch(given: Arguments) -> int | None:
@@ -210,6 +213,11 @@ def _tokenized(
     if (tf.nest.flatten(data.element_spec)[0].shape.rank == 0) != bool(size):
         raise InputError(
             "Batch a dataset once: with its own `batch`, or else by giving batch_size."
+        )
+    if on_tpu(model):
+        raise InputError(
+            "A TPU needs batches of one shape, which a tf.data dataset of strings does not give. "
+            "Give lists, or use kbl.dataset."
         )
     if labelled and not isinstance(task, Classify | Embed):
         raise InputError(

@@ -20,6 +20,7 @@ from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.batching import Examples, collect
 from keras_bert_layers.fitting.losses import IGNORED
 from keras_bert_layers.layers import PositionSegmentEmbedding
+from keras_bert_layers.models.compiling import on_tpu
 from keras_bert_layers.tasks import inputs
 from keras_bert_layers.text.template import INPUT_NAMES
 from keras_bert_layers.text.tokenizer import Tokenizer
@@ -76,7 +77,7 @@ def examples(
     fitted = tf.nest.map_structure(lambda y: _for_tokens(y, token_ids, cut), targets)
     made = Examples(token_ids, segment_ids, () if targets is None else fitted, further=further)
     # Keras's own losses and metrics would count rows that only fill a batch, so only a TPU has any.
-    full = isinstance(model.distribute_strategy, tf.distribute.TPUStrategy)
+    full = on_tpu(model)
     return replace(made, truncated=int(np.sum(cut)), widths=widths, full_batches=full, no_target=0)
 
 

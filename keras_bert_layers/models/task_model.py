@@ -31,7 +31,7 @@ from keras_bert_layers.fitting.steps import KINDS, Steps, real_rows
 from keras_bert_layers.io.storage import check_version
 from keras_bert_layers.layers.base import named_weights, set_untracked
 from keras_bert_layers.models import compiling, feeding, parts
-from keras_bert_layers.models.datasets import in_label_order
+from keras_bert_layers.models.datasets import for_each_worker, in_label_order
 from keras_bert_layers.models.encoder import (
     FORMAT_VERSION,
     Encoder,
@@ -178,7 +178,6 @@ class TaskModel(TokenModel):
                 weighted = key == "weighted_metrics"
                 kwargs[key] = compiling.metrics_for(kwargs[key] or None, loss, own, weighted)
             compiling.refuse_unweighted_on_tpu(self, kwargs.get("metrics"))
-        # With "auto" on a GPU, Keras would compile anew for every length.
         xla = kwargs.get("jit_compile", "auto") not in ("auto", False, None)
         if accumulate != 1 and not objective:
             raise InputError("accumulate must be positive, and needs TensorFlow and our own loss.")
@@ -245,7 +244,7 @@ class TaskModel(TokenModel):
             if not LEGACY and getattr(callback, "mode", None) == "auto" and monitor.endswith(KINDS):
                 callback.mode = "min" if monitor.endswith("loss") else "max"
         self._trace_anew_for(train=given["x"], test=given.get("validation_data"))
-        return super().fit(**given)
+        return super().fit(**for_each_worker(self, given) if ON_TENSORFLOW else given)
 
     def train_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         self._before_training()
@@ -262,7 +261,9 @@ class TaskModel(TokenModel):
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         given = _by_keyword(super().predict, x, *args, **kwargs)
-        return super().predict(**feeding.for_predict(self, given))
+        given, rows = feeding.for_predict(self, given)
+        outputs = super().predict(**given)
+        return outputs if rows is None else tf.nest.map_structure(lambda x: x[:rows], outputs)
 
     def _trace_anew_for(self, **datasets: Any) -> None:
         """Given weights or labels of another rank than before, Keras would trace for no rank."""

@@ -11,10 +11,11 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from keras_bert_layers.backend import keras, layers_within
+from keras_bert_layers.backend import HOST, keras, layers_within
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference import cpu
+from keras_bert_layers.inference.exactness import exact_float32
 from keras_bert_layers.inference.fusing import Fusable
 from keras_bert_layers.inference.manifest import ABOUT, FORMAT_VERSION, GRAPH, MANIFEST
 from keras_bert_layers.inference.packed import Packed
@@ -22,6 +23,7 @@ from keras_bert_layers.inference.signatures import Signatures
 from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.io.storage import write_json
 from keras_bert_layers.layers.base import BertLayer
+from keras_bert_layers.models.compiling import on_tpu
 from keras_bert_layers.models.encoder import policy
 from keras_bert_layers.models.surgery import rebuild
 from keras_bert_layers.models.task_model import OurModel
@@ -115,7 +117,7 @@ def export(
     needs = targets.choose(target, precision, xla, calibrate is not None)
     columns = _calibration_reading(reading, calibrate)
     ours, floats = isinstance(model, OurModel), "float32" if needs else precision
-    if ours and policy(model.encoder).name != floats:
+    if ours and (policy(model.encoder).name != floats or on_tpu(model)):
         model = rebuild(model, dtype=floats)
     policies = {x.dtype_policy.name for x in layers_within(model) if isinstance(x, BertLayer)}
     if needs and policies - {"float32"}:
@@ -135,7 +137,8 @@ def export(
         )
     for_gpus = not needs and (xla or computed != "float32")
     warmed = _warmed(warm_up or (), [*exact.names, *added], for_gpus)
-    try_out(exact, ours)
+    with exact_float32():
+        try_out(exact, ours)
     kernels = Packed() if needs else Fusable(rounded=True)
     if guarded := bool({cpu.VNNI, cpu.BFLOAT16} & {*needs}):
         kernels, agreement = narrowed(signatures_with, exact, needs, calibrate, columns)
@@ -214,14 +217,16 @@ def _about(manifest: Mapping[str, Any]) -> Any:
 
 
 def _slim(graph: Path, functions: Mapping[str, Any]) -> None:
-    """Rewrite a saved graph so that it takes less of a server's memory.
+    """Rewrite a saved graph so that it suits any server, and takes less of its memory.
 
     Equal signatures come to name the same tensors, as a session packs the weights for each set
     that it runs. And nodes lose their recorded shapes, which a server copies but infers anew.
+    No node stays tied to an accelerator or a worker, as the reads of a TPU's variables are.
     """
     saved = SavedModel.FromString(graph.read_bytes())
     [served] = saved.meta_graphs
     for node in nodes_of(served):
+        node.device = HOST if "CPU" in node.device else ""
         if "_output_shapes" in node.attr and node.op not in ("Placeholder", "VarHandleOp"):
             del node.attr["_output_shapes"]
     defined = served.signature_def

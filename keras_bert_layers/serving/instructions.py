@@ -21,6 +21,12 @@ NO_RETRIES = "--max_num_load_retries=0"  # retrying a broken version keeps the n
 # In a store, a version can be seen for some seconds before its last file is there.
 RETRIES = ("--max_num_load_retries=12", "--load_retry_interval_micros=5000000")
 ONE_THREAD = "--tensorflow_intra_op_parallelism=1"  # a batch still runs as two halves
+EXACT = {"NVIDIA_TF32_OVERRIDE": "0"}  # or recent GPUs round float32's products
+SERVERS_OWN = "gs://"  # the one store that a stock server reads
+FETCH = (
+    "import fsspec, sys; store, path = fsspec.url_to_fs(sys.argv[1]); "
+    'store.get(path + "/", sys.argv[2], recursive=True)'
+)
 IMAGE = "tensorflow/serving"
 GRPC_PORT, REST_PORT = 8500, 8501
 EXAMPLE = {
@@ -50,7 +56,12 @@ def instructions(version: PathLike) -> str:
 
     on_gpu = not manifest["needs"] and (manifest["xla"] or manifest["precision"] != "float32")
     ports = [word for port in (GRPC_PORT, REST_PORT) for word in ("-p", f"127.0.0.1:{port}:{port}")]
-    environment = ({} if on_gpu else variables(manifest["target"])) | {"MODEL_NAME": name}
+    environment = (EXACT if on_gpu else variables(manifest["target"])) | {"MODEL_NAME": name}
+    fetch = []
+    if not (isinstance(base, Path) or str(base).startswith(SERVERS_OWN)):
+        base = Path(name).absolute()
+        copy = ["python", "-c", FETCH], [str(place), str(base / place.name)]
+        fetch.append(f"# A stock server cannot read this store, so copy it:\n{_command([*copy])}")
     flags = [NO_RETRIES] if isinstance(base, Path) else [f"--model_base_path={base}", *RETRIES]
     serve = [
         ["docker", "run", "--rm", *(["--gpus", "all"] if on_gpu else []), *ports],
@@ -75,7 +86,7 @@ def instructions(version: PathLike) -> str:
     where = " on a GPU (for a CPU, leave out --gpus all and :latest-gpu)" if on_gpu else ""
     if not isinstance(base, Path):
         where += ", from a server that can read this store and has its credentials"
-    parts = [version, *_notes(manifest), f"# Serve it{where}:\n{_command(serve)}"]
+    parts = [version, *_notes(manifest), *fetch, f"# Serve it{where}:\n{_command(serve)}"]
     return "\n\n".join(map(str, [*parts, f"# Ask it:\n{_command(ask)}"]))
 
 

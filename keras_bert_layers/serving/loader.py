@@ -16,6 +16,8 @@ from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 SCRIPT = Path(__file__).with_name("session.py")
+# The parent, or a server that is running, may hold all of a GPU's memory.
+NO_GPU = {"CUDA_VISIBLE_DEVICES": "-1"}
 
 Outputs = dict[str, np.ndarray]  # strings are bytes
 
@@ -75,7 +77,8 @@ def try_batches(
         job, reply = Path(folder, "job"), Path(folder, "reply")
         job.write_bytes(pickle.dumps((os.fsencode(export), xla, runs)))
         # -P: the script's neighbours are no top-level modules.
-        child = subprocess.run([python, "-P", SCRIPT, job, reply], capture_output=True)
+        command = [python, "-P", str(SCRIPT), str(job), str(reply)]
+        child = subprocess.run(command, capture_output=True, env=os.environ | NO_GPU)
         if not reply.exists():
             last = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise LoaderError(f"its process ended with status {child.returncode}: {last}")

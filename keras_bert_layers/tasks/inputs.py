@@ -29,6 +29,9 @@ class Column(NamedTuple):
         return tf.TensorSpec((None, *self.shape), self.dtype, name)
 
     def tensor(self, name: str, values: Any) -> tf.Tensor:
+        return tf.convert_to_tensor(self.array(name, values))
+
+    def array(self, name: str, values: Any) -> Any:
         """Some rows' values, which must fit exactly. A number may be written as text."""
         rows = as_list(values)
         try:
@@ -48,7 +51,7 @@ class Column(NamedTuple):
                 f"{name} takes {self.dtype} of shape {self.shape} in each row, but: "
                 f"{str(error).rstrip('.')}."
             ) from error
-        return tf.constant(typed.reshape(-1, *self.shape))
+        return typed.reshape(-1, *self.shape)
 
     def sample(self, text: str) -> Any:
         """One row's value, to try a model with."""

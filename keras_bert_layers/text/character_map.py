@@ -11,7 +11,7 @@ from keras_bert_layers.errors import InputError
 from keras_bert_layers.text.characters import CODE_POINTS
 from keras_bert_layers.text.code_points import among
 from keras_bert_layers.text.flat import Characters, opens_row, repeat, utf8_sizes
-from keras_bert_layers.text.vectors import following, indices, previous
+from keras_bert_layers.text.vectors import OnHost, following, indices, previous
 
 MAX_KEY_BYTES = 5  # and so at most three characters
 MAX_PATHS = 100_000  # of one length. SentencePiece's own map has a tenth of that
@@ -26,8 +26,9 @@ class CharacterMap:
             raise InputError(f"The tokenizer's precompiled_charsmap is damaged: {error}") from error
         keys, forms = zip(*sorted((found | {np.iinfo(np.int64).max: "?"}).items()), strict=True)
         sizes = np.array([len(form) for form in forms], np.int32)
+        self.keys = OnHost(np.array(keys, np.int64))
         with tf.init_scope():
-            self.keys, self.sizes = tf.constant(keys, tf.int64), tf.constant(sizes)
+            self.sizes = tf.constant(sizes)
             self.starts = tf.constant(np.cumsum(sizes, dtype=np.int32) - sizes)
             self.codes = tf.constant([*map(ord, "".join(forms))])
 
@@ -60,8 +61,8 @@ class CharacterMap:
         return Characters(codes, tf.gather(text.starts, old), tf.gather(text.ends, old), new.splits)
 
     def _find(self, keys: tf.Tensor) -> tf.Tensor:
-        place = tf.searchsorted(self.keys, keys)
-        return tf.where(tf.gather(self.keys, place) == keys, place, -1)
+        place = tf.searchsorted(known := self.keys(), keys)
+        return tf.where(tf.gather(known, place) == keys, place, -1)
 
 
 def _key(first: tf.Tensor, second: tf.Tensor = 0, third: tf.Tensor = 0) -> tf.Tensor:

@@ -14,7 +14,7 @@ import tensorflow_text
 from keras_bert_layers.text.characters import CODE_POINTS
 from keras_bert_layers.text.code_points import encode, ragged
 from keras_bert_layers.text.splitter import TokenIds, Tokens
-from keras_bert_layers.text.vectors import bounds_of, count_at, indices, owners, previous
+from keras_bert_layers.text.vectors import OnHost, bounds_of, count_at, indices, owners, previous
 
 # From words to the ids of each one's pieces, and the byte of its word at which each piece ends.
 Cut = Callable[[tf.Tensor], tuple[tf.RaggedTensor, tf.Tensor]]
@@ -116,13 +116,14 @@ class Table:
 
     def __init__(self, entries: Mapping[int, int]) -> None:
         keys, values = zip(*sorted(entries.items()), (np.iinfo(np.int64).max, 0), strict=True)
+        self.keys = OnHost(np.array(keys, np.int64))
         with tf.init_scope():
-            self.keys, self.values = tf.constant(keys, tf.int64), tf.constant(values, tf.int32)
+            self.values = tf.constant(values, tf.int32)
 
     def get(self, keys: tf.Tensor, default: int) -> tf.Tensor:
-        keys = tf.cast(keys, tf.int64)
-        at = tf.searchsorted(self.keys, keys)
-        return tf.where(tf.gather(self.keys, at) == keys, tf.gather(self.values, at), default)
+        keys, known = tf.cast(keys, tf.int64), self.keys()
+        at = tf.searchsorted(known, keys)
+        return tf.where(tf.gather(known, at) == keys, tf.gather(self.values, at), default)
 
 
 class Translation:

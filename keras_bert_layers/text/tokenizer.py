@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from keras_bert_layers.backend import tf
+from keras_bert_layers.backend import HOST, tf
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.io.sources import opened
@@ -255,7 +255,8 @@ class Tokenizer:
     def split(self, texts: Texts, special_tokens: bool) -> Tokens:
         verbatim = [*self.verbatim_tokens, *(self.special_tokens if special_tokens else ())]
         whole = ({t: self.ids[t] for t in tokens} for tokens in (verbatim, self.added_tokens))
-        return self.splitter(as_strings(texts), *whole)
+        with tf.device(HOST):  # on a GPU, each step between two string ops would cost two copies
+            return self.splitter(as_strings(texts), *whole)
 
     def encode(
         self, text: Texts, text_pair: Texts | None, max_length: int | None, special_tokens: bool
@@ -282,6 +283,10 @@ class Tokenizer:
 
     @cached_property
     def splitter(self) -> Splitter:
+        with tf.init_scope(), tf.device(HOST):
+            return self._new_splitter()
+
+    def _new_splitter(self) -> Splitter:
         # These need TensorFlow at once.
         from keras_bert_layers.text.sentencepiece import ByteLevel, Unigram
         from keras_bert_layers.text.wordpiece import WordPiece

@@ -4,7 +4,25 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from keras_bert_layers.backend import tf
+
+
+class OnHost:
+    """A table that is stored as int32, the one numeric type that a loader never puts on a GPU.
+
+    From there it would be copied back for each request. Calling this gives it its type again.
+    """
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.dtype, data = values.dtype, values.tobytes()
+        words = np.frombuffer(data + bytes(-len(data) % 4), np.int32)
+        with tf.init_scope():
+            self.words = tf.constant(words.reshape(-1, 2) if values.itemsize == 8 else words)
+
+    def __call__(self) -> tf.Tensor:
+        return tf.reshape(tf.bitcast(self.words, self.dtype), [-1])
 
 
 def previous(values: tf.Tensor, first: Any) -> tf.Tensor:

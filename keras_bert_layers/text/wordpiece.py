@@ -10,7 +10,7 @@ from keras_bert_layers.text.characters import JOINS, PAGE, SEPARATES, STANDS_ALO
 from keras_bert_layers.text.code_points import decode, encode
 from keras_bert_layers.text.flat import Characters
 from keras_bert_layers.text.splitter import TokenIds, Tokens
-from keras_bert_layers.text.vectors import owners, previous, splits_at
+from keras_bert_layers.text.vectors import OnHost, owners, previous, splits_at
 
 MAX_WORD_CHARACTERS = 100  # a longer word is [UNK]
 
@@ -33,9 +33,7 @@ class WordPiece:
         )
         with tf.init_scope():  # eager constants, which an export stores once for all signatures
             self.table = {name: tf.constant(array) for name, array in vars(table).items()}
-            self.splitter = tensorflow_text.FastWordpieceTokenizer(
-                model_buffer=tf.constant(np.frombuffer(model, np.uint8)), token_out_type=tf.int32
-            )
+        self.model = OnHost(np.frombuffer(model, np.uint8))
 
     def __call__(self, texts: tf.Tensor, verbatim: TokenIds, added: TokenIds) -> Tokens:
         decoded = decode(texts)
@@ -60,7 +58,10 @@ class WordPiece:
 
     def _cut(self, words: tf.Tensor) -> tuple[tf.RaggedTensor, tf.Tensor]:
         too_long = tf.strings.length(words, unit="UTF8_CHAR") > MAX_WORD_CHARACTERS
-        pieces, _, ends = self.splitter.tokenize_with_offsets(tf.where(too_long, " ", words))
+        splitter = tensorflow_text.FastWordpieceTokenizer(
+            model_buffer=self.model(), token_out_type=tf.int32
+        )
+        pieces, _, ends = splitter.tokenize_with_offsets(tf.where(too_long, " ", words))
         whole = tf.gather(tf.strings.length(words), owners(tf.cast(pieces.row_splits, tf.int32)))
         unknown = pieces.values == self.unknown_id
         return pieces, tf.where(unknown, whole, tf.cast(ends.values, tf.int32))

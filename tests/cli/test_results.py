@@ -11,7 +11,8 @@ import pytest
 from sklearn.metrics import confusion_matrix
 
 import keras_bert_layers as kbl
-from keras_bert_layers.jobs.results import GROUP_ROWS, writer_for
+from keras_bert_layers.jobs.parquet import GROUP_ROWS
+from keras_bert_layers.jobs.results import writer_for
 from keras_bert_layers.metrics.classes import abridged, class_scores
 from tests.data import ROOT
 from tests.helpers import published, randomised, small_encoder

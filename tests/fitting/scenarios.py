@@ -16,6 +16,7 @@ from keras_bert_layers.fitting.objectives import Objective, Term
 from keras_bert_layers.fitting.optimizers import build_slots
 from keras_bert_layers.layers.dropout import Dropout
 from keras_bert_layers.layers.shapes import pad_to
+from keras_bert_layers.tasks.pretrain.examples import Sampler, examples
 from tests.helpers import randomised, small_encoder
 
 
@@ -77,6 +78,27 @@ def own(strategy):
     return outcome(model, data)
 
 
+def drawn(strategy):
+    """The weights after two fits on a shuffled `kbl.dataset`, and the rows made for each step.
+
+    One process takes the same steps from the stream that workers share out.
+    """
+    with strategy.scope():
+        model = randomised(kbl.Pretrainer(small_encoder(num_layers=1)))
+        model.compile(keras.optimizers.SGD(0.1))
+    texts = ["The tea is good. Who left?", "Snow in Oslo. The film was bad."]
+    with mock.patch.object(Sampler, "noise", autospec=True, side_effect=Sampler.noise) as noise:
+        if strategy.num_replicas_in_sync == 1:
+            model.fit(examples(model, text=texts).stream(4, 0, 0), steps_per_epoch=6, verbose=0)
+        else:
+            data = kbl.dataset(model, text=texts, batch_size=4, steps=2)
+            noise.reset_mock()
+            model.fit(data, epochs=2, verbose=0)
+            model.fit(data, verbose=0)
+    rows = sorted({call.args[-1] for call in noise.call_args_list} - {1})
+    return np.concatenate([weight.ravel() for weight in model.get_weights()]), rows
+
+
 class Drawing(Objective):
     """Each row's gradient is the masks that two sites drew for it, in that row of a table."""
 
@@ -133,6 +155,8 @@ def main(name, policy, out):
         results["ours"] = ours(strategy, accumulate)
     with counting_exchanges() as half:
         results["half"] = ours(strategy, accumulate, policy)
+    if name == "auto":
+        results["drawn"], results["drawn_rows"] = drawn(strategy)
     np.savez(out, **results, exchanges=[len(plain), len(half)])
 
 

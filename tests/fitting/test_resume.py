@@ -190,8 +190,9 @@ def test_what_a_run_keeps_is_tied_to_what_made_it(inputs, tmp_path, kbl_command)
     assert "another run's checkpoint" in kbl_command(*pretraining(inputs, ours), status=2)
 
     shutil.rmtree(ours / "checkpoints/step-20")
-    tokens = ours / "corpus/tokens.bin"
-    np.fromfile(tokens, "<u2")[::-1].tofile(tokens)
+    [shard] = ours.glob("corpus/shards/*")
+    data = shard.read_bytes()
+    shard.write_bytes(data[:-40] + data[-40:][::-1])  # its last tokens
     kbl_command(*pretraining(inputs, ours))
     assert weights(ours) == right
 

@@ -1,71 +1,16 @@
-"""A run in a real S3 server on loopback, killed again and again, each time on an empty disk."""
+"""Jobs in a real S3 server on loopback, killed again and again, each time on an empty disk."""
 
-import os
+import json
+import shutil
 import signal
-import socket
-import subprocess
 import sys
 
 import pytest
 
-from tests.fitting.cluster import private_network
+from tests.bulk.support import answers_in
 from tests.fitting.support import pretraining, weights
-from tests.helpers import KBL, run
-
-pytest.importorskip("moto"), pytest.importorskip("s3fs")
-
-# The command, killed in its request to write a file whose name ends with argv[1]. Half of the body
-# has been sent by then. Its leases expire quickly.
-KILLED = """
-import os, signal, socket, sys, s3fs
-from keras_bert_layers.io import locks
-from keras_bert_layers.cli import main
-locks.BEAT, locks.EXPIRY = 0.2, 1.0
-put = s3fs.S3FileSystem._put_file
-
-async def struck(self, local, path, **options):
-    if path.endswith(sys.argv[1]):
-        body = open(local, "rb").read()
-        server = socket.create_connection(("127.0.0.1", int(os.environ["PORT"])))
-        head = f"PUT /{path} HTTP/1.1\\r\\nContent-Length: {len(body)}\\r\\n\\r\\n"
-        server.sendall(head.encode() + body[: len(body) // 2])
-        os.kill(os.getpid(), signal.SIGKILL)
-    await put(self, local, path, **options)
-
-s3fs.S3FileSystem._put_file = struck
-sys.exit(main(sys.argv[2:]))
-"""
-FILL = """
-import sys, s3fs
-store = s3fs.S3FileSystem(config_kwargs={"retries": {"max_attempts": 10}})
-store.mkdir("bucket")
-store.put(sys.argv[1], "bucket/in", recursive=True)
-"""
-FETCH = "import sys, s3fs; s3fs.S3FileSystem().get('bucket/run', sys.argv[1], recursive=True)"
-
-
-@pytest.fixture
-def beside_a_store(tmp_path):
-    """Runs a command where the store is, with made-up keys and a new temporary folder."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    env = dict.fromkeys(name for name in os.environ if name.upper().endswith("_PROXY"))
-    env |= {"AWS_ACCESS_KEY_ID": "made-up", "AWS_SECRET_ACCESS_KEY": "made-up", "PORT": str(port)}
-    env |= {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}", "AWS_EC2_METADATA_DISABLED": "true"}
-    serve = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-    with (
-        private_network() as prefix,
-        subprocess.Popen([*prefix, *serve], stderr=subprocess.DEVNULL) as server,
-    ):
-
-        def command(*words, status=0):
-            (disk := tmp_path / f"disk-{len(list(tmp_path.iterdir()))}").mkdir()
-            return run(*prefix, *words, status=status, TMPDIR=str(disk), **env)
-
-        try:
-            yield command
-        finally:
-            server.kill()
+from tests.helpers import KBL, run, slow_except
+from tests.s3 import FETCH, FILL, KILLED
 
 
 class InStore:
@@ -79,7 +24,12 @@ def test_a_run_killed_during_uploads_ends_bit_identical(inputs, beside_a_store, 
     beside_a_store(sys.executable, "-c", FILL, inputs)
     command = pretraining(InStore(), "s3://bucket/run")
     resumed = []
-    for file in ("tokens.bin", "step-10/state.safetensors", "step-15/history.json", "config.json"):
+    for file in (
+        "work/00000.json",
+        "step-10/state.safetensors",
+        "step-15/history.json",
+        "config.json",
+    ):
         log = beside_a_store(sys.executable, "-c", KILLED, file, *command, status=-signal.SIGKILL)
         resumed.append(log.stderr.partition("Resuming after step ")[2].partition(" ")[0])
     assert resumed == ["", "", "5", "10"]
@@ -87,3 +37,19 @@ def test_a_run_killed_during_uploads_ends_bit_identical(inputs, beside_a_store, 
     beside_a_store(sys.executable, "-c", FETCH, tmp_path / "fetched")
     assert weights(tmp_path / "fetched") == weights(tmp_path / "straight")
     assert not list(tmp_path.glob("fetched/.*"))
+
+
+@pytest.mark.parametrize("rows", slow_except([25_000, 1_000_000], sample=[25_000]))
+def test_scoring_killed_twice_gives_each_row_once(rows, exported, beside_a_store, tmp_path):
+    shutil.copytree(exported("classify")[1], tmp_path / "in" / "export")
+    (tmp_path / "in" / "a.csv").write_text("id,text\n" + "".join(f"{n},tea\n" for n in range(rows)))
+    beside_a_store(sys.executable, "-c", FILL, tmp_path / "in")
+    asked = "--input", InStore() / "*.csv", "--keep", "id", "--out", "s3://bucket/run/"
+    command, last = ("predict", InStore() / "export", *asked), (rows - 1) // 10_000
+    for part in (last // 2, last):
+        killed = KILLED, f"part-00000-{part:05d}", *command
+        beside_a_store(sys.executable, "-c", *killed, status=-signal.SIGKILL)
+    report = json.loads(beside_a_store(sys.executable, "-c", KILLED, "never", *command).stdout)
+    assert (report["parts"], report["kept"]) == (last + 1, last)
+    beside_a_store(sys.executable, "-c", FETCH, tmp_path / "fetched")
+    assert [int(row["id"]) for row in answers_in(tmp_path / "fetched")] == [*range(rows)]

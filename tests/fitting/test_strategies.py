@@ -27,6 +27,13 @@ def one_device():
     }
 
 
+@pytest.fixture(autouse=True)
+def without_mocked_strategies():
+    yield
+    strategies._join_cluster.cache_clear()
+    strategies._connect_to_tpu.cache_clear()
+
+
 def check(path, one_device, scaler_sums=False):
     found = np.load(path)
     assert_allclose(found["ours"], one_device["ours"], atol=1e-5, rtol=0)
@@ -62,6 +69,9 @@ def test_two_workers_with_accumulation_equal_one(legacy, half, one_device, tmp_p
         finish(workers)
     for index in range(2):
         check(tmp_path / f"{index}.npz", one_device)
+        found = np.load(tmp_path / f"{index}.npz")
+        assert found["drawn_rows"].tolist() == [2]  # of each batch of four
+        assert_allclose(found["drawn"], scenarios.drawn(kbl.strategy("one"))[0], atol=1e-5, rtol=0)
 
 
 @pytest.mark.slow
@@ -130,7 +140,8 @@ def test_mirrored_warns_when_it_has_no_gpu(caplog):
     assert "has no GPU, so the strategy mirrored:1 runs on the CPU" in caplog.text
 
 
-def test_a_tpu_is_sought_only_by_name():
+def test_a_tpu_is_sought_only_by_name(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cloud_tpu_client", None)
     with (
         mock.patch.object(tf.distribute.cluster_resolver, "TPUClusterResolver") as resolver,
         mock.patch.object(tf.config, "experimental_connect_to_cluster"),
@@ -140,8 +151,11 @@ def test_a_tpu_is_sought_only_by_name():
         kbl.strategy()
         with pytest.raises(kbl.InputError, match="tpu:NAME"):
             kbl.strategy("tpu")
+        with pytest.raises(kbl.InputError, match=r'pip install "\.\[tpu\]"'):
+            kbl.strategy("tpu:mine")
         resolver.assert_not_called()
-        assert kbl.strategy("tpu:mine") is strategy.return_value
+        monkeypatch.setitem(sys.modules, "cloud_tpu_client", mock.Mock())
+        assert kbl.strategy("tpu:mine") is kbl.strategy("tpu:mine") is strategy.return_value
         resolver.assert_called_once_with(tpu="mine")
 
 

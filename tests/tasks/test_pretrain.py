@@ -23,7 +23,7 @@ def model():
 
 
 def batch(sampler, rows, step=0):
-    return sampler.rows(sampler.noise(0, step, 0, rows))
+    return sampler.rows(sampler.store.window(0, 0), sampler.noise(0, step, 0, rows))
 
 
 def sampler(model, folder, text, **options):
@@ -59,7 +59,7 @@ def test_masking_has_the_papers_rates(varied):
 
 
 def test_pairs_are_even_and_random_ones_come_from_another_document(varied):
-    noise, store = np.random.default_rng(0).random((5000, pairs.DRAWS)), varied.store
+    noise, store = np.random.default_rng(0).random((5000, pairs.DRAWS)), varied.store.window(0, 0)
     *spans, coins = pairs.draw_pair(store, noise, 125)
     drawn = [*zip(*(map(slice, s.start, s.start + s.size) for s in spans), coins, strict=True)]
     for a, b, label in drawn:
@@ -124,7 +124,8 @@ def test_segmented_chinese_is_masked_by_word_and_unsegmented_is_refused(tmp_path
 def test_the_store_is_reused_until_corpus_or_vocabulary_change(model, tmp_path):
     def written(model, text):
         store = sampler(model, tmp_path, text).store
-        return (tmp_path / "store" / "tokens.bin").stat().st_mtime_ns, store.facts
+        [shard] = (tmp_path / "store" / "shards").iterdir()
+        return shard.stat().st_mtime_ns, store.facts
 
     when, facts = written(model, "Good tea. Bad ж.\n\n中国。")
     assert [facts[name] for name in ("documents", "sentences", "tokens", "unknown")] == [2, 3, 9, 1]
@@ -151,18 +152,18 @@ def test_useless_corpora_are_refused(model, tmp_path, text, message):
 def test_preparing_ten_times_the_text_or_one_huge_line_takes_no_more_memory(tmp_path):
     code = """
         import sys, pathlib, keras_bert_layers as kbl
-        from keras_bert_layers.tasks.pretrain.store import Store
+        from keras_bert_layers.tasks.pretrain.tokenizing import prepare
         from tests.helpers import VOCABULARY
         path = pathlib.Path(sys.argv[1], "corpus.txt")
-        for n, gap in [(20, "\\n\\n"), (200, " ")]:
+        for n, gap in [(100, "\\n\\n"), (1000, " ")]:
             with path.open("w") as file:
                 file.writelines(["The tea is very good and the film was bad. " * 2300 + gap] * n)
-            Store.prepare([path], kbl.Tokenizer(VOCABULARY), path.with_name("store"))
+            prepare([path], kbl.Tokenizer(VOCABULARY), path.with_name("store"))
             # Not `ru_maxrss`, which would start from pytest's own peak.
             print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
     """
     small, large = map(int, run_python(code, tmp_path).split())
-    assert large - small < 40_000  # kB; the whole line as code points would be 80,000
+    assert large - small < 40_000  # kB; the whole line as code points would be 400,000
 
 
 def test_googles_tfrecords(model, tmp_path):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from keras_bert_layers.backend import keras, tf
-from keras_bert_layers.data.corpus import are_documents, find_files, write_documents
+from keras_bert_layers.data.corpus import are_documents, write_documents
 from keras_bert_layers.data.memory import as_list
 from keras_bert_layers.data.opening import is_file
 from keras_bert_layers.errors import InputError, argument
@@ -19,9 +20,12 @@ from keras_bert_layers.io.places import PathLike, lasting_folder, place_of
 from keras_bert_layers.io.remote import Url
 from keras_bert_layers.tasks.lost_text import warn_of_unknown
 from keras_bert_layers.tasks.pretrain import pairs
+from keras_bert_layers.tasks.pretrain.encoding import chinese_tokens
 from keras_bert_layers.tasks.pretrain.masking import Masker
 from keras_bert_layers.tasks.pretrain.records import Records, for_fit, is_record_file
-from keras_bert_layers.tasks.pretrain.store import Store, chinese_tokens
+from keras_bert_layers.tasks.pretrain.shards import Tokenized
+from keras_bert_layers.tasks.pretrain.store import Store, find_corpus
+from keras_bert_layers.tasks.pretrain.tokenizing import prepare
 
 log = logging.getLogger(__name__)
 
@@ -55,8 +59,8 @@ def examples(
         if stray := (encoding and "encoding") or (column and "column"):
             raise InputError(f"{argument(stray)} is for files, and these documents are text.")
         sources = [write_documents(sources, lasting_folder() / "documents.jsonl")]
-    files = find_files(sources, folder)
-    if is_record_file(files[0]):
+    files = find_corpus(sources, folder)
+    if not (tokenized := files[0].is_dir()) and is_record_file(files[0]):
         if column is not None:
             raise InputError(f"{argument('column')} is for tables, and these files are TFRecords.")
         changes = {"mask_rate": mask_rate != 0.15, "whole_words": whole_words, "encoding": encoding}
@@ -72,8 +76,16 @@ def examples(
     max_length = max_length or min(DEFAULT_LENGTH, positions)
     if not 8 <= max_length <= positions:
         raise InputError(f"The maximum length must be from 8 to {positions}, not {max_length}.")
-    column = None if column is None else str(column)
-    tokens = Store.prepare(files, model.tokenizer, folder, encoding, column)
+    if not tokenized:
+        column = None if column is None else str(column)
+        tokens = prepare(files, model.tokenizer, folder, encoding, column)
+    else:
+        given = {"store": store, "encoding": encoding, "column": column}
+        if stray := next((name for name, value in given.items() if value is not None), None):
+            raise InputError(f"{files[0]} is tokenized already, so {argument(stray)} has no use.")
+        (tokens := Store(files)).require(model.tokenizer)
+    found = (f"{tokens.facts[name]:,} {name}" for name in ("documents", "sentences", "tokens"))
+    log.info("The corpus has %s; %.2f%% are [UNK].", ", ".join(found), 100 * tokens.unknown_rate)
     warn_of_unknown(model.tokenizer, tokens.unknown_rate)
     return Sampler(model, tokens, steps, max_length, mask_rate, whole_words)
 
@@ -98,7 +110,7 @@ class Sampler:
         self.joinable = np.full(len(model.tokenizer.vocabulary), whole_words)
         self.whole_words = whole_words
         if whole_words and store.unsegmented:
-            if 2 * store.facts["chinese"] > store.facts["tokens"]:
+            if 2 * store.facts["chinese"] > store.size:
                 raise InputError(
                     "The Chinese text has no spaces between words, so it has no whole words to "
                     f"mask. Segment it, as in 我们 喜欢 图书馆, or leave out "
@@ -116,18 +128,18 @@ class Sampler:
         bits = np.random.PCG64([seed, step]).advance(first * width)
         return np.random.Generator(bits).random((rows, width))
 
-    def rows(self, noise: np.ndarray) -> tuple[dict[str, Any], dict[str, Any]]:
+    def rows(self, text: Tokenized, noise: np.ndarray) -> tuple[dict[str, Any], dict[str, Any]]:
         """Inputs and targets of the full length, a row for each row of noise."""
         if self.nsp:
-            a, b, labels = pairs.draw_pair(self.store, noise, self.room)
+            a, b, labels = pairs.draw_pair(text, noise, self.room)
         else:
-            a = b = pairs.draw_text(self.store, noise, self.room)
+            a = b = pairs.draw_text(text, noise, self.room)
         slots, row = np.arange(self.max_length, dtype=np.int32), np.arange(len(noise))
         middle = (a.size + 2).astype(np.int32)  # after the first [SEP]
         end = (middle + b.size + 1).astype(np.int32) if self.nsp else middle
         second, real = slots >= middle[:, None], slots < end[:, None]
         offset = np.where(second, (b.start - middle)[:, None], (a.start - 1)[:, None])
-        codes = self.store.tokens.take(offset + slots, mode="clip")
+        codes = text.tokens.take(offset + slots, mode="clip")
         codes = np.where(real, codes, 2 * self.special.pad)
         codes[:, 0] = 2 * self.special.cls
         codes[row, middle - 1] = codes[row, end - 1] = 2 * self.special.sep
@@ -145,29 +157,46 @@ class Sampler:
         return x, {"mlm_logits": masked.targets} | nsp
 
     def epoch(self, batch_size: int, seed: int | None, buckets: Buckets = None) -> Dataset:
-        steps = self.steps or -(-len(self.store.tokens) // (batch_size * self.max_length))
+        count = self.steps or -(-self.store.size // (batch_size * self.max_length))
         if seed is None:
-            return self._load(tf.data.Dataset.range(steps), batch_size, 0, buckets)
-        keys = tf.data.Dataset.random(seed, rerandomize_each_iteration=True).take(steps)
-        return self._load(keys, batch_size, seed, buckets)
+            return self._load(_in_order(0).take(count), batch_size, 0, buckets)
+
+        def place(first: tf.Tensor, step: tuple[tf.Tensor, tf.Tensor]) -> tuple[Any, Any]:
+            """A pass's first key also orders its windows."""
+            at, key = step
+            first = tf.where(at == 0, key, first)
+            return first, tf.stack([key, first, at])
+
+        keys = tf.data.Dataset.random(seed, rerandomize_each_iteration=True).take(count)
+        steps = keys.enumerate().scan(np.int64(0), place)
+        return self._load(steps, batch_size, seed, buckets)
 
     def stream(
         self, batch_size: int, seed: int, start: int, buckets: Buckets = None, share: Share = WHOLE
     ) -> Dataset:
-        return self._load(tf.data.Dataset.counter(start), batch_size, seed, buckets, share)
+        return self._load(_in_order(seed, start), batch_size, seed, buckets, share)
 
     def _load(
         self, steps: Dataset, batch_size: int, seed: int, buckets: Buckets, share: Share = WHOLE
     ) -> Dataset:
+        """A step is the key of its noise, the seed of the windows' order, and its own number."""
         check_slots(batch_size, self.max_length)
         starts = share.starts(batch_size)
         each, own = starts.step, starts.stop - starts.start
-        structure = self.rows(self.noise(seed, 0, 0, 1))
+        per_window = -(-self.store.size // (self.store.windows * batch_size * self.max_length))
+        structure = self.rows(self.store.window(seed, 0), self.noise(seed, 0, 0, 1))
         shapes = [(None, each, *x.shape[1:]) for x in tf.nest.flatten(structure)]
 
+        def window_of(step: list[int]) -> tuple[int, int]:
+            return step[1], step[2] // per_window if self.store.windows > 1 else 0
+
         def draw(block: np.ndarray) -> list[np.ndarray]:
-            noise = np.concatenate([self.noise(seed, n, starts.start, own) for n in block.tolist()])
-            return [x.reshape(-1, each, *x.shape[1:]) for x in tf.nest.flatten(self.rows(noise))]
+            parts = []
+            for window, alike in groupby(block.tolist(), window_of):
+                noise = np.concatenate([self.noise(seed, x[0], starts.start, own) for x in alike])
+                parts.append(tf.nest.flatten(self.rows(self.store.window(*window), noise)))
+            joined = map(np.concatenate, zip(*parts, strict=True))
+            return [x.reshape(-1, each, *x.shape[1:]) for x in joined]
 
         def load(block: tf.Tensor) -> Any:
             flat = call_python(draw, [block], [tf.int32] * len(shapes))
@@ -178,3 +207,7 @@ class Sampler:
         if (count := int(steps.cardinality())) > 0:
             batches = batches.apply(tf.data.experimental.assert_cardinality(count))
         return for_fit(batches, each, buckets, self.max_length)
+
+
+def _in_order(seed: int, start: int = 0) -> Dataset:
+    return tf.data.Dataset.counter(start).map(lambda at: tf.stack([at, seed, at]))

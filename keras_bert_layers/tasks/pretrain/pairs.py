@@ -1,4 +1,4 @@
-"""Drawing pretraining rows from a store (Devlin et al. 2018, section 3.1), many at once.
+"""Drawing pretraining rows from tokens (Devlin et al. 2018, section 3.1), many at once.
 
 Chance comes in as `noise`: uniform draws, a column for each choice and a row for each row. So a row
 is the same whichever others are drawn with it.
@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_bert_layers.errors import InputError, argument
+from keras_bert_layers.tasks.pretrain.shards import Tokenized
 from keras_bert_layers.tasks.pretrain.store import Store
 
 SHORT_RATE = 0.1
@@ -21,18 +22,18 @@ class TooFewDocuments(InputError):
 
 
 class Spans(NamedTuple):
-    """A stretch of the store's tokens for each row."""
+    """A stretch of the tokens for each row."""
 
     start: np.ndarray
     size: np.ndarray
 
 
 def check_pairs_possible(store: Store) -> None:
-    documents = store.document_ends
-    if len(documents) < 2 or documents[-1] == len(documents):
+    documents = store.facts["documents"]
+    if documents < 2 or store.size == documents:
         raise TooFewDocuments(
             f"Next sentence prediction needs two or more documents of several words; the corpus "
-            f"has {len(documents)}. Put a blank line between documents, "
+            f"has {documents}. Put a blank line between documents, "
             f"or make the Pretrainer with {argument('nsp', False)}."
         )
 
@@ -42,28 +43,28 @@ def draw_length(noise: np.ndarray, room: int) -> np.ndarray:
     return np.where(noise[:, 0] < SHORT_RATE, 2 + below(noise[:, 1], room - 1), room)
 
 
-def draw_text(store: Store, noise: np.ndarray, longest: int) -> Spans:
+def draw_text(text: Tokenized, noise: np.ndarray, longest: int) -> Spans:
     """Tokens of one document, from the start of a sentence."""
-    room, token = draw_length(noise, longest), below(noise[:, 2], len(store.tokens))
-    start = _start_near(store, token, room)
-    return Spans(start, np.minimum(room, _around(store.document_ends, token)[1] - start))
+    room, token = draw_length(noise, longest), below(noise[:, 2], len(text.tokens))
+    start = _start_near(text, token, room)
+    return Spans(start, np.minimum(room, _around(text.document_ends, token)[1] - start))
 
 
-def draw_pair(store: Store, noise: np.ndarray, longest: int) -> tuple[Spans, Spans, np.ndarray]:
+def draw_pair(text: Tokenized, noise: np.ndarray, longest: int) -> tuple[Spans, Spans, np.ndarray]:
     """Segments A and B with `longest` tokens at most, and whether B is random.
 
     Both candidates for B are drawn and cut to one length before the coin is tossed, so that
     length says nothing of the label.
     """
     room, (where, elsewhere, cut, coin) = draw_length(noise, longest), noise.T[2:DRAWS]
-    sentences, documents, divisible = store.sentence_ends, store.document_ends, store.divisible
+    sentences, documents, divisible = text.sentence_ends, text.document_ends, text.divisible
     nth = below(where, divisible[-1])
     document = divisible.searchsorted(nth, "right")
     token = documents[document] - (divisible[document] - nth)
     first, last = _around(documents, token)
-    start = _start_near(store, token, room)
+    start = _start_near(text, token, room)
     closing = (_around(sentences, start)[1] == last) & (start > first)  # it has no successor
-    start = np.where(closing, _start_near(store, start - closing, room), start)
+    start = np.where(closing, _start_near(text, start - closing, room), start)
     start = np.minimum(start, last - 2)
     end = np.minimum(start + room, last)
 
@@ -75,7 +76,7 @@ def draw_pair(store: Store, noise: np.ndarray, longest: int) -> tuple[Spans, Spa
     split = np.where(midway, start + 1 + below(cut, end - start - 1), split)
     start = np.where((high == low) & ~midway, np.maximum(start, split - room // 2), start)
 
-    other = below(elsewhere, len(store.tokens) - (last - first))
+    other = below(elsewhere, len(text.tokens) - (last - first))
     other += (last - first) * (other >= first)
     other = np.where(midway, other, _around(sentences, other)[0])
     size = np.minimum(np.minimum(start + room, last) - split, _around(documents, other)[1] - other)
@@ -94,6 +95,6 @@ def _around(ends: np.ndarray, tokens: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return np.where(index > 0, ends[index - 1], 0), ends[index]
 
 
-def _start_near(store: Store, tokens: np.ndarray, room: np.ndarray) -> np.ndarray:
+def _start_near(text: Tokenized, tokens: np.ndarray, room: np.ndarray) -> np.ndarray:
     """The start of a token's sentence, or of its own part of a sentence too long for a row."""
-    return tokens - (tokens - _around(store.sentence_ends, tokens)[0]) % room
+    return tokens - (tokens - _around(text.sentence_ends, tokens)[0]) % room

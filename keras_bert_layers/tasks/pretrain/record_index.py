@@ -20,6 +20,7 @@ from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.digests import ends_digest
 from keras_bert_layers.io.places import Place, local_copy, read_range
 from keras_bert_layers.io.progress import progress
+from keras_bert_layers.io.remote import READERS
 from keras_bert_layers.io.storage import check_version, new_file, optional_json, write_json
 
 FORMAT_VERSION = 1
@@ -64,7 +65,7 @@ class RecordIndex:
 
     def _read_window(self, seed: int | None, epoch: int, window: int) -> list[bytes]:
         blocks = self._order(seed, epoch)[0][window * WINDOW : (window + 1) * WINDOW].tolist()
-        with ThreadPoolExecutor(8) as pool:  # a store takes long to answer each request
+        with ThreadPoolExecutor(READERS) as pool:
             records = [record for block in pool.map(self._read_block, blocks) for record in block]
         if seed is None:
             return records

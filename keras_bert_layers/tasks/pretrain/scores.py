@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from keras_bert_layers.backend import keras
-from keras_bert_layers.data.corpus import find_files
 from keras_bert_layers.data.memory import is_table
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.opening import is_file
@@ -18,6 +17,7 @@ from keras_bert_layers.fitting.steps import evaluate
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.tasks.pretrain.examples import Sampler, examples
 from keras_bert_layers.tasks.pretrain.pairs import TooFewDocuments
+from keras_bert_layers.tasks.pretrain.store import find_corpus
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,8 @@ def score_corpus(model: keras.Model, corpus: Any, max_length: int | None, readin
         if is_table(corpus):
             options["text"] = [row["text"] for row, _ in stream_rows(corpus, Wanted(), reading)]
         else:  # its files are found once, as one may be a pipe
-            options["corpus"] = find_files([corpus]) if is_file(corpus) else corpus
+            options["corpus"] = find_corpus([corpus]) if is_file(corpus) else corpus
+            options["store"] = None if is_file(corpus) and options["corpus"][0].is_dir() else store
             options |= {"encoding": reading.encoding, "column": reading.columns.get("text")}
         try:
             held_out = examples(model, **options)
@@ -53,7 +54,7 @@ def score(model: keras.Model, held_out: Batches, trained_on: Batches | None = No
     each token's frequency there, which any model should beat.
     """
     if isinstance(held_out, Sampler):
-        size = len(held_out.store.tokens) // (BATCH_SIZE * held_out.max_length)
+        size = held_out.store.size // (BATCH_SIZE * held_out.max_length)
         batches = held_out.stream(BATCH_SIZE, 0, 0).take(min(max(size, MIN_BATCHES), MAX_BATCHES))
     else:
         batches = held_out.epoch(BATCH_SIZE, None).take(MAX_BATCHES)

@@ -1,173 +1,157 @@
-"""A corpus, tokenized once into flat files that training reads in place.
+"""A tokenized corpus, which training reads a window of shards at a time.
 
-- `tokens.bin`: `2 * id + 1` for a token that continues a word, else `2 * id`; little-endian, in
-  16 bits when the vocabulary allows it, else in 32.
-- `sentences.bin`, `documents.bin`: int64, the token at which each one ends.
-- `store.json`: the format's version, a fingerprint of corpus and tokenizer, the `suffixes` by
-  which the files were read, a `checksum` of the three arrays, and counts.
+- `store.json`: the format's version, a fingerprint of the `tokenizer`, and the `shards` in order,
+  each with its name and counts. Until the corpus is first finished, `shards` is null.
+- `shards/`: see `shards.py`. Each is named by a fingerprint of its text and the tokenizer.
+- `work/`: what the workers that write it share: the tokenizer, and each source's shards.
+
+Version 1 has no shards. Its arrays are `tokens.bin`, `sentences.bin` and `documents.bin`, raw and
+little-endian. Its `store.json` has their `dtype`, counts and `checksum`, a `fingerprint` of corpus
+and tokenizer together, and one of the `suffixes` by which the files were read.
 """
 
-import logging
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from functools import cached_property
-from pathlib import Path
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from keras_bert_layers.data.corpus import read_corpus
+from keras_bert_layers.data.corpus import find_files
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.digests import digest
-from keras_bert_layers.io.places import Place, entries, on_disk, size_of
-from keras_bert_layers.io.progress import progress
-from keras_bert_layers.io.storage import (
-    check_version,
-    new_folder,
-    optional_json,
-    read_json,
-    write_json,
-)
-from keras_bert_layers.text.sentences import CHINESE, split_sentences
+from keras_bert_layers.io.places import PathLike, Place, on_disk, place_of, read_range, size_of
+from keras_bert_layers.io.remote import READERS, Url
+from keras_bert_layers.io.storage import check_version, read_json, reading
+from keras_bert_layers.tasks.pretrain.shards import ARRAYS, COUNTS, Tokenized, read_shard
 from keras_bert_layers.text.tokenizer import Tokenizer
 
-log = logging.getLogger(__name__)
-
-Reading = dict[str, str | None]
-
-FORMAT_VERSION = 1
-ARRAYS = ("tokens.bin", "sentences.bin", "documents.bin")
-CHUNK_CHARACTERS = 200_000
+FORMAT_VERSION = 2
+INDEX = "store.json"
+SHARD_NAME = re.compile(r"[0-9a-f]{16}\.safetensors")
+WINDOW = 1 << 26  # tokens in memory to draw from, at most
 
 
 class Store:
-    def __init__(self, folder: Place) -> None:
-        self.facts = read_json(folder / "store.json")
-        self.tokens = self._map(folder, "tokens", self.facts["dtype"])
-        self.sentence_ends = self._map(folder, "sentences", "<i8")
-        self.document_ends = self._map(folder, "documents", "<i8")
+    """The corpus in some folders.
 
-    @classmethod
-    def prepare(
-        cls,
-        files: Sequence[Place],
-        tokenizer: Tokenizer,
-        folder: Place,
-        encoding: str | None = None,
-        column: str | None = None,
-    ) -> "Store":
-        """Open the store in `folder`, first writing it unless it has this corpus and tokenizer."""
-        settings = [tokenizer.replace(max_length=512).get_config(), encoding]
-        fingerprint = digest(files, [*settings, column] if column else settings)
-        known = optional_json(folder / "store.json")
-        check_version(known, FORMAT_VERSION, folder)
-        made_from = {"fingerprint": fingerprint, "suffixes": digest([], [x.suffix for x in files])}
-        if not _is_intact(folder, known, made_from):
-            ours = bool(known) or {entry.name for entry in entries(folder)} <= set(ARRAYS)
-            with new_folder(folder, overwrite=ours, mark="store.json") as scratch:
-                counts = _write(files, tokenizer, scratch, {"encoding": encoding, "text": column})
-                made_from["checksum"] = digest([scratch / name for name in ARRAYS])
-                facts = {"format_version": FORMAT_VERSION} | made_from | counts
-                write_json(scratch / "store.json", facts)
-        store = cls(folder)
-        found = (f"{store.facts[name]:,} {name}" for name in ("documents", "sentences", "tokens"))
-        log.info("The corpus has %s; %.2f%% are [UNK].", ", ".join(found), 100 * store.unknown_rate)
-        return store
+    One that fits a window is drawn from as a whole. Each epoch of a larger one deals its shards
+    out afresh into windows of about equal size.
+
+    Attributes:
+        facts: the sum of each of the shards' counts.
+        windows: how many an epoch has.
+    """
+
+    def __init__(self, folders: Sequence[Place]) -> None:
+        self.folders, self.indexes = folders, [read_index(folder) for folder in folders]
+        self._shards: list[Place] = []
+        counts = []
+        for folder, index in zip(folders, self.indexes, strict=True):
+            if "shards" not in index and len(folders) > 1:
+                raise InputError(f"An earlier release made {folder}, and it must be used alone.")
+            if (shards := index.get("shards", [])) is None:
+                raise InputError(f"{folder} is not finished. Repeat the command that began it.")
+            with reading(folder / INDEX):
+                counts += [{name: int(x[name]) for name in COUNTS} for x in shards or [index]]
+                if not all(SHARD_NAME.fullmatch(shard["name"]) for shard in shards):
+                    raise ValueError("a shard has a name that is not one of ours")
+                self._shards += [folder / "shards" / shard["name"] for shard in shards]
+        self.facts = {name: sum(each[name] for each in counts) for name in COUNTS}
+        self._sizes, self.size = np.array([x["tokens"] for x in counts]), self.facts["tokens"]
+        most = self.size // (3 * self._sizes.max())  # so that each has several shards
+        self.windows = int(max(min(-(-self.size // WINDOW), most), 1))
+        self._cached, self._lock = lru_cache(2)(self._read), threading.Lock()
+
+    @property
+    def fingerprint(self) -> str:
+        """Of its tokens, wherever they lie."""
+        return digest([], [x.name for x in self._shards] or self.indexes[0]["fingerprint"])
 
     @property
     def unknown_rate(self) -> float:
-        return self.facts["unknown"] / self.facts["tokens"]
+        return self.facts["unknown"] / self.size
 
     @property
     def unsegmented(self) -> bool:
         """Whether its Chinese lacks spaces between words, which average under two characters."""
         return self.facts["chinese"] > 3 * self.facts["chinese_runs"]
 
-    @cached_property
-    def divisible(self) -> np.ndarray:
-        """A running count over documents, of the tokens in those that have more than one."""
-        sizes = np.diff(self.document_ends, prepend=0)
-        return np.cumsum(sizes * (sizes > 1))
+    def require(self, tokenizer: Tokenizer) -> None:
+        """Refuse a corpus that this tokenizer did not make."""
+        for folder, index in zip(self.folders, self.indexes, strict=True):
+            if "tokenizer" not in index:
+                raise InputError(
+                    f"An earlier release made {folder}, and did not note its tokenizer. Run kbl "
+                    "corpus on its text, into this same folder, which adds that."
+                )
+            if index["tokenizer"] != tokenizer_digest(tokenizer):
+                raise InputError(
+                    f"{folder} was tokenized with another vocabulary or casing than this model's. "
+                    "Make the corpus with the vocabulary or model that is trained."
+                )
+
+    def window(self, seed: int, number: int) -> Tokenized:
+        """One of a seed's endless order of windows."""
+        with self._lock:
+            return self._cached(*(seed, number) if self.windows > 1 else (0, 0))
 
     def frequencies(self, size: int) -> np.ndarray:
-        starts = range(0, len(self.tokens), 1 << 22)
-        parts = (np.bincount(self.tokens[i : i + (1 << 22)] >> 1, minlength=size) for i in starts)
+        """How often each id occurs, in the first window."""
+        tokens = self.window(0, 0).tokens
+        starts = range(0, len(tokens), 1 << 22)
+        parts = (np.bincount(tokens[i : i + (1 << 22)] >> 1, minlength=size) for i in starts)
         return sum(parts, np.zeros(size, int))
 
-    def _map(self, folder: Place, name: str, dtype: str) -> np.ndarray:
+    def _read(self, seed: int, number: int) -> Tokenized:
+        if not self._shards:
+            return Tokenized(*(self._mapped(name) for name in ARRAYS))
+        epoch, at = divmod(number, self.windows)
+        order = np.random.default_rng([seed, epoch]).permutation(len(self._shards))
+        starts = np.cumsum(self._sizes[order]) - self._sizes[order]
+        places = np.minimum(starts * self.windows // self.size, self.windows - 1)
+        with ThreadPoolExecutor(READERS) as pool:
+            parts = [*pool.map(read_shard, (self._shards[n] for n in np.sort(order[places == at])))]
+        return Tokenized.joined(parts, apart=self.windows > 1).closed()
+
+    def _mapped(self, name: str) -> np.ndarray:
+        """An array of version 1, read in place."""
+        [folder], dtype = self.folders, self.indexes[0]["dtype"] if name == "tokens" else "<i8"
         path = folder / f"{name}.bin"
         if not path.exists() or size_of(path) != self.facts[name] * np.dtype(dtype).itemsize:
             raise InputError(f"{path} is missing or cut off. Delete {folder} to tokenize again.")
         return np.asarray(np.memmap(on_disk(path), dtype, "r"))
 
 
-def _is_intact(folder: Place, facts: dict[str, Any], made_from: dict[str, str]) -> bool:
-    """Whether a store was made from this corpus, and still holds the arrays that were written."""
-    arrays = [folder / name for name in ARRAYS]
-    if not facts or any(facts.get(key, value) != value for key, value in made_from.items()):
-        return False
-    if "checksum" not in facts:  # the first stores had none
-        return True
-    return all(file.exists() for file in arrays) and digest(arrays) == facts["checksum"]
+def read_index(folder: Place) -> dict[str, Any]:
+    """A folder's `store.json`. It is empty if there is none, or if that file is a user's own."""
+    file = folder / INDEX
+    if not (folder.is_dir() and file.is_file()):
+        return {}
+    if not re.match(rb'\s*\{\s*"format_version"', read_range(file, 0, 64)):
+        return {}
+    check_version(index := read_json(file), FORMAT_VERSION, folder)
+    return index
 
 
-def chinese_tokens(tokenizer: Tokenizer) -> np.ndarray:
-    is_chinese = re.compile(f"[{CHINESE}]").fullmatch
-    return np.array([bool(is_chinese(token)) for token in tokenizer.vocabulary])
+def tokenizer_digest(tokenizer: Tokenizer) -> str:
+    """Of what decides a text's tokens, and not of how they are cut to length or paired."""
+    config = tokenizer.get_config() | {"strip_accents": tokenizer.strips_accents}
+    unused = ("max_length", "segments", "two_separators")
+    return digest([], {name: value for name, value in config.items() if name not in unused})
 
 
-def _write(
-    files: Sequence[Place], tokenizer: Tokenizer, folder: Path, reading: Reading
-) -> dict[str, Any]:
-    dtype = "<u2" if len(tokenizer.vocabulary) <= 1 << 15 else "<u4"
-    is_chinese = chinese_tokens(tokenizer)
-    counts: Counter[str] = Counter()
-    written = {"sentences": 0, "documents": 0}
-
-    def append(name: str, values: np.ndarray, dtype: str) -> None:
-        with (folder / f"{name}.bin").open("ab") as file:
-            file.write(values.astype(dtype).tobytes())
-        counts[name] += len(values)
-
-    with progress("Tokenizing", unit="tokens") as bar:
-        for sentences, closes_document in _chunks(files, reading):
-            if tokenizer.pipeline:  # byte-level pieces know whether a space came before them
-                sentences = [x if re.match(f"[{CHINESE}]", x) else f" {x}" for x in sentences]
-            tokens = tokenizer.split(sentences, special_tokens=False)
-            ids, starts, ends, begins = (column.values.numpy() for column in tokens)
-            chinese = is_chinese[ids]
-            attached = chinese & np.roll(chinese, 1) & (starts == np.roll(ends, 1))
-            bounds = counts["tokens"] + tokens.ids.row_splits.numpy().astype(np.int64)
-            for name, found in [("sentences", bounds), ("documents", bounds[closes_document])]:
-                found = np.unique(found[found > written[name]])  # none is empty
-                append(name, found, "<i8")
-                written[name] = found.max(initial=written[name])
-            append("tokens", 2 * ids + (~begins | attached), dtype)
-            counts["unknown"] += int(np.sum(ids == tokenizer.special.unk))
-            counts["chinese"] += int(chinese.sum())
-            counts["chinese_runs"] += int(np.sum(chinese & ~attached))
-            bar.update(len(ids))
-    if not counts["tokens"]:
-        raise InputError(
-            f"The corpus is empty: there is no text in {', '.join(map(str, files[:5]))}."
-        )
-    return {"dtype": dtype, **counts}
-
-
-def _chunks(files: Sequence[Place], reading: Reading) -> Iterator[tuple[list[str], list[int]]]:
-    """Sentences, a bounded number at a time, and after how many of them a document ends."""
-    sentences: list[str] = []
-    ends: list[int] = []
-    size = 0
-    for path in files:
-        for paragraph in read_corpus(path, **reading):
-            if paragraph is None:
-                ends.append(len(sentences))
-                continue
-            sentences += split_sentences(paragraph)
-            size += len(paragraph)
-            if size >= CHUNK_CHARACTERS:
-                yield sentences, ends
-                sentences, ends, size = [], [], 0
-    yield sentences, ends
+def find_corpus(sources: Sequence[PathLike | Url], apart_from: Place | None = None) -> list[Place]:
+    """The folders of tokenized corpora, if the sources are those. Else their files."""
+    places = [*dict.fromkeys(map(place_of, sources))]
+    if places and read_index(places[0]) and all(map(read_index, places)):
+        return places
+    files = find_files(sources, apart_from)
+    for folder in (file.parent for file in files if file.name == INDEX):
+        if read_index(folder):
+            raise InputError(
+                f"{folder} is a tokenized corpus. Name that folder itself, with no text beside it."
+            )
+    return files

@@ -1,0 +1,213 @@
+"""Writing a tokenized corpus. Only the shards that are missing or changed are made."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from keras_bert_layers.data.corpus import read_corpus
+from keras_bert_layers.errors import InputError, first_few
+from keras_bert_layers.io.digests import digest
+from keras_bert_layers.io.places import Place, briefly_on_disk, entries, for_workers, size_of
+from keras_bert_layers.io.remote import READERS
+from keras_bert_layers.io.spreading import Listings, Tick, spread
+from keras_bert_layers.io.storage import new_file, read_json, remove_file, write_json
+from keras_bert_layers.tasks.pretrain.encoding import Encoding
+from keras_bert_layers.tasks.pretrain.shards import (
+    ARRAYS,
+    Tokenized,
+    counts_of,
+    read_shard,
+    write_shard,
+)
+from keras_bert_layers.tasks.pretrain.store import (
+    FORMAT_VERSION,
+    INDEX,
+    SHARD_NAME,
+    Store,
+    read_index,
+    tokenizer_digest,
+)
+from keras_bert_layers.text.tokenizer import Tokenizer
+
+SHARD_CHARACTERS, BATCH_CHARACTERS = 4_000_000, 100_000
+SMALL_FILE = 1 << 18  # bytes. Smaller files share shards
+THREADS = min(os.cpu_count() or 1, 4)  # more would wait for Python's lock
+FIRST_ARRAYS = [f"{name}.bin" for name in ARRAYS]
+
+_encodings: dict[str, Encoding] = {}  # this process's latest, by the tokenizer's fingerprint
+
+
+def prepare(
+    files: Sequence[Place],
+    tokenizer: Tokenizer,
+    folder: Place,
+    encoding: str | None = None,
+    column: str | None = None,
+    beam: str | None = None,
+) -> Store:
+    """Open the corpus in `folder`, first making it that of these files and this tokenizer."""
+    index, mark = read_index(folder), tokenizer_digest(tokenizer)
+    own = {"format_version": FORMAT_VERSION, "tokenizer": mark}
+    if "fingerprint" in index and _first_is_intact(
+        folder, index, files, tokenizer, encoding, column
+    ):
+        with suppress(InputError):  # it may be read-only
+            _update(folder / INDEX, index | {"tokenizer": mark}, index)
+        return Store([folder])
+    if not index:
+        if any(x.name[0] != "." and x.name not in FIRST_ARRAYS for x in entries(folder)):
+            raise InputError(f"{folder} is not empty. Name another folder, or empty it.")
+        _update(folder / INDEX, own | {"shards": None}, index)
+
+    config = folder / "work" / "tokenizer.json"
+    _update(config, tokenizer.get_config(), config.exists() and read_json(config))
+    *placed, out = for_workers([*files, folder], beam)
+    work = Tokenizing(out, mark, encoding, column, SHARD_CHARACTERS)
+    sources = [*enumerate(_groups(placed))]
+    spread(work, sources, beam, "Tokenizing", unit="tokens")
+
+    present = {entry.name for entry in entries(folder / "shards")}
+    names = work.listings.at_end(len(sources), present)
+    known = {shard["name"]: shard for shard in index.get("shards") or ()}
+    with ThreadPoolExecutor(READERS) as pool:
+        shards = [*pool.map(lambda x: known.get(x) or {"name": x} | counts_of(work.file(x)), names)]
+    if not any(shard["tokens"] for shard in shards):
+        raise InputError(f"The corpus is empty: there is no text in {first_few(files)}.")
+    _update(folder / INDEX, own | {"shards": shards}, index)
+    stale = [work.file(name) for name in present - {*names} if SHARD_NAME.fullmatch(name)]
+    for file in stale + [x for x in entries(folder) if x.name in FIRST_ARRAYS]:
+        remove_file(file)
+    return Store([folder])
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A shard's name, and its paragraphs, with None at the end of each document."""
+
+    name: str
+    paragraphs: list[str | None]
+
+
+@dataclass(frozen=True)
+class Tokenizing:
+    """The `Work`. A source is a group of files, with its number."""
+
+    folder: Place
+    tokenizer: str
+    encoding: str | None
+    column: str | None
+    shard_characters: int
+
+    @property
+    def listings(self) -> Listings:
+        return Listings(self.folder / "work")
+
+    def file(self, name: str) -> Place:
+        return self.folder / "shards" / name
+
+    def split(self, source: tuple[int, list[Place]]) -> Iterator[Piece]:
+        names = []
+        for paragraphs in _runs(self._paragraphs(source[1]), self.shard_characters):
+            names.append(f"{digest([], [self.tokenizer, paragraphs])}.safetensors")
+            if not _is_whole(self.file(names[-1])):
+                yield Piece(names[-1], paragraphs)
+        self.listings.put(source[0], names)
+
+    def finish(self, piece: Piece, tick: Tick) -> None:
+        parts, counts = [], Counter[str]()
+        with ThreadPoolExecutor(THREADS) as pool:
+            for part, found in pool.map(
+                self._encoding(), _runs(piece.paragraphs, BATCH_CHARACTERS)
+            ):
+                parts.append(part)
+                counts.update(found)
+                tick(len(part.tokens))
+        write_shard(self.file(piece.name), Tokenized.joined(parts), dict(counts))
+
+    def _paragraphs(self, files: Sequence[Place]) -> Iterator[str | None]:
+        for file in files:
+            with briefly_on_disk(file):
+                yield from read_corpus(file, encoding=self.encoding, text=self.column)
+
+    def _encoding(self) -> Encoding:
+        if (found := _encodings.get(self.tokenizer)) is None:
+            tokenizer = Tokenizer.from_config(read_json(self.folder / "work" / "tokenizer.json"))
+            if tokenizer_digest(tokenizer) != self.tokenizer:
+                raise InputError(f"Another command has begun a corpus in {self.folder}.")
+            _encodings.clear()
+            found = _encodings[self.tokenizer] = Encoding(tokenizer)
+        return found
+
+
+def _runs(paragraphs: Iterable[str | None], characters: int) -> Iterator[list[str | None]]:
+    """Runs of about so many characters. Each ends with a document, unless that is far off."""
+    run: list[str | None] = []
+    size = 0
+    for paragraph in paragraphs:
+        if paragraph and size >= characters and (run[-1] is None or size >= 1.25 * characters):
+            yield run
+            run, size = [], 0
+        run.append(paragraph)
+        size += len(paragraph or "")
+    if run:
+        yield run
+
+
+def _groups(files: Sequence[Place]) -> Iterator[list[Place]]:
+    """Each large file alone, and runs of small ones.
+
+    A run ends by its last file's own name and size, so a change to one file moves no other run.
+    """
+    group: list[Place] = []
+    with ThreadPoolExecutor(READERS) as pool:
+        sizes = [*pool.map(size_of, files)]
+    for file, size in zip(files, sizes, strict=True):
+        if group and size >= SMALL_FILE:
+            yield group
+            group = []
+        group.append(file)
+        if int(digest([], [file.name, size]), 16) % SMALL_FILE < size:
+            yield group
+            group = []
+    if group:
+        yield group
+
+
+def _is_whole(shard: Place) -> bool:
+    if shard.exists():
+        with suppress(InputError):
+            return bool(read_shard(shard))
+    return False
+
+
+def _update(file: Place, new: dict[str, Any], old: object) -> None:
+    """Write only what has changed, so that a finished corpus may be read-only."""
+    if digest([], new) != digest([], old):
+        with new_file(file) as path:
+            write_json(path, new)
+
+
+def _first_is_intact(
+    folder: Place,
+    index: dict[str, Any],
+    files: Sequence[Place],
+    tokenizer: Tokenizer,
+    encoding: str | None,
+    column: str | None,
+) -> bool:
+    """Whether a corpus of version 1 was made from these files, and still holds what was written."""
+    settings = [tokenizer.replace(max_length=512).get_config(), encoding, *filter(None, [column])]
+    made = {
+        "fingerprint": digest(files, settings),
+        "suffixes": digest([], [x.suffix for x in files]),
+    }
+    if any(index.get(key, value) != value for key, value in made.items()):
+        return False
+    if "checksum" not in index:  # the earliest had none
+        return True
+    arrays = [folder / name for name in FIRST_ARRAYS]
+    return all(file.exists() for file in arrays) and digest(arrays) == index["checksum"]

@@ -1,0 +1,124 @@
+"""What a TPU or a recent GPU would meet, as far as a CPU can imitate it."""
+
+import shlex
+import sys
+from unittest import mock
+
+import fsspec
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import keras_bert_layers as kbl
+from keras_bert_layers.backend import keras
+from keras_bert_layers.fitting.devices import describe_precision
+from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.models import compiling
+from keras_bert_layers.serving import loader
+from keras_bert_layers.serving.inspection import nodes_of
+from keras_bert_layers.serving.instructions import instructions
+from tests.helpers import KBL, run
+from tests.serving.support import small_model
+
+TEXTS, LABELS = ["a", "the tea is very good " * 3, "snow in oslo"], ["bad", "good", "bad"]
+
+
+@pytest.fixture
+def on_a_tpu(monkeypatch):
+    monkeypatch.setattr(compiling, "is_tpu", lambda strategy: True)
+
+
+def shapes(data):
+    return {tuple(spec.shape) for spec in tf.nest.flatten(data.element_spec)}
+
+
+def test_a_tpu_gets_batches_of_one_shape(on_a_tpu):
+    model = small_model("classify")
+    two = kbl.dataset(model, text=TEXTS, labels=LABELS, batch_size=2, buckets=(8, 32))
+    assert shapes(two) == {(2, 32), (2,)}
+    model.compile()
+    with mock.patch.object(keras.Model, "fit", autospec=True) as fit:
+        model.fit(TEXTS, LABELS, batch_size=2, validation_data=(TEXTS[:1], LABELS[:1]))
+    assert shapes(fit.call_args.kwargs["x"]) == {(2, 17), (2,)}
+    assert shapes(fit.call_args.kwargs["validation_data"]) == {(2, 3), (2,)}
+    with pytest.raises(kbl.InputError, match="TPU needs batches of one shape"):
+        model.fit(tf.data.Dataset.from_tensor_slices((TEXTS, LABELS)).batch(2))
+
+
+def test_a_tpu_predicts_in_one_shape_and_gives_only_the_real_rows(on_a_tpu):
+    model = small_model("classify")
+    stock = {"autospec": True, "side_effect": keras.Model.predict}
+    with mock.patch.object(keras.Model, "predict", **stock) as predict:
+        logits = model.predict(TEXTS, batch_size=2, verbose=0)
+    assert shapes(predict.call_args.kwargs["x"]) == {(2, 17)}
+    np.testing.assert_allclose(logits, model(model.tokenizer(TEXTS)), atol=1e-5)
+
+
+@pytest.mark.slow
+def test_an_export_is_tied_to_no_device_of_the_training_machine(tmp_path):
+    model, elsewhere = small_model("embed"), "/job:localhost/replica:0/task:0/device:TPU:0"
+    norm = model.encoder.embedding.norm
+    call = type(norm).__call__
+
+    def pinned(self, *args, **kwargs):
+        with tf.device(elsewhere):
+            return call(self, *args, **kwargs)
+
+    with mock.patch.object(type(norm), "__call__", pinned):
+        export = kbl.export(model, tmp_path)
+    assert {node.device for node in nodes_of(loader.read_graph(export))} == {"", "/device:CPU:0"}
+
+
+def test_answers_are_computed_without_tensorfloat_32_and_training_says_when_it_is_on(monkeypatch):
+    enabled, seen = tf.config.experimental.tensor_float_32_execution_enabled, []
+
+    def signature(text):
+        seen.append(enabled())
+        return {"embedding": tf.zeros((1, 2)), "truncated": tf.constant([False])}
+
+    task = small_model("embed").task
+    list(Predictor(task, {"serving_default": signature}).stream([{"text": "a"}]))
+    assert seen == [False] and enabled()
+
+    monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [(7, 5)])
+    details = {"get_device_details": lambda gpu: {"compute_capability": gpu}}
+    with mock.patch.multiple(tf.config.experimental, **details):
+        assert describe_precision("float32") == "float32"
+        monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [(8, 0)])
+        assert "TensorFloat-32" in describe_precision("float32")
+        monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+        assert describe_precision("float32") == "float32"
+
+
+def test_the_checks_process_sees_no_gpu(exported, tmp_path, monkeypatch):
+    (script := tmp_path / "show.py").write_text(
+        "import os; exit(os.environ['CUDA_VISIBLE_DEVICES'])"
+    )
+    monkeypatch.setattr(loader, "SCRIPT", script)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    with pytest.raises(loader.LoaderError, match=r": -1$"):
+        loader.try_batches(exported("embed")[1], [])
+
+
+def test_an_abort_while_tensorflow_is_imported_shows_what_it_said(tmp_path):
+    (tmp_path / "tensorflow.py").write_text("import os; os.write(2, b'Bad libtpu.'); os.abort()")
+    environment = {"PYTHONPATH": str(tmp_path), "TF_CPP_MIN_LOG_LEVEL": None}
+    said = run(KBL, "check", "export", status=-6, **environment).stderr
+    assert "Bad libtpu." in said and "importing TensorFlow ended the process" in said
+
+
+def test_an_export_in_a_store_that_no_server_reads_is_first_copied(exported, tmp_path, monkeypatch):
+    export, store = exported("embed")[1], fsspec.filesystem("memory")
+    store.put(str(export), "/printed/vectors/1", recursive=True)
+    monkeypatch.chdir(tmp_path)
+    _, *_, copy, serve, _ = instructions("memory://printed/vectors/1").split("\n\n")
+    assert "memory://" not in serve and f"source={tmp_path}/vectors," in serve
+    _, _, code, *arguments = shlex.split(copy.partition("\n")[2].replace("\\\n", ""))
+    monkeypatch.setattr(sys, "argv", ["-c", *arguments])
+    exec(code, {})
+    found = (
+        sorted(x.relative_to(to) for x in to.rglob("*.*"))
+        for to in (export, tmp_path / "vectors/1")
+    )
+    assert next(found) == next(found)

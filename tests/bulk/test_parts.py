@@ -1,0 +1,155 @@
+"""`kbl predict` on several files, and into parts."""
+
+import functools
+import shutil
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import keras_bert_layers as kbl
+from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.jobs import bulk
+from keras_bert_layers.jobs.parquet import unify_parquet, write_parquet
+from tests.bulk.support import answers_in, contents, times
+from tests.serving.support import difference
+
+IDS = [*map(str, range(45))]
+TEXTS = [f"tea {n}\nis good" if n < 32 else f"snow {n}" for n in range(45)]
+
+
+loaded_once = functools.cache(Predictor.of)
+
+
+@pytest.fixture
+def predict(exported, tables, small_pieces, tmp_path, kbl_command, monkeypatch):
+    monkeypatch.setattr(Predictor, "of", loaded_once)
+
+    def run(*more, model="classify", inputs=tables, status=0):
+        words = exported(model)[1], "--input", inputs, "--keep", "id", "--out", f"{tmp_path}/out/"
+        return kbl_command("predict", *words, *more, status=status)
+
+    return run
+
+
+def stopped_after(parts):
+    effects = iter([bulk.write_rows] * parts + [mock.Mock(side_effect=KeyboardInterrupt)])
+    return mock.patch.object(bulk, "write_rows", lambda *given: next(effects)(*given))
+
+
+def test_several_inputs_are_answered_in_the_order_given_and_each_once(
+    exported, tables, kbl_command
+):
+    inputs = "--input", tables / "b.jsonl", tables / "*", "--input", tables / "a.csv"
+    rows = kbl_command("predict", exported("classify")[1], *inputs, "--keep", "id")
+    assert [row["id"] for row in rows] == IDS[32:] + IDS[:32]
+
+
+def test_a_stopped_job_keeps_its_parts_and_answers_each_row_once(predict, exported, tmp_path):
+    out = tmp_path / "out"
+    with stopped_after(2):
+        predict(status=130)
+    first = times(out, "part-*")
+    assert len(first) == 2 and not (out / "_SUCCESS").exists()
+    with mock.patch.object(bulk, "spread", side_effect=bulk.spread) as spread:
+        assert predict() == [{"out": str(out), "parts": 6, "kept": 2}]
+    assert spread.call_args.kwargs["total"] == 25  # from which the time left is told
+    assert first.items() < times(out, "part-*").items() and (out / "_SUCCESS").exists()
+    rows = answers_in(out)
+    assert [row.pop("id") for row in rows] == IDS
+    assert difference(rows, kbl.predict(exported("classify")[0], TEXTS)) < 1e-5
+
+    whole = contents(out)
+    sorted(out.glob("part-*"))[3].unlink()
+    with stopped_after(0):
+        predict(status=130)
+    assert not (out / "_SUCCESS").exists()
+    assert predict()[0]["kept"] == 5 and contents(out) == whole
+
+
+def test_another_model_or_other_inputs_are_refused(predict, tables, tmp_path):
+    with stopped_after(2):
+        predict(status=130)
+    before, rows = contents(tmp_path / "out"), (tables / "b.jsonl").read_text()
+    assert "another model" in predict(model="multi-label", status=2)
+    assert "other format" in predict("--format", "csv", status=2)
+    assert "other inputs" in predict(inputs=tables / "a.csv", status=2)
+    for changed, message in [
+        (rows.replace("snow 43", "tea"), "b.jsonl has changed at or after line 11"),
+        (rows + '{"id": "45", "text": "a"}\n', "b.jsonl has changed"),
+        ("".join(rows.splitlines(keepends=True)[:10]), "b.jsonl has lost rows"),
+        (rows.replace('"snow 40"', "null"), "b.jsonl, line 9"),
+    ]:
+        (tables / "b.jsonl").write_text(changed)
+        assert message in predict(status=2)
+    assert contents(tmp_path / "out") == before
+
+    (tables / "b.jsonl").write_text(rows)
+    assert predict(inputs=shutil.move(tables, tmp_path / "moved"))[0]["kept"] == 2
+    (tmp_path / "out" / "notes.txt").write_text("mine")
+    predict("--overwrite", inputs=tmp_path / "moved" / "b.jsonl")
+    assert [row["id"] for row in answers_in(tmp_path / "out")] == IDS[32:]
+    assert (tmp_path / "out" / "notes.txt").exists()
+
+
+def test_a_bad_row_stops_the_job_before_any_work_and_may_be_mended(predict, tables, tmp_path):
+    rows = (tables / "b.jsonl").read_text()
+    (tables / "b.jsonl").write_text(rows + "{")
+    assert "b.jsonl, line 14" in predict(status=2) and not answers_in(tmp_path / "out")
+    (tables / "b.jsonl").write_text(rows)
+    assert predict()[0]["parts"] == 6
+
+
+def test_a_checkpoint_is_known_by_its_weights_and_its_length(
+    exported, tables, tmp_path, kbl_command
+):
+    model = exported("classify")[0]
+    kbl.save(model, tmp_path / "model")
+    words = "predict", tmp_path / "model", "--input", tables, "--out", f"{tmp_path}/out/"
+    kbl_command(*words)
+    assert "another model" in kbl_command(*words, "--max-length", 16, status=2)
+    other = kbl.load(tmp_path / "model")
+    other.weights[-1].assign(other.weights[-1] + 1)
+    kbl.save(other, tmp_path / "model", overwrite=True)
+    assert "another model" in kbl_command(*words, status=2)
+
+
+def test_parts_in_other_formats_read_as_one_table(predict, exported, tables, tmp_path, kbl_command):
+    predict("--format", "parquet")
+    assert pd.read_parquet(tmp_path / "out")["id"].tolist() == IDS
+    predict("--format", "csv", "--overwrite")
+    table = pd.concat(pd.read_csv(x, dtype=str) for x in sorted(tmp_path.glob("out/part-*")))
+    assert table["id"].tolist() == IDS
+    model, export = exported("embed")
+    kbl_command("predict", export, "--input", tables, "--out", f"{tmp_path}/v/", "--format", "npy")
+    vectors = np.concatenate([np.load(x) for x in sorted(tmp_path.glob("v/part-*"))])
+    np.testing.assert_allclose(vectors, model(model.tokenizer(TEXTS)), atol=1e-5)
+
+
+def test_a_part_whose_lists_are_all_empty_gets_the_others_types(tmp_path):
+    rows = [{"n": None, "entities": []}, {"n": 1.5, "entities": [{"type": "A"}]}]
+    files = [tmp_path / "0.parquet", tmp_path / "1.parquet"]
+    for file, row in zip(files, rows, strict=True):
+        write_parquet(file, [*row], [row])
+    wider = times(tmp_path, "1.*")
+    unify_parquet(files)
+    assert [[*x] for x in pd.read_parquet(tmp_path)["entities"]] == [[], [{"type": "A"}]]
+    assert times(tmp_path, "1.*") == wider
+
+
+def test_mistakes_stop_with_their_cause(predict, exported, tables, tmp_path, kbl_command):
+    start = "predict", exported("classify")[1]
+    for words, message in [
+        (["--input", tables, "--out", f"{tables}/"], "is an input"),
+        (["--input", tables / "a.csv", "--out", tmp_path], "is an input"),
+        (["--input", tables, "--out", exported("embed")[1]], "holds no parts of ours"),
+        (["--input", "-", "--out", f"{tmp_path}/out/"], "only once"),
+        (["tea", "--out", f"{tmp_path}/out/"], "goes with --input"),
+        (["--input", tables, "--out", tmp_path / "a.csv", "--format", "csv"], "--out DIR/"),
+        (["--input", tables, "--beam", "--runner=DirectRunner"], "--out DIR/"),
+        (["--input", tables / "*.tsv"], "No file found"),
+    ]:
+        assert message in kbl_command(*start, *words, status=2)
+    assert "an embedder's vectors" in predict("--format", "npy", status=2)
+    assert not (tmp_path / "out").exists()

@@ -56,8 +56,8 @@ def strategy(name: str = "auto") -> tf.distribute.Strategy:
     )
 
 
-# Each of these is made once. A second of the same kind would break the first one's exchanges, or
-# on a TPU wipe its variables.
+# Each of these is made once. A second of the same kind breaks training on several GPUs, and on a
+# TPU wipes the variables.
 @cache
 def _mirror(*devices: str) -> tf.distribute.Strategy:
     return MirroredStrategy(devices)

@@ -74,12 +74,13 @@ def dataset(
             `entities`, each as `kbl.predict` gives it or as `(start, end, type)`. For a
             QuestionAnswerer, `question`, `context` and `answers`, each `(text, start)` or None.
             For an Embedder, `text` and `text_pair`, and perhaps `negative` or scores as `labels`.
-            For a Pretrainer, `corpus` (files, folders, globs, or a list of documents); perhaps
-            `store` (a folder to keep its tokens in), `steps`, `max_length`, `mask_rate`,
-            `whole_words`, `encoding`, and `column` for the texts of a table. For a model of your
-            own, each input by its name, with `text` and perhaps `text_pair`, `tokenizer` and
-            `max_length` in place of the token inputs; and `labels`, as numbers, or a dict of them
-            by output. For a file, also `encoding`, and for one of spans `offsets`.
+            For a Pretrainer, `corpus` (files, folders, globs, a list of documents, or what
+            `kbl corpus` wrote); perhaps `store` (a folder to keep its tokens in), `steps`,
+            `max_length`, `mask_rate`, `whole_words`, `encoding`, and `column` for the texts of a
+            table. For a model of your own, each input by its name, with `text` and perhaps
+            `text_pair`, `tokenizer` and `max_length` in place of the token inputs; and `labels`, as
+            numbers, or a dict of them by output. For a file, also `encoding`, and for one of spans
+            `offsets`.
 
     Returns:
         One epoch of `(inputs, targets)`. With any weights, or with buckets for any model but a

@@ -7,6 +7,7 @@ A case is `resume`, or TASK:FAMILY, perhaps with `:PRECISION` and `:export` afte
 
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -35,9 +36,9 @@ DATA = {
     "embed": {"x": (TEXTS, [f"tea {n}" for n in range(12)])},
     "pretrain": {"x": TEXTS * 20},
 }
-# A matrix has 16 KB or more, and so have a batch's states: no product can run on the host unseen.
 SIZES = {"hidden_size": 64, "intermediate_size": 64, "num_layers": 2}
-MOST_TO_HOST = 4096  # bytes, in a step or a request
+# Bytes in a step or a request: masks and indices, and less than one matrix in half precision.
+MOST_TO_HOST = 64 * 64 * 2
 PRODUCTS = 4 * SIZES["num_layers"]  # the dense layers of one pass
 
 
@@ -51,7 +52,8 @@ def train(gpus, task, family, precision):
     keras.mixed_precision.set_global_policy(precision)
     with kbl.strategy().scope():  # a new call each time, as in a sweep
         settings = NEWER.get(family, {}) | SIZES | {"dropout": 0.1, "attention_dropout": 0.1}
-        model = MODELS[task](small_encoder(family=family, **settings))
+        make = MODELS | {"pretrain": partial(kbl.Pretrainer, nsp=family == "bert")}
+        model = make[task](small_encoder(family=family, **settings))
         assert not model.jit_compile, "Keras would compile `predict` for every length"
         model.compile(kbl.optimizer(1e-3))
     keras.mixed_precision.set_global_policy("float32")

@@ -1,12 +1,15 @@
 """How time and memory grow with the input, and how fast batches are drawn.
 
-python -m benchmarks.scaling --data DIR
+python -m benchmarks.scaling --data DIR [--only PART...]
 """
 
 import argparse
+import itertools
+import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import keras_bert_layers as kbl
@@ -14,15 +17,7 @@ from keras_bert_layers.data.corpus import read_corpus
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 KBL = Path(sys.executable).with_name("kbl")
-PREPARE = f"""
-import sys, time, pathlib, keras_bert_layers as kbl
-from keras_bert_layers.tasks.pretrain.store import Store
-path, tokenizer = pathlib.Path(sys.argv[1]), kbl.Tokenizer.load("{TINY}")
-tokenizer("warm-up")
-began = time.perf_counter()
-Store.prepare([path], tokenizer, path.with_suffix(".store"))
-print(time.perf_counter() - began)
-"""
+BEAM = "--direct_num_workers=2 --direct_running_mode=multi_processing"
 DRAW = f"""
 import os, sys, time
 os.sched_setaffinity(0, map(int, sys.argv[3:]))
@@ -46,21 +41,44 @@ def peak_of(command, output):
     return int(subprocess.check_output([sys.executable, "-c", LAUNCH, output, *command])) / 1024
 
 
-def preparing(data, folder):
-    lines = [line or "" for path in sorted(data.glob("enwiki/*")) for line in read_corpus(path)]
-    text = "\n".join(lines).encode()
-    for name, size, block in [
-        ("", 20, text),
-        ("", 200, text),
-        (" on one line", 100, text.replace(b"\n", b" ")),
-    ]:
+def timed(command, folder):
+    """A command's seconds and peak memory. Its output folder is made afresh."""
+    shutil.rmtree(folder / "made", ignore_errors=True)
+    began = time.perf_counter()
+    peak = peak_of([KBL, *command, "--out", f"{folder}/made/"], folder / "out")
+    return time.perf_counter() - began, peak
+
+
+def tokenizing(data, folder):
+    """Start-up is the time that the same command takes on 10 KB, so the rates are for the rest."""
+
+    def run(size, name="enwiki", gap="\n", model=TINY, *more):
+        lines = [x or "" for path in sorted(data.glob(f"{name}/*")) for x in read_corpus(path)]
+        text, written = gap.join(lines) + gap, 0
         with (folder / "corpus.txt").open("wb") as file:
-            file.writelines([block] * round(size * 1e6 / len(block)))
-        peak = peak_of([sys.executable, "-c", PREPARE, folder / "corpus.txt"], folder / "out")
-        yield (
-            f"Tokenizing {size} MB{name}",
-            f"{float((folder / 'out').read_text()):.1f} s, {peak:,.0f} MB",
-        )
+            for copy in itertools.count():  # numbered, or equal shards would be made only once
+                block = text.replace(gap * 2, f" {copy}{gap * 2}").encode()[
+                    : int(size * 1e6) - written
+                ]
+                written += file.write(block.decode(errors="ignore").encode())
+                if written > size * 1e6 - 9:
+                    break
+        return timed(["corpus", folder / "corpus.txt", "--model", model, *more], folder)
+
+    def rates(label, sizes, *given):
+        start = run(0.01, *given)[0]
+        for size in sizes:
+            seconds, peak = run(size, *given)
+            shown = (
+                f"{seconds - start:.1f} s after {start:.0f} s, {size / (seconds - start):.1f} MB/s"
+            )
+            yield f"Tokenizing {size} MB{label}", f"{shown}, {peak:,.0f} MB"
+
+    yield from rates("", (40, 400))
+    yield from rates(" on Beam", (400,), "enwiki", "\n", TINY, "--beam", BEAM)
+    yield from rates(" on one line", (100,), "enwiki", " ")
+    yield from rates(" of Chinese", (100,), "zhwiki", "\n", "google-bert/bert-base-chinese")
+    yield from rates(" with byte-level BPE", (20,), "enwiki", "\n", "answerdotai/ModernBERT-base")
 
 
 def very_small_encoder():
@@ -69,18 +87,28 @@ def very_small_encoder():
     return kbl.Encoder(config, kbl.Tokenizer.load(TINY))
 
 
-def predicting(folder):
+def predicting(data, folder):
     kbl.save(kbl.Classifier(very_small_encoder(), 2), folder / "model")
-    for rows in (100_000, 1_000_000):
+
+    def run(rows, *more):
         with (folder / "rows.csv").open("w") as file:
             file.write("id,text\n")
             file.writelines(f"{row},a fine film\n" for row in range(rows))
-        command = [KBL, "predict", folder / "model", "--input", folder / "rows.csv"]
-        peak = peak_of(command, folder / "out")
-        yield f"`kbl predict` on {rows:,} rows", f"{peak:,.0f} MB"
+        asked = "--input", folder / "rows.csv", "--keep", "id"
+        return timed(["predict", folder / "model", *asked, *more], folder)
+
+    for label, sizes, more in [
+        ("", (100_000, 1_000_000), ()),
+        (" on Beam", (1_000_000,), ("--beam", BEAM)),
+    ]:
+        start = run(1, *more)[0]
+        for rows in sizes:
+            seconds, peak = run(rows, *more)
+            shown = f"{seconds - start:.1f} s after {start:.0f} s, {peak:,.0f} MB"
+            yield f"`kbl predict` on {rows:,} rows{label}", shown
 
 
-def searching(folder):
+def searching(data, folder):
     kbl.save(kbl.Embedder(very_small_encoder(), dense=[(384, "tanh")]), folder / "embedder")
     rows = (f"question {row % 10_000},document {row}\n" for row in range(100_000))
     (folder / "pairs.csv").write_text("query,passage\n" + "".join(rows))
@@ -97,16 +125,18 @@ def feeding(data, folder):
         yield f"Drawing pretraining rows of 128 tokens, on {len(cores)} of the cores", shown
 
 
+PARTS = {part.__name__: part for part in (tokenizing, predicting, searching, feeding)}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    data = parser.parse_args().data
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    args = parser.parse_args()
     print("| Work | Result |\n| --- | --- |")
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        parts = preparing(data, folder), predicting(folder), searching(folder)
-        for part in (*parts, feeding(data, folder)):
-            for work, result in part:
+        for name in args.only:
+            for work, result in PARTS[name](args.data, Path(scratch)):
                 print(f"| {work} | {result} |", flush=True)
 
 

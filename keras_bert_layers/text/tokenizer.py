@@ -310,7 +310,15 @@ def as_strings(texts: Texts) -> tf.Tensor:
         for index, row in enumerate(rows):
             if not isinstance(row, str | bytes):
                 raise InputError(f"Row {index} is {row!r}, not a text.")
-        # A lone surrogate becomes one deleted character, so that later offsets stay right.
-        rows = [_SURROGATE.sub("\ufffd", row) if isinstance(row, str) else row for row in rows]
-        texts = tf.constant(rows, tf.string)
+        texts = tf.constant(
+            [_as_utf8(row) if isinstance(row, str) else row for row in rows], tf.string
+        )
     return tf.reshape(texts, [-1])
+
+
+def _as_utf8(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        # A lone surrogate becomes one deleted character, so that later offsets stay right.
+        return _SURROGATE.sub("\ufffd", text).encode()

@@ -14,16 +14,22 @@ from hypothesis import strategies as st
 from tokenizers import BertWordPieceTokenizer
 
 import keras_bert_layers as kbl
+from keras_bert_layers.data.corpus import read_corpus
 from keras_bert_layers.io import places
 from keras_bert_layers.io.remote import Url
 from keras_bert_layers.tasks.pretrain import store, tokenizing
+from keras_bert_layers.tasks.pretrain.encoding import chinese_tokens
 from keras_bert_layers.tasks.pretrain.examples import examples
 from keras_bert_layers.tasks.pretrain.store import Store
+from keras_bert_layers.text.sentences import HAS_CHINESE, split_sentences
 from tests.bulk.support import contents, times
+from tests.data import ROOT
 from tests.fitting.support import weights
 from tests.fitting.test_resume import STORED
-from tests.helpers import VOCABULARY
+from tests.helpers import TINY, VOCABULARY, published, slow_except
 
+DATA = ROOT / "training" / "data"
+SPLITTERS = {"WordPiece": TINY, "a token with a space": TINY, "BPE": "answerdotai/ModernBERT-base"}
 TOKENIZER = kbl.Tokenizer(VOCABULARY)
 REFERENCE = BertWordPieceTokenizer({token: n for n, token in enumerate(VOCABULARY)})
 LINES = st.lists(
@@ -43,6 +49,27 @@ def test_however_it_is_split_a_corpus_has_the_references_tokens(tmp_path, docume
     assert (text.tokens >> 1).tolist() == [token for sentence in sentences for token in sentence]
     assert text.sentence_ends.tolist() == sorted({*np.cumsum([*map(len, sentences)])})
     assert text.document_ends.tolist() == sorted({*np.cumsum([sum(map(len, x)) for x in ids])})
+
+
+@pytest.mark.parametrize("name", slow_except(SPLITTERS, "WordPiece"))
+def test_real_text_gets_the_tokens_and_words_of_its_whole_sentences(name, tmp_path):
+    """Tokenizing each distinct word only once must change nothing."""
+    tokenizer = published(kbl.Tokenizer.load, SPLITTERS[name])
+    if name == "a token with a space":
+        grown = [*tokenizer.vocabulary, "cup of"]
+        tokenizer = tokenizer.replace(vocabulary=grown, added_tokens=["cup of"])
+    lines = [*read_corpus(DATA / "english.txt"), *read_corpus(DATA / "corpus.txt")]
+    lines = [*filter(None, lines), "A  cup of\ttea,\u00a0\u0301x [SEP] " + "é" * 101]
+    (file := tmp_path / "a.txt").write_text("\n".join(lines), "utf-8")
+    text = tokenizing.prepare([file], tokenizer, tmp_path / "out").window(0, 0)
+    sentences = [sentence for line in lines for sentence in split_sentences(line)]
+    if tokenizer.pipeline:
+        sentences = [x if HAS_CHINESE(x[0]) else f" {x}" for x in sentences]
+    whole = tokenizer.split(sentences, special_tokens=False)
+    assert (text.tokens >> 1).tolist() == whole.ids.values.numpy().tolist()
+    assert text.sentence_ends.tolist() == sorted({*whole.ids.row_splits.numpy()[1:]})
+    other = ~chinese_tokens(tokenizer)[text.tokens >> 1]
+    assert ((text.tokens & 1 == 0) == whole.begins_word.values.numpy())[other].all()
 
 
 def test_only_what_is_missing_or_changed_is_made_again(

@@ -33,7 +33,7 @@ from keras_bert_layers.tasks.pretrain.store import (
 )
 from keras_bert_layers.text.tokenizer import Tokenizer
 
-SHARD_CHARACTERS, BATCH_CHARACTERS = 4_000_000, 100_000
+SHARD_CHARACTERS, BATCH_CHARACTERS = 4_000_000, 250_000
 SMALL_FILE = 1 << 18  # bytes. Smaller files share shards
 THREADS = min(os.cpu_count() or 1, 4)  # more would wait for Python's lock
 FIRST_ARRAYS = [f"{name}.bin" for name in ARRAYS]

@@ -199,6 +199,7 @@ def test_a_denied_request_is_not_tried_again(error, tries, bucket):
 def test_a_deletion_that_leaves_a_file_in_silence_is_an_error(bucket, monkeypatch):
     STORE.pipe({f"{bucket}/old/{name}": b"x" for name in "ab"})
     monkeypatch.setattr(MemoryFileSystem, "rm", lambda self, path, **_: None)
-    for place in (f"{bucket}/old", f"{bucket}/old/a"):
-        with pytest.raises(kbl.InputError, match="the store kept some of it"):
-            place_of(place).remove()
+    with pytest.raises(kbl.InputError, match="the store kept some of it"):
+        place_of(f"{bucket}/old").remove()
+    place_of(f"{bucket}/old/a").remove()  # by the request that does report a failure
+    assert names(f"{bucket}/old") == ["b"]

@@ -113,9 +113,11 @@ class Url:
         self._refuse_glob()
 
         def delete(fs: Any, path: str) -> None:
+            if fs.info(path)["type"] == "file":
+                fs.rm_file(path)
+                return
             fs.rm(path, recursive=True)
-            fs.invalidate_cache()
-            if fs.info(path)["type"] == "file" or self.files():  # s3fs does not say if keys fail
+            if self.files():  # s3fs does not say when it could not delete some keys of many
                 raise OSError("the store kept some of it")
 
         with suppress(FileNotFoundError):

@@ -50,7 +50,7 @@ class Listings:
 
     def put(self, source: int, names: list[str]) -> None:
         if self.get(source) != names:
-            with new_file(self._file(source)) as path:
+            with new_file(self._file(source), tidy=False) as path:
                 write_json(path, {"pieces": names})
 
     def whole(self, sources: int, present: Iterable[str]) -> list[str] | None:

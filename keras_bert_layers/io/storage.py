@@ -21,14 +21,15 @@ SCRATCH_PREFIX = ".partial-"
 
 
 @contextmanager
-def scratch_folder(parent: Path) -> Iterator[Path]:
-    """Yield a hidden folder in `parent` to write in. Remove it, and those of killed writers."""
+def scratch_folder(parent: Path, tidy: bool = True) -> Iterator[Path]:
+    """Yield a hidden folder in `parent` to write in. `tidy` also clears killed writers' ones."""
     folder = parent / _scratch_name()
     in_use = filelock.FileLock(f"{folder}.lock")  # which `sweep` respects
     try:
         parent.mkdir(parents=True, exist_ok=True)
         with suppress(PermissionError):  # a folder may allow writing and not listing
-            sweep(parent)
+            if tidy:
+                sweep(parent)
         with suppress(NotImplementedError):  # some file systems have no locks
             in_use.acquire()
         folder.mkdir()
@@ -101,14 +102,17 @@ def is_occupied(folder: Place) -> bool:
 
 
 @contextmanager
-def new_file(path: Place) -> Iterator[Path]:
-    """Yield a temporary path that replaces `path` when the block succeeds."""
+def new_file(path: Place, tidy: bool = True) -> Iterator[Path]:
+    """Yield a temporary path that replaces `path` when the block succeeds.
+
+    Whoever writes many files in one folder should not `tidy` it for each, and `sweep` it once.
+    """
     if isinstance(path, Url):  # an object appears whole or not at all
         with standing_for(path.parent) as local, scratch_folder(local) as scratch:
             yield scratch / path.name
             path.upload(scratch / path.name)
         return
-    with scratch_folder(path.parent) as scratch:
+    with scratch_folder(path.parent, tidy) as scratch:
         yield scratch / path.name
         _finish(scratch)
         (scratch / path.name).replace(path)

@@ -1,7 +1,7 @@
 """Answering many files into a folder of parts, so that the work can be resumed and spread.
 
 - `part-FILE-PART-DIGEST.SUFFIX`: the answers to a run of one input's rows. The names sort into the
-  order of the rows, and end with a fingerprint of those rows.
+  order of the rows, and end with a fingerprint of those rows and the model.
 - `_job/job.json`: the format's version, and the `settings` that all the parts were made with.
 - `_job/FILE.json`: the names of an input's parts, once it has been read to its end.
 - `_SUCCESS`: is there once every part is.
@@ -88,7 +88,12 @@ def predict_in_parts(
             stack.callback(_loaded.clear)
             spread(work, sources, beam, "Predicting", unit="rows", total=left)
 
-        names = work.listings.at_end(len(inputs), _parts_in(folder))
+        names = work.listings.at_end(len(inputs), present := _parts_in(folder))
+        if others := sorted({*present} - {*names}):
+            raise InputError(
+                f"{folder / others[0]} is another job's, whose pipeline may still be running. "
+                "Stop that, delete its parts, and run this again."
+            )
         if not (folder / SUCCESS).exists():
             if format == "parquet":
                 unify_parquet([folder / name for name in names])
@@ -121,12 +126,14 @@ class Answering:
         return Listings(self.folder / NOTES)
 
     def split(self, source: tuple[int, Place, list[str]]) -> Iterator[Piece]:
-        """An input that was never read to its end may change after its finished parts."""
+        """Once an input has been read to its end, it is held to all its rows. Until then, as when
+        a bad row stopped a pipeline, it is held only to those of its finished parts.
+        """
         number, file, finished = source
         listed, names = self.listings.get(number), []
         earlier = {int(name.split("-")[2]): name for name in [*finished, *(listed or ())]}
         every = checked(rows_in(file, self.wanted, self.reading), self.further)
-        for at, (rows, mark) in enumerate(_runs(every, self.part_rows)):
+        for at, (rows, mark) in enumerate(_runs(every, self.part_rows, self.model)):
             names.append(name := f"part-{number:05d}-{at:05d}-{mark}.{self.format}")
             if earlier.get(at, None if listed is not None else name) != name:
                 raise self._changed(f"{file} has changed at or after {rows[0].place}")
@@ -143,7 +150,7 @@ class Answering:
                 tick(1)
 
         answers = answers_for(self._predictor(), piece.rows, f".{self.format}")
-        write_rows(self.folder / piece.name, counted(answers), list)
+        write_rows(self.folder / piece.name, counted(answers), list, tidy=False)
 
     def _predictor(self) -> Predictor:
         with _loading:
@@ -158,16 +165,16 @@ class Answering:
         return _refusal(self.folder, f"other inputs: {cause}")
 
 
-def _runs(rows: Iterable[Located], most: int) -> Iterator[tuple[list[Located], str]]:
+def _runs(rows: Iterable[Located], most: int, model: str) -> Iterator[tuple[list[Located], str]]:
     """The rows of each part, and their fingerprint."""
-    run, total, size = [], hashlib.sha256(), 0
+    run, total, size = [], hashlib.sha256(model.encode()), 0
     for row in rows:
         run.append(row)
         total.update(spelled := ascii((row.inputs, row.kept)).encode())
         size += len(spelled)
         if len(run) == most or size >= PART_CHARACTERS:
             yield run, total.hexdigest()[:16]
-            run, total, size = [], hashlib.sha256(), 0
+            run, total, size = [], hashlib.sha256(model.encode()), 0
     if run:
         yield run, total.hexdigest()[:16]
 

@@ -3,7 +3,7 @@
 import io
 import pickle
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import islice
@@ -34,7 +34,7 @@ def write_parquet(path: Path, names: list[str], rows: Iterable[Row]) -> None:
             pickle.dump(group, waiting)
             groups += 1
         waiting.seek(0)
-        schema = pyarrow.schema((field.name, _storable(field.type)) for field in schema)
+        schema = _storable(schema)
         with parquet.ParquetWriter(path, schema) as out:
             for _ in range(groups):
                 out.write_table(pyarrow.Table.from_pylist(pickle.load(waiting), schema))
@@ -51,10 +51,15 @@ def unify_parquet(files: Sequence[Place]) -> None:
     with ThreadPoolExecutor(READERS) as pool:
         schemas = [*pool.map(_schema_of, files)]
     with _one_type():
-        whole = schemas and pyarrow.unify_schemas(schemas, promote_options="permissive")
+        meant = [_retyped(schema, _as_meant) for schema in schemas]
+        whole = meant and _storable(pyarrow.unify_schemas(meant, promote_options="permissive"))
         for file in (file for file, own in zip(files, schemas, strict=True) if own != whole):
-            rows = parquet.ParquetFile(io.BytesIO(file.read_bytes())).read().to_pylist()
-            with new_file(file) as path:
+            rows = (
+                parquet.ParquetFile(io.BytesIO(file.read_bytes()))
+                .read()
+                .to_pylist(maps_as_pydicts="strict")
+            )
+            with new_file(file, tidy=False) as path:
                 parquet.write_table(pyarrow.Table.from_pylist(rows, whole), path)
 
 
@@ -79,13 +84,29 @@ def _one_type() -> Iterator[None]:
         raise InputError(f"{cause} Write .jsonl or .csv instead.") from error
 
 
-def _storable(kind: Any) -> Any:
+def _storable(schema: Any) -> Any:
     """Parquet has no struct without fields, so a column that holds only `{}` becomes a map."""
     import pyarrow
 
-    if pyarrow.types.is_list(kind):
-        return pyarrow.list_(_storable(kind.value_type))
-    if not pyarrow.types.is_struct(kind):
-        return kind
-    fields = [(field.name, _storable(field.type)) for field in kind]
-    return pyarrow.struct(fields) if fields else pyarrow.map_(pyarrow.string(), pyarrow.string())
+    empty, any_map = pyarrow.struct([]), pyarrow.map_(pyarrow.string(), pyarrow.string())
+    return _retyped(schema, lambda kind: any_map if kind == empty else kind)
+
+
+def _as_meant(kind: Any) -> Any:
+    import pyarrow
+
+    return pyarrow.struct([]) if pyarrow.types.is_map(kind) else kind
+
+
+def _retyped(schema: Any, change: Callable[[Any], Any]) -> Any:
+    """A schema with a change made to every type, however it is nested."""
+    import pyarrow
+
+    def within(kind: Any) -> Any:
+        if pyarrow.types.is_list(kind):
+            kind = pyarrow.list_(within(kind.value_type))
+        elif pyarrow.types.is_struct(kind):
+            kind = pyarrow.struct([(field.name, within(field.type)) for field in kind])
+        return change(kind)
+
+    return pyarrow.schema((field.name, within(field.type)) for field in schema)

@@ -63,9 +63,11 @@ def require_writer(suffix: str) -> None:
             import pyarrow  # noqa: F401
 
 
-def write_rows(place: Place, rows: Iterable[Row], names: Callable[[], Iterable[str]]) -> None:
+def write_rows(
+    place: Place, rows: Iterable[Row], names: Callable[[], Iterable[str]], tidy: bool = True
+) -> None:
     first = list(islice(rest := iter(rows), 1))
-    with new_file(place) as file:
+    with new_file(place, tidy) as file:
         FORMS[place.suffix.lower()](file, list(first[0] if first else names()), chain(first, rest))
 
 

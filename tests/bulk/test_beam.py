@@ -90,11 +90,11 @@ def test_one_file_is_spread_over_processes_and_gives_what_one_process_does(
 def failing_once(write, failed):
     """Fails before the second file is written, and after the fourth is."""
 
-    def flaky(file, *given):
+    def flaky(file, *given, **more):
         failed.append(file.name)
         if len(failed) == 2:
             raise ConnectionResetError
-        write(file, *given)
+        write(file, *given, **more)
         if len(failed) == 4:
             raise ConnectionResetError
 

@@ -35,7 +35,9 @@ def predict(exported, tables, small_pieces, tmp_path, kbl_command, monkeypatch):
 
 def stopped_after(parts):
     effects = iter([bulk.write_rows] * parts + [mock.Mock(side_effect=KeyboardInterrupt)])
-    return mock.patch.object(bulk, "write_rows", lambda *given: next(effects)(*given))
+    return mock.patch.object(
+        bulk, "write_rows", lambda *given, **more: next(effects)(*given, **more)
+    )
 
 
 def test_several_inputs_are_answered_in_the_order_given_and_each_once(
@@ -128,13 +130,17 @@ def test_parts_in_other_formats_read_as_one_table(predict, exported, tables, tmp
 
 
 def test_a_part_whose_lists_are_all_empty_gets_the_others_types(tmp_path):
-    rows = [{"n": None, "entities": []}, {"n": 1.5, "entities": [{"type": "A"}]}]
+    rows = [
+        {"n": None, "more": {}, "entities": []},
+        {"n": 1.5, "more": {"a": 1}, "entities": [{"type": "A"}]},
+    ]
     files = [tmp_path / "0.parquet", tmp_path / "1.parquet"]
     for file, row in zip(files, rows, strict=True):
         write_parquet(file, [*row], [row])
     wider = times(tmp_path, "1.*")
     unify_parquet(files)
     assert [[*x] for x in pd.read_parquet(tmp_path)["entities"]] == [[], [{"type": "A"}]]
+    assert pd.read_parquet(tmp_path)["more"].tolist() == [{"a": None}, {"a": 1}]
     assert times(tmp_path, "1.*") == wider
 
 

@@ -71,7 +71,7 @@ def _distinct(ends: np.ndarray) -> np.ndarray:
 def write_shard(file: Place, text: Tokenized, counts: dict[str, int]) -> None:
     facts = {name: len(array) for name, array in text.closed().arrays().items()} | counts
     metadata = {"facts": json.dumps(facts | {"checksum": text.checksum()})}
-    with new_file(file) as path:
+    with new_file(file, tidy=False) as path:
         safetensors.numpy.save_file(text.arrays(), path, metadata)
 
 

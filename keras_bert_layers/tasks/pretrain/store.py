@@ -136,11 +136,15 @@ def read_index(folder: Place) -> dict[str, Any]:
     return index
 
 
-def tokenizer_digest(tokenizer: Tokenizer) -> str:
-    """Of what decides a text's tokens, and not of how they are cut to length or paired."""
-    config = tokenizer.get_config() | {"strip_accents": tokenizer.strips_accents}
+def splitting_of(tokenizer: Tokenizer) -> dict[str, Any]:
+    """The settings that decide a text's tokens, and not how they are cut to length or paired."""
+    accents = {} if tokenizer.pipeline else {"strip_accents": tokenizer.strips_accents}
     unused = ("max_length", "segments", "two_separators")
-    return digest([], {name: value for name, value in config.items() if name not in unused})
+    return {name: x for name, x in (tokenizer.get_config() | accents).items() if name not in unused}
+
+
+def tokenizer_digest(tokenizer: Tokenizer) -> str:
+    return digest([], splitting_of(tokenizer))
 
 
 def find_corpus(sources: Sequence[PathLike | Url], apart_from: Place | None = None) -> list[Place]:

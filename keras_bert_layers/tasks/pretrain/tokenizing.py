@@ -14,7 +14,7 @@ from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.places import Place, briefly_on_disk, entries, for_workers, size_of
 from keras_bert_layers.io.remote import READERS
 from keras_bert_layers.io.spreading import Listings, Tick, spread
-from keras_bert_layers.io.storage import new_file, read_json, remove_file, write_json
+from keras_bert_layers.io.storage import new_file, read_json, remove_file, sweep, write_json
 from keras_bert_layers.tasks.pretrain.encoding import Encoding
 from keras_bert_layers.tasks.pretrain.shards import (
     ARRAYS,
@@ -29,6 +29,7 @@ from keras_bert_layers.tasks.pretrain.store import (
     SHARD_NAME,
     Store,
     read_index,
+    splitting_of,
     tokenizer_digest,
 )
 from keras_bert_layers.text.tokenizer import Tokenizer
@@ -64,7 +65,9 @@ def prepare(
         _update(folder / INDEX, own | {"shards": None}, index)
 
     config = folder / "work" / "tokenizer.json"
-    _update(config, tokenizer.get_config(), config.exists() and read_json(config))
+    _update(config, splitting_of(tokenizer), config.exists() and read_json(config))
+    for part in ("shards", "work"):
+        sweep(folder / part)
     *placed, out = for_workers([*files, folder], beam)
     work = Tokenizing(out, mark, encoding, column, SHARD_CHARACTERS)
     sources = [*enumerate(_groups(placed))]

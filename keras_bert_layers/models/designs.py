@@ -17,6 +17,8 @@ class Design:
         pooler: the activation of the layer between [CLS] and a classifier. A family with the
             setting `head_activation` has a `SharedHead` in its place.
         mlm_activation: that of the masked-LM head, if it is not the blocks'.
+        scaled_logits: whether a new last layer starts with a deviation of the inverse root of its
+            width, as in transformers, and not of `initializer_range`.
         nsp: whether it has a head for next sentence prediction.
         settings: the fields of `BertConfig` that only some families have, with their defaults.
         usual: what `BertConfig.named` changes of BERT's other settings.
@@ -31,6 +33,7 @@ class Design:
     repeated: bool = False
     pooler: str = "tanh"
     mlm_activation: str | None = None
+    scaled_logits: bool = False
     nsp: bool = False
     settings: Mapping[str, Any] = field(default_factory=dict)
     usual: Mapping[str, Any] = field(default_factory=dict)
@@ -66,6 +69,7 @@ DESIGNS = {
         gated=True,
         bias=False,
         learned_positions=False,
+        scaled_logits=True,
         settings={
             "rotary_base": 160_000.0,
             "local_rotary_base": 10_000.0,

@@ -57,8 +57,11 @@ class Body:
         return self.add(self.encoder.pooler or self._new_pooler())
 
     def logits(self, units: int, name: str, stddev: float | None = None) -> Logits:
-        stddev = stddev or self.config.initializer_range
-        return self.add(Logits(units, stddev, name=name, dtype=self.dtype))
+        config = self.config
+        usual = (
+            config.hidden_size**-0.5 if config.design.scaled_logits else config.initializer_range
+        )
+        return self.add(Logits(units, stddev or usual, name=name, dtype=self.dtype))
 
     def dropout(self, rate: float | None) -> Dropout:
         return Dropout(self.config.dropout if rate is None else rate, dtype=self.dtype)

@@ -91,6 +91,10 @@ def _set_up_output() -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).addFilter(lambda record: record.levelno >= logging.ERROR)
+    for name in ("common", "worker.sdk_worker"):  # they print a worker's error, and so do we
+        logging.getLogger(f"apache_beam.runners.{name}").addFilter(
+            lambda x: x.levelno < logging.ERROR
+        )
     ours = logging.getLogger("keras_bert_layers")
     ours.handlers, ours.propagate = [_Handler()], False
     ours.setLevel(logging.INFO)

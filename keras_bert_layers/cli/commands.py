@@ -94,7 +94,7 @@ def run_predict(args: Namespace) -> None:
     if args.input and args.texts:
         raise InputError("Give texts or --input, not both.")
     piped = not (args.input or args.texts or flags or sys.stdin.isatty())
-    inputs = find_inputs(args.input or ["-"] * piped, out if in_parts else None)
+    inputs = find_inputs(args.input or ["-"] * piped, args.encoding, out if in_parts else None)
     reading = Reading.of(**flags, encoding=args.encoding, keep=args.keep)
     if in_parts:
         if not args.input:
@@ -110,7 +110,7 @@ def run_predict(args: Namespace) -> None:
     predictor, suffix = _predictor(args), out.suffix.lower() if out else None
     refuse_unanswerable(predictor, suffix, args.keep)
     wanted = predictor.task.wanted(labelled=False)
-    tables = (rows_in(table, wanted, reading) for table in inputs)
+    tables = (rows_in(table, wanted, reading, len(inputs) > 1) for table in inputs)
     each = tables if inputs else [located_rows(*_typed_rows(args, flags, wanted))]
     stream = chain.from_iterable(answers_for(predictor, rows, suffix) for rows in each)
     answers = progress("Predicting", stream, unit="rows")

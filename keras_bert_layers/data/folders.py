@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from keras_bert_layers.data.json_records import START, TWO_LINES
 from keras_bert_layers.data.source import DETECTED, Origin, Source, encoding_of
 from keras_bert_layers.data.table import Table
 from keras_bert_layers.errors import InputError, first_few, quote
@@ -15,6 +16,7 @@ logger = logging.getLogger(__name__)
 
 UNLABELLED = "unsup"  # IMDB's folder of reviews with no label
 PARALLEL = {"text": "seq.in", "tags": "seq.out", "label": "label"}
+TABLE_NAME = re.compile(r"\.([ct]sv|jsonl?|ndjson|parquet|xlsx|conll\w*)(\.gz)?$", re.IGNORECASE)
 BRAT_SPAN = re.compile(r"T\S*\t(\S+) (\d+ \d+(?:;\d+ \d+)*)(?:\t(.*))?")
 
 
@@ -39,6 +41,15 @@ def open_files(path: PathLike | Url, encoding: str | None, label: str | None) ->
     return _from_classes(path, sorted(shown, key=str), encoding) if place.is_dir() else None
 
 
+def first_table(files: Sequence[Place], encoding: str | None) -> Place | None:
+    """A file that is no single text: any by its name, or the first if it holds JSON Lines."""
+    named = next((file for file in files if TABLE_NAME.search(file.name)), None)
+    if named or not files:
+        return named
+    start = Source(files[0], encoding or "utf-8").preview
+    return files[0] if START.match(start) and TWO_LINES.match(start) else None
+
+
 def _shown(place: Place) -> list[Place]:
     inside = entries(place) if place.is_dir() else [place]
     return [entry for entry in inside if not entry.name.startswith((".", "__"))]
@@ -57,12 +68,19 @@ def _from_classes(path: object, shown: Sequence[Place], encoding: str | None) ->
             f"{path} is a folder, so it must hold a folder of files for each class, brat's .txt "
             f"and .ann files, or seq.in. It has: {first_few([x.name for x in shown]) or 'nothing'}."
         )
+    if table := first_table([file for _, file in files], encoding):
+        raise InputError(
+            f"{table} is a table, but in a folder for each class every file is one text. "
+            "Name a table itself."
+        )
     if others := [entry.name for entry in shown if entry not in classes]:
         logger.warning("%s: left out, as no class: %s.", path, first_few(others))
     if encoding is None:  # one short file says little of its encoding, so they are judged together
         together = bytearray()
         for _, file in files:
-            together += Source(file).head + b"\n\n" if len(together) < DETECTED else b""
+            if len(together) < DETECTED:
+                with Source(file).binary() as stream:
+                    together += stream.read(DETECTED) + b"\n\n"
         encoding = encoding_of(str(path), together)
     rows = ([f"{c}/{file.name}", _text(file, encoding).removesuffix("\n"), c] for c, file in files)
     return Table(Origin(str(path), "file"), ["id", "text", "label"], enumerate(rows, 1))

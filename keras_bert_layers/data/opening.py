@@ -115,6 +115,10 @@ def _from_file(source: Source, wanted: Wanted, reading: Reading) -> Table:
         return from_grid(source, rows, known, flags, ragged=True, gaps=True)
     if tagged and (wanted.needs_label or "label" in reading.columns or conll.has_entities(source)):
         return conll.from_columns(source, *map(reading.columns.get, ("text", "label")))
+    to_answer = wanted.words and not (wanted.label or flags)
+    if to_answer and conll.has_entities(source) and not conll.delimiter_of_table(source, known):
+        sentences = conll.from_columns(source, None, None)
+        return Table(source, sentences.names, sentences.rows, {"text": 0})
     delimiter = find_delimiter(source, known)
     may_be_lines = len(wanted.inputs) == 1 and not (flags or (wanted.label and wanted.needs_label))
     if WHOLE_LINE in flags or (delimiter is None and may_be_lines):

@@ -7,7 +7,7 @@ from itertools import tee
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Located
 from keras_bert_layers.data.source import IN_MEMORY, Origin
-from keras_bert_layers.errors import InputError
+from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.tasks.custom import columns_in
 from keras_bert_layers.tasks.inputs import Column
@@ -44,7 +44,8 @@ def checked(rows: Iterable[Located], columns: Mapping[str, Column]) -> Iterator[
 def refuse_unanswerable(predictor: Predictor, suffix: str | None, keep: Sequence[str]) -> None:
     axes = [output.axes for output in predictor.task.outputs.values()]
     if suffix == ".npy" and (keep or axes != [(Axis.ROW, Axis.FEATURE)]):
-        raise InputError("A .npy file holds an embedder's vectors, and nothing else.")
+        extra = f", so leave out {argument('keep')}" if keep else ""
+        raise InputError(f"A .npy file holds an embedder's vectors, and nothing else{extra}.")
 
 
 def beside_kept(rows: Iterable[tuple[Row, Row]]) -> Iterator[Row]:

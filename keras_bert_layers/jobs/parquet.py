@@ -27,10 +27,7 @@ def write_parquet(path: Path, names: list[str], rows: Iterable[Row]) -> None:
     rest, schema, groups = iter(rows), pyarrow.schema((x, pyarrow.null()) for x in names), 0
     with tempfile.TemporaryFile(dir=path.parent) as waiting:
         while group := list(islice(rest, GROUP_ROWS)):
-            with _one_type():
-                columns = dict.fromkeys(name for row in group for name in row)
-                table = pyarrow.table({name: [row.get(name) for row in group] for name in columns})
-                schema = pyarrow.unify_schemas([schema, table.schema], promote_options="permissive")
+            schema = widened(schema, group)
             pickle.dump(group, waiting)
             groups += 1
         waiting.seek(0)
@@ -40,7 +37,18 @@ def write_parquet(path: Path, names: list[str], rows: Iterable[Row]) -> None:
                 out.write_table(pyarrow.Table.from_pylist(pickle.load(waiting), schema))
 
 
-def unify_parquet(files: Sequence[Place]) -> None:
+def widened(schema: Any | None, rows: Sequence[Row]) -> Any:
+    """A schema that can hold these rows too."""
+    import pyarrow
+
+    with _one_type():
+        names = dict.fromkeys(name for row in rows for name in row)
+        own = pyarrow.table({name: [row.get(name) for row in rows] for name in names}).schema
+        both = [own] if schema is None else [schema, own]
+        return pyarrow.unify_schemas(both, promote_options="permissive")
+
+
+def unify_parquet(files: Sequence[Place], replacing: Callable[[Place], Any] = new_file) -> None:
     """Give some files one schema, so that they read as one table.
 
     Only those are written again in which a type is narrower, as where every list is empty.
@@ -59,7 +67,7 @@ def unify_parquet(files: Sequence[Place]) -> None:
                 .read()
                 .to_pylist(maps_as_pydicts="strict")
             )
-            with new_file(file, tidy=False) as path:
+            with replacing(file) as path:
                 parquet.write_table(pyarrow.Table.from_pylist(rows, whole), path)
 
 

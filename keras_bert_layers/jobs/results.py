@@ -51,7 +51,8 @@ def writer_for(
     require_writer(suffix)
 
     def write(rows: Iterable[Row], names: Callable[[], Iterable[str]]) -> None:
-        write_rows(place, rows, names)
+        with new_file(place) as file:
+            write_rows(file, rows, names)
         log.info("Wrote %s.", path)
 
     return write
@@ -63,12 +64,9 @@ def require_writer(suffix: str) -> None:
             import pyarrow  # noqa: F401
 
 
-def write_rows(
-    place: Place, rows: Iterable[Row], names: Callable[[], Iterable[str]], tidy: bool = True
-) -> None:
+def write_rows(file: Path, rows: Iterable[Row], names: Callable[[], Iterable[str]]) -> None:
     first = list(islice(rest := iter(rows), 1))
-    with new_file(place, tidy) as file:
-        FORMS[place.suffix.lower()](file, list(first[0] if first else names()), chain(first, rest))
+    FORMS[file.suffix.lower()](file, list(first[0] if first else names()), chain(first, rest))
 
 
 def _is_part_of(place: Place, source: PathLike) -> bool:

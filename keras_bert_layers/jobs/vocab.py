@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from keras_bert_layers.checkpoints import load, save
 from keras_bert_layers.checkpoints.formats import huggingface_tokenizer
-from keras_bert_layers.data.corpus import find_files, read_corpus
+from keras_bert_layers.data.corpus import read_corpus
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.places import Place
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.io.storage import new_folder
 from keras_bert_layers.models.surgery import add_words
+from keras_bert_layers.tasks.pretrain.store import find_corpus
 from keras_bert_layers.text.learning import count_words, learn_vocabulary, missing_words
 from keras_bert_layers.text.tokenizer import Tokenizer
 from keras_bert_layers.text.vocabulary import SPECIAL_TOKENS
@@ -54,7 +55,9 @@ def extend(
 
 
 def _count(corpus: Sequence[str], tokenizer: Tokenizer, **reading: str | None) -> Counter[str]:
-    lines = (line for path in find_files(corpus) for line in read_corpus(path, **reading))
+    if (files := find_corpus(corpus))[0].is_dir():
+        raise InputError(f"{files[0]} is tokenized already. A vocabulary is learned from text.")
+    lines = (line for path in files for line in read_corpus(path, **reading))
     counts = count_words(progress("Counting words", filter(None, lines), unit="lines"), tokenizer)
     if not counts:
         raise InputError(f"The corpus is empty: there is no text in {', '.join(corpus[:5])}.")

@@ -85,6 +85,7 @@ def test_only_what_is_missing_or_changed_is_made_again(
 
     lost, damaged, *_ = (out / "shards" / name for name in first)
     lost.unlink()
+    (out / "store.json").write_text("")
     damaged.write_bytes(damaged.read_bytes()[:-1] + b"\x7f")
     with (corpus / "b.txt").open("a") as file:
         file.write(" Snow.")
@@ -161,15 +162,17 @@ def test_mistakes_stop_with_their_cause(corpus, pretrainer, tmp_path, kbl_comman
     assert "is not empty" in kbl_command(*make, pretrainer, status=2)
     (corpus / "d.jsonl").write_text('{"text": "Tea."}\n{"text": "Snow."}\n{"text": 1')
     assert "d.jsonl, line 3" in kbl_command(*make, out, status=2)
-    assert "is not finished" in kbl_command("pretrain", out, *train, status=2)
+    assert "is unfinished" in kbl_command("pretrain", out, *train, status=2)
     (corpus / "d.jsonl").unlink()
     kbl_command(*make, out)
     for words, message in [
         ([out, "--no-lowercase"], "another vocabulary or casing"),
         ([out, "--encoding", "utf-8"], "--encoding has no use"),
-        ([out, corpus], "with no text beside it"),
+        ([out, corpus], "with no text beside them"),
     ]:
         assert message in kbl_command("pretrain", *words, *train, status=2)
+    shutil.copytree(out, tmp_path / "out2")
+    assert store.find_corpus([tmp_path / "ou*"]) == [out, tmp_path / "out2"]
     next(out.glob("shards/*")).unlink()
     assert "missing or damaged" in kbl_command("pretrain", out, *train, status=2)
 

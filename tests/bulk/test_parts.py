@@ -1,7 +1,9 @@
 """`kbl predict` on several files, and into parts."""
 
 import functools
+import os
 import shutil
+import sys
 from unittest import mock
 
 import numpy as np
@@ -9,10 +11,12 @@ import pandas as pd
 import pytest
 
 import keras_bert_layers as kbl
+from keras_bert_layers.data.inputs import find_inputs
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.jobs import bulk
 from keras_bert_layers.jobs.parquet import unify_parquet, write_parquet
 from tests.bulk.support import answers_in, contents, times
+from tests.reading import read_labelled
 from tests.serving.support import difference
 
 IDS = [*map(str, range(45))]
@@ -55,7 +59,7 @@ def test_a_stopped_job_keeps_its_parts_and_answers_each_row_once(predict, export
     first = times(out, "part-*")
     assert len(first) == 2 and not (out / "_SUCCESS").exists()
     with mock.patch.object(bulk, "spread", side_effect=bulk.spread) as spread:
-        assert predict() == [{"out": str(out), "parts": 6, "kept": 2}]
+        assert predict() == [{"out": str(out), "rows": 45, "parts": 6, "kept": 2}]
     assert spread.call_args.kwargs["total"] == 25  # from which the time left is told
     assert first.items() < times(out, "part-*").items() and (out / "_SUCCESS").exists()
     rows = answers_in(out)
@@ -67,7 +71,8 @@ def test_a_stopped_job_keeps_its_parts_and_answers_each_row_once(predict, export
     with stopped_after(0):
         predict(status=130)
     assert not (out / "_SUCCESS").exists()
-    assert predict()[0]["kept"] == 5 and contents(out) == whole
+    sorted(out.glob("part-*"))[0].write_text("")
+    assert predict()[0]["kept"] == 4 and contents(out) == whole
 
 
 def test_another_model_or_other_inputs_are_refused(predict, tables, tmp_path):
@@ -75,8 +80,8 @@ def test_another_model_or_other_inputs_are_refused(predict, tables, tmp_path):
         predict(status=130)
     before, rows = contents(tmp_path / "out"), (tables / "b.jsonl").read_text()
     assert "another model" in predict(model="multi-label", status=2)
-    assert "other format" in predict("--format", "csv", status=2)
-    assert "other inputs" in predict(inputs=tables / "a.csv", status=2)
+    assert "the format 'jsonl', not 'csv'" in predict("--format", "csv", status=2)
+    assert "with the inputs" in predict(inputs=tables / "a.csv", status=2)
     for changed, message in [
         (rows.replace("snow 43", "tea"), "b.jsonl has changed at or after line 11"),
         (rows + '{"id": "45", "text": "a"}\n', "b.jsonl has changed"),
@@ -101,6 +106,43 @@ def test_a_bad_row_stops_the_job_before_any_work_and_may_be_mended(predict, tabl
     assert "b.jsonl, line 14" in predict(status=2) and not answers_in(tmp_path / "out")
     (tables / "b.jsonl").write_text(rows)
     assert predict()[0]["parts"] == 6
+    (tables / "b.jsonl").write_text(rows + "{")
+    assert "line 14" in predict("--overwrite", status=2) and len(answers_in(tmp_path / "out")) == 45
+
+
+def test_a_folder_stands_for_its_tables_at_any_depth(predict, tables, tmp_path):
+    sys.stderr.reconfigure(errors="backslashreplace")  # as it is outside pytest
+    for name in ("feb", "_temporary/0", "old/_job"):
+        (tables / name).mkdir(parents=True)
+    (tables / "feb" / os.fsdecode(b"caf\xe9.tsv")).write_text("ID\ttext\n45\ttea\n46\tsnow\n")
+    for name in ("_temporary/0/b.jsonl", "old/part-0.jsonl", "old/_job/job.json"):
+        shutil.copy(tables / "b.jsonl", tables / name)
+    for inputs in (tables, tables / "*"):
+        predict("--overwrite", inputs=inputs)
+        assert [row["id"] for row in answers_in(tmp_path / "out")] == [*IDS, "45", "46"]
+    (tables / "c.jsonl").write_text('{"id": 47, "text": "a number for an id"}\n')
+    said = predict("--overwrite", "--format", "parquet", status=2)
+    assert "c.jsonl: A column's values do not fit" in said and answers_in(tmp_path / "out")
+
+
+def test_a_folder_for_each_class_is_one_table_unless_it_holds_tables(tmp_path):
+    for name in ("good/1.txt", "bad/2.txt"):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text("x" + "我们喜欢图书馆。\n" * 5000, "utf-8")  # over 64 KiB
+    assert find_inputs([str(tmp_path)]) == [tmp_path]
+    assert read_labelled(tmp_path)["label"] == ["bad", "good"]
+    (tmp_path / "bad/2.txt").write_text('{"text": "a"}\n{"text": "b"}\n')
+    assert find_inputs([str(tmp_path)]) == [tmp_path / "bad/2.txt", tmp_path / "good/1.txt"]
+    with pytest.raises(kbl.InputError, match=r"2\.txt is a table"):
+        read_labelled(tmp_path)
+
+
+def test_a_tagger_answers_the_sentences_of_a_conll_file(exported, tmp_path):
+    (file := tmp_path / "a.txt").write_text("snow\tO\noslo\tB-LOC\n\nwho\tO\nleft\tO\n?\tO\n")
+    model = exported("tag")[0]
+    assert kbl.predict(model, file) == kbl.predict(
+        model, words=[["snow", "oslo"], ["who", "left", "?"]]
+    )
 
 
 def test_a_checkpoint_is_known_by_its_weights_and_its_length(
@@ -149,7 +191,7 @@ def test_mistakes_stop_with_their_cause(predict, exported, tables, tmp_path, kbl
     for words, message in [
         (["--input", tables, "--out", f"{tables}/"], "is an input"),
         (["--input", tables / "a.csv", "--out", tmp_path], "is an input"),
-        (["--input", tables, "--out", exported("embed")[1]], "holds no parts of ours"),
+        (["--input", tables, "--out", exported("embed")[1]], "no _job/job.json to resume"),
         (["--input", "-", "--out", f"{tmp_path}/out/"], "only once"),
         (["tea", "--out", f"{tmp_path}/out/"], "goes with --input"),
         (["--input", tables, "--out", tmp_path / "a.csv", "--format", "csv"], "--out DIR/"),

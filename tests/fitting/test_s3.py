@@ -47,7 +47,7 @@ def test_scoring_killed_twice_gives_each_row_once(rows, exported, beside_a_store
     asked = "--input", InStore() / "*.csv", "--keep", "id", "--out", "s3://bucket/run/"
     command, last = ("predict", InStore() / "export", *asked), (rows - 1) // 10_000
     for part in (last // 2, last):
-        killed = KILLED, f"part-00000-{part:05d}", *command
+        killed = KILLED, f"run/part-00000-{part:05d}", *command
         beside_a_store(sys.executable, "-c", *killed, status=-signal.SIGKILL)
     report = json.loads(beside_a_store(sys.executable, "-c", KILLED, "never", *command).stdout)
     assert (report["parts"], report["kept"]) == (last + 1, last)

@@ -10,6 +10,7 @@ little-endian. Its `store.json` has their `dtype`, counts and `checksum`, a `fin
 and tokenizer together, and one of the `suffixes` by which the files were read.
 """
 
+import json
 import re
 import threading
 from collections.abc import Sequence
@@ -24,7 +25,7 @@ from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.places import PathLike, Place, on_disk, place_of, read_range, size_of
 from keras_bert_layers.io.remote import READERS, Url
-from keras_bert_layers.io.storage import check_version, read_json, reading
+from keras_bert_layers.io.storage import check_version, reading
 from keras_bert_layers.tasks.pretrain.shards import ARRAYS, COUNTS, Tokenized, read_shard
 from keras_bert_layers.text.tokenizer import Tokenizer
 
@@ -53,7 +54,9 @@ class Store:
             if "shards" not in index and len(folders) > 1:
                 raise InputError(f"An earlier release made {folder}, and it must be used alone.")
             if (shards := index.get("shards", [])) is None:
-                raise InputError(f"{folder} is not finished. Repeat the command that began it.")
+                raise InputError(
+                    f"{folder} is unfinished or damaged. Repeat the command that began it."
+                )
             with reading(folder / INDEX):
                 counts += [{name: int(x[name]) for name in COUNTS} for x in shards or [index]]
                 if not all(SHARD_NAME.fullmatch(shard["name"]) for shard in shards):
@@ -130,9 +133,14 @@ def read_index(folder: Place) -> dict[str, Any]:
     file = folder / INDEX
     if not (folder.is_dir() and file.is_file()):
         return {}
-    if not re.match(rb'\s*\{\s*"format_version"', read_range(file, 0, 64)):
+    ours = (folder / "work" / "tokenizer.json").is_file()
+    if not (ours or re.match(rb'\s*\{\s*"format_version"', read_range(file, 0, 64))):
         return {}
-    check_version(index := read_json(file), FORMAT_VERSION, folder)
+    try:
+        index = json.loads(file.read_bytes())
+    except (json.JSONDecodeError, UnicodeError):
+        return {"shards": None}  # as if unfinished: it can be made again from the shards
+    check_version(index, FORMAT_VERSION, folder)
     return index
 
 
@@ -153,9 +161,11 @@ def find_corpus(sources: Sequence[PathLike | Url], apart_from: Place | None = No
     if places and read_index(places[0]) and all(map(read_index, places)):
         return places
     files = find_files(sources, apart_from)
-    for folder in (file.parent for file in files if file.name == INDEX):
-        if read_index(folder):
-            raise InputError(
-                f"{folder} is a tokenized corpus. Name that folder itself, with no text beside it."
-            )
-    return files
+    folders = [file.parent for file in files if file.name == INDEX and read_index(file.parent)]
+    inside = tuple(f"{folder}/" if str(folder) != "." else "" for folder in folders)
+    if folders and (text := next((x for x in files if not str(x).startswith(inside)), None)):
+        raise InputError(
+            f"{folders[0]} is a tokenized corpus, and {text} is not. Give tokenized corpora with "
+            "no text beside them."
+        )
+    return folders or files

@@ -240,7 +240,7 @@ MODERN = replace(
     SST2, model=MODERNBERT, train=Part(SST2.train.name, 1000), rate=5e-5, batch_size=16
 )
 MODERN_WNUT = Tuning(
-    "tag", Part(WNUT.train.name, 800), Part(WNUT.dev.name, 500), 1, 1e-4, "f1", MODERNBERT, 3, 8
+    "tag", Part(WNUT.train.name, 800), Part(WNUT.dev.name, 500), 1, 1e-4, "f1", MODERNBERT, 2, 8
 )
 EXPERIMENTS = {
     "sst2": SST2,

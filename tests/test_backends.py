@@ -18,7 +18,10 @@ QUIETLY = ("-q", "-p", "no:cacheprovider")
     [
         (CONTRACT, "tests/fitting/test_steps.py", "tests/fitting/test_optimizers.py"),
         ("tests/plain_keras",),
-        (MODERN, "tests/fitting/test_newer_families.py", "-m", "not slow"),
+        pytest.param(
+            (MODERN, "tests/fitting/test_newer_families.py", "-m", "not slow"),
+            marks=pytest.mark.exhaustive,
+        ),
     ],
     ids=["layers and steps", "plain Keras", "newer families"],
 )

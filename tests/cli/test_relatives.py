@@ -49,7 +49,7 @@ def learned(family, folder):
     ("family", "task", "file"),
     [
         pytest.param("distilbert", "classify", "reviews.tsv", marks=pytest.mark.exhaustive),
-        ("roberta", "qa", "questions.jsonl"),
+        pytest.param("roberta", "qa", "questions.jsonl", marks=pytest.mark.exhaustive),
         ("xlm-roberta", "tag", "entities.conll"),
         pytest.param("electra", "tag", "entities.conll", marks=pytest.mark.exhaustive),
     ],

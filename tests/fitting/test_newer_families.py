@@ -197,3 +197,13 @@ def test_the_command_says_what_it_cuts_and_an_embedder_keeps_its_length(
     assert "--max-length raises that, up to 2048" in kbl_command.log
     assert "each block is computed twice" in kbl_command.log
     assert kbl.load(tmp_path / "run").max_length == 2048
+
+
+@pytest.mark.parametrize(("family", "expected"), [("modernbert", 0.0315), ("bert", 0.0176)])
+def test_a_new_last_layer_starts_at_its_familys_scale(family, expected):
+    """As measured in transformers for ModernBERT-base; for BERT, 0.02 cut at two deviations."""
+    config = kbl.BertConfig.named(
+        "base", family=family, num_layers=1, vocab_size=8, max_positions=8
+    )
+    kernel = kbl.Classifier(kbl.Encoder(config), 40).named_weights()["classifier/kernel"]
+    assert kernel.numpy().std() == pytest.approx(expected, rel=0.03)

@@ -148,7 +148,7 @@ def test_a_full_disk_and_changed_data_are_named(inputs, tmp_path, kbl_command, m
     save = safetensors.numpy.save_file
 
     def fill(arrays, path, *more):
-        if arrays["batches"] > 5:
+        if arrays.get("batches", 0) > 5:
             raise OSError(errno.ENOSPC, "No space left on device")
         save(arrays, path, *more)
 

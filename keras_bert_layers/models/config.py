@@ -23,6 +23,13 @@ MODEST_LENGTH = 512
 ALBERT_TABLES = 128
 
 
+class _Default(int):
+    """A default that can be told from the same number when it is given."""
+
+
+TWO_SEGMENTS = _Default(2)
+
+
 @dataclass(frozen=True, kw_only=True)
 class BertConfig:
     """An encoder's architecture. The defaults are BERT-base's.
@@ -37,7 +44,7 @@ class BertConfig:
         intermediate_size: the width of each feed-forward layer.
         max_positions: the longest sequence.
         num_segments: how many segment ids there are. With 0, as in DistilBERT, they are not used.
-            ModernBERT and MPNet need 0.
+            ModernBERT and MPNet always have 0.
         activation: "gelu" (the exact form), "gelu_tanh", "relu" or "silu".
         dropout: the rate on states.
         attention_dropout: the rate on attention weights.
@@ -70,7 +77,7 @@ class BertConfig:
     num_heads: int = 12
     intermediate_size: int = 3072
     max_positions: int = 512
-    num_segments: int = 2
+    num_segments: int = TWO_SEGMENTS
     activation: str = "gelu"
     dropout: float = 0.1
     attention_dropout: float = 0.1
@@ -91,8 +98,10 @@ class BertConfig:
 
     def __post_init__(self) -> None:
         own = _design_of(self.family).settings
+        if isinstance(self.num_segments, _Default):
+            object.__setattr__(self, "num_segments", 2 if self.design.segments else 0)
         if self.num_segments and not self.design.segments:
-            raise InputError(f"The family {self.family!r} has no segments: give num_segments=0.")
+            raise InputError(f"The family {self.family!r} has no segments.")
         if self.design.repeated and self.embedding_size is None:
             object.__setattr__(self, "embedding_size", ALBERT_TABLES)
         for name in sorted(OPTIONAL):

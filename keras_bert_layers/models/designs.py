@@ -55,7 +55,6 @@ DESIGNS = {
         mlm_activation="gelu",
         settings={"relative_buckets": 32, "relative_distance": 128},
         segments=False,
-        usual={"num_segments": 0},
     ),
     "deberta-v2": Design(
         relative="disentangled",
@@ -80,7 +79,7 @@ DESIGNS = {
             "embedding_dropout": 0.0,
         },
         segments=False,
-        usual={"num_segments": 0, "layer_norm_epsilon": 1e-5, "max_positions": 8192} | _NO_DROPOUT,
+        usual={"layer_norm_epsilon": 1e-5, "max_positions": 8192} | _NO_DROPOUT,
     ),
     "nomic_bert": Design(
         gated=True,

@@ -161,6 +161,6 @@ def test_a_relative_table_of_another_size_is_refused():
 
 @pytest.mark.parametrize("family", ["modernbert", "mpnet"])
 def test_a_family_with_no_segments_refuses_them(family):
-    with pytest.raises(kbl.InputError, match="give num_segments=0"):
+    with pytest.raises(kbl.InputError, match="has no segments"):
         kbl.BertConfig(family=family, num_segments=2)
-    assert kbl.BertConfig.named("tiny", family=family).num_segments == 0
+    assert kbl.BertConfig(family=family).num_segments == 0

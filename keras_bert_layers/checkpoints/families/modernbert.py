@@ -89,12 +89,7 @@ MODERNBERT = Family(
         }
     },
     prefix="model",
-    defaults={
-        "family": "modernbert",
-        "vocab_size": 50368,
-        "intermediate_size": 1152,
-        "num_segments": 0,
-    },
+    defaults={"family": "modernbert", "vocab_size": 50368, "intermediate_size": 1152},
     heads={
         "ForPreTraining": None,
         "ForMaskedLM": {"mlm/dense": None, "mlm/norm": None, "mlm/bias": "decoder.bias"},

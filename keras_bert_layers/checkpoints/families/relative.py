@@ -31,7 +31,7 @@ MPNET = replace(
     },
     tokenizer_class="MPNetTokenizer",
     prefix="mpnet",
-    defaults={"family": "mpnet", "num_segments": 0},
+    defaults={"family": "mpnet"},
     ties=lm_head_ties("mpnet"),
     fixed={"relative_attention_num_buckets": 32, "pad_token_id": 1},
 )

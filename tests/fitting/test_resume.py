@@ -35,7 +35,7 @@ def struck_step(self, batch, logs):
 
 def struck_save(arrays, path, *more):
     save(arrays, path, *more)
-    if arrays["batches"] == 10:
+    if arrays.get("batches") == 10:
         os.truncate(path, 100)
         os.kill(os.getpid(), signal.SIGKILL)
 

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 import keras_bert_layers as kbl
-from keras_bert_layers.data.corpus import read_corpus
+from keras_bert_layers.data.corpus import find_files, read_corpus
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 KBL = Path(sys.executable).with_name("kbl")
@@ -53,7 +53,7 @@ def tokenizing(data, folder):
     """Start-up is the time that the same command takes on 10 KB, so the rates are for the rest."""
 
     def run(size, name="enwiki", gap="\n", model=TINY, *more):
-        lines = [x or "" for path in sorted(data.glob(f"{name}/*")) for x in read_corpus(path)]
+        lines = [x or "" for path in find_files([data / name]) for x in read_corpus(path)]
         text, written = gap.join(lines) + gap, 0
         with (folder / "corpus.txt").open("wb") as file:
             for copy in itertools.count():  # numbered, or equal shards would be made only once

@@ -38,8 +38,11 @@ def run_pipeline(
         with beam.Pipeline(runner, options) as pipeline:
             every = pipeline | beam.Create([*sources, *BLANKS]) | beam.Filter(lambda x: bool(x))
             pieces = every | "Split" >> beam.FlatMap(pieces_of)
-            # Without the shuffle, whichever worker reads a file would finish all its pieces.
-            _ = pieces | beam.Reshuffle() | label >> beam.Map(finished, counter.inc)
+            # Without a shuffle, whichever worker reads a file would finish all its pieces. On Dask,
+            # `Reshuffle` leaves them there too.
+            by_name = pieces | beam.Map(lambda piece: (piece.name, piece)) | beam.GroupByKey()
+            shuffled = by_name | beam.MapTuple(lambda _, alike: next(iter(alike)))
+            _ = shuffled | label >> beam.Map(finished, counter.inc)
     except Exception as error:  # runners pass a worker's error on as text, in types of their own
         cause = f"{type(error).__name__}: {error}"
         if ours := re.findall(r"InputError: (.*?)(?: \[while running .*)?$", cause, re.MULTILINE):

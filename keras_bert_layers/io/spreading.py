@@ -16,7 +16,8 @@ Tick = Callable[[int], object]  # is told how many more units are done
 class Work(Protocol):
     """Beam pickles this for its workers, and may run either method twice, even at once.
 
-    Where pieces begin depends on the data alone, and each one's file is named by its contents.
+    Where pieces begin depends on the data alone. A piece's `name` is its file's, and is made
+    from its contents.
     """
 
     def split(self, source: Any) -> Iterator[Any]:

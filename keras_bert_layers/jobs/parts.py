@@ -8,7 +8,6 @@
 - `_SUCCESS`: is there once every part is.
 """
 
-import logging
 import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -29,8 +28,6 @@ from keras_bert_layers.io.storage import (
     sweep,
     write_json,
 )
-
-log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 PART = re.compile(r"part-\d+-\d+-[0-9a-f]{16}\.\w+")
@@ -65,11 +62,10 @@ class Parts:
             with ThreadPoolExecutor(READERS) as pool:
                 found = dict(zip(names, pool.map(size_of, map(self.file, names)), strict=True))
             if damaged := [x for x in names if found[x] != sizes[x].get("bytes")]:
-                log.warning(
-                    "Changed since they were written, so made again: %s.", first_few(damaged)
+                raise InputError(
+                    f"These parts in {self.folder} have changed since they were written: "
+                    f"{first_few(damaged)}. Delete or move them, and they are made again."
                 )
-            for name in damaged:
-                remove_file(self.file(name))
         sweep(self.folder)
 
     def file(self, name: str) -> Place:

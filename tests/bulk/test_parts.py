@@ -71,7 +71,9 @@ def test_a_stopped_job_keeps_its_parts_and_answers_each_row_once(predict, export
     with stopped_after(0):
         predict(status=130)
     assert not (out / "_SUCCESS").exists()
-    sorted(out.glob("part-*"))[0].write_text("")
+    (edited := min(out.glob("part-*"))).write_text("my edit")
+    assert edited.name in predict(status=2) and edited.read_text() == "my edit"
+    edited.unlink()
     assert predict()[0]["kept"] == 4 and contents(out) == whole
 
 

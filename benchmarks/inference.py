@@ -13,7 +13,7 @@ from benchmarks.report import precision_of
 from benchmarks.sides import EXPORTS, SIDES
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.jobs.finetune import finetune
-from keras_bert_layers.jobs.training import Recipe
+from keras_bert_layers.jobs.recipes import Recipe
 from keras_bert_layers.serving import calibration, loader, warmup
 from tests.reading import read_labelled
 

@@ -1,4 +1,4 @@
-"""Reproduce the table of fine-tuning and pretraining scores in docs/figures.md.
+"""Reproduce the table of fine-tuning scores in docs/figures.md.
 
     python -m benchmarks.quality --data DIR [--peers PYTHON] [--only NAME...]
 
@@ -22,11 +22,9 @@ from benchmarks.parts import Buried, Part
 from keras_bert_layers.data.corpus import read_corpus
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.inference.predicting import Predictor
-from keras_bert_layers.jobs import vocab
 from keras_bert_layers.jobs.finetune import finetune
-from keras_bert_layers.jobs.pretrain import pretrain
+from keras_bert_layers.jobs.recipes import Recipe
 from keras_bert_layers.jobs.teacher import record
-from keras_bert_layers.jobs.training import Recipe
 from keras_bert_layers.text.sentences import split_sentences
 from tests.reading import read_pairs
 
@@ -84,27 +82,6 @@ TINY_QA = Tuning(
 def large_qa(args, folder):
     scores = kbl.evaluate(LARGE_QA, Part("squad1/dev-v1.1.json", 300).write(args.data, folder))
     return {name: [scores[name]] for name in ("f1", "exact_match")}
-
-
-def from_scratch(corpus, dev, size, steps):
-    def run(args, folder):
-        files, held_out = [str(args.data / corpus)], [str(args.data / dev)]
-        if not (folder / "vocab").exists():
-            vocab.learn(files, size, folder / "vocab", lowercase=True, encoding=None)
-        recipe = Recipe(steps=steps, learning_rate=1e-3)
-        start = {"vocabulary": str(folder / "vocab"), "size": "tiny"}
-        scores = pretrain(files, folder / "model", recipe, dev=held_out, **start)
-        names = ("mlm_loss", "unigram_loss", "mlm_accuracy", "nsp_accuracy")
-        return {name: [scores[name]] for name in names}
-
-    return run
-
-
-def continued(args, folder):
-    corpus, dev = (str(args.data / f"wikitext2-raw/wiki.{part}.raw") for part in ("valid", "test"))
-    before = kbl.evaluate(TINY, dev)
-    after = pretrain([corpus], folder / "model", Recipe(steps=200), source=TINY, dev=[dev])
-    return {"mlm_loss before": [before["mlm_loss"]], "mlm_loss after": [after["mlm_loss"]]}
 
 
 def long_texts(way):
@@ -281,9 +258,6 @@ EXPERIMENTS = {
     "ner-distilled": distilled_tagger,
     "sst2-taught": taught_tiny(SST2),
     "sst2-taught-longer": taught_tiny(SST2_LONGER),
-    "enwiki": from_scratch("enwiki/wiki_0[0-3]", "enwiki/wiki_04", 8000, 3000),
-    "wikitext2": continued,
-    "zhwiki": from_scratch("zhwiki/part2", "zhwiki/part1", 6000, 1000),
     "squad1": TINY_QA,
     "squad1-transformers": in_transformers(
         replace(TINY_QA, train=Part(TINY_QA.train.name, 3807))  # all, as JSON Lines

@@ -82,7 +82,7 @@ def tables(results):
                 f"{milliseconds(t)} ({result['memory'][side]:,.0f})" for side, t in row.items()
             )
             steps.append([work, *cells, f"{advantage(row, 'Ours'):.2f}x"])
-    head = ["ms for a step (peak MB)", "Ours", "KerasHub", "PyTorch", "Fastest peer over ours"]
+    head = ["ms for a step (MB added)", "Ours", "KerasHub", "PyTorch", "Fastest peer over ours"]
     parts += [markdown(head, steps)] if steps else []
     parts += [markdown(["Measure", "Result"], facts.items())] if facts else []
     return "\n\n".join(parts)

@@ -30,6 +30,7 @@ EXPORTS = {  # our sides, and how each is exported
     "int8 and bfloat16": {"precision": "int8", "target": "x86-bf16"},
 }
 LIBRARIES = {  # by how a side's name begins
+    "Ours": "keras_bert_layers.checkpoints",
     "KerasHub": "keras_hub",
     "PyTorch": "transformers.models.bert.modeling_bert",
     "ONNX": "onnxruntime",
@@ -114,9 +115,17 @@ def served(task, folder, name):
     return side
 
 
+def precision_in(folder):
+    """That of a training step."""
+    return file.read_text() if (file := folder / "precision").exists() else "float32"
+
+
 def ours(task, folder):
+    import keras
+
     import keras_bert_layers as kbl
 
+    keras.mixed_precision.set_global_policy(precision_in(folder))
     model = kbl.load(folder / "model")
     model.compile(kbl.optimizer(2e-5, steps=1000))
     if task == "tune":
@@ -129,7 +138,8 @@ def kerashub(task, folder, xla=False):
     import keras_hub
     import tensorflow as tf
 
-    backbone = keras_hub.models.Backbone.from_preset(str(folder / "preset"))
+    keras.mixed_precision.set_global_policy(precision := precision_in(folder))
+    backbone = keras_hub.models.Backbone.from_preset(str(folder / "preset"), dtype=precision)
     if task == "pretrain":
         model = keras_hub.models.BertMaskedLM(backbone, preprocessor=None)
     else:
@@ -147,7 +157,7 @@ def kerashub(task, folder, xla=False):
     return through_fit(model, lambda b: [b["targets"].clip(0), np.float32(b["targets"] >= 0)])
 
 
-def pytorch(task, folder, dtype="float32"):
+def pytorch(task, folder, dtype="float32", compiled=False):
     import torch
     import transformers
     from torch.nn.functional import cross_entropy
@@ -164,16 +174,23 @@ def pytorch(task, folder, dtype="float32"):
     model = getattr(transformers, f"BertFor{head}").from_pretrained(folder / "model").train()
     optimizer = torch.optim.AdamW(model.parameters(), 2e-5, eps=1e-6, fused=True)
 
+    def loss_of(inputs, labels, rows=None, positions=None, targets=None):
+        if task != "pretrain":
+            return model(**inputs, labels=labels).loss
+        states, pooled = model.bert(**inputs).to_tuple()  # its own step projects every position
+        words, follows = model.cls(states[rows, positions], pooled)
+        return cross_entropy(words, targets) + cross_entropy(follows, labels)
+
+    forward = torch.compile(loss_of) if compiled else loss_of
+    halved = precision_in(folder) == "mixed_bfloat16"
+
     def step(batch):
-        if task == "pretrain":  # transformers' own step would project every position
-            states, pooled = model.bert(**renamed(batch, tensor)).to_tuple()
-            rows, slots = np.nonzero(batch["targets"] >= 0)
-            masked = states[tensor(rows), tensor(batch["mask_positions"][rows, slots])]
-            words, follows = model.cls(masked, pooled)
-            loss = cross_entropy(words, tensor(batch["targets"][rows, slots]))
-            loss = loss + cross_entropy(follows, tensor(batch["labels"]))
-        else:
-            loss = model(**renamed(batch, tensor), labels=tensor(batch["labels"])).loss
+        masked = ()
+        if task == "pretrain":
+            at = np.nonzero(batch["targets"] >= 0)
+            masked = map(tensor, (at[0], batch["mask_positions"][at], batch["targets"][at]))
+        with torch.autocast("cpu", torch.bfloat16, enabled=halved):
+            loss = forward(renamed(batch, tensor), tensor(batch["labels"]), *masked)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
@@ -209,6 +226,7 @@ SIDES = {
     "KerasHub/graph": kerashub,
     "KerasHub/XLA": partial(kerashub, xla=True),
     "PyTorch": pytorch,
+    "PyTorch/compiled": partial(pytorch, compiled=True),
     "ONNX Runtime/plain": partial(onnx, name="plain"),
     "ONNX Runtime/optimized": partial(onnx, name="optimized"),
     "OpenVINO": partial(openvino, name="float32"),

@@ -27,10 +27,10 @@ from tests.reading import read_labelled
 
 BASE, TINY = "google-bert/bert-base-uncased", "google/bert_uncased_L-2_H-128_A-2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-TRAINERS = ("KerasHub/graph", "KerasHub/XLA", "PyTorch")
+TRAINERS = ("KerasHub/graph", "KerasHub/XLA", "PyTorch", "PyTorch/compiled")
 
 
-def training(args, source, task):
+def training(args, source, task, precision="float32"):
     model, steps = kbl.load(source), 1 if source == BASE else 20 if task == "tune" else 4
     if task == "tune":
         model = kbl.Classifier(model.encoder, 2)
@@ -47,12 +47,14 @@ def training(args, source, task):
         batch = x | {"targets": y["mlm_logits"], "labels": y["nsp_logits"]}
         name = f"Pretraining step, {rows} x 128"
     name += "" if source == BASE else ", BERT-Tiny"
+    name += "" if precision == "float32" else ", bfloat16"
     # Training BERT-base takes up to 8 GB on each side.
     heats = [[peer] for peer in TRAINERS] if source == BASE else [TRAINERS]
-    times, peaks = {}, {}
+    own, ratios, peaks = [], {"Ours": [1]}, {}
     with tempfile.TemporaryDirectory() as scratch:
         kbl.save(model, (folder := Path(scratch)) / "model")
         kbl.save(model.encoder, folder / "preset", format="kerashub")
+        (folder / "precision").write_text(precision)
         if task == "tune":
             np.savez(folder / "head.npz", *model.head["classifier"].get_weights())
         write_work(folder, {name: [batch] * steps})
@@ -64,9 +66,12 @@ def training(args, source, task):
                         peer.run(name)
                     found = race([(name, side, name) for side in (ours, *peers)], args.rounds)[name]
                 for side in (ours, *peers):
-                    times.setdefault(side.column, []).append(1000 * found[side.column] / steps)
-                    peaks[side.column] = min(side.peak_mb, peaks.get(side.column, side.peak_mb))
-    best = {c: statistics.median(t) if c == "Ours" else min(t) for c, t in times.items()}
+                    peaks[side.column] = min(side.added_mb, peaks.get(side.column, side.added_mb))
+                # Each peer is set beside our time in its own heat, as the machine's pace drifts.
+                own.append(1000 * found.pop("Ours") / steps)
+                for column, seconds in found.items():
+                    ratios.setdefault(column, []).append(1000 * seconds / steps / own[-1])
+    best = {column: statistics.median(own) * min(each) for column, each in ratios.items()}
     return {"steps": {name: best}, "memory": peaks}
 
 
@@ -121,6 +126,8 @@ PARTS = {
     "tune-tiny": lambda args: training(args, TINY, "tune"),
     "pretrain": lambda args: training(args, BASE, "pretrain"),
     "pretrain-tiny": lambda args: training(args, TINY, "pretrain"),
+    "pretrain-bfloat16": lambda args: training(args, BASE, "pretrain", "mixed_bfloat16"),
+    "pretrain-tiny-bfloat16": lambda args: training(args, TINY, "pretrain", "mixed_bfloat16"),
     "tokenizing": tokenizing,
     "start-up": start_up,
 }

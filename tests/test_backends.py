@@ -16,7 +16,7 @@ QUIETLY = ("-q", "-p", "no:cacheprovider")
 @pytest.mark.parametrize(
     "tests",
     [
-        (CONTRACT, "tests/fitting/test_steps.py", "tests/fitting/test_optimizers.py"),
+        (CONTRACT, *(f"tests/fitting/test_{x}.py" for x in ("steps", "optimizers", "kernels"))),
         ("tests/plain_keras",),
         pytest.param(
             (MODERN, "tests/fitting/test_newer_families.py", "-m", "not slow"),

@@ -26,6 +26,7 @@ BREAKS = {
     r"outputs/\w+/shape was \[-1, 128(, 5)?\] and is \[-1, -1(, 5)?\]": "--max-results 128",
     r"allow_no_answer/default was False and is None": "allow_no_answer=False",
     r"--input/values was None and is '\+'": "Put the model's name first",
+    r"pretrain.*--(warmup|weight-decay|optimizer|mask-rate)/default .* None": "--recipe paper",
     r"EncoderBlock\.transform/.*": "EncoderBlock.transform",
 }
 

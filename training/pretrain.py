@@ -1,18 +1,26 @@
-"""Continue pretraining a published model, with its trained heads, on your own text."""
+"""Pretrain a new model on your own text, by the recipe that `kbl pretrain` uses from scratch."""
 
 from pathlib import Path
 
 import keras_bert_layers as kbl
 
-STEPS = 20
+STEPS = 400
 
 corpus = Path(__file__).parent / "data" / "english.txt"
+tokenizer = kbl.Tokenizer.load("google/bert_uncased_L-2_H-128_A-2")  # or what `kbl vocab` wrote
+config = kbl.BertConfig.named("tiny", vocab_size=len(tokenizer.vocabulary))
 
 with kbl.strategy().scope():
-    model = kbl.load("google/bert_uncased_L-2_H-128_A-2")  # a Pretrainer
-    train = kbl.dataset(model, corpus=corpus, store="runs/corpus", steps=STEPS, batch_size=8)
-    model.compile(kbl.optimizer(1e-4, steps=STEPS))
+    model = kbl.Pretrainer(kbl.Encoder(config, tokenizer))
+    rows = {"batch_size": 8, "max_length": 32, "mask_rate": 0.3}
+    train = kbl.dataset(model, corpus=corpus, store="runs/corpus", steps=STEPS, **rows)
+    model.encoder.start_at_neighbours()
+    model.start_from_frequencies(train)
+    rate = 0.32 / config.hidden_size
+    muon = kbl.optimizer(rate, algorithm="muon", hold=0.5, beta_2=0.95, weight_decay=0.1)
+    model.compile(muon, dropout=0.0)
 model.fit(train, verbose=2)
 
-print(kbl.predict(model, text=["Many people drink black [MASK] with milk."]))
-kbl.save(model, "runs/continued", overwrite=True)
+# A corpus as small as this one is learned by heart.
+print(kbl.predict(model, text=["Water that is too hot makes green [MASK] bitter."]))
+kbl.save(model, "runs/pretrained", overwrite=True)

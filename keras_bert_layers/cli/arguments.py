@@ -87,13 +87,20 @@ def _pretrain(parser: argparse.ArgumentParser) -> None:
     add("--model", help=f"continue from {MODEL}")
     add("--vocab", metavar="DIR", help="start afresh with this vocabulary")
     add("--size", choices=SIZES, help="and this size")
-    add("--dev", nargs="+", metavar="CORPUS", help="held-out text to score at the end")
-    add("--mask-rate", type=_fraction, default=0.15, metavar="R", help="default: 0.15")
+    add("--family", choices=("bert", "modernbert"), help="and this kind of block (bert)")
+    recipes = "the defaults of other flags: fast from scratch, and paper with --model"
+    add("--recipe", choices=("fast", "paper"), help=recipes)
+    add("--dev", nargs="+", metavar="CORPUS", help="held-out text to score along the way")
+    add("--mask-rate", type=_fraction, metavar="R", help="default: the recipe's")
+    counted = "start the masked LM's bias at the log of each token's frequency"
+    add("--frequency-bias", action=argparse.BooleanOptionalAction, help=counted)
+    near = "start two heads of each lower block looking at a token's two neighbours"
+    add("--neighbour-start", action=argparse.BooleanOptionalAction, help=near)
     add("--whole-words", action="store_true", help="mask all the pieces of a word together")
     add("--no-nsp", action="store_true", help="train the masked LM alone")
     _columns(parser, "text", more=", in a table")
     _encoding(parser)
-    _training(parser)
+    _training(parser, by_recipe=True)
 
 
 def _finetune(parser: argparse.ArgumentParser) -> None:
@@ -230,7 +237,11 @@ def _convert(parser: argparse.ArgumentParser) -> None:
     _overwrite(parser, "a model")
 
 
-def _training(parser: argparse.ArgumentParser) -> None:
+def _training(parser: argparse.ArgumentParser, by_recipe: bool = False) -> None:
+    def choice(name: str, usual: object, meaning: str, **kind: Any) -> None:
+        default, shown = (None, "the recipe's") if by_recipe else (usual, usual or "the model's")
+        add(name, default=default, help=f"{meaning} ({0 if default == 0 else shown})", **kind)
+
     parser.add_argument("--out", required=True, metavar="DIR")
     _revision(parser)
     group = parser.add_argument_group("training")
@@ -239,11 +250,16 @@ def _training(parser: argparse.ArgumentParser) -> None:
     length("--steps", type=_count, metavar="N")
     add("--batch-size", type=_count, default=32, metavar="N", help="over all replicas (32)")
     add("--learning-rate", type=_rate, metavar="R", help="the peak; by default to suit the model")
-    add("--warmup", type=_fraction, default=0.1, metavar="F", help="as a share of the steps (0.1)")
-    add("--weight-decay", type=_fraction, default=0.01, metavar="F", help="default: 0.01")
+    share: Any = {"type": _fraction, "metavar": "F"}
+    choice("--warmup", 0.1, "the share of the steps in which the rate rises", **share)
+    choice("--hold", 0.0, "the share for which it then stays, before it falls", **share)
+    choice("--weight-decay", 0.01, "of matrices", **share)
     lower = "the rate's share in the last block, and again in each below it (1)"
     add("--layer-decay", type=_rate, default=1.0, metavar="F", help=lower)
-    add("--optimizer", choices=("adamw", "lamb"), default="adamw")
+    kinds = "lamb is for batches of thousands, and muon for training from scratch"
+    choice("--optimizer", "adamw", kinds, choices=("adamw", "lamb", "muon"))
+    choice("--beta-2", 0.999, "Adam's second beta", **share)
+    choice("--dropout", None, "for this run; the saved model keeps its own", **share)
     add("--max-length", type=_count, metavar="N", help="tokens in a row or window")
     _lowercase(add)
     add("--seed", type=_seed, default=0, metavar="N")

@@ -26,8 +26,8 @@ from keras_bert_layers.jobs.evaluate import evaluate
 from keras_bert_layers.jobs.finetune import READING as FILE_FLAGS
 from keras_bert_layers.jobs.finetune import finetune
 from keras_bert_layers.jobs.pretrain import pretrain
+from keras_bert_layers.jobs.recipes import Recipe
 from keras_bert_layers.jobs.results import as_json, writer_for
-from keras_bert_layers.jobs.training import Recipe
 from keras_bert_layers.jobs.vocab import extend, learn
 from keras_bert_layers.metrics.classes import abridged
 from keras_bert_layers.models.task_model import OurModel, set_options
@@ -56,8 +56,9 @@ def run_corpus(args: Namespace) -> None:
 
 
 def run_pretrain(args: Namespace) -> None:
-    options = _given(args, "size", "dev", "mask_rate", "whole_words", "encoding")
-    options["column"] = args.text
+    options = _given(args, "size", "family", "dev", "mask_rate", "whole_words")
+    options |= _given(args, "frequency_bias", "neighbour_start")
+    options |= {"defaults": args.recipe, "encoding": args.encoding, "column": args.text}
     start = {"source": args.model, "vocabulary": args.vocab}
     _print(pretrain(args.corpus, args.out, _recipe(args), nsp=not args.no_nsp, **start, **options))
 

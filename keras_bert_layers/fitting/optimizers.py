@@ -1,4 +1,4 @@
-"""BERT's optimizer: AdamW or LAMB, global clipping, linear warm-up and linear decay."""
+"""BERT's optimizer: global clipping, a schedule of straight lines, and a rule for each weight."""
 
 from __future__ import annotations
 
@@ -17,14 +17,16 @@ from keras_bert_layers.backend import (
     tf,
 )
 from keras_bert_layers.errors import InputError, argument
+from keras_bert_layers.fitting import updates
 from keras_bert_layers.fitting.losses import sum_over_replicas
-from keras_bert_layers.layers.base import set_untracked
+from keras_bert_layers.fitting.updates import assign_locally, read, tf_variable
+from keras_bert_layers.layers.base import Level, set_untracked
 
 # Attributes that every Keras optimizer has, and that ours does not read.
 UNSUPPORTED = {"use_ema", "clipnorm", "clipvalue", "global_clipnorm", "weight_decay"}
 UNSUPPORTED |= {"gradient_accumulation_steps", "loss_scale_factor"}
-ALGORITHMS = ("adamw", "lamb")
-BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-6
+ALGORITHMS = ("adamw", "lamb", "muon")
+BETA_2 = 0.999
 
 
 def optimizer(
@@ -32,12 +34,14 @@ def optimizer(
     steps: int | None = None,
     *,
     warmup: float = 0.1,
+    hold: float = 0.0,
     weight_decay: float = 0.01,
     clip_norm: float | None = 1.0,
     algorithm: str = "adamw",
     layer_decay: float = 1.0,
+    beta_2: float = BETA_2,
 ) -> keras.optimizers.Optimizer:
-    """BERT's recipe: AdamW or LAMB, global clipping, linear warm-up, then linear decay.
+    """BERT's recipe: AdamW, global clipping, linear warm-up, then linear decay.
 
     Args:
         learning_rate: the peak. Once training has begun, the optimizer's `learning_rate` is the
@@ -45,11 +49,14 @@ def optimizer(
         steps: the batches in the whole run, past which training is refused. By default a task
             model's `fit` supplies its own. A model or a loop of your own must give them.
         warmup: the share of the steps over which the rate rises.
+        hold: the share for which it then stays at its peak, before it falls to zero.
         weight_decay: applies to matrices, and not to biases or norms.
         clip_norm: the limit on the norm of the whole gradient, summed over replicas; or None.
-        algorithm: "adamw", or "lamb" for batches of thousands.
+        algorithm: "adamw"; "lamb", for batches of thousands; or "muon", which learns faster from
+            scratch. Muon trains the blocks' matrices, and AdamW all else at the same rate.
         layer_decay: the share of the rate that the last block gets. Each block below gets that
             share again, and then the embeddings. Heads get the whole rate.
+        beta_2: how much of its mean squared gradient AdamW or LAMB keeps in each step.
 
     Returns:
         A Keras optimizer, with loss scaling when the global policy is `mixed_float16`.
@@ -67,12 +74,19 @@ def optimizer(
         raise InputError(f"algorithm must be one of {ALGORITHMS}, not {algorithm!r}.")
     if (steps is not None and steps < 1) or not 0 <= warmup <= 1:
         raise InputError(f"steps must be positive and warmup a fraction, not {steps} and {warmup}.")
+    if not 0 <= hold <= 1 - warmup + 1e-9:
+        raise InputError(
+            f"{argument('hold')} must be from 0 to {1 - warmup:g}, which is the share of the steps "
+            f"that {argument('warmup')} leaves, not {hold}."
+        )
+    if not 0 <= beta_2 < 1:
+        raise InputError(f"{argument('beta_2')} must be at least 0 and below 1, not {beta_2}.")
     if not 0 < layer_decay <= 1:
         raise InputError(
             f"{argument('layer_decay')} must be above 0 and at most 1, not {layer_decay}."
         )
     settings = learning_rate, int(steps or 0), warmup, weight_decay, clip_norm, algorithm
-    inner = BertOptimizer(*settings, layer_decay=layer_decay)
+    inner = BertOptimizer(*settings, layer_decay=layer_decay, hold=hold, beta_2=beta_2)
     if keras.mixed_precision.global_policy().name != "mixed_float16":
         return inner
     return keras.mixed_precision.LossScaleOptimizer(inner) if LEGACY else LossScaled(inner)
@@ -104,16 +118,18 @@ class BertOptimizer(keras.optimizers.Optimizer):
         start: int = 0,
         fitted: bool = False,
         layer_decay: float = 1.0,
+        hold: float = 0.0,
+        beta_2: float = BETA_2,
     ) -> None:
         if LEGACY:
             super().__init__(name=name, jit_compile=False)
             self._learning_rate = self._build_learning_rate(float(learning_rate))
         else:
             super().__init__(learning_rate=float(learning_rate), name=name)
-        self.steps, self.warmup = steps, warmup
+        self.steps, self.warmup, self.hold = steps, warmup, hold
         self.start, self.fitted = start, fitted or not steps
         self.matrix_decay, self.clip_norm, self.algorithm = matrix_decay, clip_norm, algorithm
-        self.layer_decay = layer_decay
+        self.layer_decay, self.beta_2 = layer_decay, beta_2
         self.moments: list[Tensor] = []
         set_untracked(self, peak=tf.Variable(float(learning_rate), trainable=False))
         self.xla = False  # whether to compile the update
@@ -130,16 +146,26 @@ class BertOptimizer(keras.optimizers.Optimizer):
     def build(self, variables: Sequence[Tensor]) -> None:
         if self.moments:
             return
+        if self.algorithm == "muon" and not any(map(self._takes_muon, variables)):
+            raise InputError("Muon is for the matrices of blocks, and none is trained. Use adamw.")
         super().build(variables)
-        object.__setattr__(self, "_place", {id(v): 2 * i for i, v in enumerate(variables)})
+        set_untracked(self, _places={})
         for variable in variables:
-            self.moments.extend(self.add_variable_from_reference(variable, name) for name in "mv")
+            names, first = "m" if self._takes_muon(variable) else "mv", len(self.moments)
+            self.moments.extend(self.add_variable_from_reference(variable, name) for name in names)
+            self._places[id(variable)] = range(first, len(self.moments))
         self._built = True
 
+    def _takes_muon(self, variable: Tensor) -> bool:
+        in_block = getattr(variable, "level", Level()).block_dtype is not None
+        return self.algorithm == "muon" and in_block and len(variable.shape) == 2
+
     def moments_of(self, variable: Tensor) -> list[Tensor]:
-        """The running means of a variable's gradient and of its square; none if it is frozen."""
-        at = self._place.get(id(variable))
-        return [] if at is None else [self.moments[at], self.moments[at + 1]]
+        """The running means of a variable's gradient and of its square; none if it is frozen.
+
+        Muon keeps only the first.
+        """
+        return [self.moments[at] for at in self._places.get(id(variable), ())]
 
     def plan(self, per_epoch: int | None, epochs: int, done: int) -> bool:
         """Prepare for a `fit` of `epochs`, some of them `done`. True if the schedule changed."""
@@ -170,14 +196,15 @@ class BertOptimizer(keras.optimizers.Optimizer):
 
     def share_at(self, step: Tensor) -> Tensor:
         """A step's rate as a share of the peak. Steps count from 0, and before them it is 1."""
-        step, warm = tf.cast(step - self.start, tf.float32), round(self.warmup * self.steps)
-        rising, falling = (step + 1) / max(warm, 1), (self.steps - step) / max(self.steps - warm, 1)
-        return tf.where(step < 0, 1.0, tf.nn.relu(tf.minimum(rising, falling)))
+        step = tf.cast(step - self.start, tf.float32)
+        warm, held = turning_points(self.steps, self.warmup, self.hold)
+        rising, falling = (step + 1) / max(warm, 1), (self.steps - step) / max(self.steps - held, 1)
+        return tf.where(step < 0, 1.0, tf.clip_by_value(tf.minimum(rising, falling), 0, 1))
 
     def _advance_rate(self, step: Tensor) -> Tensor:
         """Put this step's rate in `learning_rate`, where Keras's callbacks read and change it."""
-        variable, peak = tf_variable(self.learning_rate), _read(self.peak)
-        found, share = _read(variable), self.share_at(step - 1)
+        variable, peak = tf_variable(self.learning_rate), read(self.peak)
+        found, share = read(variable), self.share_at(step - 1)
         # It holds the peak after a resumed run's restart, or in a file of an earlier release.
         untouched = (tf.abs(found - peak * share) <= 1e-4 * found) | (found == peak) | (share == 0)
         implied = tf.math.divide_no_nan(found, share)
@@ -241,30 +268,42 @@ class BertOptimizer(keras.optimizers.Optimizer):
         return assign_locally(step, step + 1)
 
     def _update(self, variables: Sequence[Tensor], grads: Sequence[Tensor]) -> None:
+        shrink = tf.constant(1.0)
         if self.clip_norm:
             shrink = self.clip_norm / tf.maximum(tf.linalg.global_norm(grads), self.clip_norm)
-            grads = [grad * shrink for grad in grads]
 
         step = tf.convert_to_tensor(tf_variable(self.iterations))
         rate = self._advance_rate(step)
-        powers = [beta ** tf.cast(step + 1, tf.float32) for beta in (BETA_1, BETA_2)]
-        update = _lamb if self.algorithm == "lamb" else _adamw
+        powers = [beta ** tf.cast(step + 1, tf.float32) for beta in (updates.BETA_1, self.beta_2)]
+        rule = updates.lamb if self.algorithm == "lamb" else updates.adamw
         shares = rate_shares(variables, self.layer_decay)
         for grad, variable, share in zip(grads, variables, shares, strict=True):
             decay = self.matrix_decay if len(variable.shape) > 1 else 0.0
             state = [tf_variable(part) for part in (variable, *self.moments_of(variable))]
+            own_rate = rate if share == 1 else rate * share
             # Otherwise the decayed weights are computed first, and held through the whole step.
             with tf.control_dependencies([grad]):
-                update(state, grad, rate if share == 1 else rate * share, decay, *powers)
+                if self._takes_muon(variable):  # whose products are sound in bfloat16, not float16
+                    dtype = "bfloat16" if variable.level.block_dtype == "bfloat16" else "float32"
+                    updates.muon(state, grad * shrink, own_rate, decay, dtype)
+                else:
+                    adam = updates.Adam(self.beta_2, *powers)
+                    updates.clipped(rule, state, grad, shrink, own_rate, decay, adam)
             if variable.constraint is not None:
                 assign_locally(state[0], variable.constraint(state[0]))
 
     def get_config(self) -> dict[str, Any]:
         names = ["steps", "warmup", "matrix_decay", "clip_norm", "algorithm", "name"]
         names += ["start", "fitted"] if self.fitted else []
-        names += ["layer_decay"] if self.layer_decay != 1 else []
+        usual = {"layer_decay": 1, "hold": 0, "beta_2": BETA_2}
+        names += [name for name, value in usual.items() if getattr(self, name) != value]
         peak = float((self.peak if self.iterations.numpy() else self.learning_rate).numpy())
         return {"learning_rate": peak} | {name: getattr(self, name) for name in names}
+
+
+def turning_points(steps: int, warmup: float, hold: float) -> tuple[int, int]:
+    """How many steps are done when the rate stops rising, and when it starts to fall."""
+    return round(warmup * steps), round((warmup + hold) * steps)
 
 
 def rate_shares(variables: Sequence[Tensor], layer_decay: float) -> list[float]:
@@ -315,52 +354,6 @@ def state_of(outer: keras.optimizers.Optimizer, weights: Mapping[str, Tensor]) -
         age = outer.dynamic_counter if LEGACY else outer.step_counter
         state |= {"loss_scale": scale, "loss_scale_age": age}
     return state
-
-
-def _adamw(state: list[Tensor], grad: Tensor, rate: Tensor, decay: float, *powers: Tensor) -> None:
-    w, m, v = state
-    if decay:
-        assign_locally(w, _read(w) * (1 - rate * decay))
-    # The fused op adds epsilon before correcting v's bias; this scaling makes it the paper's.
-    tf.raw_ops.ResourceApplyAdam(
-        var=w.handle,
-        m=m.handle,
-        v=v.handle,
-        beta1_power=powers[0],
-        beta2_power=powers[1],
-        lr=rate,
-        beta1=BETA_1,
-        beta2=BETA_2,
-        epsilon=EPSILON * tf.sqrt(1 - powers[1]),
-        grad=grad,
-    )
-
-
-def _lamb(state: list[Tensor], grad: Tensor, rate: Tensor, decay: float, *powers: Tensor) -> None:
-    """You et al. 2020: Adam's direction, with a length in proportion to each matrix's norm."""
-    weight, m, v = map(_read, state)
-    mean = BETA_1 * m + (1 - BETA_1) * grad
-    square = BETA_2 * v + (1 - BETA_2) * tf.square(grad)
-    step = mean / (1 - powers[0]) / (tf.sqrt(square / (1 - powers[1])) + EPSILON) + decay * weight
-    if len(state[0].shape) > 1:
-        trust = tf.math.divide_no_nan(tf.norm(weight), tf.norm(step))
-        step *= tf.where(trust > 0, trust, 1.0)
-    for variable, value in zip(state, (weight - rate * step, mean, square), strict=True):
-        assign_locally(variable, value)
-
-
-def tf_variable(variable: Tensor) -> tf.Variable:
-    """The TensorFlow variable behind a Keras one."""
-    return variable if isinstance(variable, tf.Variable) else variable.value
-
-
-def assign_locally(variable: tf.Variable, value: Tensor) -> Tensor:
-    """Assign this replica's copy alone, with no exchange: all replicas have the same value."""
-    return tf.raw_ops.AssignVariableOp(resource=variable.handle, value=value)
-
-
-def _read(variable: tf.Variable) -> Tensor:
-    return tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=tf.float32)
 
 
 if not LEGACY:

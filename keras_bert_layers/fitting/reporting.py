@@ -55,16 +55,20 @@ class Reporter:
             self.flush()
 
 
-def draw_curves(path: Place, history: Sequence[Mapping[str, float]]) -> None:
-    """Losses on the left, accuracies on the right."""
+def draw_curves(
+    path: Place, train: Sequence[Mapping[str, Any]], dev: Sequence[Mapping[str, Any]]
+) -> None:
+    """Losses on the left, accuracies on the right. Held-out scores are dashed."""
     from matplotlib.figure import Figure
 
-    kinds = [kind for kind in ("loss", "accuracy") if any(n.endswith(kind) for n in history[0])]
+    kinds = [kind for kind in ("loss", "accuracy") if any(n.endswith(kind) for n in train[0])]
     figure = Figure(figsize=(5 * len(kinds), 3.6), layout="constrained")
     for axes, kind in zip(figure.subplots(1, len(kinds), squeeze=False)[0], kinds, strict=True):
-        for name in (name for name in history[0] if name.endswith(kind)):
-            axes.plot([row["step"] for row in history], [row[name] for row in history], label=name)
-        axes.set(xlabel="step", title=f"Training {kind}")
+        for number, name in enumerate(name for name in train[0] if name.endswith(kind)):
+            for rows, label, style in (train, name, "-"), (dev, f"{name}, dev", ".--"):
+                if points := [(row["step"], row[name]) for row in rows if name in row]:
+                    axes.plot(*zip(*points, strict=True), f"C{number}{style}", label=label)
+        axes.set(xlabel="step", title=kind.capitalize())
         axes.grid(alpha=0.3)
         axes.legend(frameon=False)
     with new_file(path) as temporary:

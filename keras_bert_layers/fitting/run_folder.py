@@ -75,12 +75,19 @@ class RunFolder:
         for file in matching(self.path, patterns):
             storage.remove_file(file)
 
-    def check_settings(self, settings: Mapping[str, Any]) -> None:
-        """Refuse to go on with a run that these settings would change."""
-        if not (self.steps() or {"files", "results"} & self.record.keys()):
+    def has_begun(self) -> bool:
+        """Whether there is any work to lose."""
+        return bool(self.steps() or {"files", "results"} & self.record.keys())
+
+    def check_settings(self, settings: Mapping[str, Any], unrecorded: Mapping[str, Any]) -> None:
+        """Refuse to go on with a run that these settings would change.
+
+        A setting that the record lacks came with a later release. It was as in `unrecorded`, or
+        else cannot be compared.
+        """
+        if not self.has_begun():
             return
-        before = self.record.get("settings", {})
-        # A setting that the record lacks came with a later release.
+        before = {**unrecorded, **self.record.get("settings", {})}
         changes = [
             f"{name} was {before[name]} and is now {value}"
             for name, value in json.loads(json.dumps(settings)).items()
@@ -124,6 +131,11 @@ class RunFolder:
         self.record |= {"format_version": FORMAT_VERSION} | entries
         with new_file(self.path / "run.json") as path:
             write_json(path, self.record)
+
+    def reopen(self, **entries: Any) -> None:
+        """Note that the run is no longer finished. Its model stays until the next is written."""
+        self.record = {k: x for k, x in self.record.items() if k not in ("results", "digests")}
+        self.note(**entries)
 
     def steps(self) -> list[int]:
         """The steps that have a whole checkpoint, in order."""

@@ -7,10 +7,12 @@ from typing import Any
 from keras_bert_layers.backend import LEGACY, Tensor, keras, static_shapes_required, tf
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting import losses
+from keras_bert_layers.fitting.kernels import StepKernels
 from keras_bert_layers.fitting.losses import Ratio
 from keras_bert_layers.fitting.objectives import Batch, Coupled, Objective
-from keras_bert_layers.fitting.optimizers import assign_locally, tf_variable
+from keras_bert_layers.fitting.updates import assign_locally, tf_variable
 from keras_bert_layers.layers.dropout import dropout_key
+from keras_bert_layers.layers.kernels import using_kernels
 from keras_bert_layers.layers.padding import token_capacity
 from keras_bert_layers.layers.shapes import capacity_for
 from keras_bert_layers.text.template import by_name
@@ -26,10 +28,16 @@ class Steps:
         compiled_metrics: whether the user gave metrics, which then replace our accuracy.
         xla: compile each replica's passes through the model. The exchanges between replicas stay
             outside, and so does the count of tokens that decides which compilation runs.
+        dropout: a rate for every site of dropout, in place of its own.
     """
 
     def __init__(
-        self, objective: Objective, accumulate: int, compiled_metrics: bool, xla: bool = False
+        self,
+        objective: Objective,
+        accumulate: int,
+        compiled_metrics: bool,
+        xla: bool = False,
+        dropout: float | None = None,
     ) -> None:
         replicas = tf.distribute.get_strategy().num_replicas_in_sync
         if not objective.splittable and accumulate * replicas > 1:
@@ -37,7 +45,7 @@ class Steps:
         self.objective = objective
         self.accumulate = accumulate
         self.compiled_metrics = compiled_metrics
-        self.xla = xla
+        self.xla, self.dropout = xla, dropout
         # Dropout is a function of these two. The optimizer's count would miss skipped steps.
         self.seed = tf.Variable(tf.random.uniform((), 0, 1 << 31, tf.int64), trainable=False)
         self.count = tf.Variable(0, dtype=tf.int64, trainable=False)
@@ -58,8 +66,9 @@ class Steps:
         seed, count = tf.convert_to_tensor(self.seed), tf.convert_to_tensor(self.count)
         batch = self._uncoupled(model, batch, self.accumulate, (seed, count))
 
+        @using_kernels(StepKernels())
         def differentiate(piece: Batch, counts: Tensor, seed: Tensor, draw: Tensor) -> Any:
-            with tf.GradientTape() as tape, dropout_key(seed, draw):
+            with tf.GradientTape() as tape, dropout_key(seed, draw, self.dropout):
                 sums, outputs = self._sums(model, piece, training=True)
                 loss = self._loss(sums, counts)
                 if model.losses:
@@ -127,7 +136,7 @@ class Steps:
             return batch
 
         def forward(piece: Batch, *drawn: Tensor) -> Tensor:
-            with dropout_key(*drawn) if drawn else nullcontext():
+            with dropout_key(drawn[0], drawn[1], self.dropout) if drawn else nullcontext():
                 return objective.vectors(model, piece, training=bool(drawn))
 
         run, rows = self.compiled(forward), tf.range(tf.shape(batch.row_weights)[0])
@@ -178,13 +187,22 @@ class Steps:
                     self.metrics[label].update_state(sums[row, column], count)
 
 
-def evaluate(model: keras.Model, objective: Objective, batches: Iterable[Any]) -> dict[str, float]:
-    """An objective's losses and accuracies, in this process, however the model was compiled."""
+def evaluator(model: keras.Model, objective: Objective) -> Callable[[Iterable[Any]], Any]:
+    """From batches to an objective's losses and accuracies, however the model was compiled.
+
+    It runs in this process alone, so make it outside a strategy's scope. It is traced only once.
+    """
     steps = Steps(objective, accumulate=1, compiled_metrics=False)
     step = tf.function(lambda data: steps.test(model, data), autograph=False, reduce_retracing=True)
-    for batch in batches:
-        step(batch)
-    return {name: float(metric.result()) for name, metric in steps.metrics.items()}
+
+    def evaluate(batches: Iterable[Any]) -> dict[str, float]:
+        for metric in steps.metrics.values():
+            metric.reset_state()
+        for batch in batches:
+            step(batch)
+        return {name: float(metric.result()) for name, metric in steps.metrics.items()}
+
+    return evaluate
 
 
 def real_rows(batch: Batch, nest: Any) -> Any:

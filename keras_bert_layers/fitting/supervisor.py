@@ -28,9 +28,20 @@ class Validation:
     """Call `score` every so many steps. Stop when its main entry has not risen `patience` times."""
 
     score: Callable[[], dict[str, Any]]
-    main: Callable[[dict[str, Any]], str]  # names that entry, given a report
+    main: Callable[[dict[str, Any]], str] | None  # names that entry. Without one, no step is best
     every: int
     patience: int | None = None
+
+
+@dataclass(frozen=True)
+class Saving:
+    """When to write a checkpoint. That of the step `before_decay` stays, for a longer run."""
+
+    every: int
+    before_decay: int | None = None
+
+    def due(self, step: int) -> bool:
+        return step % self.every == 0 or step == self.before_decay
 
 
 class Supervisor(keras.callbacks.Callback):
@@ -48,12 +59,12 @@ class Supervisor(keras.callbacks.Callback):
         stepper: Steps,
         state: Mapping[str, Tensor],
         steps: int,
-        checkpoint_every: int,
+        saving: Saving,
         validation: Validation | None,
     ) -> None:
         super().__init__()
         self.folder, self.workers, self.stepper, self.state = folder, workers, stepper, state
-        self.steps, self.checkpoint_every, self.validation = steps, checkpoint_every, validation
+        self.steps, self.saving, self.validation = steps, saving, validation
         self.window = max(1, min(50, steps // 20))  # steps that shown metrics are averaged over
         self.step = 0
         self.history: dict[str, Any] = {"train": [], "dev": []}
@@ -76,7 +87,7 @@ class Supervisor(keras.callbacks.Callback):
     @property
     def best(self) -> dict[str, Any] | None:
         """The step and scores of the best validation so far; of equals, the first."""
-        if not (self.validation and (dev := self.history["dev"])):
+        if not (self.validation and self.validation.main and (dev := self.history["dev"])):
             return None
         main = self.validation.main({k: x for k, x in dev[0].items() if k != "step"})
         return max(dev, key=lambda scores: scores[main])
@@ -110,7 +121,7 @@ class Supervisor(keras.callbacks.Callback):
     def on_train_batch_end(self, batch: int, logs: Mapping[str, Any]) -> None:
         self.step += 1
         validating = self.validation and self._due(self.validation.every)
-        due = validating or self._due(self.window) or self._due(self.checkpoint_every)
+        due = validating or self._due(self.window) or self.saving.due(self.step)
         # Workers must all look at the same steps, so there a signal waits for the next look.
         if due or self.step >= self.next_look or (self.signal and not self.workers.several):
             self._look(self.validation if validating else None)
@@ -137,7 +148,7 @@ class Supervisor(keras.callbacks.Callback):
 
         signals, paces = zip(*self.workers.gather([self.signal, pace]), strict=True)
         stop, best = max(signals), self.best["step"] if self.best else None
-        if stop or self.step % self.checkpoint_every == 0 or best == self.step < self.steps:
+        if stop or self.saving.due(self.step) or best == self.step < self.steps:
             self.workers.on_chief(lambda: self._save(best))
         if stop:
             raise Interrupted(stop, f"Saved step {self.step}. Run the same command to resume.")
@@ -147,7 +158,8 @@ class Supervisor(keras.callbacks.Callback):
 
     def _save(self, best: int | None) -> None:
         self.folder.save(self.step, self.state, self.history)
-        self.folder.prune([*self.folder.steps()[-KEPT_CHECKPOINTS:], best or 0])
+        lasting = best or 0, self.saving.before_decay or 0
+        self.folder.prune([*self.folder.steps()[-KEPT_CHECKPOINTS:], *lasting])
         if self.reporter:
             self.reporter.flush()
 
@@ -160,9 +172,10 @@ class Supervisor(keras.callbacks.Callback):
             self.reporter.write(group, self.step, values)
 
     def _validate(self, validation: Validation) -> None:
-        main = validation.main(scores := validation.score())
-        # Workers may differ in the last digit, and must still agree on when to stop.
-        agreed = self.workers.gather(float(scores[main]))[0]
-        self._record("dev", scores | {main: agreed})
+        scores, when = validation.score(), f"Step {self.step}"
+        if validation.main:  # workers may differ in the last digit, and must agree on when to stop
+            main, when = validation.main(scores), f"Epoch {self.step / validation.every:.3g}"
+            scores = scores | {main: self.workers.gather(float(scores[main]))[0]}
+        self._record("dev", scores)
         shown = (f"{name} {x:.4f}" for name, x in scores.items() if isinstance(x, float))
-        log.info("Epoch %.3g, dev: %s", self.step / validation.every, ", ".join(shown))
+        log.info("%s, dev: %s", when, ", ".join(shown))

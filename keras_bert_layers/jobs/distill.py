@@ -21,8 +21,10 @@ from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.jobs import distill_rows
 from keras_bert_layers.jobs.finetune import READING, usual_epochs
+from keras_bert_layers.jobs.plans import Plan
+from keras_bert_layers.jobs.recipes import Recipe
 from keras_bert_layers.jobs.teacher import record, recorded
-from keras_bert_layers.jobs.training import Plan, Recipe, Training
+from keras_bert_layers.jobs.training import Training
 from keras_bert_layers.layers.base import set_untracked
 from keras_bert_layers.models.compiling import usual_rate
 from keras_bert_layers.models.datasets import examples_of
@@ -130,7 +132,7 @@ def distill(
         plan = Plan(recipe.steps or per_epoch * epochs, rate, student.max_length)
         reached = {"step": training.fit(student, examples, plan)["step"]}
         found = training.workers.on_chief(lambda: _report(teacher, student, held_out))
-        results = training.save_model(student, reached | found, False)
+        results = training.save_model(student, reached | found)
         training.workers.on_chief(lambda: training.folder.delete(TEACHER_OUTPUTS))
         return results
 

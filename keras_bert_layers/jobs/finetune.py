@@ -16,7 +16,9 @@ from keras_bert_layers.fitting.supervisor import Validation
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.places import PathLike, place_of
-from keras_bert_layers.jobs.training import Plan, Recipe, Training
+from keras_bert_layers.jobs.plans import Plan
+from keras_bert_layers.jobs.recipes import Recipe
+from keras_bert_layers.jobs.training import Training
 from keras_bert_layers.metrics.classes import abridged
 from keras_bert_layers.models.compiling import usual_rate
 from keras_bert_layers.models.datasets import examples_of, labelled
@@ -116,7 +118,7 @@ def finetune(
         results = training.fit(model, examples, Plan(steps, rate, model.max_length), validation)
         if calibrate_scores and held_out:
             results = training.workers.on_chief(partial(calibrate, held_out))
-        return training.save_model(model, results, keep_checkpoints=False)
+        return training.save_model(model, results)
 
 
 def _fingerprint(role: str, path: PathLike | None, rows: Rows | None) -> Row:

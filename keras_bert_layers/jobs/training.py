@@ -3,9 +3,9 @@
 import logging
 import re
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import tensorflow as tf
 
@@ -16,16 +16,19 @@ from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError, TrainingError, argument
 from keras_bert_layers.fitting.batching import Batches, check_batch_size, shared_out
 from keras_bert_layers.fitting.devices import describe, describe_precision, is_tpu
-from keras_bert_layers.fitting.optimizers import build_slots, optimizer, state_of
+from keras_bert_layers.fitting.optimizers import build_slots, optimizer, state_of, turning_points
 from keras_bert_layers.fitting.reporting import draw_curves
 from keras_bert_layers.fitting.run_folder import RunFolder
 from keras_bert_layers.fitting.strategies import strategy
-from keras_bert_layers.fitting.supervisor import Supervisor, Validation
+from keras_bert_layers.fitting.supervisor import Saving, Supervisor, Validation
 from keras_bert_layers.fitting.workers import Workers
 from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.model_files import model_files
 from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.io.storage import new_folder
+from keras_bert_layers.jobs import plans
+from keras_bert_layers.jobs.plans import Plan
+from keras_bert_layers.jobs.recipes import PAPER, UNRECORDED, Recipe
 from keras_bert_layers.layers.shapes import length_buckets
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.models.task_models import Embedder
@@ -36,44 +39,18 @@ DRAWS = 2  # rises whenever a seed and a step come to give other rows or masks
 MOST_ACTIVATIONS = 6e9  # bytes. With a base model and its optimizer, that fits a machine of 16 GB
 
 
-@dataclass(frozen=True, kw_only=True)
-class Recipe:
-    """The settings of every training job. None leaves the choice to the job."""
-
-    epochs: int | None = None
-    steps: int | None = None
-    batch_size: int = 32
-    learning_rate: float | None = None
-    warmup: float = 0.1
-    weight_decay: float = 0.01
-    layer_decay: float = 1.0
-    optimizer: str = "adamw"
-    max_length: int | None = None
-    seed: int = 0
-    precision: str = "float32"
-    accumulate: int = 1
-    lowercase: bool | None = None
-    # These say where and how often, and may change when a run resumes.
-    revision: str | None = None  # on the Hub. The run knows its model by the weights
-    strategy: str = "auto"
-    xla: bool = False
-    remat: bool | None = None
-    checkpoint_every: int = 1000
-
-
-class Plan(NamedTuple):
-    """What a job's defaults made of a recipe."""
-
-    steps: int
-    learning_rate: float
-    max_length: int
-
-
 class Training:
-    """One run, as a context. Enter it first, as a strategy must be; then build under `scope`."""
+    """One run, as a context. Enter it first, as a strategy must be; then build under `scope`.
 
-    def __init__(self, out: PathLike, recipe: Recipe) -> None:
-        self.recipe = recipe
+    Args:
+        lasting: whether the checkpoints outlast the run, which can then be made longer.
+    """
+
+    def __init__(self, out: PathLike, recipe: Recipe, lasting: bool = False) -> None:
+        self.lasting, self._longer = lasting, False
+        self.recipe = recipe.with_defaults(PAPER)
+        self.settings: Row = {}  # as `begin` records them
+        self.history: Row = {}  # as `fit` leaves it
         self.folder = RunFolder(place_of(out))
         self.strategy = strategy(recipe.strategy)
         self.scope = self.strategy.scope
@@ -99,6 +76,7 @@ class Training:
         del settings["strategy"], settings["revision"]
         self.workers.compare(settings)
         del settings["xla"], settings["remat"], settings["checkpoint_every"]
+        self.settings = settings
         results = self.workers.on_chief(lambda: self._take_folder(settings))
         if results:
             log.info("The run in %s has already finished.", self.folder.path)
@@ -106,12 +84,17 @@ class Training:
 
     def _take_folder(self, settings: Row) -> Row | None:
         folder = self.folder
-        if "results" not in folder.record:
+        if "results" not in folder.record or self._asks_for_longer():
             self._lock.enter_context(folder.held())
-        folder.check_settings(settings)
-        if results := folder.results():
+        self._longer = longer = self._asks_for_longer()  # the lock has read the record again
+        compared = {k: x for k, x in settings.items() if not (longer and k in plans.LENGTH)}
+        folder.check_settings(compared, UNRECORDED)
+        if (results := folder.results()) and not longer:
             return results
         self._refuse_other_model()
+        if longer:  # the folder changes only in `fit`, once all the input has been read
+            plans.last_before_decay(folder, settings["steps"])
+            return None
         if folder.steps() and folder.record.get("draws") != DRAWS:
             log.warning(
                 "An earlier release began this run. From here on its dropout masks and pretraining "
@@ -120,6 +103,14 @@ class Training:
         folder.begin(settings)
         folder.note(draws=DRAWS)
         return None
+
+    def _asks_for_longer(self) -> bool:
+        return self.lasting and plans.asks_for_another_length(self.folder, self.settings)
+
+    def _settled(self, plan: Plan) -> Row:
+        if self._longer:
+            plans.lengthen(self.folder, plan.steps, self.settings)
+        return plans.settle(self.folder, plan)
 
     def _refuse_other_model(self) -> None:
         ours = self.folder.record.get("files", ())
@@ -146,19 +137,23 @@ class Training:
         """Train from the last checkpoint to the end, and leave the best weights in the model."""
         recipe = self.recipe
         family_holding(model.encoder)  # before any work, as the result is saved in that format
-        steps, rate, _ = Plan(**self.workers.on_chief(lambda: self._settled(plan)))
+        plan = Plan(**self.workers.on_chief(lambda: self._settled(plan)))
+        steps, rate = plan.steps, plan.learning_rate
+        warmup, hold = plan.shares(self.settings["warmup"], self.settings["hold"])
         log.info("%d steps of %d rows, at a peak rate of %g.", steps, recipe.batch_size, rate)
         compiler = "compiled by XLA" if recipe.xla or is_tpu(self.strategy) else "without XLA"
         precision = describe_precision(recipe.precision)
         log.info("Training on %s, in %s, %s.", describe(self.strategy), precision, compiler)
         model.encoder.remat = self._needs_remat(model, examples)
         with self.scope():
-            options = {
-                name: getattr(recipe, name) for name in ("warmup", "weight_decay", "layer_decay")
-            }
-            recipe_optimizer = optimizer(rate, steps, algorithm=recipe.optimizer, **options)
-            compiled = recipe.xla and not is_tpu(self.strategy)  # a TPU compiles by itself
-            model.compile(recipe_optimizer, accumulate=recipe.accumulate, jit_compile=compiled)
+            options = {x: self.settings[x] for x in ("weight_decay", "layer_decay", "beta_2")}
+            options |= {"warmup": warmup, "hold": hold, "algorithm": recipe.optimizer}
+            model.compile(
+                optimizer(rate, steps, **options),
+                accumulate=recipe.accumulate,
+                dropout=recipe.dropout,
+                jit_compile=recipe.xla and not is_tpu(self.strategy),  # a TPU compiles by itself
+            )
             stepper = model.training_steps
             if stepper is None:
                 raise InputError(f"A {type(model).__name__} has no loss of its own to train with.")
@@ -167,8 +162,11 @@ class Training:
         own = {f"objective/{name}": v for name, v in stepper.objective.variables.items()}
         state = {"batches": stepper.count} | state_of(model.optimizer, model.named_weights() | own)
 
-        every = recipe.checkpoint_every
-        supervisor = Supervisor(self.folder, self.workers, stepper, state, steps, every, validation)
+        held = turning_points(steps, warmup, hold)[1] if hold else None
+        saving = Saving(recipe.checkpoint_every, held)
+        supervisor = Supervisor(
+            self.folder, self.workers, stepper, state, steps, saving, validation
+        )
         supervisor.resume()
         if not supervisor.finished:
             batches, left = self._shared_out(examples, supervisor.step), steps - supervisor.step
@@ -178,15 +176,16 @@ class Training:
                     batches, steps_per_epoch=left, callbacks=[supervisor], verbose=0, shuffle=False
                 )
 
-        history, best = supervisor.history, supervisor.best
+        self.history = history = supervisor.history
+        best = supervisor.best
         if self.workers.is_chief:
-            draw_curves(self.folder.path / "curves.png", history["train"])
+            draw_curves(self.folder.path / "curves.png", history["train"], history["dev"])
             if best and best["step"] != supervisor.step:
                 log.info("Keeping the weights of step %d, which scored best.", best["step"])
                 self.folder.restore(best["step"], state)
         return best or history["train"][-1]
 
-    def save_model(self, model: TaskModel, results: Row, keep_checkpoints: bool) -> Row:
+    def save_model(self, model: TaskModel, results: Row) -> Row:
         """Put the model's files in the run's folder. It is a model once `config.json` is there."""
 
         def write() -> None:
@@ -197,7 +196,7 @@ class Training:
                 files = sorted(file for file in scratch.rglob("*") if file.is_file())
                 digests = {x.relative_to(scratch).as_posix(): digest([x]) for x in files}
             self.folder.note(results=results, digests=digests)
-            self.folder.prune(self.folder.steps() if keep_checkpoints else ())
+            self.folder.prune(self.folder.steps() if self.lasting else ())
             log.info("Saved the model in %s.", self.folder.path)
 
         self.workers.on_chief(write)
@@ -218,12 +217,6 @@ class Training:
                 *(tokens * each / 1e9, argument("remat", False)),
             )
         return short
-
-    def _settled(self, plan: Plan) -> Row:
-        """A run keeps its schedule, even if our defaults have changed."""
-        if not self.folder.steps():
-            self.folder.note(plan=plan._asdict())
-        return self.folder.record["plan"]
 
     def _shared_out(self, examples: Batches, start: int) -> Any:
         recipe, longest = self.recipe, examples.max_length

@@ -56,13 +56,15 @@ class Level:
     Attributes:
         depth: 1 for an encoder's last block, and more for each below it. A model of a user's own
             leaves it to the order of its weights.
+        block_dtype: what a block computes in. An embedding has None.
     """
 
     depth: int | None = None
+    block_dtype: str | None = None
 
 
-def mark_level(layer: keras.layers.Layer, depth: int | None = None) -> None:
-    level = Level(depth)
+def mark_level(layer: keras.layers.Layer, depth: int | None = None, block: bool = False) -> None:
+    level = Level(depth, layer.compute_dtype if block else None)
     for weight in layer.weights:
         set_untracked(weight, level=level)
 

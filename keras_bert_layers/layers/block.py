@@ -174,7 +174,7 @@ class EncoderBlock(BertLayer):
         self.attention = Attention(self.qkv, self.attention_out, self.drop_attention, *settings)
         self.feed_forward = FeedForward(self.ffn_in, self.ffn_gate, self.ffn_out, self.activation)
         self.built = True
-        mark_level(self)
+        mark_level(self, block=True)
 
     def __call__(self, inputs: Tensor, padding_mask: Tensor | None = None, **kwargs: Any) -> Tensor:
         if padding_mask is not None:  # as Keras's own `mask`, it reaches later layers too

@@ -21,6 +21,7 @@ class _Keys:
     """A step's key, and how many sites of dropout have drawn from it."""
 
     key: Tensor
+    rate: float | None = None  # for all of them, in place of their own
     sites: int = 0
 
     def draw(self) -> Tensor:
@@ -40,9 +41,16 @@ def _drawing_from(keys: _Keys) -> Iterator[None]:
         _keys.reset(token)
 
 
-def dropout_key(seed: Tensor, draw: Tensor) -> AbstractContextManager[None]:
+def dropout_key(
+    seed: Tensor, draw: Tensor, rate: float | None = None
+) -> AbstractContextManager[None]:
     """Make the masks in this block a pure function of two int64 scalars and the replica."""
-    return _drawing_from(_Keys(tf.stack([seed, draw])))
+    return _drawing_from(_Keys(tf.stack([seed, draw]), rate))
+
+
+def rate_in_use(own: float) -> float:
+    keys = _keys.get()
+    return own if keys is None or keys.rate is None else keys.rate
 
 
 def with_same_masks(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -82,15 +90,15 @@ class Dropout(BertLayer):
         self.built = True
 
     def call(self, x: Tensor, training: bool | None = None) -> Tensor:
-        if not training or self.rate == 0:
+        if not training or (rate := rate_in_use(self.rate)) == 0:
             return x
         if not ON_TENSORFLOW:
-            return keras.random.dropout(x, self.rate, seed=self.seeds)
+            return keras.random.dropout(x, rate, seed=self.seeds)
         key = _current_keys().draw()
         if context := tf.distribute.get_replica_context():
             key = _offset(key, context.replica_id_in_sync_group * MOST_SITES)
         # Sixteen random bits for each value are plenty, and twice as quick to draw as a float.
-        size, dropped = tf.size(x), min(round(self.rate * 65536), 65535)
+        size, dropped = tf.size(x), min(round(rate * 65536), 65535)
         bits = tf.random.stateless_uniform([(size + 1) // 2], key, None, None, tf.int32)
         draws = tf.reshape(tf.reshape(tf.bitcast(bits, tf.int16), [-1])[:size], tf.shape(x))
         keep = tf.cast(draws >= dropped - 32768, x.dtype) * (65536 / (65536 - dropped))

@@ -5,14 +5,9 @@ from typing import Any, Self
 from keras_bert_layers.activations import check_activation
 from keras_bert_layers.backend import Tensor, keras, ops, register
 from keras_bert_layers.layers import base
-from keras_bert_layers.layers.base import (
-    BertLayer,
-    Linear,
-    Shape,
-    activate,
-    dot_rows,
-)
+from keras_bert_layers.layers.base import BertLayer, Linear, Shape, activate
 from keras_bert_layers.layers.embedding import PositionSegmentEmbedding
+from keras_bert_layers.layers.kernels import current_kernels
 from keras_bert_layers.layers.padding import Padded
 
 SIMPLE = {"tanh": ops.tanh, "sigmoid": ops.sigmoid, "identity": lambda x: x}
@@ -70,9 +65,7 @@ class MaskedLMHead(BertLayer):
             x, layout = layout.select(x, ops.cast(mask_positions, "int32"))
         if self.activation and self.dense and self.norm:
             x = self.norm(activate(self.dense(x), self.activation))
-        logits = ops.cast(dot_rows(x, table), "float32")
-        logits = ops.add(logits, ops.cast(self.bias, "float32"))
-        return ops.reshape(logits, (layout.rows, layout.length, self.embedding.vocab_size))
+        return current_kernels().token_logits(x, table, ops.cast(self.bias, "float32"), layout)
 
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> None:
         return None

@@ -53,6 +53,11 @@ class Kernels:
     def attend(self, weights: Tensor, values: Tensor, drop: Drop) -> Tensor:
         return ops.matmul(drop(weights), values)
 
+    def token_logits(self, x: Tensor, table: Tensor, bias: Tensor, layout: Padded) -> Tensor:
+        """Each token's score for every row of an embedding table, as float32 (B, L, V)."""
+        logits = ops.add(ops.cast(dot_rows(x, table), "float32"), bias)
+        return ops.reshape(logits, (layout.rows, layout.length, bias.shape[0]))
+
     def rows(self, table: Tensor, ids: Tensor | None) -> Tensor:
         """Some rows of an embedding table, or with no ids all of it."""
         return table if ids is None else gather(table, ids)

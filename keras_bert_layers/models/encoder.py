@@ -14,6 +14,7 @@ from keras_bert_layers.layers.base import mark_level, named_weights, set_untrack
 from keras_bert_layers.layers.sharing import identity_of, once_per_file
 from keras_bert_layers.models import parts
 from keras_bert_layers.models.config import BertConfig
+from keras_bert_layers.models.neighbours import point_heads
 from keras_bert_layers.tasks.body import pooled
 from keras_bert_layers.text.template import INPUT_NAMES, by_name
 from keras_bert_layers.text.tokenizer import Tokenizer
@@ -135,7 +136,7 @@ class Encoder(TokenModel):
             outputs["pooled_output"] = pool(pooled(config, x, mask))
 
         for depth, block in enumerate(reversed(blocks[:count]), 1):
-            mark_level(block, depth)
+            mark_level(block, depth, block=True)
         for table in filter(None, [embedding, relative]):
             mark_level(table, count + 1)
 
@@ -203,6 +204,25 @@ class Encoder(TokenModel):
             )
         for layer in filter(None, [self.embedding, self.relative, *self.blocks[:blocks]]):
             layer.trainable = False
+
+    def start_at_neighbours(self) -> None:
+        """Before any training, point two heads of each lower block at a token's two neighbours.
+
+        This changes only first weights, in the lower half of the blocks. A new model then learns
+        from word order at once, and not after thousands of steps.
+
+        Example:
+            >>> new = kbl.Encoder(kbl.BertConfig.named("tiny", vocab_size=100))
+            >>> new.start_at_neighbours()
+        """
+        if not self.config.design.learned_positions or self.config.embedding_size:
+            raise InputError(
+                "A start at the neighbours needs a position table of the blocks' own width, which "
+                f"this {self.config.family} model does not have."
+            )
+        if self.source or ops.convert_to_numpy(self.blocks[0].qkv.bias).any():
+            raise InputError("A start at the neighbours would undo what this encoder has learned.")
+        point_heads(self.embedding, self.blocks[: (len(self.blocks) + 1) // 2])
 
     def named_weights(self) -> dict[str, Tensor]:
         blocks = {block.name: block for block in self.blocks}

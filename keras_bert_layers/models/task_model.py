@@ -143,7 +143,13 @@ class TaskModel(TokenModel):
         return self.task.rate_factor
 
     def compile(
-        self, optimizer: Any = "adam", loss: Any = None, *, accumulate: int = 1, **kwargs: Any
+        self,
+        optimizer: Any = "adam",
+        loss: Any = None,
+        *,
+        accumulate: int = 1,
+        dropout: float | None = None,
+        **kwargs: Any,
     ) -> None:
         """Keras's `compile`, with the task's own loss and accuracy by default.
 
@@ -153,6 +159,8 @@ class TaskModel(TokenModel):
             loss: replaces the task's own. One that is given by name takes logits.
             accumulate: run each batch in this many pieces, one after another, to save memory.
                 The update is the same as that of the whole batch.
+            dropout: the rate wherever the model has dropout, for this training alone. The config
+                keeps its own rates, which a later fine-tuning uses.
             **kwargs: Keras's other arguments. On TensorFlow, `jit_compile` is off by default.
 
         Example:
@@ -181,6 +189,8 @@ class TaskModel(TokenModel):
         xla = kwargs.get("jit_compile", "auto") not in ("auto", False, None)
         if accumulate != 1 and not objective:
             raise InputError("accumulate must be positive, and needs TensorFlow and our own loss.")
+        if dropout is not None and not (objective and 0 <= dropout < 1):
+            raise InputError("dropout must be from 0 to below 1, with TensorFlow and our own loss.")
         if replicas > 1 and xla and not objective:
             raise InputError("With several replicas, jit_compile needs the model's own loss.")
         if replicas > 1 and not LEGACY and (kwargs.get("steps_per_execution") or 1) != 1:
@@ -197,7 +207,8 @@ class TaskModel(TokenModel):
             metrics = bool(kwargs.get("metrics") or kwargs.get("weighted_metrics"))
             xla = xla and not self.run_eagerly
             with scope():
-                set_untracked(self, training_steps=Steps(objective, accumulate, metrics, xla))
+                steps = Steps(objective, accumulate, metrics, xla, dropout)
+            set_untracked(self, training_steps=steps)
             compile_update(self.optimizer, xla)
 
     def _refuse_beside_own_loss(self, loss: Any, given: Mapping[str, Any]) -> None:
@@ -283,6 +294,8 @@ class TaskModel(TokenModel):
         own: dict[str, Any] = {"jit_compile": steps.xla} if steps else {}
         if steps and steps.accumulate > 1:  # only then, as `clone_model` gives a stock model this
             own["accumulate"] = steps.accumulate
+        if steps and steps.dropout is not None:
+            own["dropout"] = steps.dropout
         return config and config | own
 
     def compile_from_config(self, config: dict[str, Any]) -> None:

@@ -6,7 +6,9 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
-from keras_bert_layers.backend import register
+import numpy as np
+
+from keras_bert_layers.backend import ops, register
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.layers.tags import OUTSIDE, tag_types
 from keras_bert_layers.models.encoder import Encoder
@@ -21,6 +23,8 @@ from keras_bert_layers.tasks.tag.options import LONGEST_ENTITY
 from keras_bert_layers.tasks.task import Task
 
 log = logging.getLogger(__name__)
+
+COUNTED_BATCHES = 500
 
 
 @register
@@ -281,6 +285,27 @@ class Pretrainer(TaskModel):
         if nsp and self.encoder.source:
             log.warning("The next-sentence head on %s is new, and random.", self.encoder.source)
         return with_task(self, replace(self.task, nsp=nsp), keep=["mlm"])  # type: ignore[call-arg]
+
+    def start_from_frequencies(self, batches: Any) -> None:
+        """Set the masked LM's bias to the log of each token's frequency, before any training.
+
+        A new model then guesses as well as counting does, and spends no steps on learning that.
+
+        Args:
+            batches: what `kbl.dataset` gives. The masked tokens of the first 500 are counted.
+
+        Example:
+            >>> model = kbl.Pretrainer(encoder, nsp=False)
+            >>> model.start_from_frequencies(kbl.dataset(model, corpus=["Good tea is good."]))
+        """
+        bias = self.head["mlm"].bias
+        if ops.convert_to_numpy(bias).any():
+            raise InputError("This masked LM's bias is trained or set already, and would be lost.")
+        counts = np.ones(bias.shape[0])
+        for _, targets in batches.take(COUNTED_BATCHES):
+            ids = targets["mlm_logits"].numpy()
+            counts += np.bincount(ids[ids >= 0], minlength=len(counts))
+        bias.assign(np.log(counts / counts.sum()).astype(np.float32))
 
 
 # By its task's name. A checkpoint that has several heads, and names none, loads with the first.

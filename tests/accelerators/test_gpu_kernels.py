@@ -63,6 +63,7 @@ def test_an_op_with_no_kernel_for_its_type_is_noticed():
         *((task, "float32", "adamw") for task in TASKS),
         *((task, "mixed_float16", "adamw") for task in ("classify", "tag", "pretrain")),
         *((task, "mixed_bfloat16", "lamb") for task in ("regression", "qa", "pretrain")),
+        ("pretrain", "mixed_bfloat16", "muon"),
     ],
 )
 def test_every_op_of_a_step_has_a_gpu_kernel(task, precision, algorithm):

@@ -16,7 +16,7 @@ import keras_bert_layers as kbl
 from keras_bert_layers.data import rows as reading
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.jobs.finetune import finetune
-from keras_bert_layers.jobs.training import Recipe
+from keras_bert_layers.jobs.recipes import Recipe
 from keras_bert_layers.models.feeding import for_fit
 from tests.files.test_columns import as_csv
 from tests.files.test_meaning import PROSE

@@ -5,6 +5,7 @@ python -m tests.fitting.scenarios STRATEGY HALF_PRECISION OUT.npz
 
 import contextlib
 import sys
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -54,11 +55,11 @@ def outcome(model, data, padded=False):
     return np.concatenate([metrics, *(weight.ravel() for weight in model.get_weights())])
 
 
-def ours(strategy, accumulate, policy="float32", xla=False):
+def ours(strategy, accumulate, policy="float32", xla=False, algorithm="adamw"):
     keras.mixed_precision.set_global_policy(policy)
     with strategy.scope():
         model = randomised(kbl.Pretrainer(small_encoder(num_layers=1)))
-        optimizer = kbl.optimizer(1e-3, steps=4, clip_norm=0.5)
+        optimizer = kbl.optimizer(1e-3, steps=4, clip_norm=0.5, algorithm=algorithm)
         model.compile(optimizer, accumulate=accumulate, jit_compile=xla)
     keras.mixed_precision.set_global_policy("float32")
     return outcome(model, batches(), padded=xla)
@@ -150,6 +151,8 @@ def main(name, policy, out):
     strategy = kbl.strategy(name)
     accumulate = strategy.num_replicas_in_sync
     results = {"own": own(strategy), "xla": ours(strategy, accumulate, xla=True)}
+    muon = partial(ours, strategy, accumulate, algorithm="muon")
+    results |= {"muon": muon(xla=True), "muon_half": muon(policy)}
     results["masks"] = [masks(strategy, xla) for xla in (False, True)]
     with counting_exchanges() as plain:
         results["ours"] = ours(strategy, accumulate)

@@ -23,6 +23,7 @@ SCENARIOS = (sys.executable, "-m", "tests.fitting.scenarios")
 def one_device():
     return {
         "ours": scenarios.ours(kbl.strategy("one"), 1),
+        "muon": scenarios.ours(kbl.strategy("one"), 1, algorithm="muon"),
         "own": scenarios.own(kbl.strategy("one")),
     }
 
@@ -38,8 +39,10 @@ def check(path, one_device, scaler_sums=False):
     found = np.load(path)
     assert_allclose(found["ours"], one_device["ours"], atol=1e-5, rtol=0)
     assert_allclose(found["own"], one_device["own"], atol=1e-5, rtol=0)
-    assert_allclose(found["half"][10:], one_device["ours"][10:], atol=6e-3)
-    assert_allclose(found["half"][:10], one_device["ours"][:10], atol=0.06)
+    assert_allclose(found["muon"], one_device["muon"], atol=1e-5, rtol=0)
+    for half, whole in ("half", "ours"), ("muon_half", "muon"):
+        assert_allclose(found[half][10:], one_device[whole][10:], atol=6e-3)
+        assert_allclose(found[half][:10], one_device[whole][:10], atol=0.06)
     assert_allclose(found["xla"], one_device["ours"], atol=1e-5, rtol=0)
     assert [len(np.unique(drawn, axis=0)) for drawn in found["masks"]] == [16, 16]
     plain, scaled = found["exchanges"]  # loss scaling adds none. tf-keras's own replaces ours

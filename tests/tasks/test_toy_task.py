@@ -17,7 +17,7 @@ from keras_bert_layers.checkpoints.families.heads import HEADS, StoredHead
 from keras_bert_layers.fitting.objectives import Objective, Term
 from keras_bert_layers.fitting.supervisor import Supervisor
 from keras_bert_layers.jobs.finetune import finetune
-from keras_bert_layers.jobs.training import Recipe
+from keras_bert_layers.jobs.recipes import Recipe
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.models.task_models import MODELS
 from keras_bert_layers.serving.checking import check

@@ -47,6 +47,7 @@ spec:
           args:
             - --vocab=/data/vocab
             - --size=base
+            - --recipe=paper
             - --steps=1000000
             - --batch-size=256
             - --warmup=0.01

@@ -29,7 +29,7 @@ from keras_bert_layers.tasks.pretrain.tokenizing import prepare
 
 log = logging.getLogger(__name__)
 
-DEFAULT_LENGTH = 128
+DEFAULT_LENGTH, MASK_RATE = 128, 0.15
 # Steps are drawn together until they have this many slots. NumPy then works long enough without
 # Python's lock for several threads to gain, and its arrays still fit in a core's cache.
 BLOCK_SLOTS = 1 << 17
@@ -43,7 +43,7 @@ def examples(
     store: PathLike | Url | None = None,
     steps: int | None = None,
     max_length: int | None = None,
-    mask_rate: float = 0.15,
+    mask_rate: float = MASK_RATE,
     whole_words: bool = False,
     encoding: str | None = None,
     column: str | int | None = None,
@@ -63,7 +63,8 @@ def examples(
     if not (tokenized := files[0].is_dir()) and is_record_file(files[0]):
         if column is not None:
             raise InputError(f"{argument('column')} is for tables, and these files are TFRecords.")
-        changes = {"mask_rate": mask_rate != 0.15, "whole_words": whole_words, "encoding": encoding}
+        changes = {"mask_rate": mask_rate != MASK_RATE, "whole_words": whole_words}
+        changes["encoding"] = bool(encoding)
         records = Records(model, files, folder, steps)
         changes["max_length"] = max_length not in (None, records.max_length)
         if stray := next((name for name, changed in changes.items() if changed), None):
@@ -121,6 +122,11 @@ class Sampler:
                 "single characters. Segment it first, as in 我们 喜欢 图书馆."
             )
             self.joinable &= ~chinese_tokens(model.tokenizer)
+
+    @property
+    def size(self) -> float:
+        """How many rows the corpus would fill."""
+        return self.store.size / self.max_length
 
     def noise(self, seed: int, step: int, first: int, rows: int) -> np.ndarray:
         """The uniform draws of some of a step's rows. Those of the rows before are skipped."""

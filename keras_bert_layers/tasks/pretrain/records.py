@@ -56,6 +56,7 @@ class Records:
                 raise InputError(f"{path} was made with other lengths than {files[0]}.")
         self.max_length = self.sizes["input_ids"]
         self.index = RecordIndex(files, folder)
+        self.size = self.index.size
 
     def epoch(self, batch_size: int, seed: int | None, buckets: Buckets = None) -> Dataset:
         rows = self.steps * batch_size if self.steps else self.index.size

@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from keras_bert_layers.data.opening import is_file
 from keras_bert_layers.data.rows import stream_rows
 from keras_bert_layers.data.table import Reading, Wanted
 from keras_bert_layers.fitting.batching import Batches
-from keras_bert_layers.fitting.steps import evaluate
+from keras_bert_layers.fitting.steps import evaluator
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.tasks.pretrain.examples import Sampler, examples
 from keras_bert_layers.tasks.pretrain.pairs import TooFewDocuments
@@ -22,7 +23,7 @@ from keras_bert_layers.tasks.pretrain.store import find_corpus
 log = logging.getLogger(__name__)
 
 BATCH_SIZE = 32
-MIN_BATCHES, MAX_BATCHES = 10, 200
+MIN_BATCHES, MAX_BATCHES, QUICK_BATCHES = 10, 200, 10
 
 
 def score_corpus(model: keras.Model, corpus: Any, max_length: int | None, reading: Reading) -> Row:
@@ -44,23 +45,38 @@ def score_corpus(model: keras.Model, corpus: Any, max_length: int | None, readin
             )
             model = model.with_nsp(False)
             held_out = examples(model, **options)
-        return score(model, held_out)
+        return Scorer(model, held_out).final()
 
 
-def score(model: keras.Model, held_out: Batches, trained_on: Batches | None = None) -> Row:
-    """Losses and accuracies on a fixed sample of about the corpus's size.
+class Scorer:
+    """Losses and accuracies on a fixed sample of held-out text, of about the text's size."""
 
-    Given the training corpus, also `unigram_loss`: the loss on the same targets of guessing by
-    each token's frequency there, which any model should beat.
-    """
-    if isinstance(held_out, Sampler):
-        size = held_out.store.size // (BATCH_SIZE * held_out.max_length)
-        batches = held_out.stream(BATCH_SIZE, 0, 0).take(min(max(size, MIN_BATCHES), MAX_BATCHES))
-    else:
-        batches = held_out.epoch(BATCH_SIZE, None).take(MAX_BATCHES)
-    scores = evaluate(model, model.task.objective(), progress("Scoring", batches, unit="batches"))
-    if isinstance(trained_on, Sampler):
-        counts = trained_on.store.frequencies(model.encoder.config.vocab_size) + 1
-        targets = np.concatenate([y["mlm_logits"].numpy().ravel() for _, y in batches])
-        scores["unigram_loss"] = float(-np.log(counts / counts.sum())[targets[targets >= 0]].mean())
-    return scores
+    def __init__(self, model: keras.Model, held_out: Batches) -> None:
+        if isinstance(held_out, Sampler):
+            size = held_out.store.size // (BATCH_SIZE * held_out.max_length)
+            count = min(max(size, MIN_BATCHES), MAX_BATCHES)
+            self.batches = held_out.stream(BATCH_SIZE, 0, 0).take(count)
+        else:
+            self.batches = held_out.epoch(BATCH_SIZE, None).take(MAX_BATCHES)
+        self.evaluate = evaluator(model, model.task.objective())
+        self.vocab_size = model.encoder.config.vocab_size
+
+    def quick(self) -> Row:
+        """The scores on the first few batches, for use during training."""
+        return self.evaluate(self._first)
+
+    def final(self, trained_on: Batches | None = None) -> Row:
+        """Given the training corpus, also `unigram_loss`, which any model should beat.
+
+        That is the loss on the same targets of guessing by each token's frequency there.
+        """
+        scores = self.evaluate(progress("Scoring", self.batches, unit="batches"))
+        if isinstance(trained_on, Sampler):
+            counts = trained_on.store.frequencies(self.vocab_size) + 1
+            ids = np.concatenate([y["mlm_logits"].numpy().ravel() for _, y in self.batches])
+            scores["unigram_loss"] = float(-np.log(counts / counts.sum())[ids[ids >= 0]].mean())
+        return scores
+
+    @cached_property
+    def _first(self) -> list[Any]:
+        return list(self.batches.take(QUICK_BATCHES))

@@ -8,7 +8,7 @@ TINY := google/bert_uncased_L-2_H-128_A-2
 # The tests start Python many times, and each start would compile what it imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow test-all lint test-wheel test-wheel-oldest test-wheel-newest test-interop test-old-runtime test-tpu-compile bench quality
+.PHONY: install demo test test-slow test-all lint test-wheel test-wheel-oldest test-wheel-newest test-interop test-old-runtime test-tpu-compile bench quality recipes
 
 install: .venv/installed
 
@@ -82,3 +82,6 @@ bench: install .venv-peers/installed
 
 quality: install .venv-peers/installed
 	$(BIN)/python -m benchmarks.quality --data $(DATA)
+
+recipes: install
+	$(BIN)/python -m benchmarks.recipes --data $(DATA)

@@ -33,7 +33,8 @@ STOCK_LOSSES = {"cce": "CategoricalCrossentropy"} | {
     for kind in ("Categorical", "CategoricalFocal", "BinaryFocal")
 }
 KERAS_RATE = 1e-3  # the default of Adam and its kin
-ADAPTIVE = ("adam", "adamw", "nadam", "rmsprop")  # the rate alone decides the size of their steps
+# For these, the rate alone decides the size of a step.
+ADAPTIVE = ("adam", "adamw", "muon", "nadam", "rmsprop")
 
 
 def usual_rate(model: keras.Model) -> float:
@@ -55,7 +56,8 @@ def with_usual_rate(optimizer: Any, model: keras.Model) -> Any:
 def check_rate(model: keras.Model) -> None:
     inner = getattr(model.optimizer, "inner_optimizer", model.optimizer)
     kind = getattr(inner, "algorithm", type(inner).__name__.lower())
-    if kind not in ADAPTIVE or not model.encoder.blocks[-1].trainable:
+    from_scratch = model.task.name == "pretrain" and not model.encoder.source
+    if kind not in ADAPTIVE or from_scratch or not model.encoder.blocks[-1].trainable:
         return
     # Times one, as NumPy cannot read a scalar that is mirrored over devices.
     rate, usual = float(ops.convert_to_numpy(1 * inner.learning_rate)), usual_rate(model)

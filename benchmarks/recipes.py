@@ -122,6 +122,8 @@ def race(args, name):
         pace = runs["fast"]["step"] / runs["fast"]["seconds"]
         runs["fast, for as long"] = run("as-long", pace * runs["paper"]["seconds"])
         runs["fast, ModernBERT"] = run("modernbert", steps * SHORT, family="modernbert")
+    if name == "enwiki-mini":  # whose seventh is only 86 steps
+        runs["fast, a third of the steps"] = run("third", steps / 3)
     return runs
 
 
@@ -176,13 +178,14 @@ def choices_table(args, corpus, size, steps, changes):
     return markdown([f"{corpus.name}, {size or 'continued'}, {steps} steps", "MLM loss"], rows)
 
 
-def rates(*values):
-    return [{"learning_rate": value} for value in values]
+def rates(*values, **more):
+    return [{"learning_rate": value} | more for value in values]
 
 
 CHOICES = {
     "choices": (TUNING, "tiny", 250, CHANGES),
     "rates-mini": (TUNING, "mini", 150, rates(6.25e-4, 1.25e-3, 2.5e-3)),
+    "rates-modernbert": (TUNING, "tiny", 250, rates(2.5e-3, 5e-3, 1e-2, family="modernbert")),
     "continued": (WIKITEXT, None, 200, [{"defaults": "paper"}, {"defaults": "fast"}]),
 }
 

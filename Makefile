@@ -8,7 +8,7 @@ TINY := google/bert_uncased_L-2_H-128_A-2
 # The tests start Python many times, and each start would compile what it imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow test-all lint test-wheel test-wheel-oldest test-wheel-newest test-interop test-old-runtime test-tpu-compile bench quality recipes
+.PHONY: install demo test test-slow test-all lint test-wheel test-wheel-oldest test-wheel-newest test-interop test-old-runtime test-tpu-compile bench quality recipes few-labels
 
 install: .venv/installed
 
@@ -57,6 +57,9 @@ test-interop: install .venv-peers/installed
 	$(BIN)/python -m tests.interop.write_folders build/interop
 	.venv-peers/bin/python tests/interop/compare_folders.py build/interop
 	$(BIN)/python -m tests.interop.compare_losses .venv-peers/bin/python
+	rm -rf build/adapters
+	$(BIN)/python -m tests.interop.write_adapters build/adapters
+	.venv-peers/bin/python tests/interop/compare_adapters.py build/adapters
 	rm -rf build/onnx
 	$(BIN)/python -m tests.interop.write_onnx build/onnx
 	.venv-peers/bin/python tests/interop/compare_onnx.py build/onnx
@@ -85,3 +88,6 @@ quality: install .venv-peers/installed
 
 recipes: install
 	$(BIN)/python -m benchmarks.recipes --data $(DATA)
+
+few-labels: install .venv-peers/installed
+	$(BIN)/python -m benchmarks.few_labels --data $(DATA)

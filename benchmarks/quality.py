@@ -55,6 +55,7 @@ class Tuning:
     options: dict = field(default_factory=dict)
     also: tuple[str, ...] = ()  # further scores
     max_length: int | None = None
+    lora: int | None = None
 
     def __call__(self, args, folder):
         train, dev = self.train.write(args.data, folder), self.dev.write(args.data, folder)
@@ -62,7 +63,7 @@ class Tuning:
         reports = []
         for seed in range(self.seeds):
             out = folder / f"seed-{seed}"
-            run = replace(recipe, seed=seed, max_length=self.max_length)
+            run = replace(recipe, seed=seed, max_length=self.max_length, lora=self.lora)
             finetune(self.task, self.model, train, None, out, run, **self.options)
             reports.append(kbl.evaluate(out, dev))
         return {name: [report[name] for report in reports] for name in (self.score, *self.also)}
@@ -216,6 +217,8 @@ SST2, SST2_LONGER = glue("sst2", 1, 1e-4, "accuracy"), glue("sst2", 2, 3e-4, "ac
 MODERN = replace(
     SST2, model=MODERNBERT, train=Part(SST2.train.name, 1000), rate=5e-5, batch_size=16
 )
+BASE = "google-bert/bert-base-uncased"
+WHOLE = replace(MODERN, model=BASE, train=Part(SST2.train.name, 2000), seeds=2)
 MODERN_WNUT = Tuning(
     "tag", Part(WNUT.train.name, 800), Part(WNUT.dev.name, 500), 1, 1e-4, "f1", MODERNBERT, 2, 8
 )
@@ -263,6 +266,8 @@ EXPERIMENTS = {
         replace(TINY_QA, train=Part(TINY_QA.train.name, 3807))  # all, as JSON Lines
     ),
     "squad1-large": large_qa,
+    "sst2-base": WHOLE,
+    "sst2-base-lora": replace(WHOLE, lora=8, rate=5e-4),
     "sst2-modernbert": MODERN,
     "sst2-modernbert-transformers": in_transformers(MODERN),
     "wnut17-modernbert": MODERN_WNUT,

@@ -120,13 +120,15 @@ def precision_in(folder):
     return file.read_text() if (file := folder / "precision").exists() else "float32"
 
 
-def ours(task, folder):
+def ours(task, folder, lora=None):
     import keras
 
     import keras_bert_layers as kbl
 
     keras.mixed_precision.set_global_policy(precision_in(folder))
     model = kbl.load(folder / "model")
+    if lora:
+        model.encoder.enable_lora(lora)
     model.compile(kbl.optimizer(2e-5, steps=1000))
     if task == "tune":
         return through_fit(model, lambda b: [b["labels"]])
@@ -222,6 +224,7 @@ def openvino(task, folder, name, rest="f32"):
 # What follows a slash is one set-up of a side. The tables show each side's best.
 SIDES = {
     "Ours": ours,
+    "Ours, LoRA": partial(ours, lora=8),
     **{name: partial(served, name=name) for name in EXPORTS},
     "KerasHub/graph": kerashub,
     "KerasHub/XLA": partial(kerashub, xla=True),

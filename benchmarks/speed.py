@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,15 +23,13 @@ from benchmarks import report
 from benchmarks.contest import QUIET, race, started, write_work
 from benchmarks.inference import inference, paragraphs
 from benchmarks.modern import modern
-from benchmarks.quality import GRANITE, MODERNBERT
+from benchmarks.quality import BASE, GRANITE, MINILM, MODERNBERT, TINY
 from tests.reading import read_labelled
 
-BASE, TINY = "google-bert/bert-base-uncased", "google/bert_uncased_L-2_H-128_A-2"
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 TRAINERS = ("KerasHub/graph", "KerasHub/XLA", "PyTorch", "PyTorch/compiled")
 
 
-def training(args, source, task, precision="float32"):
+def training(args, source, task, precision="float32", rivals=TRAINERS):
     model, steps = kbl.load(source), 1 if source == BASE else 20 if task == "tune" else 4
     if task == "tune":
         model = kbl.Classifier(model.encoder, 2)
@@ -49,7 +48,7 @@ def training(args, source, task, precision="float32"):
     name += "" if source == BASE else ", BERT-Tiny"
     name += "" if precision == "float32" else ", bfloat16"
     # Training BERT-base takes up to 8 GB on each side.
-    heats = [[peer] for peer in TRAINERS] if source == BASE else [TRAINERS]
+    heats = [[peer] for peer in rivals] if source == BASE else [rivals]
     own, ratios, peaks = [], {"Ours": [1]}, {}
     with tempfile.TemporaryDirectory() as scratch:
         kbl.save(model, (folder := Path(scratch)) / "model")
@@ -73,6 +72,36 @@ def training(args, source, task, precision="float32"):
                     ratios.setdefault(column, []).append(1000 * seconds / steps / own[-1])
     best = {column: statistics.median(own) * min(each) for column, each in ratios.items()}
     return {"steps": {name: best}, "memory": peaks}
+
+
+def lora(args):
+    found = training(args, BASE, "tune", rivals=["Ours, LoRA"])
+    [times], memory = found["steps"].values(), found["memory"]
+    shown = "; ".join(f"{times[side]:,.0f} ms and {memory[side]:,.0f} MB added" for side in times)
+    return {"facts": {"BERT-base's fine-tuning step: in full; with LoRA of rank 8": shown}}
+
+
+def several_heads(args):
+    """Exports, from text to the served tensors."""
+
+    def served(model):
+        with tempfile.TemporaryDirectory() as folder:
+            return tf.saved_model.load(str(kbl.export(model, folder)))
+
+    encoder, texts = kbl.load(MINILM).encoder, read_labelled(args.data / "sst2/dev.tsv")["text"]
+    heads = {"intent": kbl.Classifier(encoder, 20), "topic": kbl.Classifier(encoder, 20)}
+    heads["slots"] = kbl.Tagger(encoder, ["O", *(f"{x}-{kind}" for kind in "abcd" for x in "BI")])
+    alone, facts = {name: served(heads[name]) for name in ("intent", "slots")}, {}
+    for name, other, over in [("topic", "another", ["intent"]), ("slots", "a tagger", [*alone])]:
+        both = served(kbl.MultiTask({"intent": heads["intent"], name: heads[name]}))
+        calls = [x.signatures["serving_default"] for x in (both, *map(alone.get, over))]
+        requests = ([partial(f, text=tf.constant(texts[:n])) for f in calls] for n in (32, 1))
+        many, one = (medians(10 * args.rounds, *functions) for functions in requests)
+        for at, single in enumerate(over, 1):
+            kind = "classifier" if single == "intent" else "tagger"
+            shown = f"{many[0] / many[at]:.2f}x; one request {one[0] / one[at]:.2f}x"
+            facts[f"MiniLM: a classifier with {other}, over the {kind} alone"] = shown
+    return {"facts": facts}
 
 
 def medians(rounds, *functions):
@@ -128,6 +157,8 @@ PARTS = {
     "pretrain-tiny": lambda args: training(args, TINY, "pretrain"),
     "pretrain-bfloat16": lambda args: training(args, BASE, "pretrain", "mixed_bfloat16"),
     "pretrain-tiny-bfloat16": lambda args: training(args, TINY, "pretrain", "mixed_bfloat16"),
+    "lora": lora,
+    "several-heads": several_heads,
     "tokenizing": tokenizing,
     "start-up": start_up,
 }

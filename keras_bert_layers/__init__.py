@@ -17,6 +17,7 @@ from keras_bert_layers.layers import EncoderBlock, MaskedLMHead, NSPHead, Positi
 from keras_bert_layers.models.config import BertConfig
 from keras_bert_layers.models.datasets import dataset
 from keras_bert_layers.models.encoder import Encoder
+from keras_bert_layers.models.multitask import MultiTask
 from keras_bert_layers.models.surgery import add_words
 from keras_bert_layers.models.task_models import (
     Classifier,
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 
 __all__ = ["EncoderBlock", "MaskedLMHead", "NSPHead", "PositionSegmentEmbedding"]
 __all__ += ["BertConfig", "Encoder", "Preprocessor", "Tokenizer"]
-__all__ += ["Classifier", "Embedder", "Pretrainer", "QuestionAnswerer", "Tagger"]
+__all__ += ["Classifier", "Embedder", "MultiTask", "Pretrainer", "QuestionAnswerer", "Tagger"]
 __all__ += ["add_words", "load", "save", "to_kerashub"]
 __all__ += ["Accuracy", "CrossEntropy", "dataset", "optimizer", "strategy"]
 __all__ += ["InputError", "beam_handler", "distill", "evaluate", "export", "predict"]

@@ -7,7 +7,8 @@ is first used, so that models can be built, loaded and saved where there is no T
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import keras
@@ -62,6 +63,16 @@ def without_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
 def layers_within(model: keras.Model) -> list[keras.layers.Layer]:
     """A model and all its layers. The public `layers` misses those inside a user's own layer."""
     return list(model._flatten_layers()) if hasattr(model, "_flatten_layers") else []
+
+
+@contextmanager
+def unlocked(layer: keras.layers.Layer) -> Iterator[None]:
+    """Let a built layer take a new part. Keras 3 allows its own LoRA that, by a private switch."""
+    if not LEGACY:
+        layer._tracker.unlock()
+    yield
+    if not LEGACY:
+        layer._tracker.lock()
 
 
 def refuse_other_keras(inputs: Tensor) -> None:

@@ -59,6 +59,15 @@ def randomised(model, seed=0):
     return model
 
 
+def with_random_adapter(model, head=True):
+    """With an adapter of rank 2, and new weights for all that trains beside it."""
+    model.encoder.enable_lora(2)
+    rng = np.random.default_rng(1)
+    for weight in (model if head else model.encoder.blocks[0]).trainable_weights:
+        weight.assign(rng.normal(0, 0.3, weight.shape).astype("float32"))
+    return model
+
+
 def weights_of(model):
     return {name: weight.numpy() for name, weight in model.named_weights().items()}
 

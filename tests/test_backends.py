@@ -16,7 +16,10 @@ QUIETLY = ("-q", "-p", "no:cacheprovider")
 @pytest.mark.parametrize(
     "tests",
     [
-        (CONTRACT, *(f"tests/fitting/test_{x}.py" for x in ("steps", "optimizers", "kernels"))),
+        (
+            CONTRACT,
+            *(f"tests/fitting/test_{x}.py" for x in ("steps", "optimizers", "kernels", "lora")),
+        ),
         ("tests/plain_keras",),
         pytest.param(
             (MODERN, "tests/fitting/test_newer_families.py", "-m", "not slow"),

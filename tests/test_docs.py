@@ -69,6 +69,7 @@ def test_commands_parse():
         ("classify", r"'label': 'positive'.*'label': 'negative'"),
         ("features", r"'urgent': 0\.[6-9]"),
         ("tag", r"'type': 'LOC', 'text': 'Paris'"),
+        ("intents", r"'label': 'weather'.*'type': 'city', 'text': 'Paris'"),
         ("qa", r"'answer': 'Paris'"),
         ("search", r"It is known for rye bread"),
         ("pretrain", r"'token': 'tea'"),

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from keras_bert_layers.models.task_models import MODELS
+from keras_bert_layers.models.kinds import MODELS
 from tests.data import ROOT
 
 PACKAGE = ROOT / "keras_bert_layers"

@@ -12,7 +12,7 @@ from pathlib import Path
 from keras_bert_layers.backend import keras
 from keras_bert_layers.checkpoints import formats
 from keras_bert_layers.checkpoints.assembly import require_bert, require_finite
-from keras_bert_layers.checkpoints.formats import huggingface, kerashub
+from keras_bert_layers.checkpoints.formats import huggingface, kerashub, peft
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.io.sources import opened
@@ -27,6 +27,7 @@ def load(
 
     Args:
         source: a Hugging Face Hub name, a path or URL in any format, or a KerasHub BERT model.
+            A PEFT adapter is merged into the base that it names.
         revision: a branch, tag or commit on the Hub.
         lowercase: overrides what the checkpoint says about its tokenizer.
 
@@ -39,16 +40,29 @@ def load(
         >>> type(model).__name__, model.encoder.config.num_layers
         ('Pretrainer', 2)
     """
+    return _load(source, revision, lowercase, _load_base)
+
+
+def _load_base(source: str, revision: str | None) -> OurModel:
+    return _load(source, revision, None, None)
+
+
+def _load(
+    source: PathLike | keras.Model,
+    revision: str | None,
+    lowercase: bool | None,
+    base: peft.Load | None,
+) -> OurModel:
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else type(source).__name__
     with ExitStack() as stack:
         if not isinstance(source, str | os.PathLike):
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="kbl-"))
             source = kerashub.as_preset(source, Path(folder))
         path = stack.enter_context(opened(source, revision, huggingface.further_files))
-        model = formats.read_model(path, name, lowercase)
+        model = formats.read_model(path, name, lowercase, base)
     require_finite(model, name)
     encoder = model.encoder
-    encoder.source = name
+    encoder.source, encoder.revision = name, revision
     if lowercase is not None:
         if encoder.tokenizer is None:
             raise InputError(f"{name} has no tokenizer for `lowercase` to change.")
@@ -65,7 +79,8 @@ def save(
         model: an Encoder or a task model.
         path: a folder; for "keras" a `.keras` file; for "google" a folder or a `.zip` file.
             It may be a URL.
-        format: "huggingface", "google", "keras" or "kerashub".
+        format: "huggingface", "google", "keras" or "kerashub", which merge any adapter; or "peft",
+            for the adapter and the head alone.
         overwrite: replace the model that is there. Other files in its folder stay.
 
     Example:
@@ -76,6 +91,8 @@ def save(
     if format not in formats.WRITERS:
         raise InputError(f"Unknown format {format!r}; choose from {', '.join(formats.WRITERS)}.")
     require_finite(_ours(model), "The model")
+    if format == "peft":
+        peft.require_base(model, _load_base)
     formats.write_model(model, place_of(path), format, overwrite)
 
 

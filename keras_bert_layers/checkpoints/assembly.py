@@ -17,8 +17,8 @@ from keras_bert_layers.io.storage import reading
 from keras_bert_layers.layers.base import blank_weights
 from keras_bert_layers.models.config import BertConfig
 from keras_bert_layers.models.encoder import Encoder
+from keras_bert_layers.models.kinds import MODELS
 from keras_bert_layers.models.task_model import OurModel, all_weights
-from keras_bert_layers.models.task_models import MODELS
 from keras_bert_layers.text.tokenizer import Tokenizer
 from keras_bert_layers.text.vocabulary import SPECIAL_TOKENS
 

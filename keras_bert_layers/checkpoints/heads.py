@@ -10,7 +10,7 @@ from keras_bert_layers.checkpoints.families import Family
 from keras_bert_layers.checkpoints.families.heads import HEADS, Options
 from keras_bert_layers.checkpoints.notes import Notes
 from keras_bert_layers.errors import InputError, first_few
-from keras_bert_layers.models.task_models import MODELS
+from keras_bert_layers.models.kinds import MODELS
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +43,7 @@ def with_head(
     checkpoint, head = replace(body, task=task), HEADS[task]
     # Another library may have given the model a new head and carried our notes along.
     options = dict(notes.options) if task == notes.task else {}
+    options = {k: x for k, x in options.items() if _is_shown(checkpoint, head.own_weights.get(k))}
     names = head.in_config + head.shown_by_config
     options |= {name: stated[name] for name in names if stated.get(name) is not None}
     options |= {name: checkpoint.holds(f"{name}/kernel", f"{name}/bias") for name in head.optional}
@@ -51,9 +52,15 @@ def with_head(
     return replace(checkpoint, options=options)
 
 
+def _is_shown(checkpoint: Checkpoint, weight: str | None) -> bool:
+    return weight is None or checkpoint.holds(weight)
+
+
 def _task(body: Checkpoint, promised: str | None, stated: Options) -> str | None:
     names = {task: body.head_names(task, *head.identifying_weights) for task, head in HEADS.items()}
     found = [task for task in HEADS if body.tensors.keys() & names[task]]
+    if promised and replace(body, task=promised).holds(*HEADS[promised].own_weights.values()):
+        return promised
     if promised and (promised in found or not (found or HEADS[promised].identifying_weights)):
         return promised
     if promised and names[promised]:

@@ -9,8 +9,8 @@ from typing import Any, Self
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.model_files import NOTES_FILE
 from keras_bert_layers.io.storage import check_version, optional_json, reading
+from keras_bert_layers.models.kinds import MODELS
 from keras_bert_layers.models.task_model import OurModel, TaskModel
-from keras_bert_layers.models.task_models import MODELS
 
 log = logging.getLogger(__name__)
 

@@ -135,11 +135,15 @@ def _finetune(parser: argparse.ArgumentParser) -> None:
         task.add_argument("--keep-head", action="store_true", help=kept)
     add, kinds = classify.add_argument, ("multi-class", "multi-label", "regression")
     add("--kind", choices=kinds, help="default: inferred from the labels")
+    heads = "cosine starts from the labels' names; it is the default for an embedder and few rows"
+    add("--head", choices=("linear", "cosine"), help=heads)
     add("--class-weights", type=_class_weights, metavar="W", help="balanced, or as in spam=5,ham=1")
     ways = "what to read of a text over --max-length (default: start)"
     add("--long-texts", choices=("start", "ends", "windows"), help=ways)
     fitted = "fit a temperature to --dev, and for multi-label a threshold for each label"
     add("--calibrate-scores", action="store_true", help=fitted)
+    sure = "abstain on the least sure rows, so that the rest of --dev has this precision"
+    add("--min-precision", type=_fraction, metavar="P", help=sure)
 
 
 def _distill(parser: argparse.ArgumentParser) -> None:
@@ -164,7 +168,7 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE")
     parser.add_argument("--errors", metavar="FILE", help=f"for the wrong rows, {FORMS}")
     _overwrite(parser, "a file")
-    parser.add_argument("--labels", metavar="FILE", help=LABELS)
+    _zero_shot(parser, f"{LABELS}; ")
     _columns(parser, "text", "text-pair", "negative", "label", "question", "context")
     _offsets(parser)
     _keep(parser, "wrong row")
@@ -188,6 +192,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     _keep(parser, "answer")
     _columns(parser, "text", "text-pair", "question", "context", more="; without --input, a value")
     _prompts(parser)
+    _zero_shot(parser)
     _encoding(parser)
     _answering(parser)
 
@@ -214,6 +219,7 @@ def _export(parser: argparse.ArgumentParser) -> None:
     )
     add("--pairs", action="store_true", help="take text and text_pair by default")
     _prompts(parser)
+    _zero_shot(parser)
     add("--examples", action="store_true", help="add a signature that takes tf.train.Examples")
     warmed = "a signature that a server runs as it loads; repeat for more (serving_default)"
     add("--warm-up", action="append", metavar="SIGNATURE", help=warmed)
@@ -256,6 +262,8 @@ def _training(parser: argparse.ArgumentParser, by_recipe: bool = False) -> None:
     choice("--weight-decay", 0.01, "of matrices", **share)
     lower = "the rate's share in the last block, and again in each below it (1)"
     add("--layer-decay", type=_rate, default=1.0, metavar="F", help=lower)
+    adapters = "freeze the encoder and train adapters of this rank, which --out/adapter gets too"
+    add("--lora", type=_count, metavar="RANK", help=adapters)
     kinds = "lamb is for batches of thousands, and muon for training from scratch"
     choice("--optimizer", "adamw", kinds, choices=("adamw", "lamb", "muon"))
     choice("--beta-2", 0.999, "Adam's second beta", **share)
@@ -319,6 +327,13 @@ def _prompts(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--prompt", metavar="NAME", help="put this prompt, or none, before each text"
     )
+
+
+def _zero_shot(parser: argparse.ArgumentParser, also: str = "") -> None:
+    listed = "names, each perhaps with a tab and a description, which make an embedder a classifier"
+    parser.add_argument("--labels", metavar="FILE", help=also + listed)
+    several = "whether that classifier gives one label or several (multi-class)"
+    parser.add_argument("--kind", choices=("multi-class", "multi-label"), help=several)
 
 
 def _add_prompt(parser: argparse.ArgumentParser) -> None:

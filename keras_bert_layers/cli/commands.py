@@ -10,12 +10,13 @@ from typing import Any
 
 from keras_bert_layers.checkpoints import load, save
 from keras_bert_layers.data.inputs import find_inputs, rows_in
+from keras_bert_layers.data.label_names import read_labels
 from keras_bert_layers.data.opening import given_by_keyword
 from keras_bert_layers.data.rows import located_rows
 from keras_bert_layers.data.table import Reading, Wanted
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.inference.manifest import find_export
-from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.inference.predicting import Predictor, opened
 from keras_bert_layers.io.places import for_workers, place_of
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.jobs.answering import answers_for, column_names, refuse_unanswerable
@@ -31,6 +32,7 @@ from keras_bert_layers.jobs.results import as_json, writer_for
 from keras_bert_layers.jobs.vocab import extend, learn
 from keras_bert_layers.metrics.classes import abridged
 from keras_bert_layers.models.task_model import OurModel, set_options
+from keras_bert_layers.models.zero_shot import with_labels
 from keras_bert_layers.serving.checking import check
 from keras_bert_layers.serving.exporting import READING, export
 from keras_bert_layers.serving.instructions import instructions
@@ -78,12 +80,13 @@ def run_distill(args: Namespace) -> None:
 
 
 def run_evaluate(args: Namespace) -> None:
-    options = _given(args, "max_length", "errors", "keep", "overwrite", *FILE_FLAGS)
+    options = _given(args, "max_length", "errors", "keep", "overwrite", "kind", *FILE_FLAGS)
     _print(abridged(evaluate(_model(args), args.file, **options)))
 
 
 def run_predict(args: Namespace) -> None:
-    out = args.out and place_of(args.out)
+    out, sources = args.out and place_of(args.out), [args.labels]
+    args.labels = args.labels and read_labels(args.labels)  # a worker may not have the file
     in_parts = out and (args.out.endswith(("/", os.sep)) or out.is_dir())
     if args.overwrite and not out:
         raise InputError("--overwrite goes with --out.")
@@ -107,7 +110,8 @@ def run_predict(args: Namespace) -> None:
         )
         return
 
-    write = out and writer_for(args.out, [*map(str, inputs or "-")], args.overwrite, vectors=True)
+    sources += map(str, inputs or "-")
+    write = out and writer_for(args.out, sources, args.overwrite, vectors=True)
     predictor, suffix = _predictor(args), out.suffix.lower() if out else None
     refuse_unanswerable(predictor, suffix, args.keep)
     wanted = predictor.task.wanted(labelled=False)
@@ -126,7 +130,7 @@ def run_export(args: Namespace) -> None:
     model = _model(args)
     options = _given(args, "max_length", "max_characters", "max_results", "precision", "xla")
     options |= _given(args, "target", "calibrate", "batch", "pairs", "prompt", *READING)
-    options |= _given(args, "examples", "warm_up")
+    options |= _given(args, "examples", "warm_up", "labels", "kind")
     model = load(model) if isinstance(model, str) else model
     path = export(model, args.out, **options)
     print(instructions(path))
@@ -159,7 +163,8 @@ def _model(args: Namespace) -> OurModel | str:
 
 
 def _predictor(args: Namespace) -> Predictor:
-    return Predictor.of(_model(args), max_length=args.max_length).with_prompt(args.prompt)
+    model = with_labels(opened(_model(args)), args.labels, args.kind)
+    return Predictor.of(model, max_length=args.max_length).with_prompt(args.prompt)
 
 
 def _pinned(args: Namespace) -> Namespace:

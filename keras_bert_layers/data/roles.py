@@ -34,8 +34,10 @@ class Roles:
             self._by_name("sample_weight", [{"sampleweight"}])
         if wanted.label == "entities" and "label" not in declared:
             self._choose_entities()
+        if wanted.label == "heads":
+            self._choose_for_heads()
         self._choose_inputs()
-        if wanted.label and "label" not in declared and "label" not in self.columns:
+        if wanted.label not in (None, "heads") and "label" not in {*declared, *self.columns}:
             self._choose_label()
         self.labels = self.labels or [c for role, c in self.columns.items() if role == "label"]
         self.guessed = self._guessed(self.columns.keys() - declared)
@@ -62,6 +64,20 @@ class Roles:
                 self.columns[role] = column
                 self.labels += [column] * (role == "label")
         return {role.partition("/")[0] for role in declared}
+
+    def _choose_for_heads(self) -> None:
+        """Each head's labels are in the column of its name."""
+        roles = {f"label/{head}": head for head in self._wanted.heads}
+        example = ", ".join(f"{head!r}: ..." for head in roles.values())
+        cure = f"Call each column as its head is called, or in Python give labels as {{{example}}}."
+        if any(role.partition("/")[0] == "label" for role in self.columns.keys() - roles.keys()):
+            raise InputError(f"This model takes labels for {', '.join(roles.values())}. {cure}")
+        for role, head in roles.items():
+            if role not in self.columns and not self._by_name(role, [{name_key(head)}]):
+                raise InputError(
+                    f"{self._table.origin.name} has no labels for the head {head}. Its columns "
+                    f"are: {self._table.listing()}. {cure}"
+                )
 
     def _choose_inputs(self) -> None:
         wanted = self._wanted

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 from keras_bert_layers.data import names
-from keras_bert_layers.data.cells import Label, as_label, as_stored, as_text, not_a_text
+from keras_bert_layers.data.cells import Label, as_label, as_stored, as_text, is_null, not_a_text
 from keras_bert_layers.data.contents import Contents
-from keras_bert_layers.data.label_names import read_names
+from keras_bert_layers.data.label_names import Listed, read_labels
 from keras_bert_layers.data.names import Row, name_key
 from keras_bert_layers.data.opening import open_table
 from keras_bert_layers.data.pairs import check_scores, one_pair_each
@@ -17,7 +17,7 @@ from keras_bert_layers.data.records import UNANNOTATED
 from keras_bert_layers.data.roles import Roles
 from keras_bert_layers.data.source import IN_MEMORY, Losses, Origin
 from keras_bert_layers.data.squad import with_answers
-from keras_bert_layers.data.table import Reading, Record, Table, Wanted
+from keras_bert_layers.data.table import MISSING, Reading, Record, Table, Wanted
 from keras_bert_layers.data.tagged import with_entities
 from keras_bert_layers.errors import InputError, argument, first_few, quote
 
@@ -30,10 +30,12 @@ class Rows:
 
     Attributes:
         columns: the inputs, and the `label` as the source has it. A task adds the `target`.
-            `kept` has the columns that the user asked to keep.
+            `kept` has the columns that the user asked to keep. For a model with several heads,
+            `label/NAME` has each row as that head reads it, or None.
         guessed: the roles whose columns nothing declared.
         names: of numbered labels, by number, from a file of them.
         classes: the same, as the source itself suggests them.
+        descriptions: by name, from that file.
     """
 
     origin: Origin
@@ -42,6 +44,7 @@ class Rows:
     guessed: Collection[str] = ()
     names: Mapping[str, str] = field(default_factory=dict)
     classes: Mapping[str, str] = field(default_factory=dict)
+    descriptions: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, records: Sequence[Row]) -> Self:
@@ -127,7 +130,7 @@ def read_rows(data: Any, wanted: Wanted, reading: Reading) -> Rows:
         raise InputError(f"{table.origin.name} has no rows of data.")
     roles, losses = Roles(table, wanted, reading), Losses(table.origin)
     kind = wanted.label if "label" in roles.columns else None
-    if reading.offsets and wanted.label != "entities":
+    if reading.offsets and "entities" not in (wanted.label, *wanted.heads.values()):
         raise InputError(f"{argument('offsets')} is for a file of spans.")
     if reading.labels and wanted.label not in ("classes", "entities"):
         raise InputError(f"This model has no labels to name, so {argument('labels')} has no use.")
@@ -154,8 +157,34 @@ def read_rows(data: Any, wanted: Wanted, reading: Reading) -> Rows:
         check_scores(table, roles, columns["label"], "label" in {*reading.columns, *table.roles})
     classes = table.classes.get(table.names[roles.labels[0]], ()) if kind else ()
     numbered = {str(number): name for number, name in enumerate(classes)}
-    named = read_names(reading.labels) if reading.labels else {}
-    return Rows(table.origin, lines, columns, roles.guessed, named, numbered)
+    listed = read_labels(reading.labels) if reading.labels else Listed({}, {})
+    rows = Rows(table.origin, lines, columns, roles.guessed, listed.names, numbered)
+    each = {f"label/{x}": _for_head(table, rows, x, wanted, reading) for x in wanted.heads}
+    return replace(rows.adding(**each), descriptions=listed.descriptions)
+
+
+def _for_head(table: Table, rows: Rows, head: str, wanted: Wanted, reading: Reading) -> list[Any]:
+    """Read the rows that have a label for one head, as a table of their own."""
+    texts, cells = rows.get("words") or rows["text"], rows[f"label/{head}"]
+    if len(texts) != len(rows):
+        raise InputError(f"{table.origin.name} has texts in some rows, and words in others.")
+    records = (
+        (rows.lines[n], [texts[n], cell, n])
+        for n, cell in enumerate(cells)
+        if not (cell is MISSING or is_null(cell) or (isinstance(cell, str) and not cell.strip()))
+    )
+    own, kind = Table(table.origin, ["text", head, "index"], records), wanted.heads[head]
+    if not own.sample:
+        logger.warning("%s has no label for the head %s in any row.", table.origin.name, head)
+        return [None] * len(rows)
+    offsets = reading.offsets if kind == "entities" else None
+    columns = {"text": "1", "label": "2"}
+    if f"label/{head}" in table.roles:
+        own.roles, columns = {"text": 0, "label": 1}, {}
+    declared = Reading(columns, offsets=offsets, keep=["3"])
+    part = read_rows(own, Wanted(label=kind, words=wanted.words), declared)
+    found = {row.pop("kept")["index"]: row for row in part.records(*part.columns)}
+    return [found.get(n) for n in range(len(rows))]
 
 
 def refuse_unasked_pairs(origin: Origin, wanted: Wanted, guessed: Collection[str]) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any, NamedTuple, Self
 
+from keras_bert_layers.data.label_names import Listed
 from keras_bert_layers.data.names import name_key
 from keras_bert_layers.data.source import Origin
 from keras_bert_layers.errors import InputError, argument, first_few, quote
@@ -32,7 +33,7 @@ class Reading:
 
     columns: Mapping[str, str] = field(default_factory=dict)
     encoding: str | None = None
-    labels: PathLike | None = None
+    labels: PathLike | Listed | None = None
     offsets: str | None = None
     keep: Sequence[str] = ()
 
@@ -44,7 +45,9 @@ class Reading:
             raise InputError(f"{argument('offsets')} is one of {', '.join(OFFSETS)}.")
         keep = given.pop("keep", ())
         own = {name: given.pop(name, None) for name in ("encoding", "labels", "offsets")}
-        columns = {role: str(column) for role, column in given.items()}
+        columns = {role: str(x) for role, x in given.items() if not isinstance(x, Mapping)}
+        for role in given.keys() - columns.keys():  # a column for each of a model's heads
+            columns |= {f"{role}/{head}": str(column) for head, column in given[role].items()}
         keep = keep.split(",") if isinstance(keep, str) else [*map(str, keep)]
         return cls(columns, **own, keep=keep)
 
@@ -56,10 +59,11 @@ class Wanted(NamedTuple):
         inputs: those that every row must have.
         optional: those that are used if the table has them.
         label: what the label holds: "classes", "scores" of pairs, "entities", "answers" or
-            "numbers". None if no label is read.
+            "numbers"; or "heads", for a column for each. None if no label is read.
         needs_label: False takes the label only if the table plainly has one.
         raw: the inputs whose cells are passed on as they are. Any other holds a text.
         words: whether a text may also be a list of words.
+        heads: for each head that learns from labels, what they hold.
     """
 
     inputs: tuple[str, ...] = ("text",)
@@ -68,6 +72,7 @@ class Wanted(NamedTuple):
     needs_label: bool = True
     raw: tuple[str, ...] = ()
     words: bool = False
+    heads: Mapping[str, str] = {}
 
     @property
     def all_inputs(self) -> tuple[str, ...]:

@@ -35,13 +35,13 @@ class Validation:
 
 @dataclass(frozen=True)
 class Saving:
-    """When to write a checkpoint. That of the step `before_decay` stays, for a longer run."""
+    """When to write a checkpoint. The step `kept` has one, which later ones do not displace."""
 
     every: int
-    before_decay: int | None = None
+    kept: int | None = None
 
     def due(self, step: int) -> bool:
-        return step % self.every == 0 or step == self.before_decay
+        return step % self.every == 0 or step == self.kept
 
 
 class Supervisor(keras.callbacks.Callback):
@@ -158,7 +158,7 @@ class Supervisor(keras.callbacks.Callback):
 
     def _save(self, best: int | None) -> None:
         self.folder.save(self.step, self.state, self.history)
-        lasting = best or 0, self.saving.before_decay or 0
+        lasting = best or 0, self.saving.kept or 0
         self.folder.prune([*self.folder.steps()[-KEPT_CHECKPOINTS:], *lasting])
         if self.reporter:
             self.reporter.flush()

@@ -11,7 +11,7 @@ from keras_bert_layers.errors import InputError, quote
 from keras_bert_layers.inference.manifest import find_export, read_manifest
 from keras_bert_layers.inference.predicting import CHUNK_ROWS, Predictor
 from keras_bert_layers.io.places import PathLike, for_workers
-from keras_bert_layers.models.task_models import task_named
+from keras_bert_layers.models.kinds import task_named
 
 
 class ExportHandler(ModelHandler[Any, PredictionResult, Predictor]):

@@ -16,7 +16,7 @@ class Fusable(Kernels):
         self.rounded = rounded
 
     def dense(self, layer: Linear, x: tf.Tensor, activation: str | None = None) -> tf.Tensor:
-        if layer.compute_dtype != "float32":
+        if layer.compute_dtype != "float32" or layer.adapter is not None:
             return super().dense(layer, x, activation)
         # Grappler fuses an activation into a product only after a bias.
         bias = layer.bias if layer.use_bias else tf.zeros(layer.units)

@@ -44,7 +44,7 @@ class Packed(Fusable):
 
     def dense_rows(self, layer: Linear, table: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
         if id(layer) not in self._matrices:
-            product = tf.get_static_value(table) @ value_of(layer.kernel) + bias_of(layer)
+            product = tf.get_static_value(table) @ matrix_of(layer) + bias_of(layer)
             with tf.init_scope():
                 self._matrices[id(layer)] = tf.Variable(product, False)
         return tf.gather(self._matrices[id(layer)], rows)
@@ -91,6 +91,9 @@ class Packed(Fusable):
         return tf.cond(tf.size(x) <= FEW_VALUES, plain, fused)
 
     def _product(self, layer: Linear, x: tf.Tensor, activation: str | None, addend: Any) -> Any:
+        if layer.adapter is not None and id(layer.kernel) not in self._matrices:
+            with tf.init_scope():
+                self._matrices[id(layer.kernel)] = tf.Variable(matrix_of(layer, self.dtype), False)
         matrix, bias = self._stored(layer.kernel), bias_of(layer, self.dtype)
         return self._run(onednn.product, tf.cast(x, self.dtype), matrix, bias, activation, addend)
 
@@ -111,6 +114,11 @@ def value_of(variable: tf.Variable, dtype: Any = "float32") -> np.ndarray:
     """A weight as a constant, since a variable is passed through each call, loop and branch."""
     with tf.init_scope():
         return variable.numpy().astype(tf.as_dtype(dtype).as_numpy_dtype)
+
+
+def matrix_of(layer: Linear, dtype: Any = "float32") -> np.ndarray:
+    with tf.init_scope():
+        return value_of(layer.matrix(), dtype)
 
 
 def bias_of(layer: Linear | LayerNorm, dtype: Any = "float32") -> np.ndarray:

@@ -30,7 +30,9 @@ from keras_bert_layers.io.progress import progress
 from keras_bert_layers.layers.base import set_untracked
 from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.fingerprint import settings_of, weights_digest
-from keras_bert_layers.models.task_models import task_named
+from keras_bert_layers.models.kinds import task_named
+from keras_bert_layers.models.task_models import Embedder
+from keras_bert_layers.models.zero_shot import with_labels
 from keras_bert_layers.tasks.custom import columns_in
 from keras_bert_layers.tasks.pretrain import Pretrain
 from keras_bert_layers.tasks.task import DEFAULT, Task
@@ -60,17 +62,19 @@ def predict(
         tokenizer: for a model of your own that carries none.
         **columns: `text_pair` beside `text`; or `question` and `context`; or for a Tagger
             `words`, a list for each sentence. For an Embedder, `prompt`, the name of one of its
-            prompts or "none". For a model of your own, its further inputs.
+            prompts or "none"; or `labels` and perhaps `kind`, which make it a Classifier. For
+            a model of your own, its further inputs.
 
     Returns:
         A dict for each row, which also has `"truncated": True` if the row hit a limit.
 
-        - Classifier: `label`, `score`, and `scores` by label. Multi-label has `labels` and
-          `scores`, and regression has `score`.
+        - Classifier: `label`, `score`, and `scores` by label; and `abstained`, if it has
+          `abstain_below`. Multi-label has `labels` and `scores`, and regression has `score`.
         - Tagger: `entities`, each with `type`, `text`, `start`, `end` and `score`. Given
           `words`, also `tags`.
         - QuestionAnswerer: `answer`, `start`, `end` and `score`.
         - Embedder: `embedding`.
+        - MultiTask: each head's fields, under its name.
         - Pretrainer: `masks`, a list of `token` and `score` for each [MASK]. For pairs, also
           `is_next`.
         - A model of your own: its outputs by name. A lone one is `output`.
@@ -80,6 +84,8 @@ def predict(
         >>> row["masks"][0][0]["token"]
         'you'
     """
+    if columns.keys() & {"labels", "kind"} and isinstance(model := opened(model), Embedder):
+        model = with_labels(model, columns.pop("labels", None), columns.pop("kind", None))
     predictor = Predictor.of(model, tokenizer, max_length)
     if "prompt" not in predictor.inputs["serving_default"]:  # else a user's own model has it
         predictor = predictor.with_prompt(columns.pop("prompt", None))
@@ -97,6 +103,11 @@ def predict(
     for name, column in columns_in(predictor.task).items():  # now, while rows have their numbers
         column.tensor(name, [row[name] for row in rows])
     return list(progress("Predicting", predictor.stream(rows), unit="rows", total=len(rows)))
+
+
+def opened(model: keras.Model | PathLike) -> Any:
+    """A checkpoint as its model. A model stays as it is, and so does the name of an export."""
+    return load(model) if isinstance(model, str | Path) and not find_export(model) else model
 
 
 class Predictor:
@@ -139,8 +150,13 @@ class Predictor:
                 f"{model.source or 'This encoder'} has no head to predict with: filling masks "
                 f"needs {missing}. Fine-tune it, or for vectors wrap it in kbl.Embedder."
             )
-        # Tracing takes a second or two, so the last graph stays with its model.
-        key = id(tokenizer), max_length, repr(getattr(model, "task", None))
+        # Tracing takes a second or two, so the last graph stays with its model, until that changes.
+        key = (
+            id(tokenizer),
+            max_length,
+            repr(getattr(model, "task", None)),
+            len(getattr(model, "weights", ())),
+        )
         last_key, predictor = getattr(model, "_predictor", lambda: (None, None))()
         if predictor is None or last_key != key:
             functions = Signatures(model, tokenizer, max_length)

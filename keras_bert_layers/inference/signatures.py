@@ -71,6 +71,7 @@ class Signatures:
         runner = TextRunner if text_layers else Runner
         self.run = runner(model, max_length, xla, kernels, batch, tokenizer.special.pad)
         head = model.head if isinstance(model, TaskModel) else {}
+        task.require_ready(head)
         self.setup = Setup(tokenizer, max_length, max_results, head, self.run.outputs)
         self.names = [*self.inputs] if text_layers else [*self.inputs, "tokens"]
         self._traced: dict[Any, Any] = {}

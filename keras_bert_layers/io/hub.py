@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.io.model_files import needed, weights_among
+from keras_bert_layers.io.model_files import ADAPTER_CONFIG, needed, weights_among
 
 # Given a folder with a model's settings, returns more files to fetch with its weights. It may
 # raise, so that an unsupported model's weights are never downloaded.
@@ -77,7 +77,8 @@ def _no_path(name: str) -> str:
 def _cached(name: str, inner: str, revision: str | None, weights: bool) -> Path | None:
     import huggingface_hub
 
-    for file in ("config.json", "bert_config.json", "vocab.txt", "tokenizer.json", "modules.json"):
+    configs = "config.json", "bert_config.json", ADAPTER_CONFIG
+    for file in (*configs, "vocab.txt", "tokenizer.json", "modules.json"):
         try:
             found = huggingface_hub.try_to_load_from_cache(name, inner + file, revision=revision)
         except ValueError:  # not a name that the Hub allows

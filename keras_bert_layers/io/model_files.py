@@ -23,6 +23,8 @@ TOKENIZER_FILES = (
     *("vocab.txt", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
     *("added_tokens.json", "vocab.json", "merges.txt", *SENTENCEPIECE_FILES),
 )
+ADAPTER_CONFIG, ADAPTER_NOTES = "adapter_config.json", "keras_bert_layers_adapter.json"
+ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 MODULES = "modules.json"
 BODY_CONFIG = "sentence_bert_config.json"
 _OLDER = ("roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
@@ -38,7 +40,7 @@ MODEL_CONFIG = "config_sentence_transformers.json"
 CHAIN = re.compile("Transformer(, Pooling(, Dense){0,8}(, Normalize)?)?")
 
 # The files that hold weights, in order of preference, and their format.
-WEIGHTS = {
+WEIGHTS: dict[tuple[str, ...], str] = {
     ("model.safetensors",): "huggingface",
     ("model.safetensors.index.json", "model-*-of-*.safetensors"): "huggingface",
     ("tf_model.h5",): "huggingface",
@@ -47,10 +49,11 @@ WEIGHTS = {
     ("*.ckpt*.index", "*.ckpt*.data-*"): "google",
     ("pytorch_model.bin",): "huggingface",
     ("pytorch_model.bin.index.json", "pytorch_model-*-of-*.bin"): "huggingface",
+    **{(name,): "peft" for name in ADAPTER_WEIGHTS},
 }
 ALL_WEIGHTS = (*(name for group in WEIGHTS for name in group), "flax_model.msgpack")
 SETTINGS = (
-    *("config.json", GOOGLE_CONFIG, NOTES_FILE, *TOKENIZER_FILES),
+    *("config.json", GOOGLE_CONFIG, NOTES_FILE, ADAPTER_CONFIG, ADAPTER_NOTES, *TOKENIZER_FILES),
     *(MODULES, *BODY_CONFIGS, MODEL_CONFIG),
     *(f"[0-9]_{module}/config.json" for module in ("Pooling", "Normalize", "Dense")),
     *(f"[0-9]_Dense/{name}" for name in HUGGINGFACE_WEIGHTS),

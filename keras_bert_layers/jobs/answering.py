@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import tee
 
 from keras_bert_layers.data.names import Row
@@ -26,7 +27,8 @@ def answers_for(predictor: Predictor, rows: Iterable[Located], suffix: str | Non
     asked, kept = tee(checked(rows, columns_in(predictor.task)))
     each = zip(kept, predictor.stream(row.inputs for row in asked), strict=True)
     answers = beside_kept(((x.inputs if with_text else {}) | x.kept, answer) for x, answer in each)
-    return answers if suffix in (None, ".jsonl", ".ndjson") else map(as_columns, answers)
+    flat = partial(as_columns, heads=getattr(predictor.task, "heads", ()))
+    return answers if suffix in (None, ".jsonl", ".ndjson") else map(flat, answers)
 
 
 def checked(rows: Iterable[Located], columns: Mapping[str, Column]) -> Iterator[Located]:
@@ -70,11 +72,14 @@ def column_names(predictor: Predictor, kept: Iterable[str]) -> list[str]:
     return list(next(answers_for(predictor, [made_up], ".csv")))
 
 
-def as_columns(answer: Row) -> Row:
+def as_columns(answer: Row, heads: Iterable[str] = ()) -> Row:
     """For a table, whose rows are all alike: a column for each score, and always `truncated`."""
     row = {name: value for name, value in answer.items() if name != "scores"}
     scores = answer.get("scores", {})
     by_label = isinstance(scores, dict)
     spread = {f"scores.{k}": v for k, v in scores.items()} if by_label else {"scores": scores}
+    for head in heads:
+        fields = as_columns(row.pop(head)).items()
+        spread |= {f"{head}.{name}": x for name, x in fields if name != "truncated"}
     flag = {"truncated": row.pop("truncated", False)}
     return row | spread | flag

@@ -110,6 +110,11 @@ def distill(
         )
         with training.scope():
             student = _student(teacher, teach(teacher.task), model, layers, recipe)
+        if getattr(student, "abstain_below", None) is not None:
+            log.warning(
+                "The teacher's threshold suits only its own scores, so the student has none."
+            )
+            student.abstain_below = None
         teaching = teach(student.task)
         contents: Row = {"teacher": weights_digest(teacher)}
         contents["model"] = model and weights_digest(student.encoder)
@@ -119,6 +124,8 @@ def distill(
         if results := training.begin("distill", **contents, layers=layers):
             return results
 
+        if recipe.lora is not None:
+            student.encoder.enable_lora(recipe.lora)
         count = sum(distill_rows.is_labelled(teacher, row) for row in rows)
         log.info("%d rows, of which %d have labels.", len(rows), count)
         ask = partial(_ask, teacher, student, teaching, training)

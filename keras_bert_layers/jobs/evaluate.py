@@ -1,26 +1,26 @@
 """Scoring a model on a file."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from keras_bert_layers.backend import keras
-from keras_bert_layers.checkpoints import load
+from keras_bert_layers.data.label_names import read_labels
 from keras_bert_layers.data.memory import is_table
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.opening import is_file
 from keras_bert_layers.data.rows import read_rows
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError, argument
-from keras_bert_layers.inference.manifest import find_export
-from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.inference.predicting import Predictor, opened
 from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.jobs.answering import beside_kept
 from keras_bert_layers.jobs.results import writer_for
 from keras_bert_layers.models.datasets import labelled
 from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.task_model import TaskModel
-from keras_bert_layers.models.task_models import Pretrainer
+from keras_bert_layers.models.task_models import Embedder, Pretrainer
+from keras_bert_layers.models.zero_shot import with_labels
 from keras_bert_layers.tasks.custom import Custom, task_of
 from keras_bert_layers.tasks.pretrain import Pretrain
 from keras_bert_layers.tasks.pretrain.scores import score_corpus
@@ -34,9 +34,10 @@ def evaluate(
     text: str | int | None = None,
     text_pair: str | int | None = None,
     negative: str | int | None = None,
-    label: str | int | None = None,
+    label: str | int | Mapping[str, str | int] | None = None,
     encoding: str | None = None,
     labels: PathLike | None = None,
+    kind: str | None = None,
     question: str | int | None = None,
     context: str | int | None = None,
     offsets: str | None = None,
@@ -54,9 +55,11 @@ def evaluate(
         text: the name or number of the texts' column; by default inferred.
         text_pair: that of the second texts.
         negative: for an Embedder, that of the texts that do not match.
-        label: that of the labels or tags.
+        label: that of the labels or tags. For a MultiTask, a dict by head.
         encoding: the file's; by default detected.
-        labels: a file of names for numbered labels or tags, one on each line.
+        labels: a file of names for numbered labels or tags, one on each line. They make an
+            Embedder a Classifier that has had no training.
+        kind: "multi-label", if that one may give a text several labels.
         question: the name or number of the questions' column.
         context: that of their contexts.
         offsets: what those of spans count, where it could be either: "code-points" or "utf-16".
@@ -68,7 +71,7 @@ def evaluate(
     Returns:
         The scores by name: such as `accuracy`, `f1` and `classes` for a Classifier or a Tagger,
         `exact_match` and `f1` for a QuestionAnswerer, `ndcg_at_10` or `spearman` for an Embedder,
-        and `mlm_loss` for a Pretrainer.
+        and `mlm_loss` for a Pretrainer. A MultiTask has each head's under its name.
 
     Example:
         >>> _ = Path("dev.csv").write_text("text,label\\nFine tea.,good\\nCold tea.,bad\\n")
@@ -77,14 +80,20 @@ def evaluate(
     """
     columns = {"text": text, "text_pair": text_pair, "negative": negative, "label": label}
     columns |= {"question": question, "context": context}
-    reading = Reading.of(**columns, encoding=encoding, labels=labels, offsets=offsets, keep=keep)
+    if not (labels is None or is_file(labels)):
+        raise InputError(
+            "labels is a file. To give a list, score kbl.Classifier(embedder, labels)."
+        )
+    listed = read_labels(labels) if labels else None
+    reading = Reading.of(**columns, encoding=encoding, labels=listed, offsets=offsets, keep=keep)
     if (overwrite or keep) and not errors:
         raise InputError(
             f"{argument('keep' if keep else 'overwrite')} goes with {argument('errors')}."
         )
     write = errors and writer_for(errors, [path, labels], overwrite)
-    exported = isinstance(model, str | Path) and find_export(model)
-    model = load(model) if isinstance(model, str | Path) and not exported else model
+    exported = isinstance(model := opened(model), str | Path)
+    if kind is not None or isinstance(model, Embedder):
+        model = with_labels(model, listed, kind)
     if isinstance(model, Pretrainer):
         given = columns | {"errors": errors, "labels": labels, "offsets": offsets}
         if stray := [name for name, value in given.items() if value is not None and name != "text"]:
@@ -103,7 +112,7 @@ def evaluate(
     if isinstance(task, Custom | Pretrain):
         raise InputError(f"{model} is an export with no labels to score. Evaluate its model.")
     rows = read_rows(path, task.wanted(labelled=True), reading)
-    rows = task.with_targets(rows) if exported else labelled(model, rows)
+    rows = task.for_scoring(rows) if exported else labelled(model, rows, scored=True)
     predictor = predictor or Predictor.of(model, max_length=max_length)
     report, wrong, names = predictor.task.score(rows, predictor)
     if write:

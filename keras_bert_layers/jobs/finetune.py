@@ -12,26 +12,32 @@ from keras_bert_layers.data.rows import Rows, read_rows
 from keras_bert_layers.data.source import Source
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError, argument
+from keras_bert_layers.fitting.losses import IGNORED
 from keras_bert_layers.fitting.supervisor import Validation
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.places import PathLike, place_of
+from keras_bert_layers.jobs import few_labels
 from keras_bert_layers.jobs.plans import Plan
 from keras_bert_layers.jobs.recipes import Recipe
 from keras_bert_layers.jobs.training import Training
 from keras_bert_layers.metrics.classes import abridged
 from keras_bert_layers.models.compiling import usual_rate
 from keras_bert_layers.models.datasets import examples_of, labelled
+from keras_bert_layers.models.feeding import Arrays
 from keras_bert_layers.models.fingerprint import settings_of, weights_digest
+from keras_bert_layers.models.kinds import MODELS
 from keras_bert_layers.models.task_model import copy_head, with_task
-from keras_bert_layers.models.task_models import MODELS, Embedder
+from keras_bert_layers.models.task_models import Classifier, Embedder
 from keras_bert_layers.tasks.classify import Classify
+from keras_bert_layers.tasks.classify.abstaining import abstaining, ready_to_abstain
 from keras_bert_layers.tasks.classify.calibration import calibrated
 
 log = logging.getLogger(__name__)
 
 COLUMNS = ("text", "text_pair", "negative", "label", "question", "context")
 READING = (*COLUMNS, "labels", "encoding", "offsets")
+START_ROWS = 64  # in a batch, as a new head looks at its examples
 
 
 def finetune(
@@ -46,6 +52,7 @@ def finetune(
     patience: int | None = None,
     keep_head: bool = False,
     calibrate_scores: bool = False,
+    min_precision: float | None = None,
     class_weights: Any = None,
     **options: Any,
 ) -> Row:
@@ -57,6 +64,8 @@ def finetune(
         raise InputError(f"Early stopping needs {argument('dev')}.")
     if calibrate_scores and dev is None:
         raise InputError(f"{argument('calibrate_scores', True)} needs {argument('dev')}.")
+    if min_precision is not None and dev is None:
+        raise InputError(f"{argument('min_precision')} needs {argument('dev')}.")
     kind, reading = MODELS[task], Reading.of(**{name: options.get(name) for name in READING})
     choices = {name: x for name, x in options.items() if name not in READING and x is not None}
     with Training(out, recipe) as training:
@@ -69,38 +78,66 @@ def finetune(
             raise InputError(f"{source} is no {kind.__name__}, so it has no such head to keep.")
         before = start.task if keep_head else kind.TASK()
         rows = read_rows(train, before.wanted(labelled=True), reading)
+        head = choices.pop("head", None) if kind is Classifier else None
         suited = before.suited_to(rows, encoder.tokenizer, **choices)
+        cosine = isinstance(suited, Classify) and training.workers.on_chief(
+            partial(few_labels.wants_cosine, head, start, suited, rows, training.folder)
+        )
         modest = suited.max_length and encoder.config.modest(suited.max_length)
         suited = replace(suited, max_length=recipe.max_length or modest)
         with training.scope():
             if keep_head:
                 model = with_task(start, suited, keep=())
+            elif cosine and isinstance(suited, Classify):
+                model = few_labels.classifier(start, suited, rows)
             else:
                 model = kind(encoder, **suited.options())
         if calibrate_scores and getattr(model, "kind", "regression") == "regression":
             raise InputError(f"{argument('calibrate_scores', True)} is for a model with classes.")
         rows = labelled(model, rows)
-        held_out = labelled(model, read_rows(dev, suited.wanted(True), reading)) if dev else None
+        held_out = read_rows(dev, suited.wanted(True), reading) if dev else None
+        if held_out and min_precision is not None:
+            held_out = ready_to_abstain(model.task, held_out, min_precision).for_scoring(held_out)
+        elif held_out:
+            held_out = labelled(model, held_out)
 
-        contents = {"model": weights_digest(start if keep_head else encoder)}
+        contents = {"model": weights_digest(start if keep_head or cosine else encoder)}
         contents |= settings_of(model, "model")
+        contents |= {"descriptions": digest([], rows.descriptions)} if cosine else {}
         contents |= _fingerprint("train", train, rows) | _fingerprint("dev", dev, held_out)
         chosen = {"freeze": freeze, "patience": patience, "keep_head": keep_head}
         chosen |= {"calibrate_scores": calibrate_scores, "class_weights": class_weights}
+        # The precision is not among the settings, so that one that fails can be lowered.
         if finished := training.begin(task, **contents, **chosen, **options):
+            if (had := finished.get("min_precision")) != min_precision:
+                flag = f"{'with' if had else 'without'} {argument('min_precision', had)}"
+                raise InputError(f"The run in {out} has finished, {flag}. Name another folder.")
             return finished
         if freeze is not None:
             encoder.freeze(freeze)
+        if recipe.lora is not None:
+            encoder.enable_lora(recipe.lora)
         examples = examples_of(model, rows, class_weights)
         training.settle_length(model, examples, start if keep_head else None)
-        model.task.start(model.head, examples.batches_of_targets())
+        batches = Arrays({"x": examples.epoch(START_ROWS, None)})
+        if keep_head and getattr(model, "vectors", None):
+            few_labels.go_on(start, model, rows, batches)
+        else:
+            model.start(batches)
+            if keep_head:
+                copy_head(start, model)
         if keep_head:
-            copy_head(start, model)
             log.info("Going on from the trained head of %s.", source)
         per_epoch = math.ceil(len(examples) / recipe.batch_size)
 
         def score(rows: Rows) -> Row:
             return abridged(model.task.score(rows, Predictor.of(model)).report)
+
+        def abstain(rows: Rows, precision: float) -> Row:
+            assert isinstance(model.task, Classify)
+            model.task = abstaining(model.task, rows, Predictor.of(model), precision)
+            chosen = {"min_precision": precision, "abstain_below": model.abstain_below}
+            return results | score(rows) | chosen
 
         def calibrate(rows: Rows) -> Row:
             assert isinstance(model.task, Classify)
@@ -108,17 +145,28 @@ def finetune(
             before = {"calibration_error_before": results["calibration_error"]}
             return results | score(rows) | {"temperature": model.temperature} | before
 
-        validation = None
-        if held_out:
-            scoring = partial(score, held_out), model.task.main_score
+        validation, known = None, held_out and _with_own_labels(held_out, min_precision)
+        if known:
+            scoring = partial(score, known), model.task.main_score
             validation = Validation(*scoring, per_epoch, patience)
         width = encoder.config.hidden_size
-        steps = recipe.steps or per_epoch * (recipe.epochs or usual_epochs(width, per_epoch))
+        epochs = few_labels.EPOCHS if cosine else usual_epochs(width, per_epoch)
+        steps = recipe.steps or per_epoch * (recipe.epochs or epochs)
         rate = recipe.learning_rate or usual_rate(model)
-        results = training.fit(model, examples, Plan(steps, rate, model.max_length), validation)
-        if calibrate_scores and held_out:
-            results = training.workers.on_chief(partial(calibrate, held_out))
+        plan = Plan(steps, rate, model.max_length)
+        results = training.fit(model, examples, plan, validation, save_last=bool(min_precision))
+        if calibrate_scores and known:
+            results = training.workers.on_chief(partial(calibrate, known))
+        if min_precision and held_out:
+            results = training.workers.on_chief(partial(abstain, held_out, min_precision))
         return training.save_model(model, results)
+
+
+def _with_own_labels(rows: Rows, min_precision: float | None) -> Rows:
+    """Without the rows that are only there to be declined."""
+    if min_precision is None:
+        return rows
+    return rows.take([row for row, target in enumerate(rows["target"]) if target != IGNORED])
 
 
 def _fingerprint(role: str, path: PathLike | None, rows: Rows | None) -> Row:

@@ -17,6 +17,7 @@ from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.jobs.plans import Plan
 from keras_bert_layers.jobs.recipes import RECIPES, Recipe, pretraining_rate
 from keras_bert_layers.jobs.training import Training
+from keras_bert_layers.models.compiling import rate_for_lora
 from keras_bert_layers.models.config import BertConfig
 from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.fingerprint import settings_of, weights_digest
@@ -61,6 +62,10 @@ def pretrain(
         raise InputError(f"Give either {argument('source')} to continue, or {afresh}.")
     if source and family:
         raise InputError(f"{argument('family')} is for a new model, and {source} has its own.")
+    if recipe.lora and not source:
+        raise InputError(
+            f"{argument('lora')} adapts a trained model: name one with {argument('source')}."
+        )
     folder = place_of(out)
     files, dev_files = find_corpus(corpus, folder), find_corpus(dev, folder) if dev else []
     tokenized = files[0].is_dir()
@@ -121,6 +126,9 @@ def pretrain(
         steps = recipe.steps or math.ceil((recipe.epochs or 1) * batches.size / recipe.batch_size)
         width = model.encoder.config.hidden_size
         usual_rate = pretraining_rate(defaults, width, bool(source))
+        if recipe.lora:
+            model.encoder.enable_lora(recipe.lora)
+            usual_rate = rate_for_lora(usual_rate)
         plan = Plan(steps, recipe.learning_rate or usual_rate, batches.max_length)
 
         with tempfile.TemporaryDirectory() as scratch:

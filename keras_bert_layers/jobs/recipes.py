@@ -36,7 +36,8 @@ RECIPES = {"fast": FAST, "paper": PAPER}
 # What a run did, if the release that began it did not have the setting.
 UNRECORDED = {name: PAPER[name] for name in ("hold", "beta_2", "dropout")}
 UNRECORDED |= {"frequency_bias": False, "neighbour_start": False}
-UNRECORDED |= {"recipe": "paper", "layer_decay": 1.0, "family": None}
+UNRECORDED |= {"recipe": "paper", "layer_decay": 1.0, "family": None, "lora": None}
+UNRECORDED |= {"the model's vectors": None}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +52,7 @@ class Recipe:
     hold: float | None = None
     weight_decay: float | None = None
     layer_decay: float = 1.0
+    lora: int | None = None
     optimizer: str | None = None
     beta_2: float | None = None
     dropout: float | None = None

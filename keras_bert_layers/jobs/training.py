@@ -36,6 +36,7 @@ from keras_bert_layers.models.task_models import Embedder
 log = logging.getLogger(__name__)
 
 DRAWS = 2  # rises whenever a seed and a step come to give other rows or masks
+ADAPTER = "adapter"  # a folder in the run's, beside the merged model
 MOST_ACTIVATIONS = 6e9  # bytes. With a base model and its optimizer, that fits a machine of 16 GB
 
 
@@ -114,7 +115,10 @@ class Training:
 
     def _refuse_other_model(self) -> None:
         ours = self.folder.record.get("files", ())
-        if others := [file for file in model_files(self.folder.path) if file.name not in ours]:
+        others = [file for file in model_files(self.folder.path) if file.name not in ours]
+        if self.recipe.lora and ADAPTER not in ours and (self.folder.path / ADAPTER).exists():
+            others.append(self.folder.path / ADAPTER)
+        if others:
             raise InputError(
                 f"{others[0]} is not this run's, and would be overwritten. Move that model away "
                 "and run this again, or name another folder."
@@ -132,9 +136,17 @@ class Training:
             model.max_length = start.max_length
 
     def fit(
-        self, model: TaskModel, examples: Batches, plan: Plan, validation: Validation | None = None
+        self,
+        model: TaskModel,
+        examples: Batches,
+        plan: Plan,
+        validation: Validation | None = None,
+        save_last: bool = False,
     ) -> Row:
-        """Train from the last checkpoint to the end, and leave the best weights in the model."""
+        """Train from the last checkpoint to the end, and leave the best weights in the model.
+
+        `save_last` gives the last step a checkpoint, for a job that may still stop after it.
+        """
         recipe = self.recipe
         family_holding(model.encoder)  # before any work, as the result is saved in that format
         plan = Plan(**self.workers.on_chief(lambda: self._settled(plan)))
@@ -162,8 +174,8 @@ class Training:
         own = {f"objective/{name}": v for name, v in stepper.objective.variables.items()}
         state = {"batches": stepper.count} | state_of(model.optimizer, model.named_weights() | own)
 
-        held = turning_points(steps, warmup, hold)[1] if hold else None
-        saving = Saving(recipe.checkpoint_every, held)
+        held = turning_points(steps, warmup, hold)[1] if hold and self.lasting else None
+        saving = Saving(recipe.checkpoint_every, steps if save_last else held)
         supervisor = Supervisor(
             self.folder, self.workers, stepper, state, steps, saving, validation
         )
@@ -192,6 +204,8 @@ class Training:
             self._refuse_other_model()  # which may have been put there since the start
             with new_folder(self.folder.path, overwrite=True, mark="config.json") as scratch:
                 save(model, scratch)
+                if model.encoder.has_lora:
+                    _save_adapter(model, scratch / ADAPTER)
                 self.folder.note(files=sorted(file.name for file in scratch.iterdir()))
                 files = sorted(file for file in scratch.rglob("*") if file.is_file())
                 digests = {x.relative_to(scratch).as_posix(): digest([x]) for x in files}
@@ -238,3 +252,11 @@ class Training:
                 f"resume. ({' '.join(error.message.split())[-300:]})"
             )
         return TrainingError(f"A step failed: {error.message[-800:]}")
+
+
+def _save_adapter(model: TaskModel, folder: PathLike) -> None:
+    """The merged model is whole without it, so a base that no checkpoint has loses nothing."""
+    try:
+        save(model, folder, format="peft")
+    except InputError as error:
+        log.warning("Only the merged model is saved. %s", str(error).partition(" Save it in")[0])

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from inspect import signature
 from typing import Any, Self
 
+import numpy as np
+
 from keras_bert_layers import backend
 from keras_bert_layers.backend import LEGACY, ON_TENSORFLOW, Tensor, keras, ops, register, tf
 from keras_bert_layers.layers.sharing import KEY, identity_of, once_per_file
@@ -134,6 +136,7 @@ class Linear(BertLayer):
     """`x @ kernel + bias` over the last axis."""
 
     PARTS = ("kernel", "bias")
+    adapter: Any = None  # which adds to the kernel. Other arithmetic must read `matrix()`
 
     def __init__(
         self, units: int, initializer_range: float = 0.02, use_bias: bool = True, **kwargs: Any
@@ -151,7 +154,38 @@ class Linear(BertLayer):
 
     def call(self, x: Tensor) -> Tensor:
         y = ops.matmul(x, ops.cast(self.kernel, self.compute_dtype))
+        if self.adapter is not None:  # through the thin matrices, which is far cheaper to train
+            down, up = self.adapter.factors(self.compute_dtype)
+            y += ops.matmul(ops.matmul(x, down), up)
         return ops.add(y, ops.cast(self.bias, self.compute_dtype)) if self.use_bias else y
+
+    def matrix(self) -> Tensor:
+        """The kernel, with any adapter merged into it."""
+        if self.adapter is None:
+            return self.kernel
+        return ops.add(self.kernel, ops.matmul(*self.adapter.factors()))
+
+    def save_own_variables(self, store: Any) -> None:
+        """Keras's files hold the merged kernel, so that they open without an adapter too."""
+        values = {"0": self.matrix(), "1": self.bias}
+        for name, value in (values | named_weights(adapter=self.adapter)).items():
+            if value is not None:
+                store[name.replace("/", "_")] = ops.convert_to_numpy(value)
+
+    def load_own_variables(self, store: Any) -> None:
+        names = [*store.keys()]
+        before = None if self.adapter is None else ops.convert_to_numpy(self.kernel)
+        super().load_own_variables({name: store[name] for name in names if name.isdecimal()})
+        if before is None or not names:
+            return
+        down, up = self.adapter.down, self.adapter.up
+        if "adapter_up" in names and store["adapter_up"].shape == tuple(up.shape):
+            down.assign(store["adapter_down"])
+            up.assign(store["adapter_up"])
+        else:
+            up.assign(ops.zeros(up.shape))
+        base = ops.convert_to_numpy(self.kernel - ops.matmul(*self.adapter.factors()))
+        self.kernel.assign(before if np.allclose(before, base, 0, 1e-6) else base)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], self.units)

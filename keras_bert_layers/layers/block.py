@@ -65,8 +65,9 @@ class EncoderBlock(BertLayer):
     SHARED = True
     PARTS = (
         *("qkv", "attention_out", "attention_norm"),
-        *("ffn_in", "ffn_gate", "ffn_out", "ffn_norm", "final_norm"),
+        *("ffn_in", "ffn_gate", "ffn_out", "ffn_norm", "final_norm", "adapter"),
     )
+    adapter: Any = None
 
     def __init__(
         self,

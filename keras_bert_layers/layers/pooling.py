@@ -23,7 +23,7 @@ class Pooling(BertLayer):
             x = ops.sum(x, axis=1) / ops.maximum(ops.sum(real, axis=1), 1.0)
         elif self.pooling == "max":
             x = ops.max(ops.where(real > 0, x, -1e9), axis=1) * ops.max(real, axis=1)
-        return _unit(x) if self.normalize else x
+        return unit(x) if self.normalize else x
 
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> None:
         return None
@@ -37,10 +37,11 @@ class Finish(BertLayer):
         self.size = size
 
     def call(self, x: Tensor) -> Tensor:
-        return (_unit(x) if self.normalize else x)[:, : self.size]
+        return (unit(x) if self.normalize else x)[:, : self.size]
 
 
-def _unit(x: Tensor) -> Tensor:
+def unit(x: Tensor) -> Tensor:
+    """Each vector at length 1."""
     return x * ops.rsqrt(ops.maximum(ops.sum(ops.square(x), axis=-1, keepdims=True), 1e-24))
 
 

@@ -60,7 +60,9 @@ def regression_scores(actual: np.ndarray, predicted: np.ndarray) -> dict[str, An
 
 def abridged(report: dict[str, Any]) -> dict[str, Any]:
     """For people to read: of very many classes, only those that lose the most rows."""
-    if len(classes := report.get("classes", {})) <= MOST_CLASSES:
+    if "classes" not in report:  # but its heads may have
+        return {key: abridged(x) if isinstance(x, dict) else x for key, x in report.items()}
+    if len(classes := report["classes"]) <= MOST_CLASSES:
         return report
     worst = sorted(classes.items(), key=lambda item: (item[1]["recall"] - 1) * item[1]["support"])
     return report | {"classes": dict(worst[:WORST]), "classes_left_out": len(classes) - WORST}

@@ -41,7 +41,12 @@ def usual_rate(model: keras.Model) -> float:
     """Narrow models need larger steps (Turc et al. 2019)."""
     width = model.encoder.config.hidden_size
     rate = 3e-4 if width <= 256 else 1e-4 if width <= 512 else 3e-5 if width <= 768 else 2e-5
-    return rate * model.rate_factor()
+    return (rate_for_lora(rate) if model.encoder.has_lora else rate) * model.rate_factor()
+
+
+def rate_for_lora(rate: float) -> float:
+    """An adapter starts at zero, and needs about ten times the rate of a whole model."""
+    return min(10 * rate, 1e-3)
 
 
 def with_usual_rate(optimizer: Any, model: keras.Model) -> Any:

@@ -37,6 +37,7 @@ from keras_bert_layers.tasks.pretrain import examples as pretraining
 
 # The keywords that may hold a label, by what labels hold.
 LABELS = {"entities": ("words", "tags", "entities"), "answers": ("answers",)}
+LABELS |= {"heads": ("words", "labels")}
 
 log = logging.getLogger(__name__)
 
@@ -73,6 +74,7 @@ def dataset(
             For a Tagger, `words` and `tags`, a list of each for every sentence; or `text` and
             `entities`, each as `kbl.predict` gives it or as `(start, end, type)`. For a
             QuestionAnswerer, `question`, `context` and `answers`, each `(text, start)` or None.
+            For a MultiTask, `text` or `words`, and `labels` as a dict by head.
             For an Embedder, `text` and `text_pair`, and perhaps `negative` or scores as `labels`.
             For a Pretrainer, `corpus` (files, folders, globs, a list of documents, or what
             `kbl corpus` wrote); perhaps `store` (a folder to keep its tokens in), `steps`,
@@ -126,10 +128,10 @@ def for_each_worker(model: keras.Model, given: dict[str, Any]) -> dict[str, Any]
     return given | {"x": shared, "steps_per_epoch": given.get("steps_per_epoch") or len(x)}
 
 
-def labelled(model: keras.Model, rows: Rows) -> Rows:
+def labelled(model: keras.Model, rows: Rows, scored: bool = False) -> Rows:
     """Some rows with their targets. They may settle an option that the model left open."""
     model.task = model.task.settled_by(rows)
-    return model.task.with_targets(rows)
+    return model.task.for_scoring(rows) if scored else model.task.with_targets(rows)
 
 
 def examples_of(model: keras.Model, rows: Rows, class_weights: Any = None) -> Examples:

@@ -19,6 +19,7 @@ class Design:
         mlm_activation: that of the masked-LM head, if it is not the blocks'.
         scaled_logits: whether a new last layer starts with a deviation of the inverse root of its
             width, as in transformers, and not of `initializer_range`.
+        fused_qkv: whether transformers holds Q, K and V as one matrix, which LoRA adapts whole.
         nsp: whether it has a head for next sentence prediction.
         settings: the fields of `BertConfig` that only some families have, with their defaults.
         usual: what `BertConfig.named` changes of BERT's other settings.
@@ -34,6 +35,7 @@ class Design:
     pooler: str = "tanh"
     mlm_activation: str | None = None
     scaled_logits: bool = False
+    fused_qkv: bool = False
     nsp: bool = False
     settings: Mapping[str, Any] = field(default_factory=dict)
     usual: Mapping[str, Any] = field(default_factory=dict)
@@ -69,6 +71,7 @@ DESIGNS = {
         bias=False,
         learned_positions=False,
         scaled_logits=True,
+        fused_qkv=True,
         settings={
             "rotary_base": 160_000.0,
             "local_rotary_base": 10_000.0,

@@ -1,15 +1,19 @@
 """The BERT encoder as a functional model."""
 
+import math
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import partial
 from inspect import signature
+from numbers import Integral
 from types import MappingProxyType
 from typing import Any, Self
 
 from keras_bert_layers.backend import LEGACY, ON_TENSORFLOW, Tensor, keras, ops, register, tf
 from keras_bert_layers.errors import InputError, refuse_unknown
 from keras_bert_layers.io.storage import check_version
+from keras_bert_layers.layers.adapter import QUERIES_AND_VALUES, WHOLE, adapt
 from keras_bert_layers.layers.base import mark_level, named_weights, set_untracked
 from keras_bert_layers.layers.sharing import identity_of, once_per_file
 from keras_bert_layers.models import parts
@@ -144,6 +148,7 @@ class Encoder(TokenModel):
         set_untracked(self, config=config, tokenizer=tokenizer)
         set_untracked(self, embedding=embedding, relative=relative, blocks=blocks, pooler=pool)
         self.source: str | None = None  # the checkpoint that it was loaded from
+        self.revision: str | None = None  # of that, on the Hub
 
     @property
     def encoder(self) -> Self:
@@ -205,6 +210,39 @@ class Encoder(TokenModel):
         for layer in filter(None, [self.embedding, self.relative, *self.blocks[:blocks]]):
             layer.trainable = False
 
+    def enable_lora(self, rank: int, alpha: float | None = None) -> None:
+        """Freeze the embeddings and blocks, and train small adapters instead. Compile afterwards.
+
+        Each block gets one on its queries and one on its values, or in ModernBERT one on the
+        matrix that gives all three. The pooler and any head still train in full.
+
+        Args:
+            rank: the width of each adapter's two thin matrices, such as 8.
+            alpha: their product is scaled by `alpha / rank`. By default twice the rank.
+
+        Example:
+            >>> encoder.enable_lora(4)
+            >>> [tuple(weight.shape) for weight in encoder.blocks[0].trainable_weights]
+            [(128, 8), (8, 128)]
+        """
+        width = self.config.hidden_size
+        if self.has_lora:
+            raise InputError("This encoder has an adapter already.")
+        if isinstance(rank, bool) or not isinstance(rank, Integral) or not 1 <= rank <= width:
+            raise InputError(f"LoRA's rank is a whole number from 1 to {width}, not {rank!r}.")
+        if alpha is not None and not 0 < alpha < math.inf:
+            raise InputError(f"LoRA's alpha must be positive, not {alpha!r}.")
+        adapted = WHOLE if self.config.design.fused_qkv else QUERIES_AND_VALUES
+        self.freeze(0)
+        with self.distribute_strategy.scope() if ON_TENSORFLOW else nullcontext():
+            for block in dict.fromkeys(self.blocks):
+                adapt(block, int(rank), float(alpha or 2 * rank), adapted)
+        self.predict_function = None
+
+    @property
+    def has_lora(self) -> bool:
+        return self.blocks[0].adapter is not None
+
     def start_at_neighbours(self) -> None:
         """Before any training, point two heads of each lower block at a token's two neighbours.
 
@@ -230,6 +268,8 @@ class Encoder(TokenModel):
         return named_weights(**tables, **blocks, pooler=self.pooler)
 
     def get_config(self) -> dict[str, Any]:
+        """A saved adapter is merged, and then what it froze trains again."""
+        frozen = [part.name for part in self.layers if part.weights and not part.trainable]
         return {
             "format_version": FORMAT_VERSION,
             "config": self.config.stored(),
@@ -237,7 +277,7 @@ class Encoder(TokenModel):
             "pooler": self.pooler is not None,
             "dtype": self.embedding.dtype_policy.name,
             "name": self.name,
-            "frozen": [part.name for part in self.layers if part.weights and not part.trainable],
+            "frozen": [] if self.has_lora else frozen,
             "unpad": self.blocks[0].unpad,
             "remat": self.remat,
             "identities": {part.name: identity_of(part) for part in self.layers if part.weights},

@@ -25,6 +25,7 @@ from keras_bert_layers.tasks.classify import Classify
 from keras_bert_layers.tasks.classify.graph_labels import graph_targets
 from keras_bert_layers.tasks.embed import Embed
 from keras_bert_layers.tasks.task import Tensors
+from keras_bert_layers.text.template import by_name
 from keras_bert_layers.text.tokenizer import as_strings
 
 log = logging.getLogger(__name__)
@@ -77,7 +78,7 @@ def for_fit(model: keras.Model, given: Arguments) -> Arguments:
         given.setdefault("shuffle", False)
     if given.get("class_weight") is None:
         return given
-    return _with_class_weight(model, given, by_name=has_text(rows["x"]))
+    return _with_class_weight(model, given, named=has_text(rows["x"]))
 
 
 def for_evaluate(model: keras.Model, given: Arguments) -> Arguments:
@@ -131,15 +132,34 @@ def steps_in_epoch(given: Arguments) -> int | None:
     return -(-rows // (given.get("batch_size") or BATCH_SIZE))
 
 
-def targets_in(given: Arguments) -> Iterator[np.ndarray]:
-    """The training targets, where they can be read without using any up."""
-    x, y = given["x"], given.get("y")
+class Arrays:
+    """`fit`'s inputs and targets in batches, where they can be read without using any up."""
+
+    def __init__(self, given: Arguments) -> None:
+        self.x, self.y = given["x"], given.get("y")
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        return _batches(self.x, self.y)
+
+
+def _batches(x: Any, y: Any) -> Iterator[tuple[Any, Any]]:
     if y is not None:
-        yield np.asarray(y)
+        inputs, targets = _sliced(by_name(x), slice(None)), _sliced(y, slice(None))
+        for at in range(0, len(inputs["token_ids"]), BATCH_SIZE):
+            rows = slice(at, at + BATCH_SIZE)
+            yield _sliced(inputs, rows), _sliced(targets, rows)
     elif is_dataset(x) and isinstance(x.element_spec, tuple) and len(x.element_spec) > 1:
-        for _, targets, *weights in x if x.cardinality() >= 0 else x.take(1000):
-            real = np.reshape(weights[0], (len(targets), -1)).any(1) if weights else slice(None)
-            yield np.asarray(targets)[real]
+        for inputs, targets, *weights in x if x.cardinality() >= 0 else x.take(1000):
+            count = len((inputs := by_name(inputs))["token_ids"])
+            each = (np.reshape(w, (count, -1)).any(1) for w in tf.nest.flatten(weights))
+            real = np.any([*each], 0) if weights else slice(None)
+            yield _sliced(inputs, real), _sliced(targets, real)
+
+
+def _sliced(values: Any, rows: Any) -> Any:
+    if isinstance(values, Mapping):
+        return {name: _sliced(x, rows) for name, x in values.items()}
+    return np.asarray(values)[rows]
 
 
 def _batched(model: keras.Model, given: Arguments, shuffle: bool) -> Arguments:
@@ -252,11 +272,11 @@ def _tokenized(
     return ready_for_fit((data.batch(size) if size else data).map(tokens))
 
 
-def _with_class_weight(model: keras.Model, given: Arguments, by_name: bool) -> Arguments:
+def _with_class_weight(model: keras.Model, given: Arguments, named: bool) -> Arguments:
     """Keras would take a row of tags, or of several labels, for one class in one-hot form."""
     x, several = given["x"], has_several_labels(model)
-    weights, targets = given["class_weight"], targets_in(given)
-    table = class_weights.table_of(weights, model.labels, targets, several, by_name)
+    weights, targets = given["class_weight"], (y for _, y in Arrays(given))
+    table = class_weights.table_of(weights, model.labels, targets, several, named)
     weigh = partial(class_weights.weigh, table, several)
     if is_dataset(x):
         given["x"] = x.map(lambda inputs, y, *before: (inputs, y, weigh(y, *before)))

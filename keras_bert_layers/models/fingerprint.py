@@ -4,8 +4,9 @@ import hashlib
 from dataclasses import asdict
 from typing import Any
 
+from keras_bert_layers.backend import ops
 from keras_bert_layers.io.digests import digest
-from keras_bert_layers.models.encoder import TokenModel
+from keras_bert_layers.models.encoder import Encoder, TokenModel
 
 
 def weights_digest(model: TokenModel) -> str:
@@ -14,6 +15,20 @@ def weights_digest(model: TokenModel) -> str:
     for _, weight in sorted(model.named_weights().items()):
         total.update(weight.numpy())
     return total.hexdigest()[:16]
+
+
+def base_digest(encoder: Encoder) -> str:
+    """A fingerprint of the weights that lie under an adapter."""
+    total = hashlib.sha256()
+    for path, weight in sorted(encoder.named_weights().items()):
+        if in_body(path) and "/adapter/" not in path:
+            total.update(ops.convert_to_numpy(weight))
+    return total.hexdigest()[:16]
+
+
+def in_body(path: str) -> bool:
+    """Whether a weight is of the embeddings or a block, and not of the pooler or a head."""
+    return path.startswith(("embedding/", "relative/", "block_"))
 
 
 def settings_of(model: TokenModel, role: str) -> dict[str, Any]:

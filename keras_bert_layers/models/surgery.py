@@ -19,7 +19,10 @@ def rebuild(
     weights: Mapping[str, np.ndarray] | None = None,
     **encoder_changes: Any,
 ) -> OurModel:
-    """A copy of a model, with other `Encoder` arguments or values of weights."""
+    """A copy of a model, with other `Encoder` arguments or values of weights.
+
+    An adapter is merged, and the whole copy can then be trained.
+    """
     old, sources = model.encoder, all_weights(model)
     settings = {
         "config": old.config,
@@ -40,12 +43,15 @@ def rebuild(
     for name, variable in all_weights(new).items():
         variable.assign(ops.convert_to_numpy(sources[name]))
     named = {id(variable) for variable in all_weights(new).values()}
-    for source, variable in zip(model.weights, new.weights, strict=True):
+    adapters = {id(x) for path, x in old.named_weights().items() if "/adapter/" in path}
+    plain = [weight for weight in model.weights if id(weight) not in adapters]
+    for source, variable in zip(plain, new.weights, strict=True):
         if id(variable) not in named:  # a subclass's own
             variable.assign(ops.convert_to_numpy(source))
-    for source, layer in zip(layers_within(model), layers_within(new), strict=True):
-        layer.trainable = source.trainable  # parents come before their parts
-    new.encoder.source = old.source
+    if not old.has_lora:
+        for source, layer in zip(layers_within(model), layers_within(new), strict=True):
+            layer.trainable = source.trainable  # parents come before their parts
+    new.encoder.source, new.encoder.revision = old.source, old.revision
     return new
 
 

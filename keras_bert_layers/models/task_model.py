@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Collection, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, fields, replace
 from functools import partial
 from inspect import signature
@@ -46,6 +46,8 @@ from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
+Layers = Mapping[str, keras.layers.Layer]
+
 
 class TaskModel(TokenModel):
     """The encoder is shared, not copied. The task's options are also the model's attributes."""
@@ -61,7 +63,7 @@ class TaskModel(TokenModel):
     training_steps: Steps | None = None
     _lesson: Objective | None = None  # what it minimises while a teacher teaches it
 
-    def __init__(self, encoder: Encoder, **kwargs: Any) -> None:
+    def __init__(self, encoder: Encoder, layers: Layers | None = None, /, **kwargs: Any) -> None:
         options = {x.name: kwargs.pop(x.name) for x in fields(self.TASK) if x.name in kwargs}
         self._refuse_unknown(kwargs)
         if not isinstance(encoder, Encoder):
@@ -69,8 +71,7 @@ class TaskModel(TokenModel):
                 f"Expected an Encoder, not a {type(encoder).__name__}. Pass its .encoder."
             )
         options["max_length"] = self._length_for(encoder, options.get("max_length"))
-        pooler = partial(parts.pooler, encoder.config, name="pooler", dtype=policy(encoder))
-        task, body = self.TASK(**options), Body(encoder, token_inputs(), pooler)
+        task, body = self.TASK(**options), body_on(encoder, layers)
         outputs = task.build(body)
         super().__init__(inputs=body.inputs, outputs=outputs, **{"name": task.name} | kwargs)
         set_untracked(self, encoder=encoder, task=task, head=body.head)
@@ -199,7 +200,7 @@ class TaskModel(TokenModel):
             )
         if ON_TENSORFLOW and not kwargs.get("run_eagerly"):  # our step compiles its own parts
             kwargs["jit_compile"] = xla and not objective
-        set_untracked(self, training_steps=None)
+        set_untracked(self, training_steps=None, _had_lora=self.encoder.has_lora)
         super().compile(optimizer=optimizer, loss=loss, **kwargs)
         compiling.check_rate(self)
 
@@ -247,8 +248,8 @@ class TaskModel(TokenModel):
             if plan_fit(getattr(self, "optimizer", None), *length, given.get("initial_epoch", 0)):
                 self.train_function = None
         if not self._lesson:
+            self.start(feeding.Arrays(given))
             self._before_training()
-            self.task.start(self.head, feeding.targets_in(given))
         for callback in getattr(callbacks := given.get("callbacks"), "callbacks", callbacks) or ():
             # Keras 3 learns which way is better only from metrics that it compiled itself.
             monitor = str(getattr(callback, "monitor", ""))
@@ -273,11 +274,18 @@ class TaskModel(TokenModel):
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
         given = _by_keyword(super().predict, x, *args, **kwargs)
         given, rows = feeding.for_predict(self, given)
+        self._trace_anew_for()
         outputs = super().predict(**given)
         return outputs if rows is None else tf.nest.map_structure(lambda x: x[:rows], outputs)
 
     def _trace_anew_for(self, **datasets: Any) -> None:
-        """Given weights or labels of another rank than before, Keras would trace for no rank."""
+        """Given weights or labels of another rank than before, Keras would trace for no rank.
+
+        And its old graphs would leave out a new adapter.
+        """
+        if vars(self).get("_had_lora", False) != self.encoder.has_lora:
+            self.train_function = self.test_function = self.predict_function = None
+            set_untracked(self, _had_lora=self.encoder.has_lora)
         specs = (data.element_spec for data in datasets.values() if feeding.is_dataset(data))
         set_untracked(self, _filled=any(tf.nest.flatten(x)[0].shape[0] for x in specs))
         for step, data in datasets.items():
@@ -285,6 +293,10 @@ class TaskModel(TokenModel):
                 if vars(self).get(f"_{step}_spec", spec) != spec:
                     setattr(self, f"{step}_function", None)
                 set_untracked(self, **{f"_{step}_spec": spec})
+
+    def start(self, batches: Iterable[tuple[Any, Any]]) -> None:
+        """Give a new head its first weights, from its training inputs and targets."""
+        self.task.start(self.head, (targets for _, targets in batches))
 
     def _before_training(self) -> None:
         """Drop whatever was fitted to the present weights."""
@@ -352,6 +364,21 @@ OurModel = Encoder | TaskModel  # what a checkpoint can hold
 M = TypeVar("M", bound=TaskModel)
 
 
+def body_on(encoder: Encoder, layers: Layers | None = None) -> Body:
+    pooler = partial(parts.pooler, encoder.config, name="pooler", dtype=policy(encoder))
+    return Body(encoder, token_inputs(), pooler, layers)
+
+
+@contextmanager
+def unannounced(encoder: Encoder) -> Iterator[None]:
+    """For building a model whose layers will not stay random, so that none is logged as new."""
+    source, encoder.source = encoder.source, None
+    try:
+        yield
+    finally:
+        encoder.source = source
+
+
 def _by_keyword(method: Callable[..., Any], *args: Any, **kwargs: Any) -> dict[str, Any]:
     names = list(signature(method).parameters)
     if len(args) > len(names) or kwargs.keys() & names[: len(args)]:
@@ -360,8 +387,13 @@ def _by_keyword(method: Callable[..., Any], *args: Any, **kwargs: Any) -> dict[s
 
 
 def all_weights(model: OurModel) -> dict[str, Tensor]:
-    """A model's weights by path, with its encoder's pooler even if the head does not use it."""
-    return model.encoder.named_weights() | model.named_weights()
+    """A model's weights by path, as checkpoints hold them: with any adapter merged.
+
+    They include its encoder's pooler, even if the head does not use it.
+    """
+    weights = model.encoder.named_weights() | model.named_weights()
+    weights |= {f"{block.name}/qkv/kernel": block.qkv.matrix() for block in model.encoder.blocks}
+    return {path: weight for path, weight in weights.items() if "/adapter/" not in path}
 
 
 def with_task(model: M, task: Task, keep: Collection[str] | None = None) -> M:
@@ -369,12 +401,8 @@ def with_task(model: M, task: Task, keep: Collection[str] | None = None) -> M:
 
     A layer that has grown, as with new labels, keeps the weights of the old ones.
     """
-    encoder, source = model.encoder, model.encoder.source
-    encoder.source = None  # so that no layer is announced as new
-    try:
-        new = type(model)(encoder, **task.options())
-    finally:
-        encoder.source = source
+    with unannounced(model.encoder):
+        new = type(model)(model.encoder, **task.options())
     copy_head(model, new, keep)
     return new
 

@@ -1,7 +1,8 @@
 """The five models that users build. Each hands its arguments to its task."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -11,16 +12,15 @@ import numpy as np
 from keras_bert_layers.backend import ops, register
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.layers.tags import OUTSIDE, tag_types
+from keras_bert_layers.models import cosine_head
 from keras_bert_layers.models.encoder import Encoder
-from keras_bert_layers.models.task_model import TaskModel, with_task
-from keras_bert_layers.tasks.classify import Classify
-from keras_bert_layers.tasks.custom import Custom
+from keras_bert_layers.models.task_model import TaskModel, copy_head, unannounced, with_task
+from keras_bert_layers.tasks.classify import Classify, unfitted
 from keras_bert_layers.tasks.embed import Embed
 from keras_bert_layers.tasks.pretrain import Pretrain
 from keras_bert_layers.tasks.qa import AnswerQuestions
 from keras_bert_layers.tasks.tag import Tag
 from keras_bert_layers.tasks.tag.options import LONGEST_ENTITY
-from keras_bert_layers.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -29,11 +29,15 @@ COUNTED_BATCHES = 500
 
 @register
 class Classifier(TaskModel):
-    """Logits (batch, labels) from the pooled [CLS] state.
+    """Logits (batch, labels) from the pooled [CLS] state, or from an Embedder's vector.
+
+    On an Embedder the head is cosine. It starts from the labels' names, so it answers without any
+    training, and the first `fit` starts it from the examples too.
 
     Args:
-        encoder: the body, whose weights are shared and not copied.
-        labels: their names, or how many there are. Regression needs none.
+        encoder: the body, whose weights are shared and not copied; or an Embedder.
+        labels: their names, or how many there are. Regression needs none. On an Embedder, a dict
+            gives each name a description, which is embedded in its place.
         kind: "multi-class", "multi-label" or "regression". By default multi-class, or
             regression when there are fewer than two labels.
         pairs: whether every row must have a `text_pair`.
@@ -46,6 +50,7 @@ class Classifier(TaskModel):
             "windows" whose logits are pooled.
         temperature: what answers divide the logits by, before they become scores.
         thresholds: for multi-label, the score from which each label is given; by default 0.5.
+        abstain_below: for multi-class, the score under which an answer says `abstained`.
         **kwargs: as for `keras.Model`, such as `name`.
 
     Example:
@@ -55,11 +60,12 @@ class Classifier(TaskModel):
     """
 
     TASK = Classify
+    task: Classify
 
     def __init__(
         self,
-        encoder: Encoder,
-        labels: Sequence[Any] | int | None = None,
+        encoder: "Encoder | Embedder",
+        labels: Sequence[Any] | Mapping[str, str] | int | None = None,
         *,
         kind: str | None = None,
         pairs: bool = False,
@@ -70,30 +76,47 @@ class Classifier(TaskModel):
         long_texts: str = "start",
         temperature: float = 1.0,
         thresholds: Sequence[float] | None = None,
+        abstain_below: float | None = None,
         **kwargs: Any,
     ) -> None:
         names = label_names(["score"] if labels is None else labels)
-        super().__init__(
-            encoder,
-            labels=names,
-            kind=kind or ("multi-class" if len(names) > 1 else "regression"),
-            pairs=pairs,
-            dropout=dropout,
-            max_length=max_length,
-            sigmoid=sigmoid,
-            logit=logit,
-            long_texts=long_texts,
-            temperature=float(temperature),
-            thresholds=None if thresholds is None else [float(value) for value in thresholds],
-            **kwargs,
-        )
+        given = labels.items() if isinstance(labels, Mapping) else ()
+        descriptions = {str(name): text for name, text in given if isinstance(text, str)}
+        if embedder := isinstance(encoder, Embedder) and encoder:
+            kwargs |= {"vectors": embedder.task.for_classifier(), "zero_shot": True}
+            encoder, max_length = embedder.encoder, max_length or embedder.max_length
+        elif any(descriptions.values()):
+            log.warning("Only a cosine head, on an Embedder, reads the descriptions of labels.")
+        with unannounced(encoder) if embedder else nullcontext():
+            super().__init__(
+                encoder,
+                labels=names,
+                kind=kind or ("multi-class" if len(names) > 1 else "regression"),
+                pairs=pairs,
+                dropout=dropout,
+                max_length=max_length,
+                sigmoid=sigmoid,
+                logit=logit,
+                long_texts=long_texts,
+                temperature=float(temperature),
+                thresholds=None if thresholds is None else [float(value) for value in thresholds],
+                abstain_below=None if abstain_below is None else float(abstain_below),
+                **kwargs,
+            )
+        if embedder:
+            copy_head(embedder, self)
+            cosine_head.start_from_names(self, descriptions)
+
+    def start(self, batches: Iterable[tuple[Any, Any]]) -> None:
+        if self.task.zero_shot and self.head["cosines"].trainable:
+            cosine_head.start_from_examples(self, batches)
+            self.zero_shot = False
+        else:
+            super().start(batches)
 
     def _before_training(self) -> None:
-        if self.trainable_weights and (self.temperature != 1 or self.thresholds):
-            log.warning(
-                "Training changes the weights, so the temperature and thresholds are dropped."
-            )
-            self.task = replace(self.task, temperature=1.0, thresholds=None)  # type: ignore[call-arg]
+        if self.trainable_weights:
+            self.task = replace(unfitted(self.task), zero_shot=False)
 
 
 @register
@@ -212,6 +235,7 @@ class Embedder(TaskModel):
     """
 
     TASK = Embed
+    task: Embed
 
     def __init__(
         self,
@@ -306,19 +330,6 @@ class Pretrainer(TaskModel):
             ids = targets["mlm_logits"].numpy()
             counts += np.bincount(ids[ids >= 0], minlength=len(counts))
         bias.assign(np.log(counts / counts.sum()).astype(np.float32))
-
-
-# By its task's name. A checkpoint that has several heads, and names none, loads with the first.
-MODELS: dict[str, type[TaskModel]] = {
-    model.TASK.name: model for model in (QuestionAnswerer, Classifier, Tagger, Pretrainer, Embedder)
-}
-
-
-def task_named(name: str, options: Mapping[str, Any]) -> Task:
-    """The task that an export records."""
-    if name not in MODELS and name != Custom.name:
-        raise InputError(f"The task {name!r} is unknown. Upgrade keras-bert-layers.")
-    return (MODELS[name].TASK if name in MODELS else Custom)(**options)
 
 
 def label_names(labels: Any) -> list[str]:

@@ -27,6 +27,7 @@ from keras_bert_layers.models.compiling import on_tpu
 from keras_bert_layers.models.encoder import policy
 from keras_bert_layers.models.surgery import rebuild
 from keras_bert_layers.models.task_model import OurModel
+from keras_bert_layers.models.zero_shot import with_labels
 from keras_bert_layers.serving import targets
 from keras_bert_layers.serving.calibration import Source
 from keras_bert_layers.serving.examples import EXAMPLES, as_examples, taking_examples
@@ -57,6 +58,8 @@ def export(
     batch: int | None = None,
     pairs: bool = False,
     prompt: str | None = None,
+    labels: Any = None,
+    kind: str | None = None,
     examples: bool = False,
     warm_up: Sequence[str] | None = None,
     **reading: str | int | None,
@@ -87,6 +90,9 @@ def export(
         batch: run concurrent requests together, up to this many rows at a time.
         pairs: make `text` and `text_pair` the default inputs, for a model that does not say so.
         prompt: for an Embedder, the name of the prompt that the default signature uses, or "none".
+        labels: for an Embedder, a file or a list of names. It is then exported as a Classifier
+            that has had no training.
+        kind: "multi-label", if that one may give a text several labels.
         examples: add the signature `examples`, which takes serialized `tf.train.Example`s.
         warm_up: all the signatures that a server runs as it loads. On a CPU, each one that is run
             packs the weights for itself. So if none is named, that is only `serving_default`.
@@ -116,8 +122,9 @@ def export(
         )
     needs = targets.choose(target, precision, xla, calibrate is not None)
     columns = _calibration_reading(reading, calibrate)
+    model = with_labels(model, labels, kind)
     ours, floats = isinstance(model, OurModel), "float32" if needs else precision
-    if ours and (policy(model.encoder).name != floats or on_tpu(model)):
+    if ours and (policy(model.encoder).name != floats or on_tpu(model) or model.encoder.has_lora):
         model = rebuild(model, dtype=floats)
     policies = {x.dtype_policy.name for x in layers_within(model) if isinstance(x, BertLayer)}
     if needs and policies - {"float32"}:

@@ -13,7 +13,7 @@ import numpy as np
 
 from keras_bert_layers.inference.manifest import ABOUT, read_manifest
 from keras_bert_layers.io.places import PathLike, place_of
-from keras_bert_layers.models.task_models import task_named
+from keras_bert_layers.models.kinds import task_named
 from keras_bert_layers.tasks.custom import columns_in
 
 XLA_FLAGS = ("--xla_cpu_compilation_enabled=true", "--xla_gpu_compilation_enabled=true")

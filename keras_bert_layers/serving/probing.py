@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from keras_bert_layers.data.names import Row
-from keras_bert_layers.models.task_models import task_named
+from keras_bert_layers.models.kinds import task_named
 from keras_bert_layers.serving.examples import EXAMPLES, as_examples
 from keras_bert_layers.serving.loader import LoaderError, Outputs, Request
 from keras_bert_layers.tasks.custom import columns_in

@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_bert_layers.inference import onednn
-from keras_bert_layers.inference.packed import Packed, bias_of, value_of
+from keras_bert_layers.inference.packed import Packed, bias_of, matrix_of, value_of
 from keras_bert_layers.layers import EncoderBlock, PositionSegmentEmbedding
 from keras_bert_layers.layers.base import LayerNorm, Linear, activate
 from keras_bert_layers.layers.kernels import Drop, Kernels
@@ -215,7 +215,7 @@ class Quantized(Packed):
 
 
 def _values(layer: Linear) -> tuple[np.ndarray, np.ndarray]:
-    return layer.kernel.numpy().astype(float), bias_of(layer).astype(float)
+    return matrix_of(layer).astype(float), bias_of(layer).astype(float)
 
 
 def _rounded(matrix: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:

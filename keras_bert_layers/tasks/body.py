@@ -1,13 +1,16 @@
 """An encoder as a task sees it while it builds its head."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from keras_bert_layers.backend import Tensor, keras
+from keras_bert_layers.errors import InputError
 from keras_bert_layers.layers.dropout import Dropout
-from keras_bert_layers.layers.heads import Logits, Pooler, SharedHead
-from keras_bert_layers.layers.pooling import Pooling
+from keras_bert_layers.layers.heads import Activated, Logits, Pooler, SharedHead
+from keras_bert_layers.layers.pooling import Finish, Pooling
 from keras_bert_layers.layers.stack import BlockStack
+
+VECTORS = ("pooling", "normalize", "dense", "truncate_dim")  # the options of `Body.vectors`
 
 
 class Body:
@@ -16,13 +19,18 @@ class Body:
     Attributes:
         inputs: the model's.
         head: the layers with weights that the task has added, by name.
+        given: layers that exist already. Each takes the place of a new one of its name.
     """
 
     def __init__(
-        self, encoder: keras.Model, inputs: dict[str, Tensor], new_pooler: Callable[[], Any]
+        self,
+        encoder: keras.Model,
+        inputs: dict[str, Tensor],
+        new_pooler: Callable[[], Any],
+        given: Mapping[str, keras.layers.Layer] | None = None,
     ) -> None:
         self.encoder, self.config, self.inputs = encoder, encoder.config, inputs
-        self._new_pooler = new_pooler
+        self.new_pooler, self.given = new_pooler, given or {}
         self.dtype = encoder.embedding.dtype_policy
         self.head: dict[str, keras.layers.Layer] = {}
 
@@ -49,12 +57,33 @@ class Body:
         states = self.states(inputs, first_only=self.config.pooling != "mean")
         return self.pooler()(pooled(self.config, states, inputs["padding_mask"]))
 
+    def vectors(
+        self,
+        inputs: Mapping[str, Tensor],
+        pooling: str,
+        normalize: bool,
+        dense: Sequence[Any],
+        truncate_dim: int | None,
+    ) -> Tensor:
+        """An embedder's output, given its options."""
+        states, early = self.states(inputs, first_only=pooling == "cls"), normalize and not dense
+        vectors = Pooling(pooling, early, dtype="float32")(states, inputs["padding_mask"])
+        for number, (units, activation) in enumerate(dense):
+            layer = Activated(units, activation=activation, name=f"dense_{number}", dtype="float32")
+            vectors = self.add(layer)(vectors)
+        if truncate_dim is not None and not 0 < truncate_dim <= vectors.shape[-1]:
+            raise InputError(
+                f"truncate_dim must be from 1 to {vectors.shape[-1]}, not {truncate_dim}."
+            )
+        if dense or truncate_dim:
+            return Finish(normalize and not early, truncate_dim, dtype="float32")(vectors)
+        return vectors
+
     def add(self, layer: keras.layers.Layer) -> keras.layers.Layer:
-        self.head[layer.name] = layer
-        return layer
+        return self.head.setdefault(layer.name, self.given.get(layer.name, layer))
 
     def pooler(self) -> Pooler | SharedHead:
-        return self.add(self.encoder.pooler or self._new_pooler())
+        return self.add(self.encoder.pooler or self.new_pooler())
 
     def logits(self, units: int, name: str, stddev: float | None = None) -> Logits:
         config = self.config

@@ -134,6 +134,10 @@ class Task:
         """Check the labels against the options, and add each row's as its `target`."""
         return rows.adding(target=Column("float32").tensor("label", rows["label"]).numpy().tolist())
 
+    def for_scoring(self, rows: Rows) -> Rows:
+        """As `with_targets`, for rows that are only scored."""
+        return self.with_targets(rows)
+
     def examples(self, rows: Rows, tokenizer: Tokenizer) -> Examples:
         targets = tf.constant(rows["target"])
         return self.tokenized(tokenizer, rows["text"], rows.get("text_pair"), targets)
@@ -146,6 +150,9 @@ class Task:
         """Give a new head its first weights, from batches of its training targets."""
 
     # From a text to its answer.
+
+    def require_ready(self, head: Mapping[str, keras.layers.Layer]) -> None:
+        """Raise if the head's answers would mean nothing yet."""
 
     def signatures(self) -> dict[str, tuple[str, ...]]:
         """The inputs of each way of asking."""

@@ -65,3 +65,16 @@ def test_a_classifier_gains_a_label_and_is_calibrated(tmp_path, kbl_command):
     assert kbl.evaluate(new, train)["calibration_error"] == pytest.approx(
         report["calibration_error"]
     )
+
+
+@pytest.mark.slow
+def test_a_run_with_lora_leaves_a_merged_model_and_its_adapter(tmp_path, kbl_command):
+    kbl.save(base := small_encoder(num_layers=1), tmp_path / "base")
+    (train := tmp_path / "a.csv").write_text("text,label\ngood tea,good\nbad film,bad\n")
+    flags = "--model", tmp_path / "base", "--train", train, "--steps", 5, "--lora", 2
+    kbl_command("finetune", "classify", *flags, "--out", out := tmp_path / "run")
+    merged, adapted = weights_of(kbl.load(out)), weights_of(kbl.load(out / "adapter"))
+    changed = {path for path, x in weights_of(base).items() if (x != merged[path]).any()}
+    assert changed == {"block_0/qkv/kernel", "pooler/kernel", "pooler/bias"}
+    for path, value in merged.items():
+        np.testing.assert_allclose(adapted[path], value, atol=1e-6, err_msg=path)

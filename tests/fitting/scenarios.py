@@ -18,7 +18,7 @@ from keras_bert_layers.fitting.optimizers import build_slots
 from keras_bert_layers.layers.dropout import Dropout
 from keras_bert_layers.layers.shapes import pad_to
 from keras_bert_layers.tasks.pretrain.examples import Sampler, examples
-from tests.helpers import randomised, small_encoder
+from tests.helpers import randomised, small_encoder, with_random_adapter
 
 
 def batches():
@@ -55,10 +55,12 @@ def outcome(model, data, padded=False):
     return np.concatenate([metrics, *(weight.ravel() for weight in model.get_weights())])
 
 
-def ours(strategy, accumulate, policy="float32", xla=False, algorithm="adamw"):
+def ours(strategy, accumulate, policy="float32", xla=False, algorithm="adamw", lora=False):
     keras.mixed_precision.set_global_policy(policy)
     with strategy.scope():
         model = randomised(kbl.Pretrainer(small_encoder(num_layers=1)))
+        if lora:
+            with_random_adapter(model)
         optimizer = kbl.optimizer(1e-3, steps=4, clip_norm=0.5, algorithm=algorithm)
         model.compile(optimizer, accumulate=accumulate, jit_compile=xla)
     keras.mixed_precision.set_global_policy("float32")
@@ -153,6 +155,7 @@ def main(name, policy, out):
     results = {"own": own(strategy), "xla": ours(strategy, accumulate, xla=True)}
     muon = partial(ours, strategy, accumulate, algorithm="muon")
     results |= {"muon": muon(xla=True), "muon_half": muon(policy)}
+    results["lora"] = ours(strategy, accumulate, lora=True)
     results["masks"] = [masks(strategy, xla) for xla in (False, True)]
     with counting_exchanges() as plain:
         results["ours"] = ours(strategy, accumulate)

@@ -24,6 +24,7 @@ def one_device():
     return {
         "ours": scenarios.ours(kbl.strategy("one"), 1),
         "muon": scenarios.ours(kbl.strategy("one"), 1, algorithm="muon"),
+        "lora": scenarios.ours(kbl.strategy("one"), 1, lora=True),
         "own": scenarios.own(kbl.strategy("one")),
     }
 
@@ -37,9 +38,8 @@ def without_mocked_strategies():
 
 def check(path, one_device, scaler_sums=False):
     found = np.load(path)
-    assert_allclose(found["ours"], one_device["ours"], atol=1e-5, rtol=0)
-    assert_allclose(found["own"], one_device["own"], atol=1e-5, rtol=0)
-    assert_allclose(found["muon"], one_device["muon"], atol=1e-5, rtol=0)
+    for name, expected in one_device.items():
+        assert_allclose(found[name], expected, atol=1e-5, rtol=0, err_msg=name)
     for half, whole in ("half", "ours"), ("muon_half", "muon"):
         assert_allclose(found[half][10:], one_device[whole][10:], atol=6e-3)
         assert_allclose(found[half][:10], one_device[whole][:10], atol=0.06)

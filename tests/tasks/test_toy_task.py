@@ -18,8 +18,8 @@ from keras_bert_layers.fitting.objectives import Objective, Term
 from keras_bert_layers.fitting.supervisor import Supervisor
 from keras_bert_layers.jobs.finetune import finetune
 from keras_bert_layers.jobs.recipes import Recipe
+from keras_bert_layers.models.kinds import MODELS
 from keras_bert_layers.models.task_model import TaskModel
-from keras_bert_layers.models.task_models import MODELS
 from keras_bert_layers.serving.checking import check
 from keras_bert_layers.serving.loader import Request
 from keras_bert_layers.tasks.task import Axis, Output, Scored, Task

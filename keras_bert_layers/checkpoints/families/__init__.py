@@ -69,6 +69,9 @@ class Naming(NamedTuple):
 
     def stored(self, path: str) -> Stored:
         """How the format stores the weight at one of our paths, such as `block_0/qkv/kernel`."""
+        if path.startswith("heads/") and self.form == "huggingface":  # of a MultiTask
+            name = re.sub("/kernel$", "/weight", path).replace("/", ".")
+            return Stored((name,), path.endswith("/kernel"))
         table: dict[str, str | None] = {**self.head.names.get(self.form, {})}
         table |= self.family.weights.get(self.form, {})
         for name in self.head.classes:

@@ -6,10 +6,11 @@ from typing import Any
 
 from keras_bert_layers.backend import keras
 from keras_bert_layers.models.task_model import TaskModel
-from keras_bert_layers.tasks.classify import Classify
+from keras_bert_layers.tasks.classify import FITTED, Classify
 from keras_bert_layers.tasks.embed import Embed
 from keras_bert_layers.tasks.pretrain import Pretrain
 from keras_bert_layers.tasks.qa import AnswerQuestions
+from keras_bert_layers.tasks.several import Several
 from keras_bert_layers.tasks.tag import Tag
 
 Options = Mapping[str, Any]  # as a file has them
@@ -29,6 +30,7 @@ class StoredHead:
         in_config: the options that transformers' config has a place for. With `labels`, the
             identifying weights are the kernel and the bias of the layer with an output for each.
         shown_by_config: options that other libraries' additions to that config can imply.
+        own_weights: for an option that none of those classes has, a weight that shows it.
         lost_in_google: given the options, what Google's format cannot say, in words.
     """
 
@@ -38,13 +40,14 @@ class StoredHead:
     classes: Mapping[str, Options] = field(default_factory=dict)
     in_config: tuple[str, ...] = ()
     shown_by_config: tuple[str, ...] = ()
+    own_weights: Mapping[str, str] = field(default_factory=dict)
     lost_in_google: Callable[[Options], Iterable[str]] = lambda options: ()
 
 
 def _classifier_lost_in_google(options: Options) -> list[str]:
     kind = options["kind"]
     unusual = [] if kind == "multi-class" else [f"the fact that the head is {kind}"]
-    unusual += [name for name in ("long_texts", "temperature", "thresholds") if name in options]
+    unusual += [name for name in ("long_texts", *FITTED) if name in options]
     return ["the names of labels", *unusual]
 
 
@@ -62,6 +65,7 @@ MLM_KERASHUB = {
     "mlm/norm": "task/masked_lm_head/_intermediate_layer_norm",
     "mlm/bias": "task/masked_lm_head/vars/0",
 }
+DENSE = {f"dense_{n}": f"dense_{n}.linear" for n in range(8)}
 GOOGLE_OUTPUT, LINEAR = {"classifier": "output_"}, ("classifier/kernel", "classifier/bias")
 
 # By the name of their task.
@@ -73,7 +77,7 @@ HEADS = {
     ),
     Classify.name: StoredHead(
         {
-            "huggingface": {"classifier": "classifier"},
+            "huggingface": {"classifier": "classifier", "cosines": "cosines"} | DENSE,
             "google": GOOGLE_OUTPUT,
             "kerashub": {"classifier": "task/dense"},
         },
@@ -81,6 +85,7 @@ HEADS = {
         classes={"ForSequenceClassification": {}},
         in_config=("labels", "kind", "dropout"),
         shown_by_config=("pairs",),
+        own_weights=dict.fromkeys(("vectors", "zero_shot"), "cosines/kernel"),
         lost_in_google=_classifier_lost_in_google,
     ),
     Tag.name: StoredHead(
@@ -100,10 +105,8 @@ HEADS = {
         optional=("nsp",),
         classes={"ForPreTraining": {"nsp": True}, "ForMaskedLM": {"nsp": False}},
     ),
-    Embed.name: StoredHead(
-        {"huggingface": {f"dense_{n}": f"dense_{n}.linear" for n in range(8)}},
-        lost_in_google=lambda options: ["pooling"],
-    ),
+    Embed.name: StoredHead({"huggingface": DENSE}, lost_in_google=lambda options: ["pooling"]),
+    Several.name: StoredHead(),  # whose weights keep our own names
 }
 
 

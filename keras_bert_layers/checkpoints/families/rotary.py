@@ -16,6 +16,15 @@ def _write(config: BertConfig) -> dict[str, Any]:
     return {"rope_parameters": {"rope_type": "default", "rope_theta": config.rotary_base}}
 
 
+def _modules(prefix: str) -> dict[str, str]:
+    """transformers gives both families the same modules, and renames their files' tensors."""
+    parts = {"qkv": "self_attn.{qkv:.1}_proj", "attention_out": "self_attn.o_proj"}
+    parts |= {"attention_norm": "post_attention_layernorm", "ffn_norm": "post_mlp_layernorm"}
+    parts |= {"ffn_in": "mlp.up_proj", "ffn_gate": "mlp.gate_proj", "ffn_out": "mlp.down_proj"}
+    block = {f"block_{{n}}/{ours}": f"{prefix}.layers.{{n}}.{x}" for ours, x in parts.items()}
+    return block | {"embedding/norm": f"{prefix}.embeddings.LayerNorm"}
+
+
 # Nussbaum et al. 2024. Its first configs have GPT-2's names, and settings for its makers' own code.
 _NOMIC_BLOCK = "nomic_bert.encoder.layers.{n}."
 NOMIC = Family(
@@ -59,6 +68,7 @@ NOMIC = Family(
     names_own_code=True,
     read=_read,
     write=_write,
+    modules=_modules("nomic_bert"),
 )
 
 # Zhang et al. 2024.
@@ -100,5 +110,6 @@ GTE = Family(
     names_own_code=True,
     read=_read,
     write=_write,
+    modules=_modules("gte") | {"mlm/norm": "lm_head.layer_norm"},
     renames=lambda settings: {r"new\.": "gte."},
 )

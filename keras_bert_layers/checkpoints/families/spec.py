@@ -63,6 +63,7 @@ class Family:
         segments_optional: whether transformers can run it with no segment table.
         names_own_code: whether its configs name their makers' code, which transformers also has.
         read, write: the fields of `BertConfig` that are not one setting each, both ways.
+        modules: the layers that a live transformers model names otherwise than its files do.
         renames: given a config, patterns for the starts of tensors' names, and what replaces each.
             A tensor with no name left is dropped.
     """
@@ -85,7 +86,14 @@ class Family:
     names_own_code: bool = False
     read: Callable[[Settings], dict[str, Any]] = lambda settings: {}
     write: Callable[[BertConfig], dict[str, Any]] = lambda config: {}
+    modules: Mapping[str, str] = field(default_factory=dict)
     renames: Callable[[Settings], Mapping[str, str]] = lambda settings: {}
+
+    def as_modules(self) -> "Family":
+        """With the names of a live transformers model, which PEFT's files have."""
+        heads = {name: table and {**table, **self.modules} for name, table in self.heads.items()}
+        weights = {"huggingface": {**self.weights["huggingface"], **self.modules}}
+        return replace(self, weights=weights, heads=heads)
 
     def has_class(self, name: str) -> bool:
         return self.heads.get(name, {}) is not None

@@ -11,24 +11,33 @@ from keras_bert_layers.io.storage import is_occupied, new_file, new_folder, scra
 from keras_bert_layers.models.task_model import OurModel
 from keras_bert_layers.text.tokenizer import Tokenizer
 
-from . import google, huggingface, keras_file, kerashub, sentence_transformers
+from . import google, huggingface, keras_file, kerashub, peft, sentence_transformers
 
 WRITERS: dict[str, Callable[[OurModel, Path], None]] = {
     "huggingface": huggingface.write,
     "google": google.write,
     "keras": keras_file.write,
     "kerashub": kerashub.write,
+    "peft": peft.write,
 }
 READERS = {"huggingface": huggingface.read, "google": google.read, "kerashub": kerashub.read}
 
 
-def read_model(path: Path, source: str, lowercase: bool | None) -> OurModel:
-    """The model at a path. `lowercase` counts where no file states the casing."""
+def read_model(path: Path, source: str, lowercase: bool | None, base: peft.Load | None) -> OurModel:
+    """The model at a path. `lowercase` counts where no file states the casing.
+
+    `base` loads an adapter's base. Without it, an adapter is refused.
+    """
     if path.is_dir():
         has_modules = (path / model_files.MODULES).exists()
         home = model_files.body_of(path) if has_modules else path
         huggingface.check_config(home)  # another architecture is refused before its other files are
-        body = READERS[_format_of(home, source)](home, source, Tokenizer.at(path, lowercase))
+        if (form := _format_of(home, source)) != "peft":
+            body = READERS[form](home, source, Tokenizer.at(path, lowercase))
+        elif base:
+            body = peft.read(home, source, Tokenizer.at(path, lowercase), base)
+        else:
+            raise InputError(f"{source} is itself an adapter, and a base must be a whole model.")
         return assemble(sentence_transformers.read(path, body) if has_modules else body)
     if path.suffix == ".keras":
         return keras_file.read(path)

@@ -18,12 +18,14 @@ from keras_bert_layers.checkpoints.formats import (
 )
 from keras_bert_layers.checkpoints.heads import promised_by, with_head
 from keras_bert_layers.checkpoints.notes import SECTION, Notes, option_names
+from keras_bert_layers.checkpoints.tensors import StoredTensor
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.model_files import CARD, GOOGLE_CONFIG, MODEL_CONFIG, MODULES, modules_of
 from keras_bert_layers.io.storage import optional_json, read_json, reading, write_json
 from keras_bert_layers.models.encoder import Encoder
+from keras_bert_layers.models.kinds import MODELS
 from keras_bert_layers.models.task_model import OurModel, all_weights
-from keras_bert_layers.models.task_models import MODELS, Embedder
+from keras_bert_layers.models.task_models import Embedder
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -48,7 +50,19 @@ def read(folder: Path, source: str, tokenizer: Tokenizer | None) -> Checkpoint:
     tensors = huggingface_weights.read(folder, family, settings)
     if tokenizer is None and family.position_offset:
         log.warning("%s has no tokenizer.json. A sentencepiece.bpe.model is not read.", source)
-    notes = Notes.parse(settings.get(SECTION, {}), path)
+    return described(path, source, settings, tensors, tokenizer, family)
+
+
+def described(
+    path: Path,
+    source: str,
+    settings: dict[str, Any],
+    tensors: Mapping[str, StoredTensor],
+    tokenizer: Tokenizer | None,
+    family: Family,
+) -> Checkpoint:
+    """Some tensors, with the task and options that the config at `path` gives them."""
+    folder, notes = path.parent, Notes.parse(settings.get(SECTION, {}), path)
     with reading(path):
         if family.position_offset:
             family = replace(family, position_offset=_position_offset(settings, tokenizer))
@@ -110,12 +124,13 @@ def family_holding(encoder: Encoder) -> Family:
     return family
 
 
-def write(model: OurModel, folder: Path) -> None:
+def settings_for(model: OurModel) -> dict[str, Any]:
+    """A model's `config.json`."""
     encoder, head, notes = model.encoder, head_of(model), Notes.of(model)
     options, family = notes.options, family_holding(encoder)
     classes = [name for name, implied in head.classes.items() if implied.items() <= options.items()]
-    has_class = classes and options.get("head") != "spans"  # none of theirs can answer with spans
-    has_class = has_class and family.has_class(classes[0])
+    only_ours = options.get("head") == "spans" or options.keys() & head.own_weights.keys()
+    has_class = classes and not only_ours and family.has_class(classes[0])
     architecture = family.class_prefix + (classes[0] if has_class else "Model")
 
     settings: dict[str, Any] = {"model_type": family.model_type, "architectures": [architecture]}
@@ -124,18 +139,26 @@ def write(model: OurModel, folder: Path) -> None:
     settings[SECTION] = Notes(notes.task, unstated).record()
     if encoder.tokenizer:
         settings["pad_token_id"] = encoder.tokenizer.special.pad
-        huggingface_tokenizer.write(encoder.tokenizer, folder, family.tokenizer_class)
     if family.position_offset:
         settings["pad_token_id"] = family.position_offset - 1  # their positions count on from it
+    return settings
+
+
+def write(model: OurModel, folder: Path) -> None:
+    encoder, head, settings = model.encoder, head_of(model), settings_for(model)
+    family = family_holding(encoder)
+    if encoder.tokenizer:
+        huggingface_tokenizer.write(encoder.tokenizer, folder, family.tokenizer_class)
     write_json(folder / "config.json", settings)
 
     # Each class gets just the weights that it has: `BertModel` a pooler, but no prefix.
     naming = Naming(FORM, head, family)
     has_pooler = not head.classes and naming.names(*POOLER)
-    weights = all_weights(model) if has_pooler else model.named_weights()
+    every, used = all_weights(model), model.named_weights()
+    weights = {path: weight for path, weight in every.items() if has_pooler or path in used}
     weights = {k: v for k, v in weights.items() if naming.names(k) or not k.startswith("pooler/")}
-    if len(weights) < len(all_weights(model)):
-        log.info("%s has no pooler, so the encoder's is left out.", architecture)
+    if len(weights) < len(every):
+        log.info("%s has no pooler, so the encoder's is left out.", *settings["architectures"])
     prefix = "" if head.classes else f"{family.prefix}."
     tensors = {name.removeprefix(prefix): x for name, x in naming.tensors(weights)}
     if isinstance(model, Embedder):

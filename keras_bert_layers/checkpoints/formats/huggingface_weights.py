@@ -33,8 +33,8 @@ def read(
         (settings or {}).get("tie_word_embeddings", True),
     )
     for path in _files(folder):
-        for name, tensor in _contents(path):
-            if not (name := _standard_name(name, family, renames)) or name.endswith(BUFFERS):
+        for name, tensor in contents(path):
+            if not (name := standard_name(name, family, renames)) or name.endswith(BUFFERS):
                 continue
             # `tf_model.h5` repeats the embeddings under the masked-LM head.
             if not _same(tensors.setdefault(name, tensor), tensor):
@@ -75,7 +75,7 @@ def _files(folder: Path) -> list[Path]:
     raise InputError(f"{folder / 'model.safetensors'} is a link to a file that is missing.")
 
 
-def _contents(path: Path) -> Iterator[tuple[str, StoredTensor]]:
+def contents(path: Path) -> Iterator[tuple[str, StoredTensor]]:
     tensors = {".h5": in_hdf5, ".bin": in_pytorch}.get(path.suffix, in_safetensors)(path)
     for name, tensor in tensors.items():
         if match := _TF_NAME.fullmatch(name):
@@ -85,7 +85,7 @@ def _contents(path: Path) -> Iterator[tuple[str, StoredTensor]]:
         yield name, tensor
 
 
-def _standard_name(name: str, family: Family, renames: Mapping[str, str]) -> str:
+def standard_name(name: str, family: Family, renames: Mapping[str, str]) -> str:
     for old, new in renames.items():
         name = re.sub(f"^{old}", new, name)
     name = re.sub(r"\.(gamma|kernel|embeddings)$", ".weight", name)

@@ -12,8 +12,8 @@ from keras_bert_layers.io.storage import check_version, reading
 from keras_bert_layers.layers.base import blank_weights
 from keras_bert_layers.models.config import BertConfig
 from keras_bert_layers.models.encoder import FORMAT_VERSION, Encoder
+from keras_bert_layers.models.kinds import MODELS
 from keras_bert_layers.models.task_model import OurModel
-from keras_bert_layers.models.task_models import MODELS
 
 
 def read(path: Path) -> OurModel:

@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
 from keras_bert_layers.backend import Tensor, keras, tf
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows, refuse_unasked_pairs
-from keras_bert_layers.errors import InputError
+from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.fitting.batching import CHUNK, Examples
 from keras_bert_layers.fitting.imitation import soft_choices, soft_classes
-from keras_bert_layers.fitting.losses import BinaryCrossEntropy, CrossEntropy, SquaredError
+from keras_bert_layers.fitting.losses import IGNORED, BinaryCrossEntropy, CrossEntropy, SquaredError
 from keras_bert_layers.fitting.objectives import Batch, Objective, OutputLosses
 from keras_bert_layers.layers import windows
+from keras_bert_layers.layers.heads import Cosines
 from keras_bert_layers.metrics.agreement import RANKS, Agreement, same
-from keras_bert_layers.tasks.body import Body
+from keras_bert_layers.tasks.body import VECTORS, Body
+from keras_bert_layers.tasks.classify import cosines, long_texts
 from keras_bert_layers.tasks.classify import labels as label_rules
-from keras_bert_layers.tasks.classify import long_texts
 from keras_bert_layers.tasks.classify.label_cells import named
 from keras_bert_layers.tasks.classify.labels import KINDS, MULTI_CLASS, MULTI_LABEL, REGRESSION
-from keras_bert_layers.tasks.classify.scores import score
+from keras_bert_layers.tasks.classify.scores import score, score_abstaining
 from keras_bert_layers.tasks.task import (
     Axis,
     Output,
@@ -35,20 +37,33 @@ from keras_bert_layers.tasks.task import (
     Setup,
     Task,
     Tensors,
+    answers_to,
     text_or_pairs,
 )
 from keras_bert_layers.tasks.teaching import Teaching
-from keras_bert_layers.text.tokenizer import Tokenizer
+from keras_bert_layers.text.tokenizer import Tokenizer, as_strings
+
+log = logging.getLogger(__name__)
+
+C = TypeVar("C", bound="Classify")
+
+# The options that are fitted to trained weights, each with the value that leaves it out.
+FITTED: Row = {"temperature": 1.0, "thresholds": None, "abstain_below": None}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Classify(Task):
-    """The options are `Classifier`'s. With no `kind`, it is yet to be suited to its data."""
+    """The options are `Classifier`'s. With no `kind`, it is yet to be suited to its data.
+
+    Attributes:
+        vectors: for a cosine head, how its embedder makes them, and the `prefix` of its texts.
+        zero_shot: whether that head has seen only its labels' names.
+    """
 
     name = "classify"
     outputs: ClassVar = {"logits": Output((Axis.ROW, Axis.LABEL))}
     label = "classes"
-    stored_if_set = ("sigmoid", "logit", "long_texts", "temperature", "thresholds")
+    stored_if_set = ("sigmoid", "logit", "long_texts", "vectors", "zero_shot", *FITTED)
 
     labels: list[str] = field(default_factory=list)
     kind: str = ""
@@ -59,6 +74,14 @@ class Classify(Task):
     long_texts: str = "start"
     temperature: float = 1.0
     thresholds: list[float] | None = None
+    abstain_below: float | None = None
+    vectors: Row | None = None
+    zero_shot: bool = False
+
+    def __post_init__(self) -> None:
+        least = self.abstain_below
+        if least is not None and not (self.kind == MULTI_CLASS and 0 <= least <= 1):
+            raise InputError("abstain_below is a score from 0 to 1, for a multi-class model.")
 
     @property
     def rate_factor(self) -> float:  # type: ignore[override]
@@ -71,8 +94,12 @@ class Classify(Task):
         if pooled:
             split = partial(windows.SplitWindows, size)
             inputs = {key: split(name=f"{key}_windows")(x, mask) for key, x in inputs.items()}
-        summary = body.dropout(self.dropout)(body.for_texts(inputs))
-        logits = body.logits(len(self.labels), "classifier")(summary)
+        if self.vectors:
+            vectors = body.vectors(inputs, **{name: self.vectors[name] for name in VECTORS})
+            logits = body.add(Cosines(len(self.labels), name="cosines", dtype="float32"))(vectors)
+        else:
+            summary = body.dropout(self.dropout)(body.for_texts(inputs))
+            logits = body.logits(len(self.labels), "classifier")(summary)
         if pooled:
             return windows.PoolWindows(size, self.kind == REGRESSION, dtype="float32")(logits, mask)
         return logits
@@ -81,6 +108,12 @@ class Classify(Task):
         kind, count = self.kind, len(self.labels)
         if kind not in KINDS:
             raise InputError(f"kind must be one of {KINDS}, not {kind!r}.")
+        if self.vectors and (self.pairs or kind == REGRESSION or self.dropout is not None):
+            raise InputError(
+                "An Embedder's cosine head chooses among two or more labels for single texts, and "
+                "has no dropout. For a linear head, give its .encoder, or "
+                f"{argument('head', 'linear')} to the command."
+            )
         if kind != MULTI_LABEL and (kind == REGRESSION) != (count == 1):
             raise InputError(f"A {kind} model cannot have {count} labels.")
         if (self.sigmoid or self.logit) and kind != REGRESSION:
@@ -114,14 +147,22 @@ class Classify(Task):
         else:
             raise InputError(f"This model is {self.kind}, and not {kind}.")
         task = replace(self, kind=kind, labels=[*names] or ["score"], pairs="text_pair" in rows)
-        long_texts = long_texts or self.long_texts
-        return replace(task, long_texts=long_texts, temperature=1.0, thresholds=None)
+        return replace(unfitted(task), long_texts=long_texts or self.long_texts)
 
     def with_targets(self, rows: Rows) -> Rows:
         """A target is a class's index, a list of labels' indices, or a score."""
         refuse_unasked_pairs(rows.origin, self.wanted(True), rows.guessed)
         cells = named(rows, self.labels, self.kind == MULTI_LABEL)
         return rows.adding(target=label_rules.encode_targets(cells, self.kind, self.labels))
+
+    def for_scoring(self, rows: Rows) -> Rows:
+        """If the model can abstain, a row with a label that it lacks is one to decline."""
+        if self.abstain_below is None:
+            return self.with_targets(rows)
+        cells = named(rows, self.labels, strict=False)
+        known = label_rules.rows_with_known_labels(cells, self.labels)
+        targets = dict(zip(known, self.with_targets(rows.take(known))["target"], strict=True))
+        return rows.adding(target=[targets.get(row, IGNORED) for row in range(len(rows))])
 
     def examples(self, rows: Rows, tokenizer: Tokenizer) -> Examples:
         blank: Any = {MULTI_CLASS: 0, MULTI_LABEL: [], REGRESSION: 0.0}[self.kind]
@@ -155,8 +196,9 @@ class Classify(Task):
 
     def start(self, head: Mapping[str, keras.layers.Layer], targets: Iterable[Any]) -> None:
         """From a bias of zero, rare labels collapse to "never". So start at each one's log-odds."""
-        layer = head["classifier"]
-        if self.kind == MULTI_LABEL and layer.trainable and not layer.get_weights()[1].any():
+        if self.kind != MULTI_LABEL or self.vectors:
+            return
+        if (layer := head["classifier"]).trainable and not layer.get_weights()[1].any():
             present, rows = np.zeros(len(self.labels)), 0
             for batch in targets:
                 present, rows = present + np.sum(batch, axis=0), rows + len(batch)
@@ -164,18 +206,29 @@ class Classify(Task):
             layer.bias.assign(np.log(share / (1 - share)).astype(np.float32))
 
     def encode(self, tokenizer: Tokenizer, text: Any, text_pair: Any) -> tuple[Tensors, Tensor]:
-        length = self.max_length or tokenizer.max_length
+        length, text = self.max_length or tokenizer.max_length, self._prefixed(text)
         inputs, owner, cut = long_texts.read(tokenizer, text, text_pair, length, self.long_texts)
         pooled = self.long_texts == "windows"
         return long_texts.end_to_end(inputs, owner, tf.size(cut)) if pooled else inputs, cut
 
+    @property
+    def prefix(self) -> str:
+        return self.vectors["prefix"] if self.vectors else ""
+
+    def _prefixed(self, text: Any) -> Any:
+        return tf.strings.join([self.prefix, as_strings(text)]) if self.prefix else text
+
     def signatures(self) -> dict[str, tuple[str, ...]]:
-        return text_or_pairs(self.pairs)
+        return super().signatures() if self.vectors else text_or_pairs(self.pairs)
+
+    def require_ready(self, head: Mapping[str, keras.layers.Layer]) -> None:
+        if self.zero_shot:
+            cosines.require_names(self.labels, head["cosines"].get_weights()[0].T)
 
     def prepare(self, setup: Setup, texts: Tensors) -> Prepared:
         if self.long_texts == "windows" and setup.max_length > (self.max_length or 0):
             raise InputError(f"This model's windows have at most {self.max_length} tokens.")
-        given = texts["text"], texts.get("text_pair"), setup.max_length
+        given = self._prefixed(texts["text"]), texts.get("text_pair"), setup.max_length
         inputs, owner, cut = long_texts.read(setup.tokenizer, *given, self.long_texts)
         return Prepared(inputs, cut, owner)
 
@@ -190,7 +243,9 @@ class Classify(Task):
         if self.kind == MULTI_CLASS:
             scores = tf.nn.softmax(logits)
             label = tf.gather(names, tf.argmax(scores, axis=1))
-            return {"label": label, "score": tf.reduce_max(scores, axis=1), "scores": scores}
+            answer = {"label": label, "score": tf.reduce_max(scores, axis=1), "scores": scores}
+            least = self.abstain_below
+            return answer if least is None else answer | {"abstained": answer["score"] < least}
         scores = tf.sigmoid(logits)
         given = tf.where(scores >= (self.thresholds or 0.5), scores, -1.0)
         best, order = tf.math.top_k(given, len(names))
@@ -206,10 +261,14 @@ class Classify(Task):
         scores = dict(zip(self.labels, answer["scores"], strict=True))
         if self.kind == MULTI_LABEL:
             return {"labels": answer["labels"][: answer["count"]], "scores": scores}
-        return {"label": answer["label"], "score": answer["score"], "scores": scores}
+        chosen = {name: answer[name] for name in ("label", "score", "abstained") if name in answer}
+        return chosen | {"scores": scores}
 
     def score(self, rows: Rows, predict: Predict) -> Scored:
-        return score(rows, predict, self.kind, self.labels, self.logit and not self.sigmoid)
+        answers = answers_to(rows.records("text", "text_pair"), predict)
+        if self.abstain_below is not None:
+            return score_abstaining(rows, list(answers), self.labels)
+        return score(rows, answers, self.kind, self.labels, self.logit and not self.sigmoid)
 
     def main_score(self, report: Row) -> str:
         return {MULTI_CLASS: "accuracy", MULTI_LABEL: "f1", REGRESSION: "pearson"}[self.kind]
@@ -218,6 +277,13 @@ class Classify(Task):
         if self.kind == REGRESSION:
             return RANKS
         return same("same labels", lambda row: set(row.get("labels", [row.get("label")])), 0.97)
+
+
+def unfitted(task: C) -> C:
+    """Without the options that suit only the present weights."""
+    if stale := [name for name, unset in FITTED.items() if getattr(task, name) != unset]:
+        log.warning("Training changes the weights, so this is dropped: %s.", ", ".join(stale))
+    return replace(task, **FITTED)
 
 
 class TeachClassify(Teaching):

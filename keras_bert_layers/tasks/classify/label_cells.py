@@ -59,10 +59,13 @@ def separator_of(cells: Collection[Label], names: Collection[str] = ()) -> str:
     return SEPARATOR
 
 
-def named(rows: Rows, known: Sequence[str] = (), several: bool = False) -> Rows:
+def named(
+    rows: Rows, known: Sequence[str] = (), several: bool = False, strict: bool = True
+) -> Rows:
     """With rows of 0 and 1 as the labels that they mark, and numbers as their names.
 
-    `known` are a model's labels, and `several` says whether it is multi-label.
+    `known` are a model's labels, and `several` says whether it is multi-label. Unless `strict`,
+    a row may have a label that a file of names does not list.
     """
     names, cells = rows.names_for(known), rows["label"]
     distinct = {*cells}
@@ -81,6 +84,6 @@ def named(rows: Rows, known: Sequence[str] = (), several: bool = False) -> Rows:
     separator, named = separator_of(distinct, names), list[Label]()
     for line, cell in zip(rows.lines, cells, strict=True):
         parts = [str(cell)] if cell in names.values() else split(cell, separator)
-        each = tuple(name_of(part, names, rows.origin.at(line)) for part in parts)
+        each = tuple(name_of(x, names, rows.origin.at(line) if strict else None) for x in parts)
         named.append(each if is_list(cell) or len(each) > 1 else "".join(each))
     return replace(rows.adding(label=named), names=names)

@@ -71,6 +71,27 @@ def new_labels(data: Rows, kind: str, known: Sequence[str]) -> list[str]:
     return [used[key] for key in sorted(used.keys() - keys)]
 
 
+def rows_with_known_labels(data: Rows, names: Sequence[str]) -> list[int]:
+    """Of multi-class rows, those whose label is one of the names or its index."""
+    _check(data, MULTI_CLASS)
+    labels = [label for _, (label,) in _rows(data, MULTI_CLASS)]
+    keys, used = {*map(key_of, names)}, {*map(key_of, labels)}
+    if not any(map(is_number, names)) and used <= {*map(str, range(len(names)))}:
+        keys = used
+    if keys.isdisjoint(used):
+        raise InputError(
+            f"{data.origin.name} has none of the model's labels: {first_few(names, 30)}."
+        )
+    for row, label in enumerate(labels):
+        if key_of(label) not in keys and MISSING.fullmatch(key_of(label)):
+            raise data.error(row, f"{quote(label)} looks like a missing label. Delete the row.")
+    if others := Counter(spelling(label) for label in labels if key_of(label) not in keys):
+        each = first_few([f"{quote(name)} {count:,}" for name, count in others.most_common()], 30)
+        message = "%s: the model lacks these labels, so their rows are ones to decline: %s."
+        logger.warning(message, data.origin.name, each)
+    return [row for row, label in enumerate(labels) if key_of(label) in keys]
+
+
 def _review(data: Rows, kind: str, labels: Sequence[Any]) -> None:
     """Show the first rows as they were understood, and question what cannot be meant."""
     texts = list(zip(*filter(None, (data["text"], data.get("text_pair"))), strict=True))

@@ -1,11 +1,15 @@
 """A classifier's report, and its mistakes."""
 
 import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from keras_bert_layers.data.cells import as_text
+from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.fitting.losses import IGNORED
 from keras_bert_layers.metrics.classes import (
     Reliability,
     class_scores,
@@ -13,18 +17,20 @@ from keras_bert_layers.metrics.classes import (
     regression_scores,
 )
 from keras_bert_layers.metrics.ranking import reranked
-from keras_bert_layers.tasks.classify.labels import MULTI_LABEL, REGRESSION
-from keras_bert_layers.tasks.task import Predict, Scored, answers_to, warn_of_collapse
+from keras_bert_layers.tasks.classify.labels import MULTI_CLASS, MULTI_LABEL, REGRESSION
+from keras_bert_layers.tasks.task import Scored, warn_of_collapse
 
 
-def score(rows: Rows, predict: Predict, kind: str, names: list[str], raw_logit: bool) -> Scored:
+def score(
+    rows: Rows, answers: Iterable[Row], kind: str, names: list[str], raw_logit: bool = False
+) -> Scored:
     """`f1` is the second label's for two classes, macro for more, and micro for multi-label."""
     asked, actual, reliability = rows.records("text", "text_pair"), rows["target"], Reliability()
     index = {name: position for position, name in enumerate(names)}
     predicted, errors, truncated, likeness = list[Any](), {}, 0, []
     odds = raw_logit and 0 <= min(actual) <= max(actual) <= 1  # such labels are probabilities
     label: Any
-    for row, (right, answer) in enumerate(zip(actual, answers_to(asked, predict), strict=True)):
+    for row, (right, answer) in enumerate(zip(actual, answers, strict=True)):
         truncated += "truncated" in answer
         if kind == REGRESSION:
             found = answer["score"]
@@ -56,3 +62,33 @@ def score(rows: Rows, predict: Predict, kind: str, names: list[str], raw_logit: 
     report |= {} if kind == REGRESSION else {"calibration_error": reliability.error}
     columns = *asked[0], "label", "predicted", "confidence"
     return Scored(report | {"rows": len(rows), "truncated": truncated}, errors, columns)
+
+
+def score_abstaining(rows: Rows, answers: Sequence[Row], names: list[str]) -> Scored:
+    """The usual scores on the rows with a label of the model's, and then how well it abstains."""
+    known = [row for row, target in enumerate(rows["target"]) if target != IGNORED]
+    report, wrong, columns = score(
+        rows.take(known), (answers[n] for n in known), MULTI_CLASS, names
+    )
+    answered = np.array([not answer["abstained"] for answer in answers])
+    unknown = np.equal(rows["target"], IGNORED)
+    report |= {"rows": len(rows), "truncated": sum("truncated" in answer for answer in answers)}
+    right = are_right(rows, answers, names)[answered]
+    report |= {"coverage": float(answered.mean())}
+    report |= {"precision": float(right.mean()) if len(right) else 0.0}
+    report |= {"to_decline": int(unknown.sum()), "declined": int((unknown & ~answered).sum())}
+
+    errors, asked = (
+        {known[n]: x for n, x in wrong.items()},
+        rows.records("text", "text_pair", "label"),
+    )
+    for row in np.flatnonzero(unknown & answered).tolist():
+        found = {"predicted": answers[row]["label"], "confidence": answers[row]["score"]}
+        errors[row] = asked[row] | {"label": as_text(asked[row]["label"])} | found
+    errors = {n: error | {"abstained": answers[n]["abstained"]} for n, error in errors.items()}
+    return Scored(report, errors, (*columns, "abstained"))
+
+
+def are_right(rows: Rows, answers: Sequence[Row], names: list[str]) -> np.ndarray:
+    index = {name: position for position, name in enumerate(names)}
+    return np.equal(rows["target"], [index[answer["label"]] for answer in answers])

@@ -18,9 +18,7 @@ from keras_bert_layers.data.table import Wanted
 from keras_bert_layers.errors import InputError, argument, quote
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.objectives import Objective
-from keras_bert_layers.layers.heads import Activated
-from keras_bert_layers.layers.pooling import Finish, Pooling
-from keras_bert_layers.tasks.body import Body
+from keras_bert_layers.tasks.body import VECTORS, Body
 from keras_bert_layers.tasks.classify.labels import REGRESSION, encode_targets, numeral
 from keras_bert_layers.tasks.embed import losses, scores
 from keras_bert_layers.tasks.inputs import Column
@@ -62,19 +60,13 @@ class Embed(Task):
                 f"The default prompt {self.default_prompt!r} is not among the prompts."
             )
         self.prefixes()
-        states = body.states(first_only=self.pooling == "cls")
-        early = self.normalize and not self.dense
-        vectors = Pooling(self.pooling, early, dtype="float32")(states, body.inputs["padding_mask"])
-        for number, (units, activation) in enumerate(self.dense):
-            layer = Activated(units, activation=activation, name=f"dense_{number}", dtype="float32")
-            vectors = body.add(layer)(vectors)
-        if self.truncate_dim is not None and not 0 < self.truncate_dim <= vectors.shape[-1]:
-            raise InputError(
-                f"truncate_dim must be from 1 to {vectors.shape[-1]}, not {self.truncate_dim}."
-            )
-        if self.dense or self.truncate_dim:
-            return Finish(self.normalize and not early, self.truncate_dim, dtype="float32")(vectors)
-        return vectors
+        return body.vectors(body.inputs, **{name: getattr(self, name) for name in VECTORS})
+
+    def for_classifier(self) -> Row:
+        """A cosine head's `vectors`. Texts and names are alike, so they share one prompt."""
+        name = "classification" if "classification" in self.prompts else self.prompt_names(True)[0]
+        options = {name: getattr(self, name) for name in VECTORS}
+        return options | {"prefix": self.prompts.get(name or "", "")}
 
     def wanted(self, labelled: bool) -> Wanted:
         return Wanted(TEXTS[:2], TEXTS[2:], self.label, needs_label=False) if labelled else Wanted()

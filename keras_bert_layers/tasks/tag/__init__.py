@@ -80,7 +80,8 @@ class Tag(TagOptions):
 
         def edge(name: str) -> Tensor:
             scores = body.logits(types, name, body.config.hidden_size**-0.5)(states)
-            body.head[name].bias.assign(np.full(types, FIRST_SPAN_LOGIT / 2, "float32"))
+            if name not in body.given:
+                body.head[name].bias.assign(np.full(types, FIRST_SPAN_LOGIT / 2, "float32"))
             return scores
 
         starts, pairs = edge("classifier"), body.logits(2 * pointer.SIZE, "span_pairs")(states)
@@ -122,7 +123,7 @@ class Tag(TagOptions):
         return {"words": BETWEEN.join(word.replace(BETWEEN, " ") for word in asked["words"])}
 
     def prepare(self, setup: Setup, texts: Tensors) -> Prepared:
-        return answers.prepare(self, setup, texts)
+        return answers.prepare(self, setup, answers.split(setup, texts))
 
     def finish(self, setup: Setup, outputs: Tensors, prepared: Prepared) -> Tensors:
         return answers.finish(self, setup, outputs, prepared.kept)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from keras_bert_layers.backend import tf
 from keras_bert_layers.data.names import Row
@@ -42,6 +42,7 @@ class Cut(NamedTuple):
         begins: for each token, whether it begins a unit.
         places: for each token, the window in which it is most central, and its slot there.
         window_ends: for each token, the flat index of the token after that window.
+        owners: for each window, its text.
     """
 
     text: tf.Tensor
@@ -51,13 +52,27 @@ class Cut(NamedTuple):
     begins: tf.Tensor
     places: tf.Tensor
     window_ends: tf.Tensor
+    owners: tf.Tensor
 
 
-def prepare(task: TagOptions, setup: Setup, texts: Tensors) -> Prepared:
+class Split(NamedTuple):
+    """Texts and their tokens. For those that came as words, the rest is as `joined` gives it."""
+
+    text: tf.Tensor
+    tokens: Tokens
+    numbers: Any
+    spaced: Any
+
+
+def split(setup: Setup, texts: Tensors) -> Split:
     text, numbers, spaced = (
         joined(texts["words"]) if "words" in texts else (texts["text"], None, None)
     )
-    tokens, template = setup.tokenizer.split(text, special_tokens=False), setup.tokenizer.template
+    return Split(text, setup.tokenizer.split(text, special_tokens=False), numbers, spaced)
+
+
+def prepare(task: TagOptions, setup: Setup, texts: Split) -> Prepared:
+    (text, tokens, numbers, spaced), template = texts, setup.tokenizer.template
     row, starts = tokens.ids.value_rowids(), tokens.starts.values
     fresh, by_token = row != previous(row, -1), task.inside_words or task.head == "spans"
     own = fresh | (starts != previous(starts, -1)) if by_token else tokens.begins_word.values
@@ -81,7 +96,7 @@ def prepare(task: TagOptions, setup: Setup, texts: Tensors) -> Prepared:
     number = tf.maximum(index - tf.gather(whole.start, row) - overlap // 2, 0) // (size - overlap)
     chosen = pieces.rows(window := tf.minimum(first + number, after - 1))
     places = tf.stack([window, index - chosen.start + template.slot_after()], axis=1)
-    cut = Cut(text, tokens, solid, own | given, given, places, chosen.start + chosen.length)
+    cut = Cut(text, tokens, solid, own | given, given, places, chosen.start + chosen.length, owner)
     return Prepared(template.pack(pieces), None, cut, partial(_likeliest, task))
 
 

@@ -1,0 +1,247 @@
+"""PEFT's folders: a LoRA adapter and a head, beside the name of the model that they change."""
+
+import re
+from collections.abc import Callable, Mapping
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from keras_bert_layers.backend import ops
+from keras_bert_layers.checkpoints.assembly import Checkpoint
+from keras_bert_layers.checkpoints.families import Family, Naming
+from keras_bert_layers.checkpoints.families.heads import HEADS, StoredHead, head_of
+from keras_bert_layers.checkpoints.formats import (
+    huggingface,
+    huggingface_tokenizer,
+    huggingface_weights,
+    sentence_transformers,
+)
+from keras_bert_layers.checkpoints.heads import promised_by
+from keras_bert_layers.checkpoints.notes import SECTION
+from keras_bert_layers.checkpoints.tensors import StoredTensor
+from keras_bert_layers.errors import InputError, argument
+from keras_bert_layers.io.model_files import ADAPTER_CONFIG, ADAPTER_NOTES, ADAPTER_WEIGHTS
+from keras_bert_layers.io.storage import (
+    check_version,
+    optional_json,
+    read_json,
+    reading,
+    write_json,
+)
+from keras_bert_layers.models.fingerprint import base_digest, in_body
+from keras_bert_layers.models.task_model import OurModel, all_weights
+from keras_bert_layers.models.task_models import Embedder
+from keras_bert_layers.text.tokenizer import Tokenizer
+
+Arrays = dict[str, np.ndarray]
+Load = Callable[[str, str | None], OurModel]  # from a base's name and revision
+
+FORMAT_VERSION = 1  # of our notes
+PREFIX = "base_model.model."
+TASK_TYPES = {
+    "SEQ_CLS": "ForSequenceClassification",
+    "TOKEN_CLS": "ForTokenClassification",
+    "QUESTION_ANS": "ForQuestionAnswering",
+}
+# With any other setting, such as use_dora, an adapter may be more than a sum of products.
+PLAIN_SETTINGS = (
+    *("task_type", "peft_type", "peft_version", "auto_mapping", "inference_mode", "revision"),
+    *("base_model_name_or_path", "r", "lora_alpha", "lora_dropout", "bias", "use_rslora"),
+    *("target_modules", "exclude_modules", "modules_to_save", "layers_to_transform"),
+    *("layers_pattern", "rank_pattern", "alpha_pattern", "init_lora_weights", "eva_config"),
+    *("megatron_core", "qalora_group_size", "ensure_weight_tying"),
+)
+# The other ways to start an adapter, such as PiSSA, also change its base.
+PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
+_COPY = re.compile(r"\.(modules_to_save|original_module)\.")
+_FIRST_FACTOR = re.compile(r"(.*)\.lora_(A\.weight|embedding_A)")
+
+
+def read(folder: Path, source: str, tokenizer: Tokenizer | None, load: Load) -> Checkpoint:
+    """The base's tensors with the adapter added in, and the adapter's head or else the base's."""
+    config, notes = _config(folder / ADAPTER_CONFIG), optional_json(folder / ADAPTER_NOTES)
+    check_version(notes, FORMAT_VERSION, folder / ADAPTER_NOTES)
+    base = _base(config, source, notes.get("base"), load)
+    family = huggingface.family_holding(base.encoder).as_modules()
+    settings = notes.get("config") or optional_json(folder / "config.json")
+    settings = settings or _settings_over(base, config, family)
+
+    task = promised_by(settings, family)[0] or settings.get(SECTION, {}).get("task")
+    naming = Naming(huggingface.FORM, HEADS.get(task or "", StoredHead()), family)
+    weights = all_weights(base if naming.head is head_of(base) and not notes else base.encoder)
+    arrays = dict(naming.tensors({k: x for k, x in weights.items() if naming.names(k)}))
+    path = next(folder / name for name in ADAPTER_WEIGHTS if (folder / name).exists())
+    with reading(path):
+        _apply(path, config, family, arrays, tied="mlm/bias" in naming.head.identifying_weights)
+    tensors = {k: StoredTensor(x.shape, x.dtype.name, x.view) for k, x in arrays.items()}
+    tokenizer = tokenizer or base.encoder.tokenizer
+    return huggingface.described(
+        folder / ADAPTER_CONFIG, source, settings, tensors, tokenizer, family
+    )
+
+
+def _config(path: Path) -> dict[str, Any]:
+    config = read_json(path)
+    with reading(path):
+        if (kind := config["peft_type"]) != "LORA":
+            raise InputError(f"Its peft_type is {kind}; only LORA is supported.")
+        unsupported = [name for name, x in config.items() if x and name not in PLAIN_SETTINGS]
+        if config.get("init_lora_weights", True) not in PLAIN_STARTS:
+            unsupported.append("init_lora_weights")
+        if unsupported:
+            raise InputError(
+                f"Its {unsupported[0]} is {config[unsupported[0]]!r}, which is not supported. "
+                "Merge it in PEFT, with merge_and_unload, and load the result."
+            )
+    return config
+
+
+def _base(config: Mapping[str, Any], source: str, digest: str | None, load: Load) -> OurModel:
+    name = config.get("base_model_name_or_path")
+    cure = f"Name the model that it was trained on as base_model_name_or_path in {ADAPTER_CONFIG}."
+    if not (name and isinstance(name, str)):
+        raise InputError(f"{source} is an adapter that does not name its base. {cure}")
+    if "://" in name and name.partition("://")[0] != source.partition("://")[0]:
+        raise InputError(
+            f"{source} names a base at {name}, in a store that you did not name. Copy that model "
+            f"here, or the adapter there. {cure}"
+        )
+    try:
+        base = load(name, config.get("revision"))
+    except InputError as error:
+        raise InputError(
+            f"The base of the adapter {source} cannot be loaded. {error} {cure}"
+        ) from error
+    if digest not in (None, base_digest(base.encoder)):
+        raise InputError(f"{source} was trained on other weights than those of {name}. {cure}")
+    return base
+
+
+def _settings_over(base: OurModel, config: Mapping[str, Any], family: Family) -> dict[str, Any]:
+    """The config that transformers would have, with the class that the adapter was trained in."""
+    settings = huggingface.settings_for(base)
+    name = (config.get("auto_mapping") or {}).get("base_model_class", "")
+    name = TASK_TYPES.get(config.get("task_type") or "", name.removeprefix(family.class_prefix))
+    if name in ("", "Model") or [family.class_prefix + name] == settings["architectures"]:
+        return settings
+    return huggingface.settings_for(base.encoder) | {"architectures": [family.class_prefix + name]}
+
+
+def _apply(
+    path: Path, config: Mapping[str, Any], family: Family, arrays: Arrays, tied: bool
+) -> None:
+    """Replace the tensors that the file holds whole, and add the products of its pairs."""
+
+    def standard(name: str) -> str:
+        return huggingface_weights.standard_name(name.replace(".base_layer.", "."), family, {})
+
+    stored = {k.removeprefix(PREFIX): x for k, x in huggingface_weights.contents(path)}
+    # With trained biases, PEFT also writes those of a head under two further names.
+    stored = {k: x for k, x in stored.items() if not _COPY.search(k)}
+    values = {name: x.read().astype(np.float32) for name, x in stored.items()}
+    pairs = {}
+    for first in filter(None, map(_FIRST_FACTOR.fullmatch, stored)):
+        down, up = values.pop(first[0]), values.pop(f"{first[1]}.lora_{first[2].replace('A', 'B')}")
+        change = _scale(config, first[1], len(down)) * up @ down
+        pairs[standard(f"{first[1]}.weight")] = change.T if "embedding" in first[2] else change
+
+    decoder = next(iter(family.ties), "")
+    table = family.ties.get(decoder, "")
+    whole = {standard(name): x for name, x in values.items()}
+    seen_by_head = whole.pop(decoder, arrays.get(table))
+    arrays |= {name: x for name, x in whole.items() if name not in family.ties}
+    arrays |= {family.ties[name]: x for name, x in whole.items() if name in family.ties}
+    for name, change in pairs.items():
+        if name not in arrays or arrays[name].shape != change.shape:
+            found = f"it is {arrays[name].shape}" if name in arrays else "there is none"
+            raise InputError(f"It changes a {name} of {change.shape}, and in its base {found}.")
+        arrays[name] = arrays[name] + change
+    if tied and not np.array_equal(np.asarray(seen_by_head), arrays[table]):
+        raise InputError(
+            "It unties the masked-LM head from the token table, which is not supported."
+        )
+
+
+def _scale(config: Mapping[str, Any], module: str, rank: int) -> float:
+    patterns = (config.get("alpha_pattern") or {}).items()
+    matching = (x for pattern, x in patterns if re.fullmatch(rf"(.*\.)?({pattern})", module))
+    alpha = next(matching, config.get("lora_alpha", 8))
+    return alpha / (rank**0.5 if config.get("use_rslora") else rank)
+
+
+def write(model: OurModel, folder: Path) -> None:
+    encoder, settings = model.encoder, huggingface.settings_for(model)
+    family, adapter = huggingface.family_holding(encoder).as_modules(), encoder.blocks[0].adapter
+    naming = Naming(huggingface.FORM, head_of(model), family)
+    trained = {k: x for k, x in model.named_weights().items() if not in_body(k)}
+    head = dict(naming.tensors({k: x for k, x in trained.items() if naming.names(k)}))
+    if "mlm/bias" in trained:  # PEFT keeps whole modules, and this bias is the decoder's
+        decoder = next(iter(family.ties))
+        head[decoder] = ops.convert_to_numpy(encoder.embedding.tokens)
+        head[decoder.replace(".weight", ".bias")] = head.pop(*naming.names("mlm/bias"))
+    if isinstance(model, Embedder):
+        head = sentence_transformers.write(model, head, folder)
+    pairs = _pairs(model, naming)
+    prefix = "" if naming.head.classes else f"{family.prefix}."
+    tensors = {PREFIX + k.removeprefix(prefix): x for k, x in (pairs | head).items()}
+    safetensors.numpy.save_file(tensors, folder / ADAPTER_WEIGHTS[0], {"format": "pt"})
+
+    modules = (name.removeprefix(prefix).rpartition(".")[0] for name in head)
+    [architecture] = settings["architectures"]
+    kinds = {family.class_prefix + name: kind for kind, name in TASK_TYPES.items()}
+    source = encoder.source or ""
+    config = {
+        "peft_type": "LORA",
+        "task_type": kinds.get(architecture, None if naming.head.classes else "FEATURE_EXTRACTION"),
+        "auto_mapping": {"base_model_class": architecture, "parent_library": "transformers"},
+        "base_model_name_or_path": str(Path(source).absolute())
+        if Path(source).exists()
+        else source,
+        "revision": encoder.revision,
+        "r": adapter.rank,
+        "lora_alpha": adapter.alpha,
+        "target_modules": sorted({name.split(".")[-3] for name in pairs}),
+        "modules_to_save": sorted({re.sub(r"^classifier\..*", "classifier", x) for x in modules}),
+    }
+    write_json(folder / ADAPTER_CONFIG, config)
+    notes = {"format_version": FORMAT_VERSION, "base": base_digest(encoder), "config": settings}
+    write_json(folder / ADAPTER_NOTES, notes)
+    if encoder.tokenizer:
+        huggingface_tokenizer.write(encoder.tokenizer, folder, family.tokenizer_class)
+
+
+def _pairs(model: OurModel, naming: Naming) -> Arrays:
+    pairs = {}
+    for block in model.encoder.blocks:
+        adapter, names = block.adapter, naming.names(f"{block.name}/qkv/kernel")
+        modules = [name.removesuffix(".weight") for name in compress(names, adapter.adapted)]
+        down, up = (ops.convert_to_numpy(weight) for weight in (adapter.down, adapter.up))
+        for number, module in enumerate(modules):
+            own = slice(number * adapter.rank, (number + 1) * adapter.rank)
+            pairs[f"{module}.lora_A.weight"] = np.ascontiguousarray(down[:, own].T)
+            pairs[f"{module}.lora_B.weight"] = np.ascontiguousarray(up[own].T)
+    return pairs
+
+
+def require_base(model: OurModel, load: Load) -> None:
+    """An adapter is of no use unless some checkpoint has the weights that lie under it."""
+    encoder = model.encoder
+    if not encoder.has_lora:
+        raise InputError(
+            'The format "peft" is for a model that trains an adapter, by enable_lora or '
+            f"{argument('lora')}. Loading an adapter merges it into its base."
+        )
+    cure = "Save it in another format, which merges the adapter."
+    if not encoder.source:
+        raise InputError(f"This adapter's encoder was not loaded from a checkpoint. {cure}")
+    try:
+        base = load(encoder.source, encoder.revision)
+    except InputError as error:
+        raise InputError(f"This adapter's base cannot be loaded. {error} {cure}") from error
+    if base_digest(base.encoder) != base_digest(encoder):
+        raise InputError(
+            f"The weights under this adapter are no longer those of {encoder.source}. {cure}"
+        )

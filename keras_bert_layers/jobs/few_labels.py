@@ -1,0 +1,67 @@
+"""When fine-tuning gives a classifier a cosine head, and how."""
+
+import logging
+from dataclasses import replace
+
+from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.errors import InputError, argument
+from keras_bert_layers.fitting.run_folder import RunFolder
+from keras_bert_layers.models.cosine_head import start_from_names
+from keras_bert_layers.models.feeding import Arrays
+from keras_bert_layers.models.task_model import OurModel, copy_head
+from keras_bert_layers.models.task_models import Classifier, Embedder
+from keras_bert_layers.tasks.classify import Classify
+from keras_bert_layers.tasks.classify.labels import REGRESSION
+
+log = logging.getLogger(__name__)
+
+FEW = 100  # rows for each label
+EPOCHS = 4
+
+
+def wants_cosine(
+    head: str | None, start: OurModel, task: Classify, rows: Rows, folder: RunFolder
+) -> bool:
+    """Whether a new head is to be cosine. A run that has begun keeps the head that it has."""
+    if head not in (None, "linear", "cosine"):
+        raise InputError(f"{argument('head')} is linear or cosine, not {head!r}.")
+    if head == "cosine" and not (isinstance(start, Embedder) or task.vectors):
+        raise InputError(
+            f"{argument('head', head)} needs an embedder, and this model is a "
+            f"{type(start).__name__}. Train one with `kbl finetune embed`, or name a published one."
+        )
+    if head == "linear" and task.vectors:
+        raise InputError(f"This model's head is cosine, so leave out {argument('head')}.")
+    suits = isinstance(start, Embedder) and not task.pairs and task.kind != REGRESSION
+    if head or not suits:
+        cosine = head == "cosine" and not task.vectors
+    elif folder.has_begun():
+        cosine = bool(folder.record.get("settings", {}).get("the model's vectors"))
+    elif cosine := len(rows) <= FEW * len(task.labels):
+        log.info(
+            "This model is an embedder and the rows are few, so the head is cosine: it starts from "
+            "the labels' names and examples. %s overrides that.",
+            argument("head", "linear"),
+        )
+    if any(rows.descriptions.values()) and not (cosine or task.vectors):
+        log.warning("The head is linear, so the descriptions of the labels are not used.")
+    return cosine
+
+
+def classifier(embedder: Embedder, task: Classify, rows: Rows) -> Classifier:
+    length = task.max_length or embedder.encoder.config.modest(embedder.max_length)
+    options = replace(task, max_length=length).options()
+    labels = {name: rows.descriptions.get(name, "") for name in options.pop("labels")}
+    return Classifier(embedder, labels, **options)
+
+
+def go_on(old: Classifier, new: Classifier, rows: Rows, batches: Arrays) -> None:
+    """Keep a cosine head. Labels that it has not been trained on start from names and examples."""
+    copy_head(old, new)  # any dense layers, which the names go through
+    start_from_names(new, rows.descriptions)
+    if old.zero_shot:
+        copy_head(old, new)
+    new.zero_shot = True
+    new.start(batches)
+    if not old.zero_shot:
+        copy_head(old, new)

@@ -1,0 +1,155 @@
+"""Task models that share an encoder, joined into one."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+from keras_bert_layers.backend import register
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.fitting.objectives import Objective
+from keras_bert_layers.layers.base import set_untracked
+from keras_bert_layers.models.encoder import Encoder
+from keras_bert_layers.models.task_model import TaskModel, unannounced
+from keras_bert_layers.models.task_models import Classifier, Embedder, Tagger
+from keras_bert_layers.tasks.several import Several
+from keras_bert_layers.tasks.several.branches import with_paths
+from keras_bert_layers.tasks.several.learning import is_labelled
+
+JOINABLE: dict[str, type[TaskModel]] = {x.TASK.name: x for x in (Classifier, Tagger, Embedder)}
+
+
+@register
+class MultiTask(TaskModel):
+    """Several heads that answer from one pass of the tokenizer and the encoder.
+
+    It has an output for each head, by name. Its `heads` are the models that it was given, with
+    whom it shares every weight and option. A row of its training data may lack some heads' labels.
+
+    Args:
+        heads: by name, Classifiers, Taggers and Embedders of single texts, on one encoder.
+        max_length: the tokens in a row or window; by default the heads' own.
+        **kwargs: as for `keras.Model`, such as `name`.
+
+    Example:
+        >>> intent = kbl.Classifier(encoder, ["weather", "trains"])
+        >>> slots = kbl.Tagger(encoder, ["O", "B-LOC", "I-LOC"])
+        >>> [row] = kbl.predict(kbl.MultiTask({"intent": intent, "slots": slots}), "Snow in Oslo?")
+        >>> list(row), list(row["slots"])
+        (['intent', 'slots'], ['entities'])
+    """
+
+    TASK = Several
+
+    heads: dict[str, TaskModel]
+    _loss_weights: Mapping[str, float]
+
+    def __init__(
+        self, heads: Mapping[str, TaskModel], *, max_length: int | None = None, **kwargs: Any
+    ) -> None:
+        if isinstance(heads, Encoder) and "tasks" in kwargs:  # as it is stored
+            stored = kwargs.pop("tasks").items()
+            heads = {name: JOINABLE[x["task"]](heads, **x["options"]) for name, x in stored}
+        encoder = _shared_encoder(heads)
+        if len(lengths := {model.max_length for model in heads.values()}) > 1 and not max_length:
+            raise InputError(
+                f"These heads read {' and '.join(map(str, sorted(lengths)))} tokens. Give one "
+                "max_length for all."
+            )
+        layers = {k: x for name in heads for k, x in with_paths(heads[name].head, name).items()}
+        options = {"tasks": _described(heads), "max_length": max_length or lengths.pop()}
+        with unannounced(encoder):
+            super().__init__(encoder, layers, **options, **kwargs)
+        set_untracked(self, heads=dict(heads), _loss_weights={})
+
+    @property  # type: ignore[override]
+    def task(self) -> Several:
+        """With the options that the heads have now."""
+        if "task" not in (own := vars(self)):
+            raise AttributeError("task")
+        return replace(own["task"], tasks=_described(self.heads)) if "heads" in own else own["task"]
+
+    @task.setter
+    def task(self, task: Several) -> None:
+        self.__dict__["task"] = task
+
+    def __dir__(self) -> list[str]:
+        # Keras saves whatever `dir` leads to, and a head may have an optimizer of its own.
+        return [name for name in super().__dir__() if name != "heads"]
+
+    def compile(self, *args: Any, loss_weights: Any = None, **kwargs: Any) -> None:
+        """As for any task model. Each head has its own loss.
+
+        Args:
+            *args: the optimizer.
+            loss_weights: by a head's name, what its loss is multiplied by; by default 1.
+            **kwargs: `accumulate`, `dropout`, and Keras's other arguments.
+
+        Example:
+            >>> heads = {"a": kbl.Classifier(encoder, 2), "b": kbl.Classifier(encoder)}
+            >>> kbl.MultiTask(heads).compile(kbl.optimizer(3e-4), loss_weights={"b": 0.5})
+        """
+        names, weights = self.task.learners.keys(), {} if loss_weights is None else loss_weights
+        if not names:
+            raise InputError("An Embedder only answers here, so no head has anything to learn.")
+        by_name = isinstance(weights, Mapping) and weights.keys() <= names
+        if not (
+            by_name
+            and all(isinstance(x, Real) and 0 <= float(x) < math.inf for x in weights.values())
+        ):
+            raise InputError(
+                f"loss_weights must give numbers from 0 up to some of {', '.join(names)}, by name, "
+                f"not {loss_weights!r}."
+            )
+        set_untracked(self, _loss_weights={name: float(x) for name, x in weights.items()})
+        super().compile(*args, **kwargs)
+
+    def get_compile_config(self) -> dict[str, Any] | None:
+        config = super().get_compile_config()
+        return config and config | {"loss_weights": dict(self._loss_weights)}
+
+    def _own_objective(self) -> Objective:
+        return self.task.objective(self._loss_weights)
+
+    def get_metrics_result(self) -> dict[str, Any]:
+        """The loss is that of all the rows so far, however their labels fell into batches."""
+        logs = super().get_metrics_result()
+        terms = self.training_steps.objective.terms.items() if self.training_steps else ()
+        return logs | {"loss": sum(term.weight * logs[f"{name}_loss"] for name, term in terms)}
+
+    def start(self, batches: Iterable[tuple[Any, Any]]) -> None:
+        for name in self.task.learners:
+            self.heads[name].start(_labelled_for(name, batches))
+
+    def _before_training(self) -> None:
+        for model in self.heads.values():
+            model._before_training()
+
+
+def _shared_encoder(heads: Any) -> Encoder:
+    if not (isinstance(heads, Mapping) and heads):
+        raise InputError('MultiTask takes a dict of task models by name, as in {"intent": model}.')
+    for name, model in heads.items():
+        if not (isinstance(name, str) and type(model) in JOINABLE.values()):
+            raise InputError(
+                f"Each head is a Classifier, a Tagger or an Embedder, under a name. {name!r} is a "
+                f"{type(model).__name__}."
+            )
+    if len({*map(id, heads.values())}) < len(heads):
+        raise InputError("One model is given under two names. Build a model for each head.")
+    if len({id(model.encoder) for model in heads.values()}) > 1:
+        raise InputError(
+            "These heads are on different encoders. Load one encoder, and build each head on it."
+        )
+    return next(iter(heads.values())).encoder
+
+
+def _described(heads: Mapping[str, TaskModel]) -> dict[str, dict[str, Any]]:
+    return {name: {"task": x.task.name, "options": x.options()} for name, x in heads.items()}
+
+
+def _labelled_for(head: str, batches: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
+    for inputs, targets in batches:
+        if (rows := is_labelled(targets[head]).numpy()).any():
+            yield {name: x[rows] for name, x in inputs.items()}, targets[head][rows]

@@ -1,0 +1,29 @@
+"""The classifier that a function's `labels` make of an embedder."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from keras_bert_layers.data.label_names import Listed, read_labels
+from keras_bert_layers.data.opening import is_file
+from keras_bert_layers.errors import InputError, argument
+from keras_bert_layers.models.task_models import Classifier, Embedder
+
+
+def with_labels(model: Any, labels: Any, kind: str | None) -> Any:
+    """`labels` are a file, or as a Classifier takes them. Without any, the model as it is."""
+    if labels is None:
+        if kind is not None:
+            raise InputError(f"{argument('kind')} goes with an embedder and {argument('labels')}.")
+        return model
+    if not isinstance(model, Embedder):
+        what = "an export" if is_file(model) else f"a {type(model).__name__}"
+        raise InputError(
+            f"{argument('labels')} makes a classifier of an embedder, and this model is {what}."
+        )
+    if is_file(labels) or isinstance(labels, Listed):
+        labels = read_labels(labels).descriptions
+    if isinstance(labels, Mapping | list | tuple) and len(labels) < 2 and kind != "multi-label":
+        raise InputError(
+            f"{argument('labels')} needs two or more names to choose from, one on each line."
+        )
+    return Classifier(model, labels, kind=kind)

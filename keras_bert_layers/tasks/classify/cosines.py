@@ -1,0 +1,84 @@
+"""A cosine head's first weights: from its labels' names, and then from examples too.
+
+Every vector here is a row of length 1, or of zeros for a label that nothing is known about.
+"""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from keras_bert_layers.errors import InputError, argument, first_few, quote
+from keras_bert_layers.layers.heads import Cosines
+from keras_bert_layers.text.sentences import HAS_CHINESE
+
+NAME_WORTH = 8.0  # in examples
+UNUSUAL = (
+    2.0  # standard deviations above unrelated texts, from which one of several labels is given
+)
+# Texts about nothing in particular, whose cosines with a name show what "unrelated" looks like.
+UNRELATED = (
+    "I went there on Tuesday and came back the next day.",
+    "The second one is on the left, next to the other.",
+    "We will know more once it has been looked at.",
+    "That is how they have always done it.",
+    "Can you tell me which one you meant?",
+    "It was about three or four, if I remember correctly.",
+    "She said that he had already left.",
+    "Here is the rest of it.",
+)
+UNRELATED_CHINESE = (
+    "我星期二去了那里，第二天就回来了。",
+    "第二个在左边，就在另一个旁边。",
+    "等看过以后我们就知道了。",
+    "他们一直都是这么做的。",
+    "你能告诉我你说的是哪一个吗？",
+    "如果我没记错，大概是三四个。",
+    "她说他已经走了。",
+    "剩下的都在这里。",
+)
+
+
+def wording(name: str, description: str) -> str:
+    """What is embedded for a label: its description, or else its name as words, if it has any."""
+    if description.strip():
+        return description.strip()
+    words = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", name).replace("_", " ").strip()
+    return "" if re.fullmatch(r"(?i)(label|class)?[\s+-]*\d[\d\s.,]*", words) else words
+
+
+def unrelated_to(wordings: Sequence[str]) -> Sequence[str]:
+    return UNRELATED_CHINESE if any(map(HAS_CHINESE, wordings)) else UNRELATED
+
+
+def bias_for_several(names: np.ndarray, unrelated: np.ndarray) -> np.ndarray:
+    """With no examples, a label is given to a text that is unusually close to its name."""
+    cosines = unrelated @ names.T
+    return -Cosines.SCALE * (cosines.mean(0) + UNUSUAL * np.sqrt(cosines.var(0).mean()))
+
+
+def require_names(labels: Sequence[str], names: np.ndarray) -> None:
+    if blank := [quote(x) for x, vector in zip(labels, names, strict=True) if not vector.any()]:
+        raise InputError(
+            f"This classifier has seen no examples, and a number says nothing about a class: "
+            f"{first_few(blank)}. Name or describe them in {argument('labels')}, or train it first."
+        )
+
+
+def from_examples(
+    names: np.ndarray, vectors: np.ndarray, marks: np.ndarray, shares: np.ndarray, several: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each label's vector and bias. A name counts as much as `NAME_WORTH` examples.
+
+    All names have much in common, and so have all texts. Only what sets a label apart is kept.
+
+    Args:
+        marks: (examples, labels), with 1 where an example has a label.
+        shares: of all the training rows, those that have each label.
+    """
+    centre, known = vectors.mean(0), np.count_nonzero(names, axis=1) > 0
+    apart = names - names[known].mean(0) if known.sum() > 1 else names
+    labels = NAME_WORTH * apart * known[:, None] + marks.T @ (vectors - centre)
+    labels /= np.maximum(np.linalg.norm(labels, axis=1, keepdims=True), 1e-12)
+    prior = np.log(shares / (1 - shares) if several else shares)
+    return labels, prior - Cosines.SCALE * labels @ centre

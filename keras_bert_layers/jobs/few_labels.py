@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 FEW = 100  # rows for each label
 EPOCHS = 4
+FULL_RATE_ROWS = 256
 
 
 def wants_cosine(
@@ -46,6 +47,11 @@ def wants_cosine(
     if any(rows.descriptions.values()) and not (cosine or task.vectors):
         log.warning("The head is linear, so the descriptions of the labels are not used.")
     return cosine
+
+
+def share_of_rate(rows: int) -> float:
+    """With a few dozen rows, steps at the usual rate lose more of the start than they add."""
+    return min(rows / FULL_RATE_ROWS, 1.0)
 
 
 def classifier(embedder: Embedder, task: Classify, rows: Rows) -> Classifier:

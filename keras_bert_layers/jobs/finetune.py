@@ -152,7 +152,8 @@ def finetune(
         width = encoder.config.hidden_size
         epochs = few_labels.EPOCHS if cosine else usual_epochs(width, per_epoch)
         steps = recipe.steps or per_epoch * (recipe.epochs or epochs)
-        rate = recipe.learning_rate or usual_rate(model)
+        share = few_labels.share_of_rate(len(rows)) if cosine else 1
+        rate = recipe.learning_rate or share * usual_rate(model)
         plan = Plan(steps, rate, model.max_length)
         results = training.fit(model, examples, plan, validation, save_last=bool(min_precision))
         if calibrate_scores and known:

@@ -61,6 +61,7 @@ CHANGES = [
     {"mask_rate": 0.45},
     {"nsp": False},
 ]
+CLOSE = [{}, {"optimizer": "adamw"}, {"learning_rate": 5e-3}, {"mask_rate": 0.45}]
 TASKS = {
     "sst2": replace(SST2_LONGER, train=Part("sst2/train.tsv", 20000), epochs=1),
     "wnut17": WNUT,
@@ -184,6 +185,7 @@ def rates(*values, **more):
 
 CHOICES = {
     "choices": (TUNING, "tiny", 250, CHANGES),
+    "choices-longer": (TUNING, "tiny", 1000, CLOSE),
     "rates-mini": (TUNING, "mini", 150, rates(6.25e-4, 1.25e-3, 2.5e-3)),
     "rates-modernbert": (TUNING, "tiny", 250, rates(2.5e-3, 5e-3, 1e-2, family="modernbert")),
     "continued": (WIKITEXT, None, 200, [{"defaults": "paper"}, {"defaults": "fast"}]),

@@ -31,10 +31,11 @@ docstrings. The examples assume:
 """
 METHODS = {
     "BertConfig": ["named"],
-    "Encoder": ["details", "freeze"],
+    "Encoder": ["details", "freeze", "enable_lora", "start_at_neighbours"],
     "Tokenizer": ["load", "__call__", "tokenize_with_offsets", "replace"],
     "Classifier": ["compile"],  # and every other task model's
-    "Pretrainer": ["with_nsp"],
+    "Pretrainer": ["with_nsp", "start_from_frequencies"],
+    "MultiTask": ["compile"],
 }
 
 

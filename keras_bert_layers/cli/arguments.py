@@ -92,9 +92,9 @@ def _pretrain(parser: argparse.ArgumentParser) -> None:
     add("--recipe", choices=("fast", "paper"), help=recipes)
     add("--dev", nargs="+", metavar="CORPUS", help="held-out text to score along the way")
     add("--mask-rate", type=_fraction, metavar="R", help="default: the recipe's")
-    counted = "start the masked LM's bias at the log of each token's frequency"
+    counted = "start a new masked LM's bias at the log of each token's frequency"
     add("--frequency-bias", action=argparse.BooleanOptionalAction, help=counted)
-    near = "start two heads of each lower block looking at a token's two neighbours"
+    near = "in a new BERT, start two heads of each lower block looking at a token's two neighbours"
     add("--neighbour-start", action=argparse.BooleanOptionalAction, help=near)
     add("--whole-words", action="store_true", help="mask all the pieces of a word together")
     add("--no-nsp", action="store_true", help="train the masked LM alone")

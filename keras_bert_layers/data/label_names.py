@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from keras_bert_layers.data.names import name_key
-from keras_bert_layers.data.source import Source
-from keras_bert_layers.errors import InputError, quote
+from keras_bert_layers.data.names import is_number, name_key
+from keras_bert_layers.data.source import Source, UnclearEncoding
+from keras_bert_layers.errors import InputError, first_few, quote
 from keras_bert_layers.io.places import PathLike
 
 NAMES = {"label", "labels", "labelname", "classname", "标签"}  # as the title of a column
@@ -28,7 +28,10 @@ def read_labels(path: PathLike | Listed) -> Listed:
     """
     if isinstance(path, Listed):
         return path
-    text = "".join(Source(path).lines()).strip()
+    try:
+        text = "".join(Source(path).lines()).strip()
+    except UnclearEncoding as error:  # the user's `encoding` is that of the rows
+        raise InputError(f"{path}: its encoding is unclear. Save it as UTF-8.") from error
     if re.match(r"""\{|\[\s*["']""", text):
         raise InputError(f"{path} must have one name on each line, and this looks like JSON.")
     lines = _under_titles(path, text.split("\n"))
@@ -57,8 +60,11 @@ def name_of(number: str, names: Mapping[str, str], place: str | None) -> str:
     """With no `place` to blame, a label that is not listed stays as it is."""
     name = names.get(number.strip().removesuffix(".0"), number.strip())
     if place and name not in names.values():
+        counting = (
+            " They count from 0, unless each of their lines starts with its number and a tab."
+        )
         raise InputError(
-            f"{place}: {quote(number)} is not among the {len(names)} named labels. They count from "
-            "0, unless each of their lines starts with its number and a tab."
+            f"{place}: {quote(number)} is not among the {len(names)} named labels: "
+            f"{first_few([*map(quote, names.values())], 10)}.{counting * is_number(number)}"
         )
     return name

@@ -175,7 +175,6 @@ def _for_head(table: Table, rows: Rows, head: str, wanted: Wanted, reading: Read
     )
     own, kind = Table(table.origin, ["text", head, "index"], records), wanted.heads[head]
     if not own.sample:
-        logger.warning("%s has no label for the head %s in any row.", table.origin.name, head)
         return [None] * len(rows)
     offsets = reading.offsets if kind == "entities" else None
     columns = {"text": "1", "label": "2"}

@@ -39,6 +39,10 @@ BAD_BYTES, MARK_BAD_BYTES = "\udc80", "keras_bert_layers.mark"
 codecs.register_error(MARK_BAD_BYTES, lambda error: (BAD_BYTES, error.end))
 
 
+class UnclearEncoding(InputError):
+    pass
+
+
 def encoding_of(name: str, data: bytes | bytearray) -> str:
     found = chardet.detect(
         data, max_bytes=DETECTED, include_encodings=ENCODINGS, compat_names=False
@@ -51,7 +55,7 @@ def encoding_of(name: str, data: bytes | bytearray) -> str:
     if found["confidence"] < chardet.MINIMUM_THRESHOLD:
         if data.isascii():  # which chardet doubts if it is empty, or has escape codes
             return "utf-8"
-        raise InputError(
+        raise UnclearEncoding(
             f"{name} is not clean UTF-8, and its encoding is unclear. Give it, as in "
             f"{argument('encoding', 'cp1252')}; {argument('encoding', 'utf-8')} names the bad line."
         )

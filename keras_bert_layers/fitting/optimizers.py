@@ -147,7 +147,9 @@ class BertOptimizer(keras.optimizers.Optimizer):
         if self.moments:
             return
         if self.algorithm == "muon" and not any(map(self._takes_muon, variables)):
-            raise InputError("Muon is for the matrices of blocks, and none is trained. Use adamw.")
+            raise InputError(
+                "Muon is for the matrices of blocks, and no EncoderBlock's are trained. Use adamw."
+            )
         super().build(variables)
         set_untracked(self, _places={})
         for variable in variables:

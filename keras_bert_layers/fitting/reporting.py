@@ -61,10 +61,12 @@ def draw_curves(
     """Losses on the left, accuracies on the right. Held-out scores are dashed."""
     from matplotlib.figure import Figure
 
+    parts = [name for name in train[0] if name.endswith("_loss")]
+    names = [name for name in train[0] if name != "loss" or len(parts) != 1]  # a sum of one part
     kinds = [kind for kind in ("loss", "accuracy") if any(n.endswith(kind) for n in train[0])]
     figure = Figure(figsize=(5 * len(kinds), 3.6), layout="constrained")
     for axes, kind in zip(figure.subplots(1, len(kinds), squeeze=False)[0], kinds, strict=True):
-        for number, name in enumerate(name for name in train[0] if name.endswith(kind)):
+        for number, name in enumerate(name for name in names if name.endswith(kind)):
             for rows, label, style in (train, name, "-"), (dev, f"{name}, dev", ".--"):
                 if points := [(row["step"], row[name]) for row in rows if name in row]:
                     axes.plot(*zip(*points, strict=True), f"C{number}{style}", label=label)

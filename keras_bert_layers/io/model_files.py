@@ -52,6 +52,7 @@ WEIGHTS: dict[tuple[str, ...], str] = {
     **{(name,): "peft" for name in ADAPTER_WEIGHTS},
 }
 ALL_WEIGHTS = (*(name for group in WEIGHTS for name in group), "flax_model.msgpack")
+WHOLE_WEIGHTS = tuple(name for name in ALL_WEIGHTS if name not in ADAPTER_WEIGHTS)
 SETTINGS = (
     *("config.json", GOOGLE_CONFIG, NOTES_FILE, ADAPTER_CONFIG, ADAPTER_NOTES, *TOKENIZER_FILES),
     *(MODULES, *BODY_CONFIGS, MODEL_CONFIG),

@@ -3,7 +3,7 @@
 import logging
 import math
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -24,6 +24,7 @@ from keras_bert_layers.models.fingerprint import settings_of, weights_digest
 from keras_bert_layers.models.task_models import Pretrainer
 from keras_bert_layers.tasks.pretrain import can_have_nsp
 from keras_bert_layers.tasks.pretrain.examples import MASK_RATE, examples
+from keras_bert_layers.tasks.pretrain.pairs import TooFewDocuments
 from keras_bert_layers.tasks.pretrain.records import is_record_file
 from keras_bert_layers.tasks.pretrain.scores import BATCH_SIZE, Scorer
 from keras_bert_layers.tasks.pretrain.store import Store, find_corpus
@@ -62,6 +63,8 @@ def pretrain(
         raise InputError(f"Give either {argument('source')} to continue, or {afresh}.")
     if source and family:
         raise InputError(f"{argument('family')} is for a new model, and {source} has its own.")
+    if neighbour_start and (source or family == "modernbert"):
+        raise InputError(f"{argument('neighbour_start', True)} is for a new BERT, so leave it out.")
     if recipe.lora and not source:
         raise InputError(
             f"{argument('lora')} adapts a trained model: name one with {argument('source')}."
@@ -133,14 +136,15 @@ def pretrain(
 
         with tempfile.TemporaryDirectory() as scratch:
             as_text: Row = reading | {"store": scratch} if raw_dev else {}
-            held_out = make(corpus=dev_files, **as_text) if dev else None
+            held_out = _held_out(partial(make, corpus=dev_files, **as_text)) if dev else None
             if finished and held_out:
                 return {"step": finished["step"]} | Scorer(load(out), held_out).final(batches)
             _announce(training, model, plan, steps * recipe.batch_size / batches.size, records)
             if frequency_bias:
                 model.start_from_frequencies(batches.stream(BATCH_SIZE, recipe.seed, 0))
             scorer, every = Scorer(model, held_out) if held_out else None, _scored_every(steps)
-            watching = Validation(scorer.quick, None, every) if scorer else None
+            size_of_dev = held_out and float(held_out.size)
+            watching = Validation(scorer.quick, None, every, size=size_of_dev) if scorer else None
             results = training.fit(model, batches, plan, watching)
             if scorer and training.workers.is_chief:
                 results = {"step": steps} | scorer.final(batches)
@@ -153,6 +157,14 @@ def _usual_recipe(folder: RunFolder, continued: bool) -> str:
     if folder.has_begun():
         return folder.record["settings"].get("recipe", "paper")
     return "paper" if continued else "fast"
+
+
+def _held_out(make: Callable[[], Any]) -> Any:
+    log.info("Reading %s.", argument("dev"))
+    try:
+        return make()
+    except TooFewDocuments as error:
+        raise InputError(f"In {argument('dev')}: {error}") from error
 
 
 def _scored_every(steps: int) -> int:

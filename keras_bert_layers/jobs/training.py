@@ -88,6 +88,9 @@ class Training:
         if "results" not in folder.record or self._asks_for_longer():
             self._lock.enter_context(folder.held())
         self._longer = longer = self._asks_for_longer()  # the lock has read the record again
+        planned = folder.record.get("plan", {}).get("learning_rate", 0)
+        if folder.has_begun() and settings["learning_rate"] == planned:  # named or not, it is one
+            settings["learning_rate"] = folder.record["settings"].get("learning_rate")
         compared = {k: x for k, x in settings.items() if not (longer and k in plans.LENGTH)}
         folder.check_settings(compared, UNRECORDED)
         if (results := folder.results()) and not longer:
@@ -153,6 +156,12 @@ class Training:
         steps, rate = plan.steps, plan.learning_rate
         warmup, hold = plan.shares(self.settings["warmup"], self.settings["hold"])
         log.info("%d steps of %d rows, at a peak rate of %g.", steps, recipe.batch_size, rate)
+        if plan.warmup_steps is not None:
+            shares = (
+                argument("warmup", float(f"{warmup:.6g}")),
+                argument("hold", float(f"{hold:.6g}")),
+            )
+            log.info("As this run was made longer, its schedule is that of %s %s.", *shares)
         compiler = "compiled by XLA" if recipe.xla or is_tpu(self.strategy) else "without XLA"
         precision = describe_precision(recipe.precision)
         log.info("Training on %s, in %s, %s.", describe(self.strategy), precision, compiler)

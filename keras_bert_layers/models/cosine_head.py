@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from keras_bert_layers.backend import keras, ops
-from keras_bert_layers.errors import InputError, first_few
 from keras_bert_layers.layers.pooling import unit
 from keras_bert_layers.models.task_model import TaskModel, body_on
 from keras_bert_layers.tasks.body import VECTORS
@@ -37,12 +36,14 @@ class _Embedding:
 
 def start_from_names(model: TaskModel, descriptions: Mapping[str, str]) -> None:
     texts = [cosines.wording(name, descriptions.get(name, "")) for name in model.labels]
-    if alike := [
-        x for x, text in zip(model.labels, texts, strict=True) if text and texts.count(text) > 1
-    ]:
-        raise InputError(f"Some labels are described in the same words: {first_few(alike)}.")
+    # Nor does a name say anything if the tokenizer cannot read it, or reads another alike.
+    ids, unknown = (
+        model.tokenizer.split(texts, special_tokens=False).ids.to_list(),
+        model.tokenizer.special.unk,
+    )
+    telling = [2 * row.count(unknown) < len(row) and ids.count(row) == 1 for row in ids]
     embed = _Embedding(model)
-    names = embed.of_texts(texts) * np.array([bool(text) for text in texts])[:, None]
+    names = embed.of_texts(texts) * np.array(telling)[:, None]
     bias = np.zeros(len(names))
     if model.kind == MULTI_LABEL:
         bias = cosines.bias_for_several(names, embed.of_texts([*cosines.unrelated_to(texts)]))

@@ -34,6 +34,7 @@ from keras_bert_layers.tasks.inputs import Column, tokenizer_of
 from keras_bert_layers.tasks.lost_text import warn_of_lost_text
 from keras_bert_layers.tasks.pretrain import Pretrain
 from keras_bert_layers.tasks.pretrain import examples as pretraining
+from keras_bert_layers.tasks.several import Several
 
 # The keywords that may hold a label, by what labels hold.
 LABELS = {"entities": ("words", "tags", "entities"), "answers": ("answers",)}
@@ -148,6 +149,8 @@ def examples_of(model: keras.Model, rows: Rows, class_weights: Any = None) -> Ex
 
 def has_several_labels(model: keras.Model) -> bool:
     """Whether a row may have several. A model with no classes to weigh is refused."""
+    if isinstance(model.task, Several):
+        raise InputError("Each head has its own classes, so give sample_weight, as a dict by head.")
     loss = model.default_loss()[0]
     has_classes = isinstance(loss, CrossEntropy | BinaryCrossEntropy)
     if getattr(model, "kind", "") == "regression" or not has_classes:
@@ -193,6 +196,8 @@ def _drawn(model: keras.Model, table: Any, given: dict[str, Any]) -> Batches:
 def in_label_order(model: keras.Model, column: Any) -> Any:
     """A DataFrame with a column for each label, in the model's order. Others stay as they are."""
     labels, columns = getattr(model, "labels", ()), getattr(column, "columns", ())
+    if len(columns) and isinstance(task_of(model), Several):  # a column for each head
+        return {name: column[name] for name in columns}
     exact = {*map(str, columns)} == {*labels}
     key = str if exact else lambda name: str(name).strip().casefold()
     found, wanted = {key(name): name for name in columns}, [*map(key, labels)]

@@ -74,6 +74,12 @@ class MultiTask(TaskModel):
     def task(self, task: Several) -> None:
         self.__dict__["task"] = task
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        heads = {} if name == "max_length" else vars(self).get("heads", {})
+        for head in (key for key, x in heads.items() if name in x.TASK.__dataclass_fields__):
+            raise InputError(f"{name} is an option of a head. Set model.heads[{head!r}].{name}.")
+        super().__setattr__(name, value)
+
     def __dir__(self) -> list[str]:
         # Keras saves whatever `dir` leads to, and a head may have an optimizer of its own.
         return [name for name in super().__dir__() if name != "heads"]
@@ -117,6 +123,15 @@ class MultiTask(TaskModel):
         logs = super().get_metrics_result()
         terms = self.training_steps.objective.terms.items() if self.training_steps else ()
         return logs | {"loss": sum(term.weight * logs[f"{name}_loss"] for name, term in terms)}
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        """A head with no labels in these rows gets no entries, as a callback would trust a 0."""
+        logs = super().evaluate(*args, **kwargs)
+        metrics = self.training_steps.metrics if self.training_steps else {}
+        unseen = [name for name, x in metrics.items() if name != "loss" and not float(1 * x.count)]
+        return (
+            {k: x for k, x in logs.items() if k not in unseen} if isinstance(logs, dict) else logs
+        )
 
     def start(self, batches: Iterable[tuple[Any, Any]]) -> None:
         for name in self.task.learners:

@@ -324,7 +324,10 @@ class Pretrainer(TaskModel):
         """
         bias = self.head["mlm"].bias
         if ops.convert_to_numpy(bias).any():
-            raise InputError("This masked LM's bias is trained or set already, and would be lost.")
+            raise InputError(
+                "This masked LM's bias is trained or set already, and would be lost. A start from "
+                "frequencies is for a new model."
+            )
         counts = np.ones(bias.shape[0])
         for _, targets in batches.take(COUNTED_BATCHES):
             ids = targets["mlm_logits"].numpy()

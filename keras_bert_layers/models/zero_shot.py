@@ -1,12 +1,17 @@
 """The classifier that a function's `labels` make of an embedder."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from keras_bert_layers.data.label_names import Listed, read_labels
 from keras_bert_layers.data.opening import is_file
-from keras_bert_layers.errors import InputError, argument
+from keras_bert_layers.errors import InputError, argument, quote
 from keras_bert_layers.models.task_models import Classifier, Embedder
+
+RUN_ON = re.compile(
+    r"([,;:]|  ) *\S+ \S+ \S|[,;:，；：][^\x00-\x7f]{6}"
+)  # a mark, and then a phrase
 
 
 def with_labels(model: Any, labels: Any, kind: str | None) -> Any:
@@ -22,6 +27,11 @@ def with_labels(model: Any, labels: Any, kind: str | None) -> Any:
         )
     if is_file(labels) or isinstance(labels, Listed):
         labels = read_labels(labels).descriptions
+        if not any(labels.values()) and all(map(RUN_ON.search, labels)):
+            raise InputError(
+                f"In {argument('labels')}, {quote(next(iter(labels)))} could be one name, or a "
+                "name and its description. Put a tab between each name and its description."
+            )
     if isinstance(labels, Mapping | list | tuple) and len(labels) < 2 and kind != "multi-label":
         raise InputError(
             f"{argument('labels')} needs two or more names to choose from, one on each line."

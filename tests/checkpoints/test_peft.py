@@ -99,3 +99,11 @@ def test_an_adapter_that_could_not_be_loaded_again_is_not_saved(adapted, tmp_pat
         with pytest.raises(kbl.InputError, match=cause):
             kbl.save(model, tmp_path / "adapter", format="peft")
     assert not (tmp_path / "adapter").exists()
+
+
+def test_an_adapter_does_not_overwrite_a_whole_model(tmp_path):
+    kbl.save(small_encoder(), tmp_path)
+    model = with_random_adapter(kbl.Classifier(kbl.load(tmp_path), 2))
+    with pytest.raises(kbl.InputError, match="holds a whole model"):
+        kbl.save(model, tmp_path, format="peft", overwrite=True)
+    assert type(kbl.load(tmp_path)) is kbl.Encoder

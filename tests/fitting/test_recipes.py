@@ -92,7 +92,7 @@ def test_the_fast_recipe_is_the_default_from_scratch_and_shows_its_choices(
 
     [alone] = kbl_command("evaluate", tmp_path, dev, "--max-length", 16)
     assert alone["mlm_loss"] == pytest.approx(scores["mlm_loss"], abs=1e-5)
-    kbl_command(*afresh(inputs, tmp_path, *flags, *shown.split()[2:]))  # all but the rate
+    kbl_command(*afresh(inputs, tmp_path, *flags, *shown.split()))
     assert "already finished" in kbl_command.log
 
 
@@ -170,3 +170,14 @@ def test_a_held_out_loss_that_rises_is_pointed_out(inputs, tmp_path, kbl_command
     monkeypatch.setattr(Scorer, "quick", lambda self: {"mlm_loss": next(losses)})
     kbl_command(*pretraining(inputs, tmp_path, "--steps", 60, "--dev", inputs / "corpus.txt"))
     assert "rose from 3.000 at step 50 to 3.500" in kbl_command.log
+
+
+@pytest.mark.slow
+def test_the_curve_of_other_held_out_text_is_dropped(inputs, tmp_path, kbl_command, monkeypatch):
+    losses, other = iter([3.0, 3.0, 3.5, 3.5]), tmp_path / "other.txt"
+    monkeypatch.setattr(Scorer, "quick", lambda self: {"mlm_loss": next(losses)})
+    other.write_text((inputs / "corpus.txt").read_text() * 2)
+    run = pretraining(inputs, tmp_path / "run", "--hold", 0.8)
+    kbl_command(*run, "--steps", 60, "--dev", inputs / "corpus.txt")
+    kbl_command(*run, "--steps", 70, "--dev", other)
+    assert "starts anew" in kbl_command.log and "rose from" not in kbl_command.log

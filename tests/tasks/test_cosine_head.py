@@ -67,6 +67,19 @@ def test_numbers_are_refused_until_it_is_trained(tmp_path):
     assert scores(model, TEXTS[:3])[:, :3].argmax(1).tolist() == [0, 1, 2]
 
 
+@pytest.mark.parametrize("names", [["tea", "Tea"], ["tea", "股票"]])
+def test_names_that_the_tokenizer_cannot_read_or_tell_apart_are_refused(names):
+    with pytest.raises(kbl.InputError, match=f"says nothing about a class: .*'{names[1]}'"):
+        kbl.predict(small_embedder(), "tea", labels=names)
+
+
+@pytest.mark.parametrize("mark", [",", ": ", "    "])
+def test_a_description_without_a_tab_does_not_become_a_name(mark, tmp_path):
+    (path := tmp_path / "labels").write_text(f"tea{mark}a good drink\nfilm{mark}a bad film\n")
+    with pytest.raises(kbl.InputError, match="Put a tab"):
+        kbl.predict(small_embedder(), "tea", labels=path)
+
+
 @pytest.mark.parametrize("form", ["huggingface", "keras"])
 def test_it_is_saved_whole(form, tmp_path):
     embedder = small_embedder(dense=[(12, "tanh")], prompts={"a": "who "}, default_prompt="a")

@@ -87,7 +87,8 @@ def test_training_changes_the_given_models_but_no_head_without_labels():
     assert "abstained" in kbl.predict(model, "tea")[0]["intent"]
     model.compile(kbl.optimizer(3e-2, weight_decay=0), accumulate=2)
     table = pd.DataFrame(TABLE | {"topics": [None] * 4})
-    model.fit(table, epochs=40, verbose=0)
+    model.fit(table["text"], table.drop(columns="text"), epochs=40, verbose=0)
+    assert "topics_loss" not in model.evaluate(table, verbose=0, return_dict=True)
     after = {name: head.head["classifier"].get_weights()[0] for name, head in model.heads.items()}
     assert [name for name in after if (before[name] == after[name]).all()] == ["topics"]
     report = kbl.evaluate(model, table)
@@ -164,7 +165,7 @@ def test_an_export_tokenizes_and_encodes_once(tmp_path, kbl_command):
         assert {"intent.label", "intent.scores.a", "slots.entities"} <= {*next(csv.reader(file))}
 
 
-def test_what_cannot_be_joined_or_read_is_refused():
+def test_what_cannot_be_joined_or_read_is_refused(tmp_path):
     model = joined()
     encoder, intent = model.encoder, model.heads["intent"]
     for heads, cause in [
@@ -177,6 +178,12 @@ def test_what_cannot_be_joined_or_read_is_refused():
     ]:
         with pytest.raises(kbl.InputError, match=cause):
             kbl.MultiTask({"a": intent} | heads)
+    with pytest.raises(kbl.InputError, match=r"Set model.heads\['intent'\].abstain_below"):
+        model.abstain_below = 0.9
+    intent.long_texts = "ends"
+    with pytest.raises(kbl.InputError, match="intent has long_texts"):
+        kbl.save(model, tmp_path / "model")
+    intent.long_texts = "start"
     with pytest.raises(kbl.InputError, match="some of intent, slots"):
         model.compile(loss_weights={"slot": 2})
     with pytest.raises(kbl.InputError, match="no labels for the head slots"):

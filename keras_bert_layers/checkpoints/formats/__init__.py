@@ -72,6 +72,8 @@ def write_model(model: OurModel, path: Place, form: str, overwrite: bool) -> Non
             archives.pack(folder, file)
     elif taken and not matching(path, model_files.ALL_WEIGHTS):
         raise InputError(f"{path} is not empty and holds no model to overwrite. Name another.")
+    elif taken and form == "peft" and matching(path, model_files.WHOLE_WEIGHTS):
+        raise InputError(f"{path} holds a whole model, which an adapter may need. Name another.")
     else:
         with new_folder(path, overwrite=overwrite, stale=model_files.model_files(path)) as folder:
             WRITERS[form](model, folder)

@@ -54,6 +54,6 @@ def abstaining(task: Classify, dev: Rows, predict: Predict, precision: float) ->
             f"No threshold reaches a precision of {precision:g} on {fewest_rows(precision):,} or "
             f"more rows of {dev.origin.name}. The best is {reached[best]:.3f}, on {best + 1:,}. "
             "The training is kept: give the same command a lower "
-            f"{argument('min_precision')}, or none."
+            f"{argument('min_precision')}."
         )
     return replace(task, abstain_below=max(float(ranked[good[-1]] + below[good[-1]]) / 2, 0.0))

@@ -60,8 +60,10 @@ def bias_for_several(names: np.ndarray, unrelated: np.ndarray) -> np.ndarray:
 def require_names(labels: Sequence[str], names: np.ndarray) -> None:
     if blank := [quote(x) for x, vector in zip(labels, names, strict=True) if not vector.any()]:
         raise InputError(
-            f"This classifier has seen no examples, and a number says nothing about a class: "
-            f"{first_few(blank)}. Name or describe them in {argument('labels')}, or train it first."
+            f"This classifier has seen no examples, and each of these says nothing about a class: "
+            f"{first_few(blank)}. It is a number, or the model cannot read it or tell it from "
+            f"another. Name or describe them in {argument('labels')}, in a language of the "
+            "model's, or train it first."
         )
 
 

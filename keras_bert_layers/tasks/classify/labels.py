@@ -80,7 +80,8 @@ def rows_with_known_labels(data: Rows, names: Sequence[str]) -> list[int]:
         keys = used
     if keys.isdisjoint(used):
         raise InputError(
-            f"{data.origin.name} has none of the model's labels: {first_few(names, 30)}."
+            f"{data.origin.name} has none of the model's labels: {first_few(names, 30)}. If it "
+            f"numbers them, name the numbers with {argument('labels')}."
         )
     for row, label in enumerate(labels):
         if key_of(label) not in keys and MISSING.fullmatch(key_of(label)):

@@ -34,7 +34,7 @@ def check_pairs_possible(store: Store) -> None:
         raise TooFewDocuments(
             f"Next sentence prediction needs two or more documents of several words; the corpus "
             f"has {documents}. Put a blank line between documents, "
-            f"or make the Pretrainer with {argument('nsp', False)}."
+            f"or leave that task out, with {argument('nsp', False)}."
         )
 
 

@@ -50,6 +50,10 @@ class Several(Task):
 
     tasks: dict[str, Row] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        for name, task in self.heads.items():
+            _check(name, task)
+
     @cached_property
     def heads(self) -> dict[str, Task]:
         length = {"max_length": self.max_length}
@@ -77,8 +81,6 @@ class Several(Task):
         return max(task.rate_factor for task in self.heads.values())
 
     def build(self, body: Body) -> dict[str, Tensor]:
-        for name, task in self.heads.items():
-            _check(name, task)
         template = body.encoder.tokenizer and body.encoder.tokenizer.template
         taggers = self.taggers.values() if template else ()
         if len({task.window(template, self.max_length) for task in taggers}) > 1:

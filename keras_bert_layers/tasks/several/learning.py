@@ -3,6 +3,7 @@
 A missing target is negative if it is a whole number, and otherwise NaN.
 """
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -20,6 +21,8 @@ from keras_bert_layers.tasks.tag import Tag
 from keras_bert_layers.tasks.tag.words import join_words
 from keras_bert_layers.tasks.task import Task
 from keras_bert_layers.text.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
 
 
 def rows_of(rows: Rows, head: str) -> tuple[list[int], Rows]:
@@ -39,6 +42,9 @@ def with_targets(rows: Rows, heads: Mapping[str, Task], scored: bool) -> Rows:
         if numbers:
             own = own if "text" in own else own.adding(text=[texts[n] for n in numbers])
             own = task.for_scoring(own) if scored else task.with_targets(own)
+        else:
+            where = f"{rows.origin.name}, {rows.origin.unit}s {rows.lines[0]} to {rows.lines[-1]}"
+            log.warning("%s: there is no label for the head %s.", where, name)
         for number, record in zip(numbers, own.records(*own.columns), strict=True):
             records[number] = record
             if isinstance(task, Tag):  # whose offsets count the text as it has joined the words

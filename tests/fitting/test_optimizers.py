@@ -73,7 +73,7 @@ def test_muon_moves_the_blocks_matrices_as_kerass_does_and_leaves_the_rest_to_ad
 
 def test_muon_with_no_block_to_train_is_refused():
     (layer := kbl.NSPHead()).build((None, 3))
-    with pytest.raises(kbl.InputError, match="none is trained"):
+    with pytest.raises(kbl.InputError, match="no EncoderBlock"):
         kbl.optimizer(0.1, 1, algorithm="muon").apply_gradients((w * 1, w) for w in layer.weights)
 
 

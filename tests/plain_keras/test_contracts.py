@@ -116,11 +116,11 @@ def test_an_optimizer_whose_rate_nobody_chose_does_not_wipe_out_the_encoder(capl
 @pytest.mark.parametrize("algorithm", ["adamw", "muon"])
 def test_a_high_rate_is_doubted_only_if_the_encoder_has_something_to_lose(algorithm, caplog):
     model = kbl.Pretrainer(small_encoder(num_layers=1))
-    model.compile(kbl.optimizer(0.01, algorithm=algorithm))
+    model.compile(kbl.optimizer(0.02, algorithm=algorithm))
     assert not caplog.text
     model.encoder.source = "a checkpoint"
-    model.compile(kbl.optimizer(0.01, algorithm=algorithm))
-    assert "0.01 is far above the 0.0003" in caplog.text
+    model.compile(kbl.optimizer(0.02, algorithm=algorithm))
+    assert "0.02 is far above the 0.001" in caplog.text
 
 
 def test_loss_weights_and_a_subclasss_compute_loss_are_honoured():

@@ -21,12 +21,13 @@ QUIETLY = ("-q", "-p", "no:cacheprovider")
             *(f"tests/fitting/test_{x}.py" for x in ("steps", "optimizers", "kernels", "lora")),
         ),
         ("tests/plain_keras",),
+        ("tests/tasks/test_multitask.py", "tests/tasks/test_cosine_head.py", "-m", "not slow"),
         pytest.param(
             (MODERN, "tests/fitting/test_newer_families.py", "-m", "not slow"),
             marks=pytest.mark.exhaustive,
         ),
     ],
-    ids=["layers and steps", "plain Keras", "newer families"],
+    ids=["layers and steps", "plain Keras", "several heads and cosines", "newer families"],
 )
 def test_tf_keras(tests):
     pytest.importorskip("tf_keras")

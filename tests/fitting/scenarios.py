@@ -67,6 +67,21 @@ def ours(strategy, accumulate, policy="float32", xla=False, algorithm="adamw", l
     return outcome(model, batches(), padded=xla)
 
 
+def several(strategy, accumulate, xla=False):
+    """Two heads. In a batch of four, some replicas and pieces have no label for one of them."""
+    with strategy.scope():
+        encoder = small_encoder(num_layers=1)
+        heads = {"a": kbl.Classifier(kbl.Embedder(encoder), ["tea", "film"])}
+        heads["b"] = randomised(kbl.Tagger(encoder, ["O", "B-X"]))
+        model = kbl.MultiTask(heads)
+        optimizer = kbl.optimizer(1e-3, steps=2)
+        model.compile(optimizer, accumulate=accumulate, jit_compile=xla, loss_weights={"b": 2})
+    table = {"text": ["tea", "a bad film", "in oslo", "who left", "good tea", "snow is due"]}
+    table["a"] = ["tea", "film", None, None, "tea", None]
+    table["b"] = [None, None, [(3, 7, "X")], [], [(5, 8, "X")], [(0, 4, "X")]]
+    return outcome(model, kbl.dataset(model, table, batch_size=4, shuffle=False, buckets=[8]))
+
+
 def own(strategy):
     """A user's model with plain SGD, which would show a wrongly scaled gradient."""
     with strategy.scope():
@@ -156,6 +171,7 @@ def main(name, policy, out):
     muon = partial(ours, strategy, accumulate, algorithm="muon")
     results |= {"muon": muon(xla=True), "muon_half": muon(policy)}
     results["lora"] = ours(strategy, accumulate, lora=True)
+    results["several"] = several(strategy, accumulate, xla=True)
     results["masks"] = [masks(strategy, xla) for xla in (False, True)]
     with counting_exchanges() as plain:
         results["ours"] = ours(strategy, accumulate)

@@ -25,6 +25,7 @@ def one_device():
         "ours": scenarios.ours(kbl.strategy("one"), 1),
         "muon": scenarios.ours(kbl.strategy("one"), 1, algorithm="muon"),
         "lora": scenarios.ours(kbl.strategy("one"), 1, lora=True),
+        "several": scenarios.several(kbl.strategy("one"), 1),
         "own": scenarios.own(kbl.strategy("one")),
     }
 

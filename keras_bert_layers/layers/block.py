@@ -67,7 +67,6 @@ class EncoderBlock(BertLayer):
         *("qkv", "attention_out", "attention_norm"),
         *("ffn_in", "ffn_gate", "ffn_out", "ffn_norm", "final_norm", "adapter"),
     )
-    adapter: Any = None
 
     def __init__(
         self,
@@ -92,6 +91,7 @@ class EncoderBlock(BertLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        self.adapter: Any = None  # not on the class, whose attributes tf-keras does not track
         self.num_heads, self.intermediate_size = num_heads, intermediate_size
         self.activation, self.gated = check_activation(activation), gated
         self.norm, self.input_norm, self.output_norm = norm, input_norm, output_norm

@@ -74,7 +74,7 @@ def several(strategy, accumulate, xla=False):
         heads = {"a": kbl.Classifier(kbl.Embedder(encoder), ["tea", "film"])}
         heads["b"] = randomised(kbl.Tagger(encoder, ["O", "B-X"]))
         model = kbl.MultiTask(heads)
-        optimizer = kbl.optimizer(1e-3, steps=2)
+        optimizer = keras.optimizers.SGD(1e-2)  # Adam would magnify the rounding of a zero gradient
         model.compile(optimizer, accumulate=accumulate, jit_compile=xla, loss_weights={"b": 2})
     table = {"text": ["tea", "a bad film", "in oslo", "who left", "good tea", "snow is due"]}
     table["a"] = ["tea", "film", None, None, "tea", None]

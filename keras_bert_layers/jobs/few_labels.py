@@ -16,7 +16,7 @@ from keras_bert_layers.tasks.classify.labels import REGRESSION
 log = logging.getLogger(__name__)
 
 FEW = 100  # rows for each label
-EPOCHS = 4
+FEWEST_EPOCHS = 4
 FULL_RATE_ROWS = 256
 
 
@@ -47,6 +47,11 @@ def wants_cosine(
     if any(rows.descriptions.values()) and not (cosine or task.vectors):
         log.warning("The head is linear, so the descriptions of the labels are not used.")
     return cosine
+
+
+def most_epochs(rows: int, labels: int) -> int:
+    """The more examples a label has, the further training may move it from its start."""
+    return max(rows // labels // 4, FEWEST_EPOCHS)
 
 
 def share_of_rate(rows: int) -> float:

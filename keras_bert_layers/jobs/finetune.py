@@ -150,7 +150,9 @@ def finetune(
             scoring = partial(score, known), model.task.main_score
             validation = Validation(*scoring, per_epoch, patience)
         width = encoder.config.hidden_size
-        epochs = few_labels.EPOCHS if cosine else usual_epochs(width, per_epoch)
+        epochs = usual_epochs(width, per_epoch)
+        if cosine:
+            epochs = min(epochs, few_labels.most_epochs(len(rows), len(model.labels)))
         steps = recipe.steps or per_epoch * (recipe.epochs or epochs)
         share = few_labels.share_of_rate(len(rows)) if cosine else 1
         rate = recipe.learning_rate or share * usual_rate(model)

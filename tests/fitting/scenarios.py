@@ -52,7 +52,9 @@ def outcome(model, data, padded=False):
     history = model.fit(data, verbose=0).history
     scores = model.evaluate(data, verbose=0, return_dict=True)
     metrics = [history[name][0] for name in sorted(history)] + [scores[n] for n in sorted(scores)]
-    return np.concatenate([metrics, *(weight.ravel() for weight in model.get_weights())])
+    # The two Kerases list a frozen model's weights in different orders.
+    weights = model.named_weights().values() if hasattr(model, "task") else model.weights
+    return np.concatenate([metrics, *(weight.numpy().ravel() for weight in weights)])
 
 
 def ours(strategy, accumulate, policy="float32", xla=False, algorithm="adamw", lora=False):

@@ -1,59 +1,69 @@
 """A file that lists labels or tags: their names, and perhaps their numbers and descriptions."""
 
-import csv
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
 
+from keras_bert_layers.data.cells import as_text
 from keras_bert_layers.data.names import is_number, name_key
+from keras_bert_layers.data.opening import open_table
 from keras_bert_layers.data.source import Source, UnclearEncoding
+from keras_bert_layers.data.table import Listed, Reading, Wanted
 from keras_bert_layers.errors import InputError, first_few, quote
 from keras_bert_layers.io.places import PathLike
 
-NAMES = {"label", "labels", "labelname", "classname", "标签"}  # as the title of a column
-DESCRIPTIONS = {"description", "descriptions", "desc", "描述", "说明"}
+TITLES = ("label", "labels", "labelname", "classname", "标签")  # which no class is called
+NAMES = (*TITLES, "name", "class", "category", "intent", "类别", "名称")
+DESCRIPTIONS = ("description", "descriptions", "desc", "描述", "说明")
 
-
-class Listed(NamedTuple):
-    """Names by number, and a description for each name, which may be empty."""
-
-    names: Mapping[str, str]
-    descriptions: Mapping[str, str]
+Entry = tuple[object, str, str]  # a number, a name and a description
 
 
 def read_labels(path: PathLike | Listed) -> Listed:
-    """One on each line: perhaps a number, the name, and perhaps a tab and a description.
-
-    Without numbers they count from 0. Under the titles `label,description`, the rows are CSV.
-    """
+    """A list with one on each line, or a table that has a column of descriptions."""
     if isinstance(path, Listed):
         return path
     try:
-        text = "".join(Source(path).lines()).strip()
+        start = (source := Source(path)).preview_lines[:10]
+        cells = (re.split("[\t,;|]", line) for line in start)
+        titled = any(name_key(x) in DESCRIPTIONS for row in cells if len(row) > 1 for x in row)
+        entries = _from_table(source) if titled else _from_lines(source)
     except UnclearEncoding as error:  # the user's `encoding` is that of the rows
         raise InputError(f"{path}: its encoding is unclear. Save it as UTF-8.") from error
-    if re.match(r"""\{|\[\s*["']""", text):
-        raise InputError(f"{path} must have one name on each line, and this looks like JSON.")
-    lines = _under_titles(path, text.split("\n"))
+    names = {str(number): name.strip() for number, name, _ in entries}
+    if not entries or len({*names.values()} - {""}) < len(entries):
+        raise InputError(
+            f"{path} must have one name on each line, and none of them twice or empty."
+        )
+    return Listed(names, {name.strip(): " ".join(text.split()) for _, name, text in entries})
+
+
+def _from_lines(source: Source) -> list[Entry]:
+    """Perhaps a number, the name, and perhaps a tab and a description. They count from 0."""
+    lines = "".join(source.lines()).strip().split("\n")
+    if re.match(r"""\{|\[\s*(["']|$)""", lines[0]):
+        raise source.error(1, "this looks like JSON. Write one name on each line.")
+    if name_key(lines[0]) in TITLES:
+        raise source.error(1, f"{quote(lines[0])} looks like a title. Delete it.")
     found = [match for x in lines if (match := re.fullmatch(r"(\d+)[\t,] *(.+)", x.strip()))]
     pairs = [m.groups() for m in found] if len(found) == len(lines) else [*enumerate(lines)]
-    parts = {str(int(number)): line.strip().partition("\t") for number, line in pairs}
-    descriptions = {name.strip(): rest.strip() for name, _, rest in parts.values()}
-    if not lines or len(descriptions.keys() - {""}) < len(lines):
-        raise InputError(f"{path} must have one name on each line, and none of them twice.")
-    return Listed(dict(zip(parts, descriptions, strict=True)), descriptions)
+    parts = ((int(number), line.strip().partition("\t")) for number, line in pairs)
+    return [(number, _unquoted(name), _unquoted(rest)) for number, (name, _, rest) in parts]
 
 
-def _under_titles(path: PathLike, lines: list[str]) -> list[str]:
-    """The lines after any titles, with tabs between their cells."""
-    titles = [name_key(cell) for cell in re.split("[\t,;]", lines[0])]
-    if len(titles) > 1 and titles[-1] in DESCRIPTIONS:
-        delimiter = re.findall("[\t,;]", lines[0])[0]
-        rows = csv.reader((f"{line}\n" for line in lines[1:]), delimiter=delimiter)
-        return ["\t".join(" ".join(cell.split()) for cell in row) for row in rows]
-    if len(titles) == 1 and titles[0] in NAMES:
-        raise InputError(f"{path}, line 1: {quote(lines[0])} looks like a title. Delete it.")
-    return lines
+def _unquoted(cell: str) -> str:
+    """As a spreadsheet quotes a cell."""
+    return cell[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', cell) else cell
+
+
+def _from_table(source: Source) -> list[Entry]:
+    table = open_table(source, Wanted(label="classes"), Reading(keep=[*NAMES, *DESCRIPTIONS]))
+    number, name, text = (table.find(*keys) for keys in (("id", "number"), NAMES, DESCRIPTIONS))
+    if name is None or text is None:
+        raise InputError(
+            f"{source.name} needs the columns label and description. It has: {table.listing()}."
+        )
+    rows = enumerate([*map(as_text, cells)] for _, cells in table.rows)
+    return [(n if number is None else row[number], row[name], row[text]) for n, row in rows]
 
 
 def name_of(number: str, names: Mapping[str, str], place: str | None) -> str:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 from keras_bert_layers.data import names
 from keras_bert_layers.data.cells import Label, as_label, as_stored, as_text, is_null, not_a_text
 from keras_bert_layers.data.contents import Contents
-from keras_bert_layers.data.label_names import Listed, read_labels
+from keras_bert_layers.data.label_names import read_labels
 from keras_bert_layers.data.names import Row, name_key
 from keras_bert_layers.data.opening import open_table
 from keras_bert_layers.data.pairs import check_scores, one_pair_each
@@ -17,7 +17,7 @@ from keras_bert_layers.data.records import UNANNOTATED
 from keras_bert_layers.data.roles import Roles
 from keras_bert_layers.data.source import IN_MEMORY, Losses, Origin
 from keras_bert_layers.data.squad import with_answers
-from keras_bert_layers.data.table import MISSING, Reading, Record, Table, Wanted
+from keras_bert_layers.data.table import MISSING, Listed, Reading, Record, Table, Wanted
 from keras_bert_layers.data.tagged import with_entities
 from keras_bert_layers.errors import InputError, argument, first_few, quote
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any, NamedTuple, Self
 
-from keras_bert_layers.data.label_names import Listed
 from keras_bert_layers.data.names import name_key
 from keras_bert_layers.data.source import Origin
 from keras_bert_layers.errors import InputError, argument, first_few, quote
@@ -18,6 +17,13 @@ WHOLE_LINE = "0"  # as a column's number
 MAX_COLUMNS = 20_000
 SAMPLE_ROWS, SAMPLE_CHARACTERS = 1000, 4_000_000
 OFFSETS = ("code-points", "utf-16")
+
+
+class Listed(NamedTuple):
+    """A file's labels: names by number, and for each name a description, which may be empty."""
+
+    names: Mapping[str, str]
+    descriptions: Mapping[str, str]
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from keras_bert_layers.data.label_names import Listed, read_labels
+from keras_bert_layers.data.label_names import read_labels
 from keras_bert_layers.data.opening import is_file
+from keras_bert_layers.data.table import Listed
 from keras_bert_layers.errors import InputError, argument, quote
 from keras_bert_layers.models.task_models import Classifier, Embedder
 

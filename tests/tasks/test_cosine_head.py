@@ -109,6 +109,8 @@ def test_what_it_cannot_do_is_refused(options):
         "tea\tA drink, hot\nfilm\n",
         "0\ttea\tA drink, hot\r\n1\tfilm\r\n",
         '\ufefflabel,description\ntea,"A drink,\nhot"\nfilm,\n',
+        'sep=,\nDescription,Label,Notes\n"A drink, hot",tea,x\n,film,y\n',
+        '"tea"\t"A drink, hot"\n"film"\n',
         "id;name;description\n0;tea;A drink, hot\n1;film;\n",
     ],
 )

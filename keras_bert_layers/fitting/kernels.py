@@ -33,7 +33,11 @@ class StepKernels(Training):
         return Regathered(mask) if exact else layout
 
     def dense(self, layer: Linear, x: Tensor, activation: str | None = None) -> Tensor:
-        return _gelu(layer(x)) if activation == "gelu" else super().dense(layer, x, activation)
+        return (
+            tf.custom_gradient(_gelu)(layer(x))
+            if activation == "gelu"
+            else super().dense(layer, x, activation)
+        )
 
     def norm(self, layer: LayerNorm, x: Tensor) -> Tensor:
         weights = [tf.convert_to_tensor(w) for w in (layer.scale, layer.offset) if w is not None]
@@ -86,7 +90,6 @@ class Regathered(Unpadded):
         return [gather(vectors, first + part * heads + each) for part in range(parts)]
 
 
-@tf.custom_gradient
 def _gelu(x: Tensor) -> tuple[Tensor, Any]:
     """x Φ(x). Its slope is found at once, so that one tensor waits for the gradient, not two."""
     z = x * ROOT_HALF

@@ -190,3 +190,21 @@ def test_what_cannot_be_joined_or_read_is_refused(tmp_path):
         kbl.dataset(model, {"text": ["a"], "intent": ["a"], "slot": [[]]})
     with pytest.raises(kbl.InputError, match=r"row 2.*'c' is not one of"):
         kbl.dataset(model, TABLE | {"intent": [None, "a", "c", "b"]})
+
+
+@pytest.mark.slow
+def test_an_adapter_under_several_heads_trains_in_half_precision_and_is_saved(tmp_path):
+    kbl.save(small_encoder(num_layers=1), tmp_path / "base")
+    keras.mixed_precision.set_global_policy("mixed_bfloat16")
+    try:
+        encoder = kbl.load(tmp_path / "base")
+        model = kbl.MultiTask({name: HEADS[name](encoder) for name in ("intent", "slots")})
+    finally:
+        keras.mixed_precision.set_global_policy("float32")
+    model.encoder.enable_lora(2)
+    model.compile(kbl.optimizer(3e-2))
+    model.fit(TABLE, epochs=3, verbose=0)
+    assert model.encoder.blocks[0].adapter.up.numpy().any()
+    kbl.save(model, tmp_path / "adapter", format="peft")
+    export = kbl.export(model, tmp_path / "export", target="x86")
+    assert_same(kbl.predict(export, TEXTS), kbl.predict(tmp_path / "adapter", TEXTS))

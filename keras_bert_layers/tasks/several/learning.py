@@ -3,6 +3,8 @@
 A missing target is negative if it is a whole number, and otherwise NaN.
 """
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace

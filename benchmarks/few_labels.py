@@ -219,7 +219,7 @@ def abstaining(args):
         }
 
     rows = []
-    for seed in range(min(3, args.samples)):
+    for seed in range(min(2, args.samples)):
         folder = args.out / f"abstaining-{seed}"
         dev, test = kept(folder, partial(work, seed, folder)).values()
         every = test["accuracy"] * (1 - test["to_decline"] / test["rows"])

@@ -267,7 +267,7 @@ EXPERIMENTS = {
     ),
     "squad1-large": large_qa,
     "sst2-base": WHOLE,
-    "sst2-base-lora": replace(WHOLE, lora=8, rate=5e-4),
+    "sst2-base-lora": replace(WHOLE, lora=8, rate=1e-3),
     "sst2-modernbert": MODERN,
     "sst2-modernbert-transformers": in_transformers(MODERN),
     "wnut17-modernbert": MODERN_WNUT,

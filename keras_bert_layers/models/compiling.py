@@ -46,8 +46,8 @@ def usual_rate(model: keras.Model) -> float:
 
 
 def rate_for_lora(rate: float) -> float:
-    """An adapter starts at zero, and needs about ten times the rate of a whole model."""
-    return min(10 * rate, 1e-3)
+    """An adapter starts at zero, and needs about twenty times the rate of a whole model."""
+    return min(20 * rate, 1e-3)
 
 
 def with_usual_rate(optimizer: Any, model: keras.Model) -> Any:

@@ -39,14 +39,12 @@ from keras_bert_layers.models.encoder import (
     policy,
     token_inputs,
 )
-from keras_bert_layers.tasks.body import Body
+from keras_bert_layers.tasks.body import Body, Layers
 from keras_bert_layers.tasks.custom import task_of
 from keras_bert_layers.tasks.task import Task
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
-
-Layers = Mapping[str, keras.layers.Layer]
 
 
 class TaskModel(TokenModel):

@@ -10,6 +10,7 @@ from keras_bert_layers.layers.heads import Activated, Logits, Pooler, SharedHead
 from keras_bert_layers.layers.pooling import Finish, Pooling
 from keras_bert_layers.layers.stack import BlockStack
 
+Layers = Mapping[str, keras.layers.Layer]
 VECTORS = ("pooling", "normalize", "dense", "truncate_dim")  # the options of `Body.vectors`
 
 
@@ -27,7 +28,7 @@ class Body:
         encoder: keras.Model,
         inputs: dict[str, Tensor],
         new_pooler: Callable[[], Any],
-        given: Mapping[str, keras.layers.Layer] | None = None,
+        given: Layers | None = None,
     ) -> None:
         self.encoder, self.config, self.inputs = encoder, encoder.config, inputs
         self.new_pooler, self.given = new_pooler, given or {}

@@ -4,10 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from keras_bert_layers.backend import Tensor, keras
-from keras_bert_layers.tasks.body import Body
+from keras_bert_layers.tasks.body import Body, Layers
 from keras_bert_layers.tasks.task import Task
-
-Layers = Mapping[str, keras.layers.Layer]
 
 
 class _Branch(Body):

@@ -8,7 +8,8 @@ from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.fitting.run_folder import RunFolder
 from keras_bert_layers.models.cosine_head import start_from_names
 from keras_bert_layers.models.feeding import Arrays
-from keras_bert_layers.models.task_model import OurModel, copy_head
+from keras_bert_layers.models.rebuilding_heads import copy_head
+from keras_bert_layers.models.task_model import OurModel
 from keras_bert_layers.models.task_models import Classifier, Embedder
 from keras_bert_layers.tasks.classify import Classify
 from keras_bert_layers.tasks.classify.labels import REGRESSION

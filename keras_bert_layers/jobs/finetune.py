@@ -27,7 +27,7 @@ from keras_bert_layers.models.datasets import examples_of, labelled
 from keras_bert_layers.models.feeding import Arrays
 from keras_bert_layers.models.fingerprint import settings_of, weights_digest
 from keras_bert_layers.models.kinds import MODELS
-from keras_bert_layers.models.task_model import copy_head, with_task
+from keras_bert_layers.models.rebuilding_heads import copy_head, with_task
 from keras_bert_layers.models.task_models import Classifier, Embedder
 from keras_bert_layers.tasks.classify import Classify
 from keras_bert_layers.tasks.classify.abstaining import abstaining, ready_to_abstain

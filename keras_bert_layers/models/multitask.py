@@ -11,7 +11,8 @@ from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.objectives import Objective
 from keras_bert_layers.layers.base import set_untracked
 from keras_bert_layers.models.encoder import Encoder
-from keras_bert_layers.models.task_model import TaskModel, unannounced
+from keras_bert_layers.models.rebuilding_heads import unannounced
+from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.models.task_models import Classifier, Embedder, Tagger
 from keras_bert_layers.tasks.several import Several
 from keras_bert_layers.tasks.several.branches import with_paths

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import asdict, fields, replace
 from functools import partial
 from inspect import signature
-from typing import Any, ClassVar, Self, TypeVar
-
-import numpy as np
+from typing import Any, ClassVar, Self
 
 from keras_bert_layers.backend import (
     LEGACY,
     ON_TENSORFLOW,
     Tensor,
     keras,
-    ops,
     static_shapes_required,
     tf,
     without_autograph,
@@ -359,22 +356,11 @@ class TaskModel(TokenModel):
 
 
 OurModel = Encoder | TaskModel  # what a checkpoint can hold
-M = TypeVar("M", bound=TaskModel)
 
 
 def body_on(encoder: Encoder, layers: Layers | None = None) -> Body:
     pooler = partial(parts.pooler, encoder.config, name="pooler", dtype=policy(encoder))
     return Body(encoder, token_inputs(), pooler, layers)
-
-
-@contextmanager
-def unannounced(encoder: Encoder) -> Iterator[None]:
-    """For building a model whose layers will not stay random, so that none is logged as new."""
-    source, encoder.source = encoder.source, None
-    try:
-        yield
-    finally:
-        encoder.source = source
 
 
 def _by_keyword(method: Callable[..., Any], *args: Any, **kwargs: Any) -> dict[str, Any]:
@@ -392,26 +378,6 @@ def all_weights(model: OurModel) -> dict[str, Tensor]:
     weights = model.encoder.named_weights() | model.named_weights()
     weights |= {f"{block.name}/qkv/kernel": block.qkv.matrix() for block in model.encoder.blocks}
     return {path: weight for path, weight in weights.items() if "/adapter/" not in path}
-
-
-def with_task(model: M, task: Task, keep: Collection[str] | None = None) -> M:
-    """A model on the same encoder with other options, and the old weights of some or all layers.
-
-    A layer that has grown, as with new labels, keeps the weights of the old ones.
-    """
-    with unannounced(model.encoder):
-        new = type(model)(model.encoder, **task.options())
-    copy_head(model, new, keep)
-    return new
-
-
-def copy_head(old: TaskModel, new: TaskModel, keep: Collection[str] | None = None) -> None:
-    weights = named_weights(**new.head)
-    kept = {name: layer for name, layer in old.head.items() if keep is None or name in keep}
-    for path, weight in named_weights(**kept).items():
-        value = np.array(ops.convert_to_numpy(weights[path]))
-        value[tuple(map(slice, weight.shape))] = ops.convert_to_numpy(weight)
-        weights[path].assign(value)
 
 
 def set_options(model: OurModel, asked_by: str, **options: Any) -> None:

@@ -14,7 +14,8 @@ from keras_bert_layers.errors import InputError
 from keras_bert_layers.layers.tags import OUTSIDE, tag_types
 from keras_bert_layers.models import cosine_head
 from keras_bert_layers.models.encoder import Encoder
-from keras_bert_layers.models.task_model import TaskModel, copy_head, unannounced, with_task
+from keras_bert_layers.models.rebuilding_heads import copy_head, unannounced, with_task
+from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.tasks.classify import Classify, unfitted
 from keras_bert_layers.tasks.embed import Embed
 from keras_bert_layers.tasks.pretrain import Pretrain

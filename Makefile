@@ -8,7 +8,7 @@ TINY := google/bert_uncased_L-2_H-128_A-2
 # The tests start Python many times, and each start would compile what it imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow test-all lint test-wheel test-wheel-oldest test-wheel-newest test-interop test-old-runtime test-tpu-compile bench quality recipes few-labels
+.PHONY: install demo test test-slow test-all lint test-wheel test-wheel-oldest test-wheel-newest test-interop test-old-runtime test-tpu-compile bench quality recipes few-labels search
 
 install: .venv/installed
 
@@ -57,6 +57,7 @@ test-interop: install .venv-peers/installed
 	$(BIN)/python -m tests.interop.write_folders build/interop
 	.venv-peers/bin/python tests/interop/compare_folders.py build/interop
 	$(BIN)/python -m tests.interop.compare_losses .venv-peers/bin/python
+	$(BIN)/python -m tests.interop.compare_search .venv-peers/bin/python
 	rm -rf build/adapters
 	$(BIN)/python -m tests.interop.write_adapters build/adapters
 	.venv-peers/bin/python tests/interop/compare_adapters.py build/adapters
@@ -91,3 +92,6 @@ recipes: install
 
 few-labels: install .venv-peers/installed
 	$(BIN)/python -m benchmarks.few_labels --data $(DATA)
+
+search: install .venv-peers/installed
+	$(BIN)/python -m benchmarks.search --data $(DATA)

@@ -20,13 +20,14 @@ import keras_bert_layers as kbl
 from benchmarks.in_transformers import in_transformers
 from benchmarks.parts import Buried, Part
 from keras_bert_layers.data.corpus import read_corpus
+from keras_bert_layers.fitting import imitation
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.jobs.finetune import finetune
 from keras_bert_layers.jobs.recipes import Recipe
 from keras_bert_layers.jobs.teacher import record
 from keras_bert_layers.text.sentences import split_sentences
-from tests.reading import read_pairs
+from tests.reading import read_pairs, read_squad
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 CHINESE = "google-bert/bert-base-chinese"
@@ -37,6 +38,8 @@ GRANITE = "ibm-granite/granite-embedding-small-english-r2"
 NER = "dslim/bert-base-NER"
 SST2_TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 LARGE_QA = "google-bert/bert-large-uncased-whole-word-masking-finetuned-squad"
+TAGGER = {"layers": 4, "epochs": 1, "batch_size": 16, "learning_rate": 2e-4, "dropout": 0.0}
+TAGGER |= {"precision": "mixed_bfloat16"}  # of the student; the teacher that it is scored by is not
 
 
 @dataclass(frozen=True)
@@ -145,12 +148,28 @@ def multilingual(args, folder):
     return {"spearman before": [before]} | tuning(args, folder)
 
 
+def sentences_in(file):
+    return [x.strip() for line in filter(None, read_corpus(file)) for x in split_sentences(line)]
+
+
+def hidden_states(args, folder):
+    """The same short run with the teacher's states, and with its outputs alone."""
+    train = [x for n in range(3) for x in sentences_in(args.data / f"enwiki/wiki_0{n}")]
+    train, scores = random.Random(0).sample(train, 4800), {}
+    dev = random.Random(0).sample(sentences_in(args.data / "enwiki/wiki_03"), 800)
+    for weight in (imitation.STATES_WEIGHT, 0.0):
+        with mock.patch.object(imitation, "STATES_WEIGHT", weight):
+            report = kbl.distill(kbl.load(NER), train, folder / f"{weight}", dev=dev, **TAGGER)
+        scores[f"entity F1 with the teacher, states at {weight:g}"] = [report["agreement"]["value"]]
+    return scores
+
+
 def distilled_tagger(args, folder):
-    train, dev = args.data / "enwiki/wiki_00", args.data / "enwiki/wiki_04"
-    report = kbl.distill(
-        NER, train, folder / "run", layers=4, dev=dev, epochs=2, batch_size=16, learning_rate=2e-4
-    )
-    sentences = [x for line in filter(None, read_corpus(dev)) for x in split_sentences(line)]
+    contexts = dict.fromkeys(x.context for x in read_squad(args.data / "squad1/dev-v1.1.json"))
+    (more := folder / "contexts.txt").write_text("\n".join(contexts), "utf-8")
+    train, dev = [args.data / "enwiki/wiki_0[0-3]", more], args.data / "enwiki/wiki_04"
+    report = kbl.distill(kbl.load(NER), train, folder / "run", dev=dev, **TAGGER)
+    sentences = sentences_in(dev)
     texts, seconds = random.Random(0).sample(sentences, 512), []
     int8 = (
         {"precision": "int8", "calibrate": sentences}
@@ -159,10 +178,10 @@ def distilled_tagger(args, folder):
     )
     for source, options in [(NER, {}), (folder / "run", int8)]:
         predictor = Predictor.of(kbl.export(kbl.load(source), folder / "exports", **options))
-        predictor(text=texts[:64])
+        list(predictor.stream({"text": text} for text in texts[:64]))
         began = time.monotonic()
         for at in range(0, len(texts), 32):
-            predictor(text=texts[at : at + 32])
+            list(predictor.stream({"text": text} for text in texts[at : at + 32]))
         seconds.append(time.monotonic() - began)
     speed = f"speed of its {'int8' if int8 else 'float32'} export over the teacher's"
     return {
@@ -258,6 +277,7 @@ EXPERIMENTS = {
     "stsb-distilled": distilled_embedder(with_scores=False),
     "stsb-distilled-scores": distilled_embedder(with_scores=True),
     "lcqmc-embedder": multilingual,
+    "ner-states": hidden_states,
     "ner-distilled": distilled_tagger,
     "sst2-taught": taught_tiny(SST2),
     "sst2-taught-longer": taught_tiny(SST2_LONGER),

@@ -110,10 +110,14 @@ def predicting(data, folder):
 
 def searching(data, folder):
     kbl.save(kbl.Embedder(very_small_encoder(), dense=[(384, "tanh")]), folder / "embedder")
-    rows = (f"question {row % 10_000},document {row}\n" for row in range(100_000))
-    (folder / "pairs.csv").write_text("query,passage\n" + "".join(rows))
-    peak = peak_of([KBL, "evaluate", folder / "embedder", folder / "pairs.csv"], folder / "out")
-    yield "`kbl evaluate`: 10,000 queries on 100,000 documents of 384 values", f"{peak:,.0f} MB"
+    (folder / "queries.tsv").write_text("".join(f"q{n}\tquestion {n}\n" for n in range(1000)))
+    (folder / "qrels.txt").write_text("".join(f"q{n} 0 d{n} 1\n" for n in range(1000)))
+    for size in (100_000, 1_000_000):
+        with (folder / "corpus.tsv").open("w") as file:
+            file.writelines(f"d{n}\tdocument {n}\n" for n in range(size))
+        peak = peak_of([KBL, "evaluate", folder / "embedder", folder], folder / "out")
+        work = f"`kbl evaluate`: 1,000 queries on {size:,} documents of 384 values"
+        yield work, f"{peak:,.0f} MB"
 
 
 def feeding(data, folder):

@@ -13,6 +13,7 @@ from keras_bert_layers.fitting.optimizers import optimizer
 from keras_bert_layers.inference.predicting import predict
 from keras_bert_layers.jobs.evaluate import evaluate
 from keras_bert_layers.jobs.handler import beam_handler
+from keras_bert_layers.jobs.mine import mine
 from keras_bert_layers.layers import EncoderBlock, MaskedLMHead, NSPHead, PositionSegmentEmbedding
 from keras_bert_layers.models.config import BertConfig
 from keras_bert_layers.models.datasets import dataset
@@ -39,7 +40,7 @@ __all__ += ["BertConfig", "Encoder", "Preprocessor", "Tokenizer"]
 __all__ += ["Classifier", "Embedder", "MultiTask", "Pretrainer", "QuestionAnswerer", "Tagger"]
 __all__ += ["add_words", "load", "save", "to_kerashub"]
 __all__ += ["Accuracy", "CrossEntropy", "dataset", "optimizer", "strategy"]
-__all__ += ["InputError", "beam_handler", "distill", "evaluate", "export", "predict"]
+__all__ += ["InputError", "beam_handler", "distill", "evaluate", "export", "mine", "predict"]
 
 
 def __getattr__(name: str) -> Any:

@@ -15,6 +15,7 @@ from keras_bert_layers.checkpoints.assembly import require_bert, require_finite
 from keras_bert_layers.checkpoints.formats import huggingface, kerashub, peft
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.places import PathLike, place_of
+from keras_bert_layers.io.provenance import Provenance
 from keras_bert_layers.io.sources import opened
 from keras_bert_layers.layers.base import set_untracked
 from keras_bert_layers.models.task_model import OurModel
@@ -60,6 +61,7 @@ def _load(
             source = kerashub.as_preset(source, Path(folder))
         path = stack.enter_context(opened(source, revision, huggingface.further_files))
         model = formats.read_model(path, name, lowercase, base)
+        set_untracked(model.encoder, provenance=Provenance.read(name, path))
     require_finite(model, name)
     encoder = model.encoder
     encoder.source, encoder.revision = name, revision

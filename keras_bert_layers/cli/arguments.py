@@ -44,7 +44,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("kbl", description="BERT for Keras and TensorFlow.")
     parser.add_argument("--version", action="version", version=version("keras-bert-layers"))
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    training = _vocab, _corpus, _pretrain, _finetune, _distill
+    training = _vocab, _corpus, _pretrain, _finetune, _mine, _distill
     for add_flags in (*training, _evaluate, _predict, _export, _check, _convert):
         add_flags(_command(commands, add_flags.__name__[1:], add_flags.__doc__))
     return parser
@@ -109,11 +109,15 @@ def _finetune(parser: argparse.ArgumentParser) -> None:
     classify = _command(tasks, "classify", "labels or scores for texts or pairs, from a table")
     tag = _command(tasks, "tag", "entities or tags on words, from spans or CoNLL columns")
     qa = _command(tasks, "qa", "answers from a context, from SQuAD JSON")
-    embed = _command(tasks, "embed", "vectors for search, from pairs, triplets or scored pairs")
+    embed = _command(tasks, "embed", "vectors for search, from pairs, triplets or judgements")
     _columns(embed, "text", "text-pair", "negative", "label")
     pooling = "default: an embedder's own, or else mean"
     embed.add_argument("--pooling", choices=("cls", "mean", "max"), help=pooling)
     _add_prompt(embed)
+    nested = "also train the first so many values of each vector, as in 256,128,64"
+    embed.add_argument("--dimensions", type=_counts, metavar="N,...", help=nested)
+    for task in (classify, embed):
+        _split(task, "in --train (train)")
     for task in (classify, tag, qa, embed):
         add = task.add_argument
         add("--model", required=True, help=MODEL)
@@ -146,6 +150,24 @@ def _finetune(parser: argparse.ArgumentParser) -> None:
     add("--min-precision", type=_fraction, metavar="P", help=sure)
 
 
+def _mine(parser: argparse.ArgumentParser) -> None:
+    """find hard negatives with an embedder, and write rows of query, pos and neg"""
+    add = parser.add_argument
+    add("model", metavar="MODEL", help=f"{MODEL}; or an export")
+    add("--train", required=True, metavar="FILE", help="pairs, or a folder of judgements")
+    add("--out", required=True, metavar="FILE", help=FORMS)
+    add("--negatives", type=_count, default=3, metavar="N", help="for each query (3)")
+    below = "leave out what scores within this share of a positive's score, or above it (0.05)"
+    add("--margin", type=_fraction, default=0.05, metavar="F", help=below)
+    add("--max-length", type=_count, metavar="N", help="tokens in a text")
+    _split(parser, "(train)")
+    _overwrite(parser, "a file")
+    _columns(parser, "text", "text-pair", "negative", "label")
+    _add_prompt(parser)
+    _revision(parser)
+    _encoding(parser)
+
+
 def _distill(parser: argparse.ArgumentParser) -> None:
     """teach a small model to answer as a large one does; the same command again resumes"""
     add, student = parser.add_argument, parser.add_mutually_exclusive_group(required=True)
@@ -163,11 +185,16 @@ def _distill(parser: argparse.ArgumentParser) -> None:
 
 
 def _evaluate(parser: argparse.ArgumentParser) -> None:
-    """score a model on a labelled file or a corpus, as one JSON object"""
+    """score a model on a labelled file, a folder of judgements or a corpus, as one JSON object"""
     parser.add_argument("model", metavar="MODEL", help=f"{MODEL}; or an export")
     parser.add_argument("file", metavar="FILE")
     parser.add_argument("--errors", metavar="FILE", help=f"for the wrong rows, {FORMS}")
+    _split(parser, "(test, or else dev)")
+    second = "a cross-encoder that rescores an embedder's best 100 documents"
+    parser.add_argument("--rerank", metavar="MODEL", help=second)
+    parser.add_argument("--run", metavar="FILE", help="for each query's best 100, as a TREC run")
     _overwrite(parser, "a file")
+    _dimensions(parser)
     _zero_shot(parser, f"{LABELS}; ")
     _columns(parser, "text", "text-pair", "negative", "label", "question", "context")
     _offsets(parser)
@@ -192,6 +219,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     _keep(parser, "answer")
     _columns(parser, "text", "text-pair", "question", "context", more="; without --input, a value")
     _prompts(parser)
+    _dimensions(parser)
     _zero_shot(parser)
     _encoding(parser)
     _answering(parser)
@@ -219,6 +247,7 @@ def _export(parser: argparse.ArgumentParser) -> None:
     )
     add("--pairs", action="store_true", help="take text and text_pair by default")
     _prompts(parser)
+    _dimensions(parser)
     _zero_shot(parser)
     add("--examples", action="store_true", help="add a signature that takes tf.train.Examples")
     warmed = "a signature that a server runs as it loads; repeat for more (serving_default)"
@@ -322,6 +351,15 @@ def _revision(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--revision", help="the model's branch, tag or commit on the Hub")
 
 
+def _split(parser: argparse.ArgumentParser, usual: str) -> None:
+    parser.add_argument("--split", metavar="NAME", help=f"which of a folder's judgements {usual}")
+
+
+def _dimensions(parser: argparse.ArgumentParser) -> None:
+    cut = "cut an embedder's vectors to so many values"
+    parser.add_argument("--dimensions", type=_count, metavar="N", help=cut)
+
+
 def _prompts(parser: argparse.ArgumentParser) -> None:
     _add_prompt(parser)
     parser.add_argument(
@@ -372,6 +410,10 @@ _count = _number(int, 1, math.inf, "a positive whole number")
 _seed = _number(int, 0, 2**31, "a whole number from 0 to 2147483647")
 _rate = _number(float, 1e-30, math.inf, "a positive number")
 _fraction = _number(float, 0, 1, "at least 0 and below 1")
+
+
+def _counts(text: str) -> list[int]:
+    return [_count(part) for part in text.split(",")]
 
 
 def _prompt(text: str) -> tuple[str, str]:

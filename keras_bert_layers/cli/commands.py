@@ -26,13 +26,14 @@ from keras_bert_layers.jobs.distill import distill
 from keras_bert_layers.jobs.evaluate import evaluate
 from keras_bert_layers.jobs.finetune import READING as FILE_FLAGS
 from keras_bert_layers.jobs.finetune import finetune
+from keras_bert_layers.jobs.mine import mine
 from keras_bert_layers.jobs.pretrain import pretrain
 from keras_bert_layers.jobs.recipes import Recipe
 from keras_bert_layers.jobs.results import as_json, writer_for
 from keras_bert_layers.jobs.vocab import extend, learn
 from keras_bert_layers.metrics.classes import abridged
+from keras_bert_layers.models.embedder_uses import with_dimensions, with_labels
 from keras_bert_layers.models.task_model import OurModel, set_options
-from keras_bert_layers.models.zero_shot import with_labels
 from keras_bert_layers.serving.checking import check
 from keras_bert_layers.serving.exporting import READING, export
 from keras_bert_layers.serving.instructions import instructions
@@ -73,6 +74,11 @@ def run_finetune(args: Namespace) -> None:
     _print(finetune(args.task, args.model, *files, recipe, **options))
 
 
+def run_mine(args: Namespace) -> None:
+    options = _given(args, "negatives", "margin", "max_length", "overwrite", *FILE_FLAGS)
+    _print(mine(_model(args), args.train, args.out, **options))
+
+
 def run_distill(args: Namespace) -> None:
     options = _given(args, "model", "layers", "dev", "allow_no_answer", *FILE_FLAGS)
     options |= vars(_recipe(args))
@@ -81,6 +87,7 @@ def run_distill(args: Namespace) -> None:
 
 def run_evaluate(args: Namespace) -> None:
     options = _given(args, "max_length", "errors", "keep", "overwrite", "kind", *FILE_FLAGS)
+    options |= _given(args, "dimensions", "rerank", "run")
     _print(abridged(evaluate(_model(args), args.file, **options)))
 
 
@@ -130,7 +137,7 @@ def run_export(args: Namespace) -> None:
     model = _model(args)
     options = _given(args, "max_length", "max_characters", "max_results", "precision", "xla")
     options |= _given(args, "target", "calibrate", "batch", "pairs", "prompt", *READING)
-    options |= _given(args, "examples", "warm_up", "labels", "kind")
+    options |= _given(args, "examples", "warm_up", "labels", "kind", "dimensions")
     model = load(model) if isinstance(model, str) else model
     path = export(model, args.out, **options)
     print(instructions(path))
@@ -152,10 +159,11 @@ def run_convert(args: Namespace) -> None:
 def _model(args: Namespace) -> OurModel | str:
     """The model's name, or the model itself if a flag changes it."""
     prompts = dict(getattr(args, "add_prompt", None) or ())
-    if not (args.allow_no_answer or args.revision or prompts):
+    may_decline = getattr(args, "allow_no_answer", False)
+    if not (may_decline or args.revision or prompts):
         return args.model
     model = load(args.model, revision=args.revision)
-    if args.allow_no_answer:
+    if may_decline:
         set_options(model, "allow_no_answer", allow_no_answer=True)
     if prompts:
         set_options(model, "add_prompt", prompts=getattr(model, "prompts", {}) | prompts)
@@ -163,7 +171,9 @@ def _model(args: Namespace) -> OurModel | str:
 
 
 def _predictor(args: Namespace) -> Predictor:
-    model = with_labels(opened(_model(args)), args.labels, args.kind)
+    model = with_labels(
+        with_dimensions(opened(_model(args)), args.dimensions), args.labels, args.kind
+    )
     return Predictor.of(model, max_length=args.max_length).with_prompt(args.prompt)
 
 

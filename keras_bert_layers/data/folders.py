@@ -66,7 +66,8 @@ def _from_classes(path: object, shown: Sequence[Place], encoding: str | None) ->
     if not files or any(file.is_dir() for _, file in files):
         raise InputError(
             f"{path} is a folder, so it must hold a folder of files for each class, brat's .txt "
-            f"and .ann files, or seq.in. It has: {first_few([x.name for x in shown]) or 'nothing'}."
+            "and .ann files, seq.in, or a corpus with its queries and qrels. It has: "
+            f"{first_few([x.name for x in shown]) or 'nothing'}."
         )
     if table := first_table([file for _, file in files], encoding):
         raise InputError(

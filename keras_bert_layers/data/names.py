@@ -46,6 +46,13 @@ MATCHING = {  # an embedder's rows
     "text_pair": ({"positive", "pos"}, {"context"}),
     "negative": ({"negative", "neg", "hardnegative", "hardneg", "负例"}, {"negative1"}),
 }
+# For a corpus to search and its queries, in order of preference.
+DOCUMENT_IDS = ("docid", "documentid", "corpusid", "pid", "docno", "passageid")
+ID_NAMES = ("id", *DOCUMENT_IDS, "queryid", "qid")
+TEXT_NAMES = ("text", "contents", "content", "passage", "body", "document", "query", "question")
+QUERY_IDS = ("queryid", "qid", "query", "topic", "topicid")
+GRADES = ("score", "relevance", "rel", "grade", "label")
+SEARCHED = {*ID_NAMES, *TEXT_NAMES, *QUERY_IDS, *GRADES, "title"}
 # For a tagger, in order of preference.
 WORDS = ("tokens", "words", "token", "word", "chars", "text", "sentence", "texta")
 TAGS = ("nertags", "tags", "labels", "ner", "tag", "label", "postags", "upos", "pos", "wordlabels")

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from itertools import chain, islice, starmap
 from typing import Any
 
-from keras_bert_layers.data import conll, folders, memory, names
+from keras_bert_layers.data import conll, folders, judgements, memory, names
 from keras_bert_layers.data.cells import as_label
 from keras_bert_layers.data.delimited import (
     find_delimiter,
@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 # Keywords that hold a column, and the role of each; and those that hold none.
 ROLES = dict.fromkeys(("labels", "tags", "entities", "answers"), "label") | {"words": "text"}
-SETTINGS = ("encoding", "offsets")
+SETTINGS = ("encoding", "offsets", "split")
 
 
 def is_file(data: object) -> bool:
@@ -69,6 +69,11 @@ def given_by_keyword(
 
 def open_table(data: Any, wanted: Wanted, reading: Reading) -> Table:
     """Start reading a file, a folder or a table in memory. "-" is standard input."""
+    is_path = is_file(data) and not isinstance(data, Source)
+    if is_path and (qrels := judgements.find_judgements(data, reading)):
+        return judgements.read_collection(qrels, reading, _with_ids).table(wanted, reading.use)
+    if reading.split is not None:
+        raise InputError(f"{argument('split')} is for a folder that has judgements, in qrels.")
     if not is_file(data):
         if reading.encoding:
             raise InputError(f"{argument('encoding')} is for files, and this is a table in memory.")
@@ -93,10 +98,17 @@ def is_table_file(source: Source, wanted: Wanted) -> bool:
     return find_delimiter(source, names.KNOWN) is not None
 
 
-def _from_file(source: Source, wanted: Wanted, reading: Reading) -> Table:
+def _with_ids(source: Source) -> Table:
+    """A corpus, its queries or their judgements. With no header, the first column is an id."""
+    return _from_file(source, Wanted(("id", "text")), Reading({"id": "1"}), names.SEARCHED)
+
+
+def _from_file(
+    source: Source, wanted: Wanted, reading: Reading, usual: set[str] = names.KNOWN
+) -> Table:
     flags, tagged = list(reading.columns.values()), wanted.label == "entities"
     given = {name_key(x) for flag in (*flags, *reading.keep) for x in (flag, *flag.split(","))}
-    known = names.KNOWN | {name for name in given if name and not name.isdecimal()}
+    known = usual | {name for name in given if name and not name.isdecimal()}
     known |= names.TAGGED if tagged else set()
     if is_workbook(source):
         rows = read_workbook(source, known)

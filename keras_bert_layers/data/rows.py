@@ -8,11 +8,12 @@ from typing import Any, NamedTuple, Self
 
 from keras_bert_layers.data import names
 from keras_bert_layers.data.cells import Label, as_label, as_stored, as_text, is_null, not_a_text
+from keras_bert_layers.data.collection import Collection as Judged
 from keras_bert_layers.data.contents import Contents
 from keras_bert_layers.data.label_names import read_labels
 from keras_bert_layers.data.names import Row, name_key
 from keras_bert_layers.data.opening import open_table
-from keras_bert_layers.data.pairs import check_scores, one_pair_each
+from keras_bert_layers.data.pairs import as_labelled_pairs, check_scores, one_pair_each
 from keras_bert_layers.data.records import UNANNOTATED
 from keras_bert_layers.data.roles import Roles
 from keras_bert_layers.data.source import IN_MEMORY, Losses, Origin
@@ -36,6 +37,7 @@ class Rows:
         names: of numbered labels, by number, from a file of them.
         classes: the same, as the source itself suggests them.
         descriptions: by name, from that file.
+        collection: the corpus and queries, if the rows are the pairs that were judged there.
     """
 
     origin: Origin
@@ -45,6 +47,7 @@ class Rows:
     names: Mapping[str, str] = field(default_factory=dict)
     classes: Mapping[str, str] = field(default_factory=dict)
     descriptions: Mapping[str, str] = field(default_factory=dict)
+    collection: Judged | None = None
 
     @classmethod
     def of(cls, records: Sequence[Row]) -> Self:
@@ -128,6 +131,9 @@ def read_rows(data: Any, wanted: Wanted, reading: Reading) -> Rows:
     table = open_table(data, wanted, reading)
     if not table.sample:
         raise InputError(f"{table.origin.name} has no rows of data.")
+    declared = reading.columns.keys() & {"label", "text_pair"} or table.roles
+    if wanted.label == "classes" and "text_pair" in wanted.all_inputs and not declared:
+        table = as_labelled_pairs(table)
     roles, losses = Roles(table, wanted, reading), Losses(table.origin)
     kind = wanted.label if "label" in roles.columns else None
     if reading.offsets and "entities" not in (wanted.label, *wanted.heads.values()):
@@ -160,7 +166,9 @@ def read_rows(data: Any, wanted: Wanted, reading: Reading) -> Rows:
     listed = read_labels(reading.labels) if reading.labels else Listed({}, {})
     rows = Rows(table.origin, lines, columns, roles.guessed, listed.names, numbered)
     each = {f"label/{x}": _for_head(table, rows, x, wanted, reading) for x in wanted.heads}
-    return replace(rows.adding(**each), descriptions=listed.descriptions)
+    return replace(
+        rows.adding(**each), descriptions=listed.descriptions, collection=table.collection
+    )
 
 
 def _for_head(table: Table, rows: Rows, head: str, wanted: Wanted, reading: Reading) -> list[Any]:

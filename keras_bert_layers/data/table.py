@@ -1,7 +1,7 @@
 """One view of every source of rows, and what a user may declare about it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import Any, NamedTuple, Self
 
@@ -35,6 +35,8 @@ class Reading:
         labels: a file of names for numbered labels.
         offsets: what the offsets of spans count.
         keep: columns to copy into the output.
+        split: which of a folder's judgements to read.
+        use: what the data is for, which decides the usual split: "train", "dev" or "test".
     """
 
     columns: Mapping[str, str] = field(default_factory=dict)
@@ -42,6 +44,8 @@ class Reading:
     labels: PathLike | Listed | None = None
     offsets: str | None = None
     keep: Sequence[str] = ()
+    split: str | None = None
+    use: str = "train"
 
     @classmethod
     def of(cls, **given: Any) -> Self:
@@ -50,12 +54,15 @@ class Reading:
         if given.get("offsets", OFFSETS[0]) not in OFFSETS:
             raise InputError(f"{argument('offsets')} is one of {', '.join(OFFSETS)}.")
         keep = given.pop("keep", ())
-        own = {name: given.pop(name, None) for name in ("encoding", "labels", "offsets")}
+        own = {name: given.pop(name, None) for name in ("encoding", "labels", "offsets", "split")}
         columns = {role: str(x) for role, x in given.items() if not isinstance(x, Mapping)}
         for role in given.keys() - columns.keys():  # a column for each of a model's heads
             columns |= {f"{role}/{head}": str(column) for head, column in given[role].items()}
         keep = keep.split(",") if isinstance(keep, str) else [*map(str, keep)]
         return cls(columns, **own, keep=keep)
+
+    def for_dev(self) -> Self:
+        return replace(self, split=None, use="dev")
 
 
 class Wanted(NamedTuple):
@@ -93,7 +100,10 @@ class Table:
         sample: the first rows, by which columns are judged.
         roles: the columns whose roles the source itself settles.
         classes: for a column of numbered labels, their names, if the source has them.
+        collection: the `Collection` that the rows are the judged pairs of, if any.
     """
+
+    collection: Any = None
 
     def __init__(
         self,

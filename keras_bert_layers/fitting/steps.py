@@ -187,19 +187,24 @@ class Steps:
                     self.metrics[label].update_state(sums[row, column], count)
 
 
-def evaluator(model: keras.Model, objective: Objective) -> Callable[[Iterable[Any]], Any]:
+def evaluator(model: keras.Model, objective: Objective) -> Callable[..., Any]:
     """From batches to an objective's losses and accuracies, however the model was compiled.
 
     It runs in this process alone, so make it outside a strategy's scope. It is traced only once.
+    A list that is given as `so_far` gets each metric's sum and count after every batch.
     """
     steps = Steps(objective, accumulate=1, compiled_metrics=False)
     step = tf.function(lambda data: steps.test(model, data), autograph=False, reduce_retracing=True)
 
-    def evaluate(batches: Iterable[Any]) -> dict[str, float]:
+    def evaluate(batches: Iterable[Any], so_far: list[Any] | None = None) -> dict[str, float]:
         for metric in steps.metrics.values():
             metric.reset_state()
         for batch in batches:
             step(batch)
+            if so_far is not None:
+                so_far.append(
+                    {k: (x.total.numpy(), x.count.numpy()) for k, x in steps.metrics.items()}
+                )
         return {name: float(metric.result()) for name, metric in steps.metrics.items()}
 
     return evaluate

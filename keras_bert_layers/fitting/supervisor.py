@@ -31,7 +31,7 @@ class Validation:
     main: Callable[[dict[str, Any]], str] | None  # names that entry. Without one, no step is best
     every: int
     patience: int | None = None
-    size: float | None = None  # of held-out data that may change when the run resumes
+    data: str | None = None  # a fingerprint of held-out data that may change when the run resumes
 
 
 @dataclass(frozen=True)
@@ -84,11 +84,11 @@ class Supervisor(keras.callbacks.Callback):
         if self.step:
             self.history = self.folder.restore(self.step, self.state)
             log.info("Resuming after step %d of %d.", self.step, self.steps)
-        if self.validation and (size := self.validation.size):
-            if self.history.get("dev_size", size) != size:
+        if self.validation and (data := self.validation.data):
+            if self.history.get("dev_data", data) != data:
                 log.info("The held-out text is another, so its curve starts anew.")
                 self.history["dev"] = []
-            self.history["dev_size"] = size
+            self.history["dev_data"] = data
 
     @property
     def best(self) -> dict[str, Any] | None:

@@ -28,11 +28,11 @@ from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.places import PathLike, local_copy
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.layers.base import set_untracked
+from keras_bert_layers.models.embedder_uses import with_dimensions, with_labels
 from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.fingerprint import settings_of, weights_digest
 from keras_bert_layers.models.kinds import task_named
 from keras_bert_layers.models.task_models import Embedder
-from keras_bert_layers.models.zero_shot import with_labels
 from keras_bert_layers.tasks.custom import columns_in
 from keras_bert_layers.tasks.pretrain import Pretrain
 from keras_bert_layers.tasks.task import DEFAULT, Task
@@ -62,8 +62,8 @@ def predict(
         tokenizer: for a model of your own that carries none.
         **columns: `text_pair` beside `text`; or `question` and `context`; or for a Tagger
             `words`, a list for each sentence. For an Embedder, `prompt`, the name of one of its
-            prompts or "none"; or `labels` and perhaps `kind`, which make it a Classifier. For
-            a model of your own, its further inputs.
+            prompts or "none"; `dimensions`, to cut its vectors to so many values; or `labels` and
+            perhaps `kind`, which make it a Classifier. For a model of your own, its further inputs.
 
     Returns:
         A dict for each row, which also has `"truncated": True` if the row hit a limit.
@@ -84,7 +84,10 @@ def predict(
         >>> row["masks"][0][0]["token"]
         'you'
     """
-    if columns.keys() & {"labels", "kind"} and isinstance(model := opened(model), Embedder):
+    if columns.keys() & {"labels", "kind", "dimensions"} and isinstance(
+        model := opened(model), Embedder
+    ):
+        model = with_dimensions(model, columns.pop("dimensions", None))
         model = with_labels(model, columns.pop("labels", None), columns.pop("kind", None))
     predictor = Predictor.of(model, tokenizer, max_length)
     if "prompt" not in predictor.inputs["serving_default"]:  # else a user's own model has it

@@ -13,6 +13,7 @@ from keras_bert_layers.io.storage import optional_json, read_json, reading
 
 NOTES_FILE = "keras_bert_layers.json"  # our own record, in a format that has no place for one
 CARD = "README.md"
+PROVENANCE = "keras_bert_layers_provenance.json"  # the facts on a run's card
 GOOGLE_CONFIG = "bert_config.json"
 KERASHUB_VOCABULARY = "assets/tokenizer/vocabulary.txt"
 KERASHUB_FILES = ("metadata.json", "task.json", "preprocessor.json", KERASHUB_VOCABULARY)
@@ -55,7 +56,7 @@ ALL_WEIGHTS = (*(name for group in WEIGHTS for name in group), "flax_model.msgpa
 WHOLE_WEIGHTS = tuple(name for name in ALL_WEIGHTS if name not in ADAPTER_WEIGHTS)
 SETTINGS = (
     *("config.json", GOOGLE_CONFIG, NOTES_FILE, ADAPTER_CONFIG, ADAPTER_NOTES, *TOKENIZER_FILES),
-    *(MODULES, *BODY_CONFIGS, MODEL_CONFIG),
+    *(MODULES, *BODY_CONFIGS, MODEL_CONFIG, PROVENANCE),
     *(f"[0-9]_{module}/config.json" for module in ("Pooling", "Normalize", "Dense")),
     *(f"[0-9]_Dense/{name}" for name in HUGGINGFACE_WEIGHTS),
 )

@@ -65,7 +65,8 @@ def predict_in_parts(
     with locked(folder), ExitStack() as stack:
         if overwrite and beam is None and parts.names():  # a bad row must not cost the old parts
             work.survey(piece for file in placed for piece in work.pieces(0, file))
-        parts.begin({"model": mark, "inputs": names, "format": format} | asdict(reading), overwrite)
+        read = {name: x for name, x in asdict(reading).items() if name not in ("split", "use")}
+        parts.begin({"model": mark, "inputs": names, "format": format} | read, overwrite)
         kept, finished = parts.names(), defaultdict[int, list[str]](list)
         for name in kept:
             finished[int(name.split("-")[1])].append(name)

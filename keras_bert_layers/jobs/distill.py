@@ -16,10 +16,12 @@ from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError, argument, refuse_unknown
 from keras_bert_layers.fitting.batching import Examples
+from keras_bert_layers.fitting.imitation import LiveTeacher
 from keras_bert_layers.fitting.run_folder import TEACHER, TEACHER_OUTPUTS
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.io.places import PathLike
-from keras_bert_layers.jobs import distill_rows
+from keras_bert_layers.jobs import distill_rows, origins
+from keras_bert_layers.jobs.cards import plain_scores
 from keras_bert_layers.jobs.finetune import READING, usual_epochs
 from keras_bert_layers.jobs.plans import Plan
 from keras_bert_layers.jobs.recipes import Recipe
@@ -28,8 +30,9 @@ from keras_bert_layers.jobs.training import Training
 from keras_bert_layers.layers.base import set_untracked
 from keras_bert_layers.models.compiling import usual_rate
 from keras_bert_layers.models.datasets import examples_of
+from keras_bert_layers.models.encoder import policy
 from keras_bert_layers.models.fingerprint import settings_of, weights_digest
-from keras_bert_layers.models.surgery import with_fewer_blocks
+from keras_bert_layers.models.surgery import rebuild, spaced_blocks, with_fewer_blocks
 from keras_bert_layers.models.task_model import TaskModel, set_options
 from keras_bert_layers.tasks.classify import Classify, TeachClassify
 from keras_bert_layers.tasks.embed import Embed
@@ -116,16 +119,36 @@ def distill(
             )
             student.abstain_below = None
         teaching = teach(student.task)
+        # An embedder's vectors are states already. A run that has begun keeps its loss.
+        states = bool(layers) and not isinstance(teaching, TeachEmbed)
+        if training.folder.has_begun():
+            states &= training.folder.record["settings"].get("states", False)
         contents: Row = {"teacher": weights_digest(teacher)}
         contents["model"] = model and weights_digest(student.encoder)
         contents["train"] = distill_rows.fingerprint(teaching, rows)
         contents["dev"] = distill_rows.fingerprint(teaching, held_out)
         contents |= settings_of(teacher, "teacher") | settings_of(student, "student")
-        if results := training.begin("distill", **contents, layers=layers):
+        if results := training.begin("distill", contents, {"layers": layers, "states": states}):
             return results
+        overlap = origins.overlap(rows, held_out)
+        origin: Row = {"job": "distill", "teacher": origins.of_model(teacher, contents["teacher"])}
+        origin["base"] = (
+            origins.of_model(student, contents["model"]) if model else origin["teacher"]
+        )
+        names = [
+            None if distill_rows.is_in_memory(x) else x
+            for x in (train, train if dev is None else dev)
+        ]
+        origin["data"] = {
+            role: origins.of_data(name, len(own), contents[role])
+            for role, name, own in zip(("train", "dev"), names, (rows, held_out), strict=True)
+        }
 
         if recipe.lora is not None:
             student.encoder.enable_lora(recipe.lora)
+        if states:
+            with training.scope():
+                teaching.live = _live(teacher, student)
         count = sum(distill_rows.is_labelled(teacher, row) for row in rows)
         log.info("%d rows, of which %d have labels.", len(rows), count)
         ask = partial(_ask, teacher, student, teaching, training)
@@ -139,7 +162,7 @@ def distill(
         plan = Plan(recipe.steps or per_epoch * epochs, rate, student.max_length)
         reached = {"step": training.fit(student, examples, plan)["step"]}
         found = training.workers.on_chief(lambda: _report(teacher, student, held_out))
-        results = training.save_model(student, reached | found)
+        results = training.save_model(student, reached | found | overlap, origin)
         training.workers.on_chief(lambda: training.folder.delete(TEACHER_OUTPUTS))
         return results
 
@@ -168,6 +191,13 @@ def _student(
     return type(teacher)(encoder, **replace(task, max_length=length).options())
 
 
+def _live(teacher: TaskModel, student: TaskModel) -> LiveTeacher:
+    """A copy of the teacher that lies where the student does, in its precision and length."""
+    twin = rebuild(teacher, options=student.options(), dtype=policy(student.encoder).name)
+    blocks = spaced_blocks(teacher.encoder, student.encoder.config.num_layers)
+    return LiveTeacher(twin, [*blocks[:-1], -1])
+
+
 def _by_token(teacher: TaskModel) -> bool:
     return any(output.per_token for output in teacher.task.outputs.values())
 
@@ -175,8 +205,10 @@ def _by_token(teacher: TaskModel) -> bool:
 def _ask(
     teacher: TaskModel, student: TaskModel, teaching: Teaching, training: Training, rows: Rows
 ) -> tuple[Examples, Tensors]:
-    """The student's examples of some rows, and the teacher's outputs for them."""
+    """The student's examples of some rows, and the outputs of a teacher that is not live."""
     examples, kept = examples_of(student, rows), training.folder.path / TEACHER
+    if teaching.live:
+        return examples, {}
     asked = examples if _by_token(teacher) else teacher.task.examples(rows, teacher.tokenizer)
     training.workers.on_chief(lambda: record(teacher, asked, kept))
     outputs = recorded(teacher, asked, kept)
@@ -200,7 +232,7 @@ def _report(teacher: TaskModel, student: TaskModel, rows: Sequence[Row]) -> Row:
         speed = len(texts) / (time.perf_counter() - began)
         sides[name] = {"parameters": int(model.count_params()), "rows_per_second": round(speed, 1)}
         scores = model.task.score(scored, predictor).report if scored else {}
-        sides[name] |= {key: x for key, x in scores.items() if isinstance(x, int | float)}
+        sides[name] |= plain_scores(scores)
     agreement = teacher.task.agreement()
     found = {"measure": agreement.measure, "value": agreement.score(*answers), "rows": len(texts)}
     return {"agreement": found} | sides

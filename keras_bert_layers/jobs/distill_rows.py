@@ -9,6 +9,7 @@ from typing import Any
 
 from keras_bert_layers.data import memory
 from keras_bert_layers.data.corpus import are_documents, find_files, read_corpus
+from keras_bert_layers.data.judgements import find_judgements
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.opening import is_file, is_table_file
 from keras_bert_layers.data.rows import Rows, read_rows
@@ -34,16 +35,17 @@ def read(
     wanted = teacher.task.wanted(labelled=True)._replace(needs_label=False)
     if isinstance(teacher, Embedder):  # which also learns from single texts
         wanted = wanted._replace(inputs=TEXTS[:1], optional=TEXTS[1:3])
-    parts = [_sources(given, wanted, reading, out) for given in (train, dev) if given is not None]
+    uses = [(train, reading), *[(dev, reading.for_dev())] * (dev is not None)]
+    parts = [_sources(given, wanted, own, out) for given, own in uses]
     files = [source for part in parts for source in part if isinstance(source, Source)]
     plain = [file for file in files if not is_table_file(file, wanted)]
     # Named columns are those of the tables. If no file shows itself to be one, they all are.
     plain = [] if reading.columns and len(plain) == sum(map(len, parts)) else plain
     found: list[list[Row]] = []
-    for sources in parts:
+    for sources, (_, own) in zip(parts, uses, strict=True):
         found.append([])
         for source in sources:
-            rows = _lines(source, wanted) if source in plain else read_rows(source, wanted, reading)
+            rows = _lines(source, wanted) if source in plain else read_rows(source, wanted, own)
             found[-1] += _records(teacher, teaching, rows)
         if not found[-1]:
             names = ", ".join(x.name for x in sources if isinstance(x, Source))
@@ -74,12 +76,22 @@ def fingerprint(teaching: Teaching, rows: Sequence[Row]) -> str:
     return digest([], [*map(recorded, rows)])
 
 
+def is_in_memory(given: Any) -> bool:
+    """Whether it holds the texts themselves, and does not name their files."""
+    if is_file(given) or memory.is_table(given):
+        return not is_file(given)
+    return bool(entries := memory.as_list(given)) and are_documents(entries)
+
+
 def _sources(given: Any, wanted: Wanted, reading: Reading, out: Place) -> list[Any]:
     if memory.is_table(given):
         return [given]
     entries = [given] if is_file(given) else memory.as_list(given)
-    if is_file(given) or not (entries and are_documents(entries)):
-        return [Source(file, reading.encoding) for file in find_files(entries, out)]
+    if not is_in_memory(given):
+        judged = [entry for entry in entries if find_judgements(entry, reading)]
+        rest = [entry for entry in entries if entry not in judged]
+        files = find_files(rest, out) if rest or not judged else []
+        return [*judged, *(Source(file, reading.encoding) for file in files)]
     table = memory.from_list(entries, wanted)
     if len(table.names) > len(wanted.inputs) and wanted.label != "scores":
         raise InputError(

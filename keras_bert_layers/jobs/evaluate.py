@@ -1,6 +1,7 @@
 """Scoring a model on a file."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +14,17 @@ from keras_bert_layers.data.rows import read_rows
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference.predicting import Predictor, opened
-from keras_bert_layers.io.places import PathLike
+from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.jobs.answering import beside_kept
-from keras_bert_layers.jobs.results import writer_for
+from keras_bert_layers.jobs.ranking import score_ranking
+from keras_bert_layers.jobs.results import files_among, free_place, writer_for
 from keras_bert_layers.models.datasets import labelled
+from keras_bert_layers.models.embedder_uses import with_dimensions, with_labels
 from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.models.task_models import Embedder, Pretrainer
-from keras_bert_layers.models.zero_shot import with_labels
 from keras_bert_layers.tasks.custom import Custom, task_of
+from keras_bert_layers.tasks.embed import Embed
 from keras_bert_layers.tasks.pretrain import Pretrain
 from keras_bert_layers.tasks.pretrain.scores import score_corpus
 
@@ -41,6 +44,10 @@ def evaluate(
     question: str | int | None = None,
     context: str | int | None = None,
     offsets: str | None = None,
+    split: str | None = None,
+    dimensions: int | None = None,
+    rerank: keras.Model | PathLike | None = None,
+    run: PathLike | None = None,
     errors: PathLike | None = None,
     keep: Sequence[str] | str = (),
     overwrite: bool = False,
@@ -49,8 +56,9 @@ def evaluate(
 
     Args:
         model: a task model, or the name or path of a checkpoint or of an export.
-        path: a table, a file of tags, spans or questions, or a corpus, as the task needs. In place
-            of a file, a table as `kbl.dataset` takes it; in place of a corpus, a list of documents.
+        path: a table, a file of tags, spans or questions, a folder of judgements, or a corpus, as
+            the task needs. In place of a file, a table as `kbl.dataset` takes it; in place of a
+            corpus, a list of documents.
         max_length: tokens in a row or window; by default the model's.
         text: the name or number of the texts' column; by default inferred.
         text_pair: that of the second texts.
@@ -63,15 +71,21 @@ def evaluate(
         question: the name or number of the questions' column.
         context: that of their contexts.
         offsets: what those of spans count, where it could be either: "code-points" or "utf-16".
+        split: which of a folder's judgements to score; by default `test`, or else `dev`.
+        dimensions: for an Embedder, cut its vectors to so many values.
+        rerank: a cross-encoder, or its name or path, to rescore an Embedder's best 100 documents.
+        run: a file to write each query's best 100 documents to, as a TREC run.
         errors: a `.jsonl`, `.csv` or `.parquet` file to write the wrong rows to, with the model's
             most confident mistakes first.
         keep: columns to copy into those rows.
-        overwrite: replace that file, if it exists.
+        overwrite: replace those files, if they exist.
 
     Returns:
         The scores by name: such as `accuracy`, `f1` and `classes` for a Classifier or a Tagger,
         `exact_match` and `f1` for a QuestionAnswerer, `ndcg_at_10` or `spearman` for an Embedder,
-        and `mlm_loss` for a Pretrainer. A MultiTask has each head's under its name.
+        and `mlm_loss` for a Pretrainer. The main one has its 95% interval, as in
+        `accuracy_interval`. A MultiTask has each head's scores under its name, and those after
+        reranking are under `reranked`.
 
     Example:
         >>> _ = Path("dev.csv").write_text("text,label\\nFine tea.,good\\nCold tea.,bad\\n")
@@ -85,17 +99,24 @@ def evaluate(
             "labels is a file. To give a list, score kbl.Classifier(embedder, labels)."
         )
     listed = read_labels(labels) if labels else None
-    reading = Reading.of(**columns, encoding=encoding, labels=listed, offsets=offsets, keep=keep)
-    if (overwrite or keep) and not errors:
+    settings: Row = {"encoding": encoding, "labels": listed, "offsets": offsets, "split": split}
+    reading = replace(Reading.of(**columns, **settings, keep=keep), use="test")
+    if (keep and not errors) or (overwrite and not (errors or run)):
         raise InputError(
             f"{argument('keep' if keep else 'overwrite')} goes with {argument('errors')}."
         )
-    write = errors and writer_for(errors, [path, labels], overwrite)
+    inputs = files_among([path, labels])
+    write = errors and writer_for(errors, inputs, overwrite)
+    run_file = free_place(run, inputs, overwrite) if run else None
+    if errors and run_file == place_of(errors):
+        raise InputError(f"{argument('run')} and {argument('errors')} name the same file.")
     exported = isinstance(model := opened(model), str | Path)
+    model = with_dimensions(model, dimensions)
     if kind is not None or isinstance(model, Embedder):
         model = with_labels(model, listed, kind)
     if isinstance(model, Pretrainer):
         given = columns | {"errors": errors, "labels": labels, "offsets": offsets}
+        given |= {"split": split, "rerank": rerank, "run": run}
         if stray := [name for name, value in given.items() if value is not None and name != "text"]:
             raise InputError(
                 f"A corpus has no labels or wrong rows, so {argument(stray[0])} has no use."
@@ -112,9 +133,20 @@ def evaluate(
     if isinstance(task, Custom | Pretrain):
         raise InputError(f"{model} is an export with no labels to score. Evaluate its model.")
     rows = read_rows(path, task.wanted(labelled=True), reading)
+    if rows.collection:
+        if not (isinstance(task, Embed) or rows.collection.has_negatives):
+            raise InputError(
+                f"{rows.origin.name} judges no document to be irrelevant, and a reranker cannot "
+                f"search. Score an embedder, and give this model as {argument('rerank')}."
+            )
+        for file in filter(None, [errors, run]):
+            free_place(file, rows.collection.files, overwrite)
     rows = task.for_scoring(rows) if exported else labelled(model, rows, scored=True)
     predictor = predictor or Predictor.of(model, max_length=max_length)
-    report, wrong, names = predictor.task.score(rows, predictor)
+    if run_file or rerank is not None:
+        report, wrong, names = score_ranking(rows, predictor, rerank, run_file)
+    else:
+        report, wrong, names = predictor.task.score(rows, predictor)
     if write:
         order = sorted(wrong, key=lambda row: -wrong[row]["confidence"])
         kept, unit = rows.get("kept") or [{}] * len(rows), rows.origin.unit

@@ -46,7 +46,11 @@ def wants_cosine(
             argument("head", "linear"),
         )
     if any(rows.descriptions.values()) and not (cosine or task.vectors):
-        log.warning("The head is linear, so the descriptions of the labels are not used.")
+        embedder = f"give {argument('head', 'cosine')}" if suits else "start from an embedder"
+        raise InputError(
+            f"{argument('labels')} has descriptions, which only a cosine head reads. Remove them "
+            f"and their tabs, or {embedder}."
+        )
     return cosine
 
 

@@ -17,7 +17,7 @@ from keras_bert_layers.fitting.supervisor import Validation
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.places import PathLike, place_of
-from keras_bert_layers.jobs import few_labels
+from keras_bert_layers.jobs import few_labels, origins
 from keras_bert_layers.jobs.plans import Plan
 from keras_bert_layers.jobs.recipes import Recipe
 from keras_bert_layers.jobs.training import Training
@@ -36,7 +36,7 @@ from keras_bert_layers.tasks.classify.calibration import calibrated
 log = logging.getLogger(__name__)
 
 COLUMNS = ("text", "text_pair", "negative", "label", "question", "context")
-READING = (*COLUMNS, "labels", "encoding", "offsets")
+READING = (*COLUMNS, "labels", "encoding", "offsets", "split")
 START_ROWS = 64  # in a batch, as a new head looks at its examples
 
 
@@ -95,24 +95,31 @@ def finetune(
         if calibrate_scores and getattr(model, "kind", "regression") == "regression":
             raise InputError(f"{argument('calibrate_scores', True)} is for a model with classes.")
         rows = labelled(model, rows)
-        held_out = read_rows(dev, suited.wanted(True), reading) if dev else None
+        held_out = read_rows(dev, suited.wanted(True), reading.for_dev()) if dev else None
         if held_out and min_precision is not None:
             held_out = ready_to_abstain(model.task, held_out, min_precision).for_scoring(held_out)
         elif held_out:
             held_out = labelled(model, held_out)
 
-        contents = {"model": weights_digest(start if keep_head or cosine else encoder)}
+        contents: Row = {"model": weights_digest(start if keep_head or cosine else encoder)}
         contents |= settings_of(model, "model")
         contents |= {"descriptions": digest([], rows.descriptions)} if cosine else {}
-        contents |= _fingerprint("train", train, rows) | _fingerprint("dev", dev, held_out)
+        contents |= {} if dev else {"dev": None}
+        data = {}
+        for role, path, own in [("train", train, rows), ("dev", dev, held_out)]:
+            if path and own:
+                key, mark = _fingerprint(role, path, own)
+                contents[key], data[role] = mark, origins.of_data(path, len(own), mark)
         chosen = {"freeze": freeze, "patience": patience, "keep_head": keep_head}
         chosen |= {"calibrate_scores": calibrate_scores, "class_weights": class_weights}
         # The precision is not among the settings, so that one that fails can be lowered.
-        if finished := training.begin(task, **contents, **chosen, **options):
+        if finished := training.begin(task, contents, chosen | options):
             if (had := finished.get("min_precision")) != min_precision:
                 flag = f"{'with' if had else 'without'} {argument('min_precision', had)}"
                 raise InputError(f"The run in {out} has finished, {flag}. Name another folder.")
             return finished
+        each = (x.records(*origins.INPUTS) for x in (rows, held_out) if x)
+        overlap = origins.overlap(*each) if held_out else {}
         if freeze is not None:
             encoder.freeze(freeze)
         if recipe.lora is not None:
@@ -162,7 +169,9 @@ def finetune(
             results = training.workers.on_chief(partial(calibrate, known))
         if min_precision and held_out:
             results = training.workers.on_chief(partial(abstain, held_out, min_precision))
-        return training.save_model(model, results)
+        base = origins.of_model(start, contents["model"])
+        origin = {"job": f"finetune {task}", "base": base, "data": data}
+        return training.save_model(model, results | overlap, origin)
 
 
 def _with_own_labels(rows: Rows, min_precision: float | None) -> Rows:
@@ -172,14 +181,17 @@ def _with_own_labels(rows: Rows, min_precision: float | None) -> Rows:
     return rows.take([row for row, target in enumerate(rows["target"]) if target != IGNORED])
 
 
-def _fingerprint(role: str, path: PathLike | None, rows: Rows | None) -> Row:
-    """A file is known by its bytes. A pipe, a folder or a pair of files is known by its rows."""
-    if path is None or rows is None:
-        return {role: None}
+def _fingerprint(role: str, path: PathLike, rows: Rows) -> tuple[str, str]:
+    """Its name among the settings, and its value.
+
+    A file is known by its bytes. A pipe, a folder or a pair of files is known by its rows.
+    """
+    if rows.collection:
+        return role, digest(rows.collection.files)
     if place_of(path).is_file() and isinstance(rows.origin, Source):
-        return {role: digest([place_of(path)])}
+        return role, digest([place_of(path)])
     columns = [rows[name] for name in sorted(rows.columns) if name != "label"]
-    return {f"{role}_rows": digest([], columns)}
+    return f"{role}_rows", digest([], columns)
 
 
 def usual_epochs(width: int, per_epoch: int) -> int:

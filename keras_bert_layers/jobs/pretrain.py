@@ -14,6 +14,7 @@ from keras_bert_layers.fitting.run_folder import RunFolder
 from keras_bert_layers.fitting.supervisor import Validation
 from keras_bert_layers.io.digests import digest, ends_digest
 from keras_bert_layers.io.places import PathLike, place_of
+from keras_bert_layers.jobs import origins
 from keras_bert_layers.jobs.plans import Plan
 from keras_bert_layers.jobs.recipes import RECIPES, Recipe, pretraining_rate
 from keras_bert_layers.jobs.training import Training
@@ -100,7 +101,7 @@ def pretrain(
             model.encoder.start_at_neighbours()
         # TFRecords are too large to read on each restart, but an earlier release knew them only so.
         whole = not records or training.folder.record.get("settings", {}).get("corpus")
-        contents = {
+        contents: Row = {
             "corpus": Store(files).fingerprint if tokenized else digest(files) if whole else None,
             "records": ends_digest(files) if records else None,
             "vocabulary": digest([], model.tokenizer.get_config()),
@@ -111,7 +112,7 @@ def pretrain(
         choices = {"recipe": defaults, "size": size, "family": family, "nsp": nsp}
         choices |= {"frequency_bias": frequency_bias, "neighbour_start": neighbour_start}
         choices |= masking | reading
-        finished = training.begin("pretrain", **contents, **choices)
+        finished = training.begin("pretrain", contents, choices)
         if finished and not dev_files:
             return finished
 
@@ -143,13 +144,18 @@ def pretrain(
             if frequency_bias:
                 model.start_from_frequencies(batches.stream(BATCH_SIZE, recipe.seed, 0))
             scorer, every = Scorer(model, held_out) if held_out else None, _scored_every(steps)
-            size_of_dev = held_out and float(held_out.size)
-            watching = Validation(scorer.quick, None, every, size=size_of_dev) if scorer else None
+            mark = contents["corpus"] or contents["records"]
+            data, watching = {"train": origins.of_data(corpus, batches.size, mark)}, None
+            if scorer and held_out:
+                mark = ends_digest(dev_files) if raw_dev else Store(dev_files).fingerprint
+                data["dev"] = origins.of_data(dev, held_out.size, mark)
+                watching = Validation(scorer.quick, None, every, data=mark)
             results = training.fit(model, batches, plan, watching)
             if scorer and training.workers.is_chief:
                 results = {"step": steps} | scorer.final(batches)
                 _warn_of_overfitting(training.history["dev"])
-        return training.save_model(model, results)
+        base = origins.of_model(stored, contents["heads"]) if source else None
+        return training.save_model(model, results, {"job": "pretrain", "base": base, "data": data})
 
 
 def _usual_recipe(folder: RunFolder, continued: bool) -> str:

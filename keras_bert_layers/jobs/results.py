@@ -14,7 +14,9 @@ from typing import Any
 import numpy as np
 
 from keras_bert_layers.data.cells import as_text
+from keras_bert_layers.data.judgements import judgements_in
 from keras_bert_layers.data.names import Row, is_number
+from keras_bert_layers.data.opening import is_file
 from keras_bert_layers.errors import InputError, argument, first_few, needing_extra
 from keras_bert_layers.io.places import PathLike, Place, place_of
 from keras_bert_layers.io.remote import Url
@@ -29,7 +31,7 @@ FORMULA_SIGNS = tuple("=+-@＝＋－＠")
 def writer_for(
     path: PathLike, inputs: Iterable[object], overwrite: bool, vectors: bool = False
 ) -> Callable[[Iterable[Row], Callable[[], Iterable[str]]], None]:
-    """Check the name now, before any work is done. None of the `inputs` is ever replaced.
+    """Check the name now, before any work is done.
 
     The result takes the rows, and a function that gives their columns' names if there are no rows.
     """
@@ -43,11 +45,7 @@ def writer_for(
             f"{path} must be a file whose name ends in .jsonl, .csv or .parquet"
             + (", or .npy; or a folder, with a slash at its end." if vectors else ".")
         )
-    if any(_is_part_of(place, x) for x in inputs if isinstance(x, str | os.PathLike)):
-        raise InputError(f"{path} is an input. Name another file to write.")
-    if place.exists() and not overwrite:
-        flag = argument("overwrite", True)
-        raise InputError(f"{path} exists. Name another, or ask to overwrite it ({flag}).")
+    free_place(path, inputs, overwrite)
     require_writer(suffix)
 
     def write(rows: Iterable[Row], names: Callable[[], Iterable[str]]) -> None:
@@ -56,6 +54,24 @@ def writer_for(
         log.info("Wrote %s.", path)
 
     return write
+
+
+def free_place(path: PathLike, inputs: Iterable[object], overwrite: bool) -> Place:
+    """Where a file may be written. None of the `inputs` is ever replaced."""
+    place = place_of(path)
+    if any(_is_part_of(place, x) for x in inputs if isinstance(x, str | os.PathLike | Url)):
+        raise InputError(f"{path} is an input. Name another file to write.")
+    if place.is_dir():
+        raise InputError(f"{path} is a folder; name a file.")
+    if place.exists() and not overwrite:
+        flag = argument("overwrite", True)
+        raise InputError(f"{path} exists. Name another, or ask to overwrite it ({flag}).")
+    return place
+
+
+def files_among(inputs: Iterable[Any]) -> list[Any]:
+    """Without any folder of judgements, as results may lie there beside its own files."""
+    return [x for x in inputs if not (is_file(x) and judgements_in(place_of(x)))]
 
 
 def require_writer(suffix: str) -> None:
@@ -69,7 +85,7 @@ def write_rows(file: Path, rows: Iterable[Row], names: Callable[[], Iterable[str
     FORMS[file.suffix.lower()](file, list(first[0] if first else names()), chain(first, rest))
 
 
-def _is_part_of(place: Place, source: PathLike) -> bool:
+def _is_part_of(place: Place, source: PathLike | Url) -> bool:
     """Whether a file is an input, by any name: "-" is the one that standard input reads."""
     given = place_of(source)
     if isinstance(place, Url) or isinstance(given, Url):

@@ -5,12 +5,14 @@ import re
 from contextlib import ExitStack
 from dataclasses import asdict
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 import tensorflow as tf
 
 from keras_bert_layers.backend import keras
 from keras_bert_layers.checkpoints import save
+from keras_bert_layers.checkpoints.formats import peft
 from keras_bert_layers.checkpoints.formats.huggingface import family_holding
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError, TrainingError, argument
@@ -22,14 +24,16 @@ from keras_bert_layers.fitting.run_folder import RunFolder
 from keras_bert_layers.fitting.strategies import strategy
 from keras_bert_layers.fitting.supervisor import Saving, Supervisor, Validation
 from keras_bert_layers.fitting.workers import Workers
+from keras_bert_layers.io import provenance
 from keras_bert_layers.io.digests import digest
-from keras_bert_layers.io.model_files import model_files
+from keras_bert_layers.io.model_files import CARD, PROVENANCE, model_files
 from keras_bert_layers.io.places import PathLike, place_of
-from keras_bert_layers.io.storage import new_folder
-from keras_bert_layers.jobs import plans
+from keras_bert_layers.io.storage import new_folder, write_json
+from keras_bert_layers.jobs import cards, plans
 from keras_bert_layers.jobs.plans import Plan
 from keras_bert_layers.jobs.recipes import PAPER, UNRECORDED, Recipe
 from keras_bert_layers.layers.shapes import length_buckets
+from keras_bert_layers.models.fingerprint import saved_digest
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.models.task_models import Embedder
 
@@ -51,6 +55,7 @@ class Training:
         self.lasting, self._longer = lasting, False
         self.recipe = recipe.with_defaults(PAPER)
         self.settings: Row = {}  # as `begin` records them
+        self._choices: Row = {}
         self.history: Row = {}  # as `fit` leaves it
         self.folder = RunFolder(place_of(out))
         self.strategy = strategy(recipe.strategy)
@@ -71,9 +76,15 @@ class Training:
         if isinstance(error, tf.errors.OpError | MemoryError):
             raise self._explained(error) from error
 
-    def begin(self, task: str, **given: Any) -> Row | None:
-        """Take the folder for these settings. Returns the results, if the run has finished."""
-        settings = {"task": task} | given | asdict(self.recipe)
+    def begin(self, task: str, contents: Row, choices: Row) -> Row | None:
+        """Take the folder for these settings. Returns the results, if the run has finished.
+
+        Args:
+            contents: fingerprints and descriptions of the data and of the first model.
+            choices: the job's own arguments.
+        """
+        self._choices = choices
+        settings = {"task": task} | contents | choices | asdict(self.recipe)
         del settings["strategy"], settings["revision"]
         self.workers.compare(settings)
         del settings["xla"], settings["remat"], settings["checkpoint_every"]
@@ -206,8 +217,11 @@ class Training:
                 self.folder.restore(best["step"], state)
         return best or history["train"][-1]
 
-    def save_model(self, model: TaskModel, results: Row) -> Row:
-        """Put the model's files in the run's folder. It is a model once `config.json` is there."""
+    def save_model(self, model: TaskModel, results: Row, origin: Row) -> Row:
+        """Put the model's files in the run's folder. It is a model once `config.json` is there.
+
+        `origin` has the `job`, the `base`, any `teacher`, and the `data` by role, for the card.
+        """
 
         def write() -> None:
             self._refuse_other_model()  # which may have been put there since the start
@@ -215,15 +229,41 @@ class Training:
                 save(model, scratch)
                 if model.encoder.has_lora:
                     _save_adapter(model, scratch / ADAPTER)
+                write_json(scratch / PROVENANCE, facts := self._facts(model, results, origin))
                 self.folder.note(files=sorted(file.name for file in scratch.iterdir()))
                 files = sorted(file for file in scratch.rglob("*") if file.is_file())
                 digests = {x.relative_to(scratch).as_posix(): digest([x]) for x in files}
+                self._add_card(scratch / CARD, cards.card_for(model, facts))
             self.folder.note(results=results, digests=digests)
             self.folder.prune(self.folder.steps() if self.lasting else ())
             log.info("Saved the model in %s.", self.folder.path)
 
         self.workers.on_chief(write)
         return results
+
+    def _facts(self, model: TaskModel, results: Row, origin: Row) -> Row:
+        settings = {
+            name: self.settings.get(name) for name in (*self._choices, *asdict(self.recipe))
+        }
+        settings |= self.folder.record["plan"]
+        if settings.get("labels"):
+            settings["labels"] = provenance.plain_name(settings["labels"])
+        return origin | {
+            "format_version": provenance.FORMAT_VERSION,
+            "weights": saved_digest(model),
+            "settings": {name: value for name, value in settings.items() if value is not None},
+            "versions": provenance.versions(),
+            "scores": cards.plain_scores(results),
+        }
+
+    def _add_card(self, file: Path, card: str) -> None:
+        """A card is there to be edited, so only one that is as the run wrote it is replaced."""
+        old, ours = self.folder.path / CARD, self.folder.record.get("cards", [])
+        if old.exists() and digest([old]) not in ours:
+            log.warning("%s is yours, so it stays. The new facts are in %s.", old, PROVENANCE)
+            return
+        file.write_text(card, "utf-8", "backslashreplace")
+        self.folder.note(cards=[*ours, digest([file])])
 
     def _needs_remat(self, model: TaskModel, examples: Batches) -> bool:
         """Unasked, only encoders for long rows recompute, and only where memory would run short."""
@@ -267,5 +307,5 @@ def _save_adapter(model: TaskModel, folder: PathLike) -> None:
     """The merged model is whole without it, so a base that no checkpoint has loses nothing."""
     try:
         save(model, folder, format="peft")
-    except InputError as error:
-        log.warning("Only the merged model is saved. %s", str(error).partition(" Save it in")[0])
+    except peft.NoBase as error:
+        log.warning("Only the merged model is saved. %s", error.cause)

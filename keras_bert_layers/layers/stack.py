@@ -1,13 +1,30 @@
 """The encoder's blocks as one layer, which does no more work than a task's head needs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Self
 
 from keras_bert_layers.backend import Tensor, keras, ops, register
 from keras_bert_layers.layers.base import BertLayer
 from keras_bert_layers.layers.block import EncoderBlock
 from keras_bert_layers.layers.kernels import current_kernels
+from keras_bert_layers.layers.padding import Padded
 from keras_bert_layers.layers.positions import Positions, Relative
+
+States = list[tuple[Tensor, Padded]]  # each block's matrix of tokens, with its layout
+
+_watched: ContextVar[States | None] = ContextVar("watched", default=None)
+
+
+@contextmanager
+def watching_states() -> Iterator[States]:
+    """Collect the output of each block that a stack runs."""
+    token = _watched.set(states := States())
+    try:
+        yield states
+    finally:
+        _watched.reset(token)
 
 
 @register
@@ -38,10 +55,13 @@ class BlockStack(BertLayer):
             positions = ops.zeros((ops.shape(inputs)[0], 1), "int32")
         layout = current_kernels().layout(inputs, padding_mask, self.blocks[0].unpad)
         x, places = layout.pack(inputs), Positions(layout, relative)
+        seen = States() if (watched := _watched.get()) is None else watched
         for block in self.blocks[:-1]:
             x = block.transform(x, places, training)
+            seen.append((x, layout))
         x = self.blocks[-1].transform(x, places, training, positions)
         layout = layout if positions is None else layout.of(positions)
+        seen.append((x, layout))
         states = layout.unpack(ops.cast(x, self.blocks[-1].compute_dtype))
         return states[:, 0] if self.first_only else states
 

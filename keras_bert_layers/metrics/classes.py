@@ -1,13 +1,14 @@
 """Scores of classes, of sets of labels and of numbers; and how far scores can be trusted."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
-from keras_bert_layers.metrics.ranking import correlations
+from keras_bert_layers.metrics.intervals import interval, mean, ratio
+from keras_bert_layers.metrics.ranking import correlations, pearson
 
 Indices = Sequence[Sequence[int]]
 MOST_IN_MATRIX, CONFUSIONS = 50, 20
@@ -23,6 +24,11 @@ def f1_report(right: float, predicted: float, actual: float) -> dict[str, float]
         "f1": float(2 * right / (predicted + actual)) if right else 0.0,
         "support": int(actual),
     }
+
+
+def f1_interval(pairs: Iterable[tuple[Collection[Any], Collection[Any]]]) -> dict[str, Any]:
+    """Of the micro F1, from what each row has and what was found in it."""
+    return interval("f1", [(2 * len({*a} & {*b}), len(a) + len(b)) for a, b in pairs], ratio)
 
 
 def label_scores(names: list[str], actual: Indices, predicted: Indices) -> dict[str, Any]:
@@ -44,6 +50,7 @@ def label_scores(names: list[str], actual: Indices, predicted: Indices) -> dict[
 def class_scores(names: list[str], actual: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
     report = label_scores(names, actual[:, None].tolist(), predicted[:, None].tolist())
     report["f1"] = report["classes"][names[1]]["f1"] if len(names) == 2 else report["macro_f1"]
+    report |= interval("accuracy", actual == predicted, mean)
     pairs, index = Counter(zip(actual.tolist(), predicted.tolist(), strict=True)), range(len(names))
     if len(names) <= MOST_IN_MATRIX:  # with a row for each true class
         return report | {"confusion": [[pairs[a, b] for b in index] for a in index]}
@@ -55,7 +62,8 @@ def class_scores(names: list[str], actual: np.ndarray, predicted: np.ndarray) ->
 
 def regression_scores(actual: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
     error = float(np.mean((actual - predicted) ** 2))
-    return correlations(actual, predicted) | {"mean_squared_error": error}
+    report = correlations(actual, predicted) | {"mean_squared_error": error}
+    return report | interval("pearson", np.c_[actual, predicted], pearson)
 
 
 def abridged(report: dict[str, Any]) -> dict[str, Any]:

@@ -1,29 +1,41 @@
 """Scores of rankings, and correlations."""
 
 from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
-TOP = 10
-DISCOUNTS = 1 / np.log2(np.arange(TOP) + 2)
+from keras_bert_layers.metrics.intervals import interval, mean
+
+DEPTH = 100
+DISCOUNTS = 1 / np.log2(np.arange(DEPTH) + 2)
+CUTS = {"ndcg": (10, 100), "mrr": (10, 100), "recall": (1, 10, 100)}
 
 
-def ranking_scores(
-    queries: Iterable[tuple[Sequence[float], Collection[float]]],
-) -> dict[str, float]:
-    """Each query has the relevance of its results, best first, and that of all its documents."""
+def ranking_scores(queries: Iterable[tuple[Sequence[float], Collection[float]]]) -> dict[str, Any]:
+    """Each query has the relevance of its results, best first, and that of all its documents.
+
+    As in `trec_eval`, the gain is the relevance itself, and a query with nothing relevant scores 0.
+    """
     rows = []
     for ranked, every in queries:
-        found, best = np.array(ranked[:TOP]), np.array(sorted(every, reverse=True)[:TOP])
-        gain = found @ DISCOUNTS[: len(found)] / (best @ DISCOUNTS[: len(best)])
-        hits, relevant = np.flatnonzero(found > 0), sum(x > 0 for x in every)
-        first = 1 / (hits[0] + 1) if len(hits) else 0
-        rows.append((gain, first, (found[0] > 0) / relevant, len(hits) / relevant))
-    names = "ndcg_at_10", "mrr_at_10", "recall_at_1", "recall_at_10"
-    return dict(zip(names, np.mean(rows, axis=0).tolist(), strict=True))
+        gains, ideal = (_to_depth(x) for x in (ranked, sorted(every, reverse=True)))
+        at_each_rank = {
+            "ndcg": np.cumsum(gains * DISCOUNTS) / np.maximum(np.cumsum(ideal * DISCOUNTS), 1e-30),
+            "mrr": np.maximum.accumulate((gains > 0) / np.arange(1, DEPTH + 1)),
+            "recall": np.cumsum(gains > 0) / max(sum(x > 0 for x in every), 1),
+        }
+        rows.append([at_each_rank[name][cut - 1] for name, cuts in CUTS.items() for cut in cuts])
+    names = [f"{name}_at_{cut}" for name, cuts in CUTS.items() for cut in cuts]
+    report = dict(zip(names, np.mean(rows, axis=0).tolist(), strict=True))
+    return report | interval(names[0], [row[0] for row in rows], mean)
 
 
-def reranked(queries: Sequence[str], relevance: np.ndarray, scores: np.ndarray) -> dict[str, float]:
+def _to_depth(relevance: Sequence[float]) -> np.ndarray:
+    return np.maximum([*relevance[:DEPTH], *[0] * (DEPTH - len(relevance))], 0)
+
+
+def reranked(queries: Sequence[str], relevance: np.ndarray, scores: np.ndarray) -> dict[str, Any]:
     """For the queries whose documents differ in relevance, if those have most of the rows."""
     groups: dict[str, list[float]] = {}
     for row in np.lexsort((relevance, -scores)):  # a tie must not favour the right answer
@@ -34,18 +46,25 @@ def reranked(queries: Sequence[str], relevance: np.ndarray, scores: np.ndarray) 
     return ranking_scores((gains, gains) for gains in ranked) | {"queries": len(ranked)}
 
 
-def correlations(actual: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
-    return {
-        "pearson": _correlation(actual, predicted),
-        "spearman": _correlation(_ranks(actual), _ranks(predicted)),
-    }
+def correlations(actual: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
+    pairs, once = np.c_[actual, predicted], np.ones(len(actual), int)
+    return {"pearson": pearson(pairs, once), "spearman": spearman(pairs, once)}
 
 
-def _correlation(x: np.ndarray, y: np.ndarray) -> float:
-    return float(np.corrcoef(x, y)[0, 1]) if np.ptp(x) and np.ptp(y) else 0.0
+def pearson(pairs: np.ndarray, counts: np.ndarray) -> float:
+    """Of two columns, whose rows each count so many times. It is 0 if either never varies."""
+    if not np.ptp(pairs[counts > 0], axis=0).all():
+        return 0.0
+    covariance = np.cov(pairs.T, fweights=counts)
+    return float(np.clip(covariance[0, 1] / np.sqrt(covariance.diagonal().prod()), -1, 1))
 
 
-def _ranks(values: np.ndarray) -> np.ndarray:
+def spearman(pairs: np.ndarray, counts: np.ndarray) -> float:
+    return pearson(np.transpose([_ranks(column, counts) for column in pairs.T]), counts)
+
+
+def _ranks(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Equal values share the mean of their ranks."""
-    _, place, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return (np.cumsum(counts) - (counts - 1) / 2)[place]
+    place = np.unique(values, return_inverse=True)[1]
+    equal = np.bincount(place, counts)
+    return (np.cumsum(equal) - (equal - 1) / 2)[place]

@@ -82,8 +82,8 @@ def dataset(
             `max_length`, `mask_rate`, `whole_words`, `encoding`, and `column` for the texts of a
             table. For a model of your own, each input by its name, with `text` and perhaps
             `text_pair`, `tokenizer` and `max_length` in place of the token inputs; and `labels`, as
-            numbers, or a dict of them by output. For a file, also `encoding`, and for one of spans
-            `offsets`.
+            numbers, or a dict of them by output. For a file, also `encoding`; for one of spans,
+            `offsets`; and for a folder of judgements, `split`.
 
     Returns:
         One epoch of `(inputs, targets)`. With any weights, or with buckets for any model but a

@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from keras_bert_layers.backend import LEGACY, ON_TENSORFLOW, Tensor, keras, ops, register, tf
 from keras_bert_layers.errors import InputError, refuse_unknown
+from keras_bert_layers.io.provenance import Provenance
 from keras_bert_layers.io.storage import check_version
 from keras_bert_layers.layers.adapter import QUERIES_AND_VALUES, WHOLE, adapt
 from keras_bert_layers.layers.base import mark_level, named_weights, set_untracked
@@ -149,6 +150,7 @@ class Encoder(TokenModel):
         set_untracked(self, embedding=embedding, relative=relative, blocks=blocks, pooler=pool)
         self.source: str | None = None  # the checkpoint that it was loaded from
         self.revision: str | None = None  # of that, on the Hub
+        self.provenance: Provenance | None = None
 
     @property
     def encoder(self) -> Self:

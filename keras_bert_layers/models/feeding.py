@@ -12,6 +12,7 @@ import numpy as np
 
 from keras_bert_layers.backend import ON_TENSORFLOW, keras, ops, tf
 from keras_bert_layers.data import memory
+from keras_bert_layers.data.judgements import find_judgements
 from keras_bert_layers.data.opening import given_by_keyword
 from keras_bert_layers.data.rows import Rows, read_rows, stream_rows
 from keras_bert_layers.data.table import Reading, Wanted
@@ -82,6 +83,8 @@ def for_fit(model: keras.Model, given: Arguments) -> Arguments:
 
 
 def for_evaluate(model: keras.Model, given: Arguments) -> Arguments:
+    if isinstance(x := given["x"], os.PathLike):  # a folder's usual judgements are for training
+        given = given | {"x": find_judgements(x, Reading().for_dev()) or x}
     return _batched(model, given | {"y": in_label_order(model, given.get("y"))}, shuffle=False)
 
 

@@ -1,12 +1,14 @@
-"""Telling whether a model has changed."""
+"""Telling whether a model has changed, and so whether what is known of it still holds."""
 
 import hashlib
 from dataclasses import asdict
 from typing import Any
 
-from keras_bert_layers.backend import ops
+from keras_bert_layers.backend import keras, layers_within, ops
 from keras_bert_layers.io.digests import digest
+from keras_bert_layers.io.provenance import versions
 from keras_bert_layers.models.encoder import Encoder, TokenModel
+from keras_bert_layers.models.task_model import OurModel, all_weights
 
 
 def weights_digest(model: TokenModel) -> str:
@@ -15,6 +17,25 @@ def weights_digest(model: TokenModel) -> str:
     for _, weight in sorted(model.named_weights().items()):
         total.update(weight.numpy())
     return total.hexdigest()[:16]
+
+
+def saved_digest(model: OurModel) -> str:
+    """A fingerprint of the weights that a model uses, which saving and loading leave as it is."""
+    total, used = hashlib.sha256(), model.named_weights()
+    for path, weight in sorted(all_weights(model).items()):
+        if path in used:
+            total.update(ops.convert_to_numpy(weight))
+    return total.hexdigest()[:16]
+
+
+def origin_of(model: keras.Model) -> dict[str, Any]:
+    """The record of the run that made these very weights; or else just the model's base."""
+    encoders = [model.encoder] if isinstance(model, OurModel) else layers_within(model)
+    known = next((x.provenance for x in encoders if isinstance(x, Encoder)), None)
+    recorded = known.record.get("weights") if known and isinstance(model, OurModel) else None
+    if known and recorded and recorded == saved_digest(model):
+        return known.record
+    return {"base": known and known.as_base(), "versions": versions()}
 
 
 def base_digest(encoder: Encoder) -> str:

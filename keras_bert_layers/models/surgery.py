@@ -17,9 +17,10 @@ from keras_bert_layers.text.tokenizer import as_strings
 def rebuild(
     model: OurModel,
     weights: Mapping[str, np.ndarray] | None = None,
+    options: Mapping[str, Any] | None = None,
     **encoder_changes: Any,
 ) -> OurModel:
-    """A copy of a model, with other `Encoder` arguments or values of weights.
+    """A copy of a model, with other `Encoder` arguments, options of its task, or values of weights.
 
     An adapter is merged, and the whole copy can then be trained.
     """
@@ -37,8 +38,8 @@ def rebuild(
         new = Encoder(**settings | encoder_changes)
         if isinstance(model, TaskModel):
             stored = model.get_config().items()  # which has a subclass's own arguments too
-            options = {k: v for k, v in stored if k not in ("format_version", "encoder")}
-            new = type(model)(new, **options)
+            own = {k: v for k, v in stored if k not in ("format_version", "encoder")}
+            new = type(model)(new, **{**own, **(options or {})})
     sources |= weights or {}
     for name, variable in all_weights(new).items():
         variable.assign(ops.convert_to_numpy(sources[name]))
@@ -52,6 +53,7 @@ def rebuild(
         for source, layer in zip(layers_within(model), layers_within(new), strict=True):
             layer.trainable = source.trainable  # parents come before their parts
     new.encoder.source, new.encoder.revision = old.source, old.revision
+    new.encoder.provenance = old.provenance
     return new
 
 
@@ -100,18 +102,23 @@ def add_words(model: OurModel, words: Iterable[str] | str) -> OurModel:
     return rebuild(model, grown, config=config, tokenizer=tokenizer)
 
 
-def with_fewer_blocks(model: TaskModel, count: int, **options: Any) -> TaskModel:
-    """A copy with evenly spaced blocks, of which the last is the model's last.
+def spaced_blocks(encoder: Encoder, count: int) -> list[int]:
+    """The numbers of some evenly spaced blocks, of which the last is the encoder's last.
 
     Where the first block has no norm of its own, it is kept too, as no other can take its place.
     """
-    old, sources = model.encoder, all_weights(model)
-    total = old.config.num_layers
+    total = encoder.config.num_layers
     if not 0 < count < total:
         raise InputError(f"{argument('layers')} must be positive and below the teacher's {total}.")
-    numbers = [(n + 1) * total // count - 1 for n in range(count)]
-    if not old.blocks[0].input_norm:
-        numbers = np.linspace(0, total - 1, count).round().astype(int).tolist()
+    if encoder.blocks[0].input_norm:
+        return [(n + 1) * total // count - 1 for n in range(count)]
+    return np.linspace(0, total - 1, count).round().astype(int).tolist()
+
+
+def with_fewer_blocks(model: TaskModel, count: int, **options: Any) -> TaskModel:
+    """A copy that has only the `spaced_blocks`."""
+    old, sources = model.encoder, all_weights(model)
+    numbers = spaced_blocks(old, count)
     wide = tuple(n for n in range(count) if not old.config.has_window(numbers[n]))
     with blank_weights():
         config = replace(old.config, num_layers=count, global_blocks=old.config.window and wide)

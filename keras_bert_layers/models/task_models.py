@@ -87,7 +87,10 @@ class Classifier(TaskModel):
             kwargs |= {"vectors": embedder.task.for_classifier(), "zero_shot": True}
             encoder, max_length = embedder.encoder, max_length or embedder.max_length
         elif any(descriptions.values()):
-            log.warning("Only a cosine head, on an Embedder, reads the descriptions of labels.")
+            raise InputError(
+                "Only a cosine head reads descriptions. Give the labels as a list of names, or "
+                "build the Classifier on an Embedder."
+            )
         with unannounced(encoder) if embedder else nullcontext():
             super().__init__(
                 encoder,
@@ -227,6 +230,7 @@ class Embedder(TaskModel):
         default_prompt: the name of the one that they use unless told otherwise.
         similarity: how training and scoring compare two vectors: "cosine", "dot", or minus the
             "euclidean" or "manhattan" distance.
+        dimensions: for Matryoshka vectors, the shorter lengths at which pairs train them too.
         **kwargs: as for `keras.Model`, such as `name`.
 
     Example:
@@ -250,6 +254,7 @@ class Embedder(TaskModel):
         prompts: Mapping[str, str] | None = None,
         default_prompt: str | None = None,
         similarity: str = "cosine",
+        dimensions: Sequence[int] = (),
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -262,6 +267,7 @@ class Embedder(TaskModel):
             prompts=dict(prompts or {}),
             default_prompt=default_prompt,
             similarity=similarity,
+            dimensions=list(dimensions),
             **kwargs,
         )
 

@@ -24,10 +24,11 @@ from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.io.storage import write_json
 from keras_bert_layers.layers.base import BertLayer
 from keras_bert_layers.models.compiling import on_tpu
+from keras_bert_layers.models.embedder_uses import with_dimensions, with_labels
 from keras_bert_layers.models.encoder import policy
+from keras_bert_layers.models.fingerprint import origin_of
 from keras_bert_layers.models.surgery import rebuild
 from keras_bert_layers.models.task_model import OurModel
-from keras_bert_layers.models.zero_shot import with_labels
 from keras_bert_layers.serving import targets
 from keras_bert_layers.serving.calibration import Source
 from keras_bert_layers.serving.examples import EXAMPLES, as_examples, taking_examples
@@ -58,6 +59,7 @@ def export(
     batch: int | None = None,
     pairs: bool = False,
     prompt: str | None = None,
+    dimensions: int | None = None,
     labels: Any = None,
     kind: str | None = None,
     examples: bool = False,
@@ -90,6 +92,7 @@ def export(
         batch: run concurrent requests together, up to this many rows at a time.
         pairs: make `text` and `text_pair` the default inputs, for a model that does not say so.
         prompt: for an Embedder, the name of the prompt that the default signature uses, or "none".
+        dimensions: for an Embedder, cut its vectors to so many values. Those of length 1 stay so.
         labels: for an Embedder, a file or a list of names. It is then exported as a Classifier
             that has had no training.
         kind: "multi-label", if that one may give a text several labels.
@@ -122,7 +125,8 @@ def export(
         )
     needs = targets.choose(target, precision, xla, calibrate is not None)
     columns = _calibration_reading(reading, calibrate)
-    model = with_labels(model, labels, kind)
+    model = with_labels(with_dimensions(model, dimensions), labels, kind)
+    origin = origin_of(model)
     ours, floats = isinstance(model, OurModel), "float32" if needs else precision
     if ours and (policy(model.encoder).name != floats or on_tpu(model) or model.encoder.has_lora):
         model = rebuild(model, dtype=floats)
@@ -190,6 +194,7 @@ def export(
         "agreement": agreement,
         "weight_bytes": sum(math.prod(w.shape) * tf.as_dtype(w.dtype).size for w in weights),
         "warm_up": warmed,
+        "provenance": origin,
     }
     functions[ABOUT], requests[ABOUT] = _about(manifest), {"text": [""]}
 

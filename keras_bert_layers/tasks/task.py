@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import asdict, dataclass
 from enum import Enum
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 Tensors = dict[str, Tensor]
 Axis = Enum("Axis", ["ROW", "TOKEN", "MASK", "LABEL", "FEATURE"])
 DEFAULT = "serving_default"  # the name of a signature
+being_scored = ContextVar("being_scored", default="model")  # as a warning names it
 
 
 class Output(NamedTuple):
@@ -230,7 +232,7 @@ def warn_of_collapse(predicted: Iterable[Hashable], actual: Iterable[Hashable]) 
     answers = set(predicted)
     if len(answers) == 1 and len(set(actual)) > 1:
         log.warning(
-            "The model gives one answer, %r, for every row. If it was trained here, the run "
+            "The %s gives one answer, %r, for every row. If it was trained here, the run "
             "collapsed: try another learning rate, more epochs or better balanced labels.",
-            *answers,
+            *(being_scored.get(), *answers),
         )

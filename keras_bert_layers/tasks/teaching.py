@@ -12,7 +12,7 @@ from keras_bert_layers.backend import Tensor, tf
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.fitting.batching import Examples
-from keras_bert_layers.fitting.imitation import Imitation
+from keras_bert_layers.fitting.imitation import Imitation, LiveTeacher
 from keras_bert_layers.fitting.objectives import Batch, Objective
 from keras_bert_layers.tasks.task import Task, Tensors
 
@@ -23,8 +23,8 @@ Ask = Callable[[Rows], tuple[Examples, Tensors]]
 class Teaching:
     """What `kbl distill` needs of a task. A row that has no label has a `target` of None."""
 
-    def __init__(self, task: Any) -> None:
-        self.task = task
+    def __init__(self, task: Any, live: LiveTeacher | None = None) -> None:
+        self.task, self.live = task, live
 
     def loss(self, ours: Tensors, theirs: Tensors, batch: Batch) -> Tensor:
         """For each row, from the student's outputs and the teacher's."""
@@ -50,7 +50,9 @@ class Teaching:
         labelled = labelled if examples.origins is None else labelled[examples.origins]
         marks = tf.constant(labelled, tf.float32)
         targets = {"teacher": outputs, "own": examples.targets, "labelled": marks}
-        return replace(examples, targets=targets), Imitation(self.loss, own)
+        return replace(examples, targets=targets), Imitation(
+            self.loss, self.task.outputs, own, self.live
+        )
 
     def start(self, head: Mapping[str, Any], teachers: Mapping[str, Any], outputs: Tensors) -> None:
         """Give a student's head its first weights, from the teacher's head and outputs."""

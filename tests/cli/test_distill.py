@@ -38,24 +38,44 @@ def test_the_student_has_evenly_spaced_blocks():
 
 
 @pytest.mark.slow
-def test_a_tagger_learns_from_plain_text_and_a_resumed_run_does_not_ask_again(tmp_path):
+def test_a_tagger_learns_from_plain_text(tmp_path):
     teacher, out = randomised(kbl.Tagger(small_encoder(), TAGS), seed=2), tmp_path / "run"
     for path, weight in teacher.named_weights().items():  # so that one block can learn its tags
         if path.endswith(("positions", "attention_out/kernel")):
             weight.assign(0 * weight)
     settings = {"layers": 1, "steps": 200, "learning_rate": 1e-2}
-    with (
-        mock.patch.object(Training, "fit", side_effect=KeyboardInterrupt),
-        pytest.raises(KeyboardInterrupt),
-    ):
-        kbl.distill(teacher, TEXTS, out, **settings)
-    with mock.patch.object(recording, "new_file", side_effect=AssertionError):
-        report = kbl.distill(teacher, TEXTS, out, **settings)
+    report = kbl.distill(teacher, TEXTS, out, **settings)
     answers = (kbl.predict(x, TEXTS[:50]) for x in (teacher, with_fewer_blocks(teacher, 1)))
     assert report["agreement"]["value"] > 0.8
     assert report["agreement"]["value"] > shared_entities(*answers) + 0.2
     assert kbl.load(out).encoder.config.num_layers == 1
-    assert not (out / "teacher").exists()
+
+
+@pytest.mark.slow
+def test_a_resumed_run_does_not_ask_the_teacher_again(tmp_path):
+    given = kbl.Embedder(small_encoder()), TEXTS[:40], tmp_path
+    with mock.patch.object(Training, "fit", side_effect=KeyError), pytest.raises(KeyError):
+        kbl.distill(*given, layers=1, steps=1)
+    with mock.patch.object(recording, "new_file", side_effect=AssertionError):
+        kbl.distill(*given, layers=1, steps=1)
+    assert not (tmp_path / "teacher").exists()
+
+
+def test_each_kept_block_learns_the_states_that_it_gave_in_the_teacher(tmp_path):
+    teacher = randomised(kbl.Tagger(small_encoder(num_layers=4), TAGS))
+    student, errors = with_fewer_blocks(teacher, 2), []
+    for text in TEXTS[:6]:
+        theirs, ours = (
+            x.encoder.details(x.tokenizer(text))["hidden_states"] for x in (teacher, student)
+        )
+        for own, other in (1, 2), (2, 4):
+            errors += [
+                *np.sum((ours[own] - theirs[other])[0] ** 2, 1) / np.sum(theirs[other][0] ** 2, 1)
+            ]
+    with mock.patch.object(Training, "save_model", autospec=True) as save:
+        kbl.distill(teacher, TEXTS[:6], tmp_path, dev=["good tea"], layers=2, steps=1, accumulate=2)
+    [first] = save.call_args.args[0].history["train"]
+    assert first["states_loss"] == pytest.approx(np.mean(errors), rel=1e-4)
 
 
 @pytest.mark.slow
@@ -84,8 +104,11 @@ def test_a_teacher_never_runs_many_rows_padded_to_a_long_one(tmp_path, monkeypat
         return run(self, inputs, *more)
 
     monkeypatch.setattr(Runner, "__call__", noting)
+    kbl.save(small_encoder(num_layers=1), small := tmp_path / "small")
     with mock.patch.object(Training, "fit", side_effect=KeyError), pytest.raises(KeyError):
-        kbl.distill(teacher, ["tea " * 500, *TEXTS[:400]], tmp_path, dev=["good tea"], layers=1)
+        kbl.distill(
+            teacher, ["tea " * 500, *TEXTS[:400]], tmp_path / "a", dev=["good tea"], model=small
+        )
     assert sum(rows for rows, _ in shapes) == 401
     assert sum(rows * length for rows, length in shapes) < 10_000
 

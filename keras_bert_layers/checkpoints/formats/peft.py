@@ -226,6 +226,12 @@ def _pairs(model: OurModel, naming: Naming) -> Arrays:
     return pairs
 
 
+class NoBase(InputError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{cause} Save it in another format, which merges the adapter.")
+        self.cause = cause
+
+
 def require_base(model: OurModel, load: Load) -> None:
     """An adapter is of no use unless some checkpoint has the weights that lie under it."""
     encoder = model.encoder
@@ -234,14 +240,11 @@ def require_base(model: OurModel, load: Load) -> None:
             'The format "peft" is for a model that trains an adapter, by enable_lora or '
             f"{argument('lora')}. Loading an adapter merges it into its base."
         )
-    cure = "Save it in another format, which merges the adapter."
     if not encoder.source:
-        raise InputError(f"This adapter's encoder was not loaded from a checkpoint. {cure}")
+        raise NoBase("This adapter's encoder was not loaded from a checkpoint.")
     try:
         base = load(encoder.source, encoder.revision)
     except InputError as error:
-        raise InputError(f"This adapter's base cannot be loaded. {error} {cure}") from error
+        raise NoBase(f"This adapter's base cannot be loaded. {error}") from error
     if base_digest(base.encoder) != base_digest(encoder):
-        raise InputError(
-            f"The weights under this adapter are no longer those of {encoder.source}. {cure}"
-        )
+        raise NoBase(f"The weights under this adapter are no longer those of {encoder.source}.")

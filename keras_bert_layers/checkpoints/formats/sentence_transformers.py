@@ -57,6 +57,7 @@ def read(folder: Path, body: Checkpoint) -> Checkpoint:
     options["pooling"] = _pooling(modules["Pooling"], "prompts" in options)
     layers = [_dense(path) for kind, path in chain if kind == "Dense"]
     options |= {"normalize": "Normalize" in modules, "dense": [layer for layer, _ in layers]}
+    options["dimensions"] = body.options.get("dimensions", [])  # which only our own notes have
     own = {f"dense_{n}.{k}": x for n, (_, found) in enumerate(layers) for k, x in found.items()}
     return replace(body, tensors={**body.tensors, **own}, task=Embed.name, options=options)
 

@@ -13,6 +13,7 @@ from keras_bert_layers.fitting.losses import IGNORED
 from keras_bert_layers.metrics.classes import (
     Reliability,
     class_scores,
+    f1_interval,
     label_scores,
     regression_scores,
 )
@@ -54,6 +55,7 @@ def score(
     elif kind == MULTI_LABEL:
         warn_of_collapse((tuple(names[i] for i in row) for row in predicted), map(tuple, actual))
         report = label_scores(names, actual, predicted)
+        report |= f1_interval(zip(actual, predicted, strict=True))
     else:
         warn_of_collapse((names[i] for i in predicted), actual)
         report = class_scores(names, np.array(actual), np.array(predicted))

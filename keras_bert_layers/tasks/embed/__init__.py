@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
@@ -13,14 +13,17 @@ import numpy as np
 from keras_bert_layers.backend import Tensor, tf
 from keras_bert_layers.data.cells import as_text
 from keras_bert_layers.data.names import NO, YES, Row, is_number
+from keras_bert_layers.data.pairs import NO_NEGATIVE
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.table import Wanted
-from keras_bert_layers.errors import InputError, argument, quote
+from keras_bert_layers.errors import InputError, argument, first_few, quote
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.objectives import Objective
+from keras_bert_layers.layers.pooling import Finish
 from keras_bert_layers.tasks.body import VECTORS, Body
 from keras_bert_layers.tasks.classify.labels import REGRESSION, encode_targets, numeral
 from keras_bert_layers.tasks.embed import losses, scores
+from keras_bert_layers.tasks.embed.search import Searcher
 from keras_bert_layers.tasks.inputs import Column
 from keras_bert_layers.tasks.task import DEFAULT, Axis, Output, Predict, Scored, Task
 from keras_bert_layers.text.tokenizer import Tokenizer
@@ -35,12 +38,19 @@ AS_IT_IS = "none"  # as a prompt's name
 
 @dataclass(frozen=True, kw_only=True)
 class Embed(Task):
-    """The options are `Embedder`'s. A target is a pair's score, or a single text's vector."""
+    """The options are `Embedder`'s. A target is a pair's score, or a single text's vector.
+
+    Attributes:
+        cut_to: how many values of a vector are given. They are normalised again if it was.
+    """
 
     name = "embed"
     outputs: ClassVar = {"embedding": Output((Axis.ROW, Axis.FEATURE))}
     label = "scores"
-    stored_if_set = ("dense", "truncate_dim", "prompts", "default_prompt", "similarity")
+    stored_if_set = (
+        *("dense", "truncate_dim", "prompts", "default_prompt", "similarity"),
+        *("dimensions", "cut_to"),
+    )
 
     pooling: str = "mean"
     normalize: bool = True
@@ -49,6 +59,8 @@ class Embed(Task):
     prompts: dict[str, str] = field(default_factory=dict)
     default_prompt: str | None = None
     similarity: str = "cosine"
+    dimensions: list[int] = field(default_factory=list)
+    cut_to: int | None = None
 
     def build(self, body: Body) -> Tensor:
         if self.pooling not in POOLINGS:
@@ -60,12 +72,23 @@ class Embed(Task):
                 f"The default prompt {self.default_prompt!r} is not among the prompts."
             )
         self.prefixes()
-        return body.vectors(body.inputs, **{name: getattr(self, name) for name in VECTORS})
+        vectors = body.vectors(body.inputs, **{name: getattr(self, name) for name in VECTORS})
+        for size in [*self.dimensions, *[self.cut_to] * (self.cut_to is not None)]:
+            if not (type(size) is int and 0 < size <= vectors.shape[-1]):
+                raise InputError(
+                    f"This model's vectors have {vectors.shape[-1]} values, so "
+                    f"{argument('dimensions')} must be from 1 to that, not {size!r}."
+                )
+        if self.cut_to is None:
+            return vectors
+        start = Finish(False, self.cut_to, dtype="float32")(vectors)
+        return Finish(self.normalize, None, dtype="float32")(start)
 
     def for_classifier(self) -> Row:
         """A cosine head's `vectors`. Texts and names are alike, so they share one prompt."""
         name = "classification" if "classification" in self.prompts else self.prompt_names(True)[0]
         options = {name: getattr(self, name) for name in VECTORS}
+        options["truncate_dim"] = self.cut_to or self.truncate_dim
         return options | {"prefix": self.prompts.get(name or "", "")}
 
     def wanted(self, labelled: bool) -> Wanted:
@@ -78,13 +101,18 @@ class Embed(Task):
         *,
         pooling: str | None = None,
         add_prompt: Iterable[tuple[str, str]] = (),
+        dimensions: Sequence[int] | None = None,
     ) -> Self:
         loss = "scores, for CoSENT" if "label" in rows else "in-batch negatives"
         log.info("%s: %d pairs, with %s.", rows.origin.name, len(rows), loss)
         for row in rows.first().records(*TEXTS, "label"):
             log.info("  %s", " + ".join(map(quote, row.values())))
         prompts = self.prompts | dict(add_prompt)
-        return replace(self, pooling=pooling or self.pooling, prompts=prompts)
+        if sizes := sorted({*(dimensions or self.dimensions)}, reverse=True):
+            log.info(
+                "It trains the whole vectors, and their first %s values.", first_few(sizes, 20)
+            )
+        return replace(self, pooling=pooling or self.pooling, prompts=prompts, dimensions=sizes)
 
     def with_targets(self, rows: Rows) -> Rows:
         if "label" not in rows or "text_pair" not in rows:
@@ -122,15 +150,15 @@ class Embed(Task):
                 len(rows) * len(each),
                 self.max_length,
             )
-        numbers: dict[str, int] = {}
-        keys = [[numbers.setdefault(x, len(numbers) + 1) for x in column] for column in columns]
+        numbers = {NO_NEGATIVE: 0}
+        keys = [[numbers.setdefault(x, len(numbers)) for x in column] for column in columns]
         found = {"texts": tf.constant(np.transpose(keys), tf.int32)}
         found |= {"score": tf.constant(targets)} if targets else {}
         joined = losses.end_to_end([part.token_ids for part in each], found)
-        return replace(joined, compared="negative" not in rows)
+        return replace(joined, compared=not any(rows.get("negative") or ()))
 
     def objective(self) -> Objective:
-        return losses.Similarity(self.similarity, self.normalize)
+        return losses.Similarity(self.similarity, self.normalize, self.dimensions)
 
     def prompt_names(self, scored: bool) -> tuple[str | None, str | None]:
         """Those of a pair's two texts. Scored pairs are alike; others are query and document."""
@@ -170,9 +198,14 @@ class Embed(Task):
             raise InputError(f"{argument('prompt', prompt)} is not one of this model's: {has}.")
         return DEFAULT
 
+    def searcher(self, predict: Predict, scored: bool = False) -> Searcher:
+        first, second = map(predict.with_prompt, self.prompt_names(scored))
+        return Searcher(first, second, self.similarity)
+
     def score(self, rows: Rows, predict: Predict) -> Scored:
-        first, second = map(predict.with_prompt, self.prompt_names("target" in rows))
-        return scores.score(rows, first, second, self.similarity)
+        if "target" in rows:
+            return scores.score_pairs(rows, self.searcher(predict, scored=True))
+        return scores.score_search(rows, self.searcher(predict))[0]
 
     def main_score(self, report: Row) -> str:
         return "spearman" if "spearman" in report else "ndcg_at_10"

@@ -1,7 +1,8 @@
 """What an embedder learns from: pairs, triplets, scored pairs, or the vectors that it should give.
 
 A row of pairs or triplets holds its texts end to end, each in a segment of its own. Its targets are
-`texts`, a number for each that equal texts share, and perhaps a `score`.
+`texts`, a number for each that equal texts share, and perhaps a `score`. Where a row has
+no negative, that number is 0.
 """
 
 from __future__ import annotations
@@ -32,9 +33,16 @@ def compare(a: Tensor, b: Tensor, similarity: str) -> Tensor:
 
 
 class Similarity(Coupled):
-    def __init__(self, similarity: str = "cosine", normalized: bool = True) -> None:
+    """With `dimensions`, the sum of the losses of each such start of the vectors, and of the whole.
+
+    Those are Matryoshka vectors (Kusupati et al. 2022). A start is normalised if the whole is.
+    """
+
+    def __init__(
+        self, similarity: str = "cosine", normalized: bool = True, dimensions: Sequence[int] = ()
+    ) -> None:
         super().__init__()
-        self.similarity = similarity
+        self.similarity, self.normalized, self.dimensions = similarity, normalized, dimensions
         # Vectors of any length need no scale to give a sharp softmax.
         self.scale = SCALE if similarity == "cosine" or normalized else 1.0
 
@@ -56,6 +64,12 @@ class Similarity(Coupled):
                 raise InputError(f"A single text's label must be a vector of {vectors.shape[1]}.")
             gaps = tf.square(vectors - tf.cast(targets, tf.float32))
             return tf.reduce_sum(tf.reduce_mean(gaps, axis=1) * weights)
+        whole = vectors.shape[2]
+        starts = [vectors[..., :size] for size in self.dimensions if size < whole]
+        starts = [tf.math.l2_normalize(x, axis=-1) if self.normalized else x for x in starts]
+        return tf.add_n([self._at_one_size(x, targets, weights) for x in (vectors, *starts)])
+
+    def _at_one_size(self, vectors: Tensor, targets: Tensors, weights: Tensor) -> Tensor:
         if "score" in targets:
             logits = self.scale * compare(vectors[:, :1], vectors[:, 1:2], self.similarity)[:, 0, 0]
             return _cosent(logits, targets["score"], weights) * tf.reduce_sum(weights)
@@ -84,7 +98,7 @@ def _in_batch(logits: Tensor, texts: Tensor, real: Tensor) -> Tensor:
     alike = tf.cast((texts[:, :1] == texts[:, 0]) & real, tf.float32)
     paired = alike @ tf.cast(texts[:, 1:2] == keys, tf.float32) > 0
     own = tf.range(tf.size(real))[:, None] == tf.range(tf.size(keys))
-    counted = own | (tf.tile(real, [count - 1]) & ~paired & (texts[:, :1] != keys))
+    counted = own | (tf.tile(real, [count - 1]) & (keys > 0) & ~paired & (texts[:, :1] != keys))
     right = tf.reduce_sum(tf.where(own, logits, 0.0), axis=1)
     return tf.reduce_logsumexp(tf.where(counted, logits, NEVER), axis=1) - right
 

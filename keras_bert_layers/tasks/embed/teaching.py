@@ -10,18 +10,12 @@ from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.batching import Examples
-from keras_bert_layers.fitting.imitation import LABELS_WEIGHT, Imitation
+from keras_bert_layers.fitting.imitation import LABELS_WEIGHT, Imitation, relative_error
 from keras_bert_layers.fitting.objectives import Batch, Objective
 from keras_bert_layers.tasks.embed import TEXTS, Embed
 from keras_bert_layers.tasks.embed.losses import Similarity, end_to_end
 from keras_bert_layers.tasks.task import Tensors
 from keras_bert_layers.tasks.teaching import Ask, Teaching
-
-
-def _gaps(ours: Tensor, theirs: Tensor) -> Tensor:
-    """The squared error, as a share of the teacher's own squared length."""
-    errors = tf.reduce_sum(tf.square(ours - theirs), axis=-1)
-    return tf.math.divide_no_nan(errors, tf.reduce_sum(tf.square(theirs), axis=-1))
 
 
 class TaughtSimilarity(Similarity):
@@ -30,7 +24,7 @@ class TaughtSimilarity(Similarity):
     exclusive = True
 
     def total(self, vectors: Tensor, targets: Tensors, weights: Tensor) -> Tensor:
-        gaps = tf.reduce_mean(_gaps(vectors, targets["teacher"]), axis=1)
+        gaps = tf.reduce_mean(relative_error(vectors, targets["teacher"]), axis=1)
         own = super().total(vectors, targets, weights * targets["labelled"])
         # Unscaled, it counts in cosines as the gaps do, and the student keeps the teacher's space.
         return tf.reduce_sum(gaps * weights) + LABELS_WEIGHT * own / self.scale
@@ -40,7 +34,7 @@ class TeachEmbed(Teaching):
     task: Embed
 
     def loss(self, ours: Tensors, theirs: Tensors, batch: Batch) -> Tensor:
-        return _gaps(ours["embedding"], theirs["embedding"])
+        return relative_error(ours["embedding"], theirs["embedding"])
 
     def for_student(self, teacher_width: int, width: int) -> Embed:
         """A last layer gives vectors of the teacher's size, so each can search the other's."""
@@ -59,7 +53,7 @@ class TeachEmbed(Teaching):
         singles, theirs = ask(Rows.of([{"text": text} for text in distinct]))
         if not pairs:
             targets = {"teacher": theirs, "labelled": tf.zeros(len(distinct))}
-            return replace(singles, targets=targets), Imitation(self.loss, None)
+            return replace(singles, targets=targets), Imitation(self.loss, self.task.outputs)
         place = {text: number for number, text in enumerate(distinct)}
         paired = np.array([[place[text] for text in self._prompted(row)] for row in pairs])
         lone, width = np.setdiff1d(np.arange(len(place)), paired), paired.shape[1]
@@ -74,7 +68,9 @@ class TeachEmbed(Teaching):
             scores = [row["target"] for row in pairs]
             targets["score"] = tf.constant(np.pad(scores, more), tf.float32)
         ids = [tf.gather(singles.token_ids, column) for column in groups.T]
-        return end_to_end(ids, targets), TaughtSimilarity(self.task.similarity, self.task.normalize)
+        return end_to_end(ids, targets), TaughtSimilarity(
+            self.task.similarity, self.task.normalize, self.task.dimensions
+        )
 
     def _prompted(self, row: Row) -> list[str]:
         """A row's texts, as the model is to read them."""
@@ -82,4 +78,6 @@ class TeachEmbed(Teaching):
         if "text_pair" in row:
             names = [*self.task.prompt_names("target" in row)]
         first, later = (self.task.prompts.get(name or "", "") for name in names)
-        return [first + row["text"], *(later + row[role] for role in TEXTS[1:] if role in row)]
+        # A row with no negative repeats its positive, which is never taken for its negative.
+        others = (row[role] or row["text_pair"] for role in TEXTS[1:] if role in row)
+        return [first + row["text"], *(later + text for text in others)]

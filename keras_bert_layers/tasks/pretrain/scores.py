@@ -16,6 +16,7 @@ from keras_bert_layers.data.table import Reading, Wanted
 from keras_bert_layers.fitting.batching import Batches
 from keras_bert_layers.fitting.steps import evaluator
 from keras_bert_layers.io.progress import progress
+from keras_bert_layers.metrics.intervals import interval, ratio
 from keras_bert_layers.tasks.pretrain.examples import Sampler, examples
 from keras_bert_layers.tasks.pretrain.pairs import TooFewDocuments
 from keras_bert_layers.tasks.pretrain.store import find_corpus
@@ -70,7 +71,10 @@ class Scorer:
 
         That is the loss on the same targets of guessing by each token's frequency there.
         """
-        scores = self.evaluate(progress("Scoring", self.batches, unit="batches"))
+        so_far = list[dict[str, tuple[float, float]]]()
+        scores = self.evaluate(progress("Scoring", self.batches, unit="batches"), so_far)
+        each = np.diff([(0, 0), *(sums["mlm_loss"] for sums in so_far)], axis=0)
+        scores |= interval("mlm_loss", each, ratio)
         if isinstance(trained_on, Sampler):
             counts = trained_on.store.frequencies(self.vocab_size) + 1
             ids = np.concatenate([y["mlm_logits"].numpy().ravel() for _, y in self.batches])

@@ -18,6 +18,7 @@ from keras_bert_layers.fitting.losses import CrossEntropy
 from keras_bert_layers.fitting.objectives import Batch, Objective, OutputLosses
 from keras_bert_layers.layers.pooling import PADDING_LOGIT, SpanLogits
 from keras_bert_layers.metrics.agreement import Agreement, same
+from keras_bert_layers.metrics.intervals import interval, mean
 from keras_bert_layers.metrics.squad import answer_scores
 from keras_bert_layers.tasks.body import Body
 from keras_bert_layers.tasks.qa import answers, examples
@@ -120,8 +121,8 @@ class AnswerQuestions(Task):
                     zip(columns, (ids[row], *asked[row].values(), *found), strict=True)
                 )
         exact, f1 = (sum(column) / len(pairs) for column in zip(*pairs, strict=True))
-        report = {"exact_match": exact, "f1": f1, "rows": len(pairs), "truncated": truncated}
-        return Scored(report, errors, columns)
+        report = {"exact_match": exact, "f1": f1} | interval("f1", [x for _, x in pairs], mean)
+        return Scored(report | {"rows": len(pairs), "truncated": truncated}, errors, columns)
 
     def main_score(self, report: Row) -> str:
         return "f1"

@@ -1,13 +1,14 @@
 """Each head's own report, on the rows that have its labels."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextvars import copy_context
 from typing import NamedTuple, Self
 
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.metrics.agreement import Agreement
 from keras_bert_layers.tasks.several.learning import rows_of
-from keras_bert_layers.tasks.task import Predict, Scored, Task
+from keras_bert_layers.tasks.task import Predict, Scored, Task, being_scored
 
 POOR = 0.95
 
@@ -32,7 +33,8 @@ def score(rows: Rows, heads: Mapping[str, Task], predict: Predict) -> Scored:
         numbers, own = rows_of(rows, name)
         if not numbers:
             continue
-        report[name], wrong, _ = task.score(own, _OneHead(predict, name))
+        (context := copy_context()).run(being_scored.set, f"head {name}")
+        report[name], wrong, _ = context.run(task.score, own, _OneHead(predict, name))
         for at, mistake in wrong.items():
             blank = {"text": rows["text"][numbers[at]], **dict.fromkeys(heads), "confidence": 0.0}
             error = errors.setdefault(numbers[at], blank)

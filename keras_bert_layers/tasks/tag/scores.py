@@ -6,7 +6,9 @@ from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.spans import Entity
 from keras_bert_layers.layers.tags import OUTSIDE
+from keras_bert_layers.metrics.classes import f1_interval
 from keras_bert_layers.metrics.entities import entity_scores
+from keras_bert_layers.metrics.intervals import interval, ratio
 from keras_bert_layers.tasks.tag import schemes
 from keras_bert_layers.tasks.tag.answers import entities_of, outermost
 from keras_bert_layers.tasks.tag.options import TagOptions
@@ -24,9 +26,10 @@ def score(task: TagOptions, data: Rows, predict: Predict) -> Scored:
         pairs = [({*a.entities}, {*entities_of(b)}) for a, b in zip(texts, rows, strict=True)]
         report = entity_scores(pairs)
         report |= {} if task.marks_entities else {"accuracy": report["recall"]}
+        shares = [(len(gold & guess), len(gold)) for gold, guess in pairs]
         warn_of_collapse(*([(*pair[side],) or OUTSIDE for pair in pairs] for side in (1, 0)))
     else:
-        pairs = []
+        pairs, shares = [], []
         tags: tuple[list[str], list[str]] = [], []
         for text, row in zip(texts, rows, strict=True):
             words = text.words or ()
@@ -34,11 +37,14 @@ def score(task: TagOptions, data: Rows, predict: Predict) -> Scored:
             if not task.marks_entities:  # in Chinese, one token may be several of the words
                 guess = [Entity(kind, at, at + 1) for kind, a, b in guess for at in range(a, b)]
             pairs.append(({*in_words(text.entities, words)}, {*guess}))
-            for side, found in zip(tags, pairs[-1], strict=True):
-                side += schemes.spell(outermost([*found]), len(words))
-        same = sum(a == b for a, b in zip(*tags, strict=True))
+            spelled = [schemes.spell(outermost([*found]), len(words)) for found in pairs[-1]]
+            shares.append((sum(a == b for a, b in zip(*spelled, strict=True)), len(words)))
+            for side, own in zip(tags, spelled, strict=True):
+                side += own
+        same = sum(right for right, _ in shares)
         report = entity_scores(pairs) | {"accuracy": same / max(len(tags[0]), 1)}
         warn_of_collapse(tags[1], tags[0])
+    report |= f1_interval(pairs) if task.marks_entities else interval("accuracy", shares, ratio)
     errors = {
         n: _mistake(text if by_word else text._replace(words=None), row, *pair)
         for n, (text, row, pair) in enumerate(zip(texts, rows, pairs, strict=True))

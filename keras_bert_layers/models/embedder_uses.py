@@ -1,18 +1,33 @@
-"""The classifier that a function's `labels` make of an embedder."""
+"""What a function's arguments make of an embedder: shorter vectors, or a classifier."""
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from keras_bert_layers.data.label_names import read_labels
 from keras_bert_layers.data.opening import is_file
 from keras_bert_layers.data.table import Listed
 from keras_bert_layers.errors import InputError, argument, quote
+from keras_bert_layers.models.rebuilding_heads import with_task
 from keras_bert_layers.models.task_models import Classifier, Embedder
 
 RUN_ON = re.compile(
     r"([,;:]|  ) *\S+ \S+ \S|[,;:，；：][^\x00-\x7f]{6}"
 )  # a mark, and then a phrase
+
+
+def with_dimensions(model: Any, dimensions: int | None) -> Any:
+    if dimensions is None:
+        return model
+    if not isinstance(model, Embedder):
+        cause = (
+            "an export, whose vectors are fixed" if is_file(model) else f"a {type(model).__name__}"
+        )
+        raise InputError(
+            f"{argument('dimensions')} cuts an embedder's vectors, and this is {cause}."
+        )
+    return with_task(model, replace(model.task, cut_to=dimensions))
 
 
 def with_labels(model: Any, labels: Any, kind: str | None) -> Any:

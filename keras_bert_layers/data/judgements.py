@@ -1,0 +1,227 @@
+"""Reading a BEIR folder, or TREC's judgements beside tables of ids and texts."""
+
+import logging
+import re
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from keras_bert_layers.data.cells import as_text, is_null, not_a_text
+from keras_bert_layers.data.collection import Collection
+from keras_bert_layers.data.names import (
+    DOCUMENT_IDS,
+    GRADES,
+    ID_NAMES,
+    QUERY_IDS,
+    TEXT_NAMES,
+    name_key,
+)
+from keras_bert_layers.data.source import Source
+from keras_bert_layers.data.table import MISSING, Reading, Table
+from keras_bert_layers.errors import InputError, argument, first_few, quote
+from keras_bert_layers.io.places import PathLike, Place, entries, place_of
+from keras_bert_layers.io.progress import progress
+from keras_bert_layers.io.remote import Url
+
+logger = logging.getLogger(__name__)
+
+CORPUS, QUERIES = ("corpus", "collection", "documents", "docs"), ("queries", "topics")
+QRELS = "qrels"
+ENDINGS = {"gz", "txt", "tsv", "csv", "trec", "json", "jsonl", "ndjson", "parquet", "xlsx"}
+# The splits that suit each use, in order of preference. That of a plain `qrels.txt` has no name.
+SPLITS = {
+    "train": ("train", ""),
+    "dev": ("dev", "validation", "valid", "val", ""),
+    "test": ("test", "dev", "validation", "valid", "val", ""),
+}
+TREC_LINE = re.compile(r"\s*(\S+)\s+Q?\d+(?:\.\d+)?\s+(\S+)\s+(\S+)\s*")
+BARE_LINE = re.compile(r"\s*(\S+)\s+(\S+)\s+([+-]?\d[\d.]*)\s*")
+
+Open = Callable[[Source], Table]
+
+
+def find_judgements(path: PathLike | Url, reading: Reading) -> Place | None:
+    """The file of judgements that a folder holds or a path names. None for any other data."""
+    place = place_of(path)
+    if not place.is_dir():
+        named = QRELS in (*_words(place), place.parent.name.lower())
+        if not (named and place.is_file() and _starting(_home_of(place), CORPUS)):
+            return None
+        if reading.split is not None:
+            raise InputError(f"{path} is one split already, so {argument('split')} has no use.")
+        return place
+    if not (files := judgements_in(place)):
+        return None
+    by_split = {
+        split: [x for x in files if _split_of(x) == split] for split in map(_split_of, files)
+    }
+    choices = SPLITS[reading.use] if reading.split is None else [_split_of(place / reading.split)]
+    found = next((by_split[split] for split in choices if split in by_split), [])
+    if len(found) != 1:
+        listed = first_few([x.name for x in found or files], 10)
+        raise InputError(
+            f"{path} has {'several files of' if found else 'no'} judgements for "
+            f"{choices[0]!r}. It has {listed}. Give the path of the one that you mean."
+        )
+    return found[0]
+
+
+def judgements_in(folder: Place) -> list[Place]:
+    inside = [x for x in _shown(folder) if QRELS in _words(x)] if folder.is_dir() else []
+    return [file for x in inside for file in (_shown(x) if x.is_dir() else [x])]
+
+
+def read_collection(qrels: Place, reading: Reading, open_file: Open) -> Collection:
+    """Read every file once, so that any fault shows before a model runs."""
+    if stray := [*reading.columns, *(x for x in ("labels", "keep") if getattr(reading, x))]:
+        raise InputError(f"{qrels} holds judgements, so {argument(stray[0])} has no use.")
+    home, split, origin = _home_of(qrels), _split_of(qrels), Source(qrels, reading.encoding)
+    files = [_one_of(home, CORPUS, split), _one_of(home, QUERIES, split)]
+    corpus, asked = (Source(file, reading.encoding) for file in files)
+    grades, lines = dict[str, dict[str, int]](), dict[str, int]()
+    first_judged = dict[str, int]()
+    for line, query, document, grade in _judgements(origin, open_file):
+        if grades.setdefault(query, {}).setdefault(document, grade) != grade:
+            cause = f"{quote(document)} has another grade for {quote(query)} further up."
+            raise origin.error(line, cause)
+        lines.setdefault(query, line)
+        first_judged.setdefault(document, line)
+    if not any(grade > 0 for own in grades.values() for grade in own.values()):
+        raise InputError(f"{qrels} judges no document to be relevant, by a grade above 0.")
+
+    queries = {key: text for key, text in _checked(asked, open_file) if key in grades}
+    _require(origin, "query", lines, queries, asked)
+    if blank := [key for key, text in queries.items() if not text.strip()]:
+        raise origin.error(lines[blank[0]], f"in {asked.name}, {quote(blank[0])} has no text.")
+    judged, own, spaced, size = {}, set(), [key for key in queries if len(key.split()) > 1], 0
+    for key, text in _checked(corpus, open_file):
+        size += 1
+        if key in first_judged:
+            judged[key] = text
+        if key in queries and text.endswith(queries[key]) and key not in grades[key]:
+            own.add(key)
+        if not spaced and len(key.split()) > 1:
+            spaced.append(key)
+    _require(origin, "document", first_judged, judged, corpus)
+    logger.info("%s judges %d queries, on a corpus of %d documents.", qrels, len(queries), size)
+    documents = partial(_pairs, corpus, open_file)
+    found = {key: queries[key] for key in grades}, grades, lines, judged, documents, size
+    return Collection(origin, *found, [*files, qrels], frozenset(own), next(iter(spaced), None))
+
+
+def _judgements(source: Source, open_file: Open) -> Iterator[tuple[int, str, str, int]]:
+    """Each one's line, query, document and grade."""
+    first = next(filter(str.strip, source.preview_lines), "") if _is_text(source) else ""
+    if form := next((x for x in (TREC_LINE, BARE_LINE) if x.fullmatch(first)), None):
+        rows = _spaced_lines(source, form)
+    else:
+        table = open_file(source)
+        named = (table.find(*keys) for keys in (QUERY_IDS, DOCUMENT_IDS, GRADES))
+        columns = [column for column in named if column is not None]
+        if not any(table.names) and len(table.names) == 3:
+            columns = [0, 1, 2]
+        if len(columns) < 3:
+            raise InputError(
+                f"{source.name} must have the columns query-id, corpus-id and score; or TREC's "
+                f"four, as in 'q1 0 d7 1'. Its columns are: {table.listing() or 'none'}."
+            )
+        rows = ((n, [as_text(cells[c]).strip() for c in columns]) for n, cells in table.rows)
+    for line, (asked, found, grade) in rows:
+        if not (whole := re.fullmatch(r"([+-]?\d{1,9})([.,]0*)?", grade)):
+            raise source.error(line, f"a grade is a whole number, not {quote(grade)}.")
+        yield line, asked, found, int(whole[1])
+
+
+def _spaced_lines(source: Source, form: re.Pattern[str]) -> Iterator[tuple[int, Sequence[str]]]:
+    for number, line in enumerate(source.lines(), 1):
+        if found := form.fullmatch(line):
+            yield number, found.groups()
+        elif line.strip():
+            raise source.error(number, f"{quote(line.strip())} is unlike the first judgement.")
+
+
+def _texts(table: Table) -> Iterator[tuple[int, str, str]]:
+    """Each row's line, id and text. A title goes before the text, as in BEIR."""
+    key, title, text = table.find(*ID_NAMES), table.find("title"), table.find(*TEXT_NAMES)
+    if not any(table.names) and len(table.names) == 2:
+        key, text = 0, 1
+    if key is None or text is None:
+        raise InputError(
+            f"{table.origin.name} must have the columns _id and text, and perhaps title; or just "
+            f"two with no header. Its columns are: {table.listing() or 'none'}."
+        )
+    for line, cells in table.rows:
+        if not isinstance(cells[text], str):
+            raise table.origin.error(line, f"{table.describe(text)} {not_a_text(cells[text])}")
+        if cells[key] is MISSING or not (name := as_text(cells[key]).strip()):
+            raise table.origin.error(line, f"{table.describe(key)} is empty.")
+        untitled = title is None or cells[title] is MISSING or is_null(cells[title])
+        heading = "" if title is None or untitled else as_text(cells[title])
+        yield line, name, f"{heading} {cells[text]}".strip()
+
+
+def _pairs(source: Source, open_file: Open) -> Iterator[tuple[str, str]]:
+    return ((key, text) for _, key, text in _texts(open_file(source)))
+
+
+def _checked(source: Source, open_file: Open) -> Iterator[tuple[str, str]]:
+    """As `_pairs`, and then raises if an id came twice. It keeps only eight bytes of each."""
+    table, hashes = open_file(source), array("q")
+    for _, key, text in progress(f"Reading {source.path.name}", _texts(table), unit="lines"):
+        hashes.append(hash(key))
+        yield key, text
+    used = table.find(*ID_NAMES), table.find("title"), table.find(*TEXT_NAMES)
+    if left := [column for column, name in enumerate(table.names) if name and column not in used]:
+        logger.info("%s: not used: %s.", source.name, table.describe(*left))
+    values, counts = np.unique(hashes, return_counts=True)
+    suspects, seen = set(values[counts > 1].tolist()), dict[str, int]()
+    for line, key, _ in _texts(open_file(source)) if suspects else ():
+        if hash(key) in suspects and seen.setdefault(key, line) != line:
+            raise source.error(line, f"the id {quote(key)} is also on {source.unit} {seen[key]}.")
+
+
+def _require(
+    origin: Source, kind: str, lines: dict[str, int], found: dict[str, str], table: Source
+) -> None:
+    if unknown := [key for key in lines if key not in found]:
+        more = f" Nor are {len(unknown) - 1:,} more that are judged." if unknown[1:] else ""
+        cause = f"the {kind} {quote(unknown[0])} is not in {table.name}.{more}"
+        raise origin.error(lines[unknown[0]], cause)
+
+
+def _one_of(home: Place, names: Sequence[str], split: str) -> Place:
+    """The table with one of these names. Of several, the one that is named for the split."""
+    files = _starting(home, names)
+    own = [file for file in files if "".join(_words(file)[1:]) == split]
+    plain = [file for file in files if not _words(file)[1:]]
+    if len(found := own or plain or files) != 1:
+        has = f"has {first_few([x.name for x in found])}" if found else "has none"
+        raise InputError(f"{home} must have one table called {' or '.join(names)}, and {has}.")
+    return found[0]
+
+
+def _is_text(source: Source) -> bool:
+    return source.suffix not in (".parquet", ".xlsx")
+
+
+def _shown(folder: Place) -> list[Place]:
+    return sorted((x for x in entries(folder) if not x.name.startswith((".", "__", "~$"))), key=str)
+
+
+def _starting(folder: Place, names: Sequence[str]) -> list[Place]:
+    return [x for x in _shown(folder) if set(_words(x)[:1]) & {*names} and not x.is_dir()]
+
+
+def _home_of(qrels: Place) -> Place:
+    qrels = qrels if isinstance(qrels, Url) or qrels.parent.name else qrels.absolute()
+    return qrels.parent.parent if qrels.parent.name.lower() == QRELS else qrels.parent
+
+
+def _words(place: Place) -> list[str]:
+    return [word for word in re.split(r"[._ -]+", place.name.lower()) if word not in {*ENDINGS, ""}]
+
+
+def _split_of(qrels: Place) -> str:
+    return name_key("".join(word for word in _words(qrels) if word != QRELS))

@@ -1,0 +1,64 @@
+"""Where a model came from, in words that can be shared: no path, and no credential."""
+
+import os
+import re
+import sys
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from platform import python_version
+from typing import Any, Self
+
+from keras_bert_layers.errors import first_few
+from keras_bert_layers.io.model_files import PROVENANCE
+from keras_bert_layers.io.places import place_of
+from keras_bert_layers.io.remote import Url
+from keras_bert_layers.io.storage import check_version, optional_json
+
+FORMAT_VERSION = 1
+HUB_COMMIT = re.compile(r".*/models--[^/]+/snapshots/([^/]+)")  # in a path of the Hub's cache
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What a loaded checkpoint is called, and any `record` of the run that made it."""
+
+    name: str
+    revision: str | None  # its commit, if it is on the Hub
+    record: dict[str, Any]
+
+    @classmethod
+    def read(cls, source: str, path: Path) -> Self:
+        """`path` is where the files of `source` lie on this machine."""
+        record = optional_json(path / PROVENANCE) if path.is_dir() else {}
+        check_version(record, FORMAT_VERSION, path / PROVENANCE)
+        cached = None if place_of(source) == path else HUB_COMMIT.match(path.as_posix())
+        return cls(source, cached[1], record) if cached else cls(plain_name(source), None, record)
+
+    def as_base(self) -> dict[str, Any]:
+        """As another model's record names it, with whatever it was made from itself."""
+        earlier = {"base": self.record["base"]} if self.record.get("base") else {}
+        return {"name": self.name, "revision": self.revision} | earlier
+
+
+def plain_name(source: object) -> str:
+    """The last part of a path or URL, or of each of several."""
+    if isinstance(source, list | tuple) and source:
+        return first_few([*dict.fromkeys(map(plain_name, source))])
+    if not isinstance(source, str | os.PathLike | Url):
+        return "data in memory"
+    if isinstance(place := place_of(source), Url):
+        inside = str(place).rpartition("://")[2].partition("/")[2]  # a host may have a password
+        return Url(re.split("[?#]", inside)[0]).name or "a URL"
+    name = Path(os.path.normpath(place.absolute())).name
+    if "qrels" in place.parent.name:  # by itself, such a file is only called after its split
+        name = f"{place.absolute().parent.parent.name}/{place.parent.name}/{name}"
+    return "standard input" if str(source) == "-" else name
+
+
+def versions() -> dict[str, str]:
+    """Of Python, and of the libraries that compute a model's results."""
+    modules = "keras", "tf_keras", "tensorflow", "tensorflow_text"
+    loaded = {name: getattr(sys.modules.get(name), "__version__", None) for name in modules}
+    ours = {"keras-bert-layers": metadata.version("keras-bert-layers"), "python": python_version()}
+    return ours | {name.replace("_", "-"): str(x) for name, x in loaded.items() if x}

@@ -1,0 +1,33 @@
+"""How sure a score is: the middle 95% of what it would be on resamples of its rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+RESAMPLES = 1000
+
+
+def interval(
+    name: str, rows: Any, score: Callable[[np.ndarray, np.ndarray], float]
+) -> dict[str, Any]:
+    """A report's entry for one of its scores, by the percentile bootstrap.
+
+    Args:
+        rows: the numbers that each row adds to the score.
+        score: given the distinct rows, and how often a resample has each.
+    """
+    values, counts = np.unique(np.asarray(rows, float), axis=0, return_counts=True)
+    rng, total = np.random.default_rng(0), counts.sum()
+    found = [score(values, rng.multinomial(total, counts / total)) for _ in range(RESAMPLES)]
+    return {f"{name}_interval": np.percentile(found, [2.5, 97.5]).tolist()}
+
+
+def mean(values: np.ndarray, counts: np.ndarray) -> float:
+    return float(counts @ values / counts.sum())
+
+
+def ratio(values: np.ndarray, counts: np.ndarray) -> float:
+    """Each row has its part of a numerator and of a denominator."""
+    above, below = counts @ values
+    return float(above / below) if below else 0.0

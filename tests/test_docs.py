@@ -71,7 +71,10 @@ def test_commands_parse():
         ("tag", r"'type': 'LOC', 'text': 'Paris'"),
         ("intents", r"'label': 'weather'.*'type': 'city', 'text': 'Paris'"),
         ("qa", r"'answer': 'Paris'"),
-        ("search", r"It is known for rye bread"),
+        (
+            "search",
+            r"after training: (0\.[89]|1\.0).*\nsaved_models/embedder/1\nsaved_models/reranker/1",
+        ),
         ("pretrain", r"'token': 'tea'"),
     ],
 )

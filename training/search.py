@@ -1,36 +1,32 @@
-"""From pairs to an embedder, retrieval, reranking and two exports."""
+"""From a BEIR folder to a tuned embedder and reranker, their exports, and a report."""
 
 import json
 from pathlib import Path
 
-import numpy as np
-
 import keras_bert_layers as kbl
 
-EPOCHS = 2
-QUERY = "Which bakery is known for rye bread?"
-
-lines = (Path(__file__).parent / "data" / "questions.jsonl").read_text("utf-8").splitlines()
-rows = [json.loads(line) for line in lines]
-pairs = {"text": [row["question"] for row in rows], "text_pair": [row["context"] for row in rows]}
+DATA = Path(__file__).parent / "data" / "helpdesk"  # corpus.jsonl, queries.jsonl and qrels/
+OUT = Path("runs/helpdesk")
+DIMENSIONS = 192  # of the served vectors, out of 384
 
 with kbl.strategy().scope():
-    embedder = kbl.load("sentence-transformers/all-MiniLM-L6-v2")  # mean pooling, length 1
-    train = kbl.dataset(embedder, pairs, batch_size=16)  # the rest of a batch are the negatives
-    embedder.compile(kbl.optimizer(2e-5, steps=EPOCHS * len(train)))
-embedder.fit(train, epochs=EPOCHS, verbose=2)
-print(kbl.evaluate(embedder, pairs))  # on real data, use pairs that it has not seen
+    embedder = kbl.load("sentence-transformers/all-MiniLM-L6-v2")
+    reranker = kbl.load("cross-encoder/ms-marco-MiniLM-L6-v2")  # slower, and more exact
+report = {"before": kbl.evaluate(embedder, DATA, dimensions=DIMENSIONS, rerank=reranker)}
 
-# A product is index enough for some hundred thousand documents.
-documents = list(dict.fromkeys(pairs["text_pair"]))
-vectors = embedder.predict(documents, verbose=0)
-[query] = embedder.predict([QUERY], verbose=0)
-nearest = [documents[index] for index in np.argsort(-vectors @ query)[:10]]
+# Both models learn from the documents that the embedder most nearly mistakes for right ones.
+kbl.mine(embedder, DATA, mined := OUT / "mined.jsonl", negatives=2, overwrite=True)
+embedder.dimensions = [DIMENSIONS]
+for model in (embedder, reranker):
+    model.compile(kbl.optimizer(2e-5))
+    model.fit(mined, batch_size=16, verbose=2)
 
-# A cross-encoder reads the query with each document: slower, and more exact.
-reranker = kbl.load("cross-encoder/ms-marco-MiniLM-L6-v2")
-answers = kbl.predict(reranker, text=[QUERY] * len(nearest), text_pair=nearest)
-print(nearest[np.argmax([answer["score"] for answer in answers])])
+stages = {"dimensions": DIMENSIONS, "rerank": reranker}
+report["after"] = kbl.evaluate(embedder, DATA, **stages, run=OUT / "test.run", overwrite=True)
+(OUT / "report.json").write_text(json.dumps(report, indent=2))
+for name, scores in report.items():
+    first, second = scores["ndcg_at_10"], scores["reranked"]["ndcg_at_10"]
+    print(f"nDCG@10 {name} training: {first:.3f}, and reranked {second:.3f}")
 
-kbl.export(embedder, "saved_models/embedder", batch=32)
-kbl.export(reranker, "saved_models/reranker", batch=32)
+print(kbl.export(embedder, "saved_models/embedder", dimensions=DIMENSIONS))
+print(kbl.export(reranker, "saved_models/reranker"))

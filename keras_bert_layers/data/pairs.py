@@ -12,6 +12,7 @@ from keras_bert_layers.data.table import Record, Table
 from keras_bert_layers.errors import InputError, argument, first_few
 
 SCORES = re.compile("score|similarity|rating|stars|relevance|评分")  # in a column's name
+QUERIES = {"query", "anchor", "question"}
 NO_NEGATIVE = ""  # for a row whose list of them is empty
 
 
@@ -41,10 +42,11 @@ def one_pair_each(table: Table, roles: Roles, records: Iterable[Record]) -> Iter
 def as_labelled_pairs(table: Table) -> Table:
     """For a reranker: each positive becomes a row with the label 1, and each negative with 0.
 
-    A table with labels of its own, or with no texts in such columns, stays as it is.
+    A table with labels of its own, or with no queries and such texts, stays as it is.
     """
     positive, negative = (table.find(*MATCHING[role][0]) for role in ("text_pair", "negative"))
-    if positive is None or negative is None or table.find(*LABEL[0]) is not None:
+    labelled, queries = {*table.keys} & set[str]().union(*LABEL), {*table.keys} & QUERIES
+    if positive is None or negative is None or labelled or not queries:
         return table
     texts = (text for cells in table.sample for text in _listed(cells[positive]))
     if not any(isinstance(x, str) and len(x) > len("false") and not is_number(x) for x in texts):

@@ -73,14 +73,10 @@ class Embed(Task):
             )
         self.prefixes()
         vectors = body.vectors(body.inputs, **{name: getattr(self, name) for name in VECTORS})
-        for size in [*self.dimensions, *[self.cut_to] * (self.cut_to is not None)]:
-            if not (type(size) is int and 0 < size <= vectors.shape[-1]):
-                raise InputError(
-                    f"This model's vectors have {vectors.shape[-1]} values, so "
-                    f"{argument('dimensions')} must be from 1 to that, not {size!r}."
-                )
+        losses.check_sizes(self.dimensions, vectors.shape[-1])
         if self.cut_to is None:
             return vectors
+        losses.check_sizes([self.cut_to], vectors.shape[-1])
         start = Finish(False, self.cut_to, dtype="float32")(vectors)
         return Finish(self.normalize, None, dtype="float32")(start)
 

@@ -7,11 +7,11 @@ no negative, that number is 0.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from keras_bert_layers.backend import Tensor, keras, static_shapes_required, tf
-from keras_bert_layers.errors import InputError
+from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.objectives import Batch, Coupled
 from keras_bert_layers.tasks.task import Tensors
@@ -30,6 +30,14 @@ def compare(a: Tensor, b: Tensor, similarity: str) -> Tensor:
     if similarity == "manhattan":
         return -tf.reduce_sum(tf.abs(gaps), axis=-1)
     return -tf.sqrt(tf.reduce_sum(tf.square(gaps), axis=-1) + 1e-12)  # 0 has no finite gradient
+
+
+def check_sizes(sizes: Iterable[int], whole: int) -> None:
+    for size in (x for x in sizes if not (type(x) is int and 0 < x <= whole)):
+        raise InputError(
+            f"This model's vectors have {whole} values, so {argument('dimensions')} must be from 1 "
+            f"to that, not {size!r}."
+        )
 
 
 class Similarity(Coupled):
@@ -64,8 +72,8 @@ class Similarity(Coupled):
                 raise InputError(f"A single text's label must be a vector of {vectors.shape[1]}.")
             gaps = tf.square(vectors - tf.cast(targets, tf.float32))
             return tf.reduce_sum(tf.reduce_mean(gaps, axis=1) * weights)
-        whole = vectors.shape[2]
-        starts = [vectors[..., :size] for size in self.dimensions if size < whole]
+        check_sizes(self.dimensions, whole := vectors.shape[2])
+        starts = [vectors[..., :size] for size in sorted({*self.dimensions} - {whole})]
         starts = [tf.math.l2_normalize(x, axis=-1) if self.normalized else x for x in starts]
         return tf.add_n([self._at_one_size(x, targets, weights) for x in (vectors, *starts)])
 

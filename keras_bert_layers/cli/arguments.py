@@ -178,6 +178,7 @@ def _distill(parser: argparse.ArgumentParser) -> None:
     add("--dev", metavar="FILE", help="to report on; by default a part of --train is held out")
     add("--labels", metavar="FILE", help=LABELS)
     _columns(parser, "text", "text-pair", "negative", "label", "question", "context")
+    _split(parser, "in --train (train)")
     _offsets(parser)
     _no_answer(parser)
     _encoding(parser)

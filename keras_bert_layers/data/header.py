@@ -56,6 +56,8 @@ def may_be_header(rows: Sequence[Cells]) -> bool:
     columns = [(cell, _column(rest, index)) for index, cell in enumerate(first) if cell.strip()]
     if any(is_number(c) or _is_sentence(c) or _words(c) > 2 or c in below for c, below in columns):
         return False
+    if any(re.sub(r"\d+", "", c) == re.sub(r"\d+", "", x) for c, below in columns for x in below):
+        return False  # such as q1 above q2
     return any(sum(_words(x) > 2 for x in below) > 0.6 * len(rest) for _, below in columns)
 
 

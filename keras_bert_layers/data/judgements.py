@@ -46,13 +46,12 @@ def find_judgements(path: PathLike | Url, reading: Reading) -> Place | None:
     """The file of judgements that a folder holds or a path names. None for any other data."""
     place = place_of(path)
     if not place.is_dir():
-        named = QRELS in (*_words(place), place.parent.name.lower())
-        if not (named and place.is_file() and _starting(_home_of(place), CORPUS)):
+        if not _is_beside_corpus(place):
             return None
         if reading.split is not None:
             raise InputError(f"{path} is one split already, so {argument('split')} has no use.")
         return place
-    if not (files := judgements_in(place)):
+    if not (files := _judgements_in(place)):
         return None
     by_split = {
         split: [x for x in files if _split_of(x) == split] for split in map(_split_of, files)
@@ -68,7 +67,19 @@ def find_judgements(path: PathLike | Url, reading: Reading) -> Place | None:
     return found[0]
 
 
-def judgements_in(folder: Place) -> list[Place]:
+def searched_files(path: PathLike | Url) -> list[Place]:
+    """The tables and all the judgements in or beside a path. Any other data has none."""
+    place = place_of(path)
+    home = _home_of(place) if _is_beside_corpus(place) else place
+    return (found := _judgements_in(home)) and [*found, *_starting(home, CORPUS + QUERIES)]
+
+
+def _is_beside_corpus(file: Place) -> bool:
+    named = QRELS in (*_words(file), file.parent.name.lower())
+    return named and file.is_file() and bool(_starting(_home_of(file), CORPUS))
+
+
+def _judgements_in(folder: Place) -> list[Place]:
     inside = [x for x in _shown(folder) if QRELS in _words(x)] if folder.is_dir() else []
     return [file for x in inside for file in (_shown(x) if x.is_dir() else [x])]
 
@@ -91,12 +102,12 @@ def read_collection(qrels: Place, reading: Reading, open_file: Open) -> Collecti
     if not any(grade > 0 for own in grades.values() for grade in own.values()):
         raise InputError(f"{qrels} judges no document to be relevant, by a grade above 0.")
 
-    queries = {key: text for key, text in _checked(asked, open_file) if key in grades}
+    queries = {key: text for key, text in _checked(asked, open_file, titled=False) if key in grades}
     _require(origin, "query", lines, queries, asked)
     if blank := [key for key, text in queries.items() if not text.strip()]:
         raise origin.error(lines[blank[0]], f"in {asked.name}, {quote(blank[0])} has no text.")
     judged, own, spaced, size = {}, set(), [key for key in queries if len(key.split()) > 1], 0
-    for key, text in _checked(corpus, open_file):
+    for key, text in _checked(corpus, open_file, titled=True):
         size += 1
         if key in first_judged:
             judged[key] = text
@@ -106,7 +117,7 @@ def read_collection(qrels: Place, reading: Reading, open_file: Open) -> Collecti
             spaced.append(key)
     _require(origin, "document", first_judged, judged, corpus)
     logger.info("%s judges %d queries, on a corpus of %d documents.", qrels, len(queries), size)
-    documents = partial(_pairs, corpus, open_file)
+    documents = partial(_documents, corpus, open_file)
     found = {key: queries[key] for key in grades}, grades, lines, judged, documents, size
     return Collection(origin, *found, [*files, qrels], frozenset(own), next(iter(spaced), None))
 
@@ -142,42 +153,49 @@ def _spaced_lines(source: Source, form: re.Pattern[str]) -> Iterator[tuple[int, 
             raise source.error(number, f"{quote(line.strip())} is unlike the first judgement.")
 
 
-def _texts(table: Table) -> Iterator[tuple[int, str, str]]:
-    """Each row's line, id and text. A title goes before the text, as in BEIR."""
-    key, title, text = table.find(*ID_NAMES), table.find("title"), table.find(*TEXT_NAMES)
+def _columns(table: Table, titled: bool) -> tuple[int, int, int | None]:
+    """Those of the id, the text and any title."""
+    key, text = table.find(*ID_NAMES), table.find(*TEXT_NAMES)
     if not any(table.names) and len(table.names) == 2:
         key, text = 0, 1
     if key is None or text is None:
         raise InputError(
-            f"{table.origin.name} must have the columns _id and text, and perhaps title; or just "
-            f"two with no header. Its columns are: {table.listing() or 'none'}."
+            f"{table.origin.name} must have the columns _id and text; or just those two, with no "
+            f"header. Its columns are: {table.listing() or 'none'}."
         )
+    return key, text, table.find("title") if titled else None
+
+
+def _texts(table: Table, titled: bool) -> Iterator[tuple[int, str, str]]:
+    """Each row's line, id and text. A document's title goes before its text, as in BEIR."""
+    key, text, title = _columns(table, titled)
     for line, cells in table.rows:
-        if not isinstance(cells[text], str):
+        heading = "" if title is None or cells[title] is MISSING else as_text(cells[title])
+        if not (isinstance(cells[text], str) or (heading and is_null(cells[text]))):
             raise table.origin.error(line, f"{table.describe(text)} {not_a_text(cells[text])}")
         if cells[key] is MISSING or not (name := as_text(cells[key]).strip()):
             raise table.origin.error(line, f"{table.describe(key)} is empty.")
-        untitled = title is None or cells[title] is MISSING or is_null(cells[title])
-        heading = "" if title is None or untitled else as_text(cells[title])
-        yield line, name, f"{heading} {cells[text]}".strip()
+        yield line, name, f"{heading} {as_text(cells[text])}".strip()
 
 
-def _pairs(source: Source, open_file: Open) -> Iterator[tuple[str, str]]:
-    return ((key, text) for _, key, text in _texts(open_file(source)))
+def _documents(corpus: Source, open_file: Open) -> Iterator[tuple[str, str]]:
+    return ((key, text) for _, key, text in _texts(open_file(corpus), titled=True))
 
 
-def _checked(source: Source, open_file: Open) -> Iterator[tuple[str, str]]:
-    """As `_pairs`, and then raises if an id came twice. It keeps only eight bytes of each."""
+def _checked(source: Source, open_file: Open, titled: bool) -> Iterator[tuple[str, str]]:
+    """Each id and text. It then raises if an id came twice, and keeps only eight bytes of each."""
     table, hashes = open_file(source), array("q")
-    for _, key, text in progress(f"Reading {source.path.name}", _texts(table), unit="lines"):
+    used = _columns(table, titled)
+    left = (n for n, name in enumerate(table.names) if name and n not in used)
+    if unused := [n for n in left if any(cells[n] for cells in table.sample)]:
+        logger.info("%s: not used: %s.", source.name, table.describe(*unused))
+    rows = progress(f"Reading {source.path.name}", _texts(table, titled), unit="lines")
+    for _, key, text in rows:
         hashes.append(hash(key))
         yield key, text
-    used = table.find(*ID_NAMES), table.find("title"), table.find(*TEXT_NAMES)
-    if left := [column for column, name in enumerate(table.names) if name and column not in used]:
-        logger.info("%s: not used: %s.", source.name, table.describe(*left))
     values, counts = np.unique(hashes, return_counts=True)
     suspects, seen = set(values[counts > 1].tolist()), dict[str, int]()
-    for line, key, _ in _texts(open_file(source)) if suspects else ():
+    for line, key, _ in _texts(open_file(source), titled) if suspects else ():
         if hash(key) in suspects and seen.setdefault(key, line) != line:
             raise source.error(line, f"the id {quote(key)} is also on {source.unit} {seen[key]}.")
 

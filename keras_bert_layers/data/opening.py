@@ -100,6 +100,8 @@ def is_table_file(source: Source, wanted: Wanted) -> bool:
 
 def _with_ids(source: Source) -> Table:
     """A corpus, its queries or their judgements. With no header, the first column is an id."""
+    if not (is_workbook(source) or is_parquet(source)) and is_json(source):
+        return from_records(source, read_json(source), Reading(), rare=["title"])
     return _from_file(source, Wanted(("id", "text")), Reading({"id": "1"}), names.SEARCHED)
 
 

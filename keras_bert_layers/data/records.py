@@ -14,8 +14,10 @@ UNANNOTATED: dict[str, Any] = {}  # as a label: nobody has looked at this text
 DEEPEST_PATH = 4
 
 
-def from_records(origin: Origin, records: Iterator[Record], reading: Reading) -> Table:
-    """The columns are the first records' fields, and the paths into them that are of use."""
+def from_records(
+    origin: Origin, records: Iterator[Record], reading: Reading, rare: Iterable[str] = ()
+) -> Table:
+    """The columns are the first records' fields, any `rare` ones, and the paths that are of use."""
     records = _one_for_each_row(origin, records)
     sample = take_sample(origin, records)
     columns: dict[str, str] = {}  # records may differ in the case of their keys
@@ -24,11 +26,19 @@ def from_records(origin: Origin, records: Iterator[Record], reading: Reading) ->
         columns |= {key: name for key, (name, _) in fields if key not in columns}
         if len(columns) > MAX_COLUMNS:
             raise origin.error(line, f"the records have over {MAX_COLUMNS:,} different keys.")
+    columns |= {name: name for name in rare if sample and name not in columns}
     paths = _useful_paths([record for _, record in sample], [*columns.values()], reading)
 
     def rows() -> Iterator[Record]:
-        for line, record in chain(sample, records):
+        for number, (line, record) in enumerate(chain(sample, records)):
             found = _fields(origin, line, record)
+            for key in found.keys() - columns.keys() if number >= len(sample) else ():
+                if name_key(key) in table.awaited:
+                    raise origin.error(
+                        line,
+                        f"{quote(found[key][0])} first appears here, but the columns are chosen "
+                        f"by the first {len(sample):,} records. Move this record to the top.",
+                    )
             cells = [found[key][1] if key in found else MISSING for key in columns]
             yield line, cells + [_at(record, path) for path in paths]
 

@@ -44,6 +44,7 @@ class Roles:
         self._refuse_rivals("label" not in declared)
         kept = (self._find("keep", name) for name in reading.keep)
         self.kept = {table.names[column] or f"column {column + 1}": column for column in kept}
+        table.awaited = self._awaited()
         self._announce()
 
     def _take_declared(self, reading: Reading) -> set[str]:
@@ -174,6 +175,20 @@ class Roles:
                 f"a match, give {argument('label', 'none')}."
             )
         self.columns |= zip(["label"], found, strict=False)
+
+    def _awaited(self) -> frozenset[str]:
+        """The usual names of the roles that a table need not have, and that this one lacks."""
+        wanted, usual = self._wanted, {"text_pair": {"textpair"}}
+        if wanted.label == "scores":
+            usual = {role: {name_key(role)}.union(*x) for role, x in names.MATCHING.items()}
+        usual = {role: keys for role, keys in usual.items() if role in wanted.optional}
+        if wanted.label:
+            usual["sample_weight"] = {"sampleweight"}
+        if wanted.label and not wanted.needs_label:
+            usual["label"] = {"score", "answers", *names.LABEL[0], *names.SPANS, *names.TAGS[:2]}
+        return frozenset().union(
+            *(keys for role, keys in usual.items() if role not in self.columns)
+        )
 
     def _guessed(self, inferred: set[str]) -> set[str]:
         keys = {role: self._keys[column] for role, column in self.columns.items()}

@@ -101,9 +101,11 @@ class Table:
         roles: the columns whose roles the source itself settles.
         classes: for a column of numbered labels, their names, if the source has them.
         collection: the `Collection` that the rows are the judged pairs of, if any.
+        awaited: the usual names of columns that it lacks, and that would have been used.
     """
 
     collection: Any = None
+    awaited: frozenset[str] = frozenset()
 
     def __init__(
         self,

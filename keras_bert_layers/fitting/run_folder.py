@@ -4,7 +4,7 @@
   first model; the `plan` that defaults made of them, with its first `warmup_steps` if it was made
   longer; which way of making random `draws` it uses; a fingerprint of its first settings, `id`; the
   model's `files` once it starts to write them; and their `digests` and the `results` once it has
-  finished; and the digests of the `cards` that it wrote.
+  finished.
 - `checkpoints/step-N/state.safetensors`: weights, optimizer moments and counters, by name. Its
   metadata has the run's `id`.
 - `checkpoints/step-N/history.json`: the metrics and scores up to that step. It is written last.

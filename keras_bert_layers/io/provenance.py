@@ -1,5 +1,6 @@
 """Where a model came from, in words that can be shared: no path, and no credential."""
 
+import logging
 import os
 import re
 import sys
@@ -10,10 +11,13 @@ from platform import python_version
 from typing import Any, Self
 
 from keras_bert_layers.errors import first_few
-from keras_bert_layers.io.model_files import PROVENANCE
-from keras_bert_layers.io.places import place_of
+from keras_bert_layers.io.digests import digest
+from keras_bert_layers.io.model_files import CARD, PROVENANCE
+from keras_bert_layers.io.places import Place, place_of
 from keras_bert_layers.io.remote import Url
 from keras_bert_layers.io.storage import check_version, optional_json
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 HUB_COMMIT = re.compile(r".*/models--[^/]+/snapshots/([^/]+)")  # in a path of the Hub's cache
@@ -39,6 +43,17 @@ class Provenance:
         """As another model's record names it, with whatever it was made from itself."""
         earlier = {"base": self.record["base"]} if self.record.get("base") else {}
         return {"name": self.name, "revision": self.revision} | earlier
+
+
+def own_card(folder: Place) -> list[Place]:
+    """The card of a model that is to be replaced, if it is still as its run wrote it."""
+    card, written = folder / CARD, optional_json(folder / PROVENANCE).get("card")
+    if not (written and card.exists()):
+        return []
+    if digest([card]) == written:
+        return [card]
+    log.warning("%s has been edited, so it stays. It describes the earlier model.", card)
+    return []
 
 
 def plain_name(source: object) -> str:

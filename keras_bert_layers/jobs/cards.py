@@ -56,8 +56,8 @@ def _sections(model: TaskModel, facts: Row) -> Iterator[str]:
     config = model.encoder.config
     yield f"# {type(model).__name__}"
     yield (
-        f"`kbl {facts['job']}` made this model, which has {config.num_layers} blocks of width "
-        f"{config.hidden_size} and reads {model.max_length} tokens at a time."
+        f"`kbl {facts['job']}` made this model. Its depth is {config.num_layers} and its width "
+        f"{config.hidden_size}, and it reads {model.max_length} tokens at a time."
     )
     yield "## Use"
     yield "With keras-bert-layers installed, in this folder:"
@@ -74,6 +74,8 @@ def _sections(model: TaskModel, facts: Row) -> Iterator[str]:
     yield _table(["Model", "Name", "Revision on the Hub", "Fingerprint"], rows) if rows else new
     data = ([role, x["name"], x["rows"], x["fingerprint"]] for role, x in facts["data"].items())
     yield _table(["Data", "Name", "Rows", "Fingerprint"], data)
+    if isinstance(model, Pretrainer):
+        yield "A corpus is counted in rows of the training length."
 
     yield "## Scores"
     held_out = "These are on the dev rows. An interval is the middle 95% of bootstrap resamples."

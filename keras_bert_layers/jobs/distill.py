@@ -33,7 +33,7 @@ from keras_bert_layers.models.datasets import examples_of
 from keras_bert_layers.models.encoder import policy
 from keras_bert_layers.models.fingerprint import settings_of, weights_digest
 from keras_bert_layers.models.surgery import rebuild, spaced_blocks, with_fewer_blocks
-from keras_bert_layers.models.task_model import TaskModel, set_options
+from keras_bert_layers.models.task_model import OurModel, TaskModel, set_options
 from keras_bert_layers.tasks.classify import Classify, TeachClassify
 from keras_bert_layers.tasks.embed import Embed
 from keras_bert_layers.tasks.embed.teaching import TeachEmbed
@@ -108,11 +108,12 @@ def distill(
         if allow_no_answer:
             set_options(teacher, "allow_no_answer", allow_no_answer=True)
         folder = training.folder.path
-        rows, held_out = distill_rows.read(
+        rows, held_out, scored = distill_rows.read(
             teacher, teach(teacher.task), train, dev, reading, folder
         )
         with training.scope():
-            student = _student(teacher, teach(teacher.task), model, layers, recipe)
+            start = None if model is None else load(model, lowercase=recipe.lowercase)
+            student = _student(teacher, teach(teacher.task), start, layers, recipe)
         if getattr(student, "abstain_below", None) is not None:
             log.warning(
                 "The teacher's threshold suits only its own scores, so the student has none."
@@ -131,18 +132,14 @@ def distill(
         if results := training.begin("distill", contents, {"layers": layers, "states": states}):
             return results
         overlap = origins.overlap(rows, held_out)
-        origin: Row = {"job": "distill", "teacher": origins.of_model(teacher, contents["teacher"])}
-        origin["base"] = (
-            origins.of_model(student, contents["model"]) if model else origin["teacher"]
-        )
-        names = [
-            None if distill_rows.is_in_memory(x) else x
-            for x in (train, train if dev is None else dev)
-        ]
-        origin["data"] = {
-            role: origins.of_data(name, len(own), contents[role])
-            for role, name, own in zip(("train", "dev"), names, (rows, held_out), strict=True)
-        }
+        taught_by = origins.of_model(teacher)
+        origin: Row = {"job": "distill", "teacher": taught_by, "data": {}}
+        origin["base"] = taught_by if start is None else origins.of_model(start)
+        for role, given, own in [("train", train, rows), ("dev", dev, held_out)]:
+            mark = None if given is None else distill_rows.files_digest(given, folder)
+            given = train if given is None else given
+            name = None if distill_rows.is_in_memory(given) else given
+            origin["data"][role] = origins.of_data(name, len(own), mark or contents[role])
 
         if recipe.lora is not None:
             student.encoder.enable_lora(recipe.lora)
@@ -161,7 +158,7 @@ def distill(
         rate = recipe.learning_rate or max(usual_rate(student), LEAST_RATE)
         plan = Plan(recipe.steps or per_epoch * epochs, rate, student.max_length)
         reached = {"step": training.fit(student, examples, plan)["step"]}
-        found = training.workers.on_chief(lambda: _report(teacher, student, held_out))
+        found = training.workers.on_chief(lambda: _report(teacher, student, held_out, scored))
         results = training.save_model(student, reached | found | overlap, origin)
         training.workers.on_chief(lambda: training.folder.delete(TEACHER_OUTPUTS))
         return results
@@ -170,14 +167,14 @@ def distill(
 def _student(
     teacher: TaskModel,
     teaching: Teaching,
-    source: PathLike | None,
+    start: OurModel | None,
     layers: int | None,
     recipe: Recipe,
 ) -> TaskModel:
     length = recipe.max_length or teacher.encoder.config.modest(teacher.max_length)
-    if source is None:
+    if start is None:
         return with_fewer_blocks(teacher, layers or 0, max_length=length)
-    encoder = load(source, lowercase=recipe.lowercase).encoder
+    encoder, source = start.encoder, start.encoder.source
     if encoder.tokenizer is None:
         raise InputError(f"{source} has no vocabulary.")
     alike = encoder.tokenizer.replace(max_length=teacher.tokenizer.max_length) == teacher.tokenizer
@@ -217,9 +214,8 @@ def _ask(
     return examples, outputs
 
 
-def _report(teacher: TaskModel, student: TaskModel, rows: Sequence[Row]) -> Row:
+def _report(teacher: TaskModel, student: TaskModel, rows: Sequence[Row], scored: Rows) -> Row:
     """Both models on the same held-out rows."""
-    scored = Rows.of([row for row in rows if distill_rows.is_labelled(teacher, row)])
     if 0 < len(scored) < FEWEST_SCORED:
         few = "The scores say little, as few held-out rows have labels: %d. Give a larger %s."
         log.warning(few, len(scored), argument("dev"))

@@ -17,7 +17,7 @@ from keras_bert_layers.data.source import Source
 from keras_bert_layers.data.table import Reading, Wanted
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.io.digests import digest
-from keras_bert_layers.io.places import Place
+from keras_bert_layers.io.places import Place, place_of
 from keras_bert_layers.models.datasets import labelled
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.models.task_models import Embedder
@@ -30,8 +30,11 @@ TEXTS = ("text", "text_pair", "negative", "question", "context")
 
 def read(
     teacher: TaskModel, teaching: Teaching, train: Any, dev: Any, reading: Reading, out: Place
-) -> list[list[Row]]:
-    """Those to train on and those to report on. With no `dev`, some are held out."""
+) -> tuple[list[Row], list[Row], Rows]:
+    """Those to train on, those to report on, and of these the ones with labels to score.
+
+    With no `dev`, some are held out.
+    """
     wanted = teacher.task.wanted(labelled=True)._replace(needs_label=False)
     if isinstance(teacher, Embedder):  # which also learns from single texts
         wanted = wanted._replace(inputs=TEXTS[:1], optional=TEXTS[1:3])
@@ -47,6 +50,8 @@ def read(
         for source in sources:
             rows = _lines(source, wanted) if source in plain else read_rows(source, wanted, own)
             found[-1] += _records(teacher, teaching, rows)
+            if rows.collection and own.use == "dev" and len(sources) > 1:
+                raise InputError(f"Judgements are scored alone, so give one {argument('dev')}.")
         if not found[-1]:
             names = ", ".join(x.name for x in sources if isinstance(x, Source))
             raise InputError(f"There is no text in {names or 'the data'}.")
@@ -55,7 +60,10 @@ def read(
         raise InputError("The files must all have single texts, or all pairs.")
     if reading.labels and not any("target" in row for row in every):
         raise InputError(f"No file has labels, so {argument('labels')} has no use.")
-    return found if dev is not None else _hold_out(teacher, every)
+    taught, held_out = found if dev is not None else _hold_out(teacher, every)
+    scored = Rows.of([row for row in held_out if is_labelled(teacher, row)])
+    searched = dev is not None and rows.collection  # whose corpus only the rows as read still have
+    return taught, held_out, labelled(teacher, rows) if searched else scored
 
 
 def inputs_of(teacher: TaskModel, row: Row) -> Row:
@@ -81,6 +89,14 @@ def is_in_memory(given: Any) -> bool:
     if is_file(given) or memory.is_table(given):
         return not is_file(given)
     return bool(entries := memory.as_list(given)) and are_documents(entries)
+
+
+def files_digest(given: Any, out: Place) -> str | None:
+    """What other jobs know the same files by. A pipe, or a table in memory, has no such thing."""
+    if is_in_memory(given):
+        return None
+    entries = [given] if is_file(given) else memory.as_list(given)
+    return digest(find_files(entries, out)) if all(place_of(x).is_file() for x in entries) else None
 
 
 def _sources(given: Any, wanted: Wanted, reading: Reading, out: Place) -> list[Any]:

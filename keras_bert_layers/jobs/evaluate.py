@@ -17,7 +17,7 @@ from keras_bert_layers.inference.predicting import Predictor, opened
 from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.jobs.answering import beside_kept
 from keras_bert_layers.jobs.ranking import score_ranking
-from keras_bert_layers.jobs.results import files_among, free_place, writer_for
+from keras_bert_layers.jobs.results import free_place, writer_for
 from keras_bert_layers.models.datasets import labelled
 from keras_bert_layers.models.embedder_uses import with_dimensions, with_labels
 from keras_bert_layers.models.encoder import Encoder
@@ -105,9 +105,11 @@ def evaluate(
         raise InputError(
             f"{argument('keep' if keep else 'overwrite')} goes with {argument('errors')}."
         )
-    inputs = files_among([path, labels])
+    inputs = [path, labels]
     write = errors and writer_for(errors, inputs, overwrite)
     run_file = free_place(run, inputs, overwrite) if run else None
+    if run_file and run_file.suffix == ".gz":
+        raise InputError(f"A run is written as plain text, so its name cannot end in .gz: {run}.")
     if errors and run_file == place_of(errors):
         raise InputError(f"{argument('run')} and {argument('errors')} name the same file.")
     exported = isinstance(model := opened(model), str | Path)
@@ -133,14 +135,11 @@ def evaluate(
     if isinstance(task, Custom | Pretrain):
         raise InputError(f"{model} is an export with no labels to score. Evaluate its model.")
     rows = read_rows(path, task.wanted(labelled=True), reading)
-    if rows.collection:
-        if not (isinstance(task, Embed) or rows.collection.has_negatives):
-            raise InputError(
-                f"{rows.origin.name} judges no document to be irrelevant, and a reranker cannot "
-                f"search. Score an embedder, and give this model as {argument('rerank')}."
-            )
-        for file in filter(None, [errors, run]):
-            free_place(file, rows.collection.files, overwrite)
+    if rows.collection and not (isinstance(task, Embed) or rows.collection.has_negatives):
+        raise InputError(
+            f"{rows.origin.name} judges no document to be irrelevant, and a reranker cannot "
+            f"search. Score an embedder, and give this model as {argument('rerank')}."
+        )
     rows = task.for_scoring(rows) if exported else labelled(model, rows, scored=True)
     predictor = predictor or Predictor.of(model, max_length=max_length)
     if run_file or rerank is not None:

@@ -118,6 +118,7 @@ def finetune(
                 flag = f"{'with' if had else 'without'} {argument('min_precision', had)}"
                 raise InputError(f"The run in {out} has finished, {flag}. Name another folder.")
             return finished
+        origin = {"job": f"finetune {task}", "base": origins.of_model(start), "data": data}
         each = (x.records(*origins.INPUTS) for x in (rows, held_out) if x)
         overlap = origins.overlap(*each) if held_out else {}
         if freeze is not None:
@@ -169,8 +170,6 @@ def finetune(
             results = training.workers.on_chief(partial(calibrate, known))
         if min_precision and held_out:
             results = training.workers.on_chief(partial(abstain, held_out, min_precision))
-        base = origins.of_model(start, contents["model"])
-        origin = {"job": f"finetune {task}", "base": base, "data": data}
         return training.save_model(model, results | overlap, origin)
 
 

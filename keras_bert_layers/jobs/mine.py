@@ -12,7 +12,7 @@ from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.io.places import PathLike
-from keras_bert_layers.jobs.results import files_among, free_place, writer_for
+from keras_bert_layers.jobs.results import writer_for
 from keras_bert_layers.tasks.embed import Embed
 from keras_bert_layers.tasks.embed.scores import collection_of
 
@@ -71,7 +71,7 @@ def mine(
             f"{argument('negatives')} is from 1 to {MOST_NEGATIVES:,}, and {argument('margin')} "
             "from 0 to below 1."
         )
-    write = writer_for(out, files_among([train]), overwrite)
+    write = writer_for(out, [train], overwrite)
     predictor = Predictor.of(model, max_length=max_length)
     if not isinstance(task := predictor.task, Embed):
         raise InputError("Mining searches by vectors, so its model must be an embedder.")
@@ -84,7 +84,6 @@ def mine(
             f"give {argument('label', 'none')}."
         )
     collection, searcher = collection_of(rows, negatives=True), task.searcher(predictor)
-    free_place(out, collection.files, overwrite)
     positives = dict[str, dict[str, None]]()  # by text, which two queries may share
     for key, query in collection.queries.items():
         positives.setdefault(query, {}).update(dict.fromkeys(collection.positives(key)))

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.io.provenance import plain_name
+from keras_bert_layers.models.fingerprint import saved_digest
 from keras_bert_layers.models.task_model import OurModel
 
 log = logging.getLogger(__name__)
@@ -12,10 +13,11 @@ log = logging.getLogger(__name__)
 INPUTS = ("text", "words", "text_pair", "question", "context")
 
 
-def of_model(model: OurModel, fingerprint: str) -> Row:
+def of_model(model: OurModel) -> Row:
+    """Call it before any training."""
     known = model.encoder.provenance
     named = known.as_base() if known else {"name": "a model in memory", "revision": None}
-    return named | {"fingerprint": fingerprint}
+    return named | {"fingerprint": saved_digest(model)}
 
 
 def of_data(source: object, rows: float, fingerprint: str) -> Row:

@@ -116,6 +116,7 @@ def pretrain(
         if finished and not dev_files:
             return finished
 
+        base = origins.of_model(stored) if source else None
         make = partial(examples, model, max_length=recipe.max_length)
         for_training = partial(make, **masking)
         if tokenized:  # then the settings for reading are the held-out text's, or are refused
@@ -147,14 +148,14 @@ def pretrain(
             mark = contents["corpus"] or contents["records"]
             data, watching = {"train": origins.of_data(corpus, batches.size, mark)}, None
             if scorer and held_out:
-                mark = ends_digest(dev_files) if raw_dev else Store(dev_files).fingerprint
+                by_bytes = ends_digest if raw_dev and is_record_file(dev_files[0]) else digest
+                mark = by_bytes(dev_files) if raw_dev else Store(dev_files).fingerprint
                 data["dev"] = origins.of_data(dev, held_out.size, mark)
                 watching = Validation(scorer.quick, None, every, data=mark)
             results = training.fit(model, batches, plan, watching)
             if scorer and training.workers.is_chief:
                 results = {"step": steps} | scorer.final(batches)
                 _warn_of_overfitting(training.history["dev"])
-        base = origins.of_model(stored, contents["heads"]) if source else None
         return training.save_model(model, results, {"job": "pretrain", "base": base, "data": data})
 
 

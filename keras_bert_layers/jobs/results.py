@@ -14,9 +14,8 @@ from typing import Any
 import numpy as np
 
 from keras_bert_layers.data.cells import as_text
-from keras_bert_layers.data.judgements import judgements_in
+from keras_bert_layers.data.judgements import searched_files
 from keras_bert_layers.data.names import Row, is_number
-from keras_bert_layers.data.opening import is_file
 from keras_bert_layers.errors import InputError, argument, first_few, needing_extra
 from keras_bert_layers.io.places import PathLike, Place, place_of
 from keras_bert_layers.io.remote import Url
@@ -57,9 +56,13 @@ def writer_for(
 
 
 def free_place(path: PathLike, inputs: Iterable[object], overwrite: bool) -> Place:
-    """Where a file may be written. None of the `inputs` is ever replaced."""
+    """Where a file may be written. None of the `inputs` is ever replaced.
+
+    A folder of judgements may hold results too, beside its own files.
+    """
     place = place_of(path)
-    if any(_is_part_of(place, x) for x in inputs if isinstance(x, str | os.PathLike | Url)):
+    named = (place_of(x) for x in inputs if isinstance(x, str | os.PathLike))
+    if any(_is_part_of(place, file) for x in named for file in searched_files(x) or [x]):
         raise InputError(f"{path} is an input. Name another file to write.")
     if place.is_dir():
         raise InputError(f"{path} is a folder; name a file.")
@@ -67,11 +70,6 @@ def free_place(path: PathLike, inputs: Iterable[object], overwrite: bool) -> Pla
         flag = argument("overwrite", True)
         raise InputError(f"{path} exists. Name another, or ask to overwrite it ({flag}).")
     return place
-
-
-def files_among(inputs: Iterable[Any]) -> list[Any]:
-    """Without any folder of judgements, as results may lie there beside its own files."""
-    return [x for x in inputs if not (is_file(x) and judgements_in(place_of(x)))]
 
 
 def require_writer(suffix: str) -> None:

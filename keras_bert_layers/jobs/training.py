@@ -5,7 +5,6 @@ import re
 from contextlib import ExitStack
 from dataclasses import asdict
 from functools import partial
-from pathlib import Path
 from typing import Any, Self
 
 import tensorflow as tf
@@ -229,11 +228,15 @@ class Training:
                 save(model, scratch)
                 if model.encoder.has_lora:
                     _save_adapter(model, scratch / ADAPTER)
-                write_json(scratch / PROVENANCE, facts := self._facts(model, results, origin))
-                self.folder.note(files=sorted(file.name for file in scratch.iterdir()))
-                files = sorted(file for file in scratch.rglob("*") if file.is_file())
+                facts, card = self._facts(model, results, origin), scratch / CARD
+                card.write_text(cards.card_for(model, facts), "utf-8", "backslashreplace")
+                write_json(scratch / PROVENANCE, facts | {"card": digest([card])})
+                if (self.folder.path / CARD).exists() and not provenance.own_card(self.folder.path):
+                    card.unlink()
+                # The card is there to be edited, so a finished run does not check it.
+                self.folder.note(files=sorted(x.name for x in scratch.iterdir() if x != card))
+                files = sorted(x for x in scratch.rglob("*") if x.is_file() and x != card)
                 digests = {x.relative_to(scratch).as_posix(): digest([x]) for x in files}
-                self._add_card(scratch / CARD, cards.card_for(model, facts))
             self.folder.note(results=results, digests=digests)
             self.folder.prune(self.folder.steps() if self.lasting else ())
             log.info("Saved the model in %s.", self.folder.path)
@@ -255,15 +258,6 @@ class Training:
             "versions": provenance.versions(),
             "scores": cards.plain_scores(results),
         }
-
-    def _add_card(self, file: Path, card: str) -> None:
-        """A card is there to be edited, so only one that is as the run wrote it is replaced."""
-        old, ours = self.folder.path / CARD, self.folder.record.get("cards", [])
-        if old.exists() and digest([old]) not in ours:
-            log.warning("%s is yours, so it stays. The new facts are in %s.", old, PROVENANCE)
-            return
-        file.write_text(card, "utf-8", "backslashreplace")
-        self.folder.note(cards=[*ours, digest([file])])
 
     def _needs_remat(self, model: TaskModel, examples: Batches) -> bool:
         """Unasked, only encoders for long rows recompute, and only where memory would run short."""

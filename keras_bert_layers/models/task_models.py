@@ -267,7 +267,7 @@ class Embedder(TaskModel):
             prompts=dict(prompts or {}),
             default_prompt=default_prompt,
             similarity=similarity,
-            dimensions=list(dimensions),
+            dimensions=np.ravel(dimensions).tolist(),
             **kwargs,
         )
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import shutil
 
 import pytest
 from huggingface_hub import ModelCard
@@ -83,6 +84,13 @@ def test_changed_weights_no_longer_claim_the_runs_scores(run):
     assert (facts["base"]["name"], facts["base"]["base"]["name"]) == ("run", "base")
 
 
+def test_a_card_goes_when_its_model_is_replaced(run, tmp_path):
+    shutil.copytree(run, copy := tmp_path / "copy")
+    kbl.save(small_encoder(), copy, overwrite=True)
+    assert not (copy / "README.md").exists()
+
+
+@pytest.mark.slow
 def test_a_card_names_the_commit_on_the_hub_and_an_edited_one_stays(tmp_path, kbl_command):
     from huggingface_hub import try_to_load_from_cache
 

@@ -69,7 +69,25 @@ def test_a_title_goes_before_its_text(beir):
     titles = {"d1": "Tea", "d2": None}
     rows = ({"_id": key, "title": titles.get(key, ""), "text": x} for key, x in CORPUS.items())
     (beir / "corpus.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    assert read_pairs(beir)["text_pair"] == ["Tea good tea", "好茶", "snow in oslo"]
+    (beir / "queries.jsonl").write_text(
+        "\n".join(json.dumps({"_id": key, "title": "a", "text": x}) for key, x in QUERIES.items())
+    )
+    assert read_pairs(beir).columns == PAIRS | {
+        "text_pair": ["Tea good tea", "好茶", "snow in oslo"]
+    }
+
+
+def test_a_field_that_first_comes_late_is_not_lost(beir):
+    with (beir / "corpus.jsonl").open("a") as file:
+        file.writelines(f'{{"_id": "x{n}", "text": "a"}}\n' for n in range(1000))
+        file.write('{"_id": "last", "title": "Tea", "text": null}')
+    assert read_pairs(beir).collection.texts(["last"]) == {"last": "Tea"}
+    pairs = '{"query": "a", "pos": "b"}\n' * 1000 + '{"query": "a", "pos": "b", "%s": "c"}'
+    (path := beir / "pairs.jsonl").write_text(pairs % "source")
+    assert len(read_pairs(path)) == 1001
+    path.write_text(pairs % "neg")
+    with pytest.raises(kbl.InputError, match="line 1001: 'neg' first appears here"):
+        read_pairs(path)
 
 
 @pytest.mark.parametrize(

@@ -60,8 +60,17 @@ def test_the_whole_corpus_is_searched_and_grades_are_gains(model, cosines, beir)
     assert (report["queries"], report["documents"]) == GRADES.shape
     best = cosines >= np.sort(cosines)[:, [-100]]
     assert_allclose(scores_in(beir / "run.txt"), np.where(best, cosines, -99), atol=1e-5)
-    with pytest.raises(kbl.InputError, match="is an input"):
-        kbl.evaluate(model, beir, run=beir / "corpus.jsonl", overwrite=True)
+    for given, name in [(beir, "qrels/train.tsv"), (beir / "qrels/test.tsv", "corpus.jsonl")]:
+        with pytest.raises(kbl.InputError, match="is an input"):
+            kbl.evaluate(model, given, run=beir / name, overwrite=True)
+
+
+@pytest.mark.slow
+def test_distillation_searches_the_whole_corpus_too(model, cosines, beir):
+    kbl.save(model.encoder, small := beir.parent / "small")
+    settings = {"model": small, "dev": beir / "qrels/test.tsv", "steps": 1}
+    report = kbl.distill(model, beir, beir.parent / "run", **settings)["teacher"]
+    assert report["ndcg_at_10"] == pytest.approx(ndcg_score(GRADES, cosines, k=10))
 
 
 def test_a_reranker_orders_only_the_best_hundred(model, cosines, beir):
@@ -126,6 +135,7 @@ def test_a_row_with_no_negative_adds_none_to_its_batch(model):
     assert model.evaluate(kbl.dataset(model, rows), verbose=0) == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_commands_go_from_judgements_to_a_reranked_run(model, tmp_path, kbl_command):
     corpus, queries, judged = random_collection(documents=12, queries=6)
     judged = [(query, document, 1) for query, document, _ in judged[::2]]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from keras_bert_layers.checkpoints.assembly import assemble, require_bert
 from keras_bert_layers.errors import InputError, argument
-from keras_bert_layers.io import archives, model_files
+from keras_bert_layers.io import archives, model_files, provenance
 from keras_bert_layers.io.places import Place, matching
 from keras_bert_layers.io.storage import is_occupied, new_file, new_folder, scratch_folder
 from keras_bert_layers.models.task_model import OurModel
@@ -75,7 +75,8 @@ def write_model(model: OurModel, path: Place, form: str, overwrite: bool) -> Non
     elif taken and form == "peft" and matching(path, model_files.WHOLE_WEIGHTS):
         raise InputError(f"{path} holds a whole model, which an adapter may need. Name another.")
     else:
-        with new_folder(path, overwrite=overwrite, stale=model_files.model_files(path)) as folder:
+        stale = [*model_files.model_files(path), *provenance.own_card(path)]
+        with new_folder(path, overwrite=overwrite, stale=stale) as folder:
             WRITERS[form](model, folder)
 
 

@@ -105,9 +105,7 @@ class Embed(Task):
             log.info("  %s", " + ".join(map(quote, row.values())))
         prompts = self.prompts | dict(add_prompt)
         if sizes := sorted({*(dimensions or self.dimensions)}, reverse=True):
-            log.info(
-                "It trains the whole vectors, and their first %s values.", first_few(sizes, 20)
-            )
+            log.info("Matryoshka sizes, beside the whole: %s.", first_few(sizes, 20))
         return replace(self, pooling=pooling or self.pooling, prompts=prompts, dimensions=sizes)
 
     def with_targets(self, rows: Rows) -> Rows:

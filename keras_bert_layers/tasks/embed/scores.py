@@ -69,15 +69,15 @@ def mistakes(rows: Rows, hits: Sequence[Hits]) -> tuple[dict[int, Row], Sequence
     for number, place in enumerate(zip(rows.lines, rows["text"], strict=True)):
         firsts.setdefault(place, number)
     wrong = {
-        firsts[place]: own
+        firsts[place]: (query, own.ids[0], float(own.scores[0]))
         for (query, text), own in zip(collection.queries.items(), hits, strict=True)
         if (place := (collection.lines[query], text)) in firsts
         if own.ids and collection.grades[query].get(own.ids[0], 0) <= 0
     }
-    texts = collection.texts(own.ids[0] for own in wrong.values())
-    errors = {
-        n: {"text": rows["text"][n], "text_pair": rows["text_pair"][n]}
-        | {"predicted": texts[own.ids[0]], "confidence": float(own.scores[0])}
-        for n, own in wrong.items()
-    }
-    return errors, ("text", "text_pair", "predicted", "confidence")
+    texts = collection.texts(key for _, key, _ in wrong.values())
+    ids = ("query_id", "predicted_id") if rows.collection else ()
+    columns, errors = ("text", "text_pair", "predicted", "confidence", *ids), {}
+    for n, (query, key, score) in wrong.items():
+        cells = rows["text"][n], rows["text_pair"][n], texts[key], score, query, key
+        errors[n] = dict(zip(columns, cells, strict=False))
+    return errors, columns

@@ -16,6 +16,7 @@ from keras_bert_layers.data.names import (
     ID_NAMES,
     QUERY_IDS,
     TEXT_NAMES,
+    is_number,
     name_key,
 )
 from keras_bert_layers.data.source import Source
@@ -131,7 +132,7 @@ def _judgements(source: Source, open_file: Open) -> Iterator[tuple[int, str, str
         table = open_file(source)
         named = (table.find(*keys) for keys in (QUERY_IDS, DOCUMENT_IDS, GRADES))
         columns = [column for column in named if column is not None]
-        if not any(table.names) and len(table.names) == 3:
+        if _is_bare(table, 3):
             columns = [0, 1, 2]
         if len(columns) < 3:
             raise InputError(
@@ -140,9 +141,9 @@ def _judgements(source: Source, open_file: Open) -> Iterator[tuple[int, str, str
             )
         rows = ((n, [as_text(cells[c]).strip() for c in columns]) for n, cells in table.rows)
     for line, (asked, found, grade) in rows:
-        if not (whole := re.fullmatch(r"([+-]?\d{1,9})([.,]0*)?", grade)):
+        if not (is_number(grade) and (value := float(grade.replace(",", "."))).is_integer()):
             raise source.error(line, f"a grade is a whole number, not {quote(grade)}.")
-        yield line, asked, found, int(whole[1])
+        yield line, asked, found, int(value)
 
 
 def _spaced_lines(source: Source, form: re.Pattern[str]) -> Iterator[tuple[int, Sequence[str]]]:
@@ -156,7 +157,7 @@ def _spaced_lines(source: Source, form: re.Pattern[str]) -> Iterator[tuple[int, 
 def _columns(table: Table, titled: bool) -> tuple[int, int, int | None]:
     """Those of the id, the text and any title."""
     key, text = table.find(*ID_NAMES), table.find(*TEXT_NAMES)
-    if not any(table.names) and len(table.names) == 2:
+    if _is_bare(table, 2):
         key, text = 0, 1
     if key is None or text is None:
         raise InputError(
@@ -170,7 +171,7 @@ def _texts(table: Table, titled: bool) -> Iterator[tuple[int, str, str]]:
     """Each row's line, id and text. A document's title goes before its text, as in BEIR."""
     key, text, title = _columns(table, titled)
     for line, cells in table.rows:
-        heading = "" if title is None or cells[title] is MISSING else as_text(cells[title])
+        heading = "" if title is None or cells[title] is MISSING else as_text(cells[title]).strip()
         if not (isinstance(cells[text], str) or (heading and is_null(cells[text]))):
             raise table.origin.error(line, f"{table.describe(text)} {not_a_text(cells[text])}")
         if cells[key] is MISSING or not (name := as_text(cells[key]).strip()):
@@ -218,6 +219,12 @@ def _one_of(home: Place, names: Sequence[str], split: str) -> Place:
         has = f"has {first_few([x.name for x in found])}" if found else "has none"
         raise InputError(f"{home} must have one table called {' or '.join(names)}, and {has}.")
     return found[0]
+
+
+def _is_bare(table: Table, width: int) -> bool:
+    """Whether it has no header, and so many columns beside any empty ones at its end."""
+    further = (cell for cells in table.sample for cell in cells[width:])
+    return len(table.names) >= width and not (any(table.names) or any(further))
 
 
 def _is_text(source: Source) -> bool:

@@ -56,6 +56,8 @@ def as_labelled_pairs(table: Table) -> Table:
         for line, cells in table.rows:
             for column, label in (positive, "1"), (negative, "0"):
                 for text in _listed(cells[column]):
+                    if isinstance(text, str) and not text.strip():
+                        raise table.origin.error(line, f"{table.describe(column)} is empty.")
                     row = list(cells)
                     row[positive], row[negative] = text, label
                     yield line, row

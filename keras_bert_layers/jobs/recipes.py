@@ -37,7 +37,7 @@ RECIPES = {"fast": FAST, "paper": PAPER}
 UNRECORDED = {name: PAPER[name] for name in ("hold", "beta_2", "dropout")}
 UNRECORDED |= {"frequency_bias": False, "neighbour_start": False}
 UNRECORDED |= {"recipe": "paper", "layer_decay": 1.0, "family": None, "lora": None}
-UNRECORDED |= {"the model's vectors": None}
+UNRECORDED |= {"the model's vectors": None, "dimensions": None}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -72,6 +72,7 @@ def test_an_adapter_on_another_base_is_refused(adapted, tmp_path):
     [
         ({"use_dora": True}, "use_dora"),
         ({"init_lora_weights": "pissa"}, "init_lora_weights"),
+        ({"lora_alpha": "16"}, "adapter_config.json: An alpha must be a number"),
         ({"peft_type": "IA3"}, "only LORA"),
         ({"base_model_name_or_path": None}, "does not name its base"),
         ({"base_model_name_or_path": "memory://base"}, "store that you did not name"),

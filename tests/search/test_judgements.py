@@ -37,6 +37,9 @@ def test_each_layout_gives_the_same_pairs(beir, tmp_path):
     (trec / "qrels.txt").write_text("q2 Q0 d2 1\n")
     (trec / "queries.tsv").rename(trec / "queries.train.tsv")
     (trec / "queries.dev.tsv").write_text("q1\tanother\n")
+    (trec / "collection.tsv").write_text(
+        (trec / "collection.tsv").read_text().replace("\n", "\t\n")
+    )
     (trec / "collection.tsv.gz").write_bytes(gzip.compress((trec / "collection.tsv").read_bytes()))
     (trec / "collection.tsv").unlink()
     assert read_pairs(trec).columns == PAIRS
@@ -143,6 +146,13 @@ def test_a_reranker_gets_grades_as_shares_and_random_negatives_where_there_are_n
     assert sorted(rows[4:]) == [
         ("where is snow", x, "0") for x in ("a bad film", "good tea", "好茶")
     ]
+
+
+@pytest.mark.parametrize("read", [read_pairs, read_labelled])
+def test_a_blank_negative_is_no_text_to_learn_from(read, tmp_path):
+    (path := tmp_path / "a.csv").write_text("query,pos,neg\ntea,good tea,a film\nsnow,in oslo,\n")
+    with pytest.raises(kbl.InputError, match="line 3: 'neg' is empty"):
+        read(path)
 
 
 def test_columns_of_marks_called_positive_and_negative_are_no_mined_rows(tmp_path):

@@ -88,6 +88,9 @@ def _config(path: Path) -> dict[str, Any]:
     with reading(path):
         if (kind := config["peft_type"]) != "LORA":
             raise InputError(f"Its peft_type is {kind}; only LORA is supported.")
+        alphas = config.get("lora_alpha", 8), *(config.get("alpha_pattern") or {}).values()
+        if odd := [x for x in alphas if not (type(x) in (int, float) and np.isfinite(x))]:
+            raise InputError(f"An alpha must be a number, not {odd[0]!r}.")
         unsupported = [name for name, x in config.items() if x and name not in PLAIN_SETTINGS]
         if config.get("init_lora_weights", True) not in PLAIN_STARTS:
             unsupported.append("init_lora_weights")

@@ -26,6 +26,7 @@ from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.jobs.finetune import finetune
 from keras_bert_layers.jobs.recipes import Recipe
 from keras_bert_layers.jobs.teacher import record
+from keras_bert_layers.tasks.tag.scores import shared_entities
 from keras_bert_layers.text.sentences import split_sentences
 from tests.reading import read_pairs, read_squad
 
@@ -168,8 +169,9 @@ def distilled_tagger(args, folder):
     contexts = dict.fromkeys(x.context for x in read_squad(args.data / "squad1/dev-v1.1.json"))
     (more := folder / "contexts.txt").write_text("\n".join(contexts), "utf-8")
     train, dev = [args.data / "enwiki/wiki_0[0-3]", more], args.data / "enwiki/wiki_04"
-    report = kbl.distill(kbl.load(NER), train, folder / "run", dev=dev, **TAGGER)
-    sentences = sentences_in(dev)
+    kbl.distill(kbl.load(NER), train, folder / "run", dev=dev, **TAGGER)
+    sentences = sentences_in(dev)  # all of them, as the run's own report takes only 1,000
+    agreement = shared_entities(*(kbl.predict(x, sentences) for x in (NER, folder / "run")))
     texts, seconds = random.Random(0).sample(sentences, 512), []
     int8 = (
         {"precision": "int8", "calibrate": sentences}
@@ -185,7 +187,7 @@ def distilled_tagger(args, folder):
         seconds.append(time.monotonic() - began)
     speed = f"speed of its {'int8' if int8 else 'float32'} export over the teacher's"
     return {
-        "entity F1 with the teacher": [report["agreement"]["value"]],
+        "entity F1 with the teacher": [agreement],
         speed: [seconds[0] / seconds[1]],
     }
 

@@ -38,7 +38,7 @@ def learned(family, folder):
         theirs.pre_tokenizer = pre_tokenizers.Sequence(
             [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
         )
-    theirs.train([str(path) for path in sorted(DATA.iterdir())], trainer)
+    theirs.train([str(path) for path in sorted(DATA.glob("*.*"))], trainer)
     theirs.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0))
     theirs.save(str(folder / "tokenizer.json"))
     return kbl.Tokenizer.load(folder)

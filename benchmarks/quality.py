@@ -40,7 +40,6 @@ NER = "dslim/bert-base-NER"
 SST2_TEACHER = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 LARGE_QA = "google-bert/bert-large-uncased-whole-word-masking-finetuned-squad"
 TAGGER = {"layers": 4, "epochs": 1, "batch_size": 16, "learning_rate": 2e-4, "dropout": 0.0}
-TAGGER |= {"precision": "mixed_bfloat16"}  # of the student; the teacher that it is scored by is not
 
 
 @dataclass(frozen=True)
@@ -156,7 +155,7 @@ def sentences_in(file):
 def hidden_states(args, folder):
     """The same short run with the teacher's states, and with its outputs alone."""
     train = [x for n in range(3) for x in sentences_in(args.data / f"enwiki/wiki_0{n}")]
-    train, scores = random.Random(0).sample(train, 4800), {}
+    train, scores = random.Random(0).sample(train, 1600), {}
     dev = random.Random(0).sample(sentences_in(args.data / "enwiki/wiki_03"), 800)
     for weight in (imitation.STATES_WEIGHT, 0.0):
         with mock.patch.object(imitation, "STATES_WEIGHT", weight):
@@ -169,7 +168,7 @@ def distilled_tagger(args, folder):
     contexts = dict.fromkeys(x.context for x in read_squad(args.data / "squad1/dev-v1.1.json"))
     (more := folder / "contexts.txt").write_text("\n".join(contexts), "utf-8")
     train, dev = [args.data / "enwiki/wiki_0[0-3]", more], args.data / "enwiki/wiki_04"
-    kbl.distill(kbl.load(NER), train, folder / "run", dev=dev, **TAGGER)
+    kbl.distill(kbl.load(NER), train, folder / "run", dev=dev, precision="mixed_bfloat16", **TAGGER)
     sentences = sentences_in(dev)  # all of them, as the run's own report takes only 1,000
     agreement = shared_entities(*(kbl.predict(x, sentences) for x in (NER, folder / "run")))
     texts, seconds = random.Random(0).sample(sentences, 512), []

@@ -19,7 +19,7 @@ from keras_bert_layers.models.surgery import with_fewer_blocks
 from keras_bert_layers.tasks.tag.scores import shared_entities
 from keras_bert_layers.tasks.teaching import Teaching
 from tests.data import ROOT
-from tests.helpers import VOCABULARY, WORDS, randomised, small_encoder, weights_of
+from tests.helpers import VOCABULARY, WORDS, randomised, run_python, small_encoder, weights_of
 
 EXAMPLES = ROOT / "training" / "data"
 RNG = np.random.default_rng(0)
@@ -61,7 +61,7 @@ def test_a_resumed_run_does_not_ask_the_teacher_again(tmp_path):
     assert not (tmp_path / "teacher").exists()
 
 
-def test_each_kept_block_learns_the_states_that_it_gave_in_the_teacher(tmp_path):
+def check_states_loss(out, **options):
     teacher = randomised(kbl.Tagger(small_encoder(num_layers=4), TAGS))
     student, errors = with_fewer_blocks(teacher, 2), []
     for text in TEXTS[:6]:
@@ -73,9 +73,26 @@ def test_each_kept_block_learns_the_states_that_it_gave_in_the_teacher(tmp_path)
                 *np.sum((ours[own] - theirs[other])[0] ** 2, 1) / np.sum(theirs[other][0] ** 2, 1)
             ]
     with mock.patch.object(Training, "save_model", autospec=True) as save:
-        kbl.distill(teacher, TEXTS[:6], tmp_path, dev=["good tea"], layers=2, steps=1, accumulate=2)
+        kbl.distill(teacher, TEXTS[:6], out, dev=["good tea"], layers=2, steps=1, **options)
     [first] = save.call_args.args[0].history["train"]
     assert first["states_loss"] == pytest.approx(np.mean(errors), rel=1e-4)
+
+
+def test_each_kept_block_learns_the_states_that_it_gave_in_the_teacher(tmp_path):
+    check_states_loss(tmp_path, accumulate=2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("legacy", "01", ids=["Keras 3", "tf-keras"])
+def test_states_are_matched_on_two_devices_under_xla_and_remat(tmp_path, legacy):
+    code = """
+        import sys
+        import keras_bert_layers as kbl
+        kbl.strategy("mirrored:2")
+        from tests.cli.test_distill import check_states_loss
+        check_states_loss(sys.argv[1], strategy="mirrored:2", xla=True, remat=True)
+    """
+    run_python(code, tmp_path, TF_USE_LEGACY_KERAS=legacy)
 
 
 @pytest.mark.slow

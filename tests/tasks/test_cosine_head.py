@@ -165,6 +165,8 @@ def test_from_names_to_a_served_model_that_can_decline(files, kbl_command):
     assert "the head is cosine" in kbl_command.log
     assert (report["to_decline"], kbl.load("run").zero_shot) == (1, False)
     assert kbl_command(*run) == [report]
+    assert "only a cosine head reads" in kbl_command(*run, "--head", "linear", status=2)
+    (files / "labels.txt").write_text("tea\nfilm\nsnow\n")
     assert "vectors was" in kbl_command(*run, "--head", "linear", status=2)
     kbl_command("export", "run", "--out", "trained")
     assert_allclose(scores("trained"), scores("run"), atol=1e-5)

@@ -1,0 +1,133 @@
+"""The flags that several commands share. Each function adds its own to a parser."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+from keras_bert_layers.cli import values
+from keras_bert_layers.models.config import PRECISIONS
+
+
+def training(parser: argparse.ArgumentParser, by_recipe: bool = False) -> None:
+    def choice(name: str, usual: object, meaning: str, **kind: Any) -> None:
+        default, shown = (None, "the recipe's") if by_recipe else (usual, usual or "the model's")
+        add(name, default=default, help=f"{meaning} ({0 if default == 0 else shown})", **kind)
+
+    parser.add_argument("--out", required=True, metavar="DIR")
+    revision(parser)
+    group = parser.add_argument_group("training")
+    length, add = group.add_mutually_exclusive_group().add_argument, group.add_argument
+    length("--epochs", type=values.count, metavar="N")
+    length("--steps", type=values.count, metavar="N")
+    add("--batch-size", type=values.count, default=32, metavar="N", help="over all replicas (32)")
+    add(
+        "--learning-rate",
+        type=values.rate,
+        metavar="R",
+        help="the peak; by default to suit the model",
+    )
+    share: Any = {"type": values.fraction, "metavar": "F"}
+    choice("--warmup", 0.1, "the share of the steps in which the rate rises", **share)
+    choice("--hold", 0.0, "the share for which it then stays, before it falls", **share)
+    choice("--weight-decay", 0.01, "of matrices", **share)
+    lower = "the rate's share in the last block, and again in each below it (1)"
+    add("--layer-decay", type=values.rate, default=1.0, metavar="F", help=lower)
+    adapters = "freeze the encoder and train adapters of this rank, which --out/adapter gets too"
+    add("--lora", type=values.count, metavar="RANK", help=adapters)
+    kinds = "lamb is for batches of thousands, and muon for training from scratch"
+    choice("--optimizer", "adamw", kinds, choices=("adamw", "lamb", "muon"))
+    choice("--beta-2", 0.999, "Adam's second beta", **share)
+    choice("--dropout", None, "for this run; the saved model keeps its own", **share)
+    add("--max-length", type=values.count, metavar="N", help="tokens in a row or window")
+    lowercase(add)
+    add("--seed", type=values.seed, default=0, metavar="N")
+    add("--strategy", default="auto", help="one, mirrored, mirrored:N, multi-worker or tpu:NAME")
+    add("--precision", choices=PRECISIONS, default="float32")
+    add(
+        "--accumulate", type=values.count, default=1, metavar="N", help="run each batch in N pieces"
+    )
+    again = (
+        "compute each block twice, in far less memory; by default for large batches of long rows"
+    )
+    add("--remat", action=argparse.BooleanOptionalAction, help=again)
+    add("--xla", action="store_true", help="compile the step, for a few lengths")
+    add("--checkpoint-every", type=values.count, default=1000, metavar="N", help="steps (1000)")
+
+
+def lowercase(add: Callable[..., Any]) -> None:
+    add("--lowercase", action=argparse.BooleanOptionalAction, help="override the model's casing")
+
+
+def beam(parser: argparse.ArgumentParser) -> None:
+    piped = "run as an Apache Beam pipeline, with these pipeline options in quotes"
+    parser.add_argument("--beam", metavar="OPTIONS", help=piped)
+
+
+def answering(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--max-length", type=values.count, metavar="N", help="tokens in a row or window")
+    revision(parser)
+    no_answer(parser)
+
+
+def no_answer(parser: argparse.ArgumentParser) -> None:
+    elsewhere = "for a model trained on SQuAD 2.0 elsewhere"
+    parser.add_argument("--allow-no-answer", action="store_true", help=elsewhere)
+
+
+def keep(parser: argparse.ArgumentParser, where: str) -> None:
+    listed: Any = {"type": lambda text: text.split(","), "action": "extend", "default": []}
+    copied = f"copy these columns into each {where}"
+    parser.add_argument("--keep", metavar="COLUMN,...", help=copied, **listed)
+
+
+def offsets(parser: argparse.ArgumentParser) -> None:
+    counted = "what the offsets of spans count, where it could be either"
+    parser.add_argument("--offsets", choices=("code-points", "utf-16"), help=counted)
+
+
+def overwrite(parser: argparse.ArgumentParser, what: str) -> None:
+    parser.add_argument("--overwrite", action="store_true", help=f"replace {what} that is there")
+
+
+def revision(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--revision", help="the model's branch, tag or commit on the Hub")
+
+
+def split(parser: argparse.ArgumentParser, usual: str) -> None:
+    parser.add_argument("--split", metavar="NAME", help=f"which of a folder's judgements {usual}")
+
+
+def dimensions(parser: argparse.ArgumentParser) -> None:
+    cut = "cut an embedder's vectors to so many values"
+    parser.add_argument("--dimensions", type=values.count, metavar="N", help=cut)
+
+
+def prompts(parser: argparse.ArgumentParser) -> None:
+    add_prompt(parser)
+    parser.add_argument(
+        "--prompt", metavar="NAME", help="put this prompt, or none, before each text"
+    )
+
+
+def zero_shot(parser: argparse.ArgumentParser, also: str = "") -> None:
+    listed = "names, each perhaps with a tab and a description, which make an embedder a classifier"
+    parser.add_argument("--labels", metavar="FILE", help=also + listed)
+    several = "whether that classifier gives one label or several (multi-class)"
+    parser.add_argument("--kind", choices=("multi-class", "multi-label"), help=several)
+
+
+def add_prompt(parser: argparse.ArgumentParser) -> None:
+    named = "give an embedder a prompt, as in 'query=query: '"
+    parser.add_argument(
+        "--add-prompt", action="append", type=values.prompt, metavar="NAME=TEXT", help=named
+    )
+
+
+def columns(parser: argparse.ArgumentParser, *names: str, more: str = "") -> None:
+    for name in names:
+        parser.add_argument(f"--{name}", metavar="COLUMN", help=f"its name or number{more}")
+
+
+def encoding(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--encoding", metavar="NAME", help="default: detected")

@@ -168,7 +168,8 @@ def distilled_tagger(args, folder):
     contexts = dict.fromkeys(x.context for x in read_squad(args.data / "squad1/dev-v1.1.json"))
     (more := folder / "contexts.txt").write_text("\n".join(contexts), "utf-8")
     train, dev = [args.data / "enwiki/wiki_0[0-3]", more], args.data / "enwiki/wiki_04"
-    kbl.distill(kbl.load(NER), train, folder / "run", dev=dev, precision="mixed_bfloat16", **TAGGER)
+    settings = TAGGER | {"dev": dev, "precision": "mixed_bfloat16"}
+    report = kbl.distill(kbl.load(NER), train, folder / "run", **settings)
     sentences = sentences_in(dev)  # all of them, as the run's own report takes only 1,000
     agreement = shared_entities(*(kbl.predict(x, sentences) for x in (NER, folder / "run")))
     texts, seconds = random.Random(0).sample(sentences, 512), []
@@ -187,6 +188,7 @@ def distilled_tagger(args, folder):
     speed = f"speed of its {'int8' if int8 else 'float32'} export over the teacher's"
     return {
         "entity F1 with the teacher": [agreement],
+        "the same in the run's report": [report["agreement"]["value"]],
         speed: [seconds[0] / seconds[1]],
     }
 

@@ -18,6 +18,8 @@ from keras_bert_layers.serving.loader import read_graph, signatures_of
 from tests.data import ROOT
 from tests.serving.support import MODELS, small_model
 
+CALLS = ("__init__", "__call__")
+
 
 def parameters(function):
     found = {}
@@ -28,18 +30,13 @@ def parameters(function):
 
 
 def members(cls):
-    """Our methods and properties that have a docstring, are in the manual, or are Keras's too."""
-    manual = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/*.md"))
+    """Our public methods and properties."""
     ours = [base for base in cls.__mro__ if base.__module__.startswith("keras_bert_layers")]
-    stock = {name for base in cls.__mro__ if base not in ours for name in vars(base)}
     found = {}
     for name in {name for base in ours for name in vars(base)}:
         value = getattr(cls, name, None)
         is_method = inspect.isroutine(value) and not hasattr(value, "attrname")
-        if name.startswith("_") and name not in ("__init__", "__call__"):
-            continue
-        described = (is_method or hasattr(value, "__get__")) and value.__doc__
-        if described or name in stock or re.search(rf"\.{name}\b", manual):
+        if not name.startswith("_") or name in CALLS:
             found[name] = parameters(value) if is_method else {}
     return found
 
@@ -53,6 +50,14 @@ def python_names():
         else:
             names[name] = parameters(value)
     return names
+
+
+def documented(names):
+    """Without the members that no page for users shows. Only the rest is promised."""
+    pages = {ROOT / "README.md", *ROOT.glob("docs/*.md")} - {ROOT / "docs/architecture.md"}
+    manual = "".join(page.read_text("utf-8") for page in pages)
+    shown = {"", *CALLS, *re.findall(r"[\w)\]]\.(\w+)", manual)}
+    return {name: facts for name, facts in names.items() if name.partition(".")[2] in shown}
 
 
 def commands(parser):
@@ -104,7 +109,8 @@ def losses(old, new, place=""):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         exports = {name: served(kbl.export(small_model(name), folder)) for name in MODELS}
-    parts = {"python": python_names(), "commands": commands(build_parser()), "exports": exports}
+    names = documented(python_names())
+    parts = {"python": names, "commands": commands(build_parser()), "exports": exports}
     lines = (
         f'"{part}": {{\n'
         + ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in sorted(entries.items()))

@@ -1,8 +1,10 @@
 """What a release offered is still offered. The files in `released/` are never edited."""
 
+import functools
 import hashlib
 import json
 import re
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -14,7 +16,7 @@ from keras_bert_layers.inference import cpu
 from tests import surface
 from tests.cli.test_relatives import FAMILIES
 from tests.helpers import slow_except
-from tests.released.make_stored import EXPORTS, HEADS, RUNS
+from tests.released import make_5ce0794, make_991b0fe
 from tests.serving.support import difference
 
 TESTS = Path(__file__).parent
@@ -39,37 +41,71 @@ def unannounced(old, new):
 
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
-    """The samples of `released/make_stored.py`, and what their release made of them."""
-    folder = tmp_path_factory.mktemp("stored")
-    with tarfile.open(TESTS / "released" / "5ce0794.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
-    return folder, json.loads((folder / "expected.json").read_text())
+    """Gives a release's samples, and what that release made of them."""
+
+    @functools.cache
+    def unpack(release):
+        folder = tmp_path_factory.mktemp(release)
+        with tarfile.open(TESTS / "released" / f"{release}.tar.xz") as archive:
+            archive.extractall(folder, filter="data")
+        return folder, json.loads((folder / "expected.json").read_text())
+
+    return unpack
 
 
-MODELS = [*HEADS, *FAMILIES]
+def samples(release, models, others):
+    names = [*models, *(f"{name}.keras" for name in models), *others]
+    return [f"{release}/{name}" for name in names]
 
 
-@pytest.mark.parametrize(
-    "name", slow_except([*MODELS, *(f"{x}.keras" for x in MODELS), *EXPORTS], "spans", "batch")
-)
-def test_a_stored_model_or_export_gives_the_same_answers(name, stored):
-    folder, expected = stored
+ANSWERING = [
+    *samples("5ce0794", [*make_5ce0794.HEADS, *FAMILIES], make_5ce0794.EXPORTS),
+    *samples("991b0fe", make_991b0fe.MODELS, [*make_991b0fe.EXPORTS, "finished"]),
+]
+RUNS = [*samples("5ce0794", [], make_5ce0794.RUNS), *samples("991b0fe", [], make_991b0fe.RUNS)]
+
+
+@pytest.mark.eager
+@pytest.mark.parametrize("sample", slow_except(ANSWERING, "5ce0794/spans", "5ce0794/batch"))
+def test_a_stored_model_or_export_gives_the_same_answers(sample, stored):
+    release, name = sample.split("/")
+    folder, expected = stored(release)
     if name == "x86" and cpu.fault_of((cpu.X86,)):
         pytest.skip("needs Linux on x86-64")
     answers = kbl.predict(folder / name, expected["texts"])
     assert difference(answers, expected["answers"][name]) < 1e-5
 
 
-@pytest.mark.parametrize("name", slow_except(RUNS, "records"))
-def test_a_stored_run_resumes_to_the_same_model(name, stored, kbl_command, monkeypatch):
-    folder, expected = stored
+@pytest.mark.parametrize("sample", slow_except(RUNS, "5ce0794/records"))
+def test_a_stored_run_resumes_to_the_same_model(sample, stored, kbl_command, monkeypatch):
+    release, name = sample.split("/")
+    folder, expected = stored(release)
     monkeypatch.chdir(folder)
-    indexes = {file: file.stat().st_mtime_ns for file in folder.glob("*/corpus/records.json")}
+    prepared = [*folder.glob("*/corpus/records.json"), *folder.glob("tokens/shards/*")]
+    times = {file: file.stat().st_mtime_ns for file in prepared}
     kbl_command(*expected["runs"][name]["command"].split(), "--out", name)
     assert "Resuming after step 5 of 10" in kbl_command.log
-    assert indexes and all(file.stat().st_mtime_ns == time for file, time in indexes.items())
+    assert times and all(file.stat().st_mtime_ns == time for file, time in times.items())
     answers = kbl.predict(name, expected["texts"])
     assert difference(answers, expected["runs"][name]["answers"]) < 1e-4
+
+
+@pytest.mark.eager
+def test_a_stored_adapter_opens_on_its_base_and_provenance_is_read(stored, tmp_path):
+    folder, expected = stored("991b0fe")
+    adapter = shutil.copytree(folder / "finished/adapter", tmp_path / "adapter")
+    config = json.loads((adapter / "adapter_config.json").read_text())
+    config["base_model_name_or_path"] = str(folder / "base")  # which has moved
+    (adapter / "adapter_config.json").write_text(json.dumps(config))
+    answers = kbl.predict(adapter, expected["texts"])
+    assert difference(answers, expected["answers"]["finished/adapter"]) < 1e-5
+    assert kbl.load(folder / "finished").encoder.provenance.facts["job"] == "finetune classify"
+
+
+@pytest.mark.eager
+def test_stored_parts_are_kept(stored, kbl_command, monkeypatch):
+    monkeypatch.chdir(stored("991b0fe")[0])
+    assert kbl_command(*make_991b0fe.PARTS.split()) == [{"rows": 40, "parts": 1, "kept": 1}]
 
 
 @pytest.mark.parametrize("release", RELEASES)

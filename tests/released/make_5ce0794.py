@@ -2,7 +2,7 @@
 
 It ran once, in that release's checkout, and the archive is never made again:
 
-    python -m tests.released.make_stored FOLDER && tar -cJf 5ce0794.tar.xz -C FOLDER .
+    python -m tests.released.make_5ce0794 FOLDER && tar -cJf 5ce0794.tar.xz -C FOLDER .
 """
 
 import json
@@ -64,13 +64,21 @@ def write_models():
     return answers
 
 
+def write_table(path):
+    rows = (f"tea {n} is good\t{'odd' if n % 2 else 'even'}\n" for n in range(40))
+    Path(path).write_text("text\tlabel\n" + "".join(rows))
+
+
 def write_runs():
-    """Each run is stopped after its first checkpoint. Returns what it gives when it goes on."""
     kbl.save(randomised(kbl.Pretrainer(small_encoder(num_layers=1, dropout=0.1))), "pretrainer")
     kbl.save(randomised(kbl.Classifier(small_encoder(), ["even", "odd"])), "teacher")
     write_records("rows.tfrecord", [0, 1, 2] * 10)
-    rows = (f"tea {n} is good\t{'odd' if n % 2 else 'even'}\n" for n in range(40))
-    Path("rows.tsv").write_text("text\tlabel\n" + "".join(rows))
+    write_table("rows.tsv")
+    return stopped_and_unbroken(RUNS)
+
+
+def stopped_and_unbroken(runs):
+    """Each run is stopped after its first checkpoint. Returns what it gives when it goes on."""
     step, results = Supervisor.on_train_batch_end, {}
 
     def stop(self, batch, logs):
@@ -78,7 +86,7 @@ def write_runs():
             raise KeyboardInterrupt
         step(self, batch, logs)
 
-    for name, command in RUNS.items():
+    for name, command in runs.items():
         with mock.patch.object(Supervisor, "on_train_batch_end", stop):
             main([*command.split(), "--out", name])
         shutil.rmtree(f"{name}/logs")

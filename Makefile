@@ -31,7 +31,7 @@ test-slow: install
 	$(PYTEST) -m "slow and not exhaustive"
 
 test-all: install
-	$(PYTEST)
+	$(PYTEST) --traced
 
 lint: install
 	$(BIN)/ruff check .

@@ -6,7 +6,7 @@ import logging
 import pytest
 from hypothesis import settings
 
-pytest_plugins = ["tests.s3"]
+pytest_plugins = ["tests.s3", "tests.shortcuts"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -12,7 +12,8 @@ from tests.data import ROOT
 PACKAGE = ROOT / "keras_bert_layers"
 ORDER = [
     *("__init__", "cli", "jobs", "serving", "inference", "checkpoints", "models", "tasks"),
-    *("fitting", "metrics", "data", "text", "layers", "io", "backend", "activations", "errors"),
+    *("fitting", "metrics", "data", "text", "devices", "layers", "io", "backend"),
+    *("activations", "errors"),
 ]
 SOURCES = {
     path.relative_to(PACKAGE).with_suffix("").as_posix(): path.read_text("utf-8")
@@ -72,7 +73,7 @@ def test_nothing_is_imported_by_a_computed_name():
 
 
 def test_only_the_command_spells_its_flags():
-    others = {"serving/instructions", "fitting/devices"}  # which spell Docker's and the server's
+    others = {"serving/instructions", "devices/hardware"}  # which spell Docker's and the server's
     spelling = {s for s in SOURCES if any(re.search(r"--[a-z]", text) for text in strings(s))}
     assert {source for source in spelling if level(source) != "cli"} == others
 

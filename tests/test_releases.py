@@ -99,7 +99,7 @@ def test_a_stored_adapter_opens_on_its_base_and_provenance_is_read(stored, tmp_p
     (adapter / "adapter_config.json").write_text(json.dumps(config))
     answers = kbl.predict(adapter, expected["texts"])
     assert difference(answers, expected["answers"]["finished/adapter"]) < 1e-5
-    assert kbl.load(folder / "finished").encoder.provenance.facts["job"] == "finetune classify"
+    assert kbl.load(folder / "finished").encoder.provenance.record["job"] == "finetune classify"
 
 
 @pytest.mark.eager

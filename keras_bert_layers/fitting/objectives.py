@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from keras_bert_layers.backend import Tensor, keras, static_shapes_required, tf
+from keras_bert_layers.devices.graph_kernels import projected_loss
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.fitting.kernels import projected_loss
 from keras_bert_layers.fitting.losses import (
     CrossEntropy,
     TargetLoss,

@@ -5,9 +5,9 @@ from contextlib import nullcontext
 from typing import Any
 
 from keras_bert_layers.backend import LEGACY, Tensor, keras, static_shapes_required, tf
+from keras_bert_layers.devices.graph_kernels import StepKernels
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting import losses
-from keras_bert_layers.fitting.kernels import StepKernels
 from keras_bert_layers.fitting.losses import Ratio
 from keras_bert_layers.fitting.objectives import Batch, Coupled, Objective
 from keras_bert_layers.fitting.updates import assign_locally, tf_variable

@@ -7,8 +7,8 @@ from typing import Any
 import tensorflow as tf
 
 from keras_bert_layers.backend import LEGACY
+from keras_bert_layers.devices.hardware import warn_of_unusable_gpu
 from keras_bert_layers.errors import InputError, needing_extra
-from keras_bert_layers.fitting.devices import warn_of_unusable_gpu
 from keras_bert_layers.fitting.workers import cluster_size
 
 log = logging.getLogger(__name__)

@@ -19,9 +19,9 @@ from keras_bert_layers.data import memory
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.opening import given_by_keyword
 from keras_bert_layers.data.rows import stream_rows
+from keras_bert_layers.devices.exactness import exact_float32
 from keras_bert_layers.errors import InputError, UnknownArgument, refuse_unknown
 from keras_bert_layers.inference import cpu
-from keras_bert_layers.inference.exactness import exact_float32
 from keras_bert_layers.inference.manifest import GRAPH, find_export, read_manifest
 from keras_bert_layers.inference.signatures import Signatures
 from keras_bert_layers.io.digests import digest

@@ -14,9 +14,9 @@ from keras_bert_layers.checkpoints import save
 from keras_bert_layers.checkpoints.formats import peft
 from keras_bert_layers.checkpoints.formats.huggingface import family_holding
 from keras_bert_layers.data.names import Row
+from keras_bert_layers.devices.hardware import describe, describe_precision, is_tpu
 from keras_bert_layers.errors import InputError, TrainingError, argument
 from keras_bert_layers.fitting.batching import Batches, check_batch_size, shared_out
-from keras_bert_layers.fitting.devices import describe, describe_precision, is_tpu
 from keras_bert_layers.fitting.optimizers import build_slots, optimizer, state_of, turning_points
 from keras_bert_layers.fitting.reporting import draw_curves
 from keras_bert_layers.fitting.run_folder import RunFolder

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from keras_bert_layers.backend import ON_TENSORFLOW, keras, ops, tf
+from keras_bert_layers.devices.hardware import is_tpu
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.fitting.devices import is_tpu
 from keras_bert_layers.fitting.losses import (
     Accuracy,
     BinaryCrossEntropy,

@@ -19,8 +19,8 @@ from keras_bert_layers.backend import (
     tf,
     without_autograph,
 )
+from keras_bert_layers.devices.hardware import warn_of_unusable_gpu
 from keras_bert_layers.errors import InputError, argument
-from keras_bert_layers.fitting.devices import warn_of_unusable_gpu
 from keras_bert_layers.fitting.losses import CrossEntropy, TargetLoss
 from keras_bert_layers.fitting.objectives import Batch, Coupled, Objective, OutputLosses
 from keras_bert_layers.fitting.optimizers import build_slots, compile_update, plan_fit

@@ -13,9 +13,9 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from keras_bert_layers.backend import HOST, keras, layers_within
 from keras_bert_layers.data.table import Reading
+from keras_bert_layers.devices.exactness import exact_float32
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference import cpu
-from keras_bert_layers.inference.exactness import exact_float32
 from keras_bert_layers.inference.fusing import Fusable
 from keras_bert_layers.inference.manifest import ABOUT, FORMAT_VERSION, GRAPH, MANIFEST
 from keras_bert_layers.inference.packed import Packed

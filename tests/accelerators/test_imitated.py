@@ -11,7 +11,7 @@ import tensorflow as tf
 
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import keras
-from keras_bert_layers.fitting.devices import describe_precision
+from keras_bert_layers.devices.hardware import describe_precision
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.models import compiling
 from keras_bert_layers.serving import loader

@@ -8,9 +8,9 @@ import tensorflow as tf
 from numpy.testing import assert_allclose
 
 import keras_bert_layers as kbl
+from keras_bert_layers.devices.hardware import describe, gpu_cure
 from keras_bert_layers.fitting import strategies
 from keras_bert_layers.fitting.batching import check_batch_size
-from keras_bert_layers.fitting.devices import describe, gpu_cure
 from keras_bert_layers.layers.dropout import Dropout
 from tests.fitting import heads, scenarios
 from tests.fitting.cluster import finish, two_workers

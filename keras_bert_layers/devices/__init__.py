@@ -1,0 +1,1 @@
+"""What differs between a CPU, a GPU and a TPU: kernels, precision, and whether to compile."""

@@ -49,6 +49,26 @@ def static_shapes_required() -> bool:
     return not ON_TENSORFLOW or tf.__internal__.get_enclosing_xla_context() is not None
 
 
+@contextmanager
+def outside_xla() -> Iterator[bool]:
+    """Trace into the nearest graph that XLA will not compile, ahead of its call to this one.
+
+    Yields False if there is none, as when Python calls a compiled function itself.
+    """
+    if not static_shapes_required():
+        yield True
+        return
+    graph = tf.compat.v1.get_default_graph()
+    while graph.building_function and not tf.distribute.has_strategy():
+        # The caller's graph is in XLA's context while the callee is traced. None leaves that.
+        with graph.as_default(), graph.control_dependencies(None):
+            if not static_shapes_required():
+                yield True
+                return
+        graph = graph.outer_graph
+    yield False
+
+
 def without_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
     """Spare a function tf-keras's AutoGraph pass, which is slow and which our code never needs.
 
@@ -63,6 +83,14 @@ def without_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
 def layers_within(model: keras.Model) -> list[keras.layers.Layer]:
     """A model and all its layers. The public `layers` misses those inside a user's own layer."""
     return list(model._flatten_layers()) if hasattr(model, "_flatten_layers") else []
+
+
+def set_policy(layer: keras.layers.Layer, policy: Any) -> None:
+    """Change a built layer's precision. tf-keras has only a private way."""
+    if LEGACY:
+        layer._set_dtype_policy(policy)
+    else:
+        layer.dtype_policy = policy
 
 
 @contextmanager

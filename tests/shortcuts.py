@@ -7,6 +7,7 @@ A test that is marked `traced` gets no shortcut, and with `--traced` none does. 
 import functools
 import gc
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -50,13 +51,16 @@ def pytest_runtest_protocol(item):
 
     if not ON_TENSORFLOW:
         return (yield)
-    mark = mark_of(item)
+    mark, began = mark_of(item), time.monotonic()
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": mark != "traced"})
     with pytest.MonkeyPatch.context() as patch:
         if mark == "eager":
             fit_eagerly(patch)
             predict_eagerly(patch)
-        return (yield)
+        result = yield
+    if time.monotonic() - began > 2:  # then it may have left large models behind
+        gc.collect()
+    return result
 
 
 def fit_eagerly(patch):

@@ -105,7 +105,9 @@ def test_a_stored_adapter_opens_on_its_base_and_provenance_is_read(stored, tmp_p
 @pytest.mark.eager
 def test_stored_parts_are_kept(stored, kbl_command, monkeypatch):
     monkeypatch.chdir(stored("991b0fe")[0])
-    assert kbl_command(*make_991b0fe.PARTS.split()) == [{"rows": 40, "parts": 1, "kept": 1}]
+    assert kbl_command(*make_991b0fe.PARTS.split()) == [
+        {"out": "parts", "rows": 40, "parts": 1, "kept": 1}
+    ]
 
 
 @pytest.mark.parametrize("release", RELEASES)

@@ -12,6 +12,7 @@ from keras_bert_layers.cli.arguments import flag, parse
 from keras_bert_layers.errors import InputError, Interrupted, TrainingError, spelling
 
 MOST_REMEMBERED = 10_000  # lines
+TRITON_MATMULS = "--xla_gpu_enable_triton_gemm"
 LOADED = b"\0"
 # Another process, which outlives an abort. It shows what it was sent, unless told that all is well.
 WITNESS = f"""
@@ -25,6 +26,7 @@ if {LOADED!r} not in said:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(argv)
     _set_up_output()
+    _compile_sooner()
     as_before = spelling.set(flag)
     try:
         _import_tensorflow_quietly()
@@ -84,6 +86,13 @@ def _import_tensorflow_quietly() -> None:
             os.write(2, LOADED)
             os.dup2(standard_error, 2)
             os.close(standard_error)
+
+
+def _compile_sooner() -> None:
+    """Left to cuBLAS, a GPU's matmuls are as fast, and XLA need not tune a kernel for each."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    if TRITON_MATMULS not in flags and (not flags or flags.startswith("--")):  # else it is a file
+        os.environ["XLA_FLAGS"] = f"{flags} {TRITON_MATMULS}=false".strip()
 
 
 def _set_up_output() -> None:

@@ -42,15 +42,15 @@ def training(parser: argparse.ArgumentParser, by_recipe: bool = False) -> None:
     lowercase(add)
     add("--seed", type=values.seed, default=0, metavar="N")
     add("--strategy", default="auto", help="one, mirrored, mirrored:N, multi-worker or tpu:NAME")
-    add("--precision", choices=PRECISIONS, default="float32")
+    fastest = "auto takes mixed_bfloat16 with XLA where that is faster, and else float32 (auto)"
+    add("--precision", choices=("auto", *PRECISIONS), default="auto", help=fastest)
     add(
         "--accumulate", type=values.count, default=1, metavar="N", help="run each batch in N pieces"
     )
-    again = (
-        "compute each block twice, in far less memory; by default for large batches of long rows"
-    )
+    again = "compute each block twice, in far less memory; by default if memory would run short"
     add("--remat", action=argparse.BooleanOptionalAction, help=again)
-    add("--xla", action="store_true", help="compile the step, for a few lengths")
+    compiled = "compile the step; by default on a GPU, if the run is long enough to repay it"
+    add("--xla", action=argparse.BooleanOptionalAction, help=compiled)
     add("--checkpoint-every", type=values.count, default=1000, metavar="N", help="steps (1000)")
 
 

@@ -1,4 +1,4 @@
-"""The kernels of our own training step: the same maths, with gradients that make fewer passes.
+"""The kernels of a training step without XLA: the same maths, in fewer passes over memory.
 
 On a CPU, each of TensorFlow's ops reads and writes whole tensors, and those between the matrix
 products take a third of a step or more. These gradients cannot be differentiated again, which is
@@ -8,10 +8,14 @@ why a user's own loop gets the plain kernels.
 import math
 from typing import Any, NamedTuple
 
-from keras_bert_layers.backend import Tensor, static_shapes_required, tf
+from keras_bert_layers.backend import Tensor, tf
 from keras_bert_layers.layers.base import ROOT_HALF, LayerNorm, Linear
 from keras_bert_layers.layers.kernels import Training
+from keras_bert_layers.layers.lanes import Lanes, Packing, first_fit, row_lengths
 from keras_bert_layers.layers.padding import Padded, Unpadded, gather
+
+SHORT_ROW = 128  # up to here, attention over padding costs too little to pack rows
+MOST_FILL = 0.5  # the share of real tokens from which a batch gains nothing from lanes
 
 
 class Projection(NamedTuple):
@@ -23,14 +27,36 @@ class Projection(NamedTuple):
     bias: Tensor
 
 
-class StepKernels(Training):
-    def __init__(self) -> None:
+class GraphKernels(Training):
+    """Dense work skips padding anyway, so rows are packed only where that spares much attention.
+
+    Args:
+        longest: the most tokens in a row, if that is known.
+        packs: whether rows may be packed at all.
+    """
+
+    def __init__(self, longest: int | None, packs: bool) -> None:
+        self.longest, self.packs = longest, packs
         self.projections: list[Projection] = []
+
+    def lanes(self, mask: Tensor) -> Lanes | None:
+        longest = mask.shape[1] or self.longest
+        if not self.packs or (longest and longest <= SHORT_ROW):
+            return None
+        lengths, (rows, width) = row_lengths(mask), tf.unstack(tf.shape(mask))
+
+        def packed() -> tuple[Tensor, Tensor]:
+            starts, lanes = first_fit(lengths[None], width)
+            return starts[0], lanes[0]
+
+        tokens, slots = (tf.cast(n, tf.float32) for n in (tf.reduce_sum(lengths), rows * width))
+        sparse = (width > SHORT_ROW) & (tokens < MOST_FILL * slots)
+        starts, lanes = tf.cond(sparse, packed, lambda: (tf.range(rows) * width, rows))
+        return Lanes(mask, Packing.of(starts, lengths, lanes, width))
 
     def layout(self, x: Tensor, mask: Tensor | None, unpad: bool | None) -> Padded:
         layout = super().layout(x, mask, unpad)
-        exact = isinstance(layout, Unpadded) and not static_shapes_required()  # no spare tokens
-        return Regathered(mask) if exact else layout
+        return Regathered(mask) if isinstance(layout, Unpadded) else layout
 
     def dense(self, layer: Linear, x: Tensor, activation: str | None = None) -> Tensor:
         return (
@@ -129,10 +155,8 @@ def projected_loss(
     """
     states, table, bias = projection[1:]
     ids, weights = tf.cast(tf.reshape(targets, [-1]), tf.int32), tf.reshape(weights, [-1])
-    if not static_shapes_required():
-        used = tf.where(ids >= 0)[:, 0]
-        states, ids, weights = gather(states, used), tf.gather(ids, used), tf.gather(weights, used)
-    known = tf.maximum(ids, 0)
+    used = tf.where(ids >= 0)[:, 0]
+    states, ids, weights = gather(states, used), tf.gather(ids, used), tf.gather(weights, used)
 
     @tf.custom_gradient
     def losses(states: Tensor, table: Tensor, bias: Tensor) -> tuple[Any, Any]:
@@ -140,20 +164,18 @@ def projected_loss(
             tf.cast(tf.matmul(states, table, transpose_b=True), tf.float32), bias
         )
         best = tf.argmax(logits, axis=1, output_type=tf.int32)
-        gap = tf.gather(logits, best, batch_dims=1) - tf.gather(logits, known, batch_dims=1)
+        gap = tf.gather(logits, best, batch_dims=1) - tf.gather(logits, ids, batch_dims=1)
         with tf.control_dependencies([gap]):  # then it can work in place
             p = tf.nn.softmax(logits)
         loss = gap - tf.math.log(tf.gather(p, best, batch_dims=1))  # the target's p could underflow
 
         def gradient(upstream: Tensor, _: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             shares, each = tf.cast(p, table.dtype), tf.cast(upstream, table.dtype)[:, None]
-            of_states = each * (shares @ table - tf.gather(table, known))
+            of_states = each * (shares @ table - tf.gather(table, ids))
             weighted = tf.concat([each * states, each], axis=1)  # the last column is the bias's
             of_both = tf.matmul(shares, weighted, transpose_a=True)
             of_both = tf.cast(of_both, tf.float32)
-            of_both = tf.tensor_scatter_nd_sub(
-                of_both, known[:, None], tf.cast(weighted, tf.float32)
-            )
+            of_both = tf.tensor_scatter_nd_sub(of_both, ids[:, None], tf.cast(weighted, tf.float32))
             return of_states, tf.cast(of_both[:, :-1], table.dtype), of_both[:, -1]
 
         return (loss, tf.cast(best == ids, tf.float32)), gradient

@@ -1,29 +1,74 @@
-"""What a run computes on, in words; and why a GPU that is there is not used."""
+"""What a run computes on; and why a GPU that is there is not used."""
 
 from __future__ import annotations
 
 import logging
 import os
 from collections import Counter
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from keras_bert_layers.backend import tf
 
 log = logging.getLogger(__name__)
 
 NVIDIA, DISPLAY = "0x10de", "0x03"  # a PCI vendor, and a class of device
+AMPERE = (8, 0)
+TPU_MEMORY = 16e9  # of the smallest chips. TensorFlow does not say
+
+
+@dataclass(frozen=True)
+class Device:
+    """What one replica computes on."""
+
+    kind: str  # "CPU", "GPU" or "TPU"
+    memory: float  # bytes
+    capability: tuple[int, int] = (0, 0)  # of an NVIDIA GPU
+
+    @property
+    def has_bfloat16(self) -> bool:
+        return self.kind == "TPU" or self.capability >= AMPERE
+
+    @property
+    def has_cudnn_attention(self) -> bool:
+        return self.capability >= AMPERE
+
+
+def device_of(strategy: tf.distribute.Strategy) -> Device:
+    """Of several that differ, the least memory and the oldest GPU."""
+    if is_tpu(strategy):
+        return Device("TPU", TPU_MEMORY)
+    specs = _device_specs(strategy)
+    if specs[0].device_type != "GPU":
+        return Device("CPU", os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / len(specs))
+    memory = min(_gpu_memory()[spec.device_index] for spec in specs)
+    return Device("GPU", memory, min(_details(x).get("compute_capability", (0, 0)) for x in specs))
+
+
+@cache
+def _gpu_memory() -> list[int]:
+    """What TensorFlow may use of each GPU. Only a private module tells."""
+    from tensorflow.python.client import device_lib
+
+    return [x.memory_limit for x in device_lib.list_local_devices() if x.device_type == "GPU"]
+
+
+def _device_specs(strategy: tf.distribute.Strategy) -> list[tf.DeviceSpec]:
+    """This process's own."""
+    if not is_default(strategy):
+        names = strategy.extended.worker_devices
+    else:
+        names = ["/GPU:0" if tf.config.get_visible_devices("GPU") else "/CPU:0"]
+    return [tf.DeviceSpec.from_string(name) for name in names]
 
 
 def describe(strategy: tf.distribute.Strategy) -> str:
     """Such as "2 x NVIDIA H100 on each of 4 workers"."""
-    if strategy is not tf.distribute.get_strategy():
-        names = strategy.extended.worker_devices
-    else:
-        names = ["/GPU:0" if tf.config.get_visible_devices("GPU") else "/CPU:0"]
-    kinds = Counter(_kind(tf.DeviceSpec.from_string(name)) for name in names)
+    kinds = Counter(map(_kind, _device_specs(strategy)))
     here = " and ".join(f"{count} x {kind}" for kind, count in kinds.items())
-    workers = strategy.num_replicas_in_sync // len(names)
+    workers = strategy.num_replicas_in_sync // kinds.total()
     return f"{here} on each of {workers} workers" if workers > 1 else here
 
 
@@ -38,6 +83,11 @@ def describe_precision(name: str) -> str:
     return name
 
 
+def is_default(strategy: tf.distribute.Strategy) -> bool:
+    """Whether it is the one that stands for no strategy."""
+    return strategy is tf.distribute.get_strategy() and not tf.distribute.has_strategy()
+
+
 def is_tpu(strategy: tf.distribute.Strategy) -> bool:
     return isinstance(strategy, tf.distribute.TPUStrategy)
 
@@ -45,8 +95,13 @@ def is_tpu(strategy: tf.distribute.Strategy) -> bool:
 def _kind(device: tf.DeviceSpec) -> str:
     if device.device_type != "GPU":
         return device.device_type
-    gpu = tf.config.get_visible_devices("GPU")[device.device_index]
-    return tf.config.experimental.get_device_details(gpu).get("device_name", "GPU")
+    return _details(device).get("device_name", "GPU")
+
+
+def _details(device: tf.DeviceSpec) -> dict[str, Any]:
+    gpus = tf.config.get_visible_devices("GPU")
+    # A GPU that is cut into several logical ones has more numbers than there are GPUs.
+    return tf.config.experimental.get_device_details(gpus[min(device.device_index, len(gpus) - 1)])
 
 
 @cache

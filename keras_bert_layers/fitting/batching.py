@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from keras_bert_layers.backend import tf
+from keras_bert_layers.backend import HOST, tf
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.fitting.losses import IGNORED
 from keras_bert_layers.layers.shapes import bucket_for, pad_to
@@ -43,11 +43,15 @@ class Batches(Protocol):
     def max_length(self) -> int:
         """No row is longer."""
 
+    @property
+    def mean_length(self) -> float:
+        """About how many tokens a row has."""
+
     def epoch(self, batch_size: int, seed: int | None, buckets: Buckets = None) -> Dataset:
         """One pass. With a seed, each pass over it has a new order."""
 
     def stream(
-        self, batch_size: int, seed: int, start: int, buckets: Buckets = None, share: Share = WHOLE
+        self, batch_size: int, seed: Any, start: int, buckets: Buckets = None, share: Share = WHOLE
     ) -> Dataset:
         """For each step from `start` on, a batch for each replica in the share.
 
@@ -68,6 +72,7 @@ class Examples:
         origins: for each row, the user's row that it is a window of. None if they are the same.
         further: a model's other inputs, by name.
         widths: the token inputs that the model takes, each with its length if that is fixed.
+        padded_to: a length for every batch, in place of that of its longest row.
         full_batches: whether buckets also fill up the last batch.
         no_target: what the rows that fill up a batch have as whole-number targets.
         compared: whether the loss compares a batch's rows, so that it needs at least two.
@@ -82,6 +87,7 @@ class Examples:
     origins: np.ndarray | None = None
     further: Mapping[str, tf.Tensor] = field(default_factory=dict)
     widths: Mapping[str, int | None] = field(default_factory=lambda: dict.fromkeys(INPUT_NAMES))
+    padded_to: int | None = None
     full_batches: bool = True
     no_target: int = IGNORED
     compared: bool = False
@@ -93,6 +99,10 @@ class Examples:
     def max_length(self) -> int:
         return int(tf.reduce_max(self.token_ids.row_lengths()))
 
+    @property
+    def mean_length(self) -> float:
+        return int(self.token_ids.row_splits[-1]) / len(self)
+
     def epoch(self, batch_size: int, seed: int | None, buckets: Buckets = None) -> Dataset:
         self._check(batch_size)
         order = tf.data.Dataset.range(len(self))
@@ -100,12 +110,13 @@ class Examples:
         return self._load(order.batch(min(batch_size, len(self))), batch_size, buckets)
 
     def stream(
-        self, batch_size: int, seed: int, start: int, buckets: Buckets = None, share: Share = WHOLE
+        self, batch_size: int, seed: Any, start: int, buckets: Buckets = None, share: Share = WHOLE
     ) -> Dataset:
+        """With a seed of None, every epoch has the rows in their own order."""
+
         def epoch(number: tf.Tensor) -> Dataset:
-            keys = tf.random.stateless_uniform([len(self)], tf.stack([seed, number]))
-            order = tf.argsort(keys, stable=True)
-            return tf.data.Dataset.from_tensor_slices(order).batch(min(batch_size, len(self)))
+            order = tf.data.Dataset.from_tensor_slices(self._order(seed, number))
+            return order.batch(min(batch_size, len(self)))
 
         def share_out(rows: tf.Tensor) -> Dataset:
             each = tf.data.Dataset.range(starts.start, starts.stop, starts.step)
@@ -116,6 +127,20 @@ class Examples:
         first, skipped = divmod(start, -(-len(self) // batch_size))
         order = tf.data.Dataset.counter(first).flat_map(epoch).skip(skipped)
         return self._load(order.flat_map(share_out), starts.step, buckets)
+
+    def rows_by_step(self, batch_size: int, seed: int | None, steps: int) -> np.ndarray:
+        """(steps, batch_size): the numbers of the rows that `stream` gives, or -1 for none."""
+        per_epoch, spare = -(-len(self) // batch_size), (0, -len(self) % batch_size)
+        with tf.device(HOST):
+            epochs = [self._order(seed, np.int64(n)) for n in range(-(-steps // per_epoch))]
+        rows = np.concatenate([np.pad(order, spare, constant_values=-1) for order in epochs])
+        return rows.reshape(-1, batch_size)[:steps]
+
+    def _order(self, seed: int | None, epoch: Any) -> tf.Tensor:
+        if seed is None:
+            return tf.range(len(self))
+        keys = tf.random.stateless_uniform([len(self)], tf.stack([np.int64(seed), epoch]))
+        return tf.argsort(keys, stable=True)
 
     def batches_of_targets(self) -> Iterator[np.ndarray]:
         return (y.numpy() for _, y, *_ in self.epoch(1024, None))
@@ -132,7 +157,8 @@ class Examples:
         lengths = self.token_ids.row_lengths()
 
         def load(rows: tf.Tensor) -> tuple[Any, ...]:
-            width = tf.maximum(tf.reduce_max(tf.gather(lengths, rows)), 1)  # there may be no rows
+            least = self.padded_to or 1  # there may be no rows
+            width = tf.maximum(tf.reduce_max(tf.gather(lengths, rows)), least)
 
             def take(values: Any, fill: int) -> tf.Tensor:
                 taken = values(rows) if callable(values) else tf.gather(values, rows)
@@ -200,11 +226,11 @@ def padded(
     return batches.map(to_bucket)
 
 
-def ready_for_fit(batches: Dataset) -> Dataset:
+def ready_for_fit(batches: Dataset, ahead: int = 2) -> Dataset:
     options = tf.data.Options()
     # Given a whole epoch, every worker makes the same global batch and keeps its own rows of it.
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
-    return batches.prefetch(2).with_options(options)
+    return batches.prefetch(ahead).with_options(options)
 
 
 def shared_out(strategy: tf.distribute.Strategy, stream: Callable[..., Dataset]) -> Any:

@@ -6,7 +6,15 @@ was split. Here a negative class id, such as -100, marks a slot with no target.
 
 from typing import Any
 
-from keras_bert_layers.backend import ON_TENSORFLOW, Tensor, keras, ops, register, tf
+from keras_bert_layers.backend import (
+    ON_TENSORFLOW,
+    Tensor,
+    keras,
+    ops,
+    register,
+    static_shapes_required,
+    tf,
+)
 
 IGNORED = -100
 
@@ -76,6 +84,9 @@ def _cross_entropy(ids: Tensor, logits: Tensor) -> Tensor:
     """On a CPU, TensorFlow's own op takes three times as long as this over a vocabulary."""
     if not ON_TENSORFLOW:
         return ops.sparse_categorical_crossentropy(ids, logits, from_logits=True)
+    if static_shapes_required():  # XLA fuses this, and its gradient has no scatter
+        is_target = tf.range(tf.shape(logits)[1]) == ids[:, None]
+        return tf.reduce_logsumexp(logits, 1) - tf.reduce_sum(tf.where(is_target, logits, 0.0), 1)
     targets = tf.stack([tf.range(tf.size(ids)), ids], axis=1)
 
     @tf.custom_gradient

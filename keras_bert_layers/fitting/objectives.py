@@ -15,6 +15,7 @@ from keras_bert_layers.fitting.losses import (
     sum_over_replicas,
 )
 from keras_bert_layers.layers.kernels import current_kernels
+from keras_bert_layers.layers.lanes import Packing
 from keras_bert_layers.layers.shapes import pad_to
 
 
@@ -22,6 +23,7 @@ class Batch(NamedTuple):
     inputs: Any
     targets: Any
     weights: Any  # for rows or for targets, or None
+    packing: Packing | None = None  # of each piece, stacked, in a compiled step
 
     @property
     def row_weights(self) -> Tensor:
@@ -52,6 +54,7 @@ class Objective(ABC):
         splittable: False if a row's loss depends on the other rows, so that a batch must not be
             divided among replicas or micro-batches.
         exclusive: whether its targets would mean nothing to another loss, or to a metric.
+        teachers: other models that it runs on each batch.
         as_keras: `compile`'s `loss` and `loss_weights`, if they can say the same.
     """
 
@@ -59,11 +62,16 @@ class Objective(ABC):
     variables: Mapping[str, Tensor] = {}
     splittable = True
     exclusive = False
+    teachers: Sequence[keras.Model] = ()
     as_keras: tuple[Any, Any] = None, None
 
     @abstractmethod
     def counts(self, batch: Batch) -> Sequence[Tensor]:
         """Each term's number of targets, or their total weight."""
+
+    def model_mask(self, model: keras.Model, batch: Batch) -> Tensor:
+        """(rows, texts, length): the padding mask with which a compiled step calls the model."""
+        return batch.inputs["padding_mask"][:, None]
 
     def scored(self, batch: Batch) -> Sequence[Tensor]:
         """The denominator of each term's accuracy."""

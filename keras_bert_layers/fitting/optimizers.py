@@ -12,6 +12,7 @@ from keras_bert_layers.backend import (
     ON_TENSORFLOW,
     Tensor,
     keras,
+    outside_xla,
     register,
     static_shapes_required,
     tf,
@@ -218,8 +219,8 @@ class BertOptimizer(keras.optimizers.Optimizer):
         return rate
 
     def finalize_variable_values(self, var_list: Sequence[Tensor]) -> None:
-        """Keras calls this at the end of each `fit`."""
-        if self.iterations.numpy() > self._last_allowed:  # compiled code drops assertions
+        """Keras calls this at the end of each `fit`, whose steps may have had no assertion."""
+        if self.iterations.numpy() > self._last_allowed:
             raise InputError(self._overrun_message)
 
     @property
@@ -264,8 +265,9 @@ class BertOptimizer(keras.optimizers.Optimizer):
         if self.xla and not static_shapes_required():
             update = tf.function(update, jit_compile=True, autograph=False)
         step = tf_variable(self.iterations)
-        if not static_shapes_required():
-            tf.Assert(tf.convert_to_tensor(step) < self._last_allowed, [self._overrun_message])
+        with outside_xla() as possible:  # compiled code drops assertions
+            if possible:
+                tf.Assert(tf.convert_to_tensor(step) < self._last_allowed, [self._overrun_message])
         update(grads)
         return assign_locally(step, step + 1)
 
@@ -279,20 +281,27 @@ class BertOptimizer(keras.optimizers.Optimizer):
         powers = [beta ** tf.cast(step + 1, tf.float32) for beta in (updates.BETA_1, self.beta_2)]
         rule = updates.lamb if self.algorithm == "lamb" else updates.adamw
         shares = rate_shares(variables, self.layer_decay)
+        stacks: dict[tuple[Any, ...], list[tuple[Any, ...]]] = {}
         for grad, variable, share in zip(grads, variables, shares, strict=True):
             decay = self.matrix_decay if len(variable.shape) > 1 else 0.0
             state = [tf_variable(part) for part in (variable, *self.moments_of(variable))]
             own_rate = rate if share == 1 else rate * share
+            if self._takes_muon(variable):  # whose products are sound in bfloat16, not float16
+                dtype = "bfloat16" if variable.level.block_dtype == "bfloat16" else "float32"
+                alike = stacks.setdefault((dtype, *variable.shape), [])
+                alike.append((state, grad * shrink, own_rate))
+                continue
             # Otherwise the decayed weights are computed first, and held through the whole step.
             with tf.control_dependencies([grad]):
-                if self._takes_muon(variable):  # whose products are sound in bfloat16, not float16
-                    dtype = "bfloat16" if variable.level.block_dtype == "bfloat16" else "float32"
-                    updates.muon(state, grad * shrink, own_rate, decay, dtype)
-                else:
-                    adam = updates.Adam(self.beta_2, *powers)
-                    updates.clipped(rule, state, grad, shrink, own_rate, decay, adam)
+                adam = updates.Adam(self.beta_2, *powers)
+                updates.clipped(rule, state, grad, shrink, own_rate, decay, adam)
+        for (dtype, *_), alike in stacks.items():
+            states, clipped, rates = map(list, zip(*alike, strict=True))
+            with tf.control_dependencies(clipped):
+                updates.muon(states, clipped, rates, self.matrix_decay, dtype)
+        for variable in variables:
             if variable.constraint is not None:
-                assign_locally(state[0], variable.constraint(state[0]))
+                assign_locally(tf_variable(variable), variable.constraint(tf_variable(variable)))
 
     def get_config(self) -> dict[str, Any]:
         names = ["steps", "warmup", "matrix_decay", "clip_norm", "algorithm", "name"]
@@ -338,7 +347,8 @@ def compile_update(optimizer: keras.optimizers.Optimizer, xla: bool) -> None:
 
 def build_slots(optimizer: keras.optimizers.Optimizer, variables: Sequence[Tensor]) -> None:
     """Create an optimizer's variables now, so that saved ones can be loaded."""
-    (_unwrapped(optimizer) if LEGACY else optimizer).build(variables)
+    if LEGACY or not optimizer.built:
+        (_unwrapped(optimizer) if LEGACY else optimizer).build(variables)
 
 
 def state_of(outer: keras.optimizers.Optimizer, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -7,8 +7,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-import tensorflow as tf
-
+from keras_bert_layers.backend import tf
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.places import Place
 from keras_bert_layers.io.progress import progress

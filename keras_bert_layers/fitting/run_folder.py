@@ -142,8 +142,7 @@ class RunFolder:
         """The steps that have a whole checkpoint, in order."""
         return [step for step in self._begun() if (self._folder(step) / HISTORY).exists()]
 
-    def save(self, step: int, state: Mapping[str, Tensor], history: Mapping[str, Any]) -> None:
-        arrays = {name: np.asarray(variable.numpy()) for name, variable in state.items()}
+    def save(self, step: int, arrays: dict[str, np.ndarray], history: Mapping[str, Any]) -> None:
         if broken := [name for name, array in arrays.items() if not np.isfinite(array).all()]:
             raise TrainingError(f"{broken[0]} is not finite after step {step}. {self.advice()}")
         self.check_lock()

@@ -1,20 +1,23 @@
 """The training and test step: exact under any split into replicas and micro-batches."""
 
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from keras_bert_layers.backend import LEGACY, Tensor, keras, static_shapes_required, tf
-from keras_bert_layers.devices.graph_kernels import StepKernels
+from keras_bert_layers.devices.compiled_kernels import CompiledKernels
+from keras_bert_layers.devices.graph_kernels import GraphKernels
+from keras_bert_layers.devices.hardware import device_of, is_default, is_tpu
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting import losses
 from keras_bert_layers.fitting.losses import Ratio
 from keras_bert_layers.fitting.objectives import Batch, Coupled, Objective
+from keras_bert_layers.fitting.optimizers import compile_update
+from keras_bert_layers.fitting.shapes import Shape, batch_of, packed_unplanned, with_static_shape
 from keras_bert_layers.fitting.updates import assign_locally, tf_variable
 from keras_bert_layers.layers.dropout import dropout_key
-from keras_bert_layers.layers.kernels import using_kernels
-from keras_bert_layers.layers.padding import token_capacity
-from keras_bert_layers.layers.shapes import capacity_for
+from keras_bert_layers.layers.kernels import Kernels, using_kernels
+from keras_bert_layers.layers.lanes import Packing
 from keras_bert_layers.text.template import by_name
 
 KINDS = ("loss", "accuracy")  # the columns of a term's sums
@@ -26,9 +29,12 @@ class Steps:
     Args:
         accumulate: the micro-batches that each replica cuts its rows into.
         compiled_metrics: whether the user gave metrics, which then replace our accuracy.
-        xla: compile each replica's passes through the model. The exchanges between replicas stay
-            outside, and so does the count of tokens that decides which compilation runs.
+        jit_compile: whether XLA compiles training. "auto" does where `fit` has planned `shapes`.
         dropout: a rate for every site of dropout, in place of its own.
+
+    Attributes:
+        shapes: those of the batches that come, if they were planned.
+        longest: the most tokens in their rows, if that is known.
     """
 
     def __init__(
@@ -36,16 +42,18 @@ class Steps:
         objective: Objective,
         accumulate: int,
         compiled_metrics: bool,
-        xla: bool = False,
+        jit_compile: bool | str = False,
         dropout: float | None = None,
     ) -> None:
-        replicas = tf.distribute.get_strategy().num_replicas_in_sync
-        if not objective.splittable and accumulate * replicas > 1:
+        self.strategy = tf.distribute.get_strategy()
+        if not objective.splittable and accumulate * self.strategy.num_replicas_in_sync > 1:
             raise InputError("This loss needs whole batches: use one replica, and no accumulate.")
         self.objective = objective
         self.accumulate = accumulate
         self.compiled_metrics = compiled_metrics
-        self.xla, self.dropout = xla, dropout
+        self.jit_compile, self.dropout = jit_compile, dropout
+        self.shapes: tuple[Shape, ...] | None = None
+        self.longest: int | None = None
         # Dropout is a function of these two. The optimizer's count would miss skipped steps.
         self.seed = tf.Variable(tf.random.uniform((), 0, 1 << 31, tf.int64), trainable=False)
         self.count = tf.Variable(0, dtype=tf.int64, trainable=False)
@@ -59,16 +67,36 @@ class Steps:
         """All that a step trains."""
         return [*model.trainable_variables, *self.objective.variables.values()]
 
+    @property
+    def xla(self) -> bool:
+        """Whether we compile. A TPU compiles the whole step by itself."""
+        return not is_tpu(self.strategy) and (self.jit_compile is True or bool(self.shapes))
+
+    @property
+    def compiles_whole(self) -> bool:
+        """Whether a step is one compiled function, with its update.
+
+        Otherwise the passes through the model are one and the update another. Replicas exchange
+        their gradients between the two, and a user's metrics drop the rows that fill up a batch.
+        """
+        even_pieces = self.accumulate == 1 or bool(self.shapes)
+        return self.xla and is_default(self.strategy) and even_pieces and not self.compiled_metrics
+
     def train(self, model: keras.Model, data: Any) -> None:
-        batch, counts = self._counted(data)
+        compile_update(model.optimizer, self.xla)
+        step = partial(self._train, model)
+        (self.compiled(model, step) if self.compiles_whole else step)(batch_of(data))
+
+    def _train(self, model: keras.Model, batch: Batch) -> None:
+        counts = self._counts(batch)
         variables, optimizer = self.variables(model), model.optimizer
         scaled = LEGACY and hasattr(optimizer, "get_scaled_loss")
         seed, count = tf.convert_to_tensor(self.seed), tf.convert_to_tensor(self.count)
         batch = self._uncoupled(model, batch, self.accumulate, (seed, count))
 
-        @using_kernels(StepKernels())
         def differentiate(piece: Batch, counts: Tensor, seed: Tensor, draw: Tensor) -> Any:
-            with tf.GradientTape() as tape, dropout_key(seed, draw, self.dropout):
+            kernels = using_kernels(self.kernels(model, piece))
+            with tf.GradientTape() as tape, kernels, dropout_key(seed, draw, self.dropout):
                 sums, outputs = self._sums(model, piece, training=True)
                 loss = self._loss(sums, counts)
                 if model.losses:
@@ -79,7 +107,7 @@ class Steps:
             grads = tape.gradient(loss, sources, unconnected_gradients="zero")
             return [sums, *map(tf.convert_to_tensor, grads)], outputs
 
-        run = self.compiled(differentiate)
+        run = self.compiled(model, differentiate)
 
         def gradients(part: Tensor) -> list[Tensor]:
             piece = _micro_batch(batch, part, self.accumulate)
@@ -88,7 +116,10 @@ class Steps:
             self._update_metrics(model, piece, outputs)
             return results
 
-        sums, *grads = _sum_over_parts(gradients, self.accumulate)
+        shapes = (len(self.objective.terms), len(KINDS)), *(x.shape for x in variables)
+        # A user's metrics make their variables in the first micro-batch, which a loop forbids.
+        zeros = None if self.compiled_metrics else lambda: [tf.zeros(x) for x in shapes]
+        sums, *grads = _sum_over_parts(gradients, self.accumulate, zeros)
         grads = optimizer.get_unscaled_gradients(grads) if scaled else grads
         optimizer.apply_gradients(zip(grads, variables, strict=True))
         self._record(sums, counts)
@@ -96,34 +127,41 @@ class Steps:
         assign_locally(self.tokens, self.tokens + tf.cast(counts[-1], tf.int64))
 
     def test(self, model: keras.Model, data: Any) -> None:
-        batch, counts = self._counted(data)
+        """Not compiled: a pass over held-out rows is too short to repay that."""
+        batch = batch_of(data)
+        counts = self._counts(batch)
         batch = self._uncoupled(model, batch, 1)
-        sums, outputs = self.compiled(lambda b: self._sums(model, b, training=False))(batch)
+        sums, outputs = self._sums(model, batch, training=False)
         self._update_metrics(model, batch, outputs)
         self._record(sums, counts)
 
-    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """A function whose first argument is a batch, under XLA if that was asked for."""
-        if not self.xla or static_shapes_required():  # a TPU compiles the whole step
+    def predict(self, model: keras.Model, data: Any) -> Any:
+        def forward(batch: Batch) -> Any:
+            with using_kernels(CompiledKernels(_first(batch.packing), False, False)):
+                return model(batch.inputs, training=False)
+
+        batch = Batch(batch_of(data).inputs, None, None)
+        if model.packs_rows:
+            batch = packed_unplanned(batch, model.encoder_mask)
+        return tf.function(forward, jit_compile=True, autograph=False)(batch)
+
+    def compiled(self, model: keras.Model, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A function whose first argument is a batch, under XLA if training is."""
+        if not self.xla or static_shapes_required():
             return function
+        compiled = tf.function(function, jit_compile=True, autograph=False)
+        if self.shapes:
+            return with_static_shape(compiled, self.shapes)
+        if not model.packs_rows:
+            return compiled
+        return lambda batch, *more: compiled(packed_unplanned(batch, model.encoder_mask), *more)
 
-        # The capacity sets a shape, so XLA compiles once for each of its values.
-        @tf.function(jit_compile=True, autograph=False)
-        def with_capacity(capacity: Tensor, batch: Batch, *more: Tensor) -> Any:
-            with token_capacity(batch.inputs["padding_mask"], capacity):
-                return function(batch, *more)
-
-        return lambda b, *more: with_capacity(capacity_for(b.inputs["padding_mask"]), b, *more)
-
-    def without_logs(self, model: keras.Model) -> Callable[[Any], dict[str, Any]]:
-        """A `train_function` for `fit`. Keras's own waits for the device to read every log."""
-
-        @tf.function(autograph=False)
-        def step(iterator: Any) -> dict[str, Any]:
-            model.distribute_strategy.run(lambda data: self.train(model, data), (next(iterator),))
-            return {}
-
-        return step
+    def kernels(self, model: keras.Model, piece: Batch) -> Kernels:
+        if not static_shapes_required():
+            return GraphKernels(self.longest, model.packs_rows)
+        has_cudnn = device_of(self.strategy).has_cudnn_attention
+        right_padded = bool(self.shapes) and model.packs_rows
+        return CompiledKernels(_first(piece.packing), has_cudnn, right_padded)
 
     def _uncoupled(self, model: keras.Model, batch: Batch, parts: int, key: Any = ()) -> Batch:
         """Give a `Coupled` loss's batch `Slopes` as its targets, so that its pieces can run apart.
@@ -136,10 +174,15 @@ class Steps:
             return batch
 
         def forward(piece: Batch, *drawn: Tensor) -> Tensor:
-            with dropout_key(drawn[0], drawn[1], self.dropout) if drawn else nullcontext():
-                return objective.vectors(model, piece, training=bool(drawn))
+            if not drawn:
+                return objective.vectors(model, piece, training=False)
+            # The same kernels as in the second pass, so that they draw the same masks.
+            kernels = using_kernels(self.kernels(model, piece))
+            with kernels, dropout_key(drawn[0], drawn[1], self.dropout):
+                return objective.vectors(model, piece, training=True)
 
-        run, rows = self.compiled(forward), tf.range(tf.shape(batch.row_weights)[0])
+        run = self.compiled(model, forward) if key else forward
+        rows = tf.range(tf.shape(batch.row_weights)[0])
 
         def vectors_of(part: Tensor) -> Tensor:
             """One micro-batch's vectors in their rows of the whole batch, and zeros elsewhere."""
@@ -148,14 +191,16 @@ class Steps:
             places = _micro_batch(Batch(rows, None, None), part, parts).inputs
             return tf.scatter_nd(places[:, None], found, (tf.size(rows), *found.shape[1:]))
 
-        return batch._replace(targets=objective.slopes(_sum_over_parts(vectors_of, parts), batch))
+        each = tf.map_fn(
+            vectors_of, tf.range(parts), fn_output_signature=tf.float32, parallel_iterations=1
+        )
+        return batch._replace(targets=objective.slopes(tf.reduce_sum(each, axis=0), batch))
 
-    def _counted(self, data: Any) -> tuple[Batch, Tensor]:
-        """The batch, and the sums over replicas of its `counts`, its `scored` and its tokens."""
-        batch = Batch(*keras.utils.unpack_x_y_sample_weight(data))
+    def _counts(self, batch: Batch) -> Tensor:
+        """The sums over replicas of a batch's `counts`, its `scored` and its tokens."""
         tokens = tf.reduce_sum(tf.cast(by_name(batch.inputs)["padding_mask"], tf.float32))
         counts = [*self.objective.counts(batch), *self.objective.scored(batch), tokens]
-        return batch, losses.sum_over_replicas(tf.stack(counts))
+        return losses.sum_over_replicas(tf.stack(counts))
 
     def _sums(self, model: keras.Model, batch: Batch, training: bool) -> tuple[Tensor, Any]:
         """(terms, 2): the summed loss and the hits. And the outputs, if metrics need them."""
@@ -167,7 +212,7 @@ class Steps:
             return
         if batch.weights is not None and not static_shapes_required():
             # Keras's plain metrics take no weights, and would count the rows that fill up a batch.
-            batch, outputs = real_rows(batch, (batch, outputs))
+            batch, outputs = real_rows(batch, (batch._replace(packing=None), outputs))
         if LEGACY:
             model.compiled_metrics.update_state(batch.targets, outputs, batch.weights)
         else:
@@ -216,18 +261,24 @@ def real_rows(batch: Batch, nest: Any) -> Any:
     return _rows_of(nest, tf.where(real)[:, 0])
 
 
-def _sum_over_parts(function: Callable[[Tensor], Any], parts: int) -> Any:
-    """Add up a function's results for each micro-batch's number, one after another."""
+def _first(packings: Packing | None) -> Packing | None:
+    return packings and Packing(packings.starts[0], packings.owners[0])
+
+
+def _sum_over_parts(function: Callable[[Tensor], Any], parts: int, zeros: Any) -> Any:
+    """Add up a function's results for each micro-batch's number, one after another.
+
+    Given a function that makes `zeros` to add them to, it traces `function` only once.
+    """
 
     def add(part: Tensor, so_far: Any) -> tuple[Tensor, Any]:
         pair = so_far, function(part)
         return part + 1, tf.nest.map_structure(lambda a, b: tf.ensure_shape(a + b, a.shape), *pair)
 
-    # The first micro-batch runs outside the loop, where metrics may create their variables.
-    total = function(tf.constant(0))
-    if parts > 1:
-        _, total = tf.while_loop(lambda at, _: at < parts, add, (1, total), parallel_iterations=1)
-    return total
+    if parts == 1:
+        return function(tf.constant(0))
+    start = (0, zeros()) if zeros else (1, function(tf.constant(0)))
+    return tf.while_loop(lambda at, _: at < parts, add, start, parallel_iterations=1)[1]
 
 
 def _micro_batch(batch: Batch, part: Tensor, parts: int) -> Batch:
@@ -238,7 +289,8 @@ def _micro_batch(batch: Batch, part: Tensor, parts: int) -> Batch:
         rows = tf.range(first.shape[0] // parts) * parts + part
     else:
         rows = tf.range(part, tf.maximum(tf.shape(first)[0], part), parts)
-    return _rows_of(batch, rows)
+    inputs, targets, weights = _rows_of(batch[:3], rows)
+    return Batch(inputs, targets, weights, _rows_of(batch.packing, part[None]))
 
 
 def _rows_of(nest: Any, rows: Tensor) -> Any:

@@ -1,14 +1,20 @@
 """The callback that makes `model.fit` safe to stop: checkpoints, signals, and the best model."""
 
+import copy
 import logging
 import math
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from keras_bert_layers.backend import Tensor, keras
 from keras_bert_layers.errors import Interrupted, TrainingError
@@ -72,6 +78,8 @@ class Supervisor(keras.callbacks.Callback):
         self.signal = 0
         self.looked, self.next_look = (0, time.monotonic()), 0
         self.reporter: Reporter | None = None
+        self._writer = ThreadPoolExecutor(1, "checkpoints")
+        self._writing: Future[None] | None = None
 
     def resume(self) -> None:
         self.step = max(self.folder.steps(), default=0)
@@ -119,6 +127,7 @@ class Supervisor(keras.callbacks.Callback):
         try:
             yield
         finally:
+            self._writer.shutdown()
             for number, handler in before.items():
                 signal.signal(number, handler or signal.SIG_DFL)
             if self.reporter:
@@ -137,8 +146,10 @@ class Supervisor(keras.callbacks.Callback):
 
         This is the only wait for the device. Metrics are sums, so a loss that was not finite shows.
         """
+        self.model.train_function.flush()
         metrics = {name: float(metric.result()) for name, metric in self.stepper.metrics.items()}
         if not math.isfinite(metrics["loss"]):
+            self._await_checkpoint()
             raise TrainingError(
                 f"The loss is {metrics['loss']} at step {self.step}. {self.folder.advice()}"
             )
@@ -154,20 +165,38 @@ class Supervisor(keras.callbacks.Callback):
 
         signals, paces = zip(*self.workers.gather([self.signal, pace]), strict=True)
         stop, best = max(signals), self.best["step"] if self.best else None
-        if stop or self.saving.due(self.step) or best == self.step < self.steps:
-            self.workers.on_chief(lambda: self._save(best))
+        due = bool(stop) or self.saving.due(self.step) or best == self.step < self.steps
+        last = bool(stop) or self.finished
+        self.workers.on_chief(lambda: self._keep_checkpoints(due, last, best))
         if stop:
             raise Interrupted(stop, f"Saved step {self.step}. Run the same command to resume.")
         self.model.stop_training = self.finished
         self.looked = self.step, time.monotonic()
         self.next_look = self.step + int(min(paces) * LOOK_SECONDS)
 
-    def _save(self, best: int | None) -> None:
-        self.folder.save(self.step, self.state, self.history)
+    def _keep_checkpoints(self, due: bool, last: bool, best: int | None) -> None:
+        """Copy the state to the host if that is due. A thread writes it while training goes on."""
+        if due or (self._writing and self._writing.done()):
+            self._await_checkpoint()
+        if due:
+            arrays = {name: np.asarray(variable.numpy()) for name, variable in self.state.items()}
+            write = partial(self._write, self.step, arrays, copy.deepcopy(self.history), best)
+            self._writing = self._writer.submit(copy_context().run, write)
+        if last:
+            self._await_checkpoint()
+
+    def _await_checkpoint(self) -> None:
+        """Raises whatever went wrong in writing it."""
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+            if self.reporter:
+                self.reporter.flush()
+
+    def _write(self, step: int, arrays: Any, history: Any, best: int | None) -> None:
+        self.folder.save(step, arrays, history)
         lasting = best or 0, self.saving.kept or 0
         self.folder.prune([*self.folder.steps()[-KEPT_CHECKPOINTS:], *lasting])
-        if self.reporter:
-            self.reporter.flush()
 
     def _due(self, every: int) -> bool:
         return self.step % every == 0 or self.step == self.steps

@@ -84,29 +84,36 @@ def lamb(state: list[Tensor], grad: Tensor, rate: Tensor, decay: float, adam: Ad
         assign_locally(variable, value)
 
 
-def muon(state: list[Tensor], grad: Tensor, rate: Tensor, decay: float, dtype: str) -> None:
+def muon(
+    states: list[list[Tensor]], grads: list[Tensor], rates: list[Tensor], decay: float, dtype: str
+) -> None:
     """Jordan et al. 2024: Nesterov momentum, with all its singular values brought near 1.
 
-    The step is scaled to the size of Adam's, so that one rate suits both (Liu et al. 2025).
+    It takes all the matrices of one shape, so that their matmuls are batched. The step is scaled
+    to the size of Adam's, so that one rate suits both (Liu et al. 2025).
     """
-    weight, m = map(read, state)
-    momentum = MUON_MOMENTUM * m + grad
-    step = _orthogonalized(grad + MUON_MOMENTUM * momentum, dtype)
-    size = ADAM_SIZE * math.sqrt(max(grad.shape))
-    assign_locally(state[0], weight * (1 - rate * decay) - rate * size * step)
-    assign_locally(state[1], momentum)
+    directions = []
+    for (_, m), grad in zip(states, grads, strict=True):
+        momentum = MUON_MOMENTUM * read(m) + grad
+        assign_locally(m, momentum)
+        direction = grad + MUON_MOMENTUM * momentum
+        directions.append(tf.cast(direction / tf.maximum(tf.norm(direction), 1e-7), dtype))
+    steps = tf.unstack(_orthogonalized(tf.stack(directions)))
+    size = ADAM_SIZE * math.sqrt(max(grads[0].shape))
+    for (w, _), step, rate in zip(states, steps, rates, strict=True):
+        assign_locally(w, read(w) * (1 - rate * decay) - rate * size * tf.cast(step, tf.float32))
 
 
-def _orthogonalized(matrix: Tensor, dtype: str) -> Tensor:
-    """Newton-Schulz iteration, on the smaller of the matrix's two Gram matrices."""
-    tall = matrix.shape[0] > matrix.shape[1]
-    x = tf.cast(matrix / tf.maximum(tf.norm(matrix), 1e-7), dtype)
-    identity = tf.eye(min(matrix.shape), dtype=dtype)
+def _orthogonalized(x: Tensor) -> Tensor:
+    """Newton-Schulz iteration on a stack of matrices, by the smaller of their two Gram matrices."""
+    _, rows, columns = x.shape
+    tall = rows > columns
+    identity = tf.eye(min(rows, columns), dtype=x.dtype)
     for a, b, c in NEWTON_SCHULZ:
         gram = tf.matmul(x, x, transpose_a=tall, transpose_b=not tall)
         factor = a * identity + b * gram + c * (gram @ gram)
         x = x @ factor if tall else factor @ x
-    return tf.cast(x, tf.float32)
+    return x
 
 
 def tf_variable(variable: Tensor) -> tf.Variable:

@@ -1,13 +1,15 @@
 """The processes that train together. With one process, nothing is exchanged."""
 
+from __future__ import annotations
+
 import json
 import os
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
-import tensorflow as tf
 
+from keras_bert_layers.backend import tf
 from keras_bert_layers.errors import InputError, TrainingError
 
 T = TypeVar("T")

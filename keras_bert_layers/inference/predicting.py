@@ -32,6 +32,7 @@ from keras_bert_layers.models.embedder_uses import with_dimensions, with_labels
 from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.fingerprint import settings_of, weights_digest
 from keras_bert_layers.models.kinds import task_named
+from keras_bert_layers.models.surgery import on_host
 from keras_bert_layers.models.task_models import Embedder
 from keras_bert_layers.tasks.custom import columns_in
 from keras_bert_layers.tasks.pretrain import Pretrain
@@ -162,9 +163,11 @@ class Predictor:
         )
         last_key, predictor = getattr(model, "_predictor", lambda: (None, None))()
         if predictor is None or last_key != key:
-            functions = Signatures(model, tokenizer, max_length)
+            functions = Signatures(on_host(model), tokenizer, max_length)
             predictor = cls(functions.task, functions)
             set_untracked(model, _predictor=lambda: (key, predictor))  # Keras would walk a tuple
+        else:
+            on_host(model, predictor.functions.run.model)
         return predictor
 
     def with_prompt(self, name: str | None) -> Predictor:

@@ -58,13 +58,13 @@ class Recipe:
     dropout: float | None = None
     max_length: int | None = None
     seed: int = 0
-    precision: str = "float32"
+    precision: str = "auto"
     accumulate: int = 1
     lowercase: bool | None = None
     # These say where and how often, and may change when a run resumes.
     revision: str | None = None  # on the Hub. The run knows its model by the weights
     strategy: str = "auto"
-    xla: bool = False
+    xla: bool | None = None
     remat: bool | None = None
     checkpoint_every: int = 1000
 

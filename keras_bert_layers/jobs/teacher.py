@@ -14,6 +14,7 @@ from keras_bert_layers.inference.runner import Runner
 from keras_bert_layers.io.places import Place, on_disk
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.io.storage import new_file
+from keras_bert_layers.models.surgery import on_host
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.tasks.task import Tensors
 
@@ -22,7 +23,7 @@ SLOTS = 4096  # rows times length, in one pass
 
 
 def record(teacher: TaskModel, examples: Examples, folder: Place) -> None:
-    run = Runner(teacher, teacher.max_length)
+    run = Runner(on_host(teacher), teacher.max_length)
     specs = dict.fromkeys(run.input_names, tf.TensorSpec((None, None), tf.int32))
 
     forward = tf.function(lambda inputs: run(inputs), input_signature=[specs], autograph=False)

@@ -3,9 +3,8 @@
 import logging
 import re
 from contextlib import ExitStack
-from dataclasses import asdict
-from functools import partial
-from typing import Any, Self
+from dataclasses import asdict, replace
+from typing import Self
 
 import tensorflow as tf
 
@@ -14,9 +13,9 @@ from keras_bert_layers.checkpoints import save
 from keras_bert_layers.checkpoints.formats import peft
 from keras_bert_layers.checkpoints.formats.huggingface import family_holding
 from keras_bert_layers.data.names import Row
-from keras_bert_layers.devices.hardware import describe, describe_precision, is_tpu
+from keras_bert_layers.devices.hardware import describe, describe_precision
 from keras_bert_layers.errors import InputError, TrainingError, argument
-from keras_bert_layers.fitting.batching import Batches, check_batch_size, shared_out
+from keras_bert_layers.fitting.batching import Batches, check_batch_size
 from keras_bert_layers.fitting.optimizers import build_slots, optimizer, state_of, turning_points
 from keras_bert_layers.fitting.reporting import draw_curves
 from keras_bert_layers.fitting.run_folder import RunFolder
@@ -28,19 +27,19 @@ from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.model_files import CARD, PROVENANCE, model_files
 from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.io.storage import new_folder, write_json
-from keras_bert_layers.jobs import cards, plans
+from keras_bert_layers.jobs import cards, computing, plans
 from keras_bert_layers.jobs.plans import Plan
 from keras_bert_layers.jobs.recipes import PAPER, UNRECORDED, Recipe
-from keras_bert_layers.layers.shapes import length_buckets
+from keras_bert_layers.models.feeds import Feed
 from keras_bert_layers.models.fingerprint import saved_digest
+from keras_bert_layers.models.precision import computing_in
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.models.task_models import Embedder
 
 log = logging.getLogger(__name__)
 
-DRAWS = 2  # rises whenever a seed and a step come to give other rows or masks
+DRAWS = 3  # rises whenever a seed and a step come to give other rows or masks
 ADAPTER = "adapter"  # a folder in the run's, beside the merged model
-MOST_ACTIVATIONS = 6e9  # bytes. With a base model and its optimizer, that fits a machine of 16 GB
 
 
 class Training:
@@ -62,8 +61,9 @@ class Training:
         self.workers = Workers(self.strategy)
         self._lock = ExitStack()
         check_batch_size(recipe.batch_size, self.strategy)
+        computing.check(recipe, self.strategy)
         self._policy = keras.mixed_precision.global_policy()
-        keras.mixed_precision.set_global_policy(recipe.precision)
+        keras.mixed_precision.set_global_policy("float32")  # half precision is for the step alone
         keras.utils.set_random_seed(recipe.seed)
 
     def __enter__(self) -> Self:
@@ -101,6 +101,8 @@ class Training:
         planned = folder.record.get("plan", {}).get("learning_rate", 0)
         if folder.has_begun() and settings["learning_rate"] == planned:  # named or not, it is one
             settings["learning_rate"] = folder.record["settings"].get("learning_rate")
+        if folder.has_begun():
+            computing.keep_precision(settings, folder.record)
         compared = {k: x for k, x in settings.items() if not (longer and k in plans.LENGTH)}
         folder.check_settings(compared, UNRECORDED)
         if (results := folder.results()) and not longer:
@@ -172,18 +174,23 @@ class Training:
                 argument("hold", float(f"{hold:.6g}")),
             )
             log.info("As this run was made longer, its schedule is that of %s %s.", *shares)
-        compiler = "compiled by XLA" if recipe.xla or is_tpu(self.strategy) else "without XLA"
-        precision = describe_precision(recipe.precision)
+        feed = Feed(examples, recipe.batch_size, recipe.seed)
+        way = computing.settle(model, feed, steps, recipe, self.folder, self.workers)
+        compiler = "compiled by XLA" if way.xla else "without XLA"
+        precision = describe_precision(way.precision)
         log.info("Training on %s, in %s, %s.", describe(self.strategy), precision, compiler)
-        model.encoder.remat = self._needs_remat(model, examples)
+        model.encoder.remat = way.remat
         with self.scope():
             options = {x: self.settings[x] for x in ("weight_decay", "layer_decay", "beta_2")}
             options |= {"warmup": warmup, "hold": hold, "algorithm": recipe.optimizer}
+            keras.mixed_precision.set_global_policy(way.precision)  # float16 needs loss scaling
+            updater = optimizer(rate, steps, **options)
+            keras.mixed_precision.set_global_policy("float32")
             model.compile(
-                optimizer(rate, steps, **options),
+                updater,
                 accumulate=recipe.accumulate,
                 dropout=recipe.dropout,
-                jit_compile=recipe.xla and not is_tpu(self.strategy),  # a TPU compiles by itself
+                jit_compile=way.xla,
             )
             stepper = model.training_steps
             if stepper is None:
@@ -195,16 +202,19 @@ class Training:
 
         held = turning_points(steps, warmup, hold)[1] if hold and self.lasting else None
         saving = Saving(recipe.checkpoint_every, steps if save_last else held)
+        if validation:
+            as_served = computing_in("float32", [model])
+            validation = replace(validation, score=as_served(validation.score))
         supervisor = Supervisor(
             self.folder, self.workers, stepper, state, steps, saving, validation
         )
         supervisor.resume()
         if not supervisor.finished:
-            batches, left = self._shared_out(examples, supervisor.step), steps - supervisor.step
-            model.train_function = stepper.without_logs(model)
-            with supervisor.watching():
+            feed, left = replace(feed, first=supervisor.step), steps - supervisor.step
+            models = model, *stepper.objective.teachers
+            with supervisor.watching(), computing_in(way.precision, models):
                 model.fit(
-                    batches, steps_per_epoch=left, callbacks=[supervisor], verbose=0, shuffle=False
+                    feed, steps_per_epoch=left, callbacks=[supervisor], verbose=0, shuffle=False
                 )
 
         self.history = history = supervisor.history
@@ -248,7 +258,7 @@ class Training:
         settings = {
             name: self.settings.get(name) for name in (*self._choices, *asdict(self.recipe))
         }
-        settings |= self.folder.record["plan"]
+        settings |= self.folder.record["plan"] | {"precision": self.folder.record["precision"]}
         if settings.get("labels"):
             settings["labels"] = provenance.plain_name(settings["labels"])
         return origin | {
@@ -258,29 +268,6 @@ class Training:
             "versions": provenance.versions(),
             "scores": cards.plain_scores(results),
         }
-
-    def _needs_remat(self, model: TaskModel, examples: Batches) -> bool:
-        """Unasked, only encoders for long rows recompute, and only where memory would run short."""
-        config, recipe = model.encoder.config, self.recipe
-        if recipe.remat is not None or not config.rotary_base:
-            return bool(recipe.remat)
-        pieces = recipe.accumulate * self.strategy.num_replicas_in_sync
-        tokens = examples.max_length * recipe.batch_size / pieces
-        each = 4 * config.num_layers * (24 * config.hidden_size + 6 * config.intermediate_size)
-        if short := tokens * each > MOST_ACTIVATIONS:
-            log.info(
-                "A batch could keep %.0f GB for its gradient, so each block is computed twice. "
-                "With that much memory, %s is faster.",
-                *(tokens * each / 1e9, argument("remat", False)),
-            )
-        return short
-
-    def _shared_out(self, examples: Batches, start: int) -> Any:
-        recipe, longest = self.recipe, examples.max_length
-        buckets = length_buckets(longest) if recipe.xla else None
-        buckets = (longest,) if is_tpu(self.strategy) else buckets
-        stream = partial(examples.stream, recipe.batch_size, recipe.seed, start, buckets)
-        return shared_out(self.strategy, stream)
 
     def _explained(self, error: tf.errors.OpError | MemoryError) -> Exception:
         if isinstance(error, tf.errors.ResourceExhaustedError | MemoryError):

@@ -7,7 +7,7 @@ from keras_bert_layers.backend import Tensor, ops
 from keras_bert_layers.layers import chunks
 from keras_bert_layers.layers.base import Linear, dot_rows
 from keras_bert_layers.layers.dropout import Dropout
-from keras_bert_layers.layers.kernels import current_kernels
+from keras_bert_layers.layers.kernels import Mask, current_kernels
 from keras_bert_layers.layers.positions import Positions, by_pair
 
 
@@ -29,30 +29,43 @@ class Attention:
         """From tokens (N, H) to heads (B, A, L, D), or only those of the `wanted` slots (B, P)."""
         kernels, (queries, keys, values) = current_kernels(), self._project(x, positions)
 
-        def attend(bias: Tensor, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-            weights = kernels.attention_weights(queries, keys, self._scale, bias)
-            return kernels.attend(weights, values, partial(self.drop, training=training))
+        def attend(mask: Mask, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+            drop = partial(self.drop, training=training)
+            return kernels.attention(queries, keys, values, self._scale, mask, drop)
+
+        def only_wanted(heads: Tensor) -> Tensor:
+            return heads if wanted is None else positions.layout.heads_at(heads, wanted)
 
         if self.window:
             windows = positions.windows(self.window)
-            return _at(wanted, windows(partial(attend, windows.bias), queries, keys, values))
+            return only_wanted(windows(partial(attend, Mask(windows.bias)), queries, keys, values))
         if self.relative:
-            return _at(wanted, attend(self._bias(queries, keys, positions), queries, keys, values))
-        # If nothing says how long rows are, rotary positions show that they are meant to be long.
-        longest = (queries := _at(wanted, queries)).shape[2] or kernels.longest
-        if not (longest > chunks.WHOLE_ROW if longest else self.rotary_base):
-            return attend(positions.padding, queries, keys, values)
-        # The penalty is made in the loop. Given it as the loop's input, Grappler would fuse it into
+            mask = Mask(self._bias(queries, keys, positions), learned=True)
+            return only_wanted(attend(mask, queries, keys, values))
+        if kernels.fuses(keys):
+            return only_wanted(attend(positions.whole_mask, queries, keys, values))
+
+        queries, asking = only_wanted(queries), positions.owners_at(wanted)
+        if not self._is_long(queries.shape[2] or kernels.longest):
+            mask = positions.whole_mask if wanted is None else positions.mask(asking)
+            return attend(mask, queries, keys, values)
+
+        # The mask is made in the loop. Given it as the loop's input, Grappler would fuse it into
         # the product from the wrong port, and a server would answer with nothing.
-        return chunks.in_turn(
-            lambda *qkv: attend(positions.padding, *qkv), queries, keys, values, bool(training)
-        )
+        def attend_chunk(queries: Tensor, keys: Tensor, values: Tensor, *asking: Tensor) -> Tensor:
+            return attend(positions.mask(*asking), queries, keys, values)
+
+        return chunks.in_turn(attend_chunk, queries, keys, values, bool(training), asking)
 
     def weights(self, x: Tensor, positions: Positions) -> Tensor:
         """(B, A, L, L): how much each query attends to each key."""
         queries, keys, _ = self._project(x, positions)
         bias = self._bias(queries, keys, positions)
         return current_kernels().attention_weights(queries, keys, self._scale, bias)
+
+    def _is_long(self, queries: int | None) -> bool:
+        """If nothing says how long rows are, rotary positions show that they are meant to be."""
+        return queries > chunks.WHOLE_ROW if queries else bool(self.rotary_base)
 
     def _project(self, x: Tensor, positions: Positions) -> list[Tensor]:
         qkv = current_kernels().dense(self.qkv, x)
@@ -64,23 +77,19 @@ class Attention:
     def _bias(self, queries: Tensor, keys: Tensor, positions: Positions) -> Tensor:
         """What is added to the scores of whole rows."""
         if self.window:
-            return positions.windows(self.window, whole=True).bias
+            return chunks.Windows(positions.layout.mask, self.window, whole=True).bias
         if self.relative != "disentangled":
-            return positions.relative_bias if self.relative else positions.padding
+            return positions.relative_bias if self.relative else positions.whole_mask.bias
         # He et al. 2021: a query also scores each offset's key, and a key each offset's query.
         offsets = current_kernels().dense_rows(self.qkv, *positions.relative or ())  # (2L + 1, 3H)
         offsets = ops.reshape(offsets * self._scale, (1, -1, 3, self.num_heads, keys.shape[-1]))
         offsets = ops.transpose(ops.cast(offsets, keys.dtype), (2, 0, 3, 1, 4))
         ahead = by_pair(dot_rows(queries, offsets[1, :, :, :-1]))
         behind = by_pair(dot_rows(keys, ops.flip(offsets[0, :, :, 1:], axis=2)))
-        return ops.cast(ahead + ops.swapaxes(behind, 2, 3), "float32") + positions.padding
+        return ops.cast(ahead + ops.swapaxes(behind, 2, 3), "float32") + positions.whole_mask.bias
 
     @property
     def _scale(self) -> float:
         """One over the root of the number of products that a score sums."""
         terms = 3 if self.relative == "disentangled" else 1
         return (terms * self.out.units // self.num_heads) ** -0.5
-
-
-def _at(slots: Tensor | None, heads: Tensor) -> Tensor:
-    return heads if slots is None else ops.take_along_axis(heads, slots[:, None, :, None], axis=2)

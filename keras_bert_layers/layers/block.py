@@ -139,7 +139,7 @@ class EncoderBlock(BertLayer):
         table, rows = positions.relative or (None, None)
 
         def run(x: Tensor, *table: Tensor) -> Tensor:  # only its arguments get a gradient
-            own = Positions(positions.layout, table and (*table, rows))
+            own = Positions(positions.layout, table and (*table, rows), positions.lanes)
             return self._equations(x, own, training, wanted)
 
         return tf.recompute_grad(with_same_masks(run))(x, *[table] * bool(self.relative))

@@ -20,17 +20,24 @@ class Windows:
     """Chunks of queries, each with the keys that lie within `reach` of any of them.
 
     Args:
+        owners: for lanes, the row that each slot belongs to.
         whole: make each row a single chunk, whatever its length.
     """
 
-    def __init__(self, mask: Tensor, reach: int, whole: bool = False) -> None:
+    def __init__(
+        self, mask: Tensor, reach: int, owners: Tensor | None = None, whole: bool = False
+    ) -> None:
         self.rows, self.length = rows, length = ops.shape(mask)
         self.count, size = _chunks(length, length if whole else max(2 * reach, FEWEST_QUERIES))
         self.span = _least(size + 2 * reach, length)
         starts = ops.arange(self.count)[:, None] * size
         self.slots = ops.clip(starts - reach, 0, length - self.span) + ops.arange(self.span)
-        near = ops.abs((starts + ops.arange(size))[:, :, None] - self.slots[:, None]) <= reach
+        queries = starts + ops.arange(size)
+        near = ops.abs(queries[:, :, None] - self.slots[:, None]) <= reach
         seen = near & ops.take(mask, self.slots, axis=1)[:, :, None]
+        if owners is not None:
+            own = ops.take(owners, ops.minimum(queries, length - 1), axis=1)
+            seen &= own[..., None] == ops.take(owners, self.slots, axis=1)[:, :, None]
         self.bias = ops.reshape(penalty(seen), (rows * self.count, 1, size, self.span))
 
     def __call__(self, attend: Attend, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
@@ -47,18 +54,32 @@ class Windows:
 
 
 def in_turn(
-    attend: Attend, queries: Tensor, keys: Tensor, values: Tensor, training: bool
+    attend: Callable[..., Tensor],
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    training: bool,
+    owners: Tensor | None = None,
 ) -> Tensor:
-    """Attention on all the keys, for one chunk after another."""
+    """Attention on all the keys, for one chunk after another.
+
+    Given the queries' `owners` (B, P), `attend` also gets those of each chunk.
+    """
     wanted, length = ops.shape(queries)[2], ops.shape(keys)[2]
     count, _ = _chunks(wanted, FEWEST_QUERIES + WHOLE_ROW**2 // length)
     chunks = ops.transpose(_split(queries, count), (2, 0, 1, 3, 4))
+    if owners is not None:
+        owners = _split(owners[:, None, :, None], count)[:, 0, :, :, 0]
+
+    def attend_chunk(n: Any, *qkv: Tensor) -> Tensor:
+        return attend(*qkv) if owners is None else attend(*qkv, owners[:, n])
+
     if not ON_TENSORFLOW:
-        found = ops.stack([attend(chunk, keys, values) for chunk in chunks])
+        found = ops.stack([attend_chunk(n, x, keys, values) for n, x in enumerate(chunks)])
     elif training:
-        found = _recomputing(with_same_masks(attend))(chunks, keys, values)
+        found = _recomputing(with_same_masks(attend_chunk))(chunks, keys, values)
     else:
-        found = _loop(lambda n: attend(chunks[n], keys, values), chunks)
+        found = _loop(lambda n: attend_chunk(n, chunks[n], keys, values), chunks)
     return _joined(ops.transpose(found, (1, 2, 0, 3, 4)), wanted)
 
 
@@ -83,7 +104,7 @@ def _recomputing(attend: Callable[..., Tensor]) -> Attend:
             def step(n: Tensor, of_chunks: Any, of_keys: Tensor, of_values: Tensor) -> Any:
                 with tf.GradientTape() as tape:
                     tape.watch(given := (chunks[n], keys, values))
-                    found = attend(*given, part=n)
+                    found = attend(n, *given, part=n)
                 slope = tape.gradient(found, given, slopes[n])
                 return n + 1, of_chunks.write(n, slope[0]), of_keys + slope[1], of_values + slope[2]
 
@@ -94,7 +115,7 @@ def _recomputing(attend: Callable[..., Tensor]) -> Attend:
             )
             return of_chunks.stack(), of_keys, of_values
 
-        return _loop(lambda n: attend(chunks[n], keys, values, part=n), chunks), gradients
+        return _loop(lambda n: attend(n, chunks[n], keys, values, part=n), chunks), gradients
 
     return run
 

@@ -9,10 +9,18 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
-from keras_bert_layers.backend import ON_TENSORFLOW, Tensor, keras, register, tf
+from keras_bert_layers.backend import (
+    ON_TENSORFLOW,
+    Tensor,
+    keras,
+    register,
+    static_shapes_required,
+    tf,
+)
 from keras_bert_layers.layers.base import BertLayer, Shape
 
 SCATTER = 0x9E3779B1  # odd, so that distinct numbers stay distinct; large, so that seeds do too
+MURMUR_ROUNDS = (16, 0x85EBCA6B), (13, 0xC2B2AE35)
 MOST_SITES = 1 << 14  # in one step
 
 
@@ -76,8 +84,34 @@ def _current_keys() -> _Keys:
 
 
 def _offset(key: Tensor, number: Any) -> Tensor:
-    """Another key for each number. XLA keeps only the low 32 bits of a key's two words."""
+    """Another key for each number. The hash reads only the low 32 bits of a key's two words."""
     return (key + tf.cast(number, tf.int64) * SCATTER * tf.constant([1, 0], tf.int64)) % (1 << 32)
+
+
+def _drop_by_generator(x: Tensor, key: Tensor, rate: float) -> Tensor:
+    """Sixteen random bits for each value are plenty, and twice as quick to draw as a float."""
+    size, dropped = tf.size(x), min(round(rate * 65536), 65535)
+    bits = tf.random.stateless_uniform([(size + 1) // 2], key, None, None, tf.int32)
+    draws = tf.reshape(tf.reshape(tf.bitcast(bits, tf.int16), [-1])[:size], tf.shape(x))
+    return x * (tf.cast(draws >= dropped - 32768, x.dtype) * (65536 / (65536 - dropped)))
+
+
+def _drop_by_hash(x: Tensor, key: Tensor, rate: float) -> Tensor:
+    """A hash of each value's index. XLA fuses it, and compiles it far sooner than a generator."""
+    first, second = tf.unstack(tf.cast(key, tf.uint32))
+    start = _scramble(_scramble(first) + second)
+    index = tf.reshape(tf.cast(tf.range(tf.size(x)), tf.uint32), tf.shape(x))
+    draws = _scramble(index * tf.constant(SCATTER, tf.uint32) + start)
+    kept = draws >= tf.constant(min(int(rate * 2**32), 2**32 - 1), tf.uint32)
+    return tf.where(kept, x * (1 / (1 - rate) if rate < 1 else 0), tf.zeros((), x.dtype))
+
+
+def _scramble(bits: Tensor) -> Tensor:
+    """The rounds of MurmurHash3's finalizer, after which each high bit depends on every bit."""
+    for shift, factor in MURMUR_ROUNDS:
+        shifted = tf.bitwise.right_shift(bits, tf.constant(shift, tf.uint32))
+        bits = tf.bitwise.bitwise_xor(bits, shifted) * tf.constant(factor, tf.uint32)
+    return bits
 
 
 @register
@@ -97,12 +131,8 @@ class Dropout(BertLayer):
         key = _current_keys().draw()
         if context := tf.distribute.get_replica_context():
             key = _offset(key, context.replica_id_in_sync_group * MOST_SITES)
-        # Sixteen random bits for each value are plenty, and twice as quick to draw as a float.
-        size, dropped = tf.size(x), min(round(rate * 65536), 65535)
-        bits = tf.random.stateless_uniform([(size + 1) // 2], key, None, None, tf.int32)
-        draws = tf.reshape(tf.reshape(tf.bitcast(bits, tf.int16), [-1])[:size], tf.shape(x))
-        keep = tf.cast(draws >= dropped - 32768, x.dtype) * (65536 / (65536 - dropped))
-        return tf.ensure_shape(x * keep, x.shape)
+        drop = _drop_by_hash if static_shapes_required() else _drop_by_generator
+        return tf.ensure_shape(drop(x, key, rate), x.shape)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape

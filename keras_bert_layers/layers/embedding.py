@@ -98,17 +98,22 @@ class PositionSegmentEmbedding(BertLayer):
         segment_ids: Tensor | None = None,
         training: bool | None = None,
         table_only: bool = False,
+        padding_mask: Tensor | None = None,
     ) -> Tensor:
+        """A task model gives the `padding_mask`, and in training may then get lanes, not rows."""
         if table_only:  # how MaskedLMHead ties itself to us
             return ops.cast(current_kernels().rows(self.tokens, None), self.compute_dtype)
         if segment_ids is None:
             segment_ids = ops.zeros_like(token_ids)
+        lanes = None if padding_mask is None else current_kernels().lanes(padding_mask)
+        if lanes:
+            token_ids, segment_ids = lanes.pack(token_ids), lanes.pack(segment_ids)
         x = look_up(self.tokens, token_ids, "A token id is outside the vocabulary")
         if self.num_segments:
             x += look_up(self.segments, segment_ids, "A segment id is outside the segment table")
         if self.learned_positions:
             self._check_length(token_ids.shape[1])
-            slots = ops.arange(ops.shape(token_ids)[1])
+            slots = lanes.places if lanes else ops.arange(ops.shape(token_ids)[1])
             x += look_up(self.positions, slots, "The sequence is longer than the position table")
         if self.num_tasks:
             x += current_kernels().rows(self.tasks, ops.zeros((1,), "int32"))

@@ -5,12 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import NamedTuple
 
 from keras_bert_layers.backend import Tensor, ops
 from keras_bert_layers.layers.base import LayerNorm, Linear, activate, dot_rows
+from keras_bert_layers.layers.chunks import Windows
+from keras_bert_layers.layers.lanes import Lanes
 from keras_bert_layers.layers.padding import Padded, gather, layout_for
 
 Drop = Callable[[Tensor], Tensor]
+
+
+class Mask(NamedTuple):
+    """Which keys each query attends to."""
+
+    bias: Tensor  # added to the scores (B, A, P, L), to which it broadcasts
+    real: Tensor | None = None  # (B, L), if the bias does nothing but hide the other keys
+    learned: bool = False  # whether the bias needs a gradient
 
 
 class Kernels:
@@ -23,6 +34,10 @@ class Kernels:
     def layout(self, x: Tensor, mask: Tensor | None, unpad: bool | None) -> Padded:
         return layout_for(x, mask, unpad, self.rounded)
 
+    def lanes(self, mask: Tensor) -> Lanes | None:
+        """The lanes that a task model's rows are packed into, if they are."""
+        return None
+
     def dense(self, layer: Linear, x: Tensor, activation: str | None = None) -> Tensor:
         return activate(layer(x), activation, self.training) if activation else layer(x)
 
@@ -31,7 +46,11 @@ class Kernels:
 
     def dense_rows(self, layer: Linear, table: Tensor, rows: Tensor) -> Tensor:
         """The layer on some rows of a table, which does not depend on the text."""
-        return layer(gather(table, rows))
+        return layer(self.look_up(table, rows))
+
+    def look_up(self, table: Tensor, rows: Tensor) -> Tensor:
+        """Some rows of a small table."""
+        return gather(table, rows)
 
     def from_weights(self, compute: Callable[[], Tensor]) -> Tensor:
         """A value that only weights decide, which an export can compute once."""
@@ -42,6 +61,19 @@ class Kernels:
 
     def norm(self, layer: LayerNorm, x: Tensor) -> Tensor:
         return layer(x)
+
+    def attention(
+        self, queries: Tensor, keys: Tensor, values: Tensor, scale: float, mask: Mask, drop: Drop
+    ) -> Tensor:
+        """softmax(Q K' scale + bias) V: (B, A, P, D) and twice (B, A, L, D) to (B, A, P, D)."""
+        return self.attend(self.attention_weights(queries, keys, scale, mask.bias), values, drop)
+
+    def fuses(self, keys: Tensor) -> bool:
+        """Whether `attention` on these whole rows is one kernel, which holds no scores."""
+        return False
+
+    def windows(self, mask: Tensor, reach: int, owners: Tensor | None) -> Windows:
+        return Windows(mask, reach, owners)
 
     def attention_weights(
         self, queries: Tensor, keys: Tensor, scale: float, bias: Tensor

@@ -2,29 +2,12 @@
 
 A block does its dense work on that matrix, and needs rows and slots only for attention.
 `Unpadded` leaves the padding out of the matrix. `Padded` keeps it, so every shape is static.
-Under XLA, `Unpadded` needs a `token_capacity`: a size for the matrix that the caller has settled.
 """
-
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 
 from keras_bert_layers.backend import ON_TENSORFLOW, Tensor, ops, static_shapes_required, tf
 from keras_bert_layers.layers.shapes import bucket_for, pad_to, sizes_to
 
 TOKEN_COUNTS = (8, 16, 24, 32, 48, *sizes_to(1 << 30, step=32, per_doubling=8)[1:])
-
-_capacity: ContextVar[tuple[Tensor, Tensor]] = ContextVar("capacity", default=(None, None))
-
-
-@contextmanager
-def token_capacity(mask: Tensor, capacity: Tensor | None) -> Iterator[None]:
-    """Promise that this very mask has fewer real tokens than `capacity`, or as many slots."""
-    token = _capacity.set((mask, capacity))
-    try:
-        yield
-    finally:
-        _capacity.reset(token)
 
 
 class Padded:
@@ -65,11 +48,15 @@ class Padded:
         index = ops.take_along_axis(self.token_index(), positions, axis=1)
         return (layout := self.of(positions)).pack(gather(tokens, index)), layout
 
+    def heads_at(self, heads: Tensor, positions: Tensor) -> Tensor:
+        """(B, A, L, D) to (B, A, P, D)."""
+        return ops.take_along_axis(heads, positions[:, None, :, None], axis=2)
+
 
 class Unpadded(Padded):
     """Real tokens only. One gather both restores the padding and transposes the heads."""
 
-    def __init__(self, mask: Tensor, capacity: Tensor | None = None) -> None:
+    def __init__(self, mask: Tensor) -> None:
         super().__init__(mask)
         # The very first slot is always kept, so that there is a token to point at.
         slots = tf.range(self.rows * self.length)
@@ -77,10 +64,7 @@ class Unpadded(Padded):
         # A padding slot points at the token before it. Attention gives it no weight.
         index = tf.cumsum(tf.cast(kept, tf.int32)) - 1
         self.index = tf.reshape(index, (self.rows, self.length))
-        if capacity is None:
-            self.slots = tf.cast(tf.where(kept)[:, 0], tf.int32)  # (N,)
-        else:  # spare tokens copy the first slot, and nothing points at them
-            self.slots = tf.math.unsorted_segment_sum(tf.where(kept, slots, 0), index, capacity)
+        self.slots = tf.cast(tf.where(kept)[:, 0], tf.int32)  # (N,)
 
     def pack(self, x: Tensor) -> Tensor:
         return gather(super().pack(x), self.slots)
@@ -121,9 +105,6 @@ class Rounded(Unpadded):
 def layout_for(x: Tensor, mask: Tensor | None, unpad: bool | None, rounded: bool = False) -> Padded:
     if mask is None:
         return Padded(ops.ones(ops.shape(x)[:2], "bool"))
-    promised, capacity = _capacity.get()
-    if promised is mask and capacity is not None and unpad is not False:
-        return Unpadded(mask, capacity)
     if unpad is None:
         unpad = not static_shapes_required()
     if not (unpad and ON_TENSORFLOW):

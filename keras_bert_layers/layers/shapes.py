@@ -21,13 +21,6 @@ def sizes_to(most: int, step: int, per_doubling: int) -> tuple[int, ...]:
     return (*sizes[:-1], most)
 
 
-def capacity_for(mask: tf.Tensor) -> tf.Tensor:
-    """Room for a batch's real tokens. Four sizes to each doubling waste about a tenth of it."""
-    sizes = [quarters << shift for shift in range(4, 28) for quarters in range(4, 8)]
-    tokens = tf.reduce_sum(tf.cast(mask != 0, tf.int32))
-    return tf.minimum(bucket_for(tokens + 1, sizes), tf.size(mask))
-
-
 def bucket_for(length: tf.Tensor, buckets: Sequence[int]) -> tf.Tensor | int:
     if len(buckets) == 1:
         return buckets[0]

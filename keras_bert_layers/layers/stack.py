@@ -33,6 +33,9 @@ class BlockStack(BertLayer):
 
     Padding is removed once for all blocks. Given `positions` (B, P), or `first_only` for [CLS],
     the last block computes those states alone: (B, P, H) or (B, H). A block may be repeated.
+
+    Where a training step packs rows into lanes, the inputs are lanes: the embedding was given the
+    same `padding_mask`. The outputs are always rows.
     """
 
     def __init__(
@@ -52,18 +55,33 @@ class BlockStack(BertLayer):
         training: bool | None = None,
     ) -> Tensor:
         if self.first_only:
-            positions = ops.zeros((ops.shape(inputs)[0], 1), "int32")
-        layout = current_kernels().layout(inputs, padding_mask, self.blocks[0].unpad)
-        x, places = layout.pack(inputs), Positions(layout, relative)
+            positions = ops.zeros((ops.shape(padding_mask)[0], 1), "int32")
+        kernels = current_kernels()
+        lanes = kernels.lanes(padding_mask)
+        layout = kernels.layout(inputs, lanes.mask if lanes else padding_mask, self.blocks[0].unpad)
+        x, places = layout.pack(inputs), Positions(layout, relative, lanes)
         seen = States() if (watched := _watched.get()) is None else watched
         for block in self.blocks[:-1]:
             x = block.transform(x, places, training)
             seen.append((x, layout))
-        x = self.blocks[-1].transform(x, places, training, positions)
-        layout = layout if positions is None else layout.of(positions)
+        x, layout = self._last_block(x, places, training, positions)
         seen.append((x, layout))
         states = layout.unpack(ops.cast(x, self.blocks[-1].compute_dtype))
         return states[:, 0] if self.first_only else states
+
+    def _last_block(
+        self, x: Tensor, places: Positions, training: bool | None, wanted: Tensor | None
+    ) -> tuple[Tensor, Padded]:
+        """Its `wanted` tokens, and their layout in rows."""
+        block, layout, lanes = self.blocks[-1], places.layout, places.lanes
+        if wanted is None:
+            x = block.transform(x, places, training)
+            return lanes.unpack(x, layout) if lanes else (x, layout)
+        if lanes is None:
+            return block.transform(x, places, training, wanted), layout.of(wanted)
+        selection = lanes.select(wanted)
+        x = block.transform(x, places, training, selection.slots)
+        return selection.unpack(x, layout.of(selection.slots))
 
     def get_config(self) -> dict[str, Any]:
         blocks = keras.saving.serialize_keras_object(self.blocks)

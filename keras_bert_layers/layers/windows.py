@@ -17,6 +17,14 @@ def pool(logits: Tensor, owner: Tensor, texts: Tensor, mean: bool) -> Tensor:
     return top + ops.log(ops.maximum(total, 1.0) / counts)
 
 
+def folded(x: Tensor, size: int) -> Tensor:
+    """(B, L) to (B, windows, tokens)."""
+    rows, length = ops.shape(x)
+    size = min(length, size) if isinstance(length, int) else ops.minimum(length, size)
+    count = (length + size - 1) // size
+    return ops.reshape(ops.pad(x, [[0, 0], [0, count * size - length]]), (rows, count, size))
+
+
 class _Windows(BertLayer):
     def __init__(self, size: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -25,16 +33,9 @@ class _Windows(BertLayer):
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> None:
         return None
 
-    def folded(self, x: Tensor) -> Tensor:
-        """(B, L) to (B, windows, tokens)."""
-        rows, length = ops.shape(x)
-        size = min(length, self.size) if isinstance(length, int) else ops.minimum(length, self.size)
-        count = (length + size - 1) // size
-        return ops.reshape(ops.pad(x, [[0, 0], [0, count * size - length]]), (rows, count, size))
-
     def layout(self, padding_mask: Tensor) -> tuple[Padded, Tensor]:
         """Of windows among rows; and those to run: where shapes may vary, only the real ones."""
-        layout = layout_for(padding_mask, ops.max(self.folded(padding_mask), axis=2), None)
+        layout = layout_for(padding_mask, ops.max(folded(padding_mask, self.size), axis=2), None)
         slots = ops.arange(layout.rows * layout.length)
         slots = ops.reshape(slots, (layout.rows, layout.length, 1))
         return layout, layout.pack(slots)[:, 0]
@@ -45,7 +46,7 @@ class SplitWindows(_Windows):
     """From one of the inputs, with a row for each text, to a row for each window."""
 
     def call(self, inputs: Tensor, padding_mask: Tensor) -> Tensor:
-        x, (_, slots) = self.folded(inputs), self.layout(padding_mask)
+        x, (_, slots) = folded(inputs, self.size), self.layout(padding_mask)
         return ops.take(ops.reshape(x, (-1, ops.shape(x)[2])), slots, axis=0)
 
     def compute_output_spec(self, inputs: Tensor, padding_mask: Tensor) -> Tensor:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from inspect import signature
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -18,16 +16,11 @@ from keras_bert_layers.data.opening import SETTINGS, given_by_keyword, is_file
 from keras_bert_layers.data.rows import Rows, read_rows, stream_rows
 from keras_bert_layers.errors import InputError, argument, first_few, refuse_unknown
 from keras_bert_layers.fitting import class_weights as by_class
-from keras_bert_layers.fitting.batching import (
-    Batches,
-    Buckets,
-    Examples,
-    check_batch_size,
-    shared_out,
-)
+from keras_bert_layers.fitting.batching import Batches, Buckets, Examples, check_batch_size
 from keras_bert_layers.fitting.losses import BinaryCrossEntropy, CrossEntropy
 from keras_bert_layers.models import own_examples
 from keras_bert_layers.models.compiling import on_tpu
+from keras_bert_layers.models.feeds import FEEDS, Feed
 from keras_bert_layers.tasks.custom import Custom, task_of
 from keras_bert_layers.tasks.embed import Embed
 from keras_bert_layers.tasks.inputs import Column, tokenizer_of
@@ -39,11 +32,6 @@ from keras_bert_layers.tasks.several import Several
 # The keywords that may hold a label, by what labels hold.
 LABELS = {"entities": ("words", "tags", "entities"), "answers": ("answers",)}
 LABELS |= {"heads": ("words", "labels")}
-
-log = logging.getLogger(__name__)
-
-# For each shuffled dataset, its rows as an endless stream that can be shared out.
-_streams: WeakKeyDictionary[Any, Callable[..., Any]] = WeakKeyDictionary()
 
 
 def dataset(
@@ -59,6 +47,9 @@ def dataset(
 ) -> tf.data.Dataset:
     """Batches for `model.fit` and `model.evaluate`, each padded to its longest row.
 
+    A task model's `fit` plans its own shapes from these. For a model of your own that Keras will
+    compile with XLA, as it does on a GPU, all the batches have one length.
+
     Args:
         model: the model that they are for, which decides the columns.
         table: a file, or a table in memory: a dict of columns, a list of records, or one of
@@ -67,9 +58,8 @@ def dataset(
         batch_size: the global one, which a strategy divides among its replicas.
         shuffle: whether each epoch has a new order.
         seed: of that order, and of a Pretrainer's pairs and masks.
-        buckets: pad to these lengths, as XLA needs. On a TPU every batch is padded to the largest,
-            or by default to the longest row. There, and for a task model, rows with no weight
-            also fill up the last batch.
+        buckets: pad only to these lengths. On a TPU every batch is padded to the largest. There,
+            and for a task model, rows with no weight also fill up the last batch.
         sample_weight: a weight for each row. For a model of your own, perhaps a dict by output.
         **columns: for a Classifier, `text`, `labels`, and perhaps `text_pair` and `class_weights`.
             For a Tagger, `words` and `tags`, a list of each for every sentence; or `text` and
@@ -109,24 +99,17 @@ def dataset(
         examples: Batches = _drawn(model, table, columns)
     else:
         examples = _listed(model, table, columns | {"sample_weight": sample_weight})
-    if on_tpu(model) and len(buckets or ()) != 1:
+    if on_tpu(model):
         buckets = (max(buckets or [examples.max_length]),)
-        log.info("A TPU compiles one shape, so every batch is padded to %d tokens.", *buckets)
-    batches = examples.epoch(batch_size, seed if shuffle else None, buckets)
-    if shuffle:
-        _streams[batches] = partial(examples.stream, batch_size, seed, buckets=buckets)
+    elif model.jit_compile and not buckets:  # Keras's own step, which would compile each length
+        if isinstance(examples, Examples):
+            examples = replace(examples, padded_to=examples.max_length)
+        else:
+            buckets = (examples.max_length,)
+    feed = Feed(examples, batch_size, seed if shuffle else None, buckets)
+    batches = examples.epoch(batch_size, feed.seed, buckets)
+    FEEDS[batches] = feed
     return batches
-
-
-def for_each_worker(model: keras.Model, given: dict[str, Any]) -> dict[str, Any]:
-    """`fit`'s arguments. With several workers, each makes only its own rows of a `dataset`."""
-    x, strategy = given["x"], model.distribute_strategy
-    several = isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)
-    if not (several and isinstance(x, tf.data.Dataset) and x in _streams):
-        return given
-    epochs = -(-int(model.optimizer.iterations.numpy()) // len(x))  # a second fit has new orders
-    shared = shared_out(strategy, partial(_streams[x], epochs * len(x)))
-    return given | {"x": shared, "steps_per_epoch": given.get("steps_per_epoch") or len(x)}
 
 
 def labelled(model: keras.Model, rows: Rows, scored: bool = False) -> Rows:

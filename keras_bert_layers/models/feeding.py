@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,7 @@ from keras_bert_layers.fitting.batching import ready_for_fit
 from keras_bert_layers.layers.shapes import pad_to
 from keras_bert_layers.models.compiling import on_tpu
 from keras_bert_layers.models.datasets import dataset, has_several_labels, in_label_order
+from keras_bert_layers.models.feeds import FEEDS
 from keras_bert_layers.tasks.classify import Classify
 from keras_bert_layers.tasks.classify.graph_labels import graph_targets
 from keras_bert_layers.tasks.embed import Embed
@@ -282,7 +284,13 @@ def _with_class_weight(model: keras.Model, given: Arguments, named: bool) -> Arg
     table = class_weights.table_of(weights, model.labels, targets, several, named)
     weigh = partial(class_weights.weigh, table, several)
     if is_dataset(x):
-        given["x"] = x.map(lambda inputs, y, *before: (inputs, y, weigh(y, *before)))
+
+        def weighted(inputs: Any, y: Any, *before: Any) -> tuple[Any, ...]:
+            return inputs, y, weigh(y, *before)
+
+        given["x"] = x.map(weighted)
+        if feed := FEEDS.get(x):
+            FEEDS[given["x"]] = replace(feed, then=(*feed.then, weighted))
     elif given.get("y") is not None:
         given["sample_weight"] = ops.convert_to_numpy(weigh(given["y"], given.get("sample_weight")))
     elif getattr(model, "kind", None) == "multi-class":  # a generator, which Keras weighs itself

@@ -1,14 +1,16 @@
 """New models from old ones: another precision, a larger vocabulary, fewer blocks."""
 
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from keras_bert_layers.backend import layers_within, ops
+from keras_bert_layers.backend import keras, layers_within, ops
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.layers.base import blank_weights
+from keras_bert_layers.models.compiling import on_tpu
 from keras_bert_layers.models.encoder import Encoder, policy
 from keras_bert_layers.models.task_model import OurModel, TaskModel, all_weights
 from keras_bert_layers.text.tokenizer import as_strings
@@ -55,6 +57,23 @@ def rebuild(
     new.encoder.source, new.encoder.revision = old.source, old.revision
     new.encoder.provenance = old.provenance
     return new
+
+
+def on_host(model: keras.Model, copy: keras.Model | None = None) -> keras.Model:
+    """The model; or for one on a TPU, a copy to answer with. An earlier `copy` gets its weights.
+
+    A TPU's variables are packed, and cannot enter the functions that answer.
+    """
+    if copy is model or (copy is None and not on_tpu(model)):
+        return model
+    ours = isinstance(model, OurModel)
+    if copy is None:
+        with ThreadPoolExecutor(1) as thread:  # which is outside any strategy's scope
+            copy = thread.submit(rebuild if ours else keras.models.clone_model, model).result()
+    sources, variables = (all_weights(x).values() if ours else x.weights for x in (model, copy))
+    for source, variable in zip(sources, variables, strict=True):
+        variable.assign(ops.convert_to_numpy(source))
+    return copy
 
 
 def add_words(model: OurModel, words: Iterable[str] | str) -> OurModel:

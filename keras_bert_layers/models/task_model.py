@@ -23,12 +23,14 @@ from keras_bert_layers.devices.hardware import warn_of_unusable_gpu
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.fitting.losses import CrossEntropy, TargetLoss
 from keras_bert_layers.fitting.objectives import Batch, Coupled, Objective, OutputLosses
-from keras_bert_layers.fitting.optimizers import build_slots, compile_update, plan_fit
+from keras_bert_layers.fitting.optimizers import build_slots, plan_fit
+from keras_bert_layers.fitting.shapes import batch_of
 from keras_bert_layers.fitting.steps import KINDS, Steps, real_rows
 from keras_bert_layers.io.storage import check_version
 from keras_bert_layers.layers.base import named_weights, set_untracked
+from keras_bert_layers.layers.windows import SplitWindows, folded
 from keras_bert_layers.models import compiling, feeding, parts
-from keras_bert_layers.models.datasets import for_each_worker, in_label_order
+from keras_bert_layers.models.datasets import in_label_order
 from keras_bert_layers.models.encoder import (
     FORMAT_VERSION,
     Encoder,
@@ -36,6 +38,7 @@ from keras_bert_layers.models.encoder import (
     policy,
     token_inputs,
 )
+from keras_bert_layers.models.launches import launching, leave_to_keras
 from keras_bert_layers.tasks.body import Body, Layers
 from keras_bert_layers.tasks.custom import task_of
 from keras_bert_layers.tasks.task import Task
@@ -56,6 +59,7 @@ class TaskModel(TokenModel):
     max_length: int
     train_function: Any
     training_steps: Steps | None = None
+    steps_per_call = 1  # Keras's `steps_per_execution`, which the two Kerases keep differently
     _lesson: Objective | None = None  # what it minimises while a teacher teaches it
 
     def __init__(self, encoder: Encoder, layers: Layers | None = None, /, **kwargs: Any) -> None:
@@ -77,6 +81,10 @@ class TaskModel(TokenModel):
             log.log(
                 logging.WARNING if odd else logging.INFO, message, encoder.source, ", ".join(new)
             )
+
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """Under a strategy, Keras 3 first calls a model on a whole batch, with its packing."""
+        return super().__call__(batch_of((inputs,)).inputs, *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name in self.TASK.__dataclass_fields__ and "task" in vars(self):
@@ -157,7 +165,8 @@ class TaskModel(TokenModel):
                 The update is the same as that of the whole batch.
             dropout: the rate wherever the model has dropout, for this training alone. The config
                 keeps its own rates, which a later fine-tuning uses.
-            **kwargs: Keras's other arguments. On TensorFlow, `jit_compile` is off by default.
+            **kwargs: Keras's other arguments. With `jit_compile="auto"`, `fit` on texts or a
+                `kbl.dataset` uses XLA on a GPU, if the run is long enough to repay the compiling.
 
         Example:
             >>> model = kbl.Classifier(encoder, 2)
@@ -182,7 +191,8 @@ class TaskModel(TokenModel):
                 weighted = key == "weighted_metrics"
                 kwargs[key] = compiling.metrics_for(kwargs[key] or None, loss, own, weighted)
             compiling.refuse_unweighted_on_tpu(self, kwargs.get("metrics"))
-        xla = kwargs.get("jit_compile", "auto") not in ("auto", False, None)
+        auto = kwargs.get("jit_compile") in ("auto", None)
+        xla = not auto and bool(kwargs["jit_compile"])
         if accumulate != 1 and not objective:
             raise InputError("accumulate must be positive, and needs TensorFlow and our own loss.")
         if dropout is not None and not (objective and 0 <= dropout < 1):
@@ -195,17 +205,17 @@ class TaskModel(TokenModel):
             )
         if ON_TENSORFLOW and not kwargs.get("run_eagerly"):  # our step compiles its own parts
             kwargs["jit_compile"] = xla and not objective
+        self.steps_per_call = kwargs.get("steps_per_execution") or 1
         set_untracked(self, training_steps=None, _had_lora=self.encoder.has_lora)
         super().compile(optimizer=optimizer, loss=loss, **kwargs)
         compiling.check_rate(self)
 
         if objective:
             metrics = bool(kwargs.get("metrics") or kwargs.get("weighted_metrics"))
-            xla = xla and not self.run_eagerly
+            jit_compile = not self.run_eagerly and ("auto" if auto else xla)
             with scope():
-                steps = Steps(objective, accumulate, metrics, xla, dropout)
+                steps = Steps(objective, accumulate, metrics, jit_compile, dropout)
             set_untracked(self, training_steps=steps)
-            compile_update(self.optimizer, xla)
 
     def _refuse_beside_own_loss(self, loss: Any, given: Mapping[str, Any]) -> None:
         """Where a head's targets are not its outputs' classes, nothing of Keras's can read them."""
@@ -225,6 +235,24 @@ class TaskModel(TokenModel):
     @property
     def _overrides_loss(self) -> bool:
         return type(self).compute_loss is not keras.Model.compute_loss
+
+    def overrides(self, *names: str) -> bool:
+        """Whether a user's subclass has its own of any of these methods."""
+        classes = type(self).__mro__
+        return any(name in vars(x) for x in classes[: classes.index(TaskModel)] for name in names)
+
+    @property
+    def packs_rows(self) -> bool:
+        """Whether a step may pack rows into lanes. A subclass could change them on their way."""
+        unpads = self.encoder.blocks[0].unpad is not False
+        return unpads and not self.overrides("call", "__call__", "train_step")
+
+    def encoder_mask(self, batch: Batch) -> Tensor:
+        """(rows, sequences, width): the padding mask that the encoder sees in a compiled step."""
+        assert self.training_steps
+        mask = self.training_steps.objective.model_mask(self, batch)
+        windows = next((x for x in self.layers if isinstance(x, SplitWindows)), None)
+        return mask if windows is None else folded(mask[:, 0], windows.size)
 
     def _objective(self, loss: Any, weights: Any) -> Objective | None:
         """None leaves the step to Keras: for a stock loss, or a subclass's `compute_loss`."""
@@ -251,10 +279,11 @@ class TaskModel(TokenModel):
             if not LEGACY and getattr(callback, "mode", None) == "auto" and monitor.endswith(KINDS):
                 callback.mode = "min" if monitor.endswith("loss") else "max"
         self._trace_anew_for(train=given["x"], test=given.get("validation_data"))
-        return super().fit(**for_each_worker(self, given) if ON_TENSORFLOW else given)
+        return super().fit(**launching(self, given) if ON_TENSORFLOW else given)
 
     def train_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         self._before_training()
+        leave_to_keras(self)
         return super().train_on_batch(x, in_label_order(self, y), *args, **kwargs)
 
     def test_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -298,7 +327,7 @@ class TaskModel(TokenModel):
 
     def get_compile_config(self) -> dict[str, Any] | None:
         config, steps = super().get_compile_config(), self.training_steps
-        own: dict[str, Any] = {"jit_compile": steps.xla} if steps else {}
+        own: dict[str, Any] = {"jit_compile": steps.jit_compile} if steps else {}
         if steps and steps.accumulate > 1:  # only then, as `clone_model` gives a stock model this
             own["accumulate"] = steps.accumulate
         if steps and steps.dropout is not None:
@@ -349,10 +378,10 @@ class TaskModel(TokenModel):
 
     @without_autograph
     def predict_step(self, *args: Any) -> Any:
-        if not (self.training_steps and self.training_steps.xla):
+        steps = self.training_steps
+        if not steps or steps.jit_compile is not True or static_shapes_required():
             return super().predict_step(*args)
-        batch = Batch(*keras.utils.unpack_x_y_sample_weight(*args))
-        return self.training_steps.compiled(lambda b: self(b.inputs, training=False))(batch)
+        return steps.predict(self, *args)
 
 
 OurModel = Encoder | TaskModel  # what a checkpoint can hold

@@ -23,11 +23,10 @@ from keras_bert_layers.inference.signatures import Signatures
 from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.io.storage import write_json
 from keras_bert_layers.layers.base import BertLayer
-from keras_bert_layers.models.compiling import on_tpu
 from keras_bert_layers.models.embedder_uses import with_dimensions, with_labels
 from keras_bert_layers.models.encoder import policy
 from keras_bert_layers.models.fingerprint import origin_of
-from keras_bert_layers.models.surgery import rebuild
+from keras_bert_layers.models.surgery import on_host, rebuild
 from keras_bert_layers.models.task_model import OurModel
 from keras_bert_layers.serving import targets
 from keras_bert_layers.serving.calibration import Source
@@ -128,7 +127,8 @@ def export(
     model = with_labels(with_dimensions(model, dimensions), labels, kind)
     origin = origin_of(model)
     ours, floats = isinstance(model, OurModel), "float32" if needs else precision
-    if ours and (policy(model.encoder).name != floats or on_tpu(model) or model.encoder.has_lora):
+    model = on_host(model)
+    if ours and (policy(model.encoder).name != floats or model.encoder.has_lora):
         model = rebuild(model, dtype=floats)
     policies = {x.dtype_policy.name for x in layers_within(model) if isinstance(x, BertLayer)}
     if needs and policies - {"float32"}:

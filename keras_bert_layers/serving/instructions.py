@@ -21,7 +21,8 @@ NO_RETRIES = "--max_num_load_retries=0"  # retrying a broken version keeps the n
 # In a store, a version can be seen for some seconds before its last file is there.
 RETRIES = ("--max_num_load_retries=12", "--load_retry_interval_micros=5000000")
 ONE_THREAD = "--tensorflow_intra_op_parallelism=1"  # a batch still runs as two halves
-EXACT = {"NVIDIA_TF32_OVERRIDE": "0"}  # or recent GPUs round float32's products
+# Or recent GPUs round float32's products. XLA's Triton kernels would not read the first variable.
+EXACT = {"NVIDIA_TF32_OVERRIDE": "0", "XLA_FLAGS": "--xla_gpu_enable_triton_gemm=false"}
 SERVERS_OWN = "gs://"  # the one store that a stock server reads
 FETCH = (
     "import fsspec, sys; store, path = fsspec.url_to_fs(sys.argv[1]); "

@@ -126,7 +126,7 @@ class Quantized(Packed):
         imitated: bool = False,
     ) -> None:
         super().__init__(imitated=imitated)
-        self.attention = attention
+        self.attention_dtype = attention
         self.multiply = onednn.imitated_byte_product if imitated else onednn.byte_product
         self._products: dict[int, Product] = {}
         self._feed_forward: dict[int, FeedForward] = {}
@@ -159,7 +159,7 @@ class Quantized(Packed):
     def dense(self, layer: Linear, x: tf.Tensor, activation: str | None = None) -> tf.Tensor:
         if product := self._products.get(id(layer)):
             coded = self._coded(x, product.code)
-            return self.multiply(coded, *product.operands, dtype=self.attention)
+            return self.multiply(coded, *product.operands, dtype=self.attention_dtype)
         if not (parts := self._feed_forward.get(id(layer))):  # a block that no text reached
             return super().dense(layer, x, activation)
         first, *second = parts.ups

@@ -43,9 +43,9 @@ class Body:
     ) -> Tensor:
         """The last states: all of them, those at `positions`, or that of [CLS]."""
         inputs = inputs or self.inputs
-        x = self.encoder.embedding(inputs["token_ids"], inputs["segment_ids"])
-        stack = BlockStack(self.encoder.blocks, first_only, name="blocks", dtype=self.dtype)
         mask, relative = inputs["padding_mask"], self.encoder.relative
+        x = self.encoder.embedding(inputs["token_ids"], inputs["segment_ids"], padding_mask=mask)
+        stack = BlockStack(self.encoder.blocks, first_only, name="blocks", dtype=self.dtype)
         more = {"relative": relative(mask)} if relative else {}
         return stack(x, mask, *([] if positions is None else [positions]), **more)
 

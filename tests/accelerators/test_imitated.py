@@ -5,53 +5,22 @@ import sys
 from unittest import mock
 
 import fsspec
-import numpy as np
 import pytest
 import tensorflow as tf
 
 import keras_bert_layers as kbl
-from keras_bert_layers.backend import keras
 from keras_bert_layers.devices.hardware import describe_precision
 from keras_bert_layers.inference.predicting import Predictor
-from keras_bert_layers.models import compiling
 from keras_bert_layers.serving import loader
 from keras_bert_layers.serving.inspection import nodes_of
 from keras_bert_layers.serving.instructions import instructions
-from tests.helpers import KBL, run
+from tests.helpers import KBL, run, run_python
 from tests.serving.support import small_model
 
-TEXTS, LABELS = ["a", "the tea is very good " * 3, "snow in oslo"], ["bad", "good", "bad"]
 
-
-@pytest.fixture
-def on_a_tpu(monkeypatch):
-    monkeypatch.setattr(compiling, "is_tpu", lambda strategy: True)
-
-
-def shapes(data):
-    return {tuple(spec.shape) for spec in tf.nest.flatten(data.element_spec)}
-
-
-def test_a_tpu_gets_batches_of_one_shape(on_a_tpu):
-    model = small_model("classify")
-    two = kbl.dataset(model, text=TEXTS, labels=LABELS, batch_size=2, buckets=(8, 32))
-    assert shapes(two) == {(2, 32), (2,)}
-    model.compile()
-    with mock.patch.object(keras.Model, "fit", autospec=True) as fit:
-        model.fit(TEXTS, LABELS, batch_size=2, validation_data=(TEXTS[:1], LABELS[:1]))
-    assert shapes(fit.call_args.kwargs["x"]) == {(2, 17), (2,)}
-    assert shapes(fit.call_args.kwargs["validation_data"]) == {(2, 3), (2,)}
-    with pytest.raises(kbl.InputError, match="TPU needs batches of one shape"):
-        model.fit(tf.data.Dataset.from_tensor_slices((TEXTS, LABELS)).batch(2))
-
-
-def test_a_tpu_predicts_in_one_shape_and_gives_only_the_real_rows(on_a_tpu):
-    model = small_model("classify")
-    stock = {"autospec": True, "side_effect": keras.Model.predict}
-    with mock.patch.object(keras.Model, "predict", **stock) as predict:
-        logits = model.predict(TEXTS, batch_size=2, verbose=0)
-    assert shapes(predict.call_args.kwargs["x"]) == {(2, 17)}
-    np.testing.assert_allclose(logits, model(model.tokenizer(TEXTS)), atol=1e-5)
+@pytest.mark.slow
+def test_tensorflows_own_tpu_strategy_traces_every_job_and_answers(tmp_path):
+    run(sys.executable, "-m", "tests.accelerators.on_tpu", tmp_path)
 
 
 @pytest.mark.slow
@@ -89,6 +58,16 @@ def test_answers_are_computed_without_tensorfloat_32_and_training_says_when_it_i
         assert "TensorFloat-32" in describe_precision("float32")
         monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
         assert describe_precision("float32") == "float32"
+
+
+@pytest.mark.slow
+def test_nvidias_variable_makes_xlas_matmuls_exact_too():
+    code = """
+        import tensorflow as tf, keras_bert_layers
+        square = tf.function(lambda x: x @ x, jit_compile=True)
+        print(square.experimental_get_compiler_ir(tf.ones((8, 8)))("hlo"))
+    """
+    assert "operand_precision={highest,highest}" in run_python(code, NVIDIA_TF32_OVERRIDE="0")
 
 
 def test_the_checks_process_sees_no_gpu(exported, tmp_path, monkeypatch):

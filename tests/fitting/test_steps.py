@@ -1,17 +1,11 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import keras
-from keras_bert_layers.fitting import steps
-from keras_bert_layers.layers.shapes import capacity_for
-from tests.data import data_path
-from tests.helpers import TINY, published, randomised, small_encoder, weights_of
-from tests.reading import read_labelled
+from tests.helpers import randomised, small_encoder, weights_of
 
 WORDS = [["tea"] * size for size in (1, 9, 40, 2, 3, 70, 5)]
 TAGS = [["B-X", "O"] * 35 for _ in WORDS]
@@ -55,31 +49,6 @@ def test_the_update_is_that_of_the_plain_batch(plain, options):
     assert_allclose(history["loss"], plain[1]["loss"], atol=1e-5)
     for name, weight in weights_of(plain[0]).items():
         assert_allclose(weights_of(model)[name], weight, atol=1e-5)
-
-
-@pytest.mark.slow
-def test_under_xla_only_the_capacitys_tokens_are_computed(plain, monkeypatch):
-    """With less room than the tokens need, which no real step gives, the loss must change."""
-    monkeypatch.setattr(steps, "capacity_for", lambda mask: tf.constant(8))
-    _, history = trained(jit_compile=True, buckets=(72,))
-    assert abs(history["loss"][0] - plain[1]["loss"][0]) > 1e-3
-
-
-@given(st.integers(0, 5000))
-def test_a_capacity_holds_the_tokens_and_is_at_most_a_quarter_more(tokens):
-    capacity = int(capacity_for(tf.sequence_mask([tokens], 5000, tf.int32)))
-    assert min(tokens + 1, 5000) <= capacity <= max(1.25 * (tokens + 1), 64)
-
-
-@pytest.mark.parametrize("name", ["train", "dev"])
-def test_little_of_sst2_is_padding_under_xla_in_few_shapes(name):
-    texts = read_labelled(data_path(f"sst2/{name}.tsv"))["text"][:6400]
-    model = kbl.Classifier(published(kbl.load, TINY).encoder, 2)
-    batches = kbl.dataset(model, text=texts, labels=[0] * len(texts), buckets=(32, 64, 128))
-    masks = [x["padding_mask"] for x, *_ in batches]
-    capacities = [int(capacity_for(mask)) for mask in masks]
-    assert sum(map(np.sum, masks)) > 0.85 * sum(capacities)
-    assert len({*zip(capacities, (mask.shape[1] for mask in masks), strict=True)}) <= 12
 
 
 def test_a_compiled_model_predicts_as_a_plain_one_does_and_stays_compiled(tmp_path):

@@ -65,14 +65,17 @@ def test_steps_that_leave_out_each_epochs_short_batch_are_rounded_up():
     assert rates(model, epochs=2, batch_size=3) == pytest.approx([7.5e-4, 2.5e-4])
 
 
-def test_a_model_of_ones_own_must_give_the_steps_and_keep_to_them():
+@pytest.mark.graph
+@pytest.mark.parametrize("xla", [False, True])
+def test_a_model_of_ones_own_must_give_the_steps_and_keep_to_them(xla):
     model, x = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)]), np.ones((4, 1))
     model.compile(kbl.optimizer(1e-3), "mse")
     with pytest.raises(kbl.InputError, match="Give it steps="):
         model.fit(x, x, verbose=0)
-    model.compile(kbl.optimizer(1e-3, steps=2), "mse")
+    model.compile(kbl.optimizer(1e-3, steps=2), "mse", jit_compile=xla)
     with pytest.raises(tf.errors.InvalidArgumentError, match="made for 2 steps"):
         model.fit(x, x, epochs=10, verbose=0)
+    assert model.optimizer.iterations.numpy() <= 4
 
 
 def test_a_callback_that_halves_the_rate_halves_the_rest_of_the_schedule():

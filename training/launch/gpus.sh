@@ -5,5 +5,4 @@
 vocab=$1 out=$2
 shift 2
 exec kbl pretrain "$@" --vocab "$vocab" --size base --out "$out" --recipe paper \
-    --strategy mirrored --precision mixed_bfloat16 --xla \
     --steps 1000000 --batch-size 256 --accumulate 2 --learning-rate 1e-4 --warmup 0.01

@@ -35,10 +35,21 @@ spec:
   completions: 2
   parallelism: 2
   backoffLimit: 100
+  podFailurePolicy:
+    rules:
+      - action: FailJob # the command refused its flags or files, and would again
+        onExitCodes:
+          containerName: worker
+          operator: In
+          values: [2]
+      - action: Ignore # an eviction or a preemption is no failure
+        onPodConditions:
+          - type: DisruptionTarget
+            status: "True"
   template:
     spec:
       subdomain: bert
-      restartPolicy: OnFailure
+      restartPolicy: Never # the Job makes a new pod, under its policy
       terminationGracePeriodSeconds: 300 # time to save after SIGTERM
       containers:
         - name: worker
@@ -51,8 +62,6 @@ spec:
             - --steps=1000000
             - --batch-size=256
             - --warmup=0.01
-            - --precision=mixed_bfloat16
-            - --xla
             - --strategy=multi-worker
             - --out=/data/run
           env:
@@ -70,7 +79,13 @@ spec:
           volumeMounts:
             - name: data
               mountPath: /data
+            - name: shared-memory
+              mountPath: /dev/shm
       volumes:
         - name: data
           persistentVolumeClaim:
             claimName: bert-data
+        - name: shared-memory # NCCL needs more than a container's 64 MB
+          emptyDir:
+            medium: Memory
+            sizeLimit: 8Gi

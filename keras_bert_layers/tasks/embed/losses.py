@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from keras_bert_layers.backend import Tensor, keras, static_shapes_required, tf
+from keras_bert_layers.backend import Tensor, keras, ops, static_shapes_required, tf
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.objectives import Batch, Coupled
@@ -62,9 +62,23 @@ class Similarity(Coupled):
             raise InputError("An Embedder learns from pairs of texts, or from target vectors.")
         if tf.is_tensor(batch.targets):
             return model(batch.inputs, training=training)
-        columns = batch.targets["texts"] if self.couples(batch) else batch.targets.gradient
-        texts = (_text(batch.inputs, n, model.max_length) for n in range(columns.shape[1]))
-        return tf.stack([model(inputs, training=training) for inputs in texts], axis=1)
+        count = self._text_count(batch)
+        if not static_shapes_required():  # each text is then only as wide as it must be
+            each = (_text(batch.inputs, n) for n in range(count))
+            return tf.stack([model(inputs, training=training) for inputs in each], axis=1)
+        texts = _all_texts(batch.inputs, count, model.max_length)
+        rows, _, width = ops.shape(texts["token_ids"])
+        flat = {name: tf.reshape(x, (rows * count, width)) for name, x in texts.items()}
+        vectors = model(flat, training=training)
+        return tf.reshape(vectors, (rows, count, vectors.shape[1]))
+
+    def model_mask(self, model: keras.Model, batch: Batch) -> Tensor:
+        if batch.targets is None or tf.is_tensor(batch.targets):
+            return super().model_mask(model, batch)
+        return _all_texts(batch.inputs, self._text_count(batch), model.max_length)["padding_mask"]
+
+    def _text_count(self, batch: Batch) -> int:
+        return (batch.targets["texts"] if self.couples(batch) else batch.targets.gradient).shape[1]
 
     def total(self, vectors: Tensor, targets: Any, weights: Tensor) -> Tensor:
         if tf.is_tensor(targets):
@@ -86,13 +100,21 @@ class Similarity(Coupled):
         return tf.reduce_sum(_in_batch(logits, targets["texts"], weights > 0) * weights)
 
 
-def _text(inputs: Tensors, number: int, max_length: int) -> Tensors:
-    """The model's inputs for one of each row's texts."""
+def _all_texts(inputs: Tensors, count: int, max_length: int) -> Tensors:
+    """Each row's texts at one width, (rows, count, width), so that one pass can take them all."""
+    length = ops.shape(inputs["token_ids"])[1]
+    width = min(length, max_length) if isinstance(length, int) else tf.minimum(length, max_length)
+    texts = [_text(inputs, number, width) for number in range(count)]
+    return {name: tf.stack([text[name] for text in texts], axis=1) for name in texts[0]}
+
+
+def _text(inputs: Tensors, number: int, width: Any = None) -> Tensors:
+    """The model's inputs for one of each row's texts. By default, as wide as the longest."""
     real, segments = inputs["padding_mask"] > 0, inputs["segment_ids"]
     start = tf.reduce_sum(tf.cast(real & (segments < number), tf.int32), 1, keepdims=True)
     length = tf.reduce_sum(tf.cast(real & (segments == number), tf.int32), 1, keepdims=True)
-    longest = tf.maximum(tf.reduce_max(length), 1)
-    width = tf.minimum(tf.shape(real)[1], max_length) if static_shapes_required() else longest
+    if width is None:
+        width = tf.maximum(tf.reduce_max(length), 1)
     mask = tf.cast(tf.range(width) < length, tf.int32)
     ids = tf.gather(inputs["token_ids"], (start + tf.range(width)) * mask, batch_dims=1)
     return {"token_ids": ids, "segment_ids": tf.zeros_like(ids), "padding_mask": mask}

@@ -124,6 +124,11 @@ class Sampler:
             self.joinable &= ~chinese_tokens(model.tokenizer)
 
     @property
+    def mean_length(self) -> float:
+        """A row ends with its document."""
+        return min(self.max_length, self.store.size / self.store.facts["documents"])
+
+    @property
     def size(self) -> float:
         """How many rows the corpus would fill."""
         return self.store.size / self.max_length

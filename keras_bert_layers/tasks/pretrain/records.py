@@ -54,7 +54,7 @@ class Records:
         for path in files[1:]:
             if _sizes(model, path) != self.sizes:
                 raise InputError(f"{path} was made with other lengths than {files[0]}.")
-        self.max_length = self.sizes["input_ids"]
+        self.max_length = self.mean_length = self.sizes["input_ids"]
         self.index = RecordIndex(files, folder)
         self.size = self.index.size
 

@@ -1,0 +1,124 @@
+"""Rows packed end to end into lanes, so that short rows need little padding (Krell et al. 2021).
+
+A lane is as long as the batch. The embedding and the blocks see lanes in place of rows. Positions
+start again with each row, and a token attends only to those of its own row.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from keras_bert_layers.backend import Tensor, ops, static_shapes_required, tf
+from keras_bert_layers.layers.padding import Padded, gather
+
+
+class Packing(NamedTuple):
+    """Where some rows lie. Slots are counted through all the lanes."""
+
+    starts: Tensor  # (rows,): each row's first slot
+    owners: Tensor  # (lanes, L): one more than the number of each slot's row, or 0 for none
+
+    @classmethod
+    def of(cls, starts: Tensor, lengths: Tensor, lanes: Any, width: Any) -> Packing:
+        numbers = tf.range(tf.size(starts)) + 1
+        edges = tf.concat([starts, starts + lengths], 0)
+        changes = tf.concat([numbers, -numbers], 0)
+        owners = tf.cumsum(tf.math.unsorted_segment_sum(changes, edges, lanes * width + 1))
+        return cls(starts, tf.reshape(owners[:-1], (lanes, width)))
+
+
+def row_lengths(mask: Tensor) -> Tensor:
+    """As far as each row's last real token."""
+    ends = tf.where(tf.cast(mask, tf.bool), tf.range(tf.shape(mask)[-1]) + 1, 0)
+    return tf.maximum(tf.reduce_max(ends, axis=-1), 0)
+
+
+def first_fit(lengths: Tensor, width: Any) -> tuple[Tensor, Tensor]:
+    """Put each row, longest first, in the first lane that has room for it.
+
+    Args:
+        lengths: (batches, rows). Each batch is packed by itself.
+
+    Returns:
+        Each row's first slot, and how many lanes each batch needs.
+    """
+    rows = tf.shape(lengths)[1]
+    longest_first, order = tf.math.top_k(lengths, rows)
+
+    def place(number: Tensor, used: Tensor, starts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        length = longest_first[:, number, None]
+        lane = tf.reduce_min(tf.where(used + length <= width, tf.range(rows), rows), axis=1)
+        chosen = tf.one_hot(lane, rows, dtype=tf.int32)
+        start = lane * width + tf.reduce_sum(used * chosen, axis=1)
+        starts += start[:, None] * tf.one_hot(order[:, number], rows, dtype=tf.int32)
+        return number + 1, used + length * chosen, starts
+
+    zeros, any_shape = tf.zeros_like(lengths), tf.TensorShape([None, None])
+    _, used, starts = tf.while_loop(
+        lambda number, *_: number < rows,
+        place,
+        (0, zeros, zeros),
+        shape_invariants=(tf.TensorShape([]), any_shape, any_shape),
+    )
+    lanes = tf.math.count_nonzero(used, axis=1, dtype=tf.int32)
+    return tf.ensure_shape(starts, lengths.shape), tf.maximum(lanes, 1)
+
+
+class Lanes:
+    """A padded batch of rows (B, L), as lanes (lanes, L).
+
+    Attributes:
+        mask: which slots have a real token.
+        owners: as in `Packing`, but 0 wherever there is no real token.
+        places: each slot's position in its own row.
+    """
+
+    def __init__(self, row_mask: Tensor, packing: Packing) -> None:
+        self.rows, self.starts = Padded(row_mask), packing.starts
+        self.count, self.width = ops.shape(packing.owners)
+        row = tf.maximum(packing.owners - 1, 0)
+        slots = tf.reshape(tf.range(self.count * self.width), (self.count, self.width))
+        self.places = tf.where(packing.owners > 0, slots - tf.gather(self.starts, row), 0)
+        self._sources = row * self.width + self.places
+        self.mask = (packing.owners > 0) & self.pack(self.rows.mask)
+        self.owners = tf.where(self.mask, packing.owners, 0)
+
+    def pack(self, x: Tensor) -> Tensor:
+        """A value for each slot of the rows, such as its token id, in the lanes."""
+        return tf.gather(tf.reshape(x, [-1]), self._sources)
+
+    def unpack(self, tokens: Tensor, layout: Padded) -> tuple[Tensor, Padded]:
+        """From the lanes' matrix of tokens to that of the rows, and its layout."""
+        return _in_rows(tokens, layout, self._slots(tf.range(self.width)), self.rows)
+
+    def select(self, wanted: Tensor) -> Selection:
+        """The slots of each lane that hold the `wanted` positions (B, P) of its rows."""
+        slots = self._slots(wanted)
+        counts = tf.math.unsorted_segment_sum(tf.ones_like(slots), slots, self.count * self.width)
+        marked = tf.reshape(tf.minimum(counts, 1), (self.count, self.width))
+        if static_shapes_required():
+            most = tf.minimum(tf.size(wanted), self.width)
+        else:
+            most = tf.reduce_max(tf.reduce_sum(marked, axis=1))
+        in_order = tf.math.top_k(marked * (self.width - tf.range(self.width)), most).indices
+        ranks = tf.cumsum(marked, axis=1, exclusive=True) + most * tf.range(self.count)[:, None]
+        return Selection(in_order, tf.gather(tf.reshape(ranks, [-1]), slots), self.rows.of(wanted))
+
+    def _slots(self, positions: Tensor) -> Tensor:
+        """Past a row's end they are another row's, which the rows' mask then hides."""
+        return tf.minimum(self.starts[:, None] + positions, self.count * self.width - 1)
+
+
+class Selection(NamedTuple):
+    slots: Tensor  # (lanes, Q). A lane that has fewer is filled up with others
+    index: Tensor  # (B, P): where among all those each wanted position is
+    rows: Padded  # the layout of the wanted positions
+
+    def unpack(self, tokens: Tensor, layout: Padded) -> tuple[Tensor, Padded]:
+        """From the matrix of tokens at `slots` to that of the wanted positions, and its layout."""
+        return _in_rows(tokens, layout, self.index, self.rows)
+
+
+def _in_rows(tokens: Tensor, layout: Padded, slots: Tensor, rows: Padded) -> tuple[Tensor, Padded]:
+    index = tf.gather(tf.reshape(layout.token_index(), [-1]), slots)
+    return rows.pack(gather(tokens, index)), rows

@@ -1,0 +1,162 @@
+"""From our own data to a `fit`'s batches: each step's rows, and their planned shapes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from keras_bert_layers.backend import keras, tf
+from keras_bert_layers.devices import choices
+from keras_bert_layers.devices.hardware import device_of
+from keras_bert_layers.fitting.batching import (
+    Batches,
+    Buckets,
+    Dataset,
+    Examples,
+    Share,
+    ready_for_fit,
+    shared_out,
+)
+from keras_bert_layers.fitting.shapes import Lengths, Planner, Shape, batch_of, in_pieces, shaped
+from keras_bert_layers.layers.lanes import row_lengths
+from keras_bert_layers.text.template import INPUT_NAMES
+
+MEASURED_AT_ONCE = 256  # rows
+SAMPLED_ROWS = 1 << 13  # of data that is drawn afresh for each step
+FEWEST_PLANNED = 64  # steps
+
+
+@dataclass(frozen=True)
+class Feed:
+    """What a `kbl.dataset` was made from. A task model's `fit` takes this in its place.
+
+    Attributes:
+        seed: of the rows' order. None keeps the order that they have.
+        first: the step to start at. By default that of the optimizer's next epoch.
+        then: functions of a batch's inputs, targets and weights, which are applied in turn.
+    """
+
+    examples: Batches
+    batch_size: int
+    seed: int | None
+    buckets: Buckets = None
+    first: int | None = None
+    then: tuple[Callable[..., Any], ...] = ()
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether any step's rows can be made alone. A corpus has an order only by its seed."""
+        return self.seed is not None or isinstance(self.examples, Examples)
+
+
+FEEDS: WeakKeyDictionary[Dataset, Feed] = WeakKeyDictionary()
+
+
+def work_of(model: keras.Model, feed: Feed, steps: int) -> choices.Work:
+    config, replicas = model.encoder.config, model.distribute_strategy.num_replicas_in_sync
+    tokens = feed.examples.mean_length * feed.batch_size / replicas
+    sizes = config.num_layers, config.hidden_size, config.intermediate_size
+    return choices.Work(*sizes, tokens, steps)
+
+
+def longest_sequence(model: keras.Model, feed: Feed) -> int:
+    """A row of examples may hold several texts or windows, each of which the model has cut."""
+    longest = max(feed.buckets or [feed.examples.max_length])
+    return min(longest, model.max_length) if isinstance(feed.examples, Examples) else longest
+
+
+def plan_shapes(model: keras.Model, feed: Feed, first: int, steps: int) -> tuple[Shape, ...]:
+    """The shapes of all the steps up to the last, so that a run which resumes has the same.
+
+    In Python some more steps are planned, so that a further `fit` is likely to have them too.
+    """
+    device, examples = device_of(model.distribute_strategy), feed.examples
+    precision = model.encoder.embedding.compute_dtype
+    planned = steps if feed.first is None else first + steps
+    second = choices.tokens_per_compilation(device, work_of(model, feed, planned), precision)
+    if device.kind == "TPU":  # whose replicas share one program
+        second = math.inf
+    most = model.max_length if isinstance(examples, Examples) else examples.max_length
+    sample = batch_of(next(iter(examples.epoch(feed.batch_size, None))))
+
+    def width_of(length: int) -> int:
+        blank = dict.fromkeys(INPUT_NAMES, tf.zeros((1, length), tf.int32))
+        return model.encoder_mask(sample._replace(inputs=blank)).shape[2]
+
+    hidden_size = model.encoder.config.hidden_size
+    planner = Planner(hidden_size, most, width_of, feed.buckets, second / max(planned, 1))
+    if not (feed.has_steps and model.packs_rows):
+        length = planner.rounded(examples.max_length)
+        return (Shape(length, length, None),)
+    if feed.first is None:
+        planned = max(1 << (first + steps - 1).bit_length(), FEWEST_PLANNED)
+    return planner.shapes(_lengths(model, feed, planned), examples.max_length)
+
+
+def batches_of(model: keras.Model, feed: Feed, first: int, shapes: Sequence[Shape] | None) -> Any:
+    """Endless batches from a step on. Each worker makes only the rows of its own replicas."""
+    buckets = sorted({shape.length for shape in shapes}) if shapes else feed.buckets
+    pieces = model.training_steps.accumulate if model.training_steps else 1
+
+    def with_packing(*data: Any) -> Any:
+        return shaped(data, shapes or (), pieces, model.encoder_mask)
+
+    def stream(share: Share) -> Dataset:
+        if feed.has_steps:
+            batches = feed.examples.stream(feed.batch_size, feed.seed, first, buckets, share)
+        else:
+            whole = feed.examples.epoch(feed.batch_size, None, buckets).repeat()
+            batches = whole.flat_map(partial(_own_rows, share.starts(feed.batch_size)))
+        for function in (*feed.then, *[with_packing] * bool(shapes)):
+            unconverted = tf.autograph.experimental.do_not_convert(function)
+            batches = batches.map(unconverted, tf.data.AUTOTUNE)
+        return ready_for_fit(batches, ahead=choices.STEPS_PER_LAUNCH if shapes else 2)
+
+    return shared_out(model.distribute_strategy, stream)
+
+
+def _own_rows(starts: range, *batch: Any) -> Dataset:
+    """A batch for each of this worker's replicas."""
+
+    def share(start: tf.Tensor) -> Any:
+        return tf.nest.map_structure(lambda x: rows_from(x, start), batch)
+
+    def rows_from(x: tf.Tensor, start: tf.Tensor) -> tf.Tensor:
+        rows = x.shape[0] and starts.step  # static, if the whole batch's are
+        return tf.ensure_shape(x[start : start + starts.step], (rows, *x.shape[1:]))
+
+    return tf.data.Dataset.range(starts.start, starts.stop, starts.step).map(share)
+
+
+def _lengths(model: keras.Model, feed: Feed, steps: int) -> Lengths:
+    """Of the sequences in the first steps' batches; or of a sample, if the rows are drawn."""
+    examples, replicas = feed.examples, model.distribute_strategy.num_replicas_in_sync
+    if exact := isinstance(examples, Examples):
+        by_row = _measured(model, examples.epoch(MEASURED_AT_ONCE, None))
+        filled = np.pad(by_row, ((0, 1), (0, 0)))  # row -1 fills up an epoch's last batch
+        found = filled[examples.rows_by_step(feed.batch_size, feed.seed, steps)]
+    else:
+        sample = examples.stream(feed.batch_size, feed.seed, 0)
+        found = _measured(model, sample.take(max(SAMPLED_ROWS // feed.batch_size, 4)))
+    rows, pieces = feed.batch_size // replicas, model.training_steps.accumulate
+    found = found.reshape(-1, rows, found.shape[-1])
+    found = np.pad(found, ((0, 0), (0, -rows % pieces), (0, 0)))
+    return Lengths(in_pieces(found, pieces).numpy(), found.sum(2).max(1), exact)
+
+
+def _measured(model: keras.Model, batches: Dataset) -> np.ndarray:
+    """(rows, sequences): the tokens in each sequence that the encoder sees of each row."""
+
+    @tf.autograph.experimental.do_not_convert
+    def measure(*data: Any) -> tf.Tensor:
+        return row_lengths(model.encoder_mask(batch_of(data)))
+
+    each = list(batches.map(measure).as_numpy_iterator())
+    most = max(lengths.shape[1] for lengths in each)
+    return np.concatenate([np.pad(x, ((0, 0), (0, most - x.shape[1]))) for x in each])

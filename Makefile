@@ -8,7 +8,7 @@ TINY := google/bert_uncased_L-2_H-128_A-2
 # The tests start Python many times, and each start would compile what it imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow test-all lint test-wheel test-wheel-oldest test-wheel-newest test-interop test-old-runtime test-tpu-compile bench quality recipes few-labels search
+.PHONY: install demo test test-slow test-all test-gpu lint test-wheel test-wheel-oldest test-wheel-newest test-interop test-old-runtime test-tpu-compile bench bench-gpu quality recipes few-labels search
 
 install: .venv/installed
 
@@ -32,6 +32,9 @@ test-slow: install
 
 test-all: install
 	$(PYTEST) --traced
+
+test-gpu: install
+	$(BIN)/pytest --gpu tests/accelerators/test_on_a_gpu.py tests/accelerators/test_compiled.py
 
 lint: install
 	$(BIN)/ruff check .
@@ -83,6 +86,9 @@ test-tpu-compile: install .venv-tpu/installed
 
 bench: install .venv-peers/installed
 	$(BIN)/python -m benchmarks.speed --data $(DATA)
+
+bench-gpu: install .venv-peers/installed
+	$(BIN)/python -m benchmarks.gpu --data $(DATA)
 
 quality: install .venv-peers/installed
 	$(BIN)/python -m benchmarks.quality --data $(DATA)

@@ -18,11 +18,11 @@ QUIET = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "HF_HUB_DISABLE_PROGRESS_BARS
 
 
 class Side:
-    def __init__(self, name, task, folder, args):
+    def __init__(self, name, task, folder, args, script="sides.py"):
         ours = name in EXPORTS or name.startswith(("Ours", "Keras"))
         self.name, self.column = name, name.partition("/")[0]
         self.log = folder / f"{name.replace('/', ' ')}.log"
-        script = Path(__file__).with_name("sides.py")
+        script = Path(__file__).with_name(script)
         command = [sys.executable if ours else args.peers, script, name, task, folder]
         env = QUIET | (variables(name.lower()) if name in EXPORTS else {})
         if (
@@ -44,9 +44,9 @@ class Side:
 
 
 @contextlib.contextmanager
-def started(names, task, folder, args):
+def started(names, task, folder, args, script="sides.py"):
     with contextlib.ExitStack() as stack:
-        sides = [Side(name, task, folder, args) for name in names]
+        sides = [Side(name, task, folder, args, script) for name in names]
         for side in sides:
             stack.enter_context(side.process)
         yield sides

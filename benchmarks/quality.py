@@ -20,12 +20,14 @@ import keras_bert_layers as kbl
 from benchmarks.in_transformers import in_transformers
 from benchmarks.parts import Buried, Part
 from keras_bert_layers.data.corpus import read_corpus
+from keras_bert_layers.devices.compiled_kernels import without_some_keys
 from keras_bert_layers.fitting import imitation
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.jobs.finetune import finetune
 from keras_bert_layers.jobs.recipes import Recipe
 from keras_bert_layers.jobs.teacher import record
+from keras_bert_layers.layers.kernels import Kernels
 from keras_bert_layers.tasks.tag.scores import shared_entities
 from keras_bert_layers.text.sentences import split_sentences
 from tests.reading import read_pairs, read_squad
@@ -217,6 +219,15 @@ def with_head(tuning, head):
     return replace(tuning, options={"head": head})
 
 
+def with_dropped_keys(tuning):
+    """With attention's dropout on whole keys, as it is beside cuDNN's fused kernel."""
+
+    def attend(kernels, weights, values, drop):
+        return weights @ without_some_keys(values, drop)
+
+    return mock.patch.object(Kernels, "attend", attend)(lambda *given: tuning(*given))
+
+
 WNUT = Tuning(
     "tag", Part("wnut17/wnut17train.conll"), Part("wnut17/emerging.dev.conll"), 5, 5e-4, "f1"
 )
@@ -236,6 +247,7 @@ def chinese(task, train, dev, epochs, score, **changes):
 
 
 SST2, SST2_LONGER = glue("sst2", 1, 1e-4, "accuracy"), glue("sst2", 2, 3e-4, "accuracy")
+MRPC, STSB = glue("mrpc", 4, 3e-4, "accuracy"), glue("stsb", 4, 3e-4, "pearson")
 MODERN = replace(
     SST2, model=MODERNBERT, train=Part(SST2.train.name, 1000), rate=5e-5, batch_size=16
 )
@@ -247,9 +259,13 @@ MODERN_WNUT = Tuning(
 EXPERIMENTS = {
     "sst2": SST2,
     "sst2-longer": SST2_LONGER,
-    "mrpc": glue("mrpc", 4, 3e-4, "accuracy"),
-    "stsb": glue("stsb", 4, 3e-4, "pearson"),
+    "mrpc": MRPC,
+    "stsb": STSB,
     "wnut17": WNUT,
+    "sst2-dropped-keys": with_dropped_keys(SST2),
+    "mrpc-dropped-keys": with_dropped_keys(MRPC),
+    "stsb-dropped-keys": with_dropped_keys(STSB),
+    "wnut17-dropped-keys": with_dropped_keys(WNUT),
     "wnut17-crf": with_head(WNUT, "crf"),
     "wnut17-spans": with_head(WNUT, "spans"),
     "genia": GENIA,

@@ -247,7 +247,7 @@ def peak_mb():
     return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
-def main(side, task, folder):
+def main(side, task, folder, sides=SIDES, peak_mb=peak_mb):
     replies, sys.stdout = os.fdopen(os.dup(1), "w"), sys.stderr
     os.dup2(2, 1)  # libraries print; only replies may reach the caller
     workloads = {}
@@ -258,7 +258,7 @@ def main(side, task, folder):
         if side.startswith(prefix):
             importlib.import_module(library)
     before = peak_mb()
-    run = SIDES[side](task, Path(folder))
+    run = sides[side](task, Path(folder))
     before = getattr(run, "libraries_mb", before)
     for line in sys.stdin:
         seconds, outputs = run(list(workloads[line.strip()].values()))

@@ -8,6 +8,7 @@ is first used, so that models can be built, loaded and saved where there is no T
 import os
 import sys
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -67,6 +68,12 @@ def outside_xla() -> Iterator[bool]:
                 return
         graph = graph.outer_graph
     yield False
+
+
+def outside_all_scopes(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function eagerly, with no enclosing graph, tape or strategy. Those are a thread's."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(function, *args).result()
 
 
 def without_autograph(function: Callable[..., Any]) -> Callable[..., Any]:

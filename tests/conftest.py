@@ -2,6 +2,7 @@ import fcntl
 import functools
 import json
 import logging
+import os
 
 import pytest
 from hypothesis import settings
@@ -10,6 +11,16 @@ pytest_plugins = ["tests.s3", "tests.shortcuts"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="let the tests see this machine's GPUs")
+
+
+def pytest_configure(config):
+    """The tests compare bits and messages that are a CPU's, from several processes at once."""
+    if not config.getoption("gpu"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 
 
 def pytest_collection_modifyitems(items):

@@ -84,7 +84,8 @@ def test_a_stored_run_resumes_to_the_same_model(sample, stored, kbl_command, mon
     prepared = [*folder.glob("*/corpus/records.json"), *folder.glob("tokens/shards/*")]
     times = {file: file.stat().st_mtime_ns for file in prepared}
     kbl_command(*expected["runs"][name]["command"].split(), "--out", name)
-    assert "Resuming after step 5 of 10" in kbl_command.log
+    # The fast recipe also keeps the last step before its decay.
+    assert f"Resuming after step {6 if name == 'muon' else 5} of 10" in kbl_command.log
     assert times and all(file.stat().st_mtime_ns == time for file, time in times.items())
     answers = kbl.predict(name, expected["texts"])
     assert difference(answers, expected["runs"][name]["answers"]) < 1e-4

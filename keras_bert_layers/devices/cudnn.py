@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_bert_layers.backend import Tensor, tf
+from keras_bert_layers.backend import Tensor, outside_all_scopes, tf
 from keras_bert_layers.layers.chunks import penalty
 from keras_bert_layers.layers.kernels import Kernels, Mask
 
@@ -67,8 +67,7 @@ def attention(
 def works(length: int, size: int, with_bias: bool) -> bool:
     """Try the kernel on rows of this length and heads of this size, against the plain one."""
     try:
-        with tf.init_scope():
-            error = _error(length, size, with_bias)
+        error = outside_all_scopes(_error, length, size, with_bias)
         if error < TOLERANCE:
             return True
         cause = f"its results are off by {error:.2g}"

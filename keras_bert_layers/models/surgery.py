@@ -1,13 +1,12 @@
 """New models from old ones: another precision, a larger vocabulary, fewer blocks."""
 
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from keras_bert_layers.backend import keras, layers_within, ops
+from keras_bert_layers.backend import keras, layers_within, ops, outside_all_scopes
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.layers.base import blank_weights
 from keras_bert_layers.models.compiling import on_tpu
@@ -68,8 +67,7 @@ def on_host(model: keras.Model, copy: keras.Model | None = None) -> keras.Model:
         return model
     ours = isinstance(model, OurModel)
     if copy is None:
-        with ThreadPoolExecutor(1) as thread:  # which is outside any strategy's scope
-            copy = thread.submit(rebuild if ours else keras.models.clone_model, model).result()
+        copy = outside_all_scopes(rebuild if ours else keras.models.clone_model, model)
     sources, variables = (all_weights(x).values() if ours else x.weights for x in (model, copy))
     for source, variable in zip(sources, variables, strict=True):
         variable.assign(ops.convert_to_numpy(source))

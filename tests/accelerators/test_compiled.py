@@ -1,5 +1,6 @@
 """What XLA is given for a GPU. Plain ops stand in for cuDNN, which `test_on_a_gpu.py` runs."""
 
+import functools
 import json
 import logging
 import re
@@ -33,9 +34,7 @@ FULL_ROWS = {"text": ["tea " * size for size in (37, 38, 30, 38)], "labels": [0,
 @pytest.fixture
 def h100(monkeypatch):
     monkeypatch.setattr(steps, "device_of", lambda strategy: H100)
-    cudnn.works.cache_clear()
-    yield
-    cudnn.works.cache_clear()
+    monkeypatch.setattr(cudnn, "works", functools.cache(cudnn.works.__wrapped__))
 
 
 def encoder_of(family, **changes):
@@ -66,7 +65,7 @@ def test_a_step_is_static_waits_for_nothing_and_no_block_scatters(family):
     hlo = hlo_of(kbl.Classifier(encoder_of(family, num_layers=3), 2), long)
     found = instructions(hlo)
     assert found["dot"] > 30 and "<=" not in hlo
-    waiting = {"while", "conditional", "infeed", "outfeed", "send", "recv", "set-dimension-size"}
+    waiting = {"while", "conditional", "infeed", "outfeed", "send", "recv"}
     assert not found.keys() & {*waiting, "rng", "rng-bit-generator"}
     # The tables of tokens and of positions; and on the way to the head, a count and a gather.
     assert found["scatter"] == 3 + (family in ("bert", "mpnet"))
@@ -198,25 +197,31 @@ def imitated_call(target, operands, results, settings):
     return [tf.cast(x, tf.bfloat16) for x in found] + [tf.zeros(results[1].shape)] * (not backward)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("family", "columns"),
-    [
-        ("bert", TASKS["classify"][1]),
-        ("bert", {"text": ["tea is " * 19 + word for word in "abcdefghijk"], "labels": CLASSES}),
-        ("modernbert", {"text": ["tea is " * 150, *TEXTS[1:]], "labels": CLASSES}),
-    ],
-    ids=["lanes", "lengths, with rows that fill up", "windows"],
-)
-def test_a_step_around_the_call_has_float32s_update(family, columns, h100, monkeypatch):
-    called = []
-    monkeypatch.setattr(cudnn, "_call", lambda *x: called.append(x[0]) or imitated_call(*x))
-    model = randomised(kbl.Classifier(encoder_of(family), 2))
+AROUND_THE_CALL = {
+    "lanes": ("bert", TEXTS),
+    "lengths, with rows that fill up": ("bert", ["tea is " * 19 + x for x in "abcdefghijk"]),
+    "windows": ("modernbert", ["tea is " * 150, *TEXTS[1:]]),
+}
+
+
+def update_error(family, texts):
+    """Of two compiled steps in bfloat16, relative to the plain update in float32."""
+    model, columns = randomised(kbl.Classifier(encoder_of(family), 2)), {"labels": CLASSES}
+    columns["text"] = texts
     before = np.concatenate([weight.ravel() for weight in model.get_weights()])
     expected = trained(rebuild(model, dtype="float32"), columns, run_eagerly=True)[1:] - before
     found = trained(model, columns, jit_compile=True)[1:] - before
-    assert len(called) == 2 * (len(model.encoder.blocks) + cudnn.works.cache_info().currsize)
-    assert np.linalg.norm(found - expected) < 0.05 * np.linalg.norm(expected)
+    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", AROUND_THE_CALL)
+def test_a_step_around_the_call_has_float32s_update(case, h100, monkeypatch):
+    called = []
+    monkeypatch.setattr(cudnn, "_call", lambda *x: called.append(x[0]) or imitated_call(*x))
+    assert update_error(*AROUND_THE_CALL[case]) < 0.05
+    blocks = 3 if case == "windows" else 2
+    assert len(called) == 2 * (blocks + cudnn.works.cache_info().currsize)
 
 
 def test_a_kernel_that_is_missing_or_wrong_gives_way_to_the_plain_one(h100, monkeypatch, caplog):

@@ -160,11 +160,14 @@ def test_long_rows_in_lanes_are_cut_into_windows_and_chunks_and_computed_again(x
 )
 def test_two_shapes_and_uneven_pieces_give_the_plain_update(task, options, free_compiler):
     make, columns = TASKS[task]
+    columns = {name: values + values[2:] * 2 for name, values in columns.items()}
+    if task == "embed":
+        columns["text_pair"] = [f"tea {number}" for number in range(len(columns["text"]))]
     model = randomised(make(small_encoder(num_layers=1)))
     plain = {key: options[key] for key in options.keys() & {"metrics"}}
     expected = plainly_trained(model, columns, epochs=3, **plain)
     assert_allclose(trained(model, columns, 3, jit_compile=True, **options), expected, atol=1e-5)
-    assert task == "windows" or len(model.training_steps.shapes) == 2
+    assert len(model.training_steps.shapes) == 2
 
 
 def with_holes():

@@ -52,6 +52,7 @@ def checkpoints(folder):
 
 
 @pytest.mark.slow
+@pytest.mark.traced
 def test_a_run_killed_during_a_write_ends_bit_identical(inputs, tmp_path, kbl_command):
     kbl_command(*pretraining(inputs, tmp_path / "straight"))
     command = pretraining(inputs, tmp_path / "killed")

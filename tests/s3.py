@@ -8,7 +8,6 @@ import sys
 import pytest
 
 from tests.fitting.cluster import private_network
-from tests.helpers import run
 
 # The command, killed in its request to write a file whose name has argv[1]. Half of the body
 # has been sent by then. Its leases expire quickly.
@@ -43,6 +42,10 @@ FETCH = "import sys, s3fs; s3fs.S3FileSystem().get('bucket/run', sys.argv[1], re
 @pytest.fixture
 def beside_a_store(tmp_path):
     """Runs a command where the store is, with made-up keys and a new temporary folder."""
+    from tests.helpers import (
+        run,
+    )  # not above, or the process that only starts workers imports Keras
+
     pytest.importorskip("moto"), pytest.importorskip("s3fs")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

@@ -1,11 +1,13 @@
-"""Most tests' time would go to tracing and optimizing graphs that run once. This skips that work.
+"""Most tests' time would go to tracing, optimizing and compiling graphs that run once.
 
-A test that is marked `traced` gets no shortcut, and with `--traced` none does. One that is marked
-`graph` traces as users do, but leaves out Grappler. Any other also fits and predicts eagerly.
+So a test runs a few steps or requests eagerly, unless it is marked `graph`, and runs without
+Grappler, unless it is marked `traced`. An export in the C++ loader always runs as in a server. With
+`--traced`, which `make test-all` gives, there are no shortcuts at all.
 """
 
 import functools
 import gc
+import itertools
 import os
 import time
 from pathlib import Path
@@ -13,11 +15,17 @@ from pathlib import Path
 import pytest
 
 STARTUP = Path(__file__).with_name("startup")
-# The marks of whole folders and files.
-MARKS = {
-    "traced": ("serving/", "accelerators/", "test_releases.py"),
-    "graph": ("fitting/", "layers/", "plain_keras/test_own_models.py"),
+GRAPHS = ("serving/", "accelerators/", "fitting/", "layers/", "plain_keras/test_own_models.py")
+# Each worker has one core. oneDNN and LLVM would make a kernel for every shape.
+ENVIRONMENT = {
+    "TF_NUM_INTRAOP_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "TF_ENABLE_ONEDNN_OPTS": "0",
+    "XLA_FLAGS": "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true",
 }
+FEW_STEPS, FEW_REQUESTS = 20, 8  # which take about as long eagerly as tracing does
+AS_THIS_PROCESS = {}  # the variables that make another process round as this one does
 
 
 def pytest_addoption(parser):
@@ -27,21 +35,24 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     gc.set_threshold(100_000, 20, 100)
     if not config.getoption("traced"):
+        for name, value in ENVIRONMENT.items():
+            os.environ.setdefault(name, value)
         paths = [str(STARTUP), *filter(None, [os.environ.get("PYTHONPATH")])]
         os.environ["PYTHONPATH"] = os.pathsep.join(paths)
 
 
 def pytest_collection_finish(session):
+    """TensorFlow has read its variables by now. The processes that tests start get oneDNN."""
     gc.freeze()
+    if not session.config.getoption("traced"):
+        AS_THIS_PROCESS["TF_ENABLE_ONEDNN_OPTS"] = os.environ.pop("TF_ENABLE_ONEDNN_OPTS")
 
 
 def mark_of(item):
     if item.config.getoption("traced"):
         return "traced"
-    place = item.nodeid.removeprefix("tests/")
-    named = (mark for mark in ("eager", *MARKS) if item.get_closest_marker(mark))
-    by_place = (mark for mark, places in MARKS.items() if place.startswith(places))
-    return next(named, None) or next(by_place, "eager")
+    usual = "graph" if item.nodeid.removeprefix("tests/").startswith(GRAPHS) else "eager"
+    return next((x for x in ("traced", "graph", "eager") if item.get_closest_marker(x)), usual)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -63,8 +74,17 @@ def pytest_runtest_protocol(item):
     return result
 
 
+def without_grappler():
+    """For a script that a test starts, if the test itself has shortcuts."""
+    from keras_bert_layers.backend import tf
+
+    shortcuts = str(STARTUP) in os.environ.get("PYTHONPATH", "")
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": shortcuts})
+
+
 def fit_eagerly(patch):
     from keras_bert_layers.backend import keras, tf
+    from keras_bert_layers.models.feeding import steps_in_epoch
 
     def eagerly(method):
         @functools.wraps(method)
@@ -72,8 +92,10 @@ def fit_eagerly(patch):
             steps = getattr(model, "training_steps", None)
             compiled = model.jit_compile or (steps and steps.xla)
             alone = model.distribute_strategy.num_replicas_in_sync == 1
+            per_epoch = steps_in_epoch(kwargs) if "x" in kwargs else None
+            few = (per_epoch or 1) * kwargs.get("epochs", 1) <= FEW_STEPS
             before = tf.config.functions_run_eagerly()
-            tf.config.run_functions_eagerly(alone and not compiled)
+            tf.config.run_functions_eagerly(alone and not compiled and few)
             try:
                 return method(model, *args, **kwargs)
             finally:
@@ -108,6 +130,10 @@ def predict_eagerly(patch):
                 super().__init__(model, *args)
 
         def _trace(self, function, *specs):
-            return function if isinstance(self.run, OnePass) else super()._trace(function, *specs)
+            traced = functools.cache(functools.partial(super()._trace, function, *specs))
+            if not isinstance(self.run, OnePass):
+                return traced()
+            requests = itertools.count()
+            return lambda **x: (function if next(requests) < FEW_REQUESTS else traced())(**x)
 
     patch.setattr(predicting, "Signatures", Untraced)

@@ -29,6 +29,8 @@ BREAKS = {
     r"allow_no_answer/default was False and is None": "allow_no_answer=False",
     r"--input/values was None and is '\+'": "Put the model's name first",
     r"pretrain.*--(warmup|weight-decay|optimizer|mask-rate)/default .* None": "--recipe paper",
+    r"--precision/default was 'float32' and is 'auto'": "--precision float32",
+    r"--xla/default was False and is None": "--no-xla",
     r"EncoderBlock\.transform/.*": "EncoderBlock.transform",
 }
 

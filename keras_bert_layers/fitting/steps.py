@@ -277,7 +277,8 @@ def _sum_over_parts(function: Callable[[Tensor], Any], parts: int, zeros: Any) -
 
     if parts == 1:
         return function(tf.constant(0))
-    start = (0, zeros()) if zeros else (1, function(tf.constant(0)))
+    first = tf.constant(0)
+    start = (first, zeros()) if zeros else (first + 1, function(first))
     return tf.while_loop(lambda at, _: at < parts, add, start, parallel_iterations=1)[1]
 
 

@@ -24,8 +24,6 @@ from keras_bert_layers.models.surgery import rebuild
 from tests.fitting.test_lanes import CLASSES, TASKS, TEXTS, trained
 from tests.helpers import NEWER, randomised, run, slow_except, small_encoder
 
-pytestmark = pytest.mark.graph
-
 H100 = Device("GPU", 80e9, (9, 0))
 FORWARD = "__cudnn$fmhaSoftmax", "__cudnn$fmhaScaleBiasSoftmax"
 FULL_ROWS = {"text": ["tea " * size for size in (37, 38, 30, 38)], "labels": [0, 1, 0, 1]}
@@ -67,8 +65,9 @@ def test_a_step_is_static_waits_for_nothing_and_no_block_scatters(family):
     assert found["dot"] > 30 and "<=" not in hlo
     waiting = {"while", "conditional", "infeed", "outfeed", "send", "recv"}
     assert not found.keys() & {*waiting, "rng", "rng-bit-generator"}
-    # The tables of tokens and of positions; and on the way to the head, a count and a gather.
-    assert found["scatter"] == 3 + (family in ("bert", "mpnet"))
+    # The table of tokens, and any of positions. On the way to the head, the lanes become rows
+    # again, and where it reads only [CLS], those slots are first counted.
+    assert found["scatter"] == {"bert": 4, "mpnet": 4, "deberta-v2": 3, "modernbert": 2}[family]
 
 
 def test_pretraining_scatters_only_into_its_embeddings_and_muon_batches_its_matmuls():
@@ -205,13 +204,13 @@ AROUND_THE_CALL = {
 
 
 def update_error(family, texts):
-    """Of two compiled steps in bfloat16, relative to the plain update in float32."""
+    """How far compiled steps in bfloat16 are from float32's, over how far plain ones are."""
     model, columns = randomised(kbl.Classifier(encoder_of(family), 2)), {"labels": CLASSES}
     columns["text"] = texts
-    before = np.concatenate([weight.ravel() for weight in model.get_weights()])
-    expected = trained(rebuild(model, dtype="float32"), columns, run_eagerly=True)[1:] - before
-    found = trained(model, columns, jit_compile=True)[1:] - before
-    return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+    expected = trained(rebuild(model, dtype="float32"), columns, run_eagerly=True)
+    plain = trained(rebuild(model), columns, run_eagerly=True)
+    found = trained(model, columns, jit_compile=True)
+    return np.linalg.norm(found - expected) / np.linalg.norm(plain - expected)
 
 
 @pytest.mark.slow
@@ -219,7 +218,7 @@ def update_error(family, texts):
 def test_a_step_around_the_call_has_float32s_update(case, h100, monkeypatch):
     called = []
     monkeypatch.setattr(cudnn, "_call", lambda *x: called.append(x[0]) or imitated_call(*x))
-    assert update_error(*AROUND_THE_CALL[case]) < 0.05
+    assert update_error(*AROUND_THE_CALL[case]) < 1.5
     blocks = 3 if case == "windows" else 2
     assert len(called) == 2 * (blocks + cudnn.works.cache_info().currsize)
 

@@ -36,6 +36,7 @@ def vectors(model):
     return model(model.tokenizer(EXPECTED["texts"]))
 
 
+@pytest.mark.traced
 @pytest.mark.parametrize("name", ["dot", "euclidean", "manhattan"])
 def test_an_embedder_is_scored_and_trained_by_its_own_similarity(case, name):
     edit_json((folder := case("st-dot")) / MODEL_CONFIG, similarity_fn_name=name)

@@ -20,6 +20,7 @@ def run(model, record):
     return inputs, model(inputs | {"mask_positions": keras.ops.array([[record["position"]]])})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in EXPECTED if name != EMBEDDER])
 def test_states_and_heads_match_transformers(name, caplog):
     keras.utils.set_random_seed(1)

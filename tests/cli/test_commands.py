@@ -39,6 +39,7 @@ def test_a_mistake_gets_one_line_and_status_2_with_no_start_up_noise(start):
     assert line.startswith("kbl: error:") and "absent.txt" in line
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("header", "cells", "score"),
     [

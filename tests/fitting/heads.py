@@ -10,6 +10,7 @@ import numpy as np
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import keras
 from tests.helpers import randomised, small_encoder
+from tests.shortcuts import without_grappler
 
 TEXTS = ["snow in oslo", "the tea is very good in oslo and who left the film", "a", "oslo", "tea"]
 ENTITIES = [[(0, 12, "A")], [(4, 7, "A"), (24, 28, "A")], [], [(0, 4, "A")], []]
@@ -39,6 +40,7 @@ def trained(name, strategy, accumulate=1, xla=False):
 
 
 if __name__ == "__main__":
+    without_grappler()
     chosen = kbl.strategy(sys.argv[1])
     np.savez(
         sys.argv[2], **{n: [trained(n, chosen, 2, xla) for xla in (False, True)] for n in MODELS}

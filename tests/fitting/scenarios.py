@@ -19,6 +19,7 @@ from keras_bert_layers.layers.dropout import Dropout
 from keras_bert_layers.layers.shapes import pad_to
 from keras_bert_layers.tasks.pretrain.examples import Sampler, examples
 from tests.helpers import randomised, small_encoder, with_random_adapter
+from tests.shortcuts import without_grappler
 
 
 def batches():
@@ -185,4 +186,5 @@ def main(name, policy, out):
 
 
 if __name__ == "__main__":
+    without_grappler()
     main(*sys.argv[1:])

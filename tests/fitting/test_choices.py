@@ -132,12 +132,12 @@ def test_a_model_that_changes_its_precision_computes_as_one_built_in_it(family):
     assert {layer.compute_dtype for layer in layers_within(model)} == {"float32"}
 
 
-@pytest.mark.parametrize(("epochs", "compiled"), [(1, False), (10**4, True)])
+@pytest.mark.parametrize(("epochs", "compiled"), [(1, False), (10**3, True)])
 def test_auto_in_python_chooses_as_the_command_does(epochs, compiled, monkeypatch):
     monkeypatch.setattr(launches, "device_of", lambda strategy: H100)
     model = kbl.Classifier(small_encoder(), 2)
     model.compile(keras.optimizers.SGD())
-    data = kbl.dataset(model, text=["tea"] * 8, labels=[0, 1] * 4, batch_size=2)
+    data = kbl.dataset(model, text=["tea"] * 80, labels=[0, 1] * 40, batch_size=2)
     launches.launching(model, {"x": data, "epochs": epochs})
     assert model.training_steps.xla == compiled
     launches.launching(model, {"x": data.take(4), "epochs": epochs})

@@ -46,6 +46,7 @@ def assert_same_step(found, expected, tolerance=1e-5):
         assert_allclose(found[name], change, atol=tolerance, err_msg=name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", slow_except(["bert", *NEWER], *QUICK, sample=["bert", "albert"]))
 def test_remat_gives_the_same_update_with_dropout(family):
     plain, again = classifier(family, **DROPPING), classifier(family, **DROPPING)

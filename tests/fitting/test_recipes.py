@@ -126,6 +126,7 @@ def test_a_run_from_scratch_of_an_earlier_release_resumes_as_it_was(inputs, tmp_
     assert "Resuming after step 5 of 7" in kbl_command.log and weights(tmp_path) == expected
 
 
+@pytest.mark.slow
 def test_a_longer_run_is_the_same_as_one_that_was_always_as_long(
     inputs, tmp_path, kbl_command, monkeypatch
 ):

@@ -17,6 +17,7 @@ from keras_bert_layers.fitting.supervisor import Supervisor
 from tests.fitting.cluster import finish, two_workers
 from tests.fitting.support import pretraining, weights
 from tests.helpers import KBL, randomised, run
+from tests.shortcuts import AS_THIS_PROCESS
 
 STORED = Path(__file__).with_name("stored")
 
@@ -56,7 +57,8 @@ def checkpoints(folder):
 def test_a_run_killed_during_a_write_ends_bit_identical(inputs, tmp_path, kbl_command):
     kbl_command(*pretraining(inputs, tmp_path / "straight"))
     command = pretraining(inputs, tmp_path / "killed")
-    run(sys.executable, "-c", STRUCK, "writing", 0, *command, status=-signal.SIGKILL)
+    struck = sys.executable, "-c", STRUCK, "writing", 0
+    run(*struck, *command, status=-signal.SIGKILL, **AS_THIS_PROCESS)
 
     refusal = kbl_command(*command, "--seed", 1, "--mask-rate", 0.2, status=2)
     assert "mask_rate was 0.15 and is now 0.2; seed was 0 and is now 1" in refusal

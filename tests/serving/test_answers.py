@@ -21,9 +21,8 @@ from tests.serving.support import (
 )
 
 
-@pytest.mark.parametrize(
-    "name", slow_except(MODELS, "classify", "tag", "crf", "spans", "qa", "embed")
-)
+@pytest.mark.traced
+@pytest.mark.parametrize("name", slow_except(MODELS, "classify", "tag", "qa", "embed"))
 def test_an_export_answers_as_predict_does(exported, name):
     model, export = exported(name)
     batches = requests_for(export)

@@ -116,6 +116,7 @@ def test_a_compiled_export_prints_the_flags_that_it_needs(exported, tmp_path):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("heading", "name"),
     [

@@ -24,6 +24,7 @@ def tagger():
     return forced(model, "classifier", [("oslo", 1, 5), ("r", 1, 5)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", [None, 2])
 def test_an_export_returns_every_entity_and_no_more_padding_than_it_must(batch, tagger, tmp_path):
     export = kbl.export(tagger, tmp_path, batch=batch)

@@ -60,6 +60,7 @@ def test_each_matrix_is_packed_once_and_varied_requests_meet_few_shapes(
     assert 10 < len(shapes(log, "matmul")) <= 220
 
 
+@pytest.mark.slow
 def test_rows_and_lengths_are_rounded_up_by_at_most_a_half(tmp_path):
     export = export_reporter(tmp_path)
     seen = [

@@ -82,6 +82,7 @@ def test_a_model_that_tells_padding_by_its_id_is_padded_with_that_id(tmp_path):
     np.testing.assert_allclose(got, model(tokenizer("good tea")["token_ids"]), atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [64, 512])
 def test_a_short_text_reaches_the_model_short_whatever_the_limit(tmp_path, limit):
     export = export_reporter(tmp_path, max_length=limit)

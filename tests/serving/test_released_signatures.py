@@ -4,6 +4,7 @@ from tests import surface
 from tests.test_releases import RELEASES, unannounced
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("release", "name"), [(key, name) for key, r in RELEASES.items() for name in r["exports"]]
 )

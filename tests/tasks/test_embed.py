@@ -102,6 +102,7 @@ def test_scored_pairs_are_scored_by_correlation():
     assert report["pearson"] == pytest.approx(pearsonr(scores, cosines).statistic, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_command_trains_on_triplets_and_writes_an_array(tmp_path, kbl_command):
     kbl.save(
         kbl.Embedder(small_encoder(num_layers=1), "cls", dense=[(8, "tanh")]), tmp_path / "old"

@@ -66,6 +66,7 @@ def test_real_text_in_thirty_languages(model):
     assert differences(ours(model), cached_reference(model), real_texts()) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["uncased", "multilingual-cased"])
 def test_every_code_point(model):
     characters = [chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000]

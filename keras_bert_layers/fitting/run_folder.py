@@ -2,9 +2,9 @@
 
 - `run.json`: the format's version; the `settings` as given, with fingerprints of the data and the
   first model; the `plan` that defaults made of them, with its first `warmup_steps` if it was made
-  longer; which way of making random `draws` it uses; a fingerprint of its first settings, `id`; the
-  model's `files` once it starts to write them; and their `digests` and the `results` once it has
-  finished.
+  longer; its `precision` and `xla`; which way of making random `draws` it uses; a fingerprint of
+  its first settings, `id`; the model's `files` once it starts to write them; and their `digests`
+  and the `results` once it has finished.
 - `checkpoints/step-N/state.safetensors`: weights, optimizer moments and counters, by name. Its
   metadata has the run's `id`.
 - `checkpoints/step-N/history.json`: the metrics and scores up to that step. It is written last.

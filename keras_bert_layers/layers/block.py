@@ -50,8 +50,8 @@ class EncoderBlock(BertLayer):
         layer_norm_epsilon: added to the variance in each LayerNorm.
         initializer_range: the standard deviation of new matrices.
         unpad: whether to leave padding out of the dense work. By default it is left out,
-            except where shapes must be static: on a TPU, on backends other than TensorFlow, and
-            in a model of your own under XLA.
+            except where shapes must be static: under XLA, on a TPU, and on backends other than
+            TensorFlow. There a task model's training step packs its rows, unless this is False.
         remat: in training, keep only the block's input, and compute the rest again for the
             gradient. It needs TensorFlow.
         **kwargs: as for any Keras layer, such as `name` and `dtype`.

@@ -209,6 +209,7 @@ def update_error(family, texts):
     columns["text"] = texts
     expected = trained(rebuild(model, dtype="float32"), columns, run_eagerly=True)
     plain = trained(rebuild(model), columns, run_eagerly=True)
+    model.encoder.remat = family == "modernbert"
     found = trained(model, columns, jit_compile=True)
     return np.linalg.norm(found - expected) / np.linalg.norm(plain - expected)
 
@@ -219,8 +220,8 @@ def test_a_step_around_the_call_has_float32s_update(case, h100, monkeypatch):
     called = []
     monkeypatch.setattr(cudnn, "_call", lambda *x: called.append(x[0]) or imitated_call(*x))
     assert update_error(*AROUND_THE_CALL[case]) < 1.5
-    blocks = 3 if case == "windows" else 2
-    assert len(called) == 2 * (blocks + cudnn.works.cache_info().currsize)
+    in_step = 3 * 3 if case == "windows" else 2 * 2  # with remat, each block's forward call twice
+    assert len(called) == in_step + 2 * cudnn.works.cache_info().currsize
 
 
 def test_a_kernel_that_is_missing_or_wrong_gives_way_to_the_plain_one(h100, monkeypatch, caplog):

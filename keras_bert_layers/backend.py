@@ -92,6 +92,12 @@ def layers_within(model: keras.Model) -> list[keras.layers.Layer]:
     return list(model._flatten_layers()) if hasattr(model, "_flatten_layers") else []
 
 
+def count_train_step(model: keras.Model) -> None:
+    """tf-keras's own train function counts its steps in private, for TensorBoard to read."""
+    if LEGACY:
+        model._train_counter.assign_add(1)
+
+
 def set_policy(layer: keras.layers.Layer, policy: Any) -> None:
     """Change a built layer's precision. tf-keras has only a private way."""
     if LEGACY:

@@ -95,7 +95,7 @@ def test_tasks_are_named_only_by_themselves_and_their_flags():
         ("._set_dtype_policy", "backend"),
         ("outer_graph", "backend"),
         ("custom_call", "devices/cudnn"),
-        ("device_lib", "devices/hardware"),
+        ("._train_counter", "backend"),
         ("_direction", "fitting/losses"),
         ("._loss_scale", "fitting/optimizers"),
         ("._build_learning_rate", "fitting/optimizers"),

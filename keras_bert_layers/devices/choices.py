@@ -84,6 +84,6 @@ def activation_bytes(work: Work, tokens: float, precision: str, xla: bool) -> fl
     return values * (4 if precision == "float32" else 2) / (2 if xla else 1)
 
 
-def free_bytes(device: Device, weights: int) -> float:
+def free_bytes(memory: float, weights: int) -> float:
     """What a model with so many weights leaves for its activations."""
-    return USABLE_MEMORY * device.memory - BYTES_PER_WEIGHT * weights
+    return USABLE_MEMORY * memory - BYTES_PER_WEIGHT * weights

@@ -16,9 +16,6 @@ def follow_nvidias_override() -> None:
         tf.config.experimental.enable_tensor_float_32_execution(False)
 
 
-follow_nvidias_override()
-
-
 @contextmanager
 def exact_float32() -> Iterator[None]:
     """The setting is the whole process's, so the last thread to leave puts it back."""

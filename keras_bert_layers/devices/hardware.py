@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 NVIDIA, DISPLAY = "0x10de", "0x03"  # a PCI vendor, and a class of device
 AMPERE = (8, 0)
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 TPU_MEMORY = 16e9  # of the smallest chips. TensorFlow does not say
 
 
@@ -24,7 +25,6 @@ class Device:
     """What one replica computes on."""
 
     kind: str  # "CPU", "GPU" or "TPU"
-    memory: float  # bytes
     capability: tuple[int, int] = (0, 0)  # of an NVIDIA GPU
 
     @property
@@ -37,22 +37,31 @@ class Device:
 
 
 def device_of(strategy: tf.distribute.Strategy) -> Device:
-    """Of several that differ, the least memory and the oldest GPU."""
+    """Of several GPUs that differ, the oldest."""
     if is_tpu(strategy):
-        return Device("TPU", TPU_MEMORY)
+        return Device("TPU")
     specs = _device_specs(strategy)
     if specs[0].device_type != "GPU":
-        return Device("CPU", os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / len(specs))
-    memory = min(_gpu_memory()[spec.device_index] for spec in specs)
-    return Device("GPU", memory, min(_details(x).get("compute_capability", (0, 0)) for x in specs))
+        return Device("CPU")
+    return Device("GPU", min(_details(x).get("compute_capability", (0, 0)) for x in specs))
 
 
-@cache
-def _gpu_memory() -> list[int]:
-    """What TensorFlow may use of each GPU. Only a private module tells."""
-    from tensorflow.python.client import device_lib
+def memory_of(strategy: tf.distribute.Strategy) -> float:
+    """The bytes that one replica can use."""
+    kind = device_of(strategy).kind
+    if kind == "TPU":
+        return TPU_MEMORY
+    if kind == "CPU":
+        return _host_memory() / len(_device_specs(strategy))
+    with tf.compat.v1.Session(graph=tf.Graph()) as session:  # nothing newer gives the limit
+        return min(x.memory_limit_bytes for x in session.list_devices() if x.device_type == "GPU")
 
-    return [x.memory_limit for x in device_lib.list_local_devices() if x.device_type == "GPU"]
+
+def _host_memory() -> int:
+    """The machine's, or a container's limit."""
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    limit = CONTAINER_LIMIT.read_text().strip() if CONTAINER_LIMIT.exists() else "max"
+    return physical if limit == "max" else min(physical, int(limit))
 
 
 def _device_specs(strategy: tf.distribute.Strategy) -> list[tf.DeviceSpec]:

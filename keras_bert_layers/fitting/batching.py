@@ -45,7 +45,7 @@ class Batches(Protocol):
 
     @property
     def mean_length(self) -> float:
-        """About how many tokens a row has."""
+        """Of a row. Where rows are drawn as a run goes, they count as full."""
 
     def epoch(self, batch_size: int, seed: int | None, buckets: Buckets = None) -> Dataset:
         """One pass. With a seed, each pass over it has a new order."""

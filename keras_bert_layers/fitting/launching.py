@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
-from keras_bert_layers.backend import HOST, Tensor, keras, tf
+from keras_bert_layers.backend import HOST, Tensor, count_train_step, keras, tf
 
 Logs = dict[str, Any]
 
@@ -23,7 +25,6 @@ class Launcher:
         self.settings = settings
         self.waiting: list[Any] = []
         self.logs: Logs = {}
-        self.begin(per_epoch=1, per_call=1, logs_each_step=True)
         if whole:
             run = self._several_steps if per_launch > 1 else model.train_step
             self._run = tf.function(run, jit_compile=True, autograph=False)
@@ -32,15 +33,26 @@ class Launcher:
         else:
             self._run = tf.function(self._distributed_step, autograph=False)
 
-    def begin(self, per_epoch: int, per_call: int, logs_each_step: bool) -> None:
-        """Before each `fit`. Keras waits for the device to read any logs that it is given."""
+    def begin(
+        self, per_epoch: int, per_call: int, logs_each_step: bool, other_batches: Callable[[], Any]
+    ) -> None:
+        """Before each `fit`.
+
+        Args:
+            per_call: Keras's `steps_per_execution`.
+            logs_each_step: whether anything reads them. Keras waits for the device if it gets any.
+            other_batches: is called at the first step. It may give an iterator in place of Keras's.
+        """
         self.per_epoch, self.per_call, self.logs_each_step = per_epoch, per_call, logs_each_step
-        self.taken = 0
+        self.taken, self.other_batches = 0, cache(other_batches)
         self.waiting.clear()
 
     def __call__(self, iterator: Any) -> Logs:
+        iterator = self.other_batches() or iterator
         for _ in range(min(self.per_call, self.per_epoch - self.taken % self.per_epoch)):
             self.taken += 1
+            if self.logs_each_step:
+                count_train_step(self.model)
             if self.whole:
                 self._add(next(iterator))
             else:

@@ -347,8 +347,10 @@ def compile_update(optimizer: keras.optimizers.Optimizer, xla: bool) -> None:
 
 def build_slots(optimizer: keras.optimizers.Optimizer, variables: Sequence[Tensor]) -> None:
     """Create an optimizer's variables now, so that saved ones can be loaded."""
-    if LEGACY or not optimizer.built:
-        (_unwrapped(optimizer) if LEGACY else optimizer).build(variables)
+    if not LEGACY and not optimizer.built:
+        optimizer.build(variables)
+    elif LEGACY and hasattr(_unwrapped(optimizer), "build"):  # the oldest kind has no such step
+        _unwrapped(optimizer).build(variables)
 
 
 def state_of(outer: keras.optimizers.Optimizer, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:

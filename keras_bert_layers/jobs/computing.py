@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from keras_bert_layers.devices import choices
-from keras_bert_layers.devices.hardware import device_of, is_tpu
+from keras_bert_layers.devices.hardware import device_of, is_tpu, memory_of
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.fitting.run_folder import RunFolder
 from keras_bert_layers.fitting.workers import Workers
@@ -66,11 +66,13 @@ def settle(
         usual = FULLEST * work.tokens / recipe.accumulate + longest_sequence(model, feed)
         tokens = min(usual, feed.examples.max_length * rows / recipe.accumulate)
         needed = choices.activation_bytes(work, tokens, precision, xla)
-        if short := needed > choices.free_bytes(device, model.count_params()):
+        memory = memory_of(model.distribute_strategy)
+        short = needed > choices.free_bytes(memory, model.count_params())
+        if short:
             log.info(
                 "A batch could keep %.0f GB for its gradient, and the %s has %.0f GB in all, so "
                 "each block is computed twice. If there is room after all, %s is faster.",
-                *(needed / 1e9, device.kind, device.memory / 1e9, argument("remat", False)),
+                *(needed / 1e9, device.kind, memory / 1e9, argument("remat", False)),
             )
         return Way(precision, xla, short)
 

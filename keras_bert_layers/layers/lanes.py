@@ -99,7 +99,7 @@ class Lanes:
         if static_shapes_required():
             most = tf.minimum(tf.size(wanted), self.width)
         else:
-            most = tf.reduce_max(tf.reduce_sum(marked, axis=1))
+            most = tf.maximum(tf.reduce_max(tf.reduce_sum(marked, axis=1)), 1)  # of no rows too
         in_order = tf.math.top_k(marked * (self.width - tf.range(self.width)), most).indices
         ranks = tf.cumsum(marked, axis=1, exclusive=True) + most * tf.range(self.count)[:, None]
         return Selection(in_order, tf.gather(tf.reshape(ranks, [-1]), slots), self.rows.of(wanted))

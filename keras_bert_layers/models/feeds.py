@@ -29,7 +29,7 @@ from keras_bert_layers.text.template import INPUT_NAMES
 
 MEASURED_AT_ONCE = 256  # rows
 SAMPLED_ROWS = 1 << 13  # of data that is drawn afresh for each step
-FEWEST_PLANNED = 64  # steps
+READ_AHEAD = 64  # steps past the last, which the input pipeline may pack
 
 
 @dataclass(frozen=True)
@@ -78,8 +78,8 @@ def plan_shapes(model: keras.Model, feed: Feed, first: int, steps: int) -> tuple
     """
     device, examples = device_of(model.distribute_strategy), feed.examples
     precision = model.encoder.embedding.compute_dtype
-    planned = steps if feed.first is None else first + steps
-    second = choices.tokens_per_compilation(device, work_of(model, feed, planned), precision)
+    run = steps if feed.first is None else first + steps
+    second = choices.tokens_per_compilation(device, work_of(model, feed, run), precision)
     if device.kind == "TPU":  # whose replicas share one program
         second = math.inf
     most = model.max_length if isinstance(examples, Examples) else examples.max_length
@@ -90,13 +90,14 @@ def plan_shapes(model: keras.Model, feed: Feed, first: int, steps: int) -> tuple
         return model.encoder_mask(sample._replace(inputs=blank)).shape[2]
 
     hidden_size = model.encoder.config.hidden_size
-    planner = Planner(hidden_size, most, width_of, feed.buckets, second / max(planned, 1))
+    planner = Planner(hidden_size, most, width_of, feed.buckets, second / run)
     if not (feed.has_steps and model.packs_rows):
         length = planner.rounded(examples.max_length)
         return (Shape(length, length, None),)
+    end = first + steps + READ_AHEAD
     if feed.first is None:
-        planned = max(1 << (first + steps - 1).bit_length(), FEWEST_PLANNED)
-    return planner.shapes(_lengths(model, feed, planned), examples.max_length)
+        end = 1 << end.bit_length()
+    return planner.shapes(_lengths(model, feed, end), examples.max_length)
 
 
 def batches_of(model: keras.Model, feed: Feed, first: int, shapes: Sequence[Shape] | None) -> Any:

@@ -28,39 +28,30 @@ BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_tra
 
 def launching(model: keras.Model, given: dict[str, Any]) -> dict[str, Any]:
     """Set a model up for a `fit`, and return the arguments for Keras's."""
-    x, stepper = given["x"], model.training_steps
+    x = given["x"]
     feed = FEEDS.get(x) if isinstance(x, tf.data.Dataset) else x
-    if not isinstance(feed, Feed) or model.jit_compile or not getattr(model, "optimizer", None):
+    can_launch = getattr(model, "optimizer", None) is not None and not model.jit_compile
+    if not (isinstance(feed, Feed) and can_launch) or given.get("steps_per_epoch") == -1:
         leave_to_keras(model)
         return given
-    per_epoch = given.get("steps_per_epoch") or len(x)
-    steps = max(per_epoch * (given.get("epochs", 1) - given.get("initial_epoch", 0)), 1)
-    first = feed.first
-    if first is None:  # a second fit has new orders
-        first = -(-int(model.optimizer.iterations.numpy()) // len(x)) * len(x)
-    device, work = device_of(model.distribute_strategy), work_of(model, feed, steps)
-    precision, watched = model.encoder.embedding.compute_dtype, _has_batch_callbacks(given)
+    per_epoch, epochs_done = given.get("steps_per_epoch") or len(x), given.get("initial_epoch", 0)
+    steps = max(per_epoch * (given.get("epochs", 1) - epochs_done), 1)
+    updates, first = _updates(model), feed.first
+    if first is None:
+        first = per_epoch * epochs_done
+        if updates > first:  # a second fit has new orders
+            first = -(-updates // len(x)) * len(x)
+    watched = _has_batch_callbacks(given)
+    shapes = _set_up(model, feed, first, steps, watched)
 
-    shapes, whole, per_launch = None, False, 1
-    if stepper:
-        repays = choices.repays_compiling(device, work, precision)
-        wanted = repays if stepper.jit_compile == "auto" else stepper.jit_compile
-        if wanted or device.kind == "TPU":
-            shapes = plan_shapes(model, feed, first, steps)
-            log.info("XLA compiles the step for %s.", " and ".join(map(_described, shapes)))
-        stepper.shapes = shapes
-        stepper.longest = longest_sequence(model, feed)
-        whole = stepper.compiles_whole and not model.overrides("train_step")
-    if whole:
-        per_launch = 1 if watched else choices.steps_per_launch(device, work, precision)
-        build_slots(model.optimizer, stepper.variables(model))
+    def restored_batches() -> Any:
+        """A callback such as BackupAndRestore may have put the run at a later epoch by now."""
+        if _updates(model) == updates:
+            return None
+        return iter(batches_of(model, feed, _updates(model) // per_epoch * per_epoch, shapes))
 
-    # The graphs of an earlier fit still serve, if they were traced for the same.
-    settings = shapes, stepper and stepper.longest, per_launch
-    if getattr(model.train_function, "settings", None) != settings:
-        model.train_function = Launcher(model, whole, per_launch, settings)
     logs_each_step = watched or bool(given.get("verbose", "auto"))
-    model.train_function.begin(per_epoch, model.steps_per_call, logs_each_step)
+    model.train_function.begin(per_epoch, model.steps_per_call, logs_each_step, restored_batches)
     return given | {"x": batches_of(model, feed, first, shapes), "steps_per_epoch": per_epoch}
 
 
@@ -70,6 +61,40 @@ def leave_to_keras(model: keras.Model) -> None:
         model.train_function = None
     if model.training_steps:
         model.training_steps.shapes = model.training_steps.longest = None
+
+
+def _set_up(
+    model: keras.Model, feed: Feed, first: int, steps: int, watched: bool
+) -> tuple[Shape, ...] | None:
+    """Give the model its `Launcher`. Returns the shapes, if the step is to be compiled for some."""
+    device, work = device_of(model.distribute_strategy), work_of(model, feed, steps)
+    stepper, precision = model.training_steps, model.encoder.embedding.compute_dtype
+    shapes, longest, whole, per_launch = None, None, False, 1
+    # A subclass's own step would not know that some rows only fill up a planned batch.
+    if stepper and not model.overrides("train_step"):
+        wanted = stepper.jit_compile
+        if wanted == "auto":
+            wanted = choices.repays_compiling(device, work, precision)
+        if wanted or device.kind == "TPU":
+            shapes = plan_shapes(model, feed, first, steps)
+            log.info("XLA compiles the step for %s.", " and ".join(map(_described, shapes)))
+        longest = longest_sequence(model, feed)
+        stepper.shapes, stepper.longest = shapes, longest
+        whole = stepper.compiles_whole
+    if whole:
+        build_slots(model.optimizer, stepper.variables(model))
+    if whole and not watched:
+        per_launch = choices.steps_per_launch(device, work, precision)
+
+    # The graphs of an earlier fit still serve, if they were traced for the same.
+    settings = shapes, longest, per_launch
+    if getattr(model.train_function, "settings", None) != settings:
+        model.train_function = Launcher(model, whole, per_launch, settings)
+    return shapes
+
+
+def _updates(model: keras.Model) -> int:
+    return int(model.optimizer.iterations.numpy())
 
 
 def _has_batch_callbacks(given: dict[str, Any]) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import asdict, fields, replace
 from functools import partial
-from inspect import signature
+from inspect import signature, unwrap
 from typing import Any, ClassVar, Self
 
 from keras_bert_layers.backend import (
@@ -197,6 +197,8 @@ class TaskModel(TokenModel):
             raise InputError("accumulate must be positive, and needs TensorFlow and our own loss.")
         if dropout is not None and not (objective and 0 <= dropout < 1):
             raise InputError("dropout must be from 0 to below 1, with TensorFlow and our own loss.")
+        if (accumulate != 1 or dropout is not None) and self._replaces_train_step:
+            raise InputError("accumulate and dropout need our step: call super().train_step.")
         if replicas > 1 and xla and not objective:
             raise InputError("With several replicas, jit_compile needs the model's own loss.")
         if replicas > 1 and not LEGACY and (kwargs.get("steps_per_execution") or 1) != 1:
@@ -235,6 +237,12 @@ class TaskModel(TokenModel):
     @property
     def _overrides_loss(self) -> bool:
         return type(self).compute_loss is not keras.Model.compute_loss
+
+    @property
+    def _replaces_train_step(self) -> bool:
+        """Whether a subclass has a step of its own that never names ours."""
+        own = unwrap(type(self).train_step).__code__
+        return self.overrides("train_step") and "train_step" not in own.co_names
 
     def overrides(self, *names: str) -> bool:
         """Whether a user's subclass has its own of any of these methods."""

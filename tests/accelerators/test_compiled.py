@@ -24,7 +24,7 @@ from keras_bert_layers.models.surgery import rebuild
 from tests.fitting.test_lanes import CLASSES, TASKS, TEXTS, trained
 from tests.helpers import NEWER, randomised, run, slow_except, small_encoder
 
-H100 = Device("GPU", 80e9, (9, 0))
+H100 = Device("GPU", (9, 0))
 FORWARD = "__cudnn$fmhaSoftmax", "__cudnn$fmhaScaleBiasSoftmax"
 FULL_ROWS = {"text": ["tea " * size for size in (37, 38, 30, 38)], "labels": [0, 1, 0, 1]}
 

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 import keras_bert_layers as kbl
 from keras_bert_layers.devices import cudnn
-from keras_bert_layers.devices.hardware import device_of
+from keras_bert_layers.devices.hardware import device_of, memory_of
 from tests.accelerators.test_compiled import AROUND_THE_CALL, update_error
 
 pytestmark = [
@@ -29,7 +29,7 @@ def test_a_fused_step_has_float32s_update(case):
 
 
 def test_the_devices_memory_is_what_tensorflow_can_fill():
-    memory = device_of(kbl.strategy("one")).memory
+    memory = memory_of(kbl.strategy("one"))
     assert np.isfinite(tf.reduce_max(tf.zeros(int(memory / 16))))
     with pytest.raises(tf.errors.ResourceExhaustedError):
         tf.zeros(int(memory / 2))

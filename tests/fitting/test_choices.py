@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import keras, layers_within
-from keras_bert_layers.devices import choices
+from keras_bert_layers.devices import choices, hardware
 from keras_bert_layers.devices.hardware import Device
 from keras_bert_layers.fitting.supervisor import Supervisor
 from keras_bert_layers.jobs import computing
@@ -20,8 +20,8 @@ from keras_bert_layers.models.precision import computing_in
 from tests.fitting.support import pretraining, weights
 from tests.helpers import newer_encoder, randomised, small_encoder
 
-H100, T4 = Device("GPU", 80e9, (9, 0)), Device("GPU", 15e9, (7, 5))
-CPU, TPU = Device("CPU", 24e9), Device("TPU", 16e9)
+H100, T4 = Device("GPU", (9, 0)), Device("GPU", (7, 5))
+CPU, TPU = Device("CPU"), Device("TPU")
 
 
 def base(tokens, steps):
@@ -62,7 +62,7 @@ def test_only_short_steps_share_a_launch():
 def test_remat_goes_by_the_devices_memory(
     memory, remat, inputs, tmp_path, kbl_command, monkeypatch
 ):
-    monkeypatch.setattr(computing, "device_of", lambda strategy: Device("GPU", memory))
+    monkeypatch.setattr(computing, "memory_of", lambda strategy: memory)
     seen = []
     note = lambda self, logs: seen.append(self.model.encoder.remat)  # noqa: E731
     monkeypatch.setattr(Supervisor, "on_train_begin", note)
@@ -72,9 +72,16 @@ def test_remat_goes_by_the_devices_memory(
 
 def test_modernbert_at_32_by_128_needs_no_remat_on_a_card_of_16_gb():
     work = choices.Work(22, 768, 1152, 32 * 128, 1)
-    assert choices.activation_bytes(work, work.tokens, "mixed_bfloat16", True) < choices.free_bytes(
-        T4, 150e6
-    )
+    needed = choices.activation_bytes(work, work.tokens, "mixed_bfloat16", xla=True)
+    assert needed < choices.free_bytes(16e9, weights=150_000_000)
+
+
+def test_a_containers_limit_is_the_cpus_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(hardware, "CONTAINER_LIMIT", limit := tmp_path / "memory.max")
+    physical = hardware.memory_of(kbl.strategy("one"))
+    for written, expected in [("max", physical), ("4096", 4096), (str(1 << 60), physical)]:
+        limit.write_text(f"{written}\n")
+        assert hardware.memory_of(kbl.strategy("one")) == expected
 
 
 @pytest.mark.slow

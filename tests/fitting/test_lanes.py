@@ -170,6 +170,12 @@ def test_two_shapes_and_uneven_pieces_give_the_plain_update(task, options, free_
     assert len(model.training_steps.shapes) == 2
 
 
+def test_a_piece_with_no_rows_changes_nothing(always_packed):
+    model, columns = randomised(kbl.Classifier(small_encoder(), 2)), TASKS["classify"][1]
+    expected = plainly_trained(model, columns)
+    assert_allclose(trained(model, columns, run_eagerly=True, accumulate=4), expected, atol=1e-5)
+
+
 def with_holes():
     """Data that has no plan, with padding before and among its tokens, and an empty row."""
     real = RNG.random((6, 24)) < 0.8

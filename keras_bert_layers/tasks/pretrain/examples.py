@@ -104,6 +104,7 @@ class Sampler:
         if model.nsp:
             pairs.check_pairs_possible(store)
         self.store, self.steps, self.max_length, self.nsp = store, steps, max_length, model.nsp
+        self.mean_length = max_length
         self.special, self.segments = model.tokenizer.special, model.tokenizer.template.segments
         self.room = model.tokenizer.template.room(max_length, pair=model.nsp)
         self.masker = Masker(model.tokenizer, mask_rate, max_length, whole_words)
@@ -122,11 +123,6 @@ class Sampler:
                 "single characters. Segment it first, as in 我们 喜欢 图书馆."
             )
             self.joinable &= ~chinese_tokens(model.tokenizer)
-
-    @property
-    def mean_length(self) -> float:
-        """A row ends with its document."""
-        return min(self.max_length, self.store.size / self.store.facts["documents"])
 
     @property
     def size(self) -> float:

@@ -58,13 +58,15 @@ def mark_of(item):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
     """Around the whole test, so that it also covers the fixtures that the test is first to use."""
-    from keras_bert_layers.backend import ON_TENSORFLOW, tf
+    from keras_bert_layers.backend import ON_TENSORFLOW
 
     if not ON_TENSORFLOW:
         return (yield)
     mark, began = mark_of(item), time.monotonic()
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": mark != "traced"})
+    use_grappler(mark == "traced")
     with pytest.MonkeyPatch.context() as patch:
+        if mark != "traced":
+            export_with_grappler(patch)
         if mark == "eager":
             fit_eagerly(patch)
             predict_eagerly(patch)
@@ -74,12 +76,34 @@ def pytest_runtest_protocol(item):
     return result
 
 
-def without_grappler():
-    """For a script that a test starts, if the test itself has shortcuts."""
+def use_grappler(on):
     from keras_bert_layers.backend import tf
 
-    shortcuts = str(STARTUP) in os.environ.get("PYTHONPATH", "")
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": shortcuts})
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not on})
+
+
+def without_grappler():
+    """For a script that a test starts, if the test itself has shortcuts."""
+    use_grappler(str(STARTUP) not in os.environ.get("PYTHONPATH", ""))
+
+
+def export_with_grappler(patch):
+    """An export's functions record the setting, and would run without it in a server too."""
+    import keras_bert_layers as kbl
+    from keras_bert_layers.cli import commands
+
+    export = kbl.export
+
+    @functools.wraps(export)
+    def with_grappler(*args, **kwargs):
+        use_grappler(True)
+        try:
+            return export(*args, **kwargs)
+        finally:
+            use_grappler(False)
+
+    for module in (kbl, commands):
+        patch.setattr(module, "export", with_grappler)
 
 
 def fit_eagerly(patch):

@@ -52,7 +52,7 @@ class GraphKernels(Training):
         tokens, slots = (tf.cast(n, tf.float32) for n in (tf.reduce_sum(lengths), rows * width))
         sparse = (width > SHORT_ROW) & (tokens < MOST_FILL * slots)
         starts, lanes = tf.cond(sparse, packed, lambda: (tf.range(rows) * width, rows))
-        return Lanes(mask, Packing.of(starts, lengths, lanes, width))
+        return Lanes(mask, Packing.of(starts, lengths, lanes, width), shared=sparse)
 
     def layout(self, x: Tensor, mask: Tensor | None, unpad: bool | None) -> Padded:
         layout = super().layout(x, mask, unpad)

@@ -116,9 +116,12 @@ class Steps:
             self._update_metrics(model, piece, outputs)
             return results
 
-        shapes = (len(self.objective.terms), len(KINDS)), *(x.shape for x in variables)
-        # A user's metrics make their variables in the first micro-batch, which a loop forbids.
-        zeros = None if self.compiled_metrics else lambda: [tf.zeros(x) for x in shapes]
+        # Starting from zeros, XLA compiles the model only once. Without XLA they would only cost
+        # time, and a user's metrics must make their variables outside a loop.
+        zeros, compiled = None, self.xla or static_shapes_required()
+        if self.accumulate > 1 and compiled and not self.compiled_metrics:
+            shapes = (len(self.objective.terms), len(KINDS)), *(x.shape for x in variables)
+            zeros = [tf.zeros(shape) for shape in shapes]
         sums, *grads = _sum_over_parts(gradients, self.accumulate, zeros)
         grads = optimizer.get_unscaled_gradients(grads) if scaled else grads
         optimizer.apply_gradients(zip(grads, variables, strict=True))
@@ -191,10 +194,12 @@ class Steps:
             places = _micro_batch(Batch(rows, None, None), part, parts).inputs
             return tf.scatter_nd(places[:, None], found, (tf.size(rows), *found.shape[1:]))
 
-        each = tf.map_fn(
-            vectors_of, tf.range(parts), fn_output_signature=tf.float32, parallel_iterations=1
-        )
-        return batch._replace(targets=objective.slopes(tf.reduce_sum(each, axis=0), batch))
+        if parts == 1:
+            vectors = vectors_of(tf.constant(0))
+        else:
+            in_turn = {"fn_output_signature": tf.float32, "parallel_iterations": 1}
+            vectors = tf.reduce_sum(tf.map_fn(vectors_of, tf.range(parts), **in_turn), axis=0)
+        return batch._replace(targets=objective.slopes(vectors, batch))
 
     def _counts(self, batch: Batch) -> Tensor:
         """The sums over replicas of a batch's `counts`, its `scored` and its tokens."""
@@ -268,7 +273,7 @@ def _first(packings: Packing | None) -> Packing | None:
 def _sum_over_parts(function: Callable[[Tensor], Any], parts: int, zeros: Any) -> Any:
     """Add up a function's results for each micro-batch's number, one after another.
 
-    Given a function that makes `zeros` to add them to, it traces `function` only once.
+    Given `zeros` to add them to, it traces `function` only once.
     """
 
     def add(part: Tensor, so_far: Any) -> tuple[Tensor, Any]:
@@ -278,7 +283,7 @@ def _sum_over_parts(function: Callable[[Tensor], Any], parts: int, zeros: Any) -
     if parts == 1:
         return function(tf.constant(0))
     first = tf.constant(0)
-    start = (first, zeros()) if zeros else (first + 1, function(first))
+    start = (first, zeros) if zeros else (first + 1, function(first))
     return tf.while_loop(lambda at, _: at < parts, add, start, parallel_iterations=1)[1]
 
 

@@ -67,14 +67,17 @@ def first_fit(lengths: Tensor, width: Any) -> tuple[Tensor, Tensor]:
 class Lanes:
     """A padded batch of rows (B, L), as lanes (lanes, L).
 
+    Args:
+        shared: whether any lane holds several rows, if that is settled only as the graph runs.
+
     Attributes:
         mask: which slots have a real token.
         owners: as in `Packing`, but 0 wherever there is no real token.
         places: each slot's position in its own row.
     """
 
-    def __init__(self, row_mask: Tensor, packing: Packing) -> None:
-        self.rows, self.starts = Padded(row_mask), packing.starts
+    def __init__(self, row_mask: Tensor, packing: Packing, shared: Tensor | None = None) -> None:
+        self.rows, self.starts, self.shared = Padded(row_mask), packing.starts, shared
         self.count, self.width = ops.shape(packing.owners)
         row = tf.maximum(packing.owners - 1, 0)
         slots = tf.reshape(tf.range(self.count * self.width), (self.count, self.width))
@@ -86,6 +89,14 @@ class Lanes:
     def pack(self, x: Tensor) -> Tensor:
         """A value for each slot of the rows, such as its token id, in the lanes."""
         return tf.gather(tf.reshape(x, [-1]), self._sources)
+
+    def visible(self, asking: Tensor) -> Tensor:
+        """(lanes, P, L): which keys are of the rows that some queries (lanes, P) belong to."""
+        if self.shared is not None:  # in a lane of one row, one query can stand for all
+            own = tf.reduce_max(self.owners, axis=1, keepdims=True)
+            asking = tf.where(self.shared, asking, own)
+            asking = asking[:, : tf.where(self.shared, tf.shape(asking)[1], 1)]
+        return asking[:, :, None] == self.owners[:, None, :]
 
     def unpack(self, tokens: Tensor, layout: Padded) -> tuple[Tensor, Padded]:
         """From the lanes' matrix of tokens to that of the rows, and its layout."""

@@ -32,10 +32,10 @@ class Positions:
 
     def mask(self, asking: Tensor | None = None) -> Mask:
         """Hides the padding. In lanes, it hides all rows but those of the queries `asking`."""
-        if self.owners is None:
+        if self.lanes is None:
             return Mask(penalty(self.layout.mask)[:, None, None, :], real=self.layout.mask)
         asking = self.owners if asking is None else asking
-        return Mask(penalty(asking[:, None, :, None] == self.owners[:, None, None, :]))
+        return Mask(penalty(self.lanes.visible(asking))[:, None])
 
     @cached_property
     def whole_mask(self) -> Mask:

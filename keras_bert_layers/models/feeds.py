@@ -112,12 +112,14 @@ def batches_of(model: keras.Model, feed: Feed, first: int, shapes: Sequence[Shap
         if feed.has_steps:
             batches = feed.examples.stream(feed.batch_size, feed.seed, first, buckets, share)
         else:
-            whole = feed.examples.epoch(feed.batch_size, None, buckets).repeat()
+            whole = feed.examples.epoch(feed.batch_size, None, buckets)
             batches = whole.flat_map(partial(_own_rows, share.starts(feed.batch_size)))
         for function in (*feed.then, *[with_packing] * bool(shapes)):
             unconverted = tf.autograph.experimental.do_not_convert(function)
             batches = batches.map(unconverted, tf.data.AUTOTUNE)
-        return ready_for_fit(batches, ahead=choices.STEPS_PER_LAUNCH if shapes else 2)
+        # It never ends, but only `repeat` says so. Workers would else leave its shapes open, and
+        # ask each other in every step whether they have rows.
+        return ready_for_fit(batches.repeat(), ahead=choices.STEPS_PER_LAUNCH if shapes else 2)
 
     return shared_out(model.distribute_strategy, stream)
 

@@ -17,6 +17,7 @@ from tests.fitting.cluster import private_network
 from tests.fitting.support import weights
 from tests.helpers import run, slow_except
 from tests.serving.support import difference
+from tests.shortcuts import AS_THIS_PROCESS
 
 beam = pytest.importorskip("apache_beam")
 RETRYING = "--runner=BundleBasedDirectRunner"
@@ -74,7 +75,8 @@ def test_one_file_is_spread_over_processes_and_gives_what_one_process_does(
     (script := tmp_path / "in_pieces.py").write_text(IN_PIECES)
     alone, spread, notes = tmp_path / "alone", tmp_path / "spread", tmp_path / "notes"
     with private_network() as prefix:
-        run(*prefix, sys.executable, script, runner, notes, json.dumps(commands(spread)))
+        words = sys.executable, script, runner, notes, json.dumps(commands(spread))
+        run(*prefix, *words, **AS_THIS_PROCESS)
     for command in commands(alone):
         kbl_command(*command)
     assert contents(spread) == contents(alone)

@@ -170,6 +170,15 @@ def test_two_shapes_and_uneven_pieces_give_the_plain_update(task, options, free_
     assert len(model.training_steps.shapes) == 2
 
 
+@pytest.mark.parametrize("family", ["modernbert", "deberta-v2"])
+def test_long_rows_that_stay_in_their_own_lanes_have_the_plain_update(family):
+    texts = ["tea is good " * size for size in (200, 150, 199, 120)]
+    columns = {"text": texts, "labels": CLASSES[:4]}
+    model = kbl.Classifier(newer_encoder(family, max_positions=999), 2, max_length=999)
+    expected = plainly_trained(randomised(model), columns)
+    assert_allclose(trained(model, columns, run_eagerly=True), expected, atol=1e-5)
+
+
 def test_a_piece_with_no_rows_changes_nothing(always_packed):
     model, columns = randomised(kbl.Classifier(small_encoder(), 2)), TASKS["classify"][1]
     expected = plainly_trained(model, columns)

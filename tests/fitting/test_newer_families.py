@@ -191,7 +191,7 @@ def test_the_command_says_what_it_cuts_and_an_embedder_keeps_its_length(
     kbl.save(kbl.Embedder(encoder, max_length=2048), tmp_path / "start")
     rows = "".join(f"{text},{text * 20}\n" for text in TEXTS)
     (tmp_path / "pairs.csv").write_text(f"query,passage\n{rows}")
-    monkeypatch.setattr("keras_bert_layers.jobs.training.MOST_ACTIVATIONS", 1e6)
+    monkeypatch.setattr("keras_bert_layers.jobs.computing.memory_of", lambda strategy: 1e6)
     job = "finetune", "embed", "--model", tmp_path / "start", "--train", tmp_path / "pairs.csv"
     kbl_command(*job, "--steps", 1, "--layer-decay", 0.8, "--out", tmp_path / "run")
     assert "1 of 8 texts were truncated to 512 tokens" in kbl_command.log

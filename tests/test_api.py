@@ -6,7 +6,7 @@ import inspect
 import pytest
 
 from tests import make_api_page as api
-from tests.helpers import TINY, published, run_python
+from tests.helpers import TINY, published, run_python, slow_except
 
 every_entry = pytest.mark.parametrize("name", dict(api.entries()))
 
@@ -21,7 +21,7 @@ def test_a_docstring_has_every_argument_and_the_result(name):
     assert ("Returns" in parts) == gives
 
 
-@every_entry
+@pytest.mark.parametrize("name", slow_except(dict(api.entries()), "EncoderBlock", "predict"))
 def test_a_docstrings_example_runs(name, tmp_path, monkeypatch):
     if name == "to_kerashub":
         pytest.importorskip("keras_hub")
@@ -37,6 +37,7 @@ def test_the_reference_page_is_current():
     assert api.PAGE.read_text("utf-8") == api.page(), "Run: python -m tests.make_api_page"
 
 
+@pytest.mark.slow
 def test_a_program_named_kbl_finds_our_classes_registered():
     code = """
         import sys

@@ -103,6 +103,7 @@ def failing_once(write, failed):
     return flaky
 
 
+@pytest.mark.slow
 def test_work_that_fails_is_retried_and_comes_out_once(
     corpus, tables, pretrainer, exported, small_pieces, tmp_path, kbl_command, monkeypatch
 ):

@@ -116,7 +116,9 @@ def test_every_task_has_the_plain_update_in_lanes(task, always_packed):
     assert_allclose(trained(model, columns, run_eagerly=True), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("task", slow_except(TASKS, "tag"))
+@pytest.mark.parametrize(
+    "task", slow_except(TASKS, "tag", sample=["classify", "crf", "embed", "pretrain"])
+)
 def test_every_task_has_the_plain_update_in_compiled_lanes(task, monkeypatch):
     if task == "pretrain":  # whose rows are drawn, so that lanes need a second shape
         monkeypatch.setattr(choices, "tokens_per_compilation", lambda *_: 0)
@@ -127,9 +129,16 @@ def test_every_task_has_the_plain_update_in_compiled_lanes(task, monkeypatch):
     assert model.training_steps.shapes[0].lanes
 
 
-@pytest.mark.parametrize("xla", slow_except([False, True], False))
-@pytest.mark.parametrize("family", NEWER)
-def test_every_family_has_the_plain_update_in_lanes(family, xla, always_packed):
+@pytest.mark.parametrize(
+    "case",
+    slow_except(
+        [*NEWER, *(f"{family}, compiled" for family in NEWER)],
+        *NEWER,
+        sample=["modernbert, compiled", "mpnet, compiled", "deberta-v2, compiled"],
+    ),
+)
+def test_every_family_has_the_plain_update_in_lanes(case, always_packed):
+    family, _, xla = case.partition(", ")
     model, columns = randomised(kbl.Classifier(newer_encoder(family), 2)), TASKS["classify"][1]
     expected = plainly_trained(model, columns)
     options = {"jit_compile": True} if xla else {"run_eagerly": True}

@@ -78,6 +78,7 @@ def test_another_warm_up_leaves_the_decay_where_it_was():
     assert Recipe(warmup=0.02, hold=0.1).with_defaults(FAST).hold == 0.1
 
 
+@pytest.mark.slow
 def test_the_fast_recipe_is_the_default_from_scratch_and_shows_its_choices(
     inputs, tmp_path, kbl_command
 ):

@@ -163,6 +163,7 @@ def test_a_full_disk_and_changed_data_are_named(inputs, tmp_path, kbl_command, m
     assert "corpus was" in kbl_command(*command, status=2)
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_not_taken_for_another(inputs, tmp_path, kbl_command):
     inputs = shutil.copytree(inputs, tmp_path / "in")
     command = pretraining(inputs, tmp_path / "run")

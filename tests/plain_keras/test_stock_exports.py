@@ -32,6 +32,7 @@ def test_a_savedmodel_gives_the_models_outputs(name, tmp_path):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(LEGACY, reason="tf-keras exports only SavedModels")
 @pytest.mark.parametrize("name", ["classify", "tag", "qa", "embed", "pretrain"])
 def test_tflite_needs_only_its_built_in_ops(name, tmp_path):

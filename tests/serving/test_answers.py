@@ -91,6 +91,7 @@ def spans(answer):
     return [(entity["text"], entity["start"], entity["end"]) for entity in answer["entities"]]
 
 
+@pytest.mark.slow
 def test_each_entity_of_a_long_text_is_found_once(places):
     texts, answers = places
     expected = [(m[0], *m.span()) for m in re.finditer("Snow Oslo", texts["windows"])]

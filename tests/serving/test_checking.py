@@ -130,6 +130,7 @@ def test_faults_in_the_answers_are_named_with_their_case(found_by_running, case,
     assert not any("sound" in line for line in found_by_running)
 
 
+@pytest.mark.slow
 def test_the_command_exits_with_0_for_a_whole_export_and_1_for_a_half_copied_one(copy, kbl_command):
     (report,) = kbl_command("check", copy.parent)
     assert report["export"] == str(copy) and report["problems"] == []

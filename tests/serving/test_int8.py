@@ -134,6 +134,7 @@ def test_an_int8_export_passes_the_check(name, quantized, vnni):
     assert check(quantized(name))["problems"] == []
 
 
+@pytest.mark.slow
 def test_a_row_has_one_answer_whatever_its_batch(quantized, vnni):
     export, model = quantized("embed"), small_model("embed")
     batches = [TEXTS, *([text] for text in TEXTS[:20]), [*TEXTS[:20], "tea " * 300]]
@@ -167,6 +168,7 @@ def test_a_users_own_model_with_a_block_used_twice_is_quantized(tmp_path):
     assert 0.998 < read_manifest(export)["agreement"]["value"] < 1
 
 
+@pytest.mark.slow
 def test_texts_that_all_get_one_answer_stop_the_export(tmp_path):
     model = small_model("classify")
     model.head["classifier"].bias.assign(100 * np.eye(len(model.labels), dtype="float32")[0])

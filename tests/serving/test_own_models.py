@@ -63,6 +63,7 @@ def test_a_functional_model_with_stock_heads_is_served_and_passes_the_check(tmp_
     assert check(export)["problems"] == []
 
 
+@pytest.mark.slow
 def test_a_model_of_fixed_length_gets_rows_of_that_length(tmp_path):
     ids, x = states_of(length=12)
     model = keras.Model(ids, layers.Dense(2)(x[:, -1] + x[:, 0]))
@@ -73,6 +74,7 @@ def test_a_model_of_fixed_length_gets_rows_of_that_length(tmp_path):
     assert got["truncated"].tolist() == [False, True]
 
 
+@pytest.mark.slow
 def test_a_model_that_tells_padding_by_its_id_is_padded_with_that_id(tmp_path):
     tokenizer = kbl.Tokenizer(["tea", *(token for token in VOCABULARY if token != "tea")])
     ids = keras.Input((None,), dtype="int32", name="token_ids")

@@ -114,6 +114,7 @@ def test_it_saves_and_loads(form, name, trained, tmp_path):
     np.testing.assert_equal(weights_of(loaded), weights_of(trained))
 
 
+@pytest.mark.slow
 def test_it_exports_with_its_declared_axes(trained, tmp_path):
     export = kbl.export(trained, tmp_path)
     assert check(export)["problems"] == []

@@ -22,7 +22,6 @@ import tensorflow as tf
 import keras_bert_layers as kbl
 from benchmarks import report
 from benchmarks.contest import QUIET, started, write_work
-from benchmarks.parts import Part
 from benchmarks.quality import BASE, TINY
 from keras_bert_layers.cli import TRITON_MATMULS
 from tests.reading import read_labelled, read_squad
@@ -137,10 +136,17 @@ def command(*words):
     return time.perf_counter() - began, json.loads(printed.stdout)
 
 
+def first_rows(table, folder):
+    """Twenty batches, under their header."""
+    lines = table.read_text("utf-8").splitlines(keepends=True)
+    (folder / table.name).write_text("".join(lines[: 1 + 20 * 32]), "utf-8")
+    return folder / table.name
+
+
 def finetune(args, data, *flags):
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        train = Part(f"{data}/train.tsv", None if GPUS else 640).write(args.data, folder)
+        folder, train = Path(scratch), args.data / data / "train.tsv"
+        train = train if GPUS else first_rows(train, folder)
         words = "--model", BASE if GPUS else TINY, "--train", train, "--out", folder / "run"
         dev = "--dev", args.data / data / "dev.tsv"
         kbl_command = Path(sys.executable).with_name("kbl")
@@ -167,7 +173,7 @@ def scores(args):
 
 def own_model(args):
     with tempfile.TemporaryDirectory() as folder:
-        rows = Part("sst2/dev.tsv", 640).write(args.data, Path(folder))
+        rows = first_rows(args.data / "sst2/dev.tsv", Path(folder))
         _, seconds = command(sys.executable, "-c", OWN_MODEL, TINY, rows)
     return {"20 steps of a model of one's own on BERT-Tiny, under XLA": f"{seconds:.1f} s"}
 

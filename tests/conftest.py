@@ -24,8 +24,9 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    """The longest tests run whole suites. Begun last, they would leave the other worker idle."""
-    items.sort(key=lambda item: item.originalname != "test_tf_keras")
+    """Begun last, the longest tests would leave the other worker idle."""
+    longest = "test_backends.py", "test_strategies.py", "test_standin.py"
+    items.sort(key=lambda item: not (item.path.name in longest and item.get_closest_marker("slow")))
 
 
 @pytest.fixture

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
-from keras_bert_layers.backend import HOST, Tensor, count_train_step, keras, tf
+from keras_bert_layers.backend import HOST, LEGACY, Tensor, count_train_step, keras, tf
 
 Logs = dict[str, Any]
 
@@ -31,7 +30,8 @@ class Launcher:
         elif model.run_eagerly:
             self._run = self._distributed_step
         else:
-            self._run = tf.function(self._distributed_step, autograph=False)
+            # tf-keras lets a subclass's own step branch on tensors.
+            self._run = tf.function(self._distributed_step, autograph=LEGACY)
 
     def begin(
         self, per_epoch: int, per_call: int, logs_each_step: bool, other_batches: Callable[[], Any]
@@ -44,11 +44,14 @@ class Launcher:
             other_batches: is called at the first step. It may give an iterator in place of Keras's.
         """
         self.per_epoch, self.per_call, self.logs_each_step = per_epoch, per_call, logs_each_step
-        self.taken, self.other_batches = 0, cache(other_batches)
+        self.taken, self.other_batches = 0, other_batches
         self.waiting.clear()
 
     def __call__(self, iterator: Any) -> Logs:
-        iterator = self.other_batches() or iterator
+        if self.taken == 0:
+            self.other_iterator = self.other_batches()
+            del self.other_batches  # which would keep the data alive after the fit
+        iterator = self.other_iterator or iterator
         for _ in range(min(self.per_call, self.per_epoch - self.taken % self.per_epoch)):
             self.taken += 1
             if self.logs_each_step:

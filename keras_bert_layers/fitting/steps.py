@@ -95,8 +95,12 @@ class Steps:
         batch = self._uncoupled(model, batch, self.accumulate, (seed, count))
 
         def differentiate(piece: Batch, counts: Tensor, seed: Tensor, draw: Tensor) -> Any:
-            kernels = using_kernels(self.kernels(model, piece))
-            with tf.GradientTape() as tape, kernels, dropout_key(seed, draw, self.dropout):
+            # With remat, the gradient runs the blocks again, and needs the same kernels.
+            with using_kernels(self.kernels(model, piece)):
+                return sums_and_gradients(piece, counts, seed, draw)
+
+        def sums_and_gradients(piece: Batch, counts: Tensor, seed: Tensor, draw: Tensor) -> Any:
+            with tf.GradientTape() as tape, dropout_key(seed, draw, self.dropout):
                 sums, outputs = self._sums(model, piece, training=True)
                 loss = self._loss(sums, counts)
                 if model.losses:

@@ -7,6 +7,7 @@ from unittest import mock
 import fsspec
 import pytest
 import tensorflow as tf
+import yaml
 
 import keras_bert_layers as kbl
 from keras_bert_layers.devices.hardware import describe_precision
@@ -14,6 +15,7 @@ from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.serving import loader
 from keras_bert_layers.serving.inspection import nodes_of
 from keras_bert_layers.serving.instructions import instructions
+from tests.data import ROOT
 from tests.helpers import KBL, run, run_python
 from tests.serving.support import small_model
 
@@ -101,3 +103,19 @@ def test_an_export_in_a_store_that_no_server_reads_is_first_copied(exported, tmp
         for to in (export, tmp_path / "vectors/1")
     )
     assert next(found) == next(found)
+
+
+def test_the_kubernetes_job_is_valid_shares_memory_and_does_not_retry_a_refusal():
+    validation = pytest.importorskip("kubernetes_validate")
+    *_, job = manifests = [
+        *yaml.safe_load_all((ROOT / "training/launch/kubernetes.yaml").read_text())
+    ]
+    for manifest in manifests:
+        validation.validate(manifest, "1.35", strict=True)
+    pod, refusal = job["spec"]["template"]["spec"], job["spec"]["podFailurePolicy"]["rules"][0]
+    assert (refusal["action"], refusal["onExitCodes"]["values"]) == ("FailJob", [2])
+    assert pod["restartPolicy"] == "Never"  # or the policy would not apply
+    [name] = (
+        x["name"] for x in pod["containers"][0]["volumeMounts"] if x["mountPath"] == "/dev/shm"
+    )
+    assert [x["emptyDir"]["medium"] for x in pod["volumes"] if x["name"] == name] == ["Memory"]

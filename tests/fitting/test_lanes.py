@@ -188,6 +188,19 @@ def test_long_rows_that_stay_in_their_own_lanes_have_the_plain_update(family):
     assert_allclose(trained(model, columns, run_eagerly=True), expected, atol=1e-5)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("xla", [False, True])
+def test_remat_in_lanes_draws_the_same_masks_again(xla):
+    columns = {"text": ["tea is good " * 190, *TEXTS[1:]], "labels": CLASSES}
+    encoder = newer_encoder("modernbert", max_positions=999, num_layers=2)
+    model, found = randomised(kbl.Classifier(encoder, 2, max_length=999)), []
+    for remat in (False, True):
+        copy = rebuild(model, remat=remat)
+        keras.utils.set_random_seed(0)
+        found.append(trained(copy, columns, jit_compile=xla, dropout=0.3))
+    assert_allclose(*found, atol=1e-5)
+
+
 def test_a_piece_with_no_rows_changes_nothing(always_packed):
     model, columns = randomised(kbl.Classifier(small_encoder(), 2)), TASKS["classify"][1]
     expected = plainly_trained(model, columns)

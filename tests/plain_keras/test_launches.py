@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import LEGACY, keras
@@ -80,6 +81,18 @@ def test_a_subclass_with_its_own_step_gets_no_filler_rows_and_ignores_no_setting
         assert classifier(Around, **setting).training_steps
         with pytest.raises(kbl.InputError, match=r"call super\(\).train_step"):
             classifier(Own, **setting)
+
+
+@pytest.mark.graph
+@pytest.mark.skipif(not LEGACY, reason="Keras 3 converts no control flow")
+def test_a_subclass_may_branch_on_a_tensor():
+    class Branching(kbl.Classifier):
+        def train_step(self, data):
+            if tf.size(data[1]) == 4:
+                return {"full": 1.0}
+            return {"full": 0.0}
+
+    assert classifier(Branching).fit(TEXTS, LABELS, **SETTINGS).history["full"] == [0.0] * 3
 
 
 @pytest.mark.slow

@@ -84,7 +84,7 @@ def describe(strategy: tf.distribute.Strategy) -> str:
 def describe_precision(name: str) -> str:
     """From Ampere on, NVIDIA's GPUs multiply float32 with a mantissa of ten bits by default."""
     details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
-    able = any(gpu.get("compute_capability", (0,))[0] >= 8 for gpu in details)
+    able = any(gpu.get("compute_capability", (0, 0)) >= AMPERE for gpu in details)
     allowed = os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
     allowed &= tf.config.experimental.tensor_float_32_execution_enabled()
     if name == "float32" and able and allowed:

@@ -65,9 +65,9 @@ class Planner:
 
     def shapes(self, lengths: Lengths, longest: int) -> tuple[Shape, ...]:
         """The cheapest one or two. `longest` is the most tokens in any row."""
-        if not lengths.exact:
-            return self._from_sample(lengths.sequences, self.rounded(longest))
         full = self.rounded(longest)
+        if not lengths.exact:
+            return self._from_sample(lengths.sequences, full)
         single, least = self._holding(lengths.sequences, full)
         rows = lengths.sequences.shape[2]
         best: tuple[Shape, ...] = (single,)

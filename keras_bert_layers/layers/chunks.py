@@ -9,6 +9,7 @@ from typing import Any
 from keras_bert_layers.backend import ON_TENSORFLOW, Tensor, ops, tf
 from keras_bert_layers.layers.dropout import with_same_masks
 from keras_bert_layers.layers.padding import gather
+from keras_bert_layers.layers.shapes import at_most
 
 WHOLE_ROW = 512  # the longest row whose scores are all held at once
 FEWEST_QUERIES = 64  # in a chunk. Smaller products are slow
@@ -29,7 +30,7 @@ class Windows:
     ) -> None:
         self.rows, self.length = rows, length = ops.shape(mask)
         self.count, size = _chunks(length, length if whole else max(2 * reach, FEWEST_QUERIES))
-        self.span = _least(size + 2 * reach, length)
+        self.span = at_most(length, size + 2 * reach)
         starts = ops.arange(self.count)[:, None] * size
         self.slots = ops.clip(starts - reach, 0, length - self.span) + ops.arange(self.span)
         queries = starts + ops.arange(size)
@@ -137,7 +138,3 @@ def _split(x: Tensor, count: Any) -> Tensor:
 def _joined(x: Tensor, length: Any) -> Tensor:
     rows, heads, count, each, size = ops.shape(x)
     return ops.reshape(x, (rows, heads, count * each, size))[:, :, :length]
-
-
-def _least(a: Any, b: Any) -> Any:
-    return min(a, b) if isinstance(b, int) else ops.minimum(a, b)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from keras_bert_layers.backend import tf
+from keras_bert_layers.backend import ops, tf
 
 
 def length_buckets(max_length: int) -> tuple[int, ...]:
@@ -19,6 +19,11 @@ def sizes_to(most: int, step: int, per_doubling: int) -> tuple[int, ...]:
     while sizes[-1] < most:
         sizes.append(sizes[-1] + max(step, (1 << sizes[-1].bit_length() - 1) // per_doubling))
     return (*sizes[:-1], most)
+
+
+def at_most(size: Any, limit: Any) -> Any:
+    """The smaller of two sizes, which stays an integer where `size` is static."""
+    return min(size, limit) if isinstance(size, int) else ops.minimum(size, limit)
 
 
 def bucket_for(length: tf.Tensor, buckets: Sequence[int]) -> tf.Tensor | int:

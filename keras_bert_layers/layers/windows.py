@@ -5,6 +5,7 @@ from typing import Any
 from keras_bert_layers.backend import Tensor, ops, register
 from keras_bert_layers.layers.base import BertLayer
 from keras_bert_layers.layers.padding import Padded, layout_for
+from keras_bert_layers.layers.shapes import at_most
 
 
 def pool(logits: Tensor, owner: Tensor, texts: Tensor, mean: bool) -> Tensor:
@@ -20,7 +21,7 @@ def pool(logits: Tensor, owner: Tensor, texts: Tensor, mean: bool) -> Tensor:
 def folded(x: Tensor, size: int) -> Tensor:
     """(B, L) to (B, windows, tokens)."""
     rows, length = ops.shape(x)
-    size = min(length, size) if isinstance(length, int) else ops.minimum(length, size)
+    size = at_most(length, size)
     count = (length + size - 1) // size
     return ops.reshape(ops.pad(x, [[0, 0], [0, count * size - length]]), (rows, count, size))
 

@@ -14,6 +14,7 @@ from keras_bert_layers.backend import Tensor, keras, ops, static_shapes_required
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.objectives import Batch, Coupled
+from keras_bert_layers.layers.shapes import at_most
 from keras_bert_layers.tasks.task import Tensors
 
 SCALE = 20.0  # of cosines, as logits
@@ -102,8 +103,7 @@ class Similarity(Coupled):
 
 def _all_texts(inputs: Tensors, count: int, max_length: int) -> Tensors:
     """Each row's texts at one width, (rows, count, width), so that one pass can take them all."""
-    length = ops.shape(inputs["token_ids"])[1]
-    width = min(length, max_length) if isinstance(length, int) else tf.minimum(length, max_length)
+    width = at_most(ops.shape(inputs["token_ids"])[1], max_length)
     texts = [_text(inputs, number, width) for number in range(count)]
     return {name: tf.stack([text[name] for text in texts], axis=1) for name in texts[0]}
 

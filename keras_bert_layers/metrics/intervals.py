@@ -8,6 +8,18 @@ import numpy as np
 RESAMPLES = 1000
 
 
+def wilson(successes: Any, trials: Any, z: float = 1.96) -> tuple[Any, Any]:
+    """Wilson's score interval for a proportion, of numbers or of arrays. With no trial, 0 to 1."""
+    trials = np.asarray(trials, float)
+    successes = np.asarray(successes, float)
+    variance = successes * (trials - successes) / np.where(trials > 0, trials, 1)
+    middle = successes + z**2 / 2
+    reach = z * np.sqrt(np.maximum(variance, 0) + z**2 / 4)
+    low = (middle - reach) / (trials + z**2)
+    high = (middle + reach) / (trials + z**2)
+    return np.clip(low, 0, 1), np.clip(high, 0, 1)
+
+
 def interval(
     name: str, rows: Any, score: Callable[[np.ndarray, np.ndarray], float]
 ) -> dict[str, Any]:

@@ -41,10 +41,9 @@ def card_for(model: TaskModel, facts: Row) -> str:
     from huggingface_hub import ModelCard, ModelCardData
 
     pipeline = next((tag for kind, tag in PIPELINES.items() if isinstance(model, kind)), None)
-    on_hub = next((base["name"] for base in _ancestors(facts["base"]) if base["revision"]), None)
     front = ModelCardData(
         library_name="keras-bert-layers",
-        base_model=on_hub,
+        base_model=_hub_repository(facts["base"]),
         pipeline_tag=pipeline,
         tags=[model.encoder.config.family],
     )
@@ -78,16 +77,41 @@ def _sections(model: TaskModel, facts: Row) -> Iterator[str]:
         yield "A corpus is counted in rows of the training length."
 
     yield "## Scores"
-    held_out = "These are on the dev rows. An interval is the middle 95% of bootstrap resamples."
-    if facts["job"].startswith("finetune"):
-        held_out += " The same rows chose the best epoch, so other rows may score a little lower."
-    unscored = "No data was held out, so these are only the last metrics of training."
-    yield held_out if "dev" in facts["data"] else unscored
+    if "dev" in facts["data"]:
+        yield " ".join(_about_dev_scores(facts["scores"]))
+    else:
+        yield "No data was held out, so these are only the last metrics of training."
     yield _table(["Score", "Value"], facts["scores"].items())
     yield "## Settings"
     yield _table(["Setting", "Value"], facts["settings"].items())
     yield "## Versions"
     yield _table(["Software", "Version"], facts["versions"].items())
+
+
+def _about_dev_scores(scores: Row) -> Iterator[str]:
+    """The sentences that say which rows, and which weights, were scored."""
+    shared = scores.get("dev_rows_in_train", 0)
+    if scores.get("scored_on_training_rows"):
+        yield "Every dev row is also a training row."
+        yield "So these are scores of training rows, not of held-out data."
+    else:
+        yield "These are on the dev rows."
+        if shared == 1:
+            yield "1 dev row was also a training row, and was left out of the scores."
+        elif shared:
+            yield f"{shared:,} dev rows were also training rows, and were left out of the scores."
+    yield "The same rows chose the best weights, so other rows may score a little lower."
+    if scores.get("step") == 0:
+        yield "Training did not beat the starting model, so these are the starting weights."
+    yield "An interval is a 95% confidence interval."
+
+
+def _hub_repository(base: Row | None) -> str | None:
+    """The repository of the nearest ancestor that is on the Hub, without any subfolder."""
+    for ancestor in _ancestors(base):
+        if ancestor["revision"]:
+            return "/".join(ancestor["name"].split("/")[:2])
+    return None
 
 
 def _ancestors(base: Row | None) -> Iterator[Row]:

@@ -9,6 +9,7 @@ from itertools import chain
 from typing import Any
 
 from keras_bert_layers.checkpoints import load, save
+from keras_bert_layers.checkpoints.formats import output_for
 from keras_bert_layers.data.inputs import find_inputs, rows_in
 from keras_bert_layers.data.label_names import read_labels
 from keras_bert_layers.data.opening import given_by_keyword
@@ -29,7 +30,7 @@ from keras_bert_layers.jobs.finetune import finetune
 from keras_bert_layers.jobs.mine import mine
 from keras_bert_layers.jobs.pretrain import pretrain
 from keras_bert_layers.jobs.recipes import Recipe
-from keras_bert_layers.jobs.results import as_json, writer_for
+from keras_bert_layers.jobs.results import as_json, guard_for, table_writer
 from keras_bert_layers.jobs.vocab import extend, learn
 from keras_bert_layers.metrics.classes import abridged
 from keras_bert_layers.models.embedder_uses import with_dimensions, with_labels
@@ -92,7 +93,8 @@ def run_evaluate(args: Namespace) -> None:
 
 
 def run_predict(args: Namespace) -> None:
-    out, sources = args.out and place_of(args.out), [args.labels]
+    out = args.out and place_of(args.out)
+    labels_file = args.labels
     args.labels = args.labels and read_labels(args.labels)  # a worker may not have the file
     in_parts = out and (args.out.endswith(("/", os.sep)) or out.is_dir())
     if args.overwrite and not out:
@@ -117,8 +119,10 @@ def run_predict(args: Namespace) -> None:
         )
         return
 
-    sources += map(str, inputs or "-")
-    write = out and writer_for(args.out, sources, args.overwrite, vectors=True)
+    write = None
+    if out:
+        guard = guard_for([labels_file, *(inputs or ["-"])], [args.model], args.overwrite)
+        write = table_writer(args.out, guard, vectors=True)
     predictor, suffix = _predictor(args), out.suffix.lower() if out else None
     refuse_unanswerable(predictor, suffix, args.keep)
     wanted = predictor.task.wanted(labelled=False)
@@ -151,9 +155,11 @@ def run_check(args: Namespace) -> None:
 
 
 def run_convert(args: Namespace) -> None:
+    out = place_of(args.out)
+    output_for(out, args.to, guard_for([], [args.source], args.overwrite))
     model = load(args.source, revision=args.revision)
     save(model, args.out, format=args.to, overwrite=args.overwrite)
-    print(args.out)
+    print(out)
 
 
 def _model(args: Namespace) -> OurModel | str:

@@ -3,14 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from pathlib import Path
 
 from keras_bert_layers.data.corpus import find_files
 from keras_bert_layers.data.folders import PARALLEL, first_table
 from keras_bert_layers.data.rows import Located, located_rows
 from keras_bert_layers.data.table import Reading, Wanted
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.io.places import Place, briefly_on_disk, place_of
+from keras_bert_layers.io.places import Place, briefly_on_disk, is_stream, place_of
 from keras_bert_layers.io.remote import Url
 
 JOB = "_job/job.json"  # marks a folder of our answers
@@ -67,5 +66,4 @@ def rows_in(table: Place, wanted: Wanted, reading: Reading, several: bool) -> It
 
 
 def is_pipe(table: Place) -> bool:
-    special = isinstance(table, Path) and table.exists() and not (table.is_file() or table.is_dir())
-    return special or str(table) == "-"
+    return is_stream(table) or str(table) == "-"

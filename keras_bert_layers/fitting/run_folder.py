@@ -24,6 +24,7 @@ from keras_bert_layers.errors import InputError, TrainingError
 from keras_bert_layers.io import storage
 from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.locks import locked
+from keras_bert_layers.io.outputs import Guard
 from keras_bert_layers.io.places import Place, entries, local_copy, matching
 from keras_bert_layers.io.storage import new_file, new_folder, optional_json, read_json, write_json
 
@@ -39,21 +40,18 @@ class RunFolder:
     def __init__(self, path: Place) -> None:
         self.path = path
         self.check_lock: Callable[[], None] = lambda: None
-        if path.is_file():
-            raise InputError(f"{path} is a file; name a folder.")
         self.record = self._read()
 
     def _read(self) -> dict[str, Any]:
-        # Listed first, as another command may be starting a run, and writes run.json before all.
-        occupied = any(not entry.name.startswith(".") for entry in entries(self.path))
+        Guard().job_folder(self.path, "run", self._has_record)
         record = optional_json(self.path / "run.json")
-        ours = "format_version" in record and isinstance(record.get("settings"), dict)
-        if occupied and not (ours and "task" in record["settings"]):
-            raise InputError(
-                f"{self.path} is not empty, and holds no run to resume. Name another folder."
-            )
         storage.check_version(record, FORMAT_VERSION, self.path / "run.json")
         return record
+
+    def _has_record(self) -> bool:
+        record = optional_json(self.path / "run.json")
+        settings = record.get("settings")
+        return "format_version" in record and isinstance(settings, dict) and "task" in settings
 
     @contextmanager
     def held(self) -> Iterator[None]:

@@ -30,7 +30,24 @@ def place_of(given: PathLike | Url) -> Place:
         raise InputError(
             f"{text} looks like a URL that lost a slash. Give it as a string, with //."
         )
-    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path's own raises for `~$book.xlsx`)
+    expanded = os.path.expanduser(text)  # noqa: PTH111 (Path's own raises for `~$book.xlsx`)
+    return reachable(Path(expanded))
+
+
+def reachable(path: Path) -> Path:
+    """Refuse a path that cannot even be looked up, such as a loop of links or too long a name."""
+    try:
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        pass
+    except OSError as error:
+        raise InputError(f"Cannot use {path}: {error.strerror}.") from error
+    return path
+
+
+def is_stream(place: Place) -> bool:
+    """Whether it is a FIFO or a device."""
+    return isinstance(place, Path) and place.exists() and not (place.is_file() or place.is_dir())
 
 
 def on_disk(given: PathLike | Url) -> Path:

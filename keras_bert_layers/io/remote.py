@@ -98,9 +98,12 @@ class Url:
         self._try("read", lambda fs, path: fs.get_file(path, str(file)))
         return file
 
-    def upload(self, file: Path) -> None:
+    def upload(self, file: Path, exclusive: bool = False) -> None:
+        """With `exclusive`, a file that is already there raises FileExistsError."""
         self._make_parent()
-        self._try("write", lambda fs, path: fs.put_file(str(file), path))
+        options = {"mode": "create"} if exclusive else {}
+        local = str(file)
+        self._try("write", lambda fs, path: fs.put_file(local, path, **options), FileExistsError)
 
     def rename(self, target: Url) -> None:
         """On an object store this is a copy within the store, and a deletion."""
@@ -110,7 +113,7 @@ class Url:
 
     def remove(self) -> None:
         """Delete a file, or a folder and all in it, if it is there."""
-        self._refuse_glob()
+        self.refuse_glob()
 
         def delete(fs: Any, path: str) -> None:
             if fs.info(path)["type"] == "file":
@@ -142,13 +145,13 @@ class Url:
             return self._try("list", listed, FileNotFoundError)
         return {}
 
-    def _refuse_glob(self) -> None:
+    def refuse_glob(self) -> None:
         """fsspec would move or delete whatever such a name matches."""
         if sign := re.search(r"[*?\[]", self.text):
             raise InputError(f"Cannot write to {self}: in a URL, {sign[0]} is a wildcard.")
 
     def _make_parent(self) -> None:
-        self._refuse_glob()
+        self.refuse_glob()
         # Object stores are the asynchronous ones. They need no folders, and would make a bucket.
         self.parent._try("write", lambda fs, path: fs.async_impl or fs.makedirs(path, True))
 

@@ -9,12 +9,25 @@ from pathlib import Path
 
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io import archives, hub
-from keras_bert_layers.io.model_files import NAMING_A_FOLDER, needed, prefix_named, without_ending
-from keras_bert_layers.io.places import PathLike, place_of, standing_for
+from keras_bert_layers.io.model_files import (
+    ADAPTER_CONFIG,
+    NAMING_A_FOLDER,
+    model_files,
+    needed,
+    prefix_named,
+    without_ending,
+)
+from keras_bert_layers.io.places import PathLike, Place, entries, place_of, standing_for
 from keras_bert_layers.io.remote import Url
+from keras_bert_layers.io.storage import optional_json
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
 _FILE_ENDINGS = (".keras", ".zip", ".txt", ".json", ".index", ".ckpt", ".h5", ".safetensors")
+# What a run or an export keeps beside a checkpoint's files. A number starts a module or version.
+_BESIDE = re.compile(
+    r"run\.json|README\.md|checkpoints|adapter|\d+(_[A-Z]\w+)?"
+    r"|saved_model\.pb|fingerprint\.pb|variables|assets|assets\.extra"
+)
 
 
 @contextmanager
@@ -39,6 +52,35 @@ def opened(
     else:
         with tempfile.TemporaryDirectory(prefix="kbl-") as name:
             yield archives.unpack(path, Path(name))
+
+
+def own_files(source: PathLike) -> list[Place]:
+    """The files and folders that a checkpoint or an export consists of, with an adapter's base.
+
+    Its folder may also hold a user's results, which are not among them.
+    """
+    files = _files_at(source)
+    for config in [file for file in files if file.name == ADAPTER_CONFIG]:
+        base = optional_json(config).get("base_model_name_or_path")
+        if isinstance(base, str) and "://" not in base:  # the user named no such store
+            files += _files_at(base)
+    return files
+
+
+def _files_at(source: PathLike) -> list[Place]:
+    place = place_of(source)
+    prefix = without_ending(place.name)
+    if (place.parent / f"{prefix}.index").is_file():
+        beside = [file for file in entries(place.parent) if without_ending(file.name) == prefix]
+        return beside + model_files(place.parent)
+    if place.is_dir():
+        beside = [entry for entry in entries(place) if _BESIDE.fullmatch(entry.name)]
+        return beside + model_files(place)
+    if place.exists():
+        return [place]
+    from huggingface_hub import constants
+
+    return [Path(constants.HF_HUB_CACHE)]
 
 
 def _fetch(url: Url, folder: Path, weights: bool) -> Path:

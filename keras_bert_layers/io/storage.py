@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,10 +15,15 @@ import filelock
 
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io import locks
-from keras_bert_layers.io.places import Place, entries, standing_for
+from keras_bert_layers.io.places import Place, entries, is_stream, standing_for
 from keras_bert_layers.io.remote import Url
 
 SCRATCH_PREFIX = ".partial-"
+NO_ROOM = {
+    errno.ENOSPC: "the disk is full",
+    errno.EDQUOT: "the disk quota is used up",
+    errno.EFBIG: "a file is larger than the file system or `ulimit -f` allows",
+}
 
 
 @contextmanager
@@ -37,9 +43,10 @@ def scratch_folder(parent: Path, tidy: bool = True) -> Iterator[Path]:
     except InputError:
         raise
     except Exception as error:
-        # safetensors and TensorFlow report a full disk with exception types of their own.
-        if os.strerror(errno.ENOSPC) in str(error):
-            raise InputError(f"Cannot write to {parent}: the disk is full.") from error
+        # safetensors and TensorFlow report these with exception types of their own.
+        for number, cause in NO_ROOM.items():
+            if os.strerror(number) in str(error):
+                raise InputError(f"Cannot write to {parent}: {cause}.") from error
         if isinstance(error, OSError):
             raise InputError(f"Cannot write to {parent}: {error}.") from error
         raise
@@ -101,56 +108,130 @@ def is_occupied(folder: Place) -> bool:
     return any(not x.name.startswith((SCRATCH_PREFIX, f"{locks.NAME}-")) for x in entries(folder))
 
 
+def try_writing(place: Place) -> None:
+    """Raise now if nothing could be written at a place later. It leaves nothing behind."""
+    if isinstance(place, Url):
+        place.refuse_glob()
+        probe = place.parent / _scratch_name()
+        probe.write_bytes(b"")
+        with suppress(InputError):  # a store may allow writing and not deleting
+            probe.remove()
+        return
+    existing = next(folder for folder in place.parents if folder.exists())
+    if not existing.is_dir():
+        raise InputError(f"Cannot write {place}: {existing} is not a folder.")
+    try:
+        with scratch_folder(existing, tidy=False) as scratch:
+            (scratch / place.relative_to(existing)).mkdir(parents=True)
+    except InputError as error:
+        cause = getattr(error.__cause__, "strerror", None) or error.__cause__
+        raise InputError(f"Cannot write to {place.parent}: {cause}.") from error
+
+
 @contextmanager
 def new_file(path: Place, tidy: bool = True) -> Iterator[Path]:
     """Yield a temporary path that replaces `path` when the block succeeds.
 
+    This is for a job's own files. What a user names goes through `outputs.Guard`.
     Whoever writes many files in one folder should not `tidy` it for each, and `sweep` it once.
     """
-    if isinstance(path, Url):  # an object appears whole or not at all
-        with standing_for(path.parent) as local, scratch_folder(local) as scratch:
-            yield scratch / path.name
-            path.upload(scratch / path.name)
-        return
-    with scratch_folder(path.parent, tidy) as scratch:
+    with scratch_for_file(path, tidy) as scratch:
         yield scratch / path.name
-        _finish(scratch)
-        (scratch / path.name).replace(path)
+        put_file(scratch / path.name, path, overwrite=True)
 
 
 @contextmanager
-def new_folder(
-    path: Place, *, overwrite: bool = False, stale: Iterable[Any] = (), mark: str | None = None
-) -> Iterator[Path]:
-    """Yield a temporary folder whose files are in `path` once the block succeeds.
-
-    With `overwrite`, old files stay unless the block wrote their names or they are `stale`.
-    A `mark` is the small file that arrives last, without which readers do not count the folder.
-    """
+def new_folder(path: Place, *, overwrite: bool = False, mark: str | None = None) -> Iterator[Path]:
+    """Yield a temporary folder whose files are in `path` once the block succeeds."""
     path = path.resolve()
-    if path.exists() and not path.is_dir():
-        raise InputError(f"{path} is a file; name a folder.")
-    if is_occupied(path) and not overwrite:
-        raise InputError(f"{path} is not empty. Name another folder, or empty it.")
+    with scratch_for_folder(path) as scratch:
+        yield scratch
+        put_folder(scratch, path, overwrite=overwrite, mark=mark)
+
+
+@contextmanager
+def scratch_for_file(path: Place, tidy: bool = True) -> Iterator[Path]:
+    """Yield a folder from which `put_file` can move a file to `path`."""
+    if isinstance(path, Url):
+        with standing_for(path.parent) as local, scratch_folder(local) as scratch:
+            yield scratch
+    elif is_stream(path):
+        with tempfile.TemporaryDirectory() as name, scratch_folder(Path(name)) as scratch:
+            yield scratch
+    else:
+        with scratch_folder(path.parent, tidy) as scratch:
+            if path.exists():
+                with suppress(OSError):  # some file systems have no permissions
+                    scratch.chmod(0o700)  # the file that it replaces may be private
+            yield scratch
+
+
+@contextmanager
+def scratch_for_folder(path: Place) -> Iterator[Path]:
+    """Yield a folder whose files `put_folder` can move to `path`."""
     if isinstance(path, Url):
         with standing_for(path) as local, scratch_folder(local) as scratch:
             yield scratch
-            if mark:
-                publish(scratch, path, None, mark, stale)
-                return
-            with locks.locked(path):
-                sweep(path)
-                publish(scratch, path, path / _scratch_name(), mark, stale)
+    else:
+        with scratch_folder(path if path.exists() else path.parent) as scratch:
+            yield scratch
+
+
+def put_file(file: Path, path: Place, *, overwrite: bool = False) -> None:
+    """Move a finished file into place. Without `overwrite`, one that is there raises
+    FileExistsError, however late it came.
+    """
+    if isinstance(path, Url):  # an object appears whole or not at all
+        path.upload(file, exclusive=not overwrite)
+    elif overwrite and is_stream(path):
+        with file.open("rb") as source, path.open("wb") as stream:
+            shutil.copyfileobj(source, stream)
+    elif overwrite:
+        _finish(file.parent)
+        _copy_permissions(path, file)
+        file.replace(path)
+    else:
+        _finish(file.parent)
+        _move_exclusively(file, path)
+
+
+def put_folder(
+    scratch: Path,
+    path: Place,
+    *,
+    overwrite: bool = False,
+    stale: Iterable[Any] = (),
+    mark: str | None = None,
+) -> None:
+    """Move a finished folder's files into place.
+
+    With `overwrite`, old files stay unless new ones have their names or they are `stale`. Without
+    it, a folder that has files raises FileExistsError.
+    A `mark` is the small file that arrives last, without which readers do not count the folder.
+    """
+    if isinstance(path, Url):
+        if mark:
+            publish(scratch, path, None, mark, stale)
+            return
+        with locks.locked(path):
+            if not overwrite and is_occupied(path):
+                raise FileExistsError(path)
+            sweep(path)
+            publish(scratch, path, path / _scratch_name(), mark, stale)
         return
+    _finish(scratch)
+    if not path.exists():
+        try:
+            scratch.rename(path)
+        except OSError as error:
+            if error.errno in (errno.ENOTEMPTY, errno.ENOTDIR):
+                raise FileExistsError(path) from error
+            raise
     # A folder that exists is never renamed: it may be a mount point, or the working directory.
-    existed = path.exists()
-    with scratch_folder(path if existed else path.parent) as scratch:
-        yield scratch
-        _finish(scratch)
-        if existed:
-            _exchange(path, scratch, stale, mark)
-        else:
-            scratch.replace(path)
+    elif overwrite:
+        _exchange(path, scratch, stale, mark)
+    else:
+        _fill(path, scratch, mark)
 
 
 def publish(
@@ -186,6 +267,44 @@ def _finish(scratch: Path) -> None:
     sync(scratch)
 
 
+def _copy_permissions(old: Path, new: Path) -> None:
+    """Give a file the mode, group and owner of any that it replaces, as far as is allowed."""
+    if not old.is_file():
+        return
+    status = old.stat()
+    with suppress(OSError):
+        shutil.chown(new, group=status.st_gid)
+        shutil.chown(new, user=status.st_uid)
+    with suppress(OSError):
+        shutil.copymode(old, new)
+
+
+def _move_exclusively(file: Path, target: Path) -> None:
+    """A rename would replace a file that came a moment before. A hard link fails instead."""
+    try:
+        target.hardlink_to(file)
+    except FileExistsError:
+        raise
+    except OSError:  # some file systems have no hard links
+        target.touch(exist_ok=False)
+        file.replace(target)
+    else:
+        file.unlink()
+
+
+def _fill(folder: Path, scratch: Path, mark: str | None) -> None:
+    """Move files into an empty folder. A failure takes them out again."""
+    if is_occupied(folder):
+        raise FileExistsError(folder)
+    with ExitStack() as undo:
+        for file in _in_order(_files(scratch), mark):
+            target = folder / file.relative_to(scratch)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            _move_exclusively(file, target)
+            undo.callback(target.rename, file)
+        undo.pop_all()
+
+
 def _exchange(folder: Path, scratch: Path, stale: Iterable[Path], mark: str | None) -> None:
     """Move all the old files out, then the new ones in, so that the two never mix.
 
@@ -193,6 +312,8 @@ def _exchange(folder: Path, scratch: Path, stale: Iterable[Path], mark: str | No
     """
     new = _in_order(_files(scratch), mark)
     arrivals = [(file, folder / file.relative_to(scratch)) for file in new]
+    for file, target in arrivals:
+        _copy_permissions(target, file)
     old = {file for file in (*stale, *(to for _, to in arrivals)) if file.is_file()}
     leaving = _in_order(old, mark)[::-1]
     departures = [(file, scratch / f"replaced-{n}-{file.name}") for n, file in enumerate(leaving)]

@@ -4,9 +4,7 @@ import csv
 import json
 import logging
 import os
-import sys
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -16,10 +14,10 @@ import numpy as np
 from keras_bert_layers.data.cells import as_text
 from keras_bert_layers.data.judgements import searched_files
 from keras_bert_layers.data.names import Row, is_number
-from keras_bert_layers.errors import InputError, argument, first_few, needing_extra
+from keras_bert_layers.errors import InputError, first_few, needing_extra
+from keras_bert_layers.io.outputs import Guard
 from keras_bert_layers.io.places import PathLike, Place, place_of
 from keras_bert_layers.io.remote import Url
-from keras_bert_layers.io.storage import new_file
 from keras_bert_layers.jobs.parquet import write_parquet
 
 log = logging.getLogger(__name__)
@@ -27,49 +25,55 @@ log = logging.getLogger(__name__)
 FORMULA_SIGNS = tuple("=+-@＝＋－＠")
 
 
-def writer_for(
-    path: PathLike, inputs: Iterable[object], overwrite: bool, vectors: bool = False
-) -> Callable[[Iterable[Row], Callable[[], Iterable[str]]], None]:
+Write = Callable[[Iterable[Row], Callable[[], Iterable[str]]], None]
+
+
+def guard_for(data: Iterable[object], models: Iterable[object], overwrite: bool) -> Guard:
+    """The guard of a job that reads this data with these models. Either may be in memory.
+
+    A folder of judgements may hold results too, beside its own files.
+    """
+    inputs: list[Place] = []
+    for source in data:
+        if isinstance(source, str | os.PathLike | Url):
+            inputs += searched_files(source) or [place_of(source)]
+    names = []
+    for model in models:
+        name = getattr(getattr(model, "encoder", None), "source", model)
+        if isinstance(name, str | os.PathLike):
+            names.append(name)
+    return Guard(inputs, names, overwrite)
+
+
+def table_writer(path: PathLike, guard: Guard, vectors: bool = False) -> Write:
     """Check the name now, before any work is done.
 
     The result takes the rows, and a function that gives their columns' names if there are no rows.
     """
     place = place_of(path)
-    if (
-        (suffix := Path(place.name).suffix.lower()) not in FORMS
-        or place.is_dir()
-        or (suffix == ".npy" and not vectors)
-    ):
+    suffix = place.suffix.lower()
+    if suffix not in FORMS or (suffix == ".npy" and not vectors):
         raise InputError(
-            f"{path} must be a file whose name ends in .jsonl, .csv or .parquet"
+            f"{place} must be a file whose name ends in .jsonl, .csv or .parquet"
             + (", or .npy; or a folder, with a slash at its end." if vectors else ".")
         )
-    free_place(path, inputs, overwrite)
     require_writer(suffix)
+    output = guard.file(place)
 
     def write(rows: Iterable[Row], names: Callable[[], Iterable[str]]) -> None:
-        with new_file(place) as file:
+        with output.writing() as file:
             write_rows(file, rows, names)
-        log.info("Wrote %s.", path)
+        log.info("Wrote %s.", place)
 
     return write
 
 
-def free_place(path: PathLike, inputs: Iterable[object], overwrite: bool) -> Place:
-    """Where a file may be written. None of the `inputs` is ever replaced.
+def writer_for(path: PathLike, inputs: Iterable[object], overwrite: bool) -> Write:
+    return table_writer(path, guard_for(inputs, [], overwrite))
 
-    A folder of judgements may hold results too, beside its own files.
-    """
-    place = place_of(path)
-    named = (place_of(x) for x in inputs if isinstance(x, str | os.PathLike))
-    if any(_is_part_of(place, file) for x in named for file in searched_files(x) or [x]):
-        raise InputError(f"{path} is an input. Name another file to write.")
-    if place.is_dir():
-        raise InputError(f"{path} is a folder; name a file.")
-    if place.exists() and not overwrite:
-        flag = argument("overwrite", True)
-        raise InputError(f"{path} exists. Name another, or ask to overwrite it ({flag}).")
-    return place
+
+def free_place(path: PathLike, inputs: Iterable[object], overwrite: bool) -> Place:
+    return guard_for(inputs, [], overwrite).file(path).place
 
 
 def require_writer(suffix: str) -> None:
@@ -81,19 +85,6 @@ def require_writer(suffix: str) -> None:
 def write_rows(file: Path, rows: Iterable[Row], names: Callable[[], Iterable[str]]) -> None:
     first = list(islice(rest := iter(rows), 1))
     FORMS[file.suffix.lower()](file, list(first[0] if first else names()), chain(first, rest))
-
-
-def _is_part_of(place: Place, source: PathLike | Url) -> bool:
-    """Whether a file is an input, by any name: "-" is the one that standard input reads."""
-    given = place_of(source)
-    if isinstance(place, Url) or isinstance(given, Url):
-        return f"{place}/".startswith(f"{given}/")
-    if not place.exists():
-        return False
-    with suppress(OSError):  # there may be no such input, or no file behind standard input
-        status = os.fstat(sys.stdin.fileno()) if str(source) == "-" else given.stat()
-        return any(os.path.samestat(x.stat(), status) for x in (place, *place.resolve().parents))
-    return False
 
 
 def as_json(row: Any) -> str:

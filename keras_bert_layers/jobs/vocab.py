@@ -9,9 +9,9 @@ from keras_bert_layers.checkpoints.formats import huggingface_tokenizer
 from keras_bert_layers.data.corpus import read_corpus
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.io.outputs import Guard
 from keras_bert_layers.io.places import Place
 from keras_bert_layers.io.progress import progress
-from keras_bert_layers.io.storage import new_folder
 from keras_bert_layers.models.surgery import add_words
 from keras_bert_layers.tasks.pretrain.store import find_corpus
 from keras_bert_layers.text.learning import count_words, learn_vocabulary, missing_words
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 def learn(
     corpus: Sequence[str], size: int, out: Place, *, lowercase: bool, **reading: str | None
 ) -> Row:
-    with new_folder(out) as folder:
+    with Guard().folder(out).writing() as folder:
         blank = Tokenizer(SPECIAL_TOKENS, lowercase=lowercase)
         counts = _count(corpus, blank, **reading)
         log.info("Learning pieces from %s distinct words.", f"{len(counts):,}")
@@ -43,7 +43,7 @@ def extend(
     **reading: str | None,
 ) -> Row:
     """`size` is the new total; or, if it is below the model's, the number of words to add."""
-    with new_folder(out) as folder:
+    with Guard().folder(out).writing() as folder:
         model = load(source, revision=revision)
         known = model.encoder.config.vocab_size
         counts = _count(corpus, model.tokenizer, **reading)

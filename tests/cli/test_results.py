@@ -11,8 +11,9 @@ import pytest
 from sklearn.metrics import confusion_matrix
 
 import keras_bert_layers as kbl
+from keras_bert_layers.io.outputs import Guard
 from keras_bert_layers.jobs.parquet import GROUP_ROWS
-from keras_bert_layers.jobs.results import writer_for
+from keras_bert_layers.jobs.results import table_writer
 from keras_bert_layers.metrics.classes import abridged, class_scores
 from tests.data import ROOT
 from tests.helpers import published, randomised, small_encoder
@@ -64,7 +65,7 @@ def test_a_bad_row_leaves_the_old_file_as_it_was(folder, tmp_path, kbl_command):
 
 def test_text_stays_text_in_a_csv(tmp_path):
     risky, plain = ["=1+1", "+a", "-a", "@a", " =a", "\ta", "＝a"], ["-1.5", "a=b", "茶", "'a"]
-    writer_for(tmp_path / "a.csv", [], False)(
+    table_writer(tmp_path / "a.csv", Guard())(
         [{"=name": x, "n": -2.0} for x in risky + plain], list
     )
     with (tmp_path / "a.csv").open(encoding="utf-8-sig", newline="") as file:
@@ -75,7 +76,7 @@ def test_text_stays_text_in_a_csv(tmp_path):
 
 def test_parquet_learns_a_lists_type_from_a_late_row(tmp_path):
     rows = [{"entities": [], "n": 1}] * GROUP_ROWS + [{"entities": [{"type": "A"}], "n": 1.5}]
-    writer_for(tmp_path / "a.parquet", [], False)(rows, list)
+    table_writer(tmp_path / "a.parquet", Guard())(rows, list)
     assert (
         pytest.importorskip("pyarrow.parquet").read_table(tmp_path / "a.parquet").to_pylist()
         == rows

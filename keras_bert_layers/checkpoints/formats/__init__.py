@@ -1,13 +1,15 @@
 """How files are laid out: a module for each format, and here how to tell them apart."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from keras_bert_layers.checkpoints.assembly import assemble, require_bert
-from keras_bert_layers.errors import InputError, argument
+from keras_bert_layers.errors import InputError
 from keras_bert_layers.io import archives, model_files, provenance
+from keras_bert_layers.io.outputs import Guard, OutputFile, OutputFolder
 from keras_bert_layers.io.places import Place, matching
-from keras_bert_layers.io.storage import is_occupied, new_file, new_folder, scratch_folder
+from keras_bert_layers.io.storage import scratch_folder
 from keras_bert_layers.models.task_model import OurModel
 from keras_bert_layers.text.tokenizer import Tokenizer
 
@@ -50,34 +52,38 @@ def read_model(path: Path, source: str, lowercase: bool | None, base: peft.Load 
 
 
 def write_model(model: OurModel, path: Place, form: str, overwrite: bool) -> None:
+    output = output_for(path, form, Guard(overwrite=overwrite))
+    if form in ("google", "kerashub"):
+        require_bert(model, form)
+    if isinstance(output, OutputFolder):
+        with output.writing(stale=provenance.own_card(path)) as folder:
+            WRITERS[form](model, folder)
+    elif path.suffix == ".zip":
+        with output.writing() as file, scratch_folder(file.parent) as folder:
+            WRITERS[form](model, folder)
+            archives.pack(folder, file)
+    else:
+        with output.writing() as file:
+            WRITERS[form](model, file)
+
+
+def output_for(path: Place, form: str, guard: Guard) -> OutputFile | OutputFolder:
+    """Check that a model of this format may be written there."""
     if (form == "keras") != (path.suffix == ".keras"):
         raise InputError(f'{path}: the format "keras" and a name ending in .keras go together.')
     if path.suffix == ".zip" and form != "google":
         raise InputError(f'{path}: only the format "google" is written as a zip.')
-    if form in ("google", "kerashub"):
-        require_bert(model, form)
-    is_file = path.suffix in (".keras", ".zip")
-    if is_file and path.is_dir():
-        raise InputError(f"{path} is a folder; name a file.")
-    taken = path.exists() if is_file else is_occupied(path)
-    if taken and not overwrite:
-        state, flag = "exists" if is_file else "is not empty", argument("overwrite", True)
-        raise InputError(f"{path} {state}. Name another, or ask to overwrite it ({flag}).")
-    if path.suffix == ".keras":
-        with new_file(path) as file:
-            WRITERS[form](model, file)
-    elif path.suffix == ".zip":
-        with new_file(path) as file, scratch_folder(file.parent) as folder:
-            WRITERS[form](model, folder)
-            archives.pack(folder, file)
-    elif taken and not matching(path, model_files.ALL_WEIGHTS):
-        raise InputError(f"{path} is not empty and holds no model to overwrite. Name another.")
-    elif taken and form == "peft" and matching(path, model_files.WHOLE_WEIGHTS):
-        raise InputError(f"{path} holds a whole model, which an adapter may need. Name another.")
-    else:
-        stale = [*model_files.model_files(path), *provenance.own_card(path)]
-        with new_folder(path, overwrite=overwrite, stale=stale) as folder:
-            WRITERS[form](model, folder)
+    if path.suffix in (".keras", ".zip"):
+        return guard.file(path)
+    return guard.folder(path, partial(_replaced_by, form))
+
+
+def _replaced_by(form: str, folder: Place) -> list[Place]:
+    if not matching(folder, model_files.ALL_WEIGHTS):
+        raise InputError(f"{folder} is not empty and holds no model to overwrite. Name another.")
+    if form == "peft" and matching(folder, model_files.WHOLE_WEIGHTS):
+        raise InputError(f"{folder} holds a whole model, which an adapter may need. Name another.")
+    return model_files.model_files(folder)
 
 
 def _format_of(folder: Path, source: str) -> str:

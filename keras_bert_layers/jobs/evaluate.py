@@ -14,10 +14,10 @@ from keras_bert_layers.data.rows import read_rows
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference.predicting import Predictor, opened
-from keras_bert_layers.io.places import PathLike, place_of
+from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.jobs.answering import beside_kept
 from keras_bert_layers.jobs.ranking import score_ranking
-from keras_bert_layers.jobs.results import free_place, writer_for
+from keras_bert_layers.jobs.results import guard_for, table_writer
 from keras_bert_layers.models.datasets import labelled
 from keras_bert_layers.models.embedder_uses import with_dimensions, with_labels
 from keras_bert_layers.models.encoder import Encoder
@@ -105,13 +105,11 @@ def evaluate(
         raise InputError(
             f"{argument('keep' if keep else 'overwrite')} goes with {argument('errors')}."
         )
-    inputs = [path, labels]
-    write = errors and writer_for(errors, inputs, overwrite)
-    run_file = free_place(run, inputs, overwrite) if run else None
-    if run_file and run_file.suffix == ".gz":
+    guard = guard_for([path, labels], [model, rerank], overwrite)
+    write = errors and table_writer(errors, guard)
+    run_file = guard.file(run) if run else None
+    if run_file and run_file.place.suffix == ".gz":
         raise InputError(f"A run is written as plain text, so its name cannot end in .gz: {run}.")
-    if errors and run_file == place_of(errors):
-        raise InputError(f"{argument('run')} and {argument('errors')} name the same file.")
     exported = isinstance(model := opened(model), str | Path)
     model = with_dimensions(model, dimensions)
     if kind is not None or isinstance(model, Embedder):

@@ -12,7 +12,7 @@ from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.io.places import PathLike
-from keras_bert_layers.jobs.results import writer_for
+from keras_bert_layers.jobs.results import guard_for, table_writer
 from keras_bert_layers.tasks.embed import Embed
 from keras_bert_layers.tasks.embed.scores import collection_of
 
@@ -71,7 +71,7 @@ def mine(
             f"{argument('negatives')} is from 1 to {MOST_NEGATIVES:,}, and {argument('margin')} "
             "from 0 to below 1."
         )
-    write = writer_for(out, [train], overwrite)
+    write = table_writer(out, guard_for([train], [model], overwrite))
     predictor = Predictor.of(model, max_length=max_length)
     if not isinstance(task := predictor.task, Embed):
         raise InputError("Mining searches by vectors, so its model must be an embedder.")

@@ -11,9 +11,8 @@ from keras_bert_layers.data.names import YES, Row
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.errors import InputError, argument, first_few, quote
 from keras_bert_layers.inference.predicting import Predictor
-from keras_bert_layers.io.places import Place
+from keras_bert_layers.io.outputs import OutputFile
 from keras_bert_layers.io.progress import progress
-from keras_bert_layers.io.storage import new_file
 from keras_bert_layers.tasks.classify import Classify
 from keras_bert_layers.tasks.classify.labels import MULTI_CLASS
 from keras_bert_layers.tasks.embed import Embed, scores
@@ -24,7 +23,7 @@ RELEVANT = YES | {"label_1", "relevant", "match"}  # as one of a reranker's two 
 RUN_NAME = "kbl"
 
 
-def score_ranking(rows: Rows, embedder: Predictor, reranker: Any, run: Place | None) -> Scored:
+def score_ranking(rows: Rows, embedder: Predictor, reranker: Any, run: OutputFile | None) -> Scored:
     """The run and the mistakes are those of the last stage."""
     if not isinstance(embedder.task, Embed) or "target" in rows:
         raise InputError(
@@ -85,9 +84,9 @@ def _reranked(
     return found, cut
 
 
-def _write_run(place: Place, collection: Collection, hits: Sequence[Hits]) -> None:
+def _write_run(run: OutputFile, collection: Collection, hits: Sequence[Hits]) -> None:
     """Tools differ in how they break ties, so each score is just below an equal one before it."""
-    with new_file(place) as path, path.open("w", encoding="utf-8") as file:
+    with run.writing() as path, path.open("w", encoding="utf-8") as file:
         for query, (ids, found) in zip(collection.queries, hits, strict=True):
             last = np.float32(np.inf)
             for rank, (key, score) in enumerate(zip(ids, found, strict=True), 1):

@@ -68,14 +68,6 @@ def table_writer(path: PathLike, guard: Guard, vectors: bool = False) -> Write:
     return write
 
 
-def writer_for(path: PathLike, inputs: Iterable[object], overwrite: bool) -> Write:
-    return table_writer(path, guard_for(inputs, [], overwrite))
-
-
-def free_place(path: PathLike, inputs: Iterable[object], overwrite: bool) -> Place:
-    return guard_for(inputs, [], overwrite).file(path).place
-
-
 def require_writer(suffix: str) -> None:
     if suffix == ".parquet":
         with needing_extra("pyarrow", "tables"):

@@ -77,6 +77,7 @@ class Wanted(NamedTuple):
         raw: the inputs whose cells are passed on as they are. Any other holds a text.
         words: whether a text may also be a list of words.
         heads: for each head that learns from labels, what they hold.
+        documents: whether a single text is a document to search for, which its title goes before.
     """
 
     inputs: tuple[str, ...] = ("text",)
@@ -86,6 +87,7 @@ class Wanted(NamedTuple):
     raw: tuple[str, ...] = ()
     words: bool = False
     heads: Mapping[str, str] = {}
+    documents: bool = False
 
     @property
     def all_inputs(self) -> tuple[str, ...]:

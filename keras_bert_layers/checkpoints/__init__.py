@@ -7,22 +7,34 @@
 import os
 import tempfile
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from typing import Any, NoReturn
 
 from keras_bert_layers.backend import keras
 from keras_bert_layers.checkpoints import formats
 from keras_bert_layers.checkpoints.assembly import require_bert, require_finite
 from keras_bert_layers.checkpoints.formats import huggingface, kerashub, peft
+from keras_bert_layers.checkpoints.formats.peft_head import GivenHead
+from keras_bert_layers.checkpoints.formats.reading import Reader, read_model
+from keras_bert_layers.data.label_names import read_labels
+from keras_bert_layers.data.opening import is_file
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.io.provenance import Provenance
 from keras_bert_layers.io.sources import opened
 from keras_bert_layers.layers.base import set_untracked
+from keras_bert_layers.models.embedder_uses import with_labels
 from keras_bert_layers.models.task_model import OurModel
 
 
 def load(
-    source: PathLike | keras.Model, *, revision: str | None = None, lowercase: bool | None = None
+    source: PathLike | keras.Model,
+    *,
+    revision: str | None = None,
+    lowercase: bool | None = None,
+    labels: Any = None,
+    kind: str | None = None,
 ) -> OurModel:
     """Open a checkpoint. No code that it names is ever run.
 
@@ -31,6 +43,9 @@ def load(
             A PEFT adapter is merged into the base that it names.
         revision: a branch, tag or commit on the Hub.
         lowercase: overrides what the checkpoint says about its tokenizer.
+        labels: a list or a file of names, for the outputs of a head in an adapter that PEFT
+            saved, which records none. They make an Embedder a Classifier, as in `kbl.predict`.
+        kind: whether that classifier is "multi-class", "multi-label" or a "regression".
 
     Returns:
         The model that it holds, with its heads, labels and tokenizer: a task model, or an Encoder
@@ -41,18 +56,37 @@ def load(
         >>> type(model).__name__, model.encoder.config.num_layers
         ('Pretrainer', 2)
     """
-    return _load(source, revision, lowercase, _load_base)
+    if is_file(labels):
+        labels = read_labels(labels)
+    given = GivenHead(labels, kind)
+    model = load_as_stored(source, given, revision=revision, lowercase=lowercase)
+    return with_labels(model, labels, kind)
+
+
+def load_as_stored(
+    source: PathLike | keras.Model,
+    given: GivenHead,
+    *,
+    revision: str | None = None,
+    lowercase: bool | None = None,
+) -> OurModel:
+    """For a caller that has its own use for labels and a kind, if the checkpoint needs neither."""
+    return _load(source, revision, lowercase, partial(peft.read, load=_load_base, given=given))
 
 
 def _load_base(source: str, revision: str | None) -> OurModel:
-    return _load(source, revision, None, None)
+    return _load(source, revision, None, _refuse_adapter)
+
+
+def _refuse_adapter(folder: Path, source: str, tokenizer: object) -> NoReturn:
+    raise InputError(f"{source} is itself an adapter, and a base must be a whole model.")
 
 
 def _load(
     source: PathLike | keras.Model,
     revision: str | None,
     lowercase: bool | None,
-    base: peft.Load | None,
+    read_adapter: Reader,
 ) -> OurModel:
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else type(source).__name__
     with ExitStack() as stack:
@@ -60,7 +94,7 @@ def _load(
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="kbl-"))
             source = kerashub.as_preset(source, Path(folder))
         path = stack.enter_context(opened(source, revision, huggingface.further_files))
-        model = formats.read_model(path, name, lowercase, base)
+        model = read_model(path, name, lowercase, read_adapter)
         set_untracked(model.encoder, provenance=Provenance.read(name, path))
     require_finite(model, name)
     encoder = model.encoder

@@ -80,6 +80,11 @@ def _task(body: Checkpoint, promised: str | None, stated: Options) -> str | None
     return alike[0] if len(alike) == 1 else _texts_or_tokens(body, alike, stated)
 
 
+def has_tags(labels: Sequence[object]) -> bool:
+    """Whether labels mark the starts and insides of entities, as only a tagger's do."""
+    return any(str(label).startswith(("B-", "I-")) for label in labels)
+
+
 def _texts_or_tokens(body: Checkpoint, tasks: Sequence[str], stated: Options) -> str:
     """Choose between a classifier and a tagger, whose heads have the same tensors."""
     of_texts, of_tokens = sorted(
@@ -88,8 +93,7 @@ def _texts_or_tokens(body: Checkpoint, tasks: Sequence[str], stated: Options) ->
     # Only a head for texts uses a pooler. So it is none if the pooler is missing or was not trained
     # with it, and it is one if the pooler has a name that belongs to such a head.
     pooler = next(iter(body.head_names(of_texts, "pooler/kernel")), "")
-    tags = any(str(label).startswith(("B-", "I-")) for label in stated.get("labels") or ())
-    if tags or pooler not in (body.trained or body.tensors):
+    if has_tags(stated.get("labels") or ()) or pooler not in (body.trained or body.tensors):
         return of_tokens
     if body.trained or stated.get("kind") or pooler not in body.naming.names("pooler/kernel"):
         return of_texts

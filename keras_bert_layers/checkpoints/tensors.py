@@ -72,6 +72,4 @@ def intact(path: Path, *faults: type[Exception]) -> Iterator[None]:
     except caught as error:
         if not path.is_file():
             raise InputError(f"{path} is missing.") from error
-        if path.stat().st_size < 1024 and b"git-lfs" in path.read_bytes():
-            raise InputError(f"{path} is a Git LFS pointer. Run: git lfs pull") from error
         raise InputError(f"{path} is cut off or corrupt: {error}.") from error

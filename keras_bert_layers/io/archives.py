@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.io.model_files import refuse_pointer
 
 # Weights hardly compress, so a large archive that expands this much is not a model.
 MAX_EXPANSION = 100
@@ -18,6 +19,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, NotImplemen
 @contextmanager
 def checked(path: Path) -> Iterator[zipfile.ZipFile]:
     """Open a zip that has no path outside itself and a believable size."""
+    refuse_pointer(path)
     try:
         with zipfile.ZipFile(path) as archive:
             for entry in archive.infolist():

@@ -1,9 +1,11 @@
 """Which files a checkpoint has in each format, told by their names."""
 
 import fnmatch
+import glob
 import posixpath
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +64,7 @@ SETTINGS = (
 )
 # Names that a user's own files could have. They are a model's only beside its format's weights.
 COMPANIONS = {"kerashub": KERASHUB_FILES, "google": ("checkpoint", "*.ckpt*.meta")}
+LFS_POINTER = b"version https://git-lfs"
 _BODY = "0_*"  # older sentence-transformers models keep BERT in a folder of its own
 
 
@@ -89,6 +92,36 @@ def weights_among(files: list[str]) -> list[str]:
         if best := [name for pattern in group for name in fnmatch.filter(names, pattern)]:
             return [posixpath.join(home, name) for name in best]
     return []
+
+
+def refuse_pointers(path: Path, weights: bool) -> None:
+    """Stop if a file that loading would read is only the stand-in that Git LFS leaves for it."""
+    refuse_pointer(path)
+    prefix = prefix_named(path)
+    if prefix:
+        for file in prefix.parent.glob(f"{glob.escape(prefix.name)}.*"):
+            if file.suffix == ".index" or (weights and ".data-" in file.name):
+                refuse_pointer(file)
+    if path.is_dir():
+        homes = [path, *path.glob("[0-9]_*/")]  # with sentence-transformers' modules
+    elif prefix or path.name in NAMING_A_FOLDER:
+        homes = [path.parent]
+    else:
+        return
+    for home in homes:
+        names = [file.name for file in home.glob("*")]
+        read = [name for name in needed(names, weights=False) if name not in SETFIT]
+        if weights and path.is_dir():
+            read += weights_among(names)
+        for name in (*read, KERASHUB_VOCABULARY):
+            refuse_pointer(home / name)
+
+
+def refuse_pointer(file: Path) -> None:
+    with suppress(OSError):  # whoever reads the file will say that it cannot be read
+        is_small = file.is_file() and file.stat().st_size < 1024
+        if is_small and file.read_bytes().startswith(LFS_POINTER):
+            raise InputError(f"{file} is a Git LFS pointer. In its repository, run: git lfs pull")
 
 
 def model_files(folder: Place) -> list[Place]:

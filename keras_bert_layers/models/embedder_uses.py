@@ -8,9 +8,9 @@ from typing import Any
 from keras_bert_layers.data.label_names import read_labels
 from keras_bert_layers.data.opening import is_file
 from keras_bert_layers.data.table import Listed
-from keras_bert_layers.errors import InputError, argument, quote
+from keras_bert_layers.errors import InputError, argument, first_few, quote
 from keras_bert_layers.models.rebuilding_heads import with_task
-from keras_bert_layers.models.task_models import Classifier, Embedder
+from keras_bert_layers.models.task_models import Classifier, Embedder, Tagger, label_names
 
 RUN_ON = re.compile(
     r"([,;:]|  ) *\S+ \S+ \S|[,;:，；：][^\x00-\x7f]{6}"
@@ -31,11 +31,14 @@ def with_dimensions(model: Any, dimensions: int | None) -> Any:
 
 
 def with_labels(model: Any, labels: Any, kind: str | None) -> Any:
-    """`labels` are a file, or as a Classifier takes them. Without any, the model as it is."""
-    if labels is None:
-        if kind is not None:
-            raise InputError(f"{argument('kind')} goes with an embedder and {argument('labels')}.")
+    """`labels` are a file, or as a Classifier takes them. A head that has them stays as it is."""
+    if labels is None and kind is None:
         return model
+    if isinstance(model, Classifier | Tagger):
+        _require_own(model, labels, kind)
+        return model
+    if labels is None:
+        raise InputError(f"{argument('kind')} goes with an embedder and {argument('labels')}.")
     if not isinstance(model, Embedder):
         what = "an export" if is_file(model) else f"a {type(model).__name__}"
         raise InputError(
@@ -53,3 +56,35 @@ def with_labels(model: Any, labels: Any, kind: str | None) -> Any:
             f"{argument('labels')} needs two or more names to choose from, one on each line."
         )
     return Classifier(model, labels, kind=kind)
+
+
+def names_of_outputs(labels: Any) -> list[str]:
+    """From a list, or from a file, whose lines are in the order of their numbers."""
+    if not (is_file(labels) or isinstance(labels, Listed)):
+        return label_names(labels)
+    names = read_labels(labels).names
+    if all(map(str.isdecimal, names)):
+        return [names[number] for number in sorted(names, key=int)]
+    return list(names.values())
+
+
+def _require_own(model: Classifier | Tagger, labels: Any, kind: str | None) -> None:
+    """A trained head's outputs cannot be given another meaning."""
+    what = type(model).__name__
+    if is_file(labels):
+        labels = read_labels(labels)
+    if labels is not None and names_of_outputs(labels) != model.labels:
+        raise InputError(
+            f"{argument('labels')} makes a classifier of an embedder, and this model is a {what} "
+            f"with labels of its own: {first_few(model.labels, 10)}."
+        )
+    descriptions = labels.descriptions if isinstance(labels, Listed) else labels
+    if isinstance(descriptions, Mapping) and any(descriptions.values()):
+        raise InputError(
+            f"Only an embedder reads the descriptions in {argument('labels')}, and this model is "
+            f"a {what}. Give the names alone."
+        )
+    own_kind = model.kind if isinstance(model, Classifier) else None
+    if kind not in (None, own_kind):
+        described = f"{own_kind} {what}" if own_kind else what
+        raise InputError(f"{argument('kind', kind)} does not fit this model, a {described}.")

@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from keras_bert_layers.backend import HOST, tf
 from keras_bert_layers.errors import InputError, argument
+from keras_bert_layers.io.model_files import refuse_pointers
 from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.io.sources import opened
 from keras_bert_layers.io.storage import reading
@@ -119,6 +120,7 @@ class Tokenizer:
             5572
         """
         with opened(source, revision) as path:
+            refuse_pointers(path, weights=False)
             tokenizer = cls.at(path, changes.get("lowercase"))
         if tokenizer is None:
             raise InputError(

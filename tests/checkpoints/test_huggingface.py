@@ -334,8 +334,43 @@ def test_a_cross_encoders_score_has_the_activation_that_its_config_names(name, t
     )
 
 
-def test_a_clone_without_git_lfs_is_recognised(saved):
+POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
+
+
+@pytest.mark.parametrize(
+    "name", ["model.safetensors", "config.json", "tokenizer.json", "vocab.txt", "modules.json"]
+)
+def test_a_clone_without_git_lfs_is_recognised(name, saved):
     folder = saved()
-    (folder / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
-    with pytest.raises(kbl.InputError, match="git lfs pull"):
+    (folder / name).write_text(POINTER)
+    with pytest.raises(kbl.InputError, match=f"{name} is a Git LFS pointer.*git lfs pull"):
         kbl.load(folder)
+
+
+@pytest.mark.parametrize("name", ["model.zip", "model.keras", "model.ckpt.index", "vocab.txt"])
+def test_a_file_that_is_named_and_is_a_git_lfs_pointer_is_recognised(name, tmp_path):
+    (tmp_path / name).write_text(POINTER)
+    for load in (kbl.load, kbl.Tokenizer.load):
+        with pytest.raises(kbl.InputError, match=f"{name} is a Git LFS pointer"):
+            load(tmp_path / name)
+
+
+def test_a_git_lfs_pointer_that_is_not_read_does_no_harm(saved):
+    folder = saved()
+    (folder / "pytorch_model.bin").write_text(POINTER)
+    assert type(kbl.load(folder)) is kbl.Encoder
+    (folder / "model.safetensors").write_text(POINTER)
+    assert kbl.Tokenizer.load(folder).vocabulary
+
+
+@pytest.mark.parametrize(("label", "pairs"), [("ENTAILMENT", True), ("retail", False)])
+def test_labels_of_entailment_mean_pairs(label, pairs, saved):
+    folder = saved("Classifier")
+    edit_json(folder / "config.json", id2label={0: "a", 1: label, 2: "b"}, keras_bert_layers=...)
+    inputs = ("text", "text_pair") if pairs else ("text",)
+    assert kbl.load(folder).task.signatures()["serving_default"] == inputs
+
+
+def test_a_model_saved_for_single_texts_stays_so_whatever_its_labels(models, tmp_path):
+    kbl.save(kbl.Classifier(models("Encoder"), ["entailment", "neutral"]), tmp_path)
+    assert not kbl.load(tmp_path).pairs

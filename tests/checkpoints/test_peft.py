@@ -21,7 +21,14 @@ FROM_PEFT = [
 @pytest.mark.parametrize("name", FROM_PEFT)
 def test_an_adapter_that_peft_wrote_answers_as_there(name, relatives, monkeypatch):
     monkeypatch.chdir(relatives)
-    model, expected = kbl.load(f"Peft{name}"), dict(np.load(f"Peft{name}/expected.npz"))
+    expected = dict(np.load(f"Peft{name}/expected.npz"))
+    head = {}
+    if name.endswith("Classification"):
+        count = expected["output"].shape[-1]
+        head["labels"] = ["O", "B-X", "I-X"][:count]
+    if "Sequence" in name:
+        head["kind"] = "multi-class" if count > 1 else "regression"
+    model = kbl.load(f"Peft{name}", **head)
     ids = expected.pop("token_ids")
     inputs = {"token_ids": ids, "segment_ids": 0 * ids, "padding_mask": 0 * ids + 1}
     if isinstance(model, kbl.Pretrainer):

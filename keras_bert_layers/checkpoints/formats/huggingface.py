@@ -1,6 +1,7 @@
 """Hugging Face folders: `config.json`, the weights and the tokenizer's files."""
 
 import logging
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -26,6 +27,7 @@ from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.kinds import MODELS
 from keras_bert_layers.models.task_model import OurModel, all_weights
 from keras_bert_layers.models.task_models import Embedder
+from keras_bert_layers.tasks.classify import Classify
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -34,6 +36,8 @@ FORM = "huggingface"
 # What sentence-transformers adds to the config of a cross-encoder: the older key, and the newer.
 CROSS_ENCODER = ("sbert_ce_default_activation_function", "sentence_transformers")
 SIGMOID, IDENTITY = "torch.nn.modules.activation.Sigmoid", "torch.nn.modules.linear.Identity"
+# A label of natural language inference, which is a relation between two texts.
+ENTAILMENT = re.compile(r"(?<![a-z])entail(ment|ed|s)?(?![a-z])", re.IGNORECASE)
 PROBLEM_TYPES = {
     "multi-class": "single_label_classification",
     "multi-label": "multi_label_classification",
@@ -69,7 +73,7 @@ def described(
         config = family.parse(settings, path)
         embeds = (folder / MODULES).exists() and "Pooling" in dict(modules_of(folder))
         promised, implied = promised_by({} if embeds else settings, family)
-        settings |= _cross_encoder_settings(folder)
+        settings |= cross_encoder_settings(folder)
         stated = _stated_options(settings, family)
     ours = SECTION in settings and (folder / "tokenizer.json").exists()
     body = Checkpoint(source, FORM, config, tokenizer, tensors, family=family, saved_here=ours)
@@ -80,6 +84,8 @@ def described(
             options |= {"kind": "regression", "sigmoid": _has_sigmoid(settings, options)}
         if not (options["sigmoid"] or stated["kind"]):  # a cross-encoder that gives its logit raw
             options["logit"] = True
+    if checkpoint.task == Classify.name and "pairs" not in options:
+        options["pairs"] = any(map(ENTAILMENT.search, map(str, options["labels"])))
     if "allow_no_answer" in known and "allow_no_answer" not in options:
         options["allow_no_answer"] = _names_squad_2(folder / CARD) or None
     for layer in HEADS[promised].optional if promised else ():
@@ -202,7 +208,7 @@ def _names_squad_2(card: Path) -> bool:
     return "squad_v2" in str([data.get("datasets"), data.get("tags")])
 
 
-def _cross_encoder_settings(folder: Path) -> dict[str, Any]:
+def cross_encoder_settings(folder: Path) -> dict[str, Any]:
     """Later versions of sentence-transformers keep these in a file of their own."""
     settings = optional_json(path := folder / MODEL_CONFIG)
     if settings.get("model_type") != "CrossEncoder":

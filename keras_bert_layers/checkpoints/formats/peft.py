@@ -19,6 +19,12 @@ from keras_bert_layers.checkpoints.formats import (
     huggingface_weights,
     sentence_transformers,
 )
+from keras_bert_layers.checkpoints.formats.peft_head import (
+    TASK_TYPES,
+    Adapter,
+    GivenHead,
+    settings_over,
+)
 from keras_bert_layers.checkpoints.heads import promised_by
 from keras_bert_layers.checkpoints.notes import SECTION
 from keras_bert_layers.checkpoints.tensors import StoredTensor
@@ -41,11 +47,6 @@ Load = Callable[[str, str | None], OurModel]  # from a base's name and revision
 
 FORMAT_VERSION = 1  # of our notes
 PREFIX = "base_model.model."
-TASK_TYPES = {
-    "SEQ_CLS": "ForSequenceClassification",
-    "TOKEN_CLS": "ForTokenClassification",
-    "QUESTION_ANS": "ForQuestionAnswering",
-}
 # With any other setting, such as use_dora, an adapter may be more than a sum of products.
 PLAIN_SETTINGS = (
     *("task_type", "peft_type", "peft_version", "auto_mapping", "inference_mode", "revision"),
@@ -60,22 +61,30 @@ _COPY = re.compile(r"\.(modules_to_save|original_module)\.")
 _FIRST_FACTOR = re.compile(r"(.*)\.lora_(A\.weight|embedding_A)")
 
 
-def read(folder: Path, source: str, tokenizer: Tokenizer | None, load: Load) -> Checkpoint:
+def read(
+    folder: Path, source: str, tokenizer: Tokenizer | None, load: Load, given: GivenHead
+) -> Checkpoint:
     """The base's tensors with the adapter added in, and the adapter's head or else the base's."""
     config, notes = _config(folder / ADAPTER_CONFIG), optional_json(folder / ADAPTER_NOTES)
     check_version(notes, FORMAT_VERSION, folder / ADAPTER_NOTES)
     base = _base(config, source, notes.get("base"), load)
     family = huggingface.family_holding(base.encoder).as_modules()
-    settings = notes.get("config") or optional_json(folder / "config.json")
-    settings = settings or _settings_over(base, config, family)
+    path = next(folder / name for name in ADAPTER_WEIGHTS if (folder / name).exists())
+    with reading(path):
+        adapter = _adapter(path, source, family, config)
+    if notes.get("config"):
+        settings = notes["config"]
+        start: OurModel = base.encoder
+    else:
+        settings, start = settings_over(base, adapter, given)
+        settings[family.config_names["vocab_size"]] = _table_rows(base, adapter, tokenizer)
 
     task = promised_by(settings, family)[0] or settings.get(SECTION, {}).get("task")
     naming = Naming(huggingface.FORM, HEADS.get(task or "", StoredHead()), family)
-    weights = all_weights(base if naming.head is head_of(base) and not notes else base.encoder)
+    weights = all_weights(start)
     arrays = dict(naming.tensors({k: x for k, x in weights.items() if naming.names(k)}))
-    path = next(folder / name for name in ADAPTER_WEIGHTS if (folder / name).exists())
     with reading(path):
-        _apply(path, config, family, arrays, tied="mlm/bias" in naming.head.identifying_weights)
+        _apply(adapter, arrays, tied="mlm/bias" in naming.head.identifying_weights)
     tensors = {k: StoredTensor(x.shape, x.dtype.name, x.view) for k, x in arrays.items()}
     tokenizer = tokenizer or base.encoder.tokenizer
     return huggingface.described(
@@ -123,20 +132,8 @@ def _base(config: Mapping[str, Any], source: str, digest: str | None, load: Load
     return base
 
 
-def _settings_over(base: OurModel, config: Mapping[str, Any], family: Family) -> dict[str, Any]:
-    """The config that transformers would have, with the class that the adapter was trained in."""
-    settings = huggingface.settings_for(base)
-    name = (config.get("auto_mapping") or {}).get("base_model_class", "")
-    name = TASK_TYPES.get(config.get("task_type") or "", name.removeprefix(family.class_prefix))
-    if name in ("", "Model") or [family.class_prefix + name] == settings["architectures"]:
-        return settings
-    return huggingface.settings_for(base.encoder) | {"architectures": [family.class_prefix + name]}
-
-
-def _apply(
-    path: Path, config: Mapping[str, Any], family: Family, arrays: Arrays, tied: bool
-) -> None:
-    """Replace the tensors that the file holds whole, and add the products of its pairs."""
+def _adapter(path: Path, source: str, family: Family, config: Mapping[str, Any]) -> Adapter:
+    """The tensors that the file holds whole, and the products of its pairs."""
 
     def standard(name: str) -> str:
         return huggingface_weights.standard_name(name.replace(".base_layer.", "."), family, {})
@@ -145,19 +142,43 @@ def _apply(
     # With trained biases, PEFT also writes those of a head under two further names.
     stored = {k: x for k, x in stored.items() if not _COPY.search(k)}
     values = {name: x.read().astype(np.float32) for name, x in stored.items()}
-    pairs = {}
+    changes = {}
     for first in filter(None, map(_FIRST_FACTOR.fullmatch, stored)):
         down, up = values.pop(first[0]), values.pop(f"{first[1]}.lora_{first[2].replace('A', 'B')}")
         change = _scale(config, first[1], len(down)) * up @ down
-        pairs[standard(f"{first[1]}.weight")] = change.T if "embedding" in first[2] else change
+        changes[standard(f"{first[1]}.weight")] = change.T if "embedding" in first[2] else change
+    whole = {standard(name): x for name, x in values.items()}
+    prefix = f"{family.prefix}."
+    bare = any(standard(x).startswith(prefix) and not x.startswith(prefix) for x in stored)
+    return Adapter(path.parent, source, family, config, whole, changes, bare)
 
+
+def _table_rows(base: OurModel, adapter: Adapter, tokenizer: Tokenizer | None) -> int:
+    """PEFT saves the token table whole if it was resized, as for added words."""
+    [table] = Naming(huggingface.FORM, family=adapter.family).names("embedding/tokens")
+    before = base.encoder.config.vocab_size
+    if table not in adapter.whole:
+        return before
+    rows = len(adapter.whole[table])
+    if rows > before and tokenizer is None:
+        raise InputError(
+            f"{adapter.source} has a token table of {rows} rows, where its base has {before}, but "
+            "no tokenizer that names the added tokens. Save the tokenizer that it was trained "
+            "with in that folder."
+        )
+    return rows
+
+
+def _apply(adapter: Adapter, arrays: Arrays, tied: bool) -> None:
+    """Replace the tensors that the adapter holds whole, and add its changes."""
+    family = adapter.family
     decoder = next(iter(family.ties), "")
     table = family.ties.get(decoder, "")
-    whole = {standard(name): x for name, x in values.items()}
+    whole = dict(adapter.whole)
     seen_by_head = whole.pop(decoder, arrays.get(table))
     arrays |= {name: x for name, x in whole.items() if name not in family.ties}
     arrays |= {family.ties[name]: x for name, x in whole.items() if name in family.ties}
-    for name, change in pairs.items():
+    for name, change in adapter.changes.items():
         if name not in arrays or arrays[name].shape != change.shape:
             found = f"it is {arrays[name].shape}" if name in arrays else "there is none"
             raise InputError(f"It changes a {name} of {change.shape}, and in its base {found}.")
@@ -194,11 +215,11 @@ def write(model: OurModel, folder: Path) -> None:
 
     modules = (name.removeprefix(prefix).rpartition(".")[0] for name in head)
     [architecture] = settings["architectures"]
-    kinds = {family.class_prefix + name: kind for kind, name in TASK_TYPES.items()}
+    task, _ = promised_by(settings, family)
     source = encoder.source or ""
     config = {
         "peft_type": "LORA",
-        "task_type": kinds.get(architecture, None if naming.head.classes else "FEATURE_EXTRACTION"),
+        "task_type": TASK_TYPES.get(task or "") if naming.head.classes else "FEATURE_EXTRACTION",
         "auto_mapping": {"base_model_class": architecture, "parent_library": "transformers"},
         "base_model_name_or_path": str(Path(source).absolute())
         if Path(source).exists()

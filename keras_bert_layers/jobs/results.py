@@ -109,11 +109,12 @@ def _array(path: Path, names: list[str], rows: Iterable[Row]) -> None:
         shape = {"descr": "<f4", "fortran_order": False, "shape": (count, width)}
         np.lib.format.write_array_header_1_0(file, shape)
 
-    count = width = truncated = 0
+    count = width = truncated = unreadable = 0
     with path.open("wb") as file:
         header()
         for row in rows:
             truncated += row.pop("truncated", False)
+            unreadable += row.pop("unreadable", False)
             (vector,) = row.values()
             count, width = count + 1, len(vector)
             file.write(np.array(vector, "<f4").tobytes())
@@ -121,6 +122,8 @@ def _array(path: Path, names: list[str], rows: Iterable[Row]) -> None:
         header()
     if truncated:
         log.warning("%d of %d texts were truncated.", truncated, count)
+    if unreadable:
+        log.warning("%d of %d texts are mostly unknown in this vocabulary.", unreadable, count)
 
 
 def _as_cell(value: Any) -> str:

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from keras_bert_layers.checkpoints import load, save
+from keras_bert_layers.checkpoints import GivenHead, load, load_as_stored, save
 from keras_bert_layers.checkpoints.formats import output_for
 from keras_bert_layers.data.inputs import find_inputs, rows_in
 from keras_bert_layers.data.label_names import read_labels
@@ -17,7 +17,7 @@ from keras_bert_layers.data.rows import located_rows
 from keras_bert_layers.data.table import Reading, Wanted
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.inference.manifest import find_export
-from keras_bert_layers.inference.predicting import Predictor, opened
+from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.io.places import for_workers, place_of
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.jobs.answering import answers_for, column_names, refuse_unanswerable
@@ -138,11 +138,13 @@ def run_predict(args: Namespace) -> None:
 
 
 def run_export(args: Namespace) -> None:
+    args.labels = args.labels and read_labels(args.labels)  # once, as it may be a pipe
     model = _model(args)
     options = _given(args, "max_length", "max_characters", "max_results", "precision", "xla")
     options |= _given(args, "target", "calibrate", "batch", "pairs", "prompt", *READING)
     options |= _given(args, "examples", "warm_up", "labels", "kind", "dimensions")
-    model = load(model) if isinstance(model, str) else model
+    if isinstance(model, str):
+        model = load_as_stored(model, GivenHead(args.labels, args.kind))
     path = export(model, args.out, **options)
     print(instructions(path))
 
@@ -157,7 +159,7 @@ def run_check(args: Namespace) -> None:
 def run_convert(args: Namespace) -> None:
     out = place_of(args.out)
     output_for(out, args.to, guard_for([], [args.source], args.overwrite))
-    model = load(args.source, revision=args.revision)
+    model = load(args.source, **_given(args, "revision", "labels", "kind"))
     save(model, args.out, format=args.to, overwrite=args.overwrite)
     print(out)
 
@@ -168,7 +170,8 @@ def _model(args: Namespace) -> OurModel | str:
     may_decline = getattr(args, "allow_no_answer", False)
     if not (may_decline or args.revision or prompts):
         return args.model
-    model = load(args.model, revision=args.revision)
+    head = GivenHead(**_given(args, "labels", "kind"))
+    model = load_as_stored(args.model, head, revision=args.revision)
     if may_decline:
         set_options(model, "allow_no_answer", allow_no_answer=True)
     if prompts:
@@ -177,9 +180,10 @@ def _model(args: Namespace) -> OurModel | str:
 
 
 def _predictor(args: Namespace) -> Predictor:
-    model = with_labels(
-        with_dimensions(opened(_model(args)), args.dimensions), args.labels, args.kind
-    )
+    model = _model(args)
+    if isinstance(model, str) and not find_export(model):
+        model = load_as_stored(model, GivenHead(args.labels, args.kind))
+    model = with_labels(with_dimensions(model, args.dimensions), args.labels, args.kind)
     return Predictor.of(model, max_length=args.max_length).with_prompt(args.prompt)
 
 

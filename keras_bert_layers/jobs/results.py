@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from keras_bert_layers.data.cells import as_text
+from keras_bert_layers.data.formulas import escaped
 from keras_bert_layers.data.judgements import searched_files
-from keras_bert_layers.data.names import Row, is_number
+from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError, first_few, needing_extra
 from keras_bert_layers.io.outputs import Guard
 from keras_bert_layers.io.places import PathLike, Place, place_of
@@ -21,8 +22,6 @@ from keras_bert_layers.io.remote import Url
 from keras_bert_layers.jobs.parquet import write_parquet
 
 log = logging.getLogger(__name__)
-
-FORMULA_SIGNS = tuple("=+-@＝＋－＠")
 
 
 Write = Callable[[Iterable[Row], Callable[[], Iterable[str]]], None]
@@ -89,7 +88,10 @@ def _json_lines(path: Path, names: list[str], rows: Iterable[Row]) -> None:
 
 
 def _csv(path: Path, names: list[str], rows: Iterable[Row]) -> None:
-    """With a byte-order mark, without which Excel garbles all but ASCII."""
+    """With a byte-order mark, without which Excel garbles all but ASCII.
+
+    By that mark our reader also knows to take the apostrophes before formulas off again.
+    """
     with path.open("w", encoding="utf-8-sig", newline="") as file:
         out = csv.writer(file)
         out.writerow(map(_as_cell, names))
@@ -127,10 +129,8 @@ def _array(path: Path, names: list[str], rows: Iterable[Row]) -> None:
 
 
 def _as_cell(value: Any) -> str:
-    """A spreadsheet would run a cell that starts like a formula, unless an apostrophe leads."""
     text = as_json(value) if isinstance(value, list | dict | int | float) else as_text(value)
-    risky = text.lstrip().startswith(FORMULA_SIGNS) or text.startswith(("\t", "\r"))
-    return f"'{text}" if risky and not is_number(text) else text
+    return escaped(text)
 
 
 FORMS = {".jsonl": _json_lines, ".ndjson": _json_lines, ".csv": _csv, ".parquet": write_parquet}

@@ -1,9 +1,28 @@
 """Errors that are no fault of this package, and how a message names an argument."""
 
 import difflib
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+
+# A password may hold a slash, which then does not follow a port.
+_LOGIN = re.compile(r"(?<=://)(?:[^\s/?]*|[^\s/:@\[]*:(?!\d+/|:)[^\s?@]*)@")
+# Outside HTTP a question mark is a wildcard, unless a parameter follows it.
+_BEFORE_QUERY = r"(?i:https?)://[^\s?]*(?=\?)|://[^\n?]{0,1024}(?=\?[\w.%-]+=)"
+_QUERY = re.compile(rf"({_BEFORE_QUERY})\S*?(?=[.,:;)'\"]*(?:\s|$))")
+
+
+def without_secrets(text: str) -> str:
+    """A text whose URLs have no user, password or query, any of which may be a credential."""
+    return _QUERY.sub(r"\1", _LOGIN.sub("", text))
+
+
+def split_query(url: str) -> tuple[str, str]:
+    """A URL up to its query, and the query with its question mark, which may be empty."""
+    found = re.search(_BEFORE_QUERY, url.replace(" ", "+"))
+    end = found.end() if found else len(url)
+    return url[:end], url[end:]
 
 
 class InputError(ValueError):
@@ -19,9 +38,15 @@ class InputError(ValueError):
 
     ag_pass_through = True  # or AutoGraph, which tf-keras's steps use, would change its type
 
+    def __init__(self, message: object = "") -> None:
+        super().__init__(without_secrets(str(message)))
+
 
 class TrainingError(RuntimeError):
     """A run cannot go on. Its checkpoints are intact."""
+
+    def __init__(self, message: object = "") -> None:
+        super().__init__(without_secrets(str(message)))
 
 
 class Interrupted(Exception):
@@ -71,8 +96,11 @@ def refuse_unknown(given: Iterable[str], known: Collection[str], owner: str) -> 
 
 def quote(value: object) -> str:
     """A value, short enough for a message."""
-    text = repr(value)
-    return text if len(text) <= 60 else f"{text[:56]}...{text[-1]}"
+    whole = repr(value)
+    text = without_secrets(
+        whole[:4096]
+    )  # before it is cut, which would hide what a URL's parts are
+    return text if len(text) <= 60 else f"{text[:56]}...{whole[-1]}"
 
 
 def first_few(items: Sequence[object], count: int = 5) -> str:

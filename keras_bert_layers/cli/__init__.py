@@ -9,7 +9,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from keras_bert_layers.cli.arguments import flag, parse
-from keras_bert_layers.errors import InputError, Interrupted, TrainingError, spelling
+from keras_bert_layers.cli.standard_output import writing_results
+from keras_bert_layers.errors import (
+    InputError,
+    Interrupted,
+    TrainingError,
+    spelling,
+    without_secrets,
+)
 
 MOST_REMEMBERED = 10_000  # lines
 TRITON_MATMULS = "--xla_gpu_enable_triton_gemm"
@@ -30,10 +37,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     as_before = spelling.set(flag)
     try:
         _import_tensorflow_quietly()
+        _require_tensorflow_text()
         from keras_bert_layers.cli import commands
 
         getattr(commands, f"run_{arguments.command}")(arguments)
-        sys.stdout.flush()
+        with writing_results():
+            sys.stdout.flush()
     except InputError as error:
         return _fail(2, f"error: {error}")
     except TrainingError as error:
@@ -43,15 +52,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _fail(128 + signal.SIGINT, "interrupted")
     except BrokenPipeError:  # as after `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + 13
+    except OSError as error:  # the system's refusal, where nothing has explained it
+        return _fail(2, f"error: {error}")
     finally:
         spelling.reset(as_before)
     return 0
 
 
 def _fail(status: int, message: str) -> int:
-    print(f"kbl: {message}", file=sys.stderr)
+    print(f"kbl: {without_secrets(message)}", file=sys.stderr)
     return status
 
 
@@ -66,7 +76,7 @@ class _Handler(logging.Handler):
         from tqdm import tqdm
 
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        if (line := prefix + record.getMessage()) not in self.said:
+        if (line := prefix + without_secrets(record.getMessage())) not in self.said:
             tqdm.write(line, sys.stderr)
         if len(self.said) < MOST_REMEMBERED:
             self.said.add(line)
@@ -86,6 +96,16 @@ def _import_tensorflow_quietly() -> None:
             os.write(2, LOADED)
             os.dup2(standard_error, 2)
             os.close(standard_error)
+
+
+def _require_tensorflow_text() -> None:
+    try:
+        import tensorflow_text  # noqa: F401
+    except Exception as error:  # one built for another TensorFlow fails with that one's types
+        raise InputError(
+            f"The tokenizer needs tensorflow-text, which cannot be imported ({error}). Install the "
+            "release that matches your TensorFlow's: pip install tensorflow-text"
+        ) from error
 
 
 def _compile_sooner() -> None:

@@ -10,16 +10,18 @@ from typing import Any
 
 from keras_bert_layers.checkpoints import GivenHead, load, load_as_stored, save
 from keras_bert_layers.checkpoints.formats import output_for
+from keras_bert_layers.cli.standard_output import writing_results
 from keras_bert_layers.data.inputs import find_inputs, rows_in
 from keras_bert_layers.data.label_names import read_labels
 from keras_bert_layers.data.opening import given_by_keyword
 from keras_bert_layers.data.rows import located_rows
 from keras_bert_layers.data.table import Reading, Wanted
-from keras_bert_layers.errors import InputError
+from keras_bert_layers.errors import InputError, without_secrets
 from keras_bert_layers.inference.manifest import find_export
 from keras_bert_layers.inference.predicting import Predictor
-from keras_bert_layers.io.places import for_workers, place_of
+from keras_bert_layers.io.places import in_full, place_of
 from keras_bert_layers.io.progress import progress
+from keras_bert_layers.io.spreading import for_workers
 from keras_bert_layers.jobs.answering import answers_for, column_names, refuse_unanswerable
 from keras_bert_layers.jobs.bulk import predict_in_parts
 from keras_bert_layers.jobs.corpus import tokenize_corpus
@@ -55,7 +57,7 @@ def run_vocab(args: Namespace) -> None:
 def run_corpus(args: Namespace) -> None:
     casing = {} if args.lowercase is None else {"lowercase": args.lowercase}
     tokenizer = Tokenizer.load(args.vocab or args.model, revision=args.revision, **casing)
-    options = _given(args, "encoding", "text", "beam")
+    options = _given(args, "encoding", "text", "beam", "overwrite")
     _print(tokenize_corpus(args.corpus, tokenizer, args.out, **options))
 
 
@@ -121,7 +123,7 @@ def run_predict(args: Namespace) -> None:
 
     write = None
     if out:
-        guard = guard_for([labels_file, *(inputs or ["-"])], [args.model], args.overwrite)
+        guard = guard_for([labels_file, *(inputs or [place_of("-")])], [args.model], args.overwrite)
         write = table_writer(args.out, guard, vectors=True)
     predictor, suffix = _predictor(args), out.suffix.lower() if out else None
     refuse_unanswerable(predictor, suffix, args.keep)
@@ -146,7 +148,7 @@ def run_export(args: Namespace) -> None:
     if isinstance(model, str):
         model = load_as_stored(model, GivenHead(args.labels, args.kind))
     path = export(model, args.out, **options)
-    print(instructions(path))
+    _show(without_secrets(instructions(path)))
 
 
 def run_check(args: Namespace) -> None:
@@ -161,7 +163,7 @@ def run_convert(args: Namespace) -> None:
     output_for(out, args.to, guard_for([], [args.source], args.overwrite))
     model = load(args.source, **_given(args, "revision", "labels", "kind"))
     save(model, args.out, format=args.to, overwrite=args.overwrite)
-    print(out)
+    _show(str(out))
 
 
 def _model(args: Namespace) -> OurModel | str:
@@ -190,7 +192,9 @@ def _predictor(args: Namespace) -> Predictor:
 def _pinned(args: Namespace) -> Namespace:
     """The arguments, with a name for the model that means the same on every worker."""
     place = find_export(args.model) or place_of(args.model)
-    model = str(*for_workers([place], args.beam)) if place.exists() else args.model
+    model = args.model
+    if place.exists():
+        model = in_full(*for_workers([place], args.beam))
     return Namespace(**vars(args) | {"model": model, "input": None})
 
 
@@ -223,4 +227,9 @@ def _given(args: Namespace, *names: str) -> dict[str, Any]:
 
 
 def _print(value: Any) -> None:
-    print(as_json(value))
+    _show(as_json(value))
+
+
+def _show(text: str) -> None:
+    with writing_results():
+        print(text)

@@ -1,10 +1,10 @@
 """A training run's folder: what it was asked to do, and checkpoints to resume from.
 
-- `run.json`: the format's version; the `settings` as given, with fingerprints of the data and the
-  first model; the `plan` that defaults made of them, with its first `warmup_steps` if it was made
-  longer; its `precision` and `xla`; which way of making random `draws` it uses; a fingerprint of
-  its first settings, `id`; the model's `files` once it starts to write them; and their `digests`
-  and the `results` once it has finished.
+- `run.json`: the format's version; the `settings` as given, but for any URL's credentials, with
+  fingerprints of the data and the first model; the `plan` that defaults made of them, with its
+  first `warmup_steps` if it was made longer; its `precision` and `xla`; which way of making random
+  `draws` it uses; a fingerprint of its first settings, `id`; the model's `files` once it starts to
+  write them; and their `digests` and the `results` once it has finished.
 - `checkpoints/step-N/state.safetensors`: weights, optimizer moments and counters, by name. Its
   metadata has the run's `id`.
 - `checkpoints/step-N/history.json`: the metrics and scores up to that step. It is written last.
@@ -20,7 +20,7 @@ import numpy as np
 import safetensors.numpy
 
 from keras_bert_layers.backend import Tensor
-from keras_bert_layers.errors import InputError, TrainingError
+from keras_bert_layers.errors import InputError, TrainingError, without_secrets
 from keras_bert_layers.io import storage
 from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.locks import locked
@@ -34,6 +34,15 @@ FORMAT_VERSION = 1
 STATE, HISTORY = "state.safetensors", "history.json"
 TEACHER = "teacher"
 TEACHER_OUTPUTS, LOGS = f"{TEACHER}/[0-9]*.safetensors", "logs/events.out.tfevents.*"
+
+
+def _as_recorded(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """As JSON gives them back. A URL that is signed anew is then the same setting."""
+    recorded = json.loads(json.dumps(settings))
+    for name, value in recorded.items():
+        if isinstance(value, str):
+            recorded[name] = without_secrets(value)
+    return recorded
 
 
 class RunFolder:
@@ -65,7 +74,7 @@ class RunFolder:
         if self.steps():  # `check_settings` has compared them
             self.note(settings=settings)
             return
-        if self.record.get("id") != (fingerprint := digest([], settings)):
+        if self.record.get("id") != (fingerprint := digest([], _as_recorded(settings))):
             self.delete(TEACHER_OUTPUTS, LOGS)
         self.note(settings=settings, id=fingerprint)
 
@@ -86,10 +95,10 @@ class RunFolder:
         """
         if not self.has_begun():
             return
-        before = {**unrecorded, **self.record.get("settings", {})}
+        before = {**unrecorded, **_as_recorded(self.record.get("settings", {}))}
         changes = [
             f"{name} was {before[name]} and is now {value}"
-            for name, value in json.loads(json.dumps(settings)).items()
+            for name, value in _as_recorded(settings).items()
             if before.get(name, value) != value
         ]
         for role in ("train", "dev"):
@@ -128,6 +137,8 @@ class RunFolder:
     def note(self, **entries: Any) -> None:
         self.check_lock()
         self.record |= {"format_version": FORMAT_VERSION} | entries
+        if "settings" in self.record:
+            self.record["settings"] = _as_recorded(self.record["settings"])
         with new_file(self.path / "run.json") as path:
             write_json(path, self.record)
 

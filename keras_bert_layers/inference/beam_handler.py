@@ -7,14 +7,26 @@ from apache_beam.ml.inference.base import ModelHandler, PredictionResult
 
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.table import Wanted
-from keras_bert_layers.errors import InputError, quote
+from keras_bert_layers.errors import InputError, quote, without_secrets
 from keras_bert_layers.inference.manifest import find_export, read_manifest
 from keras_bert_layers.inference.predicting import CHUNK_ROWS, Predictor
-from keras_bert_layers.io.places import PathLike, for_workers
+from keras_bert_layers.io.places import PathLike, in_full
 from keras_bert_layers.models.kinds import task_named
 
 
-class ExportHandler(ModelHandler[Any, PredictionResult, Predictor]):
+class LoadedExport:
+    """To share a model between processes Beam hands over a proxy, which has only the methods, and
+    pickles what they take and return.
+    """
+
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor = predictor
+
+    def answer(self, rows: list[Row]) -> list[Row]:
+        return list(self._predictor.stream(rows))
+
+
+class ExportHandler(ModelHandler[Any, PredictionResult, LoadedExport]):
     """`RunInference` loads it once in each process, whose threads share it."""
 
     def __init__(self, export: PathLike, prompt: str | None) -> None:
@@ -29,19 +41,21 @@ class ExportHandler(ModelHandler[Any, PredictionResult, Predictor]):
         if (version := find_export(model_path)) is None:
             raise InputError(f"{model_path} is not an export. Make one with kbl.export.")
         manifest = read_manifest(version)
-        task_named(manifest["task"], manifest["options"]).signature_for(self.prompt)  # may raise
-        self.version = str(*for_workers([version], beam=""))
+        task = task_named(manifest["task"], manifest["options"])
+        task.signature_for(self.prompt)  # may raise
+        self.wanted = task.wanted(labelled=False)
+        self.version = in_full(version)
 
-    def load_model(self) -> Predictor:
-        return Predictor.of(self.version).with_prompt(self.prompt)
+    def load_model(self) -> LoadedExport:
+        return LoadedExport(Predictor.of(self.version).with_prompt(self.prompt))
 
     def run_inference(
-        self, batch: Sequence[Any], model: Predictor, inference_args: Row | None = None
+        self, batch: Sequence[Any], model: LoadedExport, inference_args: Row | None = None
     ) -> Iterable[PredictionResult]:
         self.validate_inference_args(inference_args)
-        wanted = model.task.wanted(labelled=False)
-        answers = model.stream(_as_row(element, wanted) for element in batch)
-        return [PredictionResult(*pair, self.version) for pair in zip(batch, answers, strict=True)]
+        answers = model.answer([_as_row(element, self.wanted) for element in batch])
+        model_id = without_secrets(self.version)
+        return [PredictionResult(*pair, model_id) for pair in zip(batch, answers, strict=True)]
 
     def validate_inference_args(self, inference_args: Row | None) -> None:
         if inference_args:

@@ -1,6 +1,7 @@
 """What a user names as a file or folder: a path on this machine, or a URL."""
 
 import atexit
+import glob
 import os
 import re
 import shutil
@@ -9,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
-from keras_bert_layers.errors import InputError
+from keras_bert_layers.errors import InputError, split_query, without_secrets
 from keras_bert_layers.io.remote import Url
 
 PathLike = str | os.PathLike[str]
@@ -25,10 +26,12 @@ def place_of(given: PathLike | Url) -> Place:
         return given
     text = os.fspath(given).removeprefix("file://")
     if _URL.match(text):
-        return Url(re.sub(r"(?<=[^/:])/+$", "", text))
+        address, query = split_query(text)
+        return Url(re.sub(r"(?<=[^/:])/+$", "", address) + query)
     if _COLLAPSED.match(text) and not Path(text).exists():
+        shown = without_secrets(text.replace(":/", "://", 1)).replace("://", ":/", 1)
         raise InputError(
-            f"{text} looks like a URL that lost a slash. Give it as a string, with //."
+            f"{shown} looks like a URL that lost a slash. Give it as a string, with //."
         )
     expanded = os.path.expanduser(text)  # noqa: PTH111 (Path's own raises for `~$book.xlsx`)
     return reachable(Path(expanded))
@@ -75,9 +78,11 @@ def briefly_on_disk(file: Place) -> Iterator[Path]:
             shutil.rmtree(made[1].parent)
 
 
-def for_workers(places: Iterable[Place], beam: str | None) -> list[Place]:
-    """A pipeline's workers have working directories of their own."""
-    return [x.absolute() if beam is not None and isinstance(x, Path) else x for x in places]
+def in_full(place: Place) -> str:
+    """A name by which any process can open a place. It may hold a credential: never show it."""
+    if isinstance(place, Url):
+        return place.text
+    return str(place.absolute())
 
 
 def lasting_folder() -> Path:
@@ -122,6 +127,20 @@ def read_range(file: Place, start: int, end: int) -> bytes:
 def entries(folder: Place) -> list[Place]:
     """What is directly in a folder; nothing, if there is no such folder."""
     return [*folder.iterdir()] if isinstance(folder, Url) or folder.is_dir() else []
+
+
+def expanded(pattern: Place) -> list[Place]:
+    """The files and folders that a glob names, in order. As in a shell, no wildcard gives a
+    hidden name.
+    """
+    found: list[Place]
+    if isinstance(pattern, Url):
+        dots = str(pattern).count("/.")
+        found = [url for url in pattern.matches() if str(url).count("/.") <= dots]
+    else:  # Path.glob takes no absolute patterns, and matches hidden files
+        names = glob.glob(str(pattern), recursive=True)  # noqa: PTH207
+        found = [reachable(Path(name)) for name in names]
+    return sorted(found, key=lambda place: str(place).split("/"))
 
 
 def matching(folder: Place, patterns: Iterable[str]) -> list[Place]:

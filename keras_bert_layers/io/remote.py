@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from keras_bert_layers.errors import InputError, needing_extra
+from keras_bert_layers.errors import InputError, needing_extra, split_query, without_secrets
 
 log = logging.getLogger(__name__)
 
@@ -26,19 +26,26 @@ NO_CREDENTIALS = ("NoCredentialsError", "PartialCredentialsError", "DefaultCrede
 
 @dataclass(frozen=True, order=True)
 class Url:
-    """A remote file or folder, with those of `Path`'s methods that a store can honour."""
+    """A remote file or folder, with those of `Path`'s methods that a store can honour.
+
+    Only `text` has its user, password and query. It is shown without them.
+    """
 
     text: str
 
     def __str__(self) -> str:
-        return self.text
+        return without_secrets(split_query(self.text)[0])
+
+    def __repr__(self) -> str:
+        return f"Url({str(self)!r})"
 
     def __truediv__(self, name: object) -> Url:
-        return Url(posixpath.join(self.text, str(name)))
+        address, query = split_query(self.text)
+        return Url(posixpath.join(address, str(name)) + query)
 
     @property
     def name(self) -> str:
-        return posixpath.basename(self.text)
+        return posixpath.basename(str(self))
 
     @property
     def suffix(self) -> str:
@@ -46,7 +53,8 @@ class Url:
 
     @property
     def parent(self) -> Url:
-        return Url(posixpath.dirname(self.text))
+        address, query = split_query(self.text)
+        return Url(posixpath.dirname(address) + query)
 
     def resolve(self) -> Url:
         return self
@@ -164,10 +172,13 @@ class Url:
         try:
             return fsspec.url_to_fs(self.text)
         except (ImportError, TypeError, ValueError) as error:
-            raise InputError(f"Cannot use {self}: {error}") from error
+            raise InputError(f"Cannot use {self}: {error}") from None
 
     def _try(self, verb: str, call: Callable[[Any, str], Any], *expected: type[OSError]) -> Any:
-        """Run `call(fs, path)`, with retries. Any fault but the `expected` is an InputError."""
+        """Run `call(fs, path)`, with retries. Any fault but the `expected` is an InputError.
+
+        It is not chained to the client's error, whose traceback would show the whole URL.
+        """
         passed_on: tuple[type[Exception], ...] = (InputError, *expected)
         for wait in (*WAITS, None):
             try:
@@ -177,11 +188,11 @@ class Url:
             except passed_on:
                 raise
             except FileNotFoundError as error:
-                raise InputError(f"Cannot {verb} {self}: it is not found ({error}).") from error
+                raise InputError(f"Cannot {verb} {self}: it is not found ({error}).") from None
             except Exception as error:  # each client has types of its own
-                cause = (str(error) or type(error).__name__).rstrip(".")
+                cause = without_secrets(str(error) or type(error).__name__).rstrip(".")
                 if wait is None or _is_lasting(error):
-                    raise InputError(f"Cannot {verb} {self}: {cause}.") from error
+                    raise InputError(f"Cannot {verb} {self}: {cause}.") from None
                 log.warning("Could not %s %s (%s). Trying again in %g s.", verb, self, cause, wait)
                 time.sleep(wait)
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType
 from typing import Any, Protocol
 
 from keras_bert_layers.errors import InputError, needing_extra
-from keras_bert_layers.io.places import Place
+from keras_bert_layers.io.places import Place, in_full, place_of
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.io.remote import READERS
 from keras_bert_layers.io.storage import new_file, optional_json, write_json
@@ -27,17 +28,31 @@ class Work(Protocol):
         """Write one piece's file."""
 
 
+def for_workers(places: Sequence[Place], beam: str | None) -> list[Place]:
+    """The places as a pipeline's workers must name them. Call it before anything is written: it
+    refuses options that cannot be used, and places that those workers could not reach.
+    """
+    if beam is None:
+        return list(places)
+    _pipeline().check_pipeline(beam, places)
+    return [place_of(in_full(place)) for place in places]
+
+
 def spread(work: Work, sources: Sequence[Any], beam: str | None, label: str, **bar: Any) -> None:
     """`beam` holds a pipeline's options. `bar` is for the progress that is shown without one."""
     if beam is not None:
-        with needing_extra("apache_beam", "beam"):
-            from keras_bert_layers.io.pipeline import run_pipeline
-        run_pipeline(work.split, work.finish, sources, beam, label, bar["unit"])
+        _pipeline().run_pipeline(work.split, work.finish, sources, beam, label, bar["unit"])
         return
     with progress(label, **bar) as shown:
         for source in sources:
             for piece in work.split(source):
                 work.finish(piece, shown.update)
+
+
+def _pipeline() -> ModuleType:
+    with needing_extra("apache_beam", "beam"):
+        import keras_bert_layers.io.pipeline as pipeline
+    return pipeline
 
 
 class Listings:

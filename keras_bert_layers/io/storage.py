@@ -13,7 +13,7 @@ from typing import Any
 
 import filelock
 
-from keras_bert_layers.errors import InputError
+from keras_bert_layers.errors import InputError, without_secrets
 from keras_bert_layers.io import locks
 from keras_bert_layers.io.places import Place, entries, is_stream, standing_for
 from keras_bert_layers.io.remote import Url
@@ -94,6 +94,14 @@ def remove_file(file: Place) -> None:
     file.unlink()
     with suppress(OSError):
         file.parent.rmdir()
+
+
+def move_file(file: Place, target: Place) -> None:
+    """Rename a file within one folder's tree, in place of any that has the name."""
+    if isinstance(file, Url) and isinstance(target, Url):
+        file.rename(target)
+    else:
+        Path(str(file)).replace(str(target))
 
 
 def sync(path: Path) -> None:
@@ -338,7 +346,7 @@ def reading(where: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        if str(where) in str(error):
+        if without_secrets(str(where)) in str(error):
             raise
         raise InputError(f"{where}: {error}") from error
     except KeyError as error:

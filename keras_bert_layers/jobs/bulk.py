@@ -5,11 +5,10 @@ import logging
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from itertools import count, islice
 
-from keras_bert_layers.data.inputs import is_pipe, rows_in
+from keras_bert_layers.data.inputs import JOB, is_pipe, rows_in
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Located
 from keras_bert_layers.data.table import Reading, Wanted
@@ -17,13 +16,11 @@ from keras_bert_layers.errors import InputError
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.io import storage
 from keras_bert_layers.io.locks import locked
-from keras_bert_layers.io.places import Place, for_workers
+from keras_bert_layers.io.outputs import Guard
+from keras_bert_layers.io.places import Place
 from keras_bert_layers.io.progress import progress
-from keras_bert_layers.io.spreading import Tick, spread
-from keras_bert_layers.io.storage import (
-    new_file,
-    remove_file,
-)
+from keras_bert_layers.io.spreading import Tick, for_workers, spread
+from keras_bert_layers.io.storage import remove_file
 from keras_bert_layers.jobs.answering import answers_for, checked, refuse_unanswerable
 from keras_bert_layers.jobs.parquet import unify_parquet, widened
 from keras_bert_layers.jobs.parts import Parts
@@ -52,37 +49,47 @@ def predict_in_parts(
     beam: str | None = None,
 ) -> Row:
     """`load` gives the model, here and on any worker. Returns what the folder then holds."""
-    _refuse_unsuited(inputs, folder)
+    for file in inputs:
+        if is_pipe(file):
+            raise InputError(f"Parts are made from files, and {file} can be read only once.")
+    Guard(inputs).job_folder(folder, JOB, (folder / JOB).exists, ignored=[Parts(folder).notes.name])
     require_writer(f".{format}")
+    out, *placed = for_workers([folder, *inputs], beam)
     predictor = load()
     refuse_unanswerable(predictor, f".{format}", reading.keep)
     mark, task = predictor.fingerprint(), predictor.task
-    *placed, out = for_workers([*inputs, folder], beam)
     asked = task.wanted(labelled=False), columns_in(task), reading, len(inputs) > 1
-    work = Answering(load, mark, *asked, parts := Parts(out), format, PART_ROWS)
     names = [file.name.encode(errors="replace").decode() for file in inputs]
+    read = {name: x for name, x in asdict(reading).items() if name not in ("split", "use")}
+    settings = {"model": mark, "inputs": names, "format": format} | read
 
-    with locked(folder), ExitStack() as stack:
-        if overwrite and beam is None and parts.names():  # a bad row must not cost the old parts
-            work.survey(piece for file in placed for piece in work.pieces(0, file))
-        read = {name: x for name, x in asdict(reading).items() if name not in ("split", "use")}
-        parts.begin({"model": mark, "inputs": names, "format": format} | read, overwrite)
-        kept, finished = parts.names(), defaultdict[int, list[str]](list)
-        for name in kept:
-            finished[int(name.split("-")[1])].append(name)
-        if parts.success.exists() and parts.listings.whole(len(inputs), kept) is None:
-            remove_file(parts.success)
-        sources = [(number, file, finished[number]) for number, file in enumerate(placed)]
-        left = None
-        if beam is None:
-            left = work.survey(piece for source in sources for piece in work.split(source))
-        if kept and left:
-            log.info("Resuming, with %s rows left.", f"{left:,}")
-        if left != 0:
-            _loaded[mark] = predictor
-            stack.callback(_loaded.clear)
-            spread(work, sources, beam, "Predicting", unit="rows", total=left)
-        return {"out": str(folder)} | _conclude(parts, len(inputs), format) | {"kept": len(kept)}
+    with locked(folder), Parts(out).job_for(settings, overwrite) as parts:
+        _loaded[mark] = predictor
+        try:
+            report = _answer(Answering(load, mark, *asked, parts, format, PART_ROWS), placed, beam)
+        finally:
+            _loaded.clear()
+    return {"out": str(folder)} | report
+
+
+def _answer(work: "Answering", inputs: Sequence[Place], beam: str | None) -> Row:
+    """Make the parts that are missing."""
+    parts = work.parts
+    kept = parts.names()
+    finished = defaultdict[int, list[str]](list)
+    for name in kept:
+        finished[int(name.split("-")[1])].append(name)
+    if parts.success.exists() and parts.listings.whole(len(inputs), kept) is None:
+        remove_file(parts.success)
+    sources = [(number, file, finished[number]) for number, file in enumerate(inputs)]
+    left = None
+    if beam is None:
+        left = work.survey(piece for source in sources for piece in work.split(source))
+    if kept and left:
+        log.info("Resuming, with %s rows left.", f"{left:,}")
+    if left != 0:
+        spread(work, sources, beam, "Predicting", unit="rows", total=left)
+    return _conclude(parts, len(inputs), work.format) | {"kept": len(kept)}
 
 
 @dataclass(frozen=True)
@@ -168,15 +175,6 @@ class Answering:
             return _loaded[self.model]
 
 
-def _refuse_unsuited(inputs: Sequence[Place], folder: Place) -> None:
-    for file in inputs:
-        if is_pipe(file):
-            raise InputError(f"Parts are made from files, and {file} can be read only once.")
-        if f"{file.resolve()}/".startswith(f"{folder.resolve()}/"):
-            raise InputError(f"{file} is an input. Name another folder than {folder} to write.")
-    Parts(folder).refuse_another_use()
-
-
 def _conclude(parts: Parts, inputs: int, format: str) -> Row:
     """Check that the folder holds this job's parts and no others, and mark it as whole."""
     names = parts.listings.at_end(inputs, present := parts.names())
@@ -189,6 +187,5 @@ def _conclude(parts: Parts, inputs: int, format: str) -> Row:
     if not parts.success.exists():
         if format == "parquet":
             unify_parquet([*map(parts.file, names)], lambda x: parts.writing(x.name, rows[x.name]))
-        with new_file(parts.success) as path:
-            path.touch()
+        parts.mark_whole()
     return {"rows": sum(rows.values()), "parts": len(names)}

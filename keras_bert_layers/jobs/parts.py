@@ -6,12 +6,13 @@
 - `_job/INPUT.json`: the names of an input's parts, once it has been read to its end.
 - `_job/sizes/NAME`: a part's `rows` and `bytes`, as JSON. It is written just before the part.
 - `_SUCCESS`: is there once every part is.
+- `.next/`: a job that is to replace this one, laid out alike. It moves up once it is whole.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from keras_bert_layers.data.inputs import JOB
@@ -22,51 +23,99 @@ from keras_bert_layers.io.remote import READERS
 from keras_bert_layers.io.spreading import Listings
 from keras_bert_layers.io.storage import (
     check_version,
+    move_file,
     new_file,
     optional_json,
+    read_json,
     remove_file,
+    remove_folder,
     sweep,
     write_json,
 )
 
 FORMAT_VERSION = 1
+NEXT = ".next"
 PART = re.compile(r"part-\d+-\d+-[0-9a-f]{16}\.\w+")
 
 
 class Parts:
     def __init__(self, folder: Place) -> None:
         self.folder, self.job, self.success = folder, folder / JOB, folder / "_SUCCESS"
-        self.listings = Listings(self.job.parent)
+        self.notes = self.job.parent
+        self.listings = Listings(self.notes)
 
     def names(self) -> list[str]:
         return sorted(entry.name for entry in entries(self.folder) if PART.fullmatch(entry.name))
 
-    def refuse_another_use(self) -> None:
-        if self.folder.is_file():
-            raise InputError(f"{self.folder} is a file; name a folder.")
-        shown = (x for x in entries(self.folder) if x.name[0] != "." and x != self.job.parent)
-        if not self.job.exists() and any(shown):
+    @contextmanager
+    def job_for(self, settings: Row, overwrite: bool) -> Iterator["Parts"]:
+        """Yield the parts to add to, under the folder's lock. The block must make them whole.
+
+        With `overwrite`, the earlier parts stay until then. Such a job resumes without it.
+        """
+        successor = Parts(self.folder / NEXT)
+        if successor.success.exists():  # a kill came as it was moving up
+            self._take_over(successor)
+        if overwrite or not successor.names():
+            successor._discard()
+        if not successor.names() and not (overwrite and self.names()):
+            self._begin(settings)
+            yield self
+            return
+        try:
+            successor._begin(settings)
+            yield successor
+        except BaseException:
+            with suppress(InputError):  # the first error matters more
+                if not successor.names():
+                    successor._discard()
+            raise
+        self._take_over(successor)
+
+    def mark_whole(self) -> None:
+        with new_file(self.success) as path:
+            path.touch()
+
+    def _begin(self, settings: Row) -> None:
+        """If no part has been written yet, the earlier settings are discarded."""
+        names = self.names()
+        if names:
+            self._compare(settings)
+            self._refuse_damaged(names)
+        else:
+            self._clear()
+        record = {"format_version": FORMAT_VERSION, "settings": settings}
+        if not names or record != optional_json(self.job):
+            with new_file(self.job) as path:
+                write_json(path, record)
+        sweep(self.folder)
+
+    def _refuse_damaged(self, names: list[str]) -> None:
+        sizes = self.sizes(names)
+        with ThreadPoolExecutor(READERS) as pool:
+            found = dict(zip(names, pool.map(size_of, map(self.file, names)), strict=True))
+        if damaged := [x for x in names if found[x] != sizes[x].get("bytes")]:
             raise InputError(
-                f"{self.folder} is not empty, and has no {JOB} to resume from. Name another folder."
+                f"These parts in {self.folder} have changed since they were written: "
+                f"{first_few(damaged)}. Delete or move them, and they are made again."
             )
 
-    def begin(self, settings: Row, afresh: bool) -> None:
-        """Take the folder for these settings. A job with no part holds nobody to its own."""
-        if afresh or not (names := self.names()):
-            self._clear()
-            with new_file(self.job) as path:
-                write_json(path, {"format_version": FORMAT_VERSION, "settings": settings})
-        else:
-            self._compare(settings)
-            sizes = self.sizes(names)
-            with ThreadPoolExecutor(READERS) as pool:
-                found = dict(zip(names, pool.map(size_of, map(self.file, names)), strict=True))
-            if damaged := [x for x in names if found[x] != sizes[x].get("bytes")]:
-                raise InputError(
-                    f"These parts in {self.folder} have changed since they were written: "
-                    f"{first_few(damaged)}. Delete or move them, and they are made again."
-                )
-        sweep(self.folder)
+    def _take_over(self, successor: "Parts") -> None:
+        """Put a whole job in this one's place. After a kill at any point, it can be done again."""
+        inputs = len(read_json(successor.job)["settings"]["inputs"])
+        names = successor.listings.at_end(inputs, [*successor.names(), *self.names()])
+        self._clear(sparing=set(names))
+        for name in successor.names():
+            move_file(successor.file(name), self.file(name))
+        for note in _files_under(successor.notes):
+            with new_file(self.notes / note, tidy=False) as path:
+                path.write_bytes((successor.notes / note).read_bytes())
+        self.mark_whole()
+        successor._discard()
+
+    def _discard(self) -> None:
+        if self.folder.exists():
+            remove_folder(self.folder, self.success.name)
 
     def file(self, name: str) -> Place:
         return self.folder / name
@@ -76,12 +125,12 @@ class Parts:
         """Yield a temporary path that becomes a part when the block succeeds."""
         with new_file(self.file(name), tidy=False) as path:
             yield path
-            with new_file(self.job.parent / "sizes" / name, tidy=False) as note:
+            with new_file(self.notes / "sizes" / name, tidy=False) as note:
                 write_json(note, {"rows": rows, "bytes": path.stat().st_size})
 
     def sizes(self, names: list[str]) -> dict[str, Row]:
         def read(name: str) -> Row:
-            return optional_json(self.job.parent / "sizes" / name)
+            return optional_json(self.notes / "sizes" / name)
 
         with ThreadPoolExecutor(READERS) as pool:
             return dict(zip(names, pool.map(read, names), strict=True))
@@ -101,14 +150,31 @@ class Parts:
         before = record.get("settings", {})
         if before.get("model") != settings["model"]:
             raise self.refusal("with another model, length or prompt")
+        # Each part's name holds it to its rows, so an input may be renamed, or be signed anew.
+        count = len(before.get("inputs", settings["inputs"]))
+        if count != len(settings["inputs"]):
+            raise self.refusal(f"from {count} inputs, not {len(settings['inputs'])}")
         for name, value in settings.items():
-            if before.get(name, value) != value:
+            if name != "inputs" and before.get(name, value) != value:
                 raise self.refusal(f"with the {name} {quote(before[name])}, not {quote(value)}")
 
-    def _clear(self) -> None:
+    def _clear(self, sparing: Collection[str] = ()) -> None:
         """Delete an earlier job's files, and no others. Its record stays until it is replaced."""
-        notes = [x for x in entries(self.job.parent) if x != self.job and x.name[0] != "."]
-        for place in (self.success, *map(self.file, self.names()), *notes):
-            for file in entries(place) if place.is_dir() else [place]:
-                if file.is_file():
-                    remove_file(file)
+        parts = [self.file(name) for name in self.names() if name not in sparing]
+        notes = [self.notes / name for name in _files_under(self.notes)]
+        for file in (self.success, *parts, *notes):
+            if file != self.job and file.is_file():
+                remove_file(file)
+
+
+def _files_under(folder: Place) -> list[str]:
+    """Their relative paths, without hidden ones."""
+    names = []
+    for entry in entries(folder):
+        if entry.name.startswith("."):
+            continue
+        if entry.is_dir():
+            names += [f"{entry.name}/{name}" for name in _files_under(entry)]
+        else:
+            names.append(entry.name)
+    return names

@@ -135,6 +135,23 @@ def test_a_workers_refusal_is_the_commands(corpus, pretrainer, tmp_path, kbl_com
     assert 'pip install ".[beam]"' in kbl_command(*making, "", status=2)
 
 
+@pytest.mark.slow
+def test_each_key_may_have_a_handler_of_its_own(exported):
+    from apache_beam.ml.inference.base import KeyedModelHandler, KeyModelMapping, RunInference
+    from apache_beam.testing.util import assert_that
+
+    names = "classify", "embed"
+    expected = {name: kbl.predict(exported(name)[0], "Good tea.")[0] for name in names}
+    handlers = [KeyModelMapping([x], kbl.beam_handler(exported(x)[1])) for x in names]
+
+    def right(results):
+        assert difference({key: result.inference for key, result in results}, expected) < 1e-5
+
+    with beam.Pipeline(LOCAL_RUNNER, argv=[]) as pipeline:
+        rows = pipeline | beam.Create([(name, "Good tea.") for name in names])
+        assert_that(rows | RunInference(KeyedModelHandler(handlers)), right)
+
+
 def test_the_handler_answers_in_a_users_pipeline_and_loads_once(exported, tmp_path):
     from apache_beam.ml.inference.base import RunInference
     from apache_beam.testing.util import assert_that
@@ -154,7 +171,7 @@ def test_the_handler_answers_in_a_users_pipeline_and_loads_once(exported, tmp_pa
         assert_that(pipeline | beam.Create(rows) | RunInference(handler), right)
     load.assert_called_once_with(str(export))
 
-    [pair] = handler.run_inference([("who", "snow in oslo 0")], predictor := Predictor.of(model))
+    [pair] = handler.run_inference([("who", "snow in oslo 0")], predictor := handler.load_model())
     assert difference(pair.inference, expected[0]) < 1e-5
     for element in ("who", {"question": "who"}, ("who", None), ("a", "b", "c")):
         with pytest.raises(kbl.InputError, match="takes question and context"):

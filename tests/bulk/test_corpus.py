@@ -89,7 +89,7 @@ def test_only_what_is_missing_or_changed_is_made_again(
     damaged.write_bytes(damaged.read_bytes()[:-1] + b"\x7f")
     with (corpus / "b.txt").open("a") as file:
         file.write(" Snow.")
-    kbl_command(*command, out)
+    kbl_command(*command, out, "--overwrite")
     made = {name for name, time in times(out, "shards/*").items() if first.get(name) != time}
     assert len(made - {lost.name, damaged.name}) == 1 and len(times(out, "shards/*")) == len(first)
     kbl_command(*command, tmp_path / "afresh")
@@ -191,5 +191,7 @@ def test_a_corpus_of_version_1_is_kept_and_then_trains_without_its_text(
     np.testing.assert_equal(old.arrays(), new.arrays())
 
     Path("corpus.txt").write_text("Tea.\n\nSnow.")
-    assert kbl_command("corpus", "corpus.txt", "--model", "model", "--out", "run/corpus")
+    command = "corpus", "corpus.txt", "--model", "model", "--out", "run/corpus"
+    assert "holds a finished corpus" in kbl_command(*command, status=2)
+    assert kbl_command(*command, "--overwrite")
     assert not contents(Path("run/corpus"), "*.bin")

@@ -4,8 +4,11 @@ import functools
 import os
 import shutil
 import sys
+import uuid
+from pathlib import Path
 from unittest import mock
 
+import fsspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -83,7 +86,7 @@ def test_another_model_or_other_inputs_are_refused(predict, tables, tmp_path):
     before, rows = contents(tmp_path / "out"), (tables / "b.jsonl").read_text()
     assert "another model" in predict(model="multi-label", status=2)
     assert "the format 'jsonl', not 'csv'" in predict("--format", "csv", status=2)
-    assert "with the inputs" in predict(inputs=tables / "a.csv", status=2)
+    assert "from 2 inputs, not 1" in predict(inputs=tables / "a.csv", status=2)
     for changed, message in [
         (rows.replace("snow 43", "tea"), "b.jsonl has changed at or after line 11"),
         (rows + '{"id": "45", "text": "a"}\n', "b.jsonl has changed"),
@@ -112,6 +115,73 @@ def test_a_bad_row_stops_the_job_before_any_work_and_may_be_mended(predict, tabl
     assert "line 14" in predict("--overwrite", status=2) and len(answers_in(tmp_path / "out")) == 45
 
 
+def test_old_parts_outlast_an_overwrite_that_beam_refuses(predict, tables, tmp_path):
+    pytest.importorskip("apache_beam")
+    predict()
+    before = contents(tmp_path / "out")
+    assert "wrokers" in predict("--overwrite", "--beam", "--direct_num_wrokers=2", status=2)
+    assert "nothing" in predict("--overwrite", "--keep", "nothing", "--beam", "", status=2)
+    (tables / "c.jsonl").write_text("{")
+    assert "c.jsonl" in predict("--overwrite", "--beam", "", status=2)
+    assert contents(tmp_path / "out").items() >= before.items()
+
+
+def test_old_parts_stay_until_the_new_ones_are_whole(predict, tmp_path):
+    out = tmp_path / "out"
+    predict()
+    old = answers_in(out)
+    with stopped_after(2):
+        predict("--overwrite", model="multi-label", status=130)
+    assert answers_in(out) == old and (out / "_SUCCESS").exists()
+    assert predict(model="multi-label")[0]["kept"] == 2
+    assert [row["id"] for row in answers_in(out) if "labels" in row] == IDS
+    assert len(answers_in(out)) == 45 and predict(model="multi-label")[0]["kept"] == 6
+
+
+def test_new_parts_that_were_stopped_as_they_moved_in_are_not_lost(predict, tables, tmp_path):
+    out = tmp_path / "out"
+    predict()
+    (tables / "a.csv").write_text("id,text\n0,tea\n")
+    replace = Path.replace
+
+    def until_the_second_input(file, target):
+        if file.name.startswith("part-00001") and Path(target).parent == out:
+            raise KeyboardInterrupt
+        return replace(file, target)
+
+    with mock.patch.object(Path, "replace", until_the_second_input):
+        predict("--overwrite", status=130)
+    assert not (out / "_SUCCESS").exists()
+    assert predict()[0]["kept"] == 3
+    assert [row["id"] for row in answers_in(out)] == ["0", *IDS[32:]]
+
+
+def test_parts_in_a_store_are_overwritten(predict, tables):
+    url = f"memory://{uuid.uuid4().hex}/"
+    predict("--out", url)
+    predict("--out", url, "--overwrite", "--format", "csv", inputs=tables / "b.jsonl")
+    names = fsspec.filesystem("memory").find(url)
+    assert {Path(name).suffix for name in names if "/part-" in name} == {".csv"}
+    assert not [name for name in names if "/." in name]
+    assert predict("--out", url, "--format", "csv", inputs=tables / "b.jsonl")[0]["kept"] == 2
+
+
+def test_a_glob_gives_what_a_shell_would(tmp_path):
+    for name in ("a.csv", "_b.csv", ".c.csv", "_d/e.csv", "_d/_SUCCESS", "f/g.csv"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("text\ntea\n")
+    url = f"memory://{uuid.uuid4().hex}"
+    fsspec.filesystem("memory").put(str(tmp_path), url, recursive=True)
+    for pattern, expected in {
+        "*.csv": ["_b.csv", "a.csv"],
+        "*/*.csv": ["e.csv", "g.csv"],
+        "**/*.csv": ["_b.csv", "e.csv", "a.csv", "g.csv"],
+        "*": ["_b.csv", "e.csv", "a.csv", "g.csv"],
+    }.items():
+        for folder in (tmp_path, url):
+            assert [file.name for file in find_inputs([f"{folder}/{pattern}"])] == expected
+
+
 def test_a_folder_stands_for_its_tables_at_any_depth(predict, tables, tmp_path):
     sys.stderr.reconfigure(errors="backslashreplace")  # as it is outside pytest
     for name in ("feb", "_temporary/0", "old/_job"):
@@ -119,9 +189,8 @@ def test_a_folder_stands_for_its_tables_at_any_depth(predict, tables, tmp_path):
     (tables / "feb" / os.fsdecode(b"caf\xe9.tsv")).write_text("ID\ttext\n45\ttea\n46\tsnow\n")
     for name in ("_temporary/0/b.jsonl", "old/part-0.jsonl", "old/_job/job.json"):
         shutil.copy(tables / "b.jsonl", tables / name)
-    for inputs in (tables, tables / "*"):
-        predict("--overwrite", inputs=inputs)
-        assert [row["id"] for row in answers_in(tmp_path / "out")] == [*IDS, "45", "46"]
+    predict()
+    assert [row["id"] for row in answers_in(tmp_path / "out")] == [*IDS, "45", "46"]
     (tables / "c.jsonl").write_text('{"id": 47, "text": "a number for an id"}\n')
     said = predict("--overwrite", "--format", "parquet", status=2)
     assert "c.jsonl: A column's values do not fit" in said and answers_in(tmp_path / "out")

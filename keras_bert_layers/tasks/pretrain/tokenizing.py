@@ -11,9 +11,10 @@ from typing import Any
 from keras_bert_layers.data.corpus import read_corpus
 from keras_bert_layers.errors import InputError, first_few
 from keras_bert_layers.io.digests import digest
-from keras_bert_layers.io.places import Place, briefly_on_disk, entries, for_workers, size_of
+from keras_bert_layers.io.outputs import Guard
+from keras_bert_layers.io.places import Place, briefly_on_disk, entries, size_of
 from keras_bert_layers.io.remote import READERS
-from keras_bert_layers.io.spreading import Listings, Tick, spread
+from keras_bert_layers.io.spreading import Listings, Tick, for_workers, spread
 from keras_bert_layers.io.storage import new_file, read_json, remove_file, sweep, write_json
 from keras_bert_layers.tasks.pretrain.encoding import Encoding
 from keras_bert_layers.tasks.pretrain.shards import (
@@ -42,6 +43,10 @@ FIRST_ARRAYS = [f"{name}.bin" for name in ARRAYS]
 _encodings: dict[str, Encoding] = {}  # this process's latest, by the tokenizer's fingerprint
 
 
+def check_folder(folder: Place) -> None:
+    Guard().job_folder(folder, "corpus", lambda: bool(read_index(folder)), ignored=FIRST_ARRAYS)
+
+
 def prepare(
     files: Sequence[Place],
     tokenizer: Tokenizer,
@@ -49,8 +54,14 @@ def prepare(
     encoding: str | None = None,
     column: str | None = None,
     beam: str | None = None,
+    overwrite: bool = True,
 ) -> Store:
-    """Open the corpus in `folder`, first making it that of these files and this tokenizer."""
+    """Open the corpus in `folder`, first making it that of these files and this tokenizer.
+
+    Without `overwrite`, a finished corpus is only repaired. A folder that merely caches some
+    text's tokens is always brought up to date.
+    """
+    check_folder(folder)
     index, mark = read_index(folder), tokenizer_digest(tokenizer)
     own = {"format_version": FORMAT_VERSION, "tokenizer": mark}
     if "fingerprint" in index and _first_is_intact(
@@ -60,21 +71,26 @@ def prepare(
             _update(folder / INDEX, index | {"tokenizer": mark}, index)
         return Store([folder])
     if not index:
-        if any(x.name[0] != "." and x.name not in FIRST_ARRAYS for x in entries(folder)):
-            raise InputError(f"{folder} is not empty. Name another folder, or empty it.")
         _update(folder / INDEX, own | {"shards": None}, index)
+    finished = None
+    if not overwrite and (index.get("shards") or "fingerprint" in index):
+        finished = [shard["name"] for shard in index.get("shards", ())]
+        if not finished or index["tokenizer"] != mark:
+            _refuse_replacing(folder)
 
     config = folder / "work" / "tokenizer.json"
     _update(config, splitting_of(tokenizer), config.exists() and read_json(config))
     for part in ("shards", "work"):
         sweep(folder / part)
     *placed, out = for_workers([*files, folder], beam)
-    work = Tokenizing(out, mark, encoding, column, SHARD_CHARACTERS)
+    work = Tokenizing(out, mark, encoding, column, SHARD_CHARACTERS, frozenset(finished or ()))
     sources = [*enumerate(_groups(placed))]
     spread(work, sources, beam, "Tokenizing", unit="tokens")
 
     present = {entry.name for entry in entries(folder / "shards")}
     names = work.listings.at_end(len(sources), present)
+    if finished and names != finished:
+        _refuse_replacing(folder)
     known = {shard["name"]: shard for shard in index.get("shards") or ()}
     with ThreadPoolExecutor(READERS) as pool:
         shards = [*pool.map(lambda x: known.get(x) or {"name": x} | counts_of(work.file(x)), names)]
@@ -97,13 +113,18 @@ class Piece:
 
 @dataclass(frozen=True)
 class Tokenizing:
-    """The `Work`. A source is a group of files, with its number."""
+    """The `Work`. A source is a group of files, with its number.
+
+    Attributes:
+        allowed: if there are any, the only shards that it may have.
+    """
 
     folder: Place
     tokenizer: str
     encoding: str | None
     column: str | None
     shard_characters: int
+    allowed: frozenset[str]
 
     @property
     def listings(self) -> Listings:
@@ -116,6 +137,8 @@ class Tokenizing:
         names = []
         for paragraphs in _runs(self._paragraphs(source[1]), self.shard_characters):
             names.append(f"{digest([], [self.tokenizer, paragraphs])}.safetensors")
+            if self.allowed and names[-1] not in self.allowed:
+                _refuse_replacing(self.folder)
             if not _is_whole(self.file(names[-1])):
                 yield Piece(names[-1], paragraphs)
         self.listings.put(source[0], names)
@@ -144,6 +167,11 @@ class Tokenizing:
             _encodings.clear()
             found = _encodings[self.tokenizer] = Encoding(tokenizer)
         return found
+
+
+def _refuse_replacing(folder: Place) -> None:
+    finding = f"{folder} holds a finished corpus, of other text or by another tokenizer"
+    Guard(overwrite=False).refuse_replacing(finding)
 
 
 def _runs(paragraphs: Iterable[str | None], characters: int) -> Iterator[list[str | None]]:

@@ -1,0 +1,21 @@
+"""Standard output that can take no more."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from keras_bert_layers.errors import InputError
+
+
+@contextmanager
+def writing_results() -> Iterator[None]:
+    """After a failure the rest is dropped, or Python would try it again as it exits."""
+    try:
+        yield
+    except OSError as error:
+        with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            raise
+        raise InputError(f"Cannot write to standard output: {error.strerror}.") from error

@@ -88,7 +88,9 @@ class Embed(Task):
         return options | {"prefix": self.prompts.get(name or "", "")}
 
     def wanted(self, labelled: bool) -> Wanted:
-        return Wanted(TEXTS[:2], TEXTS[2:], self.label, needs_label=False) if labelled else Wanted()
+        if labelled:
+            return Wanted(TEXTS[:2], TEXTS[2:], self.label, needs_label=False, documents=True)
+        return Wanted(documents=True)
 
     def suited_to(
         self,

@@ -59,7 +59,8 @@ class PositionSegmentEmbedding(BertLayer):
         num_tasks: int = 0,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        # Half precision would round ids that come as floats, as from a default `keras.Input`.
+        super().__init__(**kwargs | {"autocast": False})
         self.vocab_size = vocab_size
         self.hidden_size = hidden_size
         self.max_positions = max_positions

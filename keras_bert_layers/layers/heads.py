@@ -38,7 +38,8 @@ class MaskedLMHead(BertLayer):
     def __init__(
         self, embedding: PositionSegmentEmbedding, *, activation: str | None = "gelu", **kwargs: Any
     ) -> None:
-        super().__init__(**kwargs)
+        # Half precision would round positions that come as floats, so `call` casts the rest.
+        super().__init__(**kwargs | {"autocast": False})
         base.set_untracked(self, embedding=embedding)
         self.activation = activation and check_activation(activation)
 
@@ -61,7 +62,8 @@ class MaskedLMHead(BertLayer):
         self, inputs: Tensor, mask_positions: Tensor | None = None, table: Tensor = None
     ) -> Tensor:
         layout = Padded(ops.ones(ops.shape(inputs)[:2], "bool"))
-        x = layout.pack(inputs)
+        x = layout.pack(ops.cast(inputs, self.compute_dtype))
+        table = ops.cast(table, self.compute_dtype)
         if mask_positions is not None:
             x, layout = layout.select(x, ops.cast(mask_positions, "int32"))
         if self.activation and self.dense and self.norm:

@@ -40,7 +40,14 @@ class TokenModel(keras.Model):
             self.jit_compile = False
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
-        """With a GPU, Keras 3 would turn XLA on by itself, and compile anew for every length."""
+        own = policy(self.encoder)
+        if own.variable_dtype != "float32":
+            raise InputError(
+                f"This model was built under the policy {own.name!r}, and training needs float32 "
+                'weights. Build it under "mixed_bfloat16" or "mixed_float16", which compute in '
+                'half precision, or under "float32".'
+            )
+        # With a GPU, Keras 3 would turn XLA on by itself, and compile anew for every length.
         if ON_TENSORFLOW and not LEGACY and kwargs.get("jit_compile", "auto") == "auto":
             kwargs["jit_compile"] = False
         super().compile(*args, **kwargs)

@@ -5,6 +5,7 @@ import tokenizers
 
 import keras_bert_layers as kbl
 from keras_bert_layers.checkpoints.formats.huggingface_tokenizer import write as save_tokenizer
+from keras_bert_layers.text import pipelines
 from tests.checkpoints.support import edit_json
 from tests.helpers import VOCABULARY, published, small_encoder
 
@@ -138,3 +139,23 @@ def test_no_id_shifts_in_the_chinese_vocabulary(tmp_path, ending, duplicate):
     assert ids_of(tokenizer, "中国") == [704, 1744]
     save_tokenizer(tokenizer, tmp_path)
     assert kbl.Tokenizer.load(tmp_path) == tokenizer
+
+
+@pytest.mark.parametrize(
+    ("lowercased", "class_name"), [(False, "RobertaTokenizer"), (True, "PreTrainedTokenizerFast")]
+)
+def test_robertas_tokenizer_is_saved_under_the_class_that_heeds_add_prefix_space(
+    lowercased, class_name, tmp_path
+):
+    """In transformers 5 the generic class ignores that argument, and RoBERTa's any normalizer."""
+    vocabulary = [*pipelines.SPECIAL_TOKENS, *map(chr, pipelines.ALPHABET), "Ġt"]
+    ids = {token: index for index, token in enumerate(vocabulary)}
+    text = json.dumps(pipelines.of_merges(ids, ["Ġ t"]))
+    if lowercased:
+        text = pipelines.lowercased(text)
+    tokenizer = kbl.Tokenizer(vocabulary, pipeline=text, max_length=32)
+    config = kbl.BertConfig.named("tiny", family="roberta", vocab_size=len(ids), num_layers=1)
+    kbl.save(kbl.Encoder(config, tokenizer), tmp_path)
+    settings = json.loads((tmp_path / "tokenizer_config.json").read_text())
+    assert settings["tokenizer_class"] == class_name
+    assert kbl.Tokenizer.load(tmp_path)("A t")["token_ids"].shape == (1, 4)

@@ -26,7 +26,11 @@ def write(tokenizer: Tokenizer, folder: Path, class_name: str = "BertTokenizer")
         settings["model_input_names"] = ["input_ids", *segments, "attention_mask"]
     if tokenizer.pipeline:
         (folder / "tokenizer.json").write_text(tokenizer.pipeline, encoding="utf-8")
-        class_name = "PreTrainedTokenizerFast"  # which runs the file as it is
+        if _is_robertas(tokenizer.pipeline):
+            class_name = "RobertaTokenizer"  # which heeds a caller's add_prefix_space
+            settings |= {"bos_token": settings["cls_token"], "eos_token": settings["sep_token"]}
+        else:
+            class_name = "PreTrainedTokenizerFast"  # which runs the file as it is
         settings["add_prefix_space"] = pipelines.parse(tokenizer.pipeline).adds_space
     else:
         write_vocabulary(folder / "vocab.txt", tokenizer.word_pieces)
@@ -40,6 +44,12 @@ def write(tokenizer: Tokenizer, folder: Path, class_name: str = "BertTokenizer")
             class_name = "BertTokenizer"
     settings |= {"tokenizer_class": class_name, "model_max_length": tokenizer.max_length}
     write_json(folder / "tokenizer_config.json", settings)
+
+
+def _is_robertas(pipeline: str) -> bool:
+    """Whether RoBERTa's class, which builds all but the vocabulary anew, has the same steps."""
+    parsed = pipelines.parse(pipeline)
+    return parsed.byte_level and parsed.layout.two_separators and not parsed.normalizers
 
 
 def _tokenizer_json(tokenizer: Tokenizer) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -36,6 +37,9 @@ def read(folder: Path, body: Checkpoint) -> Checkpoint:
     modules = dict(chain)
     with reading(modules["Transformer"]):
         length = model_files.body_settings(folder).get("max_seq_length")
+        if length and body.config.rotary_base and length > body.config.max_positions:
+            # Rotary positions have no table to run out of, so that library reads this much.
+            body = replace(body, config=replace(body.config, max_positions=length))
         if not length and body.config.rotary_base and body.tokenizer:
             length = body.tokenizer.max_length
         length = length and min(length, body.config.max_positions)
@@ -49,12 +53,12 @@ def read(folder: Path, body: Checkpoint) -> Checkpoint:
         )
     with reading(folder / MODEL_CONFIG):
         settings = optional_json(folder / MODEL_CONFIG)
-        prompts = settings.get("prompts") or {}
+        prompts = _prompts(settings.get("prompts") or {}, body)
         options = {"truncate_dim": settings.get("truncate_dim"), "max_length": length}
         options["similarity"] = settings.get("similarity_fn_name") or "cosine"
         if any(prompts.values()):  # later versions write two empty ones for every model
             options |= {"prompts": prompts, "default_prompt": settings.get("default_prompt_name")}
-    options["pooling"] = _pooling(modules["Pooling"], "prompts" in options)
+    options |= _pooling(modules["Pooling"])
     layers = [_dense(path) for kind, path in chain if kind == "Dense"]
     options |= {"normalize": "Normalize" in modules, "dense": [layer for layer, _ in layers]}
     options["dimensions"] = body.options.get("dimensions", [])  # which only our own notes have
@@ -78,13 +82,16 @@ def write(model: Embedder, tensors: Arrays, folder: Path) -> Arrays:
     ]
     write_json(folder / MODULES, modules)
     write_json(folder / BODY_CONFIG, {"max_seq_length": model.max_length, "do_lower_case": False})
-    stated = {"prompts": model.prompts, "default_prompt_name": model.default_prompt}
+    stated: dict[str, Any] = {"prompts": model.task.prompts_with_document()}
+    stated |= {"default_prompt_name": model.default_prompt}
     stated |= {"truncate_dim": model.truncate_dim}
     stated |= {"similarity_fn_name": model.options().get("similarity")}
     if stated := {name: value for name, value in stated.items() if value}:
         write_json(folder / MODEL_CONFIG, stated | {"model_type": "SentenceTransformer"})
     width = {"word_embedding_dimension": model.encoder.config.hidden_size}
     flags = {flag: mode == model.pooling for mode, flag in FLAGS.items()}
+    if not model.task.include_prompt:
+        flags["include_prompt"] = False
     (folder / "1_Pooling").mkdir()
     write_json(folder / "1_Pooling" / "config.json", width | flags)
 
@@ -114,16 +121,20 @@ def _dense(folder: Path) -> tuple[tuple[int, str], dict[str, StoredTensor]]:
     return (units, activation), tensors
 
 
-def _pooling(folder: Path, prompted: bool) -> str:
+def _prompts(stated: dict[str, str], body: Checkpoint) -> dict[str, str]:
+    """Without a `document` that `write` added, which would hide a later change to `passage`."""
+    ours = body.options.get("prompts", {})
+    return ours if Embed(prompts=ours).prompts_with_document() == stated else stated
+
+
+def _pooling(folder: Path) -> dict[str, Any]:
     path = folder / "config.json"
     settings = read_json(path)
     with reading(path):
-        if prompted and settings.get("include_prompt") is False:
-            raise InputError("Pooling that leaves out the prompt is not supported.")
         by_flag = {flag: mode for mode, flag in FLAGS.items()}
         flags = [key for key, on in settings.items() if key.startswith("pooling_mode_") and on]
         chosen = settings.get("pooling_mode") or [by_flag.get(f, f) for f in flags] or "mean"
         modes = [chosen] if isinstance(chosen, str) else chosen
         if len(modes) > 1 or modes[0] not in FLAGS:
             raise InputError(f"Pooling by {' and '.join(modes)} is not one of {', '.join(FLAGS)}.")
-    return modes[0]
+    return {"pooling": modes[0], "include_prompt": settings.get("include_prompt") is not False}

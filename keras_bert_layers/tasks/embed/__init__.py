@@ -34,6 +34,7 @@ POOLINGS = ("cls", "mean", "max")
 SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
 TEXTS = ("text", "text_pair", "negative")
 AS_IT_IS = "none"  # as a prompt's name
+DOCUMENT_PROMPTS = ("document", "passage", "corpus")  # sentence-transformers' names, in its order
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +43,7 @@ class Embed(Task):
 
     Attributes:
         cut_to: how many values of a vector are given. They are normalised again if it was.
+        include_prompt: False for a model that was trained to leave prompts out of its pooling.
     """
 
     name = "embed"
@@ -49,7 +51,7 @@ class Embed(Task):
     label = "scores"
     stored_if_set = (
         *("dense", "truncate_dim", "prompts", "default_prompt", "similarity"),
-        *("dimensions", "cut_to"),
+        *("dimensions", "cut_to", "include_prompt"),
     )
 
     pooling: str = "mean"
@@ -61,6 +63,14 @@ class Embed(Task):
     similarity: str = "cosine"
     dimensions: list[int] = field(default_factory=list)
     cut_to: int | None = None
+    include_prompt: bool = True
+
+    def __post_init__(self) -> None:
+        if not self.include_prompt and any(self.prompts.values()):
+            raise InputError(
+                "This model leaves prompts out of its pooling (include_prompt is false), which is "
+                "not supported. It can only be used without prompts."
+            )
 
     def build(self, body: Body) -> Tensor:
         if self.pooling not in POOLINGS:
@@ -160,8 +170,17 @@ class Embed(Task):
         """Those of a pair's two texts. Scored pairs are alike; others are query and document."""
         usual = self.default_prompt
         query = "query" if "query" in self.prompts else usual
-        document = next((name for name in ("document", "passage") if name in self.prompts), usual)
+        named = [name for name in DOCUMENT_PROMPTS if name in self.prompts]
+        filled = [name for name in named if self.prompts[name]]
+        document = next(iter(filled or named), usual)
         return (usual or query,) * 2 if scored else (query, document)
+
+    def prompts_with_document(self) -> dict[str, str]:
+        """sentence-transformers gives every model an empty `document`, which hides a `passage`."""
+        _, name = self.prompt_names(scored=False)
+        if name in DOCUMENT_PROMPTS and self.prompts[name]:
+            return self.prompts | {"document": self.prompts[name]}
+        return self.prompts
 
     def prefixes(self) -> dict[str, str]:
         """Each prompt has a signature of its own name."""
@@ -172,19 +191,19 @@ class Embed(Task):
                 raise InputError(
                     f"A prompt cannot be named {name}, as an export has that signature."
                 )
-        usual = self.prompts.get(self.default_prompt or "", "")
-        return {DEFAULT: usual} | ({AS_IT_IS: ""} if usual else {}) | self.prompts
+        prompts = self.prompts_with_document() if "document" in self.prompts else self.prompts
+        usual = prompts.get(self.default_prompt or "", "")
+        return {DEFAULT: usual} | ({AS_IT_IS: ""} if usual else {}) | prompts
 
     def signatures(self) -> dict[str, tuple[str, ...]]:
         return dict.fromkeys(self.prefixes(), ("text",))
 
     def signature_for(self, prompt: str | None) -> str:
-        """A model that learned with a prompt on both sides is never run without one by default."""
+        """A model that has a prompt is never run without one, unless that is asked for."""
         choices = ", ".join(dict.fromkeys([*self.prompts, AS_IT_IS]))
-        both = all(self.prompts.get(name or "") for name in self.prompt_names(scored=False))
-        if prompt is None and both and not self.default_prompt:
+        if prompt is None and any(self.prompts.values()) and not self.default_prompt:
             raise InputError(
-                f"This model expects a prompt before each text, and has no default. Give "
+                f"This model expects a prompt before some texts, and has no default. Give "
                 f"{argument('prompt')}, as one of {choices}."
             )
         if prompt in self.prefixes().keys() - {DEFAULT}:
@@ -195,7 +214,8 @@ class Embed(Task):
         return DEFAULT
 
     def searcher(self, predict: Predict, scored: bool = False) -> Searcher:
-        first, second = map(predict.with_prompt, self.prompt_names(scored))
+        names = [name or AS_IT_IS for name in self.prompt_names(scored)]
+        first, second = map(predict.with_prompt, names)
         return Searcher(first, second, self.similarity)
 
     def score(self, rows: Rows, predict: Predict) -> Scored:

@@ -52,6 +52,8 @@ class BertConfig:
         initializer_range: the standard deviation of new matrices.
         embedding_size: the tables' width, if a linear layer widens them, as in small ELECTRA.
             ALBERT always has that layer, and 128 by default.
+        head_dropout: the rate before a new head's last layer, if it is not `dropout`. In DistilBERT
+            and DeBERTa it is only a classifier's.
         family: "bert", "distilbert", "roberta", "xlm-roberta", "camembert", "electra", "ernie",
             "albert", "mpnet", "deberta-v2", "modernbert", "nomic_bert" or "gte". It decides the
             kind of block, of positions and of pooler, and the names under which a model is saved.
@@ -84,6 +86,7 @@ class BertConfig:
     layer_norm_epsilon: float = 1e-12
     initializer_range: float = 0.02
     embedding_size: int | None = None
+    head_dropout: float | None = None
     family: str = "bert"
     rotary_base: float | None = None
     local_rotary_base: float | None = None
@@ -136,14 +139,22 @@ class BertConfig:
         """A default length to train on. Rotary positions allow far more than memory does."""
         return min(length, MODEST_LENGTH) if self.rotary_base else length
 
+    def dropout_of_head(self, per_token: bool = False) -> float:
+        """The rate before the last layer of a head that has none of its own."""
+        if self.head_dropout is None or (per_token and not self.design.tagger_head_dropout):
+            return self.dropout
+        return self.head_dropout
+
     def has_window(self, block: int) -> bool:
         if self.global_blocks is None:
             return self.window is not None and block % GLOBAL_EVERY > 0
         return block not in self.global_blocks
 
     def stored(self) -> dict[str, Any]:
-        """The fields, without those that the family lacks."""
+        """The fields, without those that the family lacks, and `head_dropout` only if it is set."""
         lacking = OPTIONAL - self.design.settings.keys()
+        if self.head_dropout is None:
+            lacking.add("head_dropout")
         return {name: value for name, value in asdict(self).items() if name not in lacking}
 
     @classmethod

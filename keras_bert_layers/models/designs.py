@@ -21,6 +21,7 @@ class Design:
             width, as in transformers, and not of `initializer_range`.
         fused_qkv: whether transformers holds Q, K and V as one matrix, which LoRA adapts whole.
         nsp: whether it has a head for next sentence prediction.
+        tagger_head_dropout: whether `head_dropout` is a tagger's rate too, as in transformers.
         settings: the fields of `BertConfig` that only some families have, with their defaults.
         usual: what `BertConfig.named` changes of BERT's other settings.
     """
@@ -37,6 +38,7 @@ class Design:
     scaled_logits: bool = False
     fused_qkv: bool = False
     nsp: bool = False
+    tagger_head_dropout: bool = True
     settings: Mapping[str, Any] = field(default_factory=dict)
     usual: Mapping[str, Any] = field(default_factory=dict)
 
@@ -48,7 +50,7 @@ DESIGNS = {
     "roberta": Design(),
     "xlm-roberta": Design(),
     "camembert": Design(),
-    "distilbert": Design(pooler="relu"),
+    "distilbert": Design(pooler="relu", tagger_head_dropout=False),
     "electra": Design(pooler="gelu"),
     "ernie": Design(nsp=True, settings={"num_tasks": 0}),
     "albert": Design(repeated=True, usual={"activation": "gelu_tanh"} | _NO_DROPOUT),
@@ -62,6 +64,7 @@ DESIGNS = {
         relative="disentangled",
         learned_positions=False,
         pooler="gelu",
+        tagger_head_dropout=False,
         settings={"relative_buckets": 512, "relative_distance": 512},
         usual={"num_segments": 0, "layer_norm_epsilon": 1e-7},
     ),

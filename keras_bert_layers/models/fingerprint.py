@@ -10,6 +10,9 @@ from keras_bert_layers.io.provenance import versions
 from keras_bert_layers.models.encoder import Encoder, TokenModel
 from keras_bert_layers.models.task_model import OurModel, all_weights
 
+# These change no output, and counting them would make stored jobs seem to be another model's.
+WITHOUT_EFFECT = ("head_dropout", "include_prompt")
+
 
 def weights_digest(model: TokenModel) -> str:
     """A fingerprint of a model's vocabulary and weights, whatever its name or format."""
@@ -58,4 +61,5 @@ def settings_of(model: TokenModel, role: str) -> dict[str, Any]:
     return {
         f"the {role}'s {name}": value if len(str(value)) < 100 else digest([], value)
         for name, value in values.items()
+        if name not in WITHOUT_EFFECT
     }

@@ -93,8 +93,10 @@ class Body:
         )
         return self.add(Logits(units, stddev or usual, name=name, dtype=self.dtype))
 
-    def dropout(self, rate: float | None) -> Dropout:
-        return Dropout(self.config.dropout if rate is None else rate, dtype=self.dtype)
+    def dropout(self, rate: float | None, per_token: bool = False) -> Dropout:
+        if rate is None:
+            rate = self.config.dropout_of_head(per_token)
+        return Dropout(rate, dtype=self.dtype)
 
 
 def pooled(config: Any, states: Tensor, mask: Tensor) -> Tensor:

@@ -104,6 +104,7 @@ class Family:
         older = {key: settings[old] for old, key in self.older_keys.items() if old in settings}
         settings, design = {**older, **settings}, DESIGNS[self.defaults.get("family", "bert")]
         values = {ours: settings[key] for ours, key in self.config_names.items() if key in settings}
+        values["head_dropout"] = settings.get(self.head_dropout)
         with reading(where):
             for ours in {"activation", "head_activation"} & values.keys():
                 if (name := values[ours]) not in ACTIVATIONS:
@@ -131,6 +132,8 @@ class Family:
             )
         settings = {theirs: values[ours] for ours, theirs in self.config_names.items()}
         settings |= {**self.required, **self.write(config)}
+        if config.head_dropout is not None:
+            settings[self.head_dropout] = config.head_dropout
         held = asdict(self.parse(settings, ""))
         if "num_segments" in self.config_names and not self.segments_optional:
             held["num_segments"] = config.num_segments or 1

@@ -26,7 +26,7 @@ from keras_bert_layers.io.storage import optional_json, read_json, reading, writ
 from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.kinds import MODELS
 from keras_bert_layers.models.task_model import OurModel, all_weights
-from keras_bert_layers.models.task_models import Embedder
+from keras_bert_layers.models.task_models import Embedder, Tagger
 from keras_bert_layers.tasks.classify import Classify
 from keras_bert_layers.text.tokenizer import Tokenizer
 
@@ -71,6 +71,8 @@ def described(
         if family.position_offset:
             family = replace(family, position_offset=_position_offset(settings, tokenizer))
         config = family.parse(settings, path)
+        if "dropout" in option_names(notes.task):  # the config's rate is that head's own
+            config = replace(config, head_dropout=notes.config.get("head_dropout"))
         embeds = (folder / MODULES).exists() and "Pooling" in dict(modules_of(folder))
         promised, implied = promised_by({} if embeds else settings, family)
         settings |= cross_encoder_settings(folder)
@@ -140,9 +142,15 @@ def settings_for(model: OurModel) -> dict[str, Any]:
     architecture = family.class_prefix + (classes[0] if has_class else "Model")
 
     settings: dict[str, Any] = {"model_type": family.model_type, "architectures": [architecture]}
-    settings |= family.settings_of(encoder.config) | _head_settings(options, head, family)
+    settings |= family.settings_of(encoder.config)
+    if isinstance(model, Tagger) and not encoder.config.design.tagger_head_dropout:
+        settings.pop(family.head_dropout, None)  # or it would be read back as the tagger's own
+    settings |= _head_settings(options, head, family)
     unstated = {name: value for name, value in options.items() if name not in head.in_config}
-    settings[SECTION] = Notes(notes.task, unstated).record()
+    hidden = {}
+    if "dropout" in options and encoder.config.head_dropout is not None:
+        hidden["head_dropout"] = encoder.config.head_dropout
+    settings[SECTION] = Notes(notes.task, unstated, hidden).record()
     if encoder.tokenizer:
         settings["pad_token_id"] = encoder.tokenizer.special.pad
     if family.position_offset:

@@ -39,7 +39,10 @@ NAMES = {
     "dropout": "dropout",
 }
 # The fields of our config that a `BertBackbone` has no argument for.
-UNSTATED = ("activation", "layer_norm_epsilon", "attention_dropout", "initializer_range")
+UNSTATED = (
+    *("activation", "layer_norm_epsilon", "attention_dropout", "initializer_range"),
+    "head_dropout",
+)
 # KerasHub's task classes, under every name that they have had, and our task for each.
 TASKS = {
     "BertTextClassifier": Classify.name,
@@ -216,7 +219,7 @@ def _their_task(model: Any, backbone: keras.Model) -> tuple[keras.Model, dict[st
         log.warning(MLM_DIFFERENCE)
         task = _models().BertMaskedLM(backbone)
         return task, {"masked_lm_head": task.masked_lm_head}
-    dropout = model.encoder.config.dropout if model.dropout is None else model.dropout
+    dropout = model.encoder.config.dropout_of_head() if model.dropout is None else model.dropout
     task = _models().BertTextClassifier(backbone, len(model.labels), dropout=dropout)
     return task, {"dense": task.output_dense}
 

@@ -67,7 +67,7 @@ class Queues:
 
 
 def checked(given: Tensors, specs: Mapping[str, tf.TensorSpec]) -> Tensors:
-    """A request's inputs, if they have their shapes. Failing later would fail a whole batch."""
+    """A request's inputs, if they have their shapes. Others would be misread, or fail a batch."""
     first = next(iter(specs))
     rows = tf.size(given[first], tf.int32) // specs[first].shape[1:].num_elements()
     fits = tf.reduce_all([_has_shape(given[name], rows, spec) for name, spec in specs.items()])

@@ -18,7 +18,7 @@ from keras_bert_layers.checkpoints.families.heads import HEADS
 from keras_bert_layers.data import memory
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.opening import given_by_keyword
-from keras_bert_layers.data.rows import stream_rows
+from keras_bert_layers.data.rows import Rows, stream_rows
 from keras_bert_layers.devices.exactness import exact_float32
 from keras_bert_layers.errors import InputError, UnknownArgument, refuse_unknown
 from keras_bert_layers.inference import cpu
@@ -34,8 +34,10 @@ from keras_bert_layers.models.fingerprint import settings_of, weights_digest
 from keras_bert_layers.models.kinds import task_named
 from keras_bert_layers.models.surgery import on_host
 from keras_bert_layers.models.task_models import Embedder
+from keras_bert_layers.tasks import lost_text
 from keras_bert_layers.tasks.custom import columns_in
 from keras_bert_layers.tasks.pretrain import Pretrain
+from keras_bert_layers.tasks.reply_size import TOO_LARGE
 from keras_bert_layers.tasks.task import DEFAULT, Task
 from keras_bert_layers.text.tokenizer import Texts, Tokenizer, as_strings
 
@@ -43,6 +45,7 @@ from keras_bert_layers.text.tokenizer import Texts, Tokenizer, as_strings
 CHUNK_ROWS, CHUNK_CHARACTERS = 512, 100_000
 # Rows times the longest one's characters, as answers are padded to the widest.
 CHUNK_AREA = 1_000_000
+SAMPLED_ROWS = 32  # that an export answers, to show whether it can read a column
 STANDARD = ("text", "text_pair", "question", "context", "words")
 
 
@@ -67,7 +70,8 @@ def predict(
             perhaps `kind`, which make it a Classifier. For a model of your own, its further inputs.
 
     Returns:
-        A dict for each row, which also has `"truncated": True` if the row hit a limit.
+        A dict for each row. It also has `"truncated": True` if the row hit a limit, and
+        `"unreadable": True` if the vocabulary lacks most of one of its texts.
 
         - Classifier: `label`, `score`, and `scores` by label; and `abstained`, if it has
           `abstain_below`. Multi-label has `labels` and `scores`, and regression has `score`.
@@ -119,6 +123,7 @@ class Predictor:
 
     def __init__(self, task: Task, functions: Signatures | _Loaded) -> None:
         self.task, self.functions, self.inputs = task, functions, task.signatures()
+        self.included: tuple[str, ...] = ()
 
     def fingerprint(self) -> str:
         """Of all that decides its answers, wherever the model lies."""
@@ -181,27 +186,61 @@ class Predictor:
         chosen.inputs = {name: self.inputs[name]}
         return chosen
 
+    def including(self, *outputs: str) -> Predictor:
+        """One whose answers also have these outputs of the signatures, where they give them."""
+        chosen = copy.copy(self)
+        chosen.included = outputs
+        return chosen
+
+    def require_readable(self, rows: Rows) -> None:
+        """Stop if most of the text is unknown. Only its answers show that of an export."""
+        if isinstance(self.functions, Signatures):
+            lost_text.require_readable(self.functions.setup.tokenizer, rows)
+            return
+        for texts in lost_text.sampled_texts(rows, SAMPLED_ROWS):
+            asked = (dict.fromkeys(self.inputs[DEFAULT], text) for text in texts)
+            flagged = sum("unreadable" in answer for answer in self.stream(asked))
+            if flagged > lost_text.MOST_UNKNOWN * len(texts):
+                raise InputError(
+                    f"{rows.origin.name}: of {len(texts)} texts that were tried, {flagged} are "
+                    "mostly unknown in this export's vocabulary. The model could not read most of "
+                    "this text. Is it meant for this language?"
+                )
+
     def stream(self, rows: Iterable[Row]) -> Iterator[Row]:
         """Answer rows in order, holding only a chunk of them at a time."""
-        further = columns_in(self.task)
         for _, alike in itertools.groupby(rows, frozenset):
             asked, sent = itertools.tee(alike)
             for chunk in _chunks(self.task.request(row, self.inputs) for row in sent):
-                columns = {name: [row[name] for row in chunk] for name in chunk[0]}
-                texts = {
-                    k: further[k].tensor(k, x) if k in further else as_strings(x)
-                    for k, x in columns.items()
-                }
-                with exact_float32():
-                    outputs = self.functions[self._signature(texts)](**texts)
-                yield from self.decode({name: x.numpy() for name, x in outputs.items()}, asked)
+                for outputs in self._replies(chunk):
+                    yield from self.decode(outputs, asked)
+
+    def _replies(self, chunk: list[Row]) -> Iterator[dict[str, np.ndarray]]:
+        """A signature's outputs for some rows: all at once, or in halves if they are too large."""
+        further = columns_in(self.task)
+        columns = {name: [row[name] for row in chunk] for name in chunk[0]}
+        texts = {
+            k: further[k].tensor(k, x) if k in further else as_strings(x)
+            for k, x in columns.items()
+        }
+        try:
+            with exact_float32():
+                outputs = self.functions[self._signature(texts)](**texts)
+        except tf.errors.InvalidArgumentError as error:
+            if TOO_LARGE not in error.message:
+                raise
+            yield from self._replies(chunk[: len(chunk) // 2])
+            yield from self._replies(chunk[len(chunk) // 2 :])
+        else:
+            yield {name: x.numpy() for name, x in outputs.items()}
 
     def decode(self, outputs: Mapping[str, np.ndarray], asked: Iterator[Row]) -> Iterator[Row]:
         """From a signature's dense outputs to one answer for each of the next rows."""
         for values in zip(*map(_plain, outputs.values()), strict=True):
             row = dict(zip(outputs, values, strict=True))
-            flag = {"truncated": True} if row.pop("truncated") else {}
-            yield self.task.decode(row, next(asked)) | flag
+            flags = {name: True for name in lost_text.FLAGS if row.pop(name, False)}
+            included = {name: row[name] for name in self.included if name in row}
+            yield self.task.decode(row, next(asked)) | included | flags
 
     def _signature(self, given: Iterable[str]) -> str:
         for name, inputs in self.inputs.items():

@@ -21,6 +21,7 @@ from keras_bert_layers.layers.shapes import (
 from keras_bert_layers.models.encoder import TokenModel
 from keras_bert_layers.tasks.custom import output_of, task_of
 from keras_bert_layers.tasks.inputs import TOKEN_INPUTS, declared, further_inputs
+from keras_bert_layers.tasks.lost_text import FLAGS
 from keras_bert_layers.tasks.task import Axis, Tensors
 from keras_bert_layers.text.preprocessor import watching
 from keras_bert_layers.text.template import INPUT_NAMES
@@ -198,7 +199,7 @@ class Runner:
             outputs = {f"output_{index}": x for index, x in enumerate(outputs)}
         elif not isinstance(outputs, Mapping):
             outputs = {next(iter(self.outputs), "output"): outputs}
-        if taken := outputs.keys() & {"count", "invalid", "truncated"}:
+        if taken := outputs.keys() & {"count", "invalid", *FLAGS}:
             raise InputError(f"Answers have a `{taken.pop()}` of their own. Rename that output.")
         if nested := [name for name, x in outputs.items() if tf.nest.is_nested(x)]:
             raise InputError(f"The output {nested[0]} holds several tensors. Give each a name.")

@@ -13,6 +13,7 @@ from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference.batching import checked
 from keras_bert_layers.inference.fusing import Fusable
 from keras_bert_layers.inference.runner import Runner, TextRunner, input_lengths
+from keras_bert_layers.inference.unreadable import Recording, Unreadable
 from keras_bert_layers.layers import PositionSegmentEmbedding
 from keras_bert_layers.layers.shapes import fill_padding, pad_to
 from keras_bert_layers.models.encoder import check_vocabulary
@@ -67,7 +68,8 @@ class Signatures:
         if not min(8, usual) <= max_length <= positions:
             raise InputError(f"The maximum length must be from 8 to {positions}, not {max_length}.")
         check_vocabulary(tokenizer, self.embedding.vocab_size)
-        self.max_characters, self.batch = max_characters, batch
+        self.max_characters = max_characters
+        self.unreadable = Unreadable(tokenizer)
         runner = TextRunner if text_layers else Runner
         self.run = runner(model, max_length, xla, kernels, batch, tokenizer.special.pad)
         head = model.head if isinstance(model, TaskModel) else {}
@@ -93,11 +95,12 @@ class Signatures:
         further = self.run.further
 
         def call(**given: tf.Tensor) -> Tensors:
-            # A server does not check shapes, and a request may give a lone number without brackets.
+            if dtype == tf.string:
+                return function(**checked(given, specs))
+            # A request may give a lone number without brackets.
             lone = (name for name, column in further.items() if column.shape == (1,))
             columns = {n: tf.reshape(given[n], (tf.shape(given[n])[0], 1)) for n in lone}
-            queued = self.batch and dtype == tf.string
-            return function(**checked(given, specs) if queued else given | columns)
+            return function(**given | columns)
 
         specs = {
             n: further[n].spec(n) if n in further else tf.TensorSpec(shape, dtype, n) for n in names
@@ -114,12 +117,18 @@ class Signatures:
                     clipped.append(cut)
         if prefix:
             texts["text"] = tf.strings.join([prefix, texts["text"]])
-        prepared = self.task.prepare(self.setup, texts)
+        recording = Recording(self.setup.tokenizer)
+        prepared = self.task.prepare(self.setup._replace(tokenizer=recording), texts)
         outputs = self.run(prepared.inputs, prepared.shrink, batched=True)
         answer = self.task.finish(self.setup, outputs, prepared)
         cuts = prepared.truncated, answer.get("truncated"), *clipped
         flags = [x for x in cuts if x is not None]
-        return answer | {"truncated": tf.reduce_any(flags, axis=0)}
+        answer = answer | {"truncated": tf.reduce_any(flags, axis=0)}
+        if recording.columns:  # else the model has a Preprocessor, and its runner flags the rows
+            prompt = prefix or getattr(self.task, "prefix", "")
+            unread = [self.unreadable(ids, prompt) for ids in recording.columns]
+            answer["unreadable"] = tf.reduce_any(unread, axis=0)
+        return answer
 
     def _from_tokens(self, **given: tf.Tensor) -> Tensors:
         """The model's outputs. No id may fail a batch, so a bad one is replaced and flagged."""

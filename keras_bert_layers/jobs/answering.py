@@ -12,6 +12,7 @@ from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.tasks.custom import columns_in
 from keras_bert_layers.tasks.inputs import Column
+from keras_bert_layers.tasks.lost_text import FLAGS
 from keras_bert_layers.tasks.task import Axis
 
 log = logging.getLogger(__name__)
@@ -73,13 +74,13 @@ def column_names(predictor: Predictor, kept: Iterable[str]) -> list[str]:
 
 
 def as_columns(answer: Row, heads: Iterable[str] = ()) -> Row:
-    """For a table, whose rows are all alike: a column for each score, and always `truncated`."""
+    """For a table, whose rows are all alike: a column for each score, and always the flags."""
     row = {name: value for name, value in answer.items() if name != "scores"}
     scores = answer.get("scores", {})
     by_label = isinstance(scores, dict)
     spread = {f"scores.{k}": v for k, v in scores.items()} if by_label else {"scores": scores}
     for head in heads:
         fields = as_columns(row.pop(head)).items()
-        spread |= {f"{head}.{name}": x for name, x in fields if name != "truncated"}
-    flag = {"truncated": row.pop("truncated", False)}
-    return row | spread | flag
+        spread |= {f"{head}.{name}": x for name, x in fields if name not in FLAGS}
+    flags = {name: row.pop(name, False) for name in FLAGS}
+    return row | spread | flags

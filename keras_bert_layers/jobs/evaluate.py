@@ -140,6 +140,7 @@ def evaluate(
         )
     rows = task.for_scoring(rows) if exported else labelled(model, rows, scored=True)
     predictor = predictor or Predictor.of(model, max_length=max_length)
+    predictor.require_readable(rows)
     if run_file or rerank is not None:
         report, wrong, names = score_ranking(rows, predictor, rerank, run_file)
     else:

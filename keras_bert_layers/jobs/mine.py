@@ -83,6 +83,7 @@ def mine(
             f"{rows.origin.name} has scores, and mining takes only pairs that match. If all do, "
             f"give {argument('label', 'none')}."
         )
+    predictor.require_readable(rows)
     collection, searcher = collection_of(rows, negatives=True), task.searcher(predictor)
     positives = dict[str, dict[str, None]]()  # by text, which two queries may share
     for key, query in collection.queries.items():

@@ -1,25 +1,25 @@
 """Scoring a search in two stages, and writing its results as a TREC run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from keras_bert_layers.data.collection import Collection
-from keras_bert_layers.data.names import YES, Row
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.errors import InputError, argument, first_few, quote
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.io.outputs import OutputFile
 from keras_bert_layers.io.progress import progress
+from keras_bert_layers.metrics.positive import named_positive
 from keras_bert_layers.tasks.classify import Classify
 from keras_bert_layers.tasks.classify.labels import MULTI_CLASS
+from keras_bert_layers.tasks.classify.relevance import LOGIT, relevance
 from keras_bert_layers.tasks.embed import Embed, scores
 from keras_bert_layers.tasks.embed.search import Hits
 from keras_bert_layers.tasks.task import Scored
 
-RELEVANT = YES | {"label_1", "relevant", "match"}  # as one of a reranker's two classes
 RUN_NAME = "kbl"
 
 
@@ -36,10 +36,13 @@ def score_ranking(rows: Rows, embedder: Predictor, reranker: Any, run: OutputFil
     if run and (spaced := collection.spaced_id):
         raise InputError(f"A TREC run cannot hold an id with a space in it: {quote(spaced)}.")
     second = None if reranker is None else Predictor.of(reranker)
-    relevance = second and _relevance(second)
+    relevant = 0
+    if second:
+        relevant = _relevant_label(second)
+        second.require_readable(rows)
     scored, hits = scores.score_search(rows, embedder.task.searcher(embedder))
-    if second and relevance:
-        hits, cut = _reranked(collection, hits, second, relevance)
+    if second:
+        hits, cut = _reranked(collection, hits, second.including(LOGIT), relevant)
         after = scores.scores_of(collection, hits) | {"truncated": cut}
         scored = Scored(scored.report | {"reranked": after}, *scores.mistakes(rows, hits))
     if run:
@@ -47,28 +50,25 @@ def score_ranking(rows: Rows, embedder: Predictor, reranker: Any, run: OutputFil
     return scored
 
 
-def _relevance(reranker: Predictor) -> Callable[[Row], float]:
-    """What ranks a pair, given its answer."""
+def _relevant_label(reranker: Predictor) -> int:
+    """The index of the output that ranks a pair."""
     task = reranker.task
     if not (isinstance(task, Classify) and "pairs" in task.signatures()):
         raise InputError(f"{argument('rerank')} takes a classifier of pairs: a cross-encoder.")
-    names = [name for name in task.labels if name.casefold() in RELEVANT]
     if len(task.labels) == 1:
-        return lambda row: row["score"] if "score" in row else row["scores"][task.labels[0]]
-    if not (task.pairs and task.kind == MULTI_CLASS and len(task.labels) == 2 and len(names) == 1):
+        return 0
+    positive = named_positive(task.labels)
+    if positive is None or not (task.pairs and task.kind == MULTI_CLASS):
         raise InputError(
             "A reranker is trained on pairs, and has one output, or two classes of which one is "
             f"called 1, true, yes or relevant. This model has {first_few(task.labels)}"
             f"{'' if task.pairs else ', and does not say that it takes pairs'}."
         )
-    return lambda row: row["scores"][names[0]]
+    return positive
 
 
 def _reranked(
-    collection: Collection,
-    hits: Sequence[Hits],
-    reranker: Predictor,
-    relevance: Callable[[Row], float],
+    collection: Collection, hits: Sequence[Hits], reranker: Predictor, relevant: int
 ) -> tuple[list[Hits], int]:
     """The same documents in the reranker's order, and how many pairs it truncated."""
     texts = collection.texts(key for own in hits for key in own.ids)
@@ -79,7 +79,7 @@ def _reranked(
     found, cut = [], 0
     for own in hits:
         rows = list(islice(answers, len(own.ids)))
-        found.append(Hits.ranked(own.ids, [*map(relevance, rows)]))
+        found.append(Hits.ranked(own.ids, [relevance(row, relevant) for row in rows]))
         cut += sum("truncated" in row for row in rows)
     return found, cut
 

@@ -21,7 +21,7 @@ def _mean_cosine(first: list[Row], second: list[Row]) -> float:
     """Of whichever output agrees least."""
     cosines: dict[str, list[float]] = {}
     for row, other in zip(first, second, strict=True):
-        for name in row.keys() - {"count", "truncated"}:
+        for name in row.keys() - {"count", "truncated", "unreadable"}:
             a, b = np.ravel(row[name]).astype(float), np.ravel(other[name]).astype(float)
             cosine = a @ b / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-30)
             # One number has no direction, so it is compared by its relative error.

@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from keras_bert_layers.metrics.intervals import interval, mean, ratio
+from keras_bert_layers.metrics.intervals import correlation_interval, share_interval, wilson
+from keras_bert_layers.metrics.positive import positive_of
 from keras_bert_layers.metrics.ranking import correlations, pearson
 
 Indices = Sequence[Sequence[int]]
 MOST_IN_MATRIX, CONFUSIONS = 50, 20
 MOST_CLASSES, WORST = 200, 20
 BINS = 15
+SKEWED = 0.75  # of the rows in one class, from where accuracy tells little of the others
 FEWEST = 5  # rows with a label, below which its threshold would be chance
 
 
@@ -28,7 +30,8 @@ def f1_report(right: float, predicted: float, actual: float) -> dict[str, float]
 
 def f1_interval(pairs: Iterable[tuple[Collection[Any], Collection[Any]]]) -> dict[str, Any]:
     """Of the micro F1, from what each row has and what was found in it."""
-    return interval("f1", [(2 * len({*a} & {*b}), len(a) + len(b)) for a, b in pairs], ratio)
+    rows = np.array([(2 * len({*a} & {*b}), len(a) + len(b)) for a, b in pairs])
+    return {"f1_interval": share_interval(*rows.T)}
 
 
 def label_scores(names: list[str], actual: Indices, predicted: Indices) -> dict[str, Any]:
@@ -48,9 +51,19 @@ def label_scores(names: list[str], actual: Indices, predicted: Indices) -> dict[
 
 
 def class_scores(names: list[str], actual: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
+    """`f1` is that of the positive one of two classes, which `f1_label` names, or else macro.
+
+    The main score is first: `accuracy`, or `macro_f1` if one class has most of the rows.
+    """
     report = label_scores(names, actual[:, None].tolist(), predicted[:, None].tolist())
-    report["f1"] = report["classes"][names[1]]["f1"] if len(names) == 2 else report["macro_f1"]
-    report |= interval("accuracy", actual == predicted, mean)
+    report["f1"] = report["macro_f1"]
+    if len(names) == 2:
+        positive = names[positive_of(names, actual)]
+        report |= {"f1": report["classes"][positive]["f1"], "f1_label": positive}
+    report["accuracy_interval"] = [*map(float, wilson(np.sum(actual == predicted), len(actual)))]
+    if SKEWED < np.bincount(actual).max() / len(actual) < 1:
+        report = {"macro_f1": report["macro_f1"]} | report
+        report["macro_f1_interval"] = _macro_f1_interval(actual, predicted, len(names))
     pairs, index = Counter(zip(actual.tolist(), predicted.tolist(), strict=True)), range(len(names))
     if len(names) <= MOST_IN_MATRIX:  # with a row for each true class
         return report | {"confusion": [[pairs[a, b] for b in index] for a in index]}
@@ -60,10 +73,18 @@ def class_scores(names: list[str], actual: np.ndarray, predicted: np.ndarray) ->
     return report | {"confusions": commonest}
 
 
+def _macro_f1_interval(actual: np.ndarray, predicted: np.ndarray, classes: int) -> list[float]:
+    """The mean of the classes' own. A class's F1 is 2 J / (1 + J), where J is a proportion."""
+    both = np.bincount(actual[actual == predicted], minlength=classes)
+    either = np.bincount(np.r_[actual, predicted], minlength=classes) - both
+    ends = wilson(both[either > 0], either[either > 0])
+    return [float(np.mean(2 * end / (1 + end))) for end in ends]
+
+
 def regression_scores(actual: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
     error = float(np.mean((actual - predicted) ** 2))
     report = correlations(actual, predicted) | {"mean_squared_error": error}
-    return report | interval("pearson", np.c_[actual, predicted], pearson)
+    return report | {"pearson_interval": correlation_interval(np.c_[actual, predicted], pearson)}
 
 
 def abridged(report: dict[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_bert_layers.metrics.intervals import interval, mean
+from keras_bert_layers.metrics.intervals import share_interval
 
 DEPTH = 100
 DISCOUNTS = 1 / np.log2(np.arange(DEPTH) + 2)
@@ -28,22 +28,26 @@ def ranking_scores(queries: Iterable[tuple[Sequence[float], Collection[float]]])
         rows.append([at_each_rank[name][cut - 1] for name, cuts in CUTS.items() for cut in cuts])
     names = [f"{name}_at_{cut}" for name, cuts in CUTS.items() for cut in cuts]
     report = dict(zip(names, np.mean(rows, axis=0).tolist(), strict=True))
-    return report | interval(names[0], [row[0] for row in rows], mean)
+    return report | {f"{names[0]}_interval": share_interval([row[0] for row in rows])}
 
 
 def _to_depth(relevance: Sequence[float]) -> np.ndarray:
     return np.maximum([*relevance[:DEPTH], *[0] * (DEPTH - len(relevance))], 0)
 
 
-def reranked(queries: Sequence[str], relevance: np.ndarray, scores: np.ndarray) -> dict[str, Any]:
-    """For the queries whose documents differ in relevance, if those have most of the rows."""
-    groups: dict[str, list[float]] = {}
-    for row in np.lexsort((relevance, -scores)):  # a tie must not favour the right answer
-        groups.setdefault(queries[row], []).append(max(float(relevance[row]), 0))
-    ranked = [gains for gains in groups.values() if min(gains) < max(gains)]
-    if 2 * sum(map(len, ranked)) <= len(queries):
-        return {}
-    return ranking_scores((gains, gains) for gains in ranked) | {"queries": len(ranked)}
+def best_first(scores: Iterable[float], ids: Iterable[str]) -> list[int]:
+    """The order of any ranking. Of equal scores the greater id comes first, as in `trec_eval`."""
+    keys = list(zip(map(float, scores), ids, strict=True))
+    return sorted(range(len(keys)), key=keys.__getitem__, reverse=True)
+
+
+def candidate_scores(queries: Iterable[Sequence[tuple[float, str, float]]]) -> dict[str, Any]:
+    """Each query has its candidates' scores, ids and relevance."""
+    ranked = []
+    for candidates in queries:
+        scores, ids, gains = zip(*candidates, strict=True)
+        ranked.append([gains[place] for place in best_first(scores, ids)])
+    return ranking_scores((gains, gains) for gains in ranked)
 
 
 def correlations(actual: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from keras_bert_layers.data.table import Reading
 from keras_bert_layers.devices.exactness import exact_float32
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference import cpu
+from keras_bert_layers.inference.batching import checked
 from keras_bert_layers.inference.fusing import Fusable
 from keras_bert_layers.inference.manifest import ABOUT, FORMAT_VERSION, GRAPH, MANIFEST
 from keras_bert_layers.inference.packed import Packed
@@ -30,12 +31,14 @@ from keras_bert_layers.models.surgery import on_host, rebuild
 from keras_bert_layers.models.task_model import OurModel
 from keras_bert_layers.serving import targets
 from keras_bert_layers.serving.calibration import Source
+from keras_bert_layers.serving.compatibility import refuse_to_break_clients
 from keras_bert_layers.serving.examples import EXAMPLES, as_examples, taking_examples
 from keras_bert_layers.serving.inspection import nodes_of
 from keras_bert_layers.serving.narrowing import narrowed
 from keras_bert_layers.serving.publishing import add_version
 from keras_bert_layers.serving.samples import sample_requests, try_out
 from keras_bert_layers.serving.warmup import WARMUP, write_warmup
+from keras_bert_layers.tasks.reply_size import MOST_CELLS
 from keras_bert_layers.tasks.task import DEFAULT
 from keras_bert_layers.text.tokenizer import Tokenizer
 
@@ -63,11 +66,13 @@ def export(
     kind: str | None = None,
     examples: bool = False,
     warm_up: Sequence[str] | None = None,
+    overwrite: bool = False,
     **reading: str | int | None,
 ) -> Any:
     """Write a SavedModel that TF Serving answers from raw text.
 
-    A row that hits a limit is answered as far as the limit allows, and flagged `truncated`.
+    A row that hits a limit is answered as far as the limit allows, and flagged `truncated`. One
+    whose text the vocabulary mostly lacks is flagged `unreadable`.
 
     Args:
         model: a task model, an Encoder, or a model of your own that has a PositionSegmentEmbedding,
@@ -98,6 +103,8 @@ def export(
         examples: add the signature `examples`, which takes serialized `tf.train.Example`s.
         warm_up: all the signatures that a server runs as it loads. On a CPU, each one that is run
             packs the weights for itself. So if none is named, that is only `serving_default`.
+        overwrite: add the version even if it would break the last one's clients, as another task,
+            other labels or vectors of another size would. No version is ever deleted.
         **reading: for a file of texts, its `encoding`, and the name or number of the column of
             `text`, `text_pair`, `question` or `context`. By default they are inferred.
 
@@ -148,6 +155,13 @@ def export(
         )
     for_gpus = not needs and (xla or computed != "float32")
     warmed = _warmed(warm_up or (), [*exact.names, *added], for_gpus)
+    served = _functions(exact, examples) | {ABOUT: _about({})}
+
+    def spare_clients() -> None:
+        if not overwrite:
+            refuse_to_break_clients(folder, exact.task, served)
+
+    spare_clients()
     with exact_float32():
         try_out(exact, ours)
     kernels = Packed() if needs else Fusable(rounded=True)
@@ -156,9 +170,9 @@ def export(
     same = ours and not (needs or xla or batch)
     signatures = exact if same else signatures_with(xla=xla, kernels=kernels, batch=batch)
 
-    functions, requests = {name: signatures[name] for name in exact.names}, sample_requests(exact)
+    functions = _functions(signatures, examples)
+    requests = sample_requests(exact)
     if examples:
-        functions[EXAMPLES] = taking_examples(functions[DEFAULT])
         requests[EXAMPLES] = as_examples(requests[DEFAULT])
     # Only the raw variables: a Keras model would bring its optimizer, and copies of its weights
     # that the server's loader cannot find.
@@ -196,6 +210,8 @@ def export(
         "warm_up": warmed,
         "provenance": origin,
     }
+    if signatures.task.lists:
+        manifest["limits"]["max_cells"] = MOST_CELLS
     functions[ABOUT], requests[ABOUT] = _about(manifest), {"text": [""]}
 
     def write(scratch: Path) -> None:
@@ -204,9 +220,17 @@ def export(
         (scratch / MANIFEST).parent.mkdir()
         write_json(scratch / MANIFEST, manifest)
         write_warmup(scratch / WARMUP, {name: requests[name] for name in warmed})
+        spare_clients()  # another export may have added a version meanwhile
 
     version = add_version(folder, write)
     return version if isinstance(version, Path) else str(version)
+
+
+def _functions(signatures: Signatures, examples: bool) -> dict[str, Any]:
+    functions = {name: signatures[name] for name in signatures.names}
+    if examples:
+        functions[EXAMPLES] = taking_examples(functions[DEFAULT])
+    return functions
 
 
 def _warmed(asked: Sequence[str], names: list[str], for_gpus: bool) -> list[str]:
@@ -224,8 +248,12 @@ def _warmed(asked: Sequence[str], names: list[str], for_gpus: bool) -> list[str]
 def _about(manifest: Mapping[str, Any]) -> Any:
     """The manifest for each row. The REST API cannot call a signature that has no input."""
     content = json.dumps(manifest)
-    answer = tf.function(lambda text: {ABOUT: tf.fill([tf.size(text)], content)}, autograph=False)
-    return answer.get_concrete_function(text=tf.TensorSpec((None,), tf.string, "text"))
+    specs = {"text": tf.TensorSpec((None,), tf.string, "text")}
+
+    def answer(**given: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {ABOUT: tf.fill(tf.shape(checked(given, specs)["text"]), content)}
+
+    return tf.function(answer, autograph=False).get_concrete_function(**specs)
 
 
 def _slim(graph: Path, functions: Mapping[str, Any]) -> None:

@@ -15,6 +15,8 @@ from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
+from keras_bert_layers.io.places import Place
+
 SCRIPT = Path(__file__).with_name("session.py")
 # The parent, or a server that is running, may hold all of a GPU's memory.
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "-1"}
@@ -41,7 +43,7 @@ class LoaderError(RuntimeError):
     """The loader refused an export or a batch. The message is TensorFlow's."""
 
 
-def read_graph(export: Path) -> MetaGraphDef:
+def read_graph(export: Place) -> MetaGraphDef:
     """The MetaGraphDef that a server would load."""
     try:
         saved = saved_model_pb2.SavedModel.FromString((export / "saved_model.pb").read_bytes())

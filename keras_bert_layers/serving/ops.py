@@ -41,7 +41,7 @@ _NETWORKS = """
 _STRINGS = """
     AsString HashTableV2 LookupTableFindV2 LookupTableImportV2 ReduceJoin StaticRegexFullMatch
     StaticRegexReplace StringJoin StringLength StringToHashBucketFast Substr UnicodeDecode
-    ParseExampleV2 UnicodeDecodeWithOffsets UnicodeEncode
+    DecodeProtoV2 ParseExampleV2 ParseSequenceExampleV2 UnicodeDecodeWithOffsets UnicodeEncode
 """
 # Servers link more of tensorflow-text, but not the same in every release.
 _TEXT = """

@@ -1,9 +1,12 @@
 """Telling a user how much of the text a model will not see."""
 
 import logging
+from collections.abc import Iterator
 
 import numpy as np
 
+from keras_bert_layers.data.cells import as_text
+from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.fitting.batching import Batches, Examples
 from keras_bert_layers.text.tokenizer import Tokenizer
@@ -11,6 +14,9 @@ from keras_bert_layers.text.tokenizer import Tokenizer
 log = logging.getLogger(__name__)
 
 MOST_UNKNOWN = 0.5  # of the tokens
+FLAGS = ("truncated", "unreadable")  # of an answer to a row that the model did not see whole
+TEXT_ROLES = ("text", "text_pair", "negative", "question", "context")
+SAMPLED_ROWS, SAMPLED_CHARACTERS = 1000, 500
 
 
 def warn_of_lost_text(tokenizer: Tokenizer, examples: Batches) -> None:
@@ -21,6 +27,24 @@ def warn_of_lost_text(tokenizer: Tokenizer, examples: Batches) -> None:
         ids = examples.token_ids.values
         unknown = np.count_nonzero(ids == tokenizer.special.unk)
         warn_of_unknown(tokenizer, unknown / max(len(ids) - 2 * len(examples), 1))
+
+
+def require_readable(tokenizer: Tokenizer, rows: Rows) -> None:
+    """Hold rows that are only scored or searched to the rule for training, column by column."""
+    rates = [0.0]
+    for texts in sampled_texts(rows, SAMPLED_ROWS):
+        ids = tokenizer.split(texts, special_tokens=False).ids.values
+        rates.append(np.count_nonzero(ids == tokenizer.special.unk) / max(len(ids), 1))
+    warn_of_unknown(tokenizer, max(rates))
+
+
+def sampled_texts(rows: Rows, most: int) -> Iterator[list[str]]:
+    """For each column of texts, the starts of some that are spread evenly over it."""
+    for role in TEXT_ROLES:
+        texts = [text for text in rows.get(role) or () if text]
+        if texts:
+            step = -(-len(texts) // most)
+            yield [as_text(text)[:SAMPLED_CHARACTERS] for text in texts[::step]]
 
 
 def warn_of_unknown(tokenizer: Tokenizer, rate: float) -> None:

@@ -17,19 +17,22 @@ from keras_bert_layers.metrics.classes import (
     label_scores,
     regression_scores,
 )
-from keras_bert_layers.metrics.ranking import reranked
+from keras_bert_layers.metrics.positive import positive_of
 from keras_bert_layers.tasks.classify.labels import MULTI_CLASS, MULTI_LABEL, REGRESSION
+from keras_bert_layers.tasks.classify.relevance import relevance, with_ranking
 from keras_bert_layers.tasks.task import Scored, warn_of_collapse
 
 
 def score(
     rows: Rows, answers: Iterable[Row], kind: str, names: list[str], raw_logit: bool = False
 ) -> Scored:
-    """`f1` is the second label's for two classes, macro for more, and micro for multi-label."""
+    """`f1` is the positive label's for two classes, macro for more, and micro for multi-label."""
     asked, actual, reliability = rows.records("text", "text_pair"), rows["target"], Reliability()
     index = {name: position for position, name in enumerate(names)}
     predicted, errors, truncated, likeness = list[Any](), {}, 0, []
     odds = raw_logit and 0 <= min(actual) <= max(actual) <= 1  # such labels are probabilities
+    positive = positive_of(names, actual) if kind == MULTI_CLASS and len(names) == 2 else None
+    ranks = "text_pair" in rows and len(names) <= 2 and kind != MULTI_LABEL
     label: Any
     for row, (right, answer) in enumerate(zip(actual, answers, strict=True)):
         truncated += "truncated" in answer
@@ -47,7 +50,8 @@ def score(
             predicted.append(index[answer["label"]])
             label, found, sure = names[right], answer["label"], answer["score"]
             reliability.add([sure], [found == label])
-        likeness.append(answer["scores"][names[-1]] if "scores" in answer else answer["score"])
+        if ranks:
+            likeness.append(relevance(answer, positive or 0))
         if found != label:
             errors[row] = asked[row] | {"label": label, "predicted": found, "confidence": sure}
     if kind == REGRESSION:
@@ -59,8 +63,9 @@ def score(
     else:
         warn_of_collapse((names[i] for i in predicted), actual)
         report = class_scores(names, np.array(actual), np.array(predicted))
-    if "text_pair" in rows and len(names) <= 2 and kind != MULTI_LABEL:
-        report |= reranked(rows["text"], np.array(actual), np.array(likeness))
+    if ranks:
+        grades = np.array(actual) if positive is None else np.equal(actual, positive)
+        report = with_ranking(report, rows, grades, np.array(likeness))
     report |= {} if kind == REGRESSION else {"calibration_error": reliability.error}
     columns = *asked[0], "label", "predicted", "confidence"
     return Scored(report | {"rows": len(rows), "truncated": truncated}, errors, columns)

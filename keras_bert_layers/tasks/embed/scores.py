@@ -7,7 +7,7 @@ import numpy as np
 from keras_bert_layers.data.collection import Collection
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
-from keras_bert_layers.metrics.intervals import interval
+from keras_bert_layers.metrics.intervals import correlation_interval
 from keras_bert_layers.metrics.ranking import DEPTH, correlations, ranking_scores, spearman
 from keras_bert_layers.tasks.embed.search import Hits, Searcher
 from keras_bert_layers.tasks.task import Scored
@@ -22,7 +22,8 @@ def score_pairs(rows: Rows, searcher: Searcher) -> Scored:
     shown = rows.adding(label=rows["target"], predicted=found.tolist(), confidence=gaps.tolist())
     keys = "text", "text_pair", "label", "predicted", "confidence"
     wrong = {n: row for n, row in enumerate(shown.records(*keys)) if row["confidence"]}
-    report = correlations(actual, found) | interval("spearman", np.c_[actual, found], spearman)
+    report = correlations(actual, found)
+    report["spearman_interval"] = correlation_interval(np.c_[actual, found], spearman)
     return Scored(report | {"rows": len(rows), "truncated": searcher.truncated}, wrong, keys)
 
 

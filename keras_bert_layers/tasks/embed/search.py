@@ -6,9 +6,10 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from keras_bert_layers.backend import tf
+from keras_bert_layers.backend import Tensor, tf
 from keras_bert_layers.data.collection import Collection
 from keras_bert_layers.io.progress import progress
+from keras_bert_layers.metrics.ranking import best_first
 from keras_bert_layers.tasks.embed.losses import compare
 from keras_bert_layers.tasks.task import Predict
 
@@ -26,9 +27,8 @@ class Hits(NamedTuple):
 
     @classmethod
     def ranked(cls, ids: Sequence[str], scores: Sequence[float]) -> "Hits":
-        """Of equal scores the greater id comes first, as in `trec_eval`."""
-        order = sorted(zip(map(float, scores), ids, strict=True), reverse=True)
-        return cls([key for _, key in order], np.array([score for score, _ in order]))
+        order = best_first(scores, ids)
+        return cls([ids[place] for place in order], np.array(scores, float)[order])
 
 
 class Searcher:
@@ -79,13 +79,12 @@ class Searcher:
             for rows in (slice(at, at + step) for at in range(0, len(queries), step)):
                 scores = compare(queries[rows], documents, self.similarity)
                 scores = tf.where(scores < limits[rows], scores, -np.inf)
-                best[rows], order = tf.math.top_k(tf.concat([best[rows], scores], 1), kept)
-                old = np.take_along_axis(ids[rows], np.minimum(order, kept - 1), 1)
-                ids[rows] = np.where(order < kept, old, new[np.maximum(order - kept, 0)])
+                best[rows], ids[rows] = _merged(best[rows], ids[rows], scores, new)
         found = []
         for query, keys, scores in zip(collection.queries, ids, best, strict=True):
             real = (scores > -np.inf) & ((keys != query) | (query not in collection.own_documents))
-            found.append(Hits.ranked(keys[real][:depth], scores[real][:depth]))
+            hits = Hits.ranked(keys[real], scores[real])
+            found.append(Hits(hits.ids[:depth], hits.scores[:depth]))
         return found
 
     def _vectors(self, predict: Predict, texts: Iterable[str], total: int) -> Iterator[np.ndarray]:
@@ -93,6 +92,25 @@ class Searcher:
         for answer in progress("Embedding", answers, unit="texts", total=total):
             self.truncated += "truncated" in answer
             yield np.array(answer["embedding"], "float32")
+
+
+def _merged(
+    best: np.ndarray, ids: np.ndarray, scores: Tensor, new: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each query's `best` scores and their `ids`, after it has met some `new` documents."""
+    kept = best.shape[1]
+    every = tf.concat([best, scores], 1)
+    top, order = (np.array(x) for x in tf.math.top_k(every, kept + 1))
+    cut = top[:, kept - 1]
+    # Where the cut parts equal scores, `top_k` keeps those that came first.
+    for row in np.flatnonzero((cut == top[:, kept]) & (cut > -np.inf)):
+        own = np.asarray(every[row])
+        near = np.flatnonzero(own >= cut[row])
+        ranked = best_first(own[near], np.concatenate([ids[row], new])[near])
+        order[row, :kept] = near[ranked[:kept]]
+    order = order[:, :kept]
+    old = np.take_along_axis(ids, np.minimum(order, kept - 1), 1)
+    return top[:, :kept], np.where(order < kept, old, new[np.maximum(order - kept, 0)])
 
 
 def _blocks(items: Iterable[T]) -> Iterator[list[T]]:

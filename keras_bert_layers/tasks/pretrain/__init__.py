@@ -17,6 +17,7 @@ from keras_bert_layers.layers.pooling import AfterFirst, WithoutFirst
 from keras_bert_layers.layers.shapes import pad_to
 from keras_bert_layers.metrics.agreement import Agreement, same
 from keras_bert_layers.tasks.body import Body
+from keras_bert_layers.tasks.reply_size import within_limit
 from keras_bert_layers.tasks.task import Axis, Output, Prepared, Setup, Task, Tensors, text_or_pairs
 from keras_bert_layers.text.sentences import CHINESE
 
@@ -80,7 +81,7 @@ class Pretrain(Task):
         is_mask = tf.cast(inputs["token_ids"] == tokenizer.special.mask, tf.int32)
         found = tf.reduce_sum(is_mask, axis=1)
         width = setup.results_width(found)
-        count = tf.minimum(found, width)
+        count = within_limit(tf.minimum(found, width), width)
         # top_k keeps equal values in order, so this lists the masks from left to right.
         real, positions = tf.math.top_k(is_mask, tf.maximum(tf.reduce_max(count), 1))
 

@@ -16,7 +16,7 @@ from keras_bert_layers.data.table import Reading, Wanted
 from keras_bert_layers.fitting.batching import Batches
 from keras_bert_layers.fitting.steps import evaluator
 from keras_bert_layers.io.progress import progress
-from keras_bert_layers.metrics.intervals import interval, ratio
+from keras_bert_layers.metrics.intervals import loss_interval
 from keras_bert_layers.tasks.pretrain.examples import Sampler, examples
 from keras_bert_layers.tasks.pretrain.pairs import TooFewDocuments
 from keras_bert_layers.tasks.pretrain.store import find_corpus
@@ -53,6 +53,7 @@ class Scorer:
     """Losses and accuracies on a fixed sample of held-out text, of about the text's size."""
 
     def __init__(self, model: keras.Model, held_out: Batches) -> None:
+        self.held_out = held_out
         if isinstance(held_out, Sampler):
             size = held_out.store.size // (BATCH_SIZE * held_out.max_length)
             count = min(max(size, MIN_BATCHES), MAX_BATCHES)
@@ -73,13 +74,20 @@ class Scorer:
         """
         so_far = list[dict[str, tuple[float, float]]]()
         scores = self.evaluate(progress("Scoring", self.batches, unit="batches"), so_far)
-        each = np.diff([(0, 0), *(sums["mlm_loss"] for sums in so_far)], axis=0)
-        scores |= interval("mlm_loss", each, ratio)
+        losses, counts = np.diff([(0, 0), *(sums["mlm_loss"] for sums in so_far)], axis=0).T
+        if len(counts) > 1 and counts.any():
+            scores["mlm_loss_interval"] = loss_interval(losses, counts, self._reuse(counts.sum()))
         if isinstance(trained_on, Sampler):
             counts = trained_on.store.frequencies(self.vocab_size) + 1
             ids = np.concatenate([y["mlm_logits"].numpy().ravel() for _, y in self.batches])
             scores["unigram_loss"] = float(-np.log(counts / counts.sum())[ids[ids >= 0]].mean())
         return scores
+
+    def _reuse(self, targets: float) -> float:
+        """How often each token of the held-out text was drawn, if so many were masked."""
+        if not isinstance(self.held_out, Sampler):
+            return 0.0
+        return targets / self.held_out.masker.rate / self.held_out.store.size
 
     @cached_property
     def _first(self) -> list[Any]:

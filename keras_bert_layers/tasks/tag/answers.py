@@ -13,6 +13,7 @@ from keras_bert_layers.layers import crf
 from keras_bert_layers.layers.pointer import MOST_FROM_TOKEN
 from keras_bert_layers.layers.shapes import pad_to
 from keras_bert_layers.layers.tags import marks_spans, parse_tag
+from keras_bert_layers.tasks.reply_size import within_limit
 from keras_bert_layers.tasks.tag.options import TagOptions
 from keras_bert_layers.tasks.tag.words import joined
 from keras_bert_layers.tasks.task import Prepared, Setup, Tensors
@@ -126,10 +127,11 @@ def finish(task: TagOptions, setup: Setup, outputs: Tensors, cut: Cut) -> Tensor
     columns = found.type, excerpts(cut.text, rows, start, end), start, end, found.score
     count = count_at(rows, tf.size(cut.text))
     width = setup.results_width(count)
+    count = within_limit(count, width)
 
     def table(column: tf.Tensor) -> tf.Tensor:
-        dense = tf.RaggedTensor.from_row_lengths(column, count, validate=False).to_tensor()
-        return pad_to(dense[:, :width], (None, width))
+        lists = tf.RaggedTensor.from_row_lengths(column, count, validate=False)
+        return pad_to(lists.to_tensor(shape=tf.stack([-1, width])), (None, width))
 
     tables = {f"{name}s": table(column) for name, column in zip(FIELDS, columns, strict=True)}
     return tables | {"count": tf.minimum(count, width), "truncated": count > width}

@@ -8,7 +8,7 @@ from keras_bert_layers.data.spans import Entity
 from keras_bert_layers.layers.tags import OUTSIDE
 from keras_bert_layers.metrics.classes import f1_interval
 from keras_bert_layers.metrics.entities import entity_scores
-from keras_bert_layers.metrics.intervals import interval, ratio
+from keras_bert_layers.metrics.intervals import share_interval
 from keras_bert_layers.tasks.tag import schemes
 from keras_bert_layers.tasks.tag.answers import entities_of, outermost
 from keras_bert_layers.tasks.tag.options import TagOptions
@@ -44,7 +44,10 @@ def score(task: TagOptions, data: Rows, predict: Predict) -> Scored:
         same = sum(right for right, _ in shares)
         report = entity_scores(pairs) | {"accuracy": same / max(len(tags[0]), 1)}
         warn_of_collapse(tags[1], tags[0])
-    report |= f1_interval(pairs) if task.marks_entities else interval("accuracy", shares, ratio)
+    if task.marks_entities:
+        report |= f1_interval(pairs)
+    else:
+        report["accuracy_interval"] = share_interval(*zip(*shares, strict=True))
     errors = {
         n: _mistake(text if by_word else text._replace(words=None), row, *pair)
         for n, (text, row, pair) in enumerate(zip(texts, rows, pairs, strict=True))

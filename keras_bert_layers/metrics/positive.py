@@ -1,0 +1,33 @@
+"""Which of two labels is the positive one: the one that `f1` scores, and a reranker ranks by."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from keras_bert_layers.data.names import NO, YES
+
+POSITIVE = YES | {"label_1", "+1", "pos", "positive", "relevant", "match"}
+NEGATIVE = NO | {"label_0", "-1", "neg", "negative", "irrelevant"}
+NEGATION = re.compile(r"^(not|non|no)[\s_-]*")
+
+
+def named_positive(names: Sequence[str]) -> int | None:
+    """Its index, if there are two names and they show it: `yes`, or `spam` beside `not spam`."""
+    if len(names) != 2:
+        return None
+    keys = [name.strip().casefold() for name in names]
+    shown = [
+        index
+        for index, (own, other) in enumerate([keys, keys[::-1]])
+        if own in POSITIVE or other in NEGATIVE or NEGATION.sub("", other) == own
+    ]
+    return shown[0] if len(shown) == 1 else None
+
+
+def positive_of(names: Sequence[str], actual: Sequence[int] | np.ndarray) -> int:
+    """By the two names; or else the label with fewer rows, or else the second."""
+    named = named_positive(names)
+    if named is not None:
+        return named
+    return 0 if np.mean(actual) > 0.5 else 1

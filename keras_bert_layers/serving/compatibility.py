@@ -1,0 +1,123 @@
+"""Whether a new version of an export would break the clients of the one that is served."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, Self
+
+import tensorflow as tf
+
+from keras_bert_layers.errors import InputError, argument, first_few
+from keras_bert_layers.inference.manifest import GRAPH, MANIFEST, read_manifest, versions
+from keras_bert_layers.io.places import Place
+from keras_bert_layers.models.kinds import task_named
+from keras_bert_layers.serving.loader import LoaderError, read_graph, signatures_of
+from keras_bert_layers.tasks.task import Task
+
+Specs = Mapping[str, tf.TensorSpec]
+# Options that change what an output means, but not its name or shape.
+MEANINGS = ("kind", "sigmoid", "normalize", "similarity", "default_prompt")
+
+
+class Signature(NamedTuple):
+    inputs: Specs
+    outputs: Specs
+
+    @classmethod
+    def of_function(cls, function: Any) -> Self:
+        outputs = function.structured_outputs.items()
+        specs = {name: tf.TensorSpec(x.shape, x.dtype) for name, x in outputs}
+        return cls(function.structured_input_signature[1], specs)
+
+    @classmethod
+    def of_definition(cls, definition: Any) -> Self:
+        return cls(_specs(definition.inputs), _specs(definition.outputs))
+
+
+def refuse_to_break_clients(base: Place, task: Task, functions: Mapping[str, Any]) -> None:
+    """A version may add signatures, outputs and last labels. All else must stay."""
+    whole = {number: x for number, x in versions(base).items() if (x / GRAPH).exists()}
+    if not whole:
+        return
+    last = whole[max(whole)]
+    new = {name: Signature.of_function(function) for name, function in functions.items()}
+    change = next(_changes(last, task, new), None)
+    if change:
+        raise InputError(
+            f"A server would switch to this export from {last}, and that would break its clients: "
+            f"{change}. Name another folder, or give {argument('overwrite', True)} if they are "
+            "ready for it."
+        )
+
+
+def _changes(last: Place, task: Task, new: Mapping[str, Signature]) -> Iterator[str]:
+    try:
+        definitions = signatures_of(read_graph(last))
+    except LoaderError:  # no server has loaded it
+        return
+    if (last / MANIFEST).exists():
+        manifest = read_manifest(last)
+        yield from _task_changes(task_named(manifest["task"], manifest["options"]), task)
+    for name, definition in definitions.items():
+        if name not in new:
+            yield f"there would be no signature {name}"
+            continue
+        for change in _signature_changes(Signature.of_definition(definition), new[name], task):
+            yield f"{name} {change}"
+
+
+def _task_changes(old: Task, new: Task) -> Iterator[str]:
+    if old.name != new.name:
+        yield f"the task would be {new.name}, and not {old.name}"
+        return
+    for option in MEANINGS:
+        before = getattr(old, option, None)
+        after = getattr(new, option, None)
+        if before != after:
+            yield f"{option} would be {after!r}, and not {before!r}"
+    before = list(getattr(old, "labels", ()))
+    after = list(getattr(new, "labels", ()))
+    if after[: len(before)] != before and getattr(old, "kind", "") != "regression":
+        yield f"the labels would be {first_few(after, 10)}, and not {first_few(before, 10)}"
+    heads = getattr(new, "heads", {})
+    for name, head in getattr(old, "heads", {}).items():
+        if name not in heads:
+            yield f"there would be no head {name}"
+            continue
+        yield from (f"in {name}, {change}" for change in _task_changes(head, heads[name]))
+
+
+def _signature_changes(old: Signature, new: Signature, task: Task) -> Iterator[str]:
+    if old.inputs.keys() != new.inputs.keys():
+        names = [" and ".join(sorted(signature.inputs)) for signature in (new, old)]
+        yield "would take {}, and not {}".format(*names)
+        return
+    if len(old.outputs) == 1 and len(new.outputs) > 1:
+        yield "would give several outputs, where REST gives a lone one without its name"
+    for verb, before, after in [
+        ("take", old.inputs, new.inputs),
+        ("give", old.outputs, new.outputs),
+    ]:
+        for name, spec in sorted(before.items()):
+            if name not in after:
+                yield f"would not give {name}"
+            elif not _fits(spec, after[name], _has_own_width(name, task)):
+                yield f"would {verb} {name} as {_shown(after[name])}, and not {_shown(spec)}"
+
+
+def _has_own_width(name: str, task: Task) -> bool:
+    """Whether a tensor's width is set by something else than the labels, or a list's padding."""
+    head = getattr(task, "heads", {}).get(name.partition(".")[0], task)
+    return not (hasattr(head, "labels") or head.lists)
+
+
+def _fits(old: tf.TensorSpec, new: tf.TensorSpec, same_width: bool) -> bool:
+    if old.dtype != new.dtype:
+        return False
+    return not same_width or old.shape.is_compatible_with(new.shape)
+
+
+def _specs(tensors: Mapping[str, Any]) -> Specs:
+    return {name: tf.TensorSpec(x.tensor_shape, x.dtype) for name, x in tensors.items()}
+
+
+def _shown(spec: tf.TensorSpec) -> str:
+    return f"{spec.dtype.name} of shape {spec.shape}"

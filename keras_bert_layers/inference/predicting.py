@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from keras_bert_layers.backend import keras, tf
-from keras_bert_layers.checkpoints import load
+from keras_bert_layers.checkpoints import GivenHead, load, load_as_stored
 from keras_bert_layers.checkpoints.families import Naming
 from keras_bert_layers.checkpoints.families.heads import HEADS
 from keras_bert_layers.data import memory
@@ -33,7 +33,7 @@ from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.fingerprint import settings_of, weights_digest
 from keras_bert_layers.models.kinds import task_named
 from keras_bert_layers.models.surgery import on_host
-from keras_bert_layers.models.task_models import Embedder
+from keras_bert_layers.models.task_models import Classifier, Embedder, Tagger
 from keras_bert_layers.tasks import lost_text
 from keras_bert_layers.tasks.custom import columns_in
 from keras_bert_layers.tasks.pretrain import Pretrain
@@ -67,7 +67,8 @@ def predict(
         **columns: `text_pair` beside `text`; or `question` and `context`; or for a Tagger
             `words`, a list for each sentence. For an Embedder, `prompt`, the name of one of its
             prompts or "none"; `dimensions`, to cut its vectors to so many values; or `labels` and
-            perhaps `kind`, which make it a Classifier. For a model of your own, its further inputs.
+            perhaps `kind`, which make it a Classifier. Those two also describe an adapter's head,
+            as in `kbl.load`. For a model of your own, its further inputs.
 
     Returns:
         A dict for each row. It also has `"truncated": True` if the row hit a limit, and
@@ -89,9 +90,8 @@ def predict(
         >>> row["masks"][0][0]["token"]
         'you'
     """
-    if columns.keys() & {"labels", "kind", "dimensions"} and isinstance(
-        model := opened(model), Embedder
-    ):
+    model = opened(model, columns.get("labels"), columns.get("kind"))
+    if isinstance(model, Embedder | Classifier | Tagger):
         model = with_dimensions(model, columns.pop("dimensions", None))
         model = with_labels(model, columns.pop("labels", None), columns.pop("kind", None))
     predictor = Predictor.of(model, tokenizer, max_length)
@@ -113,9 +113,14 @@ def predict(
     return list(progress("Predicting", predictor.stream(rows), unit="rows", total=len(rows)))
 
 
-def opened(model: keras.Model | PathLike) -> Any:
-    """A checkpoint as its model. A model stays as it is, and so does the name of an export."""
-    return load(model) if isinstance(model, str | Path) and not find_export(model) else model
+def opened(model: keras.Model | PathLike, labels: Any = None, kind: str | None = None) -> Any:
+    """A checkpoint as its model. A model stays as it is, and so does the name of an export.
+
+    `labels` and `kind` are for the head of an adapter whose files do not state them.
+    """
+    if isinstance(model, str | Path) and not find_export(model):
+        return load_as_stored(model, GivenHead(labels, kind))
+    return model
 
 
 class Predictor:

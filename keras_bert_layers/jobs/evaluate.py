@@ -66,8 +66,8 @@ def evaluate(
         label: that of the labels or tags. For a MultiTask, a dict by head.
         encoding: the file's; by default detected.
         labels: a file of names for numbered labels or tags, one on each line. They make an
-            Embedder a Classifier that has had no training.
-        kind: "multi-label", if that one may give a text several labels.
+            Embedder a Classifier that has had no training, and name an adapter's outputs.
+        kind: that classifier's or that adapter's, as in `kbl.load`.
         question: the name or number of the questions' column.
         context: that of their contexts.
         offsets: what those of spans count, where it could be either: "code-points" or "utf-16".
@@ -110,7 +110,8 @@ def evaluate(
     run_file = guard.file(run) if run else None
     if run_file and run_file.place.suffix == ".gz":
         raise InputError(f"A run is written as plain text, so its name cannot end in .gz: {run}.")
-    exported = isinstance(model := opened(model), str | Path)
+    model = opened(model, listed, kind)
+    exported = isinstance(model, str | Path)
     model = with_dimensions(model, dimensions)
     if kind is not None or isinstance(model, Embedder):
         model = with_labels(model, listed, kind)

@@ -18,7 +18,6 @@ from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.jobs.answering import beside_kept
 from keras_bert_layers.jobs.ranking import score_ranking
 from keras_bert_layers.jobs.results import guard_for, table_writer
-from keras_bert_layers.models.datasets import labelled
 from keras_bert_layers.models.embedder_uses import with_dimensions, with_labels
 from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.task_model import TaskModel
@@ -139,7 +138,7 @@ def evaluate(
             f"{rows.origin.name} judges no document to be irrelevant, and a reranker cannot "
             f"search. Score an embedder, and give this model as {argument('rerank')}."
         )
-    rows = task.for_scoring(rows) if exported else labelled(model, rows, scored=True)
+    rows = task.for_scoring(rows)
     predictor = predictor or Predictor.of(model, max_length=max_length)
     predictor.require_readable(rows)
     if run_file or rerank is not None:

@@ -223,7 +223,7 @@ def export(
         spare_clients()  # another export may have added a version meanwhile
 
     version = add_version(folder, write)
-    return version if isinstance(version, Path) else str(version)
+    return version if isinstance(version, Path) else version.text
 
 
 def _functions(signatures: Signatures, examples: bool) -> dict[str, Any]:

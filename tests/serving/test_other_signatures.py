@@ -33,7 +33,9 @@ def test_about_gives_the_manifest_with_the_labels_in_order(exported):
 
 def test_a_prompt_cannot_take_the_place_of_about(tmp_path):
     with pytest.raises(kbl.InputError, match="has a signature about, so rename the prompt"):
-        kbl.export(kbl.Embedder(small_encoder(), prompts={"about": "on: "}), tmp_path)
+        kbl.export(
+            kbl.Embedder(small_encoder(), prompts={"about": "on: "}), tmp_path, prompt="about"
+        )
 
 
 @pytest.mark.slow

@@ -19,7 +19,7 @@ from keras_bert_layers.checkpoints.formats.peft_head import GivenHead
 from keras_bert_layers.checkpoints.formats.reading import Reader, read_model
 from keras_bert_layers.data.label_names import read_labels
 from keras_bert_layers.data.opening import is_file
-from keras_bert_layers.errors import InputError
+from keras_bert_layers.errors import InputError, without_secrets
 from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.io.provenance import Provenance
 from keras_bert_layers.io.sources import opened
@@ -88,14 +88,15 @@ def _load(
     lowercase: bool | None,
     read_adapter: Reader,
 ) -> OurModel:
-    name = os.fspath(source) if isinstance(source, str | os.PathLike) else type(source).__name__
+    given = os.fspath(source) if isinstance(source, str | os.PathLike) else type(source).__name__
+    name = without_secrets(given)
     with ExitStack() as stack:
         if not isinstance(source, str | os.PathLike):
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="kbl-"))
             source = kerashub.as_preset(source, Path(folder))
         path = stack.enter_context(opened(source, revision, huggingface.further_files))
         model = read_model(path, name, lowercase, read_adapter)
-        set_untracked(model.encoder, provenance=Provenance.read(name, path))
+        set_untracked(model.encoder, provenance=Provenance.read(given, path))
     require_finite(model, name)
     encoder = model.encoder
     encoder.source, encoder.revision = name, revision

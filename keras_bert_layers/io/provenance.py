@@ -4,7 +4,7 @@ import logging
 import os
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 from platform import python_version
@@ -30,6 +30,7 @@ class Provenance:
     name: str
     revision: str | None  # its commit, if it is on the Hub
     record: dict[str, Any]
+    source: str = field(repr=False)  # to open it again. It may hold a credential: never show it
 
     @classmethod
     def read(cls, source: str, path: Path) -> Self:
@@ -37,7 +38,9 @@ class Provenance:
         record = optional_json(path / PROVENANCE) if path.is_dir() else {}
         check_version(record, FORMAT_VERSION, path / PROVENANCE)
         cached = None if place_of(source) == path else HUB_COMMIT.match(path.as_posix())
-        return cls(source, cached[1], record) if cached else cls(plain_name(source), None, record)
+        if cached:
+            return cls(source, cached[1], record, source)
+        return cls(plain_name(source), None, record, source)
 
     def as_base(self) -> dict[str, Any]:
         """As another model's record names it, with whatever it was made from itself."""

@@ -38,9 +38,11 @@ def guard_for(data: Iterable[object], models: Iterable[object], overwrite: bool)
             inputs += searched_files(source) or [place_of(source)]
     names = []
     for model in models:
-        name = getattr(getattr(model, "encoder", None), "source", model)
-        if isinstance(name, str | os.PathLike):
-            names.append(name)
+        origin = getattr(getattr(model, "encoder", None), "provenance", None)
+        if origin:
+            names.append(origin.source)
+        elif isinstance(model, str | os.PathLike):
+            names.append(model)
     return Guard(inputs, names, overwrite)
 
 

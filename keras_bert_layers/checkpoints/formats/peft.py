@@ -264,10 +264,10 @@ def require_base(model: OurModel, load: Load) -> None:
             'The format "peft" is for a model that trains an adapter, by enable_lora or '
             f"{argument('lora')}. Loading an adapter merges it into its base."
         )
-    if not encoder.source:
+    if not encoder.provenance:
         raise NoBase("This adapter's encoder was not loaded from a checkpoint.")
     try:
-        base = load(encoder.source, encoder.revision)
+        base = load(encoder.provenance.source, encoder.revision)
     except InputError as error:
         raise NoBase(f"This adapter's base cannot be loaded. {error}") from error
     if base_digest(base.encoder) != base_digest(encoder):

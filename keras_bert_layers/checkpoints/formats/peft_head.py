@@ -133,7 +133,7 @@ def _class_of_own_head(adapter: Adapter, stated: Settings, given: GivenHead) -> 
     tasks = [task for task in TASK_TYPES if adapter.outputs(task)]
     if not tasks:
         return None
-    if len(tasks) == 1 or not given.tasks:
+    if len(tasks) == 1 or set(tasks).isdisjoint(given.tasks):
         return _class_for(tasks[0])
     if given.kind or stated.get("problem_type"):
         return _class_for(Classify.name)

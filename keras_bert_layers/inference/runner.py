@@ -10,6 +10,7 @@ from keras_bert_layers.backend import keras, tf
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.inference.batching import Queues
 from keras_bert_layers.inference.fusing import Fusable
+from keras_bert_layers.inference.unreadable import Unreadable
 from keras_bert_layers.layers.kernels import using_kernels
 from keras_bert_layers.layers.shapes import (
     bucket_for,
@@ -243,6 +244,8 @@ class TextRunner(Runner):
                 real = calls[0].padding_mask
                 outputs[name] = pad_to(fill_padding(x, real > 0, 0), (None, self.max_length))
                 outputs["count"] = tf.reduce_sum(real, axis=1)
+        unread = [Unreadable(call.tokenizer).of_packed(call.token_ids) for call in calls]
+        outputs["unreadable"] = tf.reduce_any(unread, axis=0)
         return outputs | {"truncated": tf.reduce_any([call.truncated for call in calls], axis=0)}
 
 

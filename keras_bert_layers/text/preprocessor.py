@@ -14,6 +14,8 @@ from keras_bert_layers.text.tokenizer import Texts, Tokenizer, as_strings
 
 
 class Call(NamedTuple):
+    tokenizer: Tokenizer
+    token_ids: Tensor
     padding_mask: Tensor
     truncated: Tensor
 
@@ -81,7 +83,7 @@ class Preprocessor(BertLayer):
             width = tf.minimum(bucket_for(tf.shape(tokens["token_ids"])[1], widths), length)
             fill = {"token_ids": self.tokenizer.special.pad}
             tokens = {n: pad_to(x, (None, width), fill.get(n, 0)) for n, x in tokens.items()}
-        calls.append(Call(tokens["padding_mask"], truncated))
+        calls.append(Call(self.tokenizer, tokens["token_ids"], tokens["padding_mask"], truncated))
         return tokens
 
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> None:

@@ -68,7 +68,7 @@ class Collection:
     def table(self, wanted: Wanted, use: str) -> Table:
         """The judged pairs, as an embedder or a reranker learns from them.
 
-        Unless its `use` is to test, a reranker gets random negatives for each query that has none.
+        If its `use` is to train, a reranker gets random negatives for each query that has none.
         """
         if wanted.label not in ("scores", "classes") or "text_pair" not in wanted.all_inputs:
             raise InputError(
@@ -76,7 +76,7 @@ class Collection:
                 "classifier of pairs. For any other use, name the corpus or the queries."
             )
         if wanted.label == "classes":
-            names, rows = ["text", "text_pair", "label"], self._labelled_pairs(use != "test")
+            names, rows = ["text", "text_pair", "label"], self._labelled_pairs(use == "train")
         else:
             names = ["text", "text_pair", *["negative"] * self.has_negatives]
             rows = ((line, cells[: len(names)]) for line, cells in self._lists(use == "train"))

@@ -20,7 +20,7 @@ from keras_bert_layers.data.sheets import is_parquet, is_workbook
 from keras_bert_layers.data.source import Source
 from keras_bert_layers.data.table import WHOLE_LINE, Reading, Wanted
 from keras_bert_layers.errors import InputError, argument, first_few, quote
-from keras_bert_layers.io.places import PathLike, Place, lasting_folder, place_of
+from keras_bert_layers.io.places import PathLike, Place, lasting_folder, place_of, reachable
 from keras_bert_layers.io.remote import Url
 
 _piped = cache(lasting_folder)  # one folder, so that several copies keep their order
@@ -125,7 +125,7 @@ def _remote_files(url: Url) -> Iterator[Place]:
 
 
 def _files_under(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    if not path.is_dir():
+    if not reachable(path).is_dir():
         yield path
     elif (real := path.resolve()) not in above:  # a link may lead back up the tree
         try:

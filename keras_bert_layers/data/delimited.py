@@ -1,5 +1,6 @@
 """CSV and TSV: which character parts the cells, and whether quotes are syntax or text."""
 
+import codecs
 import csv
 import logging
 import re
@@ -8,6 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import islice, tee
 from typing import Any, NamedTuple
 
+from keras_bert_layers.data.formulas import unescaped
 from keras_bert_layers.data.header import Cells, filled, named_header
 from keras_bert_layers.data.names import is_number, name_key
 from keras_bert_layers.data.source import HEAD, MAX_RECORD, Source
@@ -69,6 +71,8 @@ def read_delimited(source: Source, delimiter: str) -> Iterator[Cells]:
         logger.info("%s: quotation marks are read as part of the text.", source.name)
     options = {"strict": True, "skipinitialspace": is_spaced(first, delimiter), "quoting": quoting}
     seen_cells: set[str] = set()
+    # A CSV for a spreadsheet, as we write it, has an apostrophe before what looks like a formula.
+    has_escapes = delimiter == "," and source.head.startswith(codecs.BOM_UTF8)
     try:
         for cells, lines in _rows(source.lines(), delimiter, **options):
             if _swallows_rows(lines, delimiter, len(cells)):
@@ -82,6 +86,8 @@ def read_delimited(source: Source, delimiter: str) -> Iterator[Cells]:
                 logger.warning(doubt)
             if len(seen_cells) < MOST_SEEN:
                 seen_cells.update(cell.strip() for cell in cells if len(cell) < 50)
+            if has_escapes:
+                cells = [unescaped(cell) for cell in cells]
             if start > 1 or first != f"sep={delimiter}":
                 yield start, cells
             start += len(lines)

@@ -16,7 +16,7 @@ from typing import Any
 
 import chardet
 
-from keras_bert_layers.errors import InputError, argument, first_few, quote
+from keras_bert_layers.errors import InputError, argument, first_few, quote, without_secrets
 from keras_bert_layers.io.places import PathLike, on_disk
 from keras_bert_layers.io.remote import Url
 
@@ -70,7 +70,8 @@ class Origin:
     """Input as messages name it. Where lines cannot say, its reader numbers another `unit`."""
 
     def __init__(self, name: str, unit: str = "line") -> None:
-        self.name, self.unit = name, unit
+        self.name = without_secrets(name)
+        self.unit = unit
 
     def at(self, number: object) -> str:
         return f"{self.name}, {self.unit} {number}"

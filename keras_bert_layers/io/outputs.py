@@ -159,7 +159,7 @@ class OutputFolder:
 
 
 @contextmanager
-def _kept_if_refused(target: Place, scratch: Path, put: Callable[[Place], None]) -> Iterator[None]:
+def _kept_if_refused(target: Place, scratch: Path, put: Callable[..., None]) -> Iterator[None]:
     """If the block cannot put finished work at `target`, `put` it beside that, and say where."""
     try:
         yield
@@ -169,7 +169,7 @@ def _kept_if_refused(target: Place, scratch: Path, put: Callable[[Place], None])
         if scratch.parent == target:  # which may be a mount point, that nothing is renamed out of
             home = target
         spare = home / f"{stem}-{uuid.uuid4().hex[:6]}{target.suffix}"
-        put(spare)
+        put(spare, overwrite=True)  # as a store may have refused for want of exclusive writes
         cause = str(error)
         if isinstance(error, FileExistsError):
             cause = f"{target} exists."

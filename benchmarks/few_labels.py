@@ -25,8 +25,6 @@ from benchmarks.contest import QUIET
 from benchmarks.quality import MINILM, MULTILINGUAL
 from benchmarks.recipes import kept
 from benchmarks.report import markdown, stamp
-from keras_bert_layers.jobs.finetune import finetune
-from keras_bert_layers.jobs.recipes import Recipe
 from keras_bert_layers.jobs.training import Training
 from tests.reading import read_labelled
 
@@ -121,7 +119,7 @@ def by_command(args, model, train, test, seed, head):
 
     out = train.parent / "model"
     with mock.patch.multiple(Training, begin=timed(Training.begin), fit=timed(Training.fit)):
-        finetune("classify", model, train, None, out, Recipe(seed=seed), head=head)
+        kbl.finetune("classify", model, train, out, seed=seed, head=head)
     accuracy = kbl.evaluate(out, test)["accuracy"]
     (out / "model.safetensors").unlink()
     return {"accuracy": accuracy, "seconds": marks[1] - marks[0]}
@@ -193,7 +191,7 @@ def several_labels(args):
         test = written(folder / "test.jsonl", test)
         models = {"names": kbl.Classifier(embedder(MINILM), names, kind="multi-label")}
         for head in ("cosine", "linear"):
-            finetune("classify", MINILM, train, None, folder / head, Recipe(), head=head)
+            kbl.finetune("classify", MINILM, train, folder / head, head=head)
             models[head] = folder / head
         reports = {way: kbl.evaluate(model, test) for way, model in models.items()}
         return [[way, f"{x['f1']:.3f}", f"{x['macro_f1']:.3f}"] for way, x in reports.items()]
@@ -210,8 +208,8 @@ def abstaining(args):
         unseen = random.Random(seed).sample(sorted({label for _, label in pool}), 4)
         rows = [row for row in sample(pool, 8, seed) if row[1] not in unseen]
         train, dev = written(folder / "train.jsonl", rows), written(folder / "dev.jsonl", test[::2])
-        run = finetune(
-            "classify", MULTILINGUAL, train, dev, folder / "model", Recipe(), min_precision=0.7
+        run = kbl.finetune(
+            "classify", MULTILINGUAL, train, folder / "model", dev=dev, min_precision=0.7
         )
         return {
             "dev": run,

@@ -12,8 +12,6 @@ from benchmarks.contest import QUIET, race, started, write_work
 from benchmarks.report import precision_of
 from benchmarks.sides import EXPORTS, SIDES
 from keras_bert_layers.inference import cpu
-from keras_bert_layers.jobs.finetune import finetune
-from keras_bert_layers.jobs.recipes import Recipe
 from keras_bert_layers.serving import calibration, loader, warmup
 from tests.reading import read_labelled
 
@@ -34,8 +32,9 @@ def paragraphs(args):
 
 def fine_tuned(args, source, rate):
     """100 steps give a model whose accuracy means something. A finished run is kept."""
-    out, recipe = args.out / source.rpartition("/")[2], Recipe(steps=100, learning_rate=rate)
-    finetune("classify", source, args.data / "sst2/train.tsv", None, out, recipe)
+    out = args.out / source.rpartition("/")[2]
+    train = args.data / "sst2/train.tsv"
+    kbl.finetune("classify", source, train, out, steps=100, learning_rate=rate)
     return kbl.load(out)
 
 

@@ -24,8 +24,6 @@ from keras_bert_layers.devices.compiled_kernels import without_some_keys
 from keras_bert_layers.fitting import imitation
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.inference.predicting import Predictor
-from keras_bert_layers.jobs.finetune import finetune
-from keras_bert_layers.jobs.recipes import Recipe
 from keras_bert_layers.jobs.teacher import record
 from keras_bert_layers.layers.kernels import Kernels
 from keras_bert_layers.tasks.tag.scores import shared_entities
@@ -64,12 +62,12 @@ class Tuning:
 
     def __call__(self, args, folder):
         train, dev = self.train.write(args.data, folder), self.dev.write(args.data, folder)
-        recipe = Recipe(epochs=self.epochs, learning_rate=self.rate, batch_size=self.batch_size)
+        recipe = {"epochs": self.epochs, "learning_rate": self.rate, "batch_size": self.batch_size}
+        recipe |= {"max_length": self.max_length, "lora": self.lora} | self.options
         reports = []
         for seed in range(self.seeds):
             out = folder / f"seed-{seed}"
-            run = replace(recipe, seed=seed, max_length=self.max_length, lora=self.lora)
-            finetune(self.task, self.model, train, None, out, run, **self.options)
+            kbl.finetune(self.task, self.model, train, out, seed=seed, **recipe)
             reports.append(kbl.evaluate(out, dev))
         return {name: [report[name] for report in reports] for name in (self.score, *self.also)}
 
@@ -105,9 +103,10 @@ def thresholds(args, folder):
         (folder / f"{half}.tsv").write_text("".join(lines[half::2]), "utf-8")
     scores = {}
     for seed in range(3):
-        recipe, out = Recipe(epochs=3, learning_rate=1e-3, seed=seed), folder / f"seed-{seed}"
+        recipe = {"epochs": 3, "learning_rate": 1e-3, "seed": seed, "calibrate_scores": True}
+        out = folder / f"seed-{seed}"
         train = args.data / "goemotions/train-first15000.tsv"
-        finetune("classify", TINY, train, folder / "0.tsv", out, recipe, calibrate_scores=True)
+        kbl.finetune("classify", TINY, train, out, dev=folder / "0.tsv", **recipe)
         model = kbl.load(out)
         for name in ("tuned", "at 0.5"):
             report = kbl.evaluate(model, folder / "1.tsv")
@@ -254,8 +253,10 @@ MODERN = replace(
 BASE = "google-bert/bert-base-uncased"
 WHOLE = replace(MODERN, model=BASE, train=Part(SST2.train.name, 2000), seeds=2)
 MODERN_WNUT = Tuning(
-    "tag", Part(WNUT.train.name, 800), Part(WNUT.dev.name, 500), 1, 1e-4, "f1", MODERNBERT, 2, 8
+    "tag", Part(WNUT.train.name, 800), Part(WNUT.dev.name, 500), 1, 1e-4, "f1", MODERNBERT, 5, 8
 )
+ROBERTA_WNUT = replace(MODERN_WNUT, model="distilbert/distilroberta-base")
+GRANITE_WNUT = replace(MODERN_WNUT, model=GRANITE, train=Part(WNUT.train.name, 3200))
 EXPERIMENTS = {
     "sst2": SST2,
     "sst2-longer": SST2_LONGER,
@@ -311,6 +312,10 @@ EXPERIMENTS = {
     "sst2-modernbert-transformers": in_transformers(MODERN),
     "wnut17-modernbert": MODERN_WNUT,
     "wnut17-modernbert-transformers": in_transformers(MODERN_WNUT),
+    "wnut17-roberta": ROBERTA_WNUT,
+    "wnut17-roberta-transformers": in_transformers(ROBERTA_WNUT),
+    "wnut17-granite": GRANITE_WNUT,
+    "wnut17-granite-transformers": in_transformers(GRANITE_WNUT),
     "tnews": chinese(
         "classify", Part("tnews/train_few_all.json"), Part("tnews/dev_few_all.json"), 2, "accuracy"
     ),

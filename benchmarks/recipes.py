@@ -12,7 +12,7 @@ import logging
 import shutil
 import statistics
 import time
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -25,7 +25,6 @@ from benchmarks.report import markdown, stamp
 from keras_bert_layers.fitting.supervisor import Supervisor
 from keras_bert_layers.jobs import vocab
 from keras_bert_layers.jobs.pretrain import pretrain
-from keras_bert_layers.jobs.recipes import Recipe
 
 
 @dataclass(frozen=True)
@@ -102,11 +101,9 @@ def train(args, name, corpus, size, steps, **choices):
     def work():
         if size and not words.exists():
             vocab.learn(files, corpus.pieces, words, lowercase=True, encoding=None)
-        start = {"vocabulary": str(words), "size": size} if size else {"source": TINY}
-        own = {x.name: choices.pop(x.name) for x in fields(Recipe) if x.name in choices}
+        start = {"vocab": words, "size": size} if size else {"model": TINY}
         with mock.patch("keras_bert_layers.jobs.training.Supervisor", Clock):
-            run = Recipe(steps=steps, **own)
-            scores = pretrain(files, folder / "model", run, dev=dev, **start, **choices)
+            scores = pretrain(files, folder / "model", steps=steps, dev=dev, **start, **choices)
         return scores | {"points": Clock.points, "seconds": Clock.points[-1][0], "stamp": stamp()}
 
     return kept(folder, work) | {"folder": folder}
@@ -118,7 +115,7 @@ def race(args, name):
     def run(label, steps, **choices):
         return train(args, f"{size}-{label}", corpus, size, round(steps), **choices)
 
-    runs = {"paper": run("paper", steps, defaults="paper"), "fast": run("fast", steps * SHORT)}
+    runs = {"paper": run("paper", steps, recipe="paper"), "fast": run("fast", steps * SHORT)}
     if name == "enwiki":
         pace = runs["fast"]["step"] / runs["fast"]["seconds"]
         runs["fast, for as long"] = run("as-long", pace * runs["paper"]["seconds"])
@@ -188,7 +185,7 @@ CHOICES = {
     "choices-longer": (TUNING, "tiny", 1000, CLOSE),
     "rates-mini": (TUNING, "mini", 150, rates(6.25e-4, 1.25e-3, 2.5e-3)),
     "rates-modernbert": (TUNING, "tiny", 250, rates(2.5e-3, 5e-3, 1e-2, family="modernbert")),
-    "continued": (WIKITEXT, None, 200, [{"defaults": "paper"}, {"defaults": "fast"}]),
+    "continued": (WIKITEXT, None, 200, [{"recipe": "paper"}, {"recipe": "fast"}]),
 }
 
 

@@ -19,8 +19,6 @@ from benchmarks.contest import QUIET
 from benchmarks.quality import MINILM, TINY
 from benchmarks.recipes import kept
 from benchmarks.report import markdown, stamp
-from keras_bert_layers.jobs.finetune import finetune
-from keras_bert_layers.jobs.recipes import Recipe
 
 RERANKER = "cross-encoder/ms-marco-TinyBERT-L2-v2"
 SPLITS = {"test": 2000, "few": 400}  # queries. A reranker reads 100 pairs for each
@@ -60,11 +58,12 @@ def ours(args, recipe, retriever, seed, out):
             retriever, train, train := out.parent / "mined.jsonl", negatives=recipe["negatives"]
         )
     settings = {"epochs": recipe["epochs"], "learning_rate": recipe["rate"], "seed": seed}
-    given = recipe["model"], train, None, out, Recipe(**settings, max_length=recipe["length"])
+    settings["max_length"] = recipe["length"]
+    given = recipe["model"], train, out
     if recipe.get("reranks"):
-        finetune("classify", *given, keep_head=True)
+        kbl.finetune("classify", *given, **settings)
     else:
-        finetune("embed", *given, dimensions=recipe["dimensions"])
+        kbl.finetune("embed", *given, dimensions=recipe["dimensions"], **settings)
 
 
 def theirs(args, recipe, retriever, seed, out):

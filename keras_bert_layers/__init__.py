@@ -33,6 +33,8 @@ from keras_bert_layers.text.tokenizer import Tokenizer
 if TYPE_CHECKING:
     from keras_bert_layers.fitting.strategies import strategy
     from keras_bert_layers.jobs.distill import distill
+    from keras_bert_layers.jobs.finetune import finetune
+    from keras_bert_layers.jobs.pretrain import pretrain
     from keras_bert_layers.serving.exporting import export
 
 __all__ = ["EncoderBlock", "MaskedLMHead", "NSPHead", "PositionSegmentEmbedding"]
@@ -40,7 +42,8 @@ __all__ += ["BertConfig", "Encoder", "Preprocessor", "Tokenizer"]
 __all__ += ["Classifier", "Embedder", "MultiTask", "Pretrainer", "QuestionAnswerer", "Tagger"]
 __all__ += ["add_words", "load", "save", "to_kerashub"]
 __all__ += ["Accuracy", "CrossEntropy", "dataset", "optimizer", "strategy"]
-__all__ += ["InputError", "beam_handler", "distill", "evaluate", "export", "mine", "predict"]
+__all__ += ["InputError", "beam_handler", "evaluate", "export", "mine", "predict"]
+__all__ += ["distill", "finetune", "pretrain"]
 
 
 def __getattr__(name: str) -> Any:
@@ -57,6 +60,14 @@ def __getattr__(name: str) -> Any:
         from keras_bert_layers.jobs.distill import distill
 
         return distill
+    if name == "finetune":
+        from keras_bert_layers.jobs.finetune import finetune
+
+        return finetune
+    if name == "pretrain":
+        from keras_bert_layers.jobs.pretrain import pretrain
+
+        return pretrain
     if name == "__version__":
         return metadata.version("keras-bert-layers")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

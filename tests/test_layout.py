@@ -19,11 +19,13 @@ SOURCES = {
     path.relative_to(PACKAGE).with_suffix("").as_posix(): path.read_text("utf-8")
     for path in PACKAGE.rglob("*.py")
 }
+# Parsed at once: in Python 3.11, a finalizer that runs during a parse can break it.
+TREES = {source: ast.parse(code) for source, code in SOURCES.items()}
 
 
 def imports(source):
     """Every dotted name that a module imports, inside functions too."""
-    for node in ast.walk(ast.parse(SOURCES[source])):
+    for node in ast.walk(TREES[source]):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -45,7 +47,7 @@ def level(source):
 
 def strings(source):
     """A module's string constants, other than its docstrings."""
-    nodes = list(ast.walk(ast.parse(SOURCES[source])))
+    nodes = list(ast.walk(TREES[source]))
     docstrings = {id(node.value) for node in nodes if isinstance(node, ast.Expr)}
     constants = (n.value for n in nodes if isinstance(n, ast.Constant) and id(n) not in docstrings)
     return [value for value in constants if isinstance(value, str)]
@@ -81,7 +83,11 @@ def test_only_the_command_spells_its_flags():
 def test_tasks_are_named_only_by_themselves_and_their_flags():
     above = (s for s in SOURCES if ORDER.index(level(s)) < ORDER.index("tasks"))
     naming = {s for s in above if MODELS.keys() & set(strings(s))}
-    assert naming == {"cli/arguments", "jobs/pretrain"}
+    assert naming == {
+        "__init__",
+        "cli/arguments",
+        "jobs/pretrain",
+    }  # kbl.pretrain has a task's name
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ import pytest
 import keras_bert_layers as kbl
 from keras_bert_layers.cli.arguments import build_parser
 from keras_bert_layers.inference import cpu
+from keras_bert_layers.jobs.training import Training
 from tests import surface
 from tests.cli.test_relatives import FAMILIES
 from tests.helpers import slow_except
@@ -31,6 +32,10 @@ BREAKS = {
     r"pretrain.*--(warmup|weight-decay|optimizer|mask-rate)/default .* None": "--recipe paper",
     r"--precision/default was 'float32' and is 'auto'": "--precision float32",
     r"--xla/default was False and is None": "--no-xla",
+    r"(pairs|inside_words|valid_tags)/default was False and is None": "`valid_tags=False`",
+    r"long_texts/default was 'start' and is None": "--long-texts start",
+    r"max_answer_length/default was 30 and is None": "`max_answer_length=30`",
+    r"--keep-head/default was False and is None": "--no-keep-head",
     r"EncoderBlock\.transform/.*": "EncoderBlock.transform",
 }
 
@@ -85,10 +90,18 @@ def test_a_stored_run_resumes_to_the_same_model(sample, stored, kbl_command, mon
     monkeypatch.chdir(folder)
     prepared = [*folder.glob("*/corpus/records.json"), *folder.glob("tokens/shards/*")]
     times = {file: file.stat().st_mtime_ns for file in prepared}
+    delete_data = Training.delete_data
+
+    def check_and_delete(training):
+        assert times or name != "records"
+        assert all(file.stat().st_mtime_ns == time for file, time in times.items())
+        delete_data(training)
+
+    monkeypatch.setattr(Training, "delete_data", check_and_delete)
     kbl_command(*expected["runs"][name]["command"].split(), "--out", name)
     # The fast recipe also keeps the last step before its decay.
     assert f"Resuming after step {6 if name == 'muon' else 5} of 10" in kbl_command.log
-    assert times and all(file.stat().st_mtime_ns == time for file, time in times.items())
+    assert not (folder / name / "corpus").exists()
     answers = kbl.predict(name, expected["texts"])
     assert difference(answers, expected["runs"][name]["answers"]) < 1e-4
 

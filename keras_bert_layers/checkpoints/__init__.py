@@ -25,7 +25,7 @@ from keras_bert_layers.io.provenance import Provenance
 from keras_bert_layers.io.sources import opened
 from keras_bert_layers.layers.base import set_untracked
 from keras_bert_layers.models.embedder_uses import with_labels
-from keras_bert_layers.models.task_model import OurModel
+from keras_bert_layers.models.task_model import OurModel, TaskModel
 
 
 def load(
@@ -100,6 +100,10 @@ def _load(
     require_finite(model, name)
     encoder = model.encoder
     encoder.source, encoder.revision = name, revision
+    only_pretrained = not (isinstance(model, TaskModel) and model.task.label)
+    encoder.open_casing = only_pretrained and lowercase is None
+    if isinstance(model, TaskModel):
+        model.count_as_trained()
     if lowercase is not None:
         if encoder.tokenizer is None:
             raise InputError(f"{name} has no tokenizer for `lowercase` to change.")

@@ -8,6 +8,7 @@ from importlib.metadata import version
 from typing import Any
 
 from keras_bert_layers.cli import flags, values
+from keras_bert_layers.errors import without_secrets
 from keras_bert_layers.models.config import PRECISIONS, SIZES
 
 MODEL = "a Hugging Face Hub name, or a checkpoint's path or URL"
@@ -19,7 +20,7 @@ FLAG = re.compile(r"--?[A-Za-z]\S*")
 
 def flag(keyword: str, value: object = None) -> str:
     """How the command spells one of the library's arguments."""
-    renamed = {"source": "model", "vocabulary": "vocab", "column": "text"}
+    renamed = {"column": "text"}
     name = renamed.get(keyword, keyword).replace("_", "-")
     if value is None or isinstance(value, bool):
         return f"--no-{name}" if value is False else f"--{name}"
@@ -36,7 +37,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     if arguments.command == "predict" and not any(map(FLAG.fullmatch, rest)):
         arguments.texts += rest  # argparse loses positional arguments that follow a flag
     elif rest:
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        parser.error(f"unrecognized arguments: {without_secrets(' '.join(rest))}")
     return arguments
 
 
@@ -72,12 +73,13 @@ def _vocab(parser: argparse.ArgumentParser) -> None:
 
 
 def _corpus(parser: argparse.ArgumentParser) -> None:
-    """tokenize text for pretraining; the same command again does what is missing or changed"""
+    """tokenize text for pretraining; the same command again does what is missing"""
     add, start = parser.add_argument, parser.add_mutually_exclusive_group(required=True)
     add("corpus", nargs="+", metavar="CORPUS", help=CORPUS)
     start.add_argument("--vocab", metavar="DIR", help="the vocabulary that will be trained")
     start.add_argument("--model", help="or the model that will be continued")
     add("--out", required=True, metavar="DIR")
+    flags.overwrite(parser, "a finished corpus")
     flags.lowercase(add)
     flags.revision(parser)
     flags.columns(parser, "text", more=", in a table")
@@ -96,7 +98,12 @@ def _pretrain(parser: argparse.ArgumentParser) -> None:
     add("--family", choices=("bert", "modernbert"), help="and this kind of block (bert)")
     recipes = "the defaults of other flags: fast from scratch, and paper with --model"
     add("--recipe", choices=("fast", "paper"), help=recipes)
-    add("--dev", nargs="+", metavar="CORPUS", help="held-out text to score along the way")
+    add(
+        "--dev",
+        nargs="+",
+        metavar="CORPUS",
+        help="held-out text, which picks the best step",
+    )
     add("--mask-rate", type=values.fraction, metavar="R", help="default: the recipe's")
     counted = "start a new masked LM's bias at the log of each token's frequency"
     add("--frequency-bias", action=argparse.BooleanOptionalAction, help=counted)
@@ -136,6 +143,8 @@ def _finetune(parser: argparse.ArgumentParser) -> None:
             help="stop after N epochs with no better score",
         )
         add("--freeze", type=int, metavar="N", help="leave the embeddings and N blocks unchanged")
+        kept = "go on from the model's own head, with any new labels; by default, if it fits"
+        add("--keep-head", action=argparse.BooleanOptionalAction, help=kept)
         flags.encoding(task)
         flags.training(task)
     flags.columns(classify, "text", "text-pair", "label")
@@ -146,8 +155,6 @@ def _finetune(parser: argparse.ArgumentParser) -> None:
     tag.add_argument("--head", choices=("tokens", "crf", "spans"), help=heads)
     for task in (classify, tag):
         task.add_argument("--labels", metavar="FILE", help=LABELS)
-        kept = "go on from the model's own head, and add any new labels to it"
-        task.add_argument("--keep-head", action="store_true", help=kept)
     add, kinds = classify.add_argument, ("multi-class", "multi-label", "regression")
     add("--kind", choices=kinds, help="default: inferred from the labels")
     heads = "cosine starts from the labels' names; it is the default for an embedder and few rows"
@@ -158,11 +165,11 @@ def _finetune(parser: argparse.ArgumentParser) -> None:
         metavar="W",
         help="balanced, or as in spam=5,ham=1",
     )
-    ways = "what to read of a text over --max-length (default: start)"
+    ways = "what to read of a text over --max-length: by default windows, if over a tenth are"
     add("--long-texts", choices=("start", "ends", "windows"), help=ways)
     fitted = "fit a temperature to --dev, and for multi-label a threshold for each label"
     add("--calibrate-scores", action="store_true", help=fitted)
-    sure = "abstain on the least sure rows, so that the rest of --dev has this precision"
+    sure = "abstain on the least sure rows, so that the other answers have this precision"
     add("--min-precision", type=values.fraction, metavar="P", help=sure)
 
 
@@ -193,7 +200,7 @@ def _distill(parser: argparse.ArgumentParser) -> None:
         "--layers", type=values.count, metavar="N", help="or N of the teacher's blocks"
     )
     add("--train", required=True, nargs="+", metavar="FILE", help=f"{CORPUS}; they need no labels")
-    add("--dev", metavar="FILE", help="to report on; by default a part of --train is held out")
+    add("--dev", metavar="FILE", help="to choose the best epoch; by default a part of --train")
     add("--labels", metavar="FILE", help=LABELS)
     flags.columns(parser, "text", "text-pair", "negative", "label", "question", "context")
     flags.split(parser, "in --train (train)")
@@ -279,6 +286,8 @@ def _export(parser: argparse.ArgumentParser) -> None:
     add("--calibrate", metavar="FILE", help="for int8 or bfloat16: texts like those to be served")
     flags.columns(parser, "text", "text-pair", "question", "context", more=" in that file")
     flags.encoding(parser)
+    breaking = "add the version even if it would break the last one's clients"
+    add("--overwrite", action="store_true", help=breaking)
 
 
 def _check(parser: argparse.ArgumentParser) -> None:
@@ -292,6 +301,7 @@ def _convert(parser: argparse.ArgumentParser) -> None:
     add("source", metavar="SOURCE", help=MODEL)
     add("--to", required=True, choices=("huggingface", "google", "keras", "kerashub"))
     add("--out", required=True, metavar="PATH")
+    flags.zero_shot(parser)
     flags.revision(parser)
     flags.overwrite(parser, "a model")
 

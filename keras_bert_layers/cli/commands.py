@@ -3,7 +3,6 @@
 import os
 import sys
 from argparse import Namespace
-from dataclasses import fields
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -31,7 +30,6 @@ from keras_bert_layers.jobs.finetune import READING as FILE_FLAGS
 from keras_bert_layers.jobs.finetune import finetune
 from keras_bert_layers.jobs.mine import mine
 from keras_bert_layers.jobs.pretrain import pretrain
-from keras_bert_layers.jobs.recipes import Recipe
 from keras_bert_layers.jobs.results import as_json, guard_for, table_writer
 from keras_bert_layers.jobs.vocab import extend, learn
 from keras_bert_layers.metrics.classes import abridged
@@ -62,19 +60,13 @@ def run_corpus(args: Namespace) -> None:
 
 
 def run_pretrain(args: Namespace) -> None:
-    options = _given(args, "size", "family", "dev", "mask_rate", "whole_words")
-    options |= _given(args, "frequency_bias", "neighbour_start")
-    options |= {"defaults": args.recipe, "encoding": args.encoding, "column": args.text}
-    start = {"source": args.model, "vocabulary": args.vocab}
-    _print(pretrain(args.corpus, args.out, _recipe(args), nsp=not args.no_nsp, **start, **options))
+    options = _all_given(args)
+    options["nsp"] = not options.pop("no_nsp")
+    _print(pretrain(**options))
 
 
 def run_finetune(args: Namespace) -> None:
-    # Whatever else the task's parser took is for the task.
-    common = {"command", "task", "model", "train", "dev", "out", *vars(recipe := _recipe(args))}
-    options = _given(args, *(name for name in vars(args) if name not in common))
-    files = args.train, args.dev, args.out
-    _print(finetune(args.task, args.model, *files, recipe, **options))
+    _print(finetune(**_all_given(args)))
 
 
 def run_mine(args: Namespace) -> None:
@@ -83,9 +75,7 @@ def run_mine(args: Namespace) -> None:
 
 
 def run_distill(args: Namespace) -> None:
-    options = _given(args, "model", "layers", "dev", "allow_no_answer", *FILE_FLAGS)
-    options |= vars(_recipe(args))
-    _print(distill(args.teacher, args.train, args.out, **options))
+    _print(distill(**_all_given(args)))
 
 
 def run_evaluate(args: Namespace) -> None:
@@ -144,7 +134,7 @@ def run_export(args: Namespace) -> None:
     model = _model(args)
     options = _given(args, "max_length", "max_characters", "max_results", "precision", "xla")
     options |= _given(args, "target", "calibrate", "batch", "pairs", "prompt", *READING)
-    options |= _given(args, "examples", "warm_up", "labels", "kind", "dimensions")
+    options |= _given(args, "examples", "warm_up", "labels", "kind", "dimensions", "overwrite")
     if isinstance(model, str):
         model = load_as_stored(model, GivenHead(args.labels, args.kind))
     path = export(model, args.out, **options)
@@ -218,8 +208,9 @@ def _typed_rows(
     return given_by_keyword(None, wanted, columns)
 
 
-def _recipe(args: Namespace) -> Recipe:
-    return Recipe(**_given(args, *(field.name for field in fields(Recipe))))
+def _all_given(args: Namespace) -> dict[str, Any]:
+    """For a function that has a keyword for each of its command's flags."""
+    return {name: value for name, value in vars(args).items() if name != "command"}
 
 
 def _given(args: Namespace, *names: str) -> dict[str, Any]:

@@ -111,10 +111,14 @@ def prompts(parser: argparse.ArgumentParser) -> None:
 
 
 def zero_shot(parser: argparse.ArgumentParser, also: str = "") -> None:
-    listed = "names, each perhaps with a tab and a description, which make an embedder a classifier"
+    listed = (
+        "names for the outputs of an adapter's head; or names, each perhaps with a tab and a "
+        "description, which make an embedder a classifier"
+    )
     parser.add_argument("--labels", metavar="FILE", help=also + listed)
-    several = "whether that classifier gives one label or several (multi-class)"
-    parser.add_argument("--kind", choices=("multi-class", "multi-label"), help=several)
+    kinds = "multi-class", "multi-label", "regression"
+    kind = "of that head, or of that classifier, which is multi-class by default"
+    parser.add_argument("--kind", choices=kinds, help=kind)
 
 
 def add_prompt(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
@@ -31,13 +31,22 @@ LOOK_SECONDS = 1.0  # between looks at the device for the progress line
 
 @dataclass(frozen=True)
 class Validation:
-    """Call `score` every so many steps. Stop when its main entry has not risen `patience` times."""
+    """Call `score` every so many steps. Stop when it has not improved `patience` times.
+
+    Attributes:
+        main: names the score that decides. A loss is better when it is lower.
+        data: a fingerprint of held-out data that may change when the run resumes.
+        scores_start: whether the model can answer before any training, and so may be the best.
+        by_epoch: whether `every` is an epoch.
+    """
 
     score: Callable[[], dict[str, Any]]
-    main: Callable[[dict[str, Any]], str] | None  # names that entry. Without one, no step is best
+    main: Callable[[dict[str, Any]], str]
     every: int
     patience: int | None = None
-    data: str | None = None  # a fingerprint of held-out data that may change when the run resumes
+    data: str | None = None
+    scores_start: bool = False
+    by_epoch: bool = True
 
 
 @dataclass(frozen=True)
@@ -80,8 +89,15 @@ class Supervisor(keras.callbacks.Callback):
         self.reporter: Reporter | None = None
         self._writer = ThreadPoolExecutor(1, "checkpoints")
         self._writing: Future[None] | None = None
+        self._first_weights: list[tuple[Tensor, np.ndarray]] = []  # while the start is the best
+        self._lost: set[int] = set()  # the steps that were scored, and have no checkpoint
 
-    def resume(self) -> None:
+    def resume(self, weights: Iterable[Tensor]) -> None:
+        """Score the start if it counts, and load the last checkpoint. `weights` are trained."""
+        start = []
+        if self.validation and self.validation.scores_start:
+            start = [{"step": 0} | self._scores(self.validation)]
+            self._first_weights = [(weight, np.array(weight.numpy())) for weight in weights]
         self.step = max(self.folder.steps(), default=0)
         self.looked = self.step, time.monotonic()
         if len(set(found := self.workers.gather(self.step))) > 1:
@@ -92,24 +108,49 @@ class Supervisor(keras.callbacks.Callback):
         if self.step:
             self.history = self.folder.restore(self.step, self.state)
             log.info("Resuming after step %d of %d.", self.step, self.steps)
-        if self.validation and (data := self.validation.data):
-            if self.history.get("dev_data", data) != data:
-                log.info("The held-out text is another, so its curve starts anew.")
-                self.history["dev"] = []
-            self.history["dev_data"] = data
+        if self.validation:
+            self._resume_scores(self.validation, start)
+
+    def _resume_scores(self, validation: Validation, start: list[dict[str, Any]]) -> None:
+        later = [scores for scores in self.history["dev"] if scores["step"]]
+        changed = bool(later) and self.history.get("dev_data") != validation.data
+        if changed:
+            log.info("The dev data has changed, so earlier dev scores are dropped.")
+            later = []
+        self.history |= {"dev": start + later, "dev_data": validation.data}
+        self._lost = {scores["step"] for scores in later} - {*self.folder.steps()}
+        if changed:
+            self._validate(validation)
 
     @property
     def best(self) -> dict[str, Any] | None:
-        """The step and scores of the best validation so far; of equals, the first."""
-        if not (self.validation and self.validation.main and (dev := self.history["dev"])):
+        """The step and scores of the best weights so far. Of equals, the first that was trained."""
+        scored = [scores for scores in self.history["dev"] if scores["step"] not in self._lost]
+        if not (self.validation and scored):
             return None
-        main = self.validation.main({k: x for k, x in dev[0].items() if k != "step"})
-        return max(dev, key=lambda scores: scores[main])
+        main = self.validation.main({k: x for k, x in scored[0].items() if k != "step"})
+        sign = -1 if main.endswith("loss") else 1
+        return max(scored, key=lambda scores: (sign * scores[main], scores["step"] > 0))
+
+    def restore_best(self) -> None:
+        best = self.best
+        if best is None or best["step"] == self.step:
+            return
+        if best["step"]:
+            log.info("Keeping the weights of step %d, which scored best.", best["step"])
+            self.folder.restore(best["step"], self.state)
+            return
+        log.warning(
+            "Training did not beat the starting model on the dev data, so the result has the "
+            "starting weights. Try a lower learning rate, or more data."
+        )
+        for weight, value in self._first_weights:
+            weight.assign(value)
 
     @property
     def finished(self) -> bool:
         patience, dev = self.validation and self.validation.patience, self.history["dev"]
-        stalled = bool(patience and dev and len(dev) - 1 - dev.index(self.best) >= patience)
+        stalled = bool(patience and self.best and len(dev) - 1 - dev.index(self.best) >= patience)
         return self.step >= self.steps or stalled
 
     @contextmanager
@@ -124,6 +165,8 @@ class Supervisor(keras.callbacks.Callback):
         before = {n: signal.signal(n, note) for n in (signal.SIGTERM, signal.SIGINT) if main}
         if self.workers.is_chief:
             self.reporter = Reporter(self.folder.path / "logs", self.step, self.steps)
+            if self.history["dev"] and not self.step:
+                self.reporter.write("dev", 0, self.history["dev"][0])
         try:
             yield
         finally:
@@ -207,10 +250,21 @@ class Supervisor(keras.callbacks.Callback):
             self.reporter.write(group, self.step, values)
 
     def _validate(self, validation: Validation) -> None:
-        scores, when = validation.score(), f"Step {self.step}"
-        if validation.main:  # workers may differ in the last digit, and must agree on when to stop
-            main, when = validation.main(scores), f"Epoch {self.step / validation.every:.3g}"
-            scores = scores | {main: self.workers.gather(float(scores[main]))[0]}
-        self._record("dev", scores)
+        self._record("dev", self._scores(validation))
+        if self.best and self.best["step"]:
+            self._first_weights = []
+
+    def _scores(self, validation: Validation) -> dict[str, Any]:
+        scores = validation.score()
+        main = validation.main(scores)
+        # Workers may differ in the last digit, and must agree on when to stop.
+        scores = scores | {main: self.workers.gather(float(scores[main]))[0]}
+        if not self.step:
+            when = "Start"
+        elif validation.by_epoch:
+            when = f"Epoch {self.step / validation.every:.3g}"
+        else:
+            when = f"Step {self.step}"
         shown = (f"{name} {x:.4f}" for name, x in scores.items() if isinstance(x, float))
         log.info("%s, dev: %s", when, ", ".join(shown))
+        return scores

@@ -2,10 +2,7 @@
 
 import logging
 import math
-import random
-import time
-from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,14 +14,14 @@ from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError, argument, refuse_unknown
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.imitation import LiveTeacher
-from keras_bert_layers.fitting.run_folder import TEACHER, TEACHER_OUTPUTS
-from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.fitting.run_folder import TEACHER
+from keras_bert_layers.fitting.supervisor import Validation
 from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.jobs import distill_rows, origins
-from keras_bert_layers.jobs.cards import plain_scores
+from keras_bert_layers.jobs.distill_scores import Comparison
 from keras_bert_layers.jobs.finetune import READING, usual_epochs
 from keras_bert_layers.jobs.plans import Plan
-from keras_bert_layers.jobs.recipes import Recipe
+from keras_bert_layers.jobs.recipes import SETTINGS, Recipe
 from keras_bert_layers.jobs.teacher import record, recorded
 from keras_bert_layers.jobs.training import Training
 from keras_bert_layers.layers.base import set_untracked
@@ -32,6 +29,8 @@ from keras_bert_layers.models.compiling import usual_rate
 from keras_bert_layers.models.datasets import examples_of
 from keras_bert_layers.models.encoder import policy
 from keras_bert_layers.models.fingerprint import settings_of, weights_digest
+from keras_bert_layers.models.settling import lower_case_if_uncased
+from keras_bert_layers.models.shared_weights import drop_fitted_options
 from keras_bert_layers.models.surgery import rebuild, spaced_blocks, with_fewer_blocks
 from keras_bert_layers.models.task_model import OurModel, TaskModel, set_options
 from keras_bert_layers.tasks.classify import Classify, TeachClassify
@@ -50,7 +49,6 @@ TEACHING = {
     AnswerQuestions: TeachAnswering,
     Embed: TeachEmbed,
 }
-MOST_COMPARED, FEWEST_SCORED = 1000, 50
 LEAST_RATE = 1e-4  # a teacher's outputs leave less room to overfit than labels do
 
 
@@ -74,7 +72,8 @@ def distill(
         out: the run's folder, which becomes the student's. Open it with `kbl.load`.
         model: the name or path of a smaller model, whose encoder the student takes.
         layers: in place of that, how many of the teacher's own blocks to keep, evenly spaced.
-        dev: rows to report on, in the same forms. By default a twentieth of `train` is held out.
+        dev: rows that choose the best epoch and are reported on, in the same forms. By default a
+            twentieth of `train` is held out.
         allow_no_answer: for a teacher that was trained on SQuAD 2.0 and does not say so.
         **settings: the command's other flags as keywords, such as `epochs` and `text`.
 
@@ -88,7 +87,7 @@ def distill(
         >>> report["student"]["parameters"] < report["teacher"]["parameters"]
         True
     """
-    refuse_unknown(settings, [*READING, *(field.name for field in fields(Recipe))], "kbl.distill")
+    refuse_unknown(settings, [*READING, *SETTINGS], "kbl.distill")
     if (model is None) == (layers is None):
         raise InputError(f"Give either {argument('model')} or {argument('layers')}.")
     reading = Reading.of(**{name: settings.pop(name, None) for name in READING})
@@ -108,11 +107,13 @@ def distill(
         if allow_no_answer:
             set_options(teacher, "allow_no_answer", allow_no_answer=True)
         folder = training.folder.path
-        rows, held_out, scored = distill_rows.read(
+        rows, held_out, judged = distill_rows.read(
             teacher, teach(teacher.task), train, dev, reading, folder
         )
         with training.scope():
             start = None if model is None else load(model, lowercase=recipe.lowercase)
+            if start and training.begun_with().get("the student's lowercase") is False:
+                start.encoder.open_casing = False
             student = _student(teacher, teach(teacher.task), start, layers, recipe)
         if getattr(student, "abstain_below", None) is not None:
             log.warning(
@@ -130,8 +131,10 @@ def distill(
         contents["dev"] = distill_rows.fingerprint(teaching, held_out)
         contents |= settings_of(teacher, "teacher") | settings_of(student, "student")
         if results := training.begin("distill", contents, {"layers": layers, "states": states}):
+            training.delete_data()
             return results
-        overlap = origins.overlap(rows, held_out)
+        drop_fitted_options(student)
+        comparison = Comparison.of(teacher, student, rows, held_out, judged)
         taught_by = origins.of_model(teacher)
         origin: Row = {"job": "distill", "teacher": taught_by, "data": {}}
         origin["base"] = taught_by if start is None else origins.of_model(start)
@@ -157,11 +160,15 @@ def distill(
         epochs = recipe.epochs or usual_epochs(student.encoder.config.hidden_size, per_epoch)
         rate = recipe.learning_rate or max(usual_rate(student), LEAST_RATE)
         plan = Plan(recipe.steps or per_epoch * epochs, rate, student.max_length)
-        reached = {"step": training.fit(student, examples, plan)["step"]}
-        found = training.workers.on_chief(lambda: _report(teacher, student, held_out, scored))
-        results = training.save_model(student, reached | found | overlap, origin)
-        training.workers.on_chief(lambda: training.folder.delete(TEACHER_OUTPUTS))
-        return results
+        validation = Validation(
+            comparison.score,
+            comparison.main_score,
+            every=per_epoch,
+            scores_start=start is None,  # with the teacher's own head
+        )
+        reached = {"step": training.fit(student, examples, plan, validation)["step"]}
+        report = training.workers.on_chief(comparison.finish)
+        return training.save_model(student, reached | report, origin)
 
 
 def _student(
@@ -177,6 +184,9 @@ def _student(
     encoder, source = start.encoder, start.encoder.source
     if encoder.tokenizer is None:
         raise InputError(f"{source} has no vocabulary.")
+    if _by_token(teacher) and not teacher.tokenizer.lowercase:
+        encoder.open_casing = False
+    lower_case_if_uncased(encoder)
     alike = encoder.tokenizer.replace(max_length=teacher.tokenizer.max_length) == teacher.tokenizer
     if not alike and _by_token(teacher):
         raise InputError(
@@ -212,23 +222,3 @@ def _ask(
     with training.scope():
         teaching.start(student.head, teacher.head, outputs)
     return examples, outputs
-
-
-def _report(teacher: TaskModel, student: TaskModel, rows: Sequence[Row], scored: Rows) -> Row:
-    """Both models on the same held-out rows."""
-    if 0 < len(scored) < FEWEST_SCORED:
-        few = "The scores say little, as few held-out rows have labels: %d. Give a larger %s."
-        log.warning(few, len(scored), argument("dev"))
-    sample = random.Random(0).sample(rows, min(len(rows), MOST_COMPARED))
-    texts, sides, answers = [distill_rows.inputs_of(teacher, row) for row in sample], {}, []
-    for name, model in {"teacher": teacher, "student": student}.items():
-        list((predictor := Predictor.of(model)).stream(texts[:8]))  # which traces its graph
-        began = time.perf_counter()
-        answers.append(list(predictor.stream(texts)))
-        speed = len(texts) / (time.perf_counter() - began)
-        sides[name] = {"parameters": int(model.count_params()), "rows_per_second": round(speed, 1)}
-        scores = model.task.score(scored, predictor).report if scored else {}
-        sides[name] |= plain_scores(scores)
-    agreement = teacher.task.agreement()
-    found = {"measure": agreement.measure, "value": agreement.score(*answers), "rows": len(texts)}
-    return {"agreement": found} | sides

@@ -18,7 +18,6 @@ from keras_bert_layers.data.table import Reading, Wanted
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.places import Place, place_of
-from keras_bert_layers.models.datasets import labelled
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.models.task_models import Embedder
 from keras_bert_layers.tasks.tag.words import join_words
@@ -30,8 +29,8 @@ TEXTS = ("text", "text_pair", "negative", "question", "context")
 
 def read(
     teacher: TaskModel, teaching: Teaching, train: Any, dev: Any, reading: Reading, out: Place
-) -> tuple[list[Row], list[Row], Rows]:
-    """Those to train on, those to report on, and of these the ones with labels to score.
+) -> tuple[list[Row], list[Row], Rows | None]:
+    """Those to train on, those to report on, and these with any corpus that they judge.
 
     With no `dev`, some are held out.
     """
@@ -61,9 +60,8 @@ def read(
     if reading.labels and not any("target" in row for row in every):
         raise InputError(f"No file has labels, so {argument('labels')} has no use.")
     taught, held_out = found if dev is not None else _hold_out(teacher, every)
-    scored = Rows.of([row for row in held_out if is_labelled(teacher, row)])
     searched = dev is not None and rows.collection  # whose corpus only the rows as read still have
-    return taught, held_out, labelled(teacher, rows) if searched else scored
+    return taught, held_out, teacher.task.for_scoring(rows) if searched else None
 
 
 def inputs_of(teacher: TaskModel, row: Row) -> Row:
@@ -129,7 +127,7 @@ def _lines(source: Source, wanted: Wanted) -> Rows:
 
 def _records(teacher: TaskModel, teaching: Teaching, rows: Rows) -> list[Row]:
     if "label" in rows:
-        return labelled(teacher, rows).records(*TEXTS, "target")
+        return teacher.task.with_targets(rows).records(*TEXTS, "target")
     rows = rows.adding(text=[join_words(x)[0] for x in rows["words"]]) if "words" in rows else rows
     found = rows.records(*TEXTS)
     if "text" in rows:

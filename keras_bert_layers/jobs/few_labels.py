@@ -3,14 +3,14 @@
 import logging
 from dataclasses import replace
 
+from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.errors import InputError, argument
-from keras_bert_layers.fitting.run_folder import RunFolder
 from keras_bert_layers.models.cosine_head import start_from_names
-from keras_bert_layers.models.feeding import Arrays
 from keras_bert_layers.models.rebuilding_heads import copy_head
 from keras_bert_layers.models.task_model import OurModel
 from keras_bert_layers.models.task_models import Classifier, Embedder
+from keras_bert_layers.models.training_batches import TrainingBatches
 from keras_bert_layers.tasks.classify import Classify
 from keras_bert_layers.tasks.classify.labels import REGRESSION
 
@@ -21,9 +21,7 @@ FEWEST_EPOCHS = 4
 FULL_RATE_ROWS = 256
 
 
-def wants_cosine(
-    head: str | None, start: OurModel, task: Classify, rows: Rows, folder: RunFolder
-) -> bool:
+def wants_cosine(head: str | None, start: OurModel, task: Classify, rows: Rows, begun: Row) -> bool:
     """Whether a new head is to be cosine. A run that has begun keeps the head that it has."""
     if head not in (None, "linear", "cosine"):
         raise InputError(f"{argument('head')} is linear or cosine, not {head!r}.")
@@ -37,8 +35,8 @@ def wants_cosine(
     suits = isinstance(start, Embedder) and not task.pairs and task.kind != REGRESSION
     if head or not suits:
         cosine = head == "cosine" and not task.vectors
-    elif folder.has_begun():
-        cosine = bool(folder.record.get("settings", {}).get("the model's vectors"))
+    elif begun:
+        cosine = bool(begun.get("the model's vectors"))
     elif cosine := len(rows) <= FEW * len(task.labels):
         log.info(
             "This model is an embedder and the rows are few, so the head is cosine: it starts from "
@@ -71,7 +69,7 @@ def classifier(embedder: Embedder, task: Classify, rows: Rows) -> Classifier:
     return Classifier(embedder, labels, **options)
 
 
-def go_on(old: Classifier, new: Classifier, rows: Rows, batches: Arrays) -> None:
+def go_on(old: Classifier, new: Classifier, rows: Rows, batches: TrainingBatches) -> None:
     """Keep a cosine head. Labels that it has not been trained on start from names and examples."""
     copy_head(old, new)  # any dense layers, which the names go through
     start_from_names(new, rows.descriptions)
@@ -81,3 +79,4 @@ def go_on(old: Classifier, new: Classifier, rows: Rows, batches: Arrays) -> None
     new.start(batches)
     if not old.zero_shot:
         copy_head(old, new)
+        new.none_logit = old.none_logit

@@ -1,196 +1,239 @@
-"""Fine-tuning a checkpoint on a labelled file."""
+"""Fine-tuning a checkpoint on labelled rows."""
 
-import logging
 import math
-from dataclasses import replace
+from collections.abc import Mapping
 from functools import partial
+from inspect import Parameter, signature
 from typing import Any
 
-from keras_bert_layers.checkpoints import load
+from keras_bert_layers.backend import keras
+from keras_bert_layers.checkpoints import GivenHead, load_as_stored
 from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.opening import is_file
 from keras_bert_layers.data.rows import Rows, read_rows
 from keras_bert_layers.data.source import Source
 from keras_bert_layers.data.table import Reading
-from keras_bert_layers.errors import InputError, argument
-from keras_bert_layers.fitting.losses import IGNORED
+from keras_bert_layers.errors import InputError, argument, refuse_unknown
 from keras_bert_layers.fitting.supervisor import Validation
-from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.jobs import few_labels, origins
+from keras_bert_layers.jobs.dev_rows import Dev, check_dev_flags, read_dev
+from keras_bert_layers.jobs.heads import Start, start_from
 from keras_bert_layers.jobs.plans import Plan
-from keras_bert_layers.jobs.recipes import Recipe
+from keras_bert_layers.jobs.recipes import SETTINGS, Recipe
 from keras_bert_layers.jobs.training import Training
-from keras_bert_layers.metrics.classes import abridged
 from keras_bert_layers.models.compiling import usual_rate
-from keras_bert_layers.models.datasets import examples_of, labelled
-from keras_bert_layers.models.feeding import Arrays
+from keras_bert_layers.models.datasets import examples_of
+from keras_bert_layers.models.feeds import Feed
 from keras_bert_layers.models.fingerprint import settings_of, weights_digest
 from keras_bert_layers.models.kinds import MODELS
-from keras_bert_layers.models.rebuilding_heads import copy_head, with_task
-from keras_bert_layers.models.task_models import Classifier, Embedder
-from keras_bert_layers.tasks.classify import Classify
-from keras_bert_layers.tasks.classify.abstaining import abstaining, ready_to_abstain
-from keras_bert_layers.tasks.classify.calibration import calibrated
-
-log = logging.getLogger(__name__)
+from keras_bert_layers.models.multitask import MultiTask
+from keras_bert_layers.models.task_model import OurModel, TaskModel
+from keras_bert_layers.models.task_models import Classifier, Pretrainer
+from keras_bert_layers.models.training_batches import TrainingBatches
 
 COLUMNS = ("text", "text_pair", "negative", "label", "question", "context")
 READING = (*COLUMNS, "labels", "encoding", "offsets", "split")
-START_ROWS = 64  # in a batch, as a new head looks at its examples
 
 
 def finetune(
     task: str,
-    source: str,
-    train: PathLike,
-    dev: PathLike | None,
+    model: keras.Model | PathLike,
+    train: Any,
     out: PathLike,
-    recipe: Recipe,
     *,
+    dev: Any = None,
     freeze: int | None = None,
     patience: int | None = None,
-    keep_head: bool = False,
+    keep_head: bool | None = None,
     calibrate_scores: bool = False,
     min_precision: float | None = None,
-    class_weights: Any = None,
-    **options: Any,
+    class_weights: str | Mapping[str, float] | None = None,
+    **settings: Any,
 ) -> Row:
-    """Train a head and the encoder. Returns the best dev scores, or the last training metrics.
+    """Fine-tune a model, as `kbl finetune` does. The same call again resumes.
 
-    `options` say how to read the files, or are those of the task's `suited_to`.
+    Args:
+        task: "classify", "tag", "qa" or "embed".
+        model: a checkpoint's name or path; or an Encoder or a task model, which is copied.
+        train: a file, or a table as `kbl.dataset` takes it.
+        out: the run's folder, which becomes the model's. Open it with `kbl.load`.
+        dev: rows in the same forms, which choose the best epoch.
+        freeze: leave the embeddings and so many blocks unchanged.
+        patience: stop after so many epochs with no better score on `dev`.
+        keep_head: whether to go on from the model's own head; by default, if it fits the data.
+        calibrate_scores: fit a classifier's temperature to `dev`, and any thresholds.
+        min_precision: make a classifier abstain, so that its other answers have this precision.
+        class_weights: "balanced", or a weight by label.
+        **settings: the command's other flags as keywords, such as `epochs`, `text` and `head`.
+
+    Returns:
+        The `step` whose weights were kept, with their scores on `dev`; or without that, the last
+        metrics of training.
+
+    Example:
+        >>> rows = {"text": ["Fine tea.", "Cold tea."], "label": ["good", "bad"]}
+        >>> kbl.finetune("classify", encoder, rows, out="tea", steps=2)["step"]
+        2
+        >>> kbl.load("tea").labels
+        ['bad', 'good']
     """
-    if patience and dev is None:
-        raise InputError(f"Early stopping needs {argument('dev')}.")
-    if calibrate_scores and dev is None:
-        raise InputError(f"{argument('calibrate_scores', True)} needs {argument('dev')}.")
-    if min_precision is not None and dev is None:
-        raise InputError(f"{argument('min_precision')} needs {argument('dev')}.")
-    kind, reading = MODELS[task], Reading.of(**{name: options.get(name) for name in READING})
-    choices = {name: x for name, x in options.items() if name not in READING and x is not None}
+    kind = _model_for(task)
+    own_flags = _flags_of(kind)
+    refuse_unknown(settings, [*READING, *SETTINGS, *own_flags], f"kbl.finetune({task!r})")
+    check_dev_flags(dev, patience, calibrate_scores, min_precision)
+    recipe = Recipe(**{name: settings[name] for name in SETTINGS if name in settings})
+    reading = Reading.of(**{name: settings.get(name) for name in READING})
+    flags = {name: settings[name] for name in own_flags if settings.get(name) is not None}
     with Training(out, recipe) as training:
+        begun = training.begun_with()
+        # An adapter's files may not say what its head means, which matters if that may be kept.
+        head = GivenHead(reading.labels, flags.get("kind"), [] if keep_head is False else [task])
+        checkpoint = training.open(model, partial(load_as_stored, given=head))
+        encoder = checkpoint.encoder
+        if encoder.tokenizer is None:
+            raise InputError(f"{encoder.source or 'This model'} has no vocabulary.")
+        if keep_head and not isinstance(checkpoint, kind):
+            name = encoder.source or "This model"
+            raise InputError(f"{name} is no {kind.__name__}, so it has no such head to keep.")
+        reader = checkpoint.task if keep_head else kind.TASK()
+        rows = read_rows(train, reader.wanted(labelled=True), reading)
         with training.scope():
-            start = load(source, revision=recipe.revision, lowercase=recipe.lowercase)
-        if (encoder := start.encoder).tokenizer is None:
-            raise InputError(f"{source} has no vocabulary.")
-        keep_head |= isinstance(start, Embedder) and kind is Embedder
-        if keep_head and not isinstance(start, kind):
-            raise InputError(f"{source} is no {kind.__name__}, so it has no such head to keep.")
-        before = start.task if keep_head else kind.TASK()
-        rows = read_rows(train, before.wanted(labelled=True), reading)
-        head = choices.pop("head", None) if kind is Classifier else None
-        suited = before.suited_to(rows, encoder.tokenizer, **choices)
-        cosine = isinstance(suited, Classify) and training.workers.on_chief(
-            partial(few_labels.wants_cosine, head, start, suited, rows, training.folder)
-        )
-        modest = suited.max_length and encoder.config.modest(suited.max_length)
-        suited = replace(suited, max_length=recipe.max_length or modest)
-        with training.scope():
-            if keep_head:
-                model = with_task(start, suited, keep=())
-            elif cosine and isinstance(suited, Classify):
-                model = few_labels.classifier(start, suited, rows)
-            else:
-                model = kind(encoder, **suited.options())
-        if calibrate_scores and getattr(model, "kind", "regression") == "regression":
-            raise InputError(f"{argument('calibrate_scores', True)} is for a model with classes.")
-        rows = labelled(model, rows)
-        held_out = read_rows(dev, suited.wanted(True), reading.for_dev()) if dev else None
-        if held_out and min_precision is not None:
-            held_out = ready_to_abstain(model.task, held_out, min_precision).for_scoring(held_out)
-        elif held_out:
-            held_out = labelled(model, held_out)
+            start = start_from(checkpoint, kind, rows, keep_head, flags, recipe.max_length, begun)
+        tuned = start.model
+        rows = tuned.task.with_targets(rows)
+        held_out = None
+        if dev is not None:
+            held_out = read_dev(tuned, dev, reading, rows, calibrate_scores, min_precision)
 
-        contents: Row = {"model": weights_digest(start if keep_head or cosine else encoder)}
-        contents |= settings_of(model, "model")
-        contents |= {"descriptions": digest([], rows.descriptions)} if cosine else {}
-        contents |= {} if dev else {"dev": None}
-        data = {}
-        for role, path, own in [("train", train, rows), ("dev", dev, held_out)]:
-            if path and own:
-                key, mark = _fingerprint(role, path, own)
-                contents[key], data[role] = mark, origins.of_data(path, len(own), mark)
-        chosen = {"freeze": freeze, "patience": patience, "keep_head": keep_head}
-        chosen |= {"calibrate_scores": calibrate_scores, "class_weights": class_weights}
+        contents, data = _identified(start, train, rows, dev, held_out)
+        choices: Row = {"freeze": freeze, "patience": patience, "keep_head": start.keeps_head}
+        choices |= {"calibrate_scores": calibrate_scores, "class_weights": class_weights}
+        choices |= {name: _recorded(settings.get(name)) for name in (*READING, *own_flags)}
         # The precision is not among the settings, so that one that fails can be lowered.
-        if finished := training.begin(task, contents, chosen | options):
-            if (had := finished.get("min_precision")) != min_precision:
-                flag = f"{'with' if had else 'without'} {argument('min_precision', had)}"
-                raise InputError(f"The run in {out} has finished, {flag}. Name another folder.")
+        finished = training.begin(task, contents, choices)
+        if finished:
+            _refuse_other_precision(out, finished.get("min_precision"), min_precision)
             return finished
-        origin = {"job": f"finetune {task}", "base": origins.of_model(start), "data": data}
-        each = (x.records(*origins.INPUTS) for x in (rows, held_out) if x)
-        overlap = origins.overlap(*each) if held_out else {}
+        origin = {"job": f"finetune {task}", "base": origins.of_model(checkpoint), "data": data}
         if freeze is not None:
             encoder.freeze(freeze)
         if recipe.lora is not None:
             encoder.enable_lora(recipe.lora)
-        examples = examples_of(model, rows, class_weights)
-        training.settle_length(model, examples, start if keep_head else None)
-        batches = Arrays({"x": examples.epoch(START_ROWS, None)})
-        if keep_head and getattr(model, "vectors", None):
-            few_labels.go_on(start, model, rows, batches)
-        else:
-            model.start(batches)
-            if keep_head:
-                copy_head(start, model)
-        if keep_head:
-            log.info("Going on from the trained head of %s.", source)
+        examples = examples_of(tuned, rows, class_weights)
+        training.settle_length(tuned, examples, checkpoint if start.keeps_head else None)
+        start.set_first_weights(rows, TrainingBatches({"x": Feed(examples, 1, None)}))
+
         per_epoch = math.ceil(len(examples) / recipe.batch_size)
-
-        def score(rows: Rows) -> Row:
-            return abridged(model.task.score(rows, Predictor.of(model)).report)
-
-        def abstain(rows: Rows, precision: float) -> Row:
-            assert isinstance(model.task, Classify)
-            model.task = abstaining(model.task, rows, Predictor.of(model), precision)
-            chosen = {"min_precision": precision, "abstain_below": model.abstain_below}
-            return results | score(rows) | chosen
-
-        def calibrate(rows: Rows) -> Row:
-            assert isinstance(model.task, Classify)
-            model.task = calibrated(model.task, rows, Predictor.of(model))
-            before = {"calibration_error_before": results["calibration_error"]}
-            return results | score(rows) | {"temperature": model.temperature} | before
-
-        validation, known = None, held_out and _with_own_labels(held_out, min_precision)
-        if known:
-            scoring = partial(score, known), model.task.main_score
-            validation = Validation(*scoring, per_epoch, patience)
-        width = encoder.config.hidden_size
-        epochs = usual_epochs(width, per_epoch)
-        if cosine:
-            epochs = min(epochs, few_labels.most_epochs(len(rows), len(model.labels)))
-        steps = recipe.steps or per_epoch * (recipe.epochs or epochs)
-        share = few_labels.share_of_rate(len(rows)) if cosine else 1
-        rate = recipe.learning_rate or share * usual_rate(model)
-        plan = Plan(steps, rate, model.max_length)
-        results = training.fit(model, examples, plan, validation, save_last=bool(min_precision))
-        if calibrate_scores and known:
-            results = training.workers.on_chief(partial(calibrate, known))
-        if min_precision and held_out:
-            results = training.workers.on_chief(partial(abstain, held_out, min_precision))
-        return training.save_model(model, results | overlap, origin)
+        validation = None
+        if held_out:
+            validation = Validation(
+                held_out.score,
+                tuned.task.main_score,
+                every=per_epoch,
+                patience=patience,
+                data=held_out.fingerprint,
+                scores_start=start.can_answer,
+            )
+        plan = _plan(start, recipe, len(rows), per_epoch)
+        results = training.fit(tuned, examples, plan, validation, save_last=bool(min_precision))
+        if held_out:
+            results = training.workers.on_chief(partial(held_out.finish, results))
+        if start.added_labels:
+            results = results | {"added_labels": start.added_labels}
+        return training.save_model(tuned, results, origin)
 
 
-def _with_own_labels(rows: Rows, min_precision: float | None) -> Rows:
-    """Without the rows that are only there to be declined."""
-    if min_precision is None:
-        return rows
-    return rows.take([row for row, target in enumerate(rows["target"]) if target != IGNORED])
+def _model_for(task: str) -> type[TaskModel]:
+    tasks = [name for name, kind in MODELS.items() if kind not in (Pretrainer, MultiTask)]
+    if task not in tasks:
+        raise InputError(f"The task is one of {', '.join(sorted(tasks))}, not {task!r}.")
+    return MODELS[task]
 
 
-def _fingerprint(role: str, path: PathLike, rows: Rows) -> tuple[str, str]:
+def _flags_of(kind: type[TaskModel]) -> list[str]:
+    """The keywords that only this task has."""
+    parameters = signature(kind.TASK.suited_to).parameters.values()
+    names = [x.name for x in parameters if x.kind is Parameter.KEYWORD_ONLY]
+    if kind is Classifier:
+        names.append("head")
+    return names
+
+
+def _recorded(setting: Any) -> Any:
+    """A keyword's value, as the command's flag gives it."""
+    if isinstance(setting, Mapping):
+        return [[name, value] for name, value in setting.items()]
+    if is_file(setting) or isinstance(setting, int):
+        return str(setting)
+    return setting
+
+
+def _identified(
+    start: Start, train: Any, rows: Rows, dev: Any, held_out: Dev | None
+) -> tuple[Row, Row]:
+    """The fingerprints by which the run knows its model and data; and the data, for the card."""
+    first: OurModel = start.checkpoint
+    if not (start.keeps_head or start.is_cosine):
+        first = first.encoder
+    contents: Row = {"model": weights_digest(first)} | settings_of(start.model, "model")
+    if start.is_cosine and not start.keeps_head:
+        contents["descriptions"] = digest([], rows.descriptions)
+    sources = {"train": (train, rows)}
+    if held_out:
+        sources["dev"] = dev, held_out.as_read
+    else:
+        contents["dev"] = None
+    data = {}
+    for role, (source, own) in sources.items():
+        key, fingerprint = _fingerprint(role, source, own)
+        contents[key] = fingerprint
+        data[role] = origins.of_data(source, len(own), fingerprint)
+    return contents, data
+
+
+def _fingerprint(role: str, source: Any, rows: Rows) -> tuple[str, str]:
     """Its name among the settings, and its value.
 
-    A file is known by its bytes. A pipe, a folder or a pair of files is known by its rows.
+    A file is known by its bytes. A pipe, a folder, a pair of files or a table is known by its rows.
     """
     if rows.collection:
         return role, digest(rows.collection.files)
-    if place_of(path).is_file() and isinstance(rows.origin, Source):
-        return role, digest([place_of(path)])
+    if isinstance(rows.origin, Source) and is_file(source) and place_of(source).is_file():
+        return role, digest([place_of(source)])
     columns = [rows[name] for name in sorted(rows.columns) if name != "label"]
     return f"{role}_rows", digest([], columns)
+
+
+def _refuse_other_precision(out: PathLike, had: float | None, asked: float | None) -> None:
+    if had != asked:
+        flag = f"{'with' if had else 'without'} {argument('min_precision', had)}"
+        raise InputError(f"The run in {out} has finished, {flag}. Name another folder.")
+
+
+def _plan(start: Start, recipe: Recipe, rows: int, per_epoch: int) -> Plan:
+    model = start.model
+    epochs = usual_epochs(model.encoder.config.hidden_size, per_epoch)
+    rate = usual_rate(model)
+    if start.is_cosine:
+        epochs = min(epochs, few_labels.most_epochs(rows, len(model.labels)))
+        rate *= few_labels.share_of_rate(rows)
+    if start.keeps_head:
+        rate = min(rate, _first_rate(start, recipe))
+    steps = recipe.steps or per_epoch * (recipe.epochs or epochs)
+    return Plan(steps, recipe.learning_rate or rate, model.max_length)
+
+
+def _first_rate(start: Start, recipe: Recipe) -> float:
+    """The learning rate of the run that trained a kept head, if that was a run like this one."""
+    provenance = start.model.encoder.provenance
+    record = provenance.record if provenance else {}
+    settings = record.get("settings", {})
+    alike = bool(settings.get("lora")) == bool(recipe.lora)
+    if not (alike and str(record.get("job")).startswith("finetune")):
+        return math.inf
+    return settings.get("learning_rate", math.inf)
 
 
 def usual_epochs(width: int, per_epoch: int) -> int:

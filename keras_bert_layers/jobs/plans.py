@@ -1,4 +1,4 @@
-"""A run's schedule, which it keeps when it resumes, and how a run is made longer."""
+"""A run's schedule, which it keeps when it resumes, and how its length is changed."""
 
 import logging
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ class Plan(NamedTuple):
     steps: int
     learning_rate: float
     max_length: int
-    warmup_steps: int | None = None  # in a run that was made longer, which keeps its first warm-up
+    warmup_steps: int | None = None  # of a run whose length was changed, and whose warm-up was not
 
     def shares(self, warmup: float, hold: float) -> tuple[float, float]:
         """The shares of the steps in which the rate rises and holds, given the recipe's."""
@@ -42,29 +42,45 @@ def asks_for_another_length(folder: RunFolder, settings: Mapping[str, Any]) -> b
 
 
 def last_before_decay(folder: RunFolder, steps: int | None = None) -> int:
-    """The checkpoint from which a run can go on to more steps. Raises if it cannot."""
+    """The checkpoint from which a run can go on to another length. Raises if it cannot.
+
+    The decay must not have begun there, neither in the run's own schedule nor in the new one.
+    """
     plan, settings = Plan(**folder.record["plan"]), folder.record["settings"]
-    _, held = turning_points(plan.steps, *plan.shares(settings["warmup"], settings.get("hold", 0)))
+    warmup, hold = settings["warmup"], settings.get("hold", 0)
+    _, held = turning_points(plan.steps, *plan.shares(warmup, hold))
     usable = [step for step in folder.steps() if step <= held]
     if steps is not None and steps <= plan.steps:
-        cause = f"and this command asks for {steps}; a run can only be made longer"
-    elif not settings.get("hold"):
-        cause = f"which cannot be changed, as its rate never holds ({argument('hold')} was 0)"
-    elif not usable:
+        done = plan.steps if "results" in folder.record else max(folder.steps(), default=0)
+        _, new_held = turning_points(steps, warmup, hold)
+        if done > new_held:
+            raise InputError(
+                f"{folder.path} holds a run of {plan.steps} steps, which has done {done}. In one "
+                f"of {steps}, the learning rate would have begun to fall after step {new_held}. "
+                "Ask for more steps, repeat the run's own command, or name another folder."
+            )
+    if usable:
+        return usable[-1]
+    if hold:
         cause = f"whose checkpoints from before the decay, up to step {held}, are gone"
     else:
-        return usable[-1]
+        cause = f"which cannot be changed, as its rate never holds ({argument('hold')} was 0)"
     raise InputError(
         f"{folder.path} holds a run of {plan.steps} steps, {cause}. Repeat its command to resume "
         "it, or name another folder."
     )
 
 
-def lengthen(folder: RunFolder, steps: int, settings: Mapping[str, Any]) -> None:
-    """Go back to before the decay, and record the longer plan."""
-    start, plan = last_before_decay(folder, steps), Plan(**folder.record["plan"])
-    warm, _ = turning_points(plan.steps, *plan.shares(settings["warmup"], settings["hold"]))
-    log.info("Making the run %d steps long, not %d. It keeps its warm-up.", steps, plan.steps)
-    # In this order, a run that is killed in between is still the shorter one.
+def change_length(folder: RunFolder, steps: int, settings: Mapping[str, Any]) -> None:
+    """Go back to before the decay, and record the new plan. It keeps a warm-up that fits in it."""
+    start = last_before_decay(folder, steps)
+    old = Plan(**folder.record["plan"])
+    warm, _ = turning_points(old.steps, *old.shares(settings["warmup"], settings["hold"]))
+    new_warm, _ = turning_points(steps, settings["warmup"], settings["hold"])
+    new = old._replace(steps=steps, warmup_steps=warm)
+    if warm > max(start, new_warm):  # it has not ended, and is too long for the new length
+        new = old._replace(steps=steps, warmup_steps=None)
+    log.info("Making the run %d steps long, not %d.", steps, old.steps)
+    # In this order, a run that is killed in between still has its old length.
     folder.prune([step for step in folder.steps() if step <= start])
-    folder.reopen(settings=settings, plan=plan._replace(steps=steps, warmup_steps=warm)._asdict())
+    folder.reopen(settings=settings, plan=new._asdict())

@@ -2,22 +2,31 @@
 
 import logging
 import math
-import tempfile
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+from keras_bert_layers.backend import keras
 from keras_bert_layers.checkpoints import load
+from keras_bert_layers.data.corpus import are_documents, write_documents
+from keras_bert_layers.data.memory import as_list
 from keras_bert_layers.data.names import Row
-from keras_bert_layers.errors import InputError, argument
+from keras_bert_layers.data.opening import is_file
+from keras_bert_layers.errors import InputError, argument, refuse_unknown
+from keras_bert_layers.fitting.batching import Batches
 from keras_bert_layers.fitting.run_folder import RunFolder
 from keras_bert_layers.fitting.supervisor import Validation
 from keras_bert_layers.io.digests import digest, ends_digest
-from keras_bert_layers.io.places import PathLike, place_of
+from keras_bert_layers.io.model_files import PROVENANCE
+from keras_bert_layers.io.places import PathLike, Place, lasting_folder, place_of
+from keras_bert_layers.io.storage import optional_json
 from keras_bert_layers.jobs import origins
+from keras_bert_layers.jobs.overlap import without_training_files
 from keras_bert_layers.jobs.plans import Plan
-from keras_bert_layers.jobs.recipes import RECIPES, Recipe, pretraining_rate
-from keras_bert_layers.jobs.training import Training
+from keras_bert_layers.jobs.recipes import RECIPES, SETTINGS, Recipe, pretraining_rate
+from keras_bert_layers.jobs.training import CORPUS, Training
 from keras_bert_layers.models.compiling import rate_for_lora
 from keras_bert_layers.models.config import BertConfig
 from keras_bert_layers.models.encoder import Encoder
@@ -37,126 +46,204 @@ CLEAR_RISE = 0.05  # in the held-out loss, which also wavers by a little from on
 
 
 def pretrain(
-    corpus: Sequence[str],
+    corpus: Any,
     out: PathLike,
-    recipe: Recipe,
     *,
-    defaults: str | None = None,
-    source: str | None = None,
-    vocabulary: str | None = None,
+    model: keras.Model | PathLike | None = None,
+    vocab: PathLike | None = None,
     size: str | None = None,
     family: str | None = None,
-    dev: Sequence[str] | None = None,
+    recipe: str | None = None,
+    dev: Any = None,
     nsp: bool = True,
     frequency_bias: bool | None = None,
     neighbour_start: bool | None = None,
     mask_rate: float | None = None,
     whole_words: bool = False,
     encoding: str | None = None,
-    column: str | None = None,
+    text: str | None = None,
+    **settings: Any,
 ) -> Row:
-    """Returns the scores on `dev`, or the last training metrics.
+    """Pretrain with masked LM and next sentence prediction, as `kbl pretrain` does.
 
-    `defaults` names the one of `RECIPES` that supplies whatever is None here or in `recipe`.
+    The same call again resumes.
+
+    Args:
+        corpus: files, folders or globs of text or TFRecords; what `kbl corpus` wrote; or a list
+            of documents.
+        out: the run's folder, which becomes the model's. Open it with `kbl.load`.
+        model: to continue, a checkpoint's name or path; or a model, which is copied.
+        vocab: to start afresh, the folder of a vocabulary.
+        size: that of the new model, such as "tiny" or "base".
+        family: that of the new model: "bert" or "modernbert".
+        recipe: the defaults of other settings: "fast" for a new model, and "paper" to continue.
+        dev: held-out text in the same forms, which chooses the best weights.
+        nsp: False trains the masked LM alone.
+        frequency_bias: start a new masked LM's bias at the log of each token's frequency.
+        neighbour_start: start two heads of a new BERT's lower blocks at a token's neighbours.
+        mask_rate: the share of the tokens that are masked.
+        whole_words: mask all the pieces of a word together.
+        encoding: the files'; by default detected.
+        text: the name or number of the texts' column, in a table.
+        **settings: the command's other flags as keywords, such as `steps` and `batch_size`.
+
+    Returns:
+        The `step` whose weights were kept, with their scores on `dev`; or without that, the last
+        metrics of training.
+
+    Example:
+        >>> documents = ["Oolong is a tea. It is rolled and dried."]
+        >>> kbl.pretrain(documents, out="oolong", model=encoder, nsp=False, steps=2)["step"]
+        2
     """
-    if bool(source) == bool(vocabulary) or bool(vocabulary) != bool(size):
-        afresh = f"{argument('vocabulary')} and {argument('size')} to start afresh"
-        raise InputError(f"Give either {argument('source')} to continue, or {afresh}.")
-    if source and family:
-        raise InputError(f"{argument('family')} is for a new model, and {source} has its own.")
-    if neighbour_start and (source or family == "modernbert"):
+    refuse_unknown(settings, SETTINGS, "kbl.pretrain")
+    asked = Recipe(**settings)
+    continued = model is not None
+    if continued == bool(vocab) or bool(vocab) != bool(size):
+        afresh = f"{argument('vocab')} and {argument('size')} to start afresh"
+        raise InputError(f"Give either {argument('model')} to continue, or {afresh}.")
+    if recipe not in (None, *RECIPES):
+        raise InputError(f"{argument('recipe')} is one of {', '.join(RECIPES)}, not {recipe!r}.")
+    if continued and family:
+        raise InputError(f"{argument('family')} is for a new model, and this one has its own.")
+    if neighbour_start and (continued or family == "modernbert"):
         raise InputError(f"{argument('neighbour_start', True)} is for a new BERT, so leave it out.")
-    if recipe.lora and not source:
+    if asked.lora and not continued:
         raise InputError(
-            f"{argument('lora')} adapts a trained model: name one with {argument('source')}."
+            f"{argument('lora')} adapts a trained model: name one with {argument('model')}."
         )
     folder = place_of(out)
-    files, dev_files = find_corpus(corpus, folder), find_corpus(dev, folder) if dev else []
+    files = _files_of(corpus, folder)
+    dev_files: list[Place] = []
+    overlap = None
+    if dev is not None:
+        dev_files, overlap = without_training_files(_files_of(dev, folder), files)
     tokenized = files[0].is_dir()
     raw_dev = bool(dev_files) and not dev_files[0].is_dir()
     records = not tokenized and is_record_file(files[0])
-    if not recipe.steps and (not recipe.epochs or records):
+    if not asked.steps and (not asked.epochs or records):
         for_text = f"for text, {argument('epochs')} will also do"
         raise InputError(f"Say how long to train with {argument('steps')}; {for_text}.")
-    defaults = defaults or _usual_recipe(RunFolder(folder), bool(source))
-    usual, family = RECIPES[defaults], None if family == "bert" else family
-    recipe = recipe.with_defaults(usual)
+    recipe = recipe or _usual_recipe(RunFolder(folder), continued)
+    usual = RECIPES[recipe]
+    family = None if family == "bert" else family
+    asked = asked.with_defaults(usual)
     if frequency_bias is None:
-        frequency_bias = usual["frequency_bias"] and not source
+        frequency_bias = usual["frequency_bias"] and not continued
     if neighbour_start is None:  # ModernBERT's positions are relative from the start
-        neighbour_start = usual["neighbour_start"] and not (source or family)
+        neighbour_start = usual["neighbour_start"] and not (continued or family)
     if mask_rate is None:
         mask_rate = MASK_RATE if records else usual["mask_rate"]
     masking: Row = {"mask_rate": mask_rate, "whole_words": whole_words}
-    reading: Row = {"encoding": encoding, "column": column}
-    with Training(out, recipe, lasting=True) as training:
+    reading: Row = {"encoding": encoding, "column": text}
+    with Training(out, asked, lasting=True) as training, TemporaryDirectory() as scratch:
+        stored = training.open(model) if continued else None
         with training.scope():
-            stored: Any = source and load(
-                source, revision=recipe.revision, lowercase=recipe.lowercase
-            )
-            model = (
-                _continued(stored, nsp) if stored else _new(vocabulary, size, family, nsp, recipe)
-            )
+            if stored is None:
+                pretrainer = _new(vocab, size, family, nsp, asked)
+            else:
+                pretrainer = _continued(stored, nsp)
+        encoder = pretrainer.encoder
         if neighbour_start:
-            model.encoder.start_at_neighbours()
+            encoder.start_at_neighbours()
         # TFRecords are too large to read on each restart, but an earlier release knew them only so.
         whole = not records or training.folder.record.get("settings", {}).get("corpus")
         contents: Row = {
             "corpus": Store(files).fingerprint if tokenized else digest(files) if whole else None,
             "records": ends_digest(files) if records else None,
-            "vocabulary": digest([], model.tokenizer.get_config()),
-            "model": source and weights_digest(model.encoder),
+            "vocabulary": digest([], pretrainer.tokenizer.get_config()),
+            "model": stored and weights_digest(encoder),
         }
-        contents |= settings_of(model, "model")
-        contents["heads"] = source and weights_digest(stored)
-        choices = {"recipe": defaults, "size": size, "family": family, "nsp": nsp}
+        contents |= settings_of(pretrainer, "model")
+        contents["heads"] = stored and weights_digest(stored)
+        choices = {"recipe": recipe, "size": size, "family": family, "nsp": nsp}
         choices |= {"frequency_bias": frequency_bias, "neighbour_start": neighbour_start}
         choices |= masking | reading
         finished = training.begin("pretrain", contents, choices)
+        if finished:
+            training.delete_data()  # which an earlier release left there
         if finished and not dev_files:
             return finished
 
-        base = origins.of_model(stored) if source else None
-        make = partial(examples, model, max_length=recipe.max_length)
+        base = stored and origins.of_model(stored)
+        make = partial(examples, pretrainer, max_length=asked.max_length)
         for_training = partial(make, **masking)
         if tokenized:  # then the settings for reading are the held-out text's, or are refused
             batches = for_training(corpus=files, **({} if raw_dev else reading))
+        elif finished:
+            batches = for_training(corpus=files, store=Path(scratch, CORPUS), **reading)
         else:
-            prepared = cache(
-                partial(for_training, corpus=files, store=folder / "corpus", **reading)
-            )
+            prepared = cache(partial(for_training, corpus=files, store=folder / CORPUS, **reading))
             training.workers.on_chief(lambda: prepared().max_length)
             own = records or training.workers.is_chief
-            batches = prepared() if own else for_training(corpus=[folder / "corpus"])
-        steps = recipe.steps or math.ceil((recipe.epochs or 1) * batches.size / recipe.batch_size)
-        width = model.encoder.config.hidden_size
-        usual_rate = pretraining_rate(defaults, width, bool(source))
-        if recipe.lora:
-            model.encoder.enable_lora(recipe.lora)
+            batches = prepared() if own else for_training(corpus=[folder / CORPUS])
+        steps = asked.steps or math.ceil((asked.epochs or 1) * batches.size / asked.batch_size)
+        usual_rate = pretraining_rate(recipe, encoder.config.hidden_size, continued)
+        if asked.lora:
+            encoder.enable_lora(asked.lora)
             usual_rate = rate_for_lora(usual_rate)
-        plan = Plan(steps, recipe.learning_rate or usual_rate, batches.max_length)
+        plan = Plan(steps, asked.learning_rate or usual_rate, batches.max_length)
 
-        with tempfile.TemporaryDirectory() as scratch:
-            as_text: Row = reading | {"store": scratch} if raw_dev else {}
-            held_out = _held_out(partial(make, corpus=dev_files, **as_text)) if dev else None
-            if finished and held_out:
-                return {"step": finished["step"]} | Scorer(load(out), held_out).final(batches)
-            _announce(training, model, plan, steps * recipe.batch_size / batches.size, records)
-            if frequency_bias:
-                model.start_from_frequencies(batches.stream(BATCH_SIZE, recipe.seed, 0))
-            scorer, every = Scorer(model, held_out) if held_out else None, _scored_every(steps)
-            mark = contents["corpus"] or contents["records"]
-            data, watching = {"train": origins.of_data(corpus, batches.size, mark)}, None
-            if scorer and held_out:
-                by_bytes = ends_digest if raw_dev and is_record_file(dev_files[0]) else digest
-                mark = by_bytes(dev_files) if raw_dev else Store(dev_files).fingerprint
-                data["dev"] = origins.of_data(dev, held_out.size, mark)
-                watching = Validation(scorer.quick, None, every, data=mark)
-            results = training.fit(model, batches, plan, watching)
-            if scorer and training.workers.is_chief:
-                results = {"step": steps} | scorer.final(batches)
+        as_text: Row = reading | {"store": Path(scratch, "dev")} if raw_dev else {}
+        held_out = _held_out(partial(make, corpus=dev_files, **as_text)) if dev_files else None
+        counts = overlap.report() if overlap and overlap.shared else {}
+        if finished and held_out:
+            return {"step": finished["step"]} | Scorer(load(out), held_out).final(batches) | counts
+        _announce(training, pretrainer, plan, steps * asked.batch_size / batches.size, records)
+        if frequency_bias:
+            pretrainer.start_from_frequencies(batches.stream(BATCH_SIZE, asked.seed, 0))
+        mark = contents["corpus"] or contents["records"]
+        data = {"train": origins.of_data(_name_of(corpus), batches.size, mark)}
+        if held_out is None:
+            results = training.fit(pretrainer, batches, plan)
+        else:
+            by_bytes = ends_digest if raw_dev and is_record_file(dev_files[0]) else digest
+            mark = by_bytes(dev_files) if raw_dev else Store(dev_files).fingerprint
+            data["dev"] = origins.of_data(_name_of(dev), held_out.size, mark)
+            scorer = Scorer(pretrainer, held_out)
+            has_its_heads = isinstance(stored, Pretrainer) and stored.nsp >= pretrainer.nsp
+            validation = Validation(
+                scorer.quick,
+                lambda scores: "mlm_loss",
+                every=_scored_every(steps),
+                data=mark,
+                scores_start=has_its_heads,
+                by_epoch=False,
+            )
+            results = training.fit(pretrainer, batches, plan, validation)
+            if training.workers.is_chief:
                 _warn_of_overfitting(training.history["dev"])
-        return training.save_model(model, results, {"job": "pretrain", "base": base, "data": data})
+                step = _keep_better(pretrainer, results, folder, held_out)
+                results = {"step": step} | scorer.final(batches) | counts
+        origin = {"job": "pretrain", "base": base, "data": data}
+        return training.save_model(pretrainer, results, origin)
+
+
+def _files_of(corpus: Any, out: Place) -> list[Place]:
+    sources = [corpus] if is_file(corpus) else as_list(corpus)
+    if are_documents(sources):
+        sources = [write_documents(sources, lasting_folder() / "documents.jsonl")]
+    return find_corpus(sources, out)
+
+
+def _name_of(corpus: Any) -> Any:
+    """None for documents in memory, as a card must not quote them."""
+    return None if not is_file(corpus) and are_documents(as_list(corpus)) else corpus
+
+
+def _keep_better(model: Pretrainer, best: Row, folder: Place, held_out: Batches) -> int:
+    """A run whose length was changed may already have a model. Returns the better one's step."""
+    step = optional_json(folder / PROVENANCE).get("scores", {}).get("step")
+    if step is None or model.encoder.has_lora:  # merged weights cannot go back under an adapter
+        return best["step"]
+    earlier = load(folder)
+    if Scorer(earlier, held_out).quick()["mlm_loss"] >= best["mlm_loss"]:
+        return best["step"]
+    log.warning("The run's earlier model, of step %d, still scores best, so it stays.", step)
+    sources = earlier.named_weights()
+    for path, weight in model.named_weights().items():
+        weight.assign(sources[path].numpy())
+    return step
 
 
 def _usual_recipe(folder: RunFolder, continued: bool) -> str:
@@ -214,7 +301,7 @@ def _new(vocabulary: Any, size: Any, family: str | None, nsp: bool, recipe: Reci
 
 def _continued(stored: Any, nsp: bool) -> Pretrainer:
     """The checkpoint's own heads where it has them. Pretrainer warns of any that are new."""
-    source = stored.encoder.source
+    source = stored.encoder.source or "This model"
     if nsp and not can_have_nsp(stored.encoder):
         log.info("%s has no next sentence prediction, so the masked LM trains alone.", source)
         nsp = False

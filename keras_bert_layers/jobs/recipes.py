@@ -1,9 +1,12 @@
 """The settings of a training job, and the named sets of defaults for them."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from numbers import Integral, Real
 from typing import Any, Self
 
+from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.fitting.optimizers import BETA_2
 from keras_bert_layers.tasks.pretrain.examples import MASK_RATE
 
@@ -40,6 +43,16 @@ UNRECORDED |= {"recipe": "paper", "layer_decay": 1.0, "family": None, "lora": No
 UNRECORDED |= {"the model's vectors": None, "dimensions": None}
 
 
+COUNTS = "epochs", "steps", "batch_size", "lora", "max_length", "accumulate", "checkpoint_every"
+SHARES = "warmup", "hold", "weight_decay", "beta_2", "dropout"
+RANGES: Mapping[tuple[str, ...], tuple[Any, float, float, str]] = {
+    COUNTS: (Integral, 1, math.inf, "a positive whole number"),
+    SHARES: (Real, 0, 1, "at least 0 and below 1"),
+    ("learning_rate", "layer_decay"): (Real, 1e-30, math.inf, "a positive number"),
+    ("seed",): (Integral, 0, 2**31, "a whole number from 0 to 2147483647"),
+}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     """The settings of every training job. None leaves the choice to the job."""
@@ -68,12 +81,24 @@ class Recipe:
     remat: bool | None = None
     checkpoint_every: int = 1000
 
+    def __post_init__(self) -> None:
+        if self.epochs is not None and self.steps is not None:
+            raise InputError(f"Give either {argument('epochs')} or {argument('steps')}.")
+        for names, (kind, low, high, wanted) in RANGES.items():
+            for name in names:
+                value = getattr(self, name)
+                if value is not None and not (isinstance(value, kind) and low <= value < high):
+                    raise InputError(f"{argument(name)} must be {wanted}, not {value!r}.")
+
     def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
         """Fill in what is not given. Another warm-up leaves the start of the decay where it was."""
         filled = {name: x for name, x in defaults.items() if getattr(self, name, 0) is None}
         if self.warmup is not None and filled.get("hold"):
             filled["hold"] = max(round(defaults["warmup"] + defaults["hold"] - self.warmup, 9), 0)
         return replace(self, **filled)
+
+
+SETTINGS = tuple(field.name for field in fields(Recipe))
 
 
 def pretraining_rate(recipe: str, width: int, continued: bool) -> float:

@@ -2,14 +2,15 @@
 
 import logging
 import re
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, replace
-from typing import Self
+from typing import Any, Self
 
 import tensorflow as tf
 
 from keras_bert_layers.backend import keras
-from keras_bert_layers.checkpoints import save
+from keras_bert_layers.checkpoints import load, save
 from keras_bert_layers.checkpoints.formats import peft
 from keras_bert_layers.checkpoints.formats.huggingface import family_holding
 from keras_bert_layers.data.names import Row
@@ -18,7 +19,7 @@ from keras_bert_layers.errors import InputError, TrainingError, argument
 from keras_bert_layers.fitting.batching import Batches, check_batch_size
 from keras_bert_layers.fitting.optimizers import build_slots, optimizer, state_of, turning_points
 from keras_bert_layers.fitting.reporting import draw_curves
-from keras_bert_layers.fitting.run_folder import RunFolder
+from keras_bert_layers.fitting.run_folder import TEACHER_OUTPUTS, RunFolder
 from keras_bert_layers.fitting.strategies import strategy
 from keras_bert_layers.fitting.supervisor import Saving, Supervisor, Validation
 from keras_bert_layers.fitting.workers import Workers
@@ -26,19 +27,21 @@ from keras_bert_layers.io import provenance
 from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.model_files import CARD, PROVENANCE, model_files
 from keras_bert_layers.io.places import PathLike, place_of
-from keras_bert_layers.io.storage import new_folder, write_json
+from keras_bert_layers.io.storage import new_folder, remove_folder, write_json
 from keras_bert_layers.jobs import cards, computing, plans
 from keras_bert_layers.jobs.plans import Plan
 from keras_bert_layers.jobs.recipes import PAPER, UNRECORDED, Recipe
 from keras_bert_layers.models.feeds import Feed
 from keras_bert_layers.models.fingerprint import saved_digest
 from keras_bert_layers.models.precision import computing_in
-from keras_bert_layers.models.task_model import TaskModel
+from keras_bert_layers.models.surgery import rebuild
+from keras_bert_layers.models.task_model import OurModel, TaskModel
 from keras_bert_layers.models.task_models import Embedder
 
 log = logging.getLogger(__name__)
 
 DRAWS = 3  # rises whenever a seed and a step come to give other rows or masks
+CORPUS = "corpus"  # a folder in the run's, with the tokens of its text until it finishes
 ADAPTER = "adapter"  # a folder in the run's, beside the merged model
 
 
@@ -74,6 +77,28 @@ class Training:
         keras.mixed_precision.set_global_policy(self._policy)
         if isinstance(error, tf.errors.OpError | MemoryError):
             raise self._explained(error) from error
+
+    def begun_with(self) -> Row:
+        """The settings of a run that has begun, whose choices stand. Empty for a new run."""
+        folder = self.folder
+        return self.workers.on_chief(
+            lambda: folder.record["settings"] if folder.has_begun() else {}
+        )
+
+    def open(self, model: Any, opener: Callable[..., OurModel] = load) -> OurModel:
+        """The model to start from, where the strategy wants it. One in memory is copied."""
+        recipe = self.recipe
+        with self.scope():
+            if not isinstance(model, OurModel):
+                opened = opener(model, revision=recipe.revision, lowercase=recipe.lowercase)
+            elif recipe.revision is None and recipe.lowercase is None:
+                opened = rebuild(model, dtype="float32")
+            else:
+                stray = argument("revision" if recipe.revision else "lowercase")
+                raise InputError(f"{stray} is for a checkpoint, and this model is loaded already.")
+        if self.begun_with().get("the model's lowercase") is False:
+            opened.encoder.open_casing = False
+        return opened
 
     def begin(self, task: str, contents: Row, choices: Row) -> Row | None:
         """Take the folder for these settings. Returns the results, if the run has finished.
@@ -125,7 +150,7 @@ class Training:
 
     def _settled(self, plan: Plan) -> Row:
         if self._longer:
-            plans.lengthen(self.folder, plan.steps, self.settings)
+            plans.change_length(self.folder, plan.steps, self.settings)
         return plans.settle(self.folder, plan)
 
     def _refuse_other_model(self) -> None:
@@ -173,7 +198,7 @@ class Training:
                 argument("warmup", float(f"{warmup:.6g}")),
                 argument("hold", float(f"{hold:.6g}")),
             )
-            log.info("As this run was made longer, its schedule is that of %s %s.", *shares)
+            log.info("As this run's length was changed, its schedule is that of %s %s.", *shares)
         feed = Feed(examples, recipe.batch_size, recipe.seed)
         way = computing.settle(model, feed, steps, recipe, self.folder, self.workers)
         compiler = "compiled by XLA" if way.xla else "without XLA"
@@ -208,7 +233,7 @@ class Training:
         supervisor = Supervisor(
             self.folder, self.workers, stepper, state, steps, saving, validation
         )
-        supervisor.resume()
+        supervisor.resume(model.trainable_weights)
         if not supervisor.finished:
             feed, left = replace(feed, first=supervisor.step), steps - supervisor.step
             models = model, *stepper.objective.teachers
@@ -218,13 +243,20 @@ class Training:
                 )
 
         self.history = history = supervisor.history
-        best = supervisor.best
         if self.workers.is_chief:
             draw_curves(self.folder.path / "curves.png", history["train"], history["dev"])
-            if best and best["step"] != supervisor.step:
-                log.info("Keeping the weights of step %d, which scored best.", best["step"])
-                self.folder.restore(best["step"], state)
-        return best or history["train"][-1]
+            supervisor.restore_best()
+        return supervisor.best or history["train"][-1]
+
+    def delete_data(self) -> None:
+        """A finished folder is for sharing, so it must hold nothing that shows the data."""
+
+        def delete() -> None:
+            self.folder.delete(TEACHER_OUTPUTS)
+            if (self.folder.path / CORPUS).exists():
+                remove_folder(self.folder.path / CORPUS, "store.json")
+
+        self.workers.on_chief(delete)
 
     def save_model(self, model: TaskModel, results: Row, origin: Row) -> Row:
         """Put the model's files in the run's folder. It is a model once `config.json` is there.
@@ -251,6 +283,7 @@ class Training:
             self.folder.prune(self.folder.steps() if self.lasting else ())
             log.info("Saved the model in %s.", self.folder.path)
 
+        self.delete_data()
         self.workers.on_chief(write)
         return results
 

@@ -86,10 +86,3 @@ def _student(degrees: int) -> float:
     if degrees <= len(STUDENT):
         return STUDENT[degrees - 1]
     return Z + 2.372 / degrees + 2.823 / degrees**2 + 2.556 / degrees**3  # by Cornish and Fisher
-
-
-def interval(name: str, rows: Any, score: Any) -> dict[str, Any]:
-    return {f"{name}_interval": share_interval(rows)}
-
-
-mean = None

@@ -16,6 +16,7 @@ from keras_bert_layers.fitting.losses import (
     OnProbabilities,
 )
 from keras_bert_layers.tasks.pretrain import Pretrain
+from keras_bert_layers.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -149,6 +150,21 @@ def metrics_for(metrics: Any, loss: Any, own: Any, weighted: bool) -> Any:
     if several and getattr(metric, "threshold", 0) is None:  # F1Score would take the best label
         metric.threshold = 0.5
     return OnProbabilities(metric, several, class_ids=_name(metrics).startswith("sparse"))
+
+
+def refuse_tag_counts(task: Task, metrics: Any) -> None:
+    """Such a metric counts tags, of which most are O, so it would flatter a model of no use."""
+    if not getattr(task, "marks_entities", False):
+        return
+    for metric in tf.nest.flatten(metrics) if ON_TENSORFLOW else keras.tree.flatten(metrics):
+        if metric is None or not _is_stock(metric):
+            continue
+        if THRESHOLDED.fullmatch(_name(metric)) or CURVES.fullmatch(_name(metric)):
+            shown = metric if isinstance(metric, str) else _shown(metric)
+            raise InputError(
+                f"The metric {shown} would count single tags, O among them, and not entities. "
+                "Leave it out: kbl.evaluate gives the precision, recall and F1 of entities."
+            )
 
 
 def on_tpu(model: keras.Model) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from keras_bert_layers.backend import keras, ops
+from keras_bert_layers.fitting.objectives import Batch
 from keras_bert_layers.layers.pooling import unit
 from keras_bert_layers.models.task_model import TaskModel, body_on
 from keras_bert_layers.tasks.body import VECTORS
@@ -44,16 +45,18 @@ def start_from_names(model: TaskModel, descriptions: Mapping[str, str]) -> None:
     telling = [2 * row.count(unknown) < len(row) and ids.count(row) == 1 for row in ids]
     embed = _Embedding(model)
     names = embed.of_texts(texts) * np.array(telling)[:, None]
-    bias = np.zeros(len(names))
+    unusual = cosines.bias_for_several(names, embed.of_texts([*cosines.unrelated_to(texts)]))
     if model.kind == MULTI_LABEL:
-        bias = cosines.bias_for_several(names, embed.of_texts([*cosines.unrelated_to(texts)]))
-    model.head["cosines"].set_weights([names.T, bias])
+        model.head["cosines"].set_weights([names.T, unusual])
+    else:
+        model.head["cosines"].set_weights([names.T, np.zeros(len(names))])
+        model.none_logit = float(-unusual.mean())
 
 
-def start_from_examples(model: TaskModel, batches: Iterable[tuple[Any, np.ndarray]]) -> None:
+def start_from_examples(model: TaskModel, batches: Iterable[Batch]) -> None:
     layer, several, embed = model.head["cosines"], model.kind == MULTI_LABEL, _Embedding(model)
     vectors, marks, counts, rows = [], [], np.zeros(len(model.labels)), 0
-    for inputs, targets in batches:
+    for inputs, targets, *_ in batches:
         marked = targets if several else np.reshape(targets, (-1, 1)) == np.arange(len(counts))
         if rows < MOST_EXAMPLES or marked[:, counts < MOST_EXAMPLES].any():
             vectors.append(embed(inputs))
@@ -63,3 +66,5 @@ def start_from_examples(model: TaskModel, batches: Iterable[tuple[Any, np.ndarra
         seen = np.concatenate(vectors), np.concatenate(marks), (counts + 0.5) / (rows + 1)
         labels, bias = cosines.from_examples(layer.get_weights()[0].T, *seen, several)
         layer.set_weights([labels.T, bias])
+        if not several:
+            model.none_logit = cosines.none_logit(*seen[:2], labels, bias)

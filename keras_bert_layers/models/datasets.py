@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from inspect import signature
 from typing import Any
+from weakref import ref
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from keras_bert_layers.fitting.batching import Batches, Buckets, Examples, check
 from keras_bert_layers.fitting.losses import BinaryCrossEntropy, CrossEntropy
 from keras_bert_layers.models import own_examples
 from keras_bert_layers.models.compiling import on_tpu
-from keras_bert_layers.models.feeds import FEEDS, Feed
+from keras_bert_layers.models.feeds import FEEDS, Feed, Made
 from keras_bert_layers.tasks.custom import Custom, task_of
 from keras_bert_layers.tasks.embed import Embed
 from keras_bert_layers.tasks.inputs import Column, tokenizer_of
@@ -32,6 +33,15 @@ from keras_bert_layers.tasks.several import Several
 # The keywords that may hold a label, by what labels hold.
 LABELS = {"entities": ("words", "tags", "entities"), "answers": ("answers",)}
 LABELS |= {"heads": ("words", "labels")}
+
+
+@dataclass(frozen=True)
+class Batching:
+    """`dataset`'s arguments that are about batches, and not about rows."""
+
+    batch_size: int
+    seed: int | None  # None keeps the rows' order
+    buckets: Buckets = None
 
 
 def dataset(
@@ -87,18 +97,51 @@ def dataset(
     """
     if not isinstance(model, keras.Model):
         raise InputError(f"There is no training data for a {type(model).__name__}.")
-    check_batch_size(batch_size, model.distribute_strategy)
+    batching = Batching(batch_size, seed if shuffle else None, buckets)
+    # What a trained model answers changes only in `fit`. A new one has no answers to keep, and its
+    # first dataset may reach `fit` in a form that no longer shows its rows.
+    openness = getattr(model, "openness", None)
+    settles = bool(openness and openness.new and not openness.before)
+    return dataset_for(model, table, columns | {"sample_weight": sample_weight}, batching, settles)
+
+
+def dataset_for(
+    model: keras.Model, table: Any, columns: dict[str, Any], batching: Batching, settles: bool
+) -> tf.data.Dataset:
+    """As `dataset`. If it `settles`, the rows first decide the options that the model left open."""
+    check_batch_size(batching.batch_size, model.distribute_strategy)
     if not (table is None or is_file(table) or memory.is_table(table) or isinstance(table, Rows)):
         raise InputError(
             f"The second argument is for a file or a table, not a {type(table).__name__}. Pass a "
             f"column by name, as in {argument(task_of(model).wanted(True).inputs[0])}."
         )
-    if isinstance(task_of(model), Pretrain):
-        if sample_weight is not None:
+    task = task_of(model)
+    if isinstance(task, Pretrain):
+        if columns.pop("sample_weight", None) is not None:
             raise InputError("Pretraining draws its own rows, so it takes no sample_weight.")
-        examples: Batches = _drawn(model, table, columns)
-    else:
-        examples = _listed(model, table, columns | {"sample_weight": sample_weight})
+        return _batches(model, _drawn(model, table, columns), batching)
+    rows, chosen = _listed(model, table, columns)
+    if isinstance(task, Custom):
+        examples = _weighted(own_examples.examples(model, rows, **chosen), rows)
+        warn_of_lost_text(tokenizer_of(model, chosen["tokenizer"]), examples)
+        return _batches(model, examples, batching)
+    return _of_task_model(model, rows, chosen, batching, settles)
+
+
+def _of_task_model(
+    model: keras.Model, rows: Rows, chosen: dict[str, Any], batching: Batching, settles: bool
+) -> tf.data.Dataset:
+    if settles:
+        model.settle(rows)
+    examples = examples_of(model, model.task.with_targets(rows), **chosen)
+    again = partial(_of_task_model, rows=rows, chosen=chosen, batching=batching, settles=False)
+    return _batches(model, examples, batching, Made(rows, ref(model), model.task, settles, again))
+
+
+def _batches(
+    model: keras.Model, examples: Batches, batching: Batching, made: Made | None = None
+) -> tf.data.Dataset:
+    buckets = batching.buckets
     if on_tpu(model):
         buckets = (max(buckets or [examples.max_length]),)
     elif model.jit_compile and not buckets:  # Keras's own step, which would compile each length
@@ -106,16 +149,9 @@ def dataset(
             examples = replace(examples, padded_to=examples.max_length)
         else:
             buckets = (examples.max_length,)
-    feed = Feed(examples, batch_size, seed if shuffle else None, buckets)
-    batches = examples.epoch(batch_size, feed.seed, buckets)
-    FEEDS[batches] = feed
+    batches = examples.epoch(batching.batch_size, batching.seed, buckets)
+    FEEDS[batches] = Feed(examples, batching.batch_size, batching.seed, buckets, made=made)
     return batches
-
-
-def labelled(model: keras.Model, rows: Rows, scored: bool = False) -> Rows:
-    """Some rows with their targets. They may settle an option that the model left open."""
-    model.task = model.task.settled_by(rows)
-    return model.task.for_scoring(rows) if scored else model.task.with_targets(rows)
 
 
 def examples_of(model: keras.Model, rows: Rows, class_weights: Any = None) -> Examples:
@@ -141,7 +177,8 @@ def has_several_labels(model: keras.Model) -> bool:
     return isinstance(loss, BinaryCrossEntropy)
 
 
-def _listed(model: keras.Model, table: Any, given: dict[str, Any]) -> Examples:
+def _listed(model: keras.Model, table: Any, given: dict[str, Any]) -> tuple[Rows, dict[str, Any]]:
+    """The rows, and those of the keywords that say how to make examples of them."""
     task = task_of(model)
     wanted, own = task.wanted(labelled=True), isinstance(task, Custom)
     options = ["tokenizer", "max_length"] if own else []
@@ -157,11 +194,7 @@ def _listed(model: keras.Model, table: Any, given: dict[str, Any]) -> Examples:
     elif "labels" in given:
         given["labels"] = in_label_order(model, given["labels"])
     rows = table if isinstance(table, Rows) else read_rows(*given_by_keyword(table, wanted, given))
-    if not own:
-        return examples_of(model, labelled(model, rows), **chosen)
-    examples = _weighted(own_examples.examples(model, rows, **chosen), rows)
-    warn_of_lost_text(tokenizer_of(model, chosen["tokenizer"]), examples)
-    return examples
+    return rows, chosen
 
 
 def _drawn(model: keras.Model, table: Any, given: dict[str, Any]) -> Batches:

@@ -157,6 +157,7 @@ class Encoder(TokenModel):
         set_untracked(self, embedding=embedding, relative=relative, blocks=blocks, pooler=pool)
         self.source: str | None = None  # the checkpoint that it was loaded from
         self.revision: str | None = None  # of that, on the Hub
+        self.open_casing = False  # whether a new model on it may choose to lower-case
         self.provenance: Provenance | None = None
 
     @property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -22,13 +22,18 @@ from keras_bert_layers.fitting import class_weights
 from keras_bert_layers.fitting.batching import ready_for_fit
 from keras_bert_layers.layers.shapes import pad_to
 from keras_bert_layers.models.compiling import on_tpu
-from keras_bert_layers.models.datasets import dataset, has_several_labels, in_label_order
-from keras_bert_layers.models.feeds import FEEDS
+from keras_bert_layers.models.datasets import (
+    Batching,
+    dataset_for,
+    has_several_labels,
+    in_label_order,
+)
+from keras_bert_layers.models.feeds import FEEDS, Made
+from keras_bert_layers.models.training_batches import TrainingBatches
 from keras_bert_layers.tasks.classify import Classify
 from keras_bert_layers.tasks.classify.graph_labels import graph_targets
 from keras_bert_layers.tasks.embed import Embed
 from keras_bert_layers.tasks.task import Tensors
-from keras_bert_layers.text.template import by_name
 from keras_bert_layers.text.tokenizer import as_strings
 
 log = logging.getLogger(__name__)
@@ -65,18 +70,22 @@ def for_fit(model: keras.Model, given: Arguments) -> Arguments:
             raise InputError("Give validation_split or validation_data, not both.")
         kept, held_out = _split(model, rows, given.pop("validation_split"))
         given |= kept
+    validation_size = given.get("batch_size")
+    given = _batched(model, given, shuffle=given.get("shuffle", True), training=True)
+    given["x"] = _settled(model, given["x"], held_out)
     if _is_table(held_out) and has_text(held_out):
         held_out = (held_out,)
     if isinstance(held_out, tuple | list) and len(held_out) > 1:
         first, labels, *rest = held_out
         given["validation_data"] = held_out = first, in_label_order(model, labels), *rest
     if isinstance(held_out, tuple | list) and held_out and has_text(held_out[0]):
-        size = given.pop("validation_batch_size", None) or given.get("batch_size")
+        size = given.pop("validation_batch_size", None) or validation_size
         named = dict(zip(rows, held_out, strict=False))
         given["validation_data"] = for_evaluate(model, named | {"batch_size": size})["x"]
     elif has_text(held_out) and not isinstance(held_out, tuple | list):
         given["validation_data"] = for_evaluate(model, {"x": held_out})["x"]
-    given = _batched(model, given, shuffle=given.get("shuffle", True))
+    elif is_dataset(held_out):
+        given["validation_data"] = _up_to_date(model, held_out)
     if is_dataset(given.get("x")):  # it shuffles itself; spare Keras its warning
         given.setdefault("shuffle", False)
     if given.get("class_weight") is None:
@@ -87,7 +96,11 @@ def for_fit(model: keras.Model, given: Arguments) -> Arguments:
 def for_evaluate(model: keras.Model, given: Arguments) -> Arguments:
     if isinstance(x := given["x"], os.PathLike):  # a folder's usual judgements are for training
         given = given | {"x": find_judgements(x, Reading().for_dev()) or x}
-    return _batched(model, given | {"y": in_label_order(model, given.get("y"))}, shuffle=False)
+    given = given | {
+        "x": _up_to_date(model, given["x"]),
+        "y": in_label_order(model, given.get("y")),
+    }
+    return _batched(model, given, shuffle=False, training=False)
 
 
 def for_predict(model: keras.Model, given: Arguments) -> tuple[Arguments, int | None]:
@@ -137,37 +150,45 @@ def steps_in_epoch(given: Arguments) -> int | None:
     return -(-rows // (given.get("batch_size") or BATCH_SIZE))
 
 
-class Arrays:
-    """`fit`'s inputs and targets in batches, where they can be read without using any up."""
-
-    def __init__(self, given: Arguments) -> None:
-        self.x, self.y = given["x"], given.get("y")
-
-    def __iter__(self) -> Iterator[tuple[Any, Any]]:
-        return _batches(self.x, self.y)
+def _made(model: keras.Model, x: Any) -> Made | None:
+    """How `x` was made, if it is a `kbl.dataset` of this model's."""
+    made = FEEDS[x].made if is_dataset(x) and x in FEEDS else None
+    return made if made and made.model() is model else None
 
 
-def _batches(x: Any, y: Any) -> Iterator[tuple[Any, Any]]:
-    if y is not None:
-        inputs, targets = _sliced(by_name(x), slice(None)), _sliced(y, slice(None))
-        for at in range(0, len(inputs["token_ids"]), BATCH_SIZE):
-            rows = slice(at, at + BATCH_SIZE)
-            yield _sliced(inputs, rows), _sliced(targets, rows)
-    elif is_dataset(x) and isinstance(x.element_spec, tuple) and len(x.element_spec) > 1:
-        for inputs, targets, *weights in x if x.cardinality() >= 0 else x.take(1000):
-            count = len((inputs := by_name(inputs))["token_ids"])
-            each = (np.reshape(w, (count, -1)).any(1) for w in tf.nest.flatten(weights))
-            real = np.any([*each], 0) if weights else slice(None)
-            yield _sliced(inputs, real), _sliced(targets, real)
+def _settled(model: keras.Model, x: Any, held_out: Any) -> Any:
+    """Settle the model's open options by its training data, and return that data."""
+    made = _made(model, x)
+    if made is None:
+        model.settle(None)
+        if is_dataset(x) and not model.openness.new:
+            _refuse_unmet_needs(model, held_out)
+    elif not (made.settled and made.task == model.task):
+        model.settle(made.rows)
+    return _up_to_date(model, x)
 
 
-def _sliced(values: Any, rows: Any) -> Any:
-    if isinstance(values, Mapping):
-        return {name: _sliced(x, rows) for name, x in values.items()}
-    return np.asarray(values)[rows]
+def _refuse_unmet_needs(model: keras.Model, held_out: Any) -> None:
+    """A `kbl.dataset` that was mapped or repeated hides its rows, and cannot be remade."""
+    for source in list(FEEDS):
+        made = None if source is held_out else _made(model, source)
+        for need in model.needs(made.rows) if made else ():
+            raise InputError(
+                f"{need.reason} in a kbl.dataset of this model's. Give `fit` that dataset as it "
+                f"is; or set `model.{need.option} = {need.value}`, or to the value that it should "
+                "keep, and make the dataset again."
+            )
 
 
-def _batched(model: keras.Model, given: Arguments, shuffle: bool) -> Arguments:
+def _up_to_date(model: keras.Model, x: Any) -> Any:
+    """A `kbl.dataset` is made again if the model's options have changed since."""
+    made = _made(model, x)
+    if made and made.task.example_options() != model.task.example_options():
+        return made.again(model)
+    return x
+
+
+def _batched(model: keras.Model, given: Arguments, shuffle: bool, training: bool) -> Arguments:
     if not has_text(x := given.get("x")):
         return given
     y, weights, size = (given.pop(key, None) for key in ("y", "sample_weight", "batch_size"))
@@ -183,8 +204,9 @@ def _batched(model: keras.Model, given: Arguments, shuffle: bool) -> Arguments:
     if y is None and table is None and wanted.label and wanted.needs_label:
         raise InputError("These texts need y, their labels. To give a file, make it a Path.")
     columns |= {} if y is None else {"label": y}
-    settings: Arguments = {"batch_size": size or BATCH_SIZE, "shuffle": bool(shuffle)}
-    return given | {"x": dataset(model, table, sample_weight=weights, **settings, **columns)}
+    batching = Batching(size or BATCH_SIZE, 0 if shuffle else None)
+    columns["sample_weight"] = weights
+    return given | {"x": dataset_for(model, table, columns, batching, settles=training)}
 
 
 def _is_table(x: Any) -> bool:
@@ -280,7 +302,7 @@ def _tokenized(
 def _with_class_weight(model: keras.Model, given: Arguments, named: bool) -> Arguments:
     """Keras would take a row of tags, or of several labels, for one class in one-hot form."""
     x, several = given["x"], has_several_labels(model)
-    weights, targets = given["class_weight"], (y for _, y in Arrays(given))
+    weights, targets = given["class_weight"], (batch.targets for batch in TrainingBatches(given))
     table = class_weights.table_of(weights, model.labels, targets, several, named)
     weigh = partial(class_weights.weigh, table, several)
     if is_dataset(x):

@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
 from keras_bert_layers.backend import keras, tf
+from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.devices import choices
 from keras_bert_layers.devices.hardware import device_of
 from keras_bert_layers.fitting.batching import (
@@ -25,11 +26,23 @@ from keras_bert_layers.fitting.batching import (
 )
 from keras_bert_layers.fitting.shapes import Lengths, Planner, Shape, batch_of, in_pieces, shaped
 from keras_bert_layers.layers.lanes import row_lengths
+from keras_bert_layers.tasks.task import Task
 from keras_bert_layers.text.template import INPUT_NAMES
 
 MEASURED_AT_ONCE = 256  # rows
 SAMPLED_ROWS = 1 << 13  # of data that is drawn afresh for each step
 READ_AHEAD = 64  # steps past the last, which the input pipeline may pack
+
+
+@dataclass(frozen=True)
+class Made:
+    """The rows of a dataset, and the options that it was made by, which `fit` may yet change."""
+
+    rows: Rows
+    model: ref[keras.Model]
+    task: Task
+    settled: bool  # whether these rows have settled those options
+    again: Callable[[keras.Model], Dataset]
 
 
 @dataclass(frozen=True)
@@ -40,6 +53,7 @@ class Feed:
         seed: of the rows' order. None keeps the order that they have.
         first: the step to start at. By default that of the optimizer's next epoch.
         then: functions of a batch's inputs, targets and weights, which are applied in turn.
+        made: how a task model's was made from rows.
     """
 
     examples: Batches
@@ -48,6 +62,7 @@ class Feed:
     buckets: Buckets = None
     first: int | None = None
     then: tuple[Callable[..., Any], ...] = ()
+    made: Made | None = None
 
     @property
     def has_steps(self) -> bool:

@@ -58,6 +58,7 @@ def in_body(path: str) -> bool:
 def settings_of(model: TokenModel, role: str) -> dict[str, Any]:
     """All else that decides a model's outputs, entry by entry, so that a change can be named."""
     values = model.encoder.config.stored() | model.tokenizer.get_config() | asdict(model.task)
+    values.pop("none_logit", None)  # it follows from the weights and the data, but for rounding
     return {
         f"the {role}'s {name}": value if len(str(value)) < 100 else digest([], value)
         for name, value in values.items()

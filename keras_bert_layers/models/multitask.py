@@ -3,20 +3,24 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 from keras_bert_layers.backend import register
+from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.fitting.objectives import Objective
+from keras_bert_layers.fitting.objectives import Batch, Objective
 from keras_bert_layers.layers.base import set_untracked
 from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.rebuilding_heads import unannounced
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.models.task_models import Classifier, Embedder, Tagger
+from keras_bert_layers.models.training_batches import taken
 from keras_bert_layers.tasks.several import Several
 from keras_bert_layers.tasks.several.branches import with_paths
-from keras_bert_layers.tasks.several.learning import is_labelled
+from keras_bert_layers.tasks.several.learning import is_labelled, own_rows
+from keras_bert_layers.tasks.task import Need
 
 JOINABLE: dict[str, type[TaskModel]] = {x.TASK.name: x for x in (Classifier, Tagger, Embedder)}
 
@@ -63,6 +67,10 @@ class MultiTask(TaskModel):
         with unannounced(encoder):
             super().__init__(encoder, layers, **options, **kwargs)
         set_untracked(self, heads=dict(heads), _loss_weights={})
+        for name, head in heads.items():
+            others = {other: model for other, model in heads.items() if other != name}
+            set_untracked(head, joined_heads=partial(dict, others))
+            head.openness = head.openness.giving("long_texts")  # all must read the same tokens
 
     @property  # type: ignore[override]
     def task(self) -> Several:
@@ -77,7 +85,7 @@ class MultiTask(TaskModel):
 
     def __setattr__(self, name: str, value: Any) -> None:
         heads = {} if name == "max_length" else vars(self).get("heads", {})
-        for head in (key for key, x in heads.items() if name in x.TASK.__dataclass_fields__):
+        for head in (key for key, x in heads.items() if name in x.TASK.option_names()):
             raise InputError(f"{name} is an option of a head. Set model.heads[{head!r}].{name}.")
         super().__setattr__(name, value)
 
@@ -134,11 +142,38 @@ class MultiTask(TaskModel):
             {k: x for k, x in logs.items() if k not in unseen} if isinstance(logs, dict) else logs
         )
 
-    def start(self, batches: Iterable[tuple[Any, Any]]) -> None:
+    def needs(self, rows: Rows | None) -> list[Need]:
+        return [need for head, own in self._with_rows(rows) for need in head.needs(own)]
+
+    def settle(self, rows: Rows | None) -> None:
+        old = self.task
+        for head, own in self._with_rows(rows):
+            head.settle(own)
+        for name, task in self.task.heads.items():
+            if any(getattr(task, x) != getattr(old.heads[name], x) for x in task.shaping):
+                self._build_again(self.task)
+
+    def _with_rows(self, rows: Rows | None) -> Iterator[tuple[TaskModel, Rows | None]]:
+        """Each head that learns, with any of the rows that have its labels."""
+        for name in self.task.learners:
+            yield self.heads[name], None if rows is None else own_rows(rows, name)
+
+    def take_openness_of(self, original: Self) -> None:
+        super().take_openness_of(original)
+        for name, head in self.heads.items():
+            head.take_openness_of(original.heads[name])
+
+    def count_as_trained(self) -> None:
+        super().count_as_trained()
+        for head in self.heads.values():
+            head.count_as_trained()
+
+    def start(self, batches: Iterable[Batch]) -> None:
         for name in self.task.learners:
             self.heads[name].start(_labelled_for(name, batches))
 
     def _before_training(self) -> None:
+        super()._before_training()
         for model in self.heads.values():
             model._before_training()
 
@@ -165,7 +200,9 @@ def _described(heads: Mapping[str, TaskModel]) -> dict[str, dict[str, Any]]:
     return {name: {"task": x.task.name, "options": x.options()} for name, x in heads.items()}
 
 
-def _labelled_for(head: str, batches: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
-    for inputs, targets in batches:
-        if (rows := is_labelled(targets[head]).numpy()).any():
-            yield {name: x[rows] for name, x in inputs.items()}, targets[head][rows]
+def _labelled_for(head: str, batches: Iterable[Batch]) -> Iterator[Batch]:
+    for inputs, targets, weights, _ in batches:
+        own = weights.get(head) if isinstance(weights, Mapping) else weights
+        rows = is_labelled(targets[head]).numpy()
+        if rows.any():
+            yield taken(Batch(inputs, targets[head], own), rows)

@@ -32,6 +32,7 @@ def with_task(model: M, task: Task, keep: Collection[str] | None = None) -> M:
     """
     with unannounced(model.encoder):
         new = type(model)(model.encoder, **task.options())
+    new.take_openness_of(model)
     copy_head(model, new, keep)
     return new
 

@@ -55,6 +55,9 @@ def rebuild(
             layer.trainable = source.trainable  # parents come before their parts
     new.encoder.source, new.encoder.revision = old.source, old.revision
     new.encoder.provenance = old.provenance
+    new.encoder.open_casing = old.open_casing
+    if isinstance(model, TaskModel):
+        new.take_openness_of(model)
     return new
 
 
@@ -141,6 +144,7 @@ def with_fewer_blocks(model: TaskModel, count: int, **options: Any) -> TaskModel
         config = replace(old.config, num_layers=count, global_blocks=old.config.window and wide)
         encoder = Encoder(config, old.tokenizer, pooler=old.pooler is not None)
         new = type(model)(encoder, **model.options() | options)
+    new.count_as_trained()
     kept = {f"block_{n}": old.blocks[number].name for n, number in enumerate(numbers)}
     for path, variable in all_weights(new).items():
         layer, slash, rest = path.partition("/")

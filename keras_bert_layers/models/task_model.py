@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import nullcontext
-from dataclasses import asdict, fields, replace
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict, replace
 from functools import partial
 from inspect import signature, unwrap
 from typing import Any, ClassVar, Self
@@ -19,6 +19,7 @@ from keras_bert_layers.backend import (
     tf,
     without_autograph,
 )
+from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.devices.hardware import warn_of_unusable_gpu
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.fitting.losses import CrossEntropy, TargetLoss
@@ -29,7 +30,7 @@ from keras_bert_layers.fitting.steps import KINDS, Steps, real_rows
 from keras_bert_layers.io.storage import check_version
 from keras_bert_layers.layers.base import named_weights, set_untracked
 from keras_bert_layers.layers.windows import SplitWindows, folded
-from keras_bert_layers.models import compiling, feeding, parts
+from keras_bert_layers.models import compiling, feeding, parts, shared_weights
 from keras_bert_layers.models.datasets import in_label_order
 from keras_bert_layers.models.encoder import (
     FORMAT_VERSION,
@@ -38,10 +39,13 @@ from keras_bert_layers.models.encoder import (
     policy,
     token_inputs,
 )
+from keras_bert_layers.models.feeds import Feed
 from keras_bert_layers.models.launches import launching, leave_to_keras
+from keras_bert_layers.models.settling import Openness, lower_case_if_uncased
+from keras_bert_layers.models.training_batches import TrainingBatches
 from keras_bert_layers.tasks.body import Body, Layers
 from keras_bert_layers.tasks.custom import task_of
-from keras_bert_layers.tasks.task import Task
+from keras_bert_layers.tasks.task import Need, Task
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -60,20 +64,27 @@ class TaskModel(TokenModel):
     train_function: Any
     training_steps: Steps | None = None
     steps_per_call = 1  # Keras's `steps_per_execution`, which the two Kerases keep differently
+    openness: Openness
     _lesson: Objective | None = None  # what it minimises while a teacher teaches it
+    _compile_again: Callable[[], None] | None = None
 
     def __init__(self, encoder: Encoder, layers: Layers | None = None, /, **kwargs: Any) -> None:
-        options = {x.name: kwargs.pop(x.name) for x in fields(self.TASK) if x.name in kwargs}
+        options = {name: kwargs.pop(name) for name in self.TASK.option_names() if name in kwargs}
+        options = {name: value for name, value in options.items() if value is not None}
+        openness = Openness(given=frozenset(options), new=True)
         self._refuse_unknown(kwargs)
         if not isinstance(encoder, Encoder):
             raise InputError(
                 f"Expected an Encoder, not a {type(encoder).__name__}. Pass its .encoder."
             )
+        if self.TASK.label:
+            lower_case_if_uncased(encoder)
         options["max_length"] = self._length_for(encoder, options.get("max_length"))
         task, body = self.TASK(**options), body_on(encoder, layers)
         outputs = task.build(body)
         super().__init__(inputs=body.inputs, outputs=outputs, **{"name": task.name} | kwargs)
-        set_untracked(self, encoder=encoder, task=task, head=body.head)
+        set_untracked(self, encoder=encoder, task=task, head=body.head, openness=openness)
+        shared_weights.TASK_MODELS.add(self)
         if encoder.source and (new := [x for x in body.head if body.head[x] is not encoder.pooler]):
             # Pretraining is meant to go on from trained heads, and BERT to have its pooler.
             odd = "mlm" in new or ("pooler" in new and encoder.config.family == "bert")
@@ -92,12 +103,57 @@ class TaskModel(TokenModel):
         return object.__getattribute__(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "task":
-            set_untracked(self, task=value)
-        elif name in self.TASK.__dataclass_fields__ and "task" in vars(self):
-            self.task = replace(self.task, **{name: value})
+        if name in ("task", "openness"):
+            set_untracked(self, **{name: value})
+        elif "task" in vars(self) and name in self.TASK.option_names():
+            self._change(**{name: value})
+            self.openness = self.openness.giving(name)
         else:
             super().__setattr__(name, value)
+
+    def _change(self, **options: Any) -> None:
+        old = self.task
+        new = replace(old, **options)
+        if any(getattr(old, name) != getattr(new, name) for name in old.shaping):
+            self._build_again(new)
+        self.task = new
+
+    def _build_again(self, task: Task) -> None:
+        """Make this very model another graph of the same weights, compiled as it was."""
+        with self._scope():
+            body = body_on(self.encoder, self.head)
+            outputs = task.build(body)
+            TokenModel.__init__(self, inputs=body.inputs, outputs=outputs, name=self.name)
+        self.task = task
+        if self._compile_again:
+            self._compile_again()
+
+    def _scope(self) -> AbstractContextManager[Any]:
+        return self.distribute_strategy.scope() if ON_TENSORFLOW else nullcontext()
+
+    def needs(self, rows: Rows | None) -> list[Need]:
+        """The changes to its options that training on some rows calls for."""
+        return self.openness.needs(self.task, rows, self.encoder.tokenizer)
+
+    def settle(self, rows: Rows | None) -> None:
+        """Make those changes, in place of any that other rows have made since it last trained."""
+        if rows is not None:
+            self._change(**self.openness.before)
+            self.openness = replace(self.openness, before={})
+        needs = self.needs(rows)
+        before = {need.option: getattr(self.task, need.option) for need in needs}
+        for need in needs:
+            log.info("%s, so %s is %s.", need.reason, need.option, need.value)
+        self._change(**{need.option: need.value for need in needs})
+        self.openness = replace(self.openness, before=before | dict(self.openness.before))
+
+    def take_openness_of(self, original: Self) -> None:
+        """For a copy, whose constructor was given options that the original was not."""
+        self.openness = original.openness
+
+    def count_as_trained(self) -> None:
+        """For a model that is about to get stored weights, or has just got them."""
+        self.openness = Openness()
 
     @classmethod
     def _length_for(cls, encoder: Encoder, given: int | None) -> int:
@@ -132,7 +188,9 @@ class TaskModel(TokenModel):
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
         check_version(config, FORMAT_VERSION, "This Keras model")
         options = {k: v for k, v in config.items() if k not in ("format_version", "encoder")}
-        return cls(Encoder.from_config(config["encoder"]), **options)
+        model = cls(Encoder.from_config(config["encoder"]), **options)
+        model.count_as_trained()
+        return model
 
     def default_loss(self) -> tuple[Any, Any]:
         """The loss and the loss weights that `compile` uses when it is given none."""
@@ -172,7 +230,7 @@ class TaskModel(TokenModel):
             >>> model = kbl.Classifier(encoder, 2)
             >>> model.compile(kbl.optimizer(3e-4), accumulate=4)
         """
-        scope = self.distribute_strategy.scope if ON_TENSORFLOW else nullcontext
+        as_given = {"loss": loss, "accumulate": accumulate, "dropout": dropout} | kwargs
         replicas = self.distribute_strategy.num_replicas_in_sync if ON_TENSORFLOW else 1
         self._refuse_beside_own_loss(loss, kwargs)
         own = self.default_loss()[0]
@@ -182,12 +240,13 @@ class TaskModel(TokenModel):
             if kwargs.get("loss_weights") is None:
                 kwargs["loss_weights"] = weights
         kwargs["loss_weights"] = compiling.weights_by_output(kwargs.get("loss_weights"), loss)
-        with scope():
+        with self._scope():
             optimizer = compiling.with_usual_rate(optimizer, self)
             objective = self._objective(loss, kwargs["loss_weights"]) if accumulate > 0 else None
             if self._overrides_loss and isinstance(loss, CrossEntropy):
                 kwargs.setdefault("metrics", ["accuracy"])
             for key in {"metrics", "weighted_metrics"} & kwargs.keys():
+                compiling.refuse_tag_counts(self.task, kwargs[key])
                 weighted = key == "weighted_metrics"
                 kwargs[key] = compiling.metrics_for(kwargs[key] or None, loss, own, weighted)
             compiling.refuse_unweighted_on_tpu(self, kwargs.get("metrics"))
@@ -210,12 +269,14 @@ class TaskModel(TokenModel):
         self.steps_per_call = kwargs.get("steps_per_execution") or 1
         set_untracked(self, training_steps=None, _had_lora=self.encoder.has_lora)
         super().compile(optimizer=optimizer, loss=loss, **kwargs)
+        again = partial(TaskModel.compile, self, self.optimizer, **as_given)
+        set_untracked(self, _compile_again=again)
         compiling.check_rate(self)
 
         if objective:
             metrics = bool(kwargs.get("metrics") or kwargs.get("weighted_metrics"))
             jit_compile = not self.run_eagerly and ("auto" if auto else xla)
-            with scope():
+            with self._scope():
                 steps = Steps(objective, accumulate, metrics, jit_compile, dropout)
             set_untracked(self, training_steps=steps)
 
@@ -272,15 +333,16 @@ class TaskModel(TokenModel):
         return self._own_objective() if loss is None else None
 
     def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+        shared_weights.refuse_moving_other_heads(self, self.joined_heads())
         given = feeding.for_fit(self, _by_keyword(super().fit, x, *args, **kwargs))
         if ON_TENSORFLOW:
             warn_of_unusable_gpu()
             length = feeding.steps_in_epoch(given), given.get("epochs", 1)
             if plan_fit(getattr(self, "optimizer", None), *length, given.get("initial_epoch", 0)):
                 self.train_function = None
-        if not self._lesson:
-            self.start(feeding.Arrays(given))
-            self._before_training()
+        if not isinstance(given["x"], Feed):  # a job starts its model before any checkpoint loads
+            self.start(TrainingBatches(given))
+        self._before_training()
         for callback in getattr(callbacks := given.get("callbacks"), "callbacks", callbacks) or ():
             # Keras 3 learns which way is better only from metrics that it compiled itself.
             monitor = str(getattr(callback, "monitor", ""))
@@ -290,6 +352,8 @@ class TaskModel(TokenModel):
         return super().fit(**launching(self, given) if ON_TENSORFLOW else given)
 
     def train_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        shared_weights.refuse_moving_other_heads(self, self.joined_heads())
+        self.settle(None)
         self._before_training()
         leave_to_keras(self)
         return super().train_on_batch(x, in_label_order(self, y), *args, **kwargs)
@@ -326,12 +390,17 @@ class TaskModel(TokenModel):
                     setattr(self, f"{step}_function", None)
                 set_untracked(self, **{f"_{step}_spec": spec})
 
-    def start(self, batches: Iterable[tuple[Any, Any]]) -> None:
-        """Give a new head its first weights, from its training inputs and targets."""
-        self.task.start(self.head, (targets for _, targets in batches))
+    def start(self, batches: Iterable[Batch]) -> None:
+        """Give a new head its first weights, from its training data."""
+        self.task.start(self.head, ((batch.targets, batch.weights) for batch in batches))
+
+    def joined_heads(self) -> Mapping[str, TaskModel]:
+        """The other heads, by name, of any MultiTask that this model is a head of."""
+        return {}
 
     def _before_training(self) -> None:
-        """Drop whatever was fitted to the present weights."""
+        shared_weights.drop_fitted_options(self)
+        self.openness = Openness(given=self.openness.given)
 
     def get_compile_config(self) -> dict[str, Any] | None:
         config, steps = super().get_compile_config(), self.training_steps

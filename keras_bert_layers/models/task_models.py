@@ -11,12 +11,13 @@ import numpy as np
 
 from keras_bert_layers.backend import ops, register
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.fitting.objectives import Batch
 from keras_bert_layers.layers.tags import OUTSIDE, tag_types
 from keras_bert_layers.models import cosine_head
 from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.rebuilding_heads import copy_head, unannounced, with_task
 from keras_bert_layers.models.task_model import TaskModel
-from keras_bert_layers.tasks.classify import Classify, unfitted
+from keras_bert_layers.tasks.classify import Classify
 from keras_bert_layers.tasks.embed import Embed
 from keras_bert_layers.tasks.pretrain import Pretrain
 from keras_bert_layers.tasks.qa import AnswerQuestions
@@ -41,17 +42,19 @@ class Classifier(TaskModel):
             gives each name a description, which is embedded in its place.
         kind: "multi-class", "multi-label" or "regression". By default multi-class, or
             regression when there are fewer than two labels.
-        pairs: whether every row must have a `text_pair`.
+        pairs: whether every row must have a `text_pair`; by default, if its training rows have.
         dropout: before the last layer; by default the encoder's.
         max_length: the tokens that a row is cut to; by default the tokenizer's.
         sigmoid: for regression, whether `score` is the sigmoid of the output, as in some rerankers.
         logit: for regression, whether the output is a logit that `score` gives raw, as in other
             rerankers. With this or `sigmoid`, it trains by cross-entropy on labels from 0 to 1.
         long_texts: what is read of a longer text: its "start", its two "ends", or all of it, in
-            "windows" whose logits are pooled.
+            "windows" whose logits are pooled. By default a new model reads windows if over a tenth
+            of its training rows are too long, and else their start.
         temperature: what answers divide the logits by, before they become scores.
         thresholds: for multi-label, the score from which each label is given; by default 0.5.
-        abstain_below: for multi-class, the score under which an answer says `abstained`.
+        abstain_below: for multi-class, the `score` under which an answer says `abstained`. A
+            cosine head compares its `confidence`, which is also low for a text far from all labels.
         **kwargs: as for `keras.Model`, such as `name`.
 
     Example:
@@ -69,12 +72,12 @@ class Classifier(TaskModel):
         labels: Sequence[Any] | Mapping[str, str] | int | None = None,
         *,
         kind: str | None = None,
-        pairs: bool = False,
+        pairs: bool | None = None,
         dropout: float | None = None,
         max_length: int | None = None,
         sigmoid: bool = False,
         logit: bool = False,
-        long_texts: str = "start",
+        long_texts: str | None = None,
         temperature: float = 1.0,
         thresholds: Sequence[float] | None = None,
         abstain_below: float | None = None,
@@ -111,7 +114,7 @@ class Classifier(TaskModel):
             copy_head(embedder, self)
             cosine_head.start_from_names(self, descriptions)
 
-    def start(self, batches: Iterable[tuple[Any, Any]]) -> None:
+    def start(self, batches: Iterable[Batch]) -> None:
         if self.task.zero_shot and self.head["cosines"].trainable:
             cosine_head.start_from_examples(self, batches)
             self.zero_shot = False
@@ -119,8 +122,9 @@ class Classifier(TaskModel):
             super().start(batches)
 
     def _before_training(self) -> None:
+        super()._before_training()
         if self.trainable_weights:
-            self.task = replace(unfitted(self.task), zero_shot=False)
+            self.task = replace(self.task, zero_shot=False)
 
 
 @register
@@ -134,10 +138,12 @@ class Tagger(TaskModel):
         head: "tokens" tags each word on its own. "crf" also learns which tag follows which.
             "spans" scores every span, so entities may nest or overlap; its logits are
             (batch, first token, length - 1, types).
-        inside_words: whether every token takes a tag, so that an entity may be part of a word.
+        inside_words: whether every token takes a tag, so that an entity may be part of a word. By
+            default, if the training entities need it.
         valid_tags: for the head "tokens", whether to answer with the likeliest valid sequence of
-            tags, in which `I-LOC` cannot follow `O`. It changes nothing in training.
-        max_entity_length: for the span head, in tokens; by default 32.
+            tags, in which `I-LOC` cannot follow `O`. By default it does once it is trained.
+        max_entity_length: for the span head, in tokens; by default 32, or up to 128 if the
+            training entities need it.
         dropout: before the last layer; by default the encoder's.
         max_length: the tokens in a window; by default the tokenizer's.
         **kwargs: as for `keras.Model`, such as `name`.
@@ -156,28 +162,32 @@ class Tagger(TaskModel):
         labels: Sequence[str],
         *,
         head: str = "tokens",
-        inside_words: bool = False,
-        valid_tags: bool = False,
+        inside_words: bool | None = None,
+        valid_tags: bool | None = None,
         max_entity_length: int | None = None,
         dropout: float | None = None,
         max_length: int | None = None,
         **kwargs: Any,
     ) -> None:
         names = label_names(labels)
+        longest = max_entity_length
         if head == "spans":
             names = tag_types(names) if OUTSIDE in names else names
-            max_entity_length = LONGEST_ENTITY if max_entity_length is None else max_entity_length
+            longest = LONGEST_ENTITY if longest is None else longest
         super().__init__(
             encoder,
             labels=names,
             head=head,
             inside_words=inside_words,
             valid_tags=valid_tags,
-            max_entity_length=max_entity_length,
+            max_entity_length=longest,
             dropout=dropout,
             max_length=max_length,
             **kwargs,
         )
+        if max_entity_length is None:
+            given = self.openness.given - {"max_entity_length"}
+            self.openness = replace(self.openness, given=given)
 
 
 @register
@@ -187,8 +197,8 @@ class QuestionAnswerer(TaskModel):
     Args:
         encoder: the body, whose weights are shared and not copied.
         allow_no_answer: whether the answer may be empty, as in SQuAD 2.0. By default it may once
-            the model has been trained or scored on a question that has no answer.
-        max_answer_length: in tokens.
+            the model has been trained on a question that has no answer.
+        max_answer_length: in tokens; by default 30, or more if the training answers need it.
         max_length: the tokens in a window, question included; by default 384.
         **kwargs: as for `keras.Model`, such as `name`.
 
@@ -206,7 +216,7 @@ class QuestionAnswerer(TaskModel):
         encoder: Encoder,
         *,
         allow_no_answer: bool | None = None,
-        max_answer_length: int = 30,
+        max_answer_length: int | None = None,
         max_length: int | None = None,
         **kwargs: Any,
     ) -> None:

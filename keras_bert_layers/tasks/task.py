@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from enum import Enum
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -21,6 +21,7 @@ from keras_bert_layers.fitting.objectives import Objective
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.metrics.agreement import COSINE, Agreement
 from keras_bert_layers.tasks.body import Body
+from keras_bert_layers.tasks.frequencies import Targets
 from keras_bert_layers.tasks.inputs import Column
 from keras_bert_layers.text.tokenizer import Tokenizer
 
@@ -73,12 +74,22 @@ class Prepared(NamedTuple):
     shrink: Callable[[Tensors], Tensors] = dict
 
 
+class Need(NamedTuple):
+    """A value that training calls for in an option, and a clause that says why."""
+
+    option: str
+    value: Any
+    reason: str
+
+
 class Predict(Protocol):
     """What answers rows, for a model or for an export."""
 
     def stream(self, rows: Iterable[Row]) -> Iterator[Row]: ...
 
     def with_prompt(self, name: str | None) -> Predict: ...
+
+    def including(self, *outputs: str) -> Predict: ...
 
 
 class Scored(NamedTuple):
@@ -101,11 +112,17 @@ class Task:
     outputs: ClassVar[Mapping[str, Output]]  # of the model. A lone one may be returned bare
     label: ClassVar[str | None] = "numbers"  # what a label holds: see `Wanted`
     stored_if_set: ClassVar[tuple[str, ...]] = ()  # options that are left out at their defaults
+    shaping: ClassVar[tuple[str, ...]] = ()  # options that data may settle, and that `build` reads
+    fitted: ClassVar[Row] = {}  # options that suit only the present weights, each with its default
     lists: ClassVar[tuple[str, ...]] = ()  # an answer's tensors whose width is `results_width`
     sample: ClassVar[str] = "Ada Lovelace was born in London."
     rate_factor: ClassVar[float] = 1.0  # of the usual learning rate
 
     max_length: int | None = None
+
+    @classmethod
+    def option_names(cls) -> list[str]:
+        return [field.name for field in fields(cls)]
 
     def options(self) -> Row:
         unset = asdict(type(self)())
@@ -125,12 +142,24 @@ class Task:
         return Wanted(usual, tuple(more), self.label if labelled else None)
 
     def suited_to(self, rows: Rows, tokenizer: Tokenizer) -> Self:
-        """These options, completed for some training data. A subclass takes flags as keywords."""
+        """With the labels that some training data has. A subclass takes flags as keywords."""
         return self
 
-    def settled_by(self, rows: Rows) -> Self:
-        """These options, with any that were left open decided by some labelled rows."""
-        return self
+    def has_head_for(self, rows: Rows, **flags: Any) -> bool:
+        """Whether this trained head suits some new data. Raises if that is unclear."""
+        return True
+
+    def absent_labels(self, rows: Rows) -> list[str]:
+        """The labels of this trained head that some data lacks, and would make it forget."""
+        return []
+
+    def needs(self, rows: Rows, tokenizer: Tokenizer, new: bool) -> list[Need]:
+        """What training a `new` head, or a trained one, on some rows asks of the options."""
+        return []
+
+    def needs_when_new(self) -> list[Need]:
+        """What training a new head asks of them, whatever the data."""
+        return []
 
     def with_targets(self, rows: Rows) -> Rows:
         """Check the labels against the options, and add each row's as its `target`."""
@@ -140,6 +169,10 @@ class Task:
         """As `with_targets`, for rows that are only scored."""
         return self.with_targets(rows)
 
+    def example_options(self) -> Any:
+        """The values of the options that data may settle, and that `examples` reads."""
+        return None
+
     def examples(self, rows: Rows, tokenizer: Tokenizer) -> Examples:
         targets = tf.constant(rows["target"])
         return self.tokenized(tokenizer, rows["text"], rows.get("text_pair"), targets)
@@ -148,7 +181,7 @@ class Task:
         """What `compile` minimises when it is given no loss."""
         return None
 
-    def start(self, head: Mapping[str, keras.layers.Layer], targets: Iterable[Any]) -> None:
+    def start(self, head: Mapping[str, keras.layers.Layer], targets: Targets) -> None:
         """Give a new head its first weights, from batches of its training targets."""
 
     # From a text to its answer.

@@ -13,8 +13,6 @@ import keras_bert_layers as kbl
 from keras_bert_layers.inference.manifest import read_manifest
 from keras_bert_layers.io.provenance import plain_name
 from keras_bert_layers.jobs.cards import card_for
-from keras_bert_layers.jobs.finetune import finetune
-from keras_bert_layers.jobs.recipes import Recipe
 from keras_bert_layers.models.fingerprint import origin_of
 from tests.data import ROOT
 from tests.helpers import TINY, published, small_encoder
@@ -35,8 +33,8 @@ def run(tmp_path_factory):
     kbl.save(small_encoder(num_layers=1), home / "base")
     train = write(home / "train.jsonl", TEXTS * 2)
     dev = write(home / "dev.jsonl", ["The tea  is good", "a film", TEXTS[2]])
-    recipe, kind = Recipe(steps=2, learning_rate=0.002, lora=2), "multi-class"
-    finetune("classify", str(home / "base"), train, dev, home / "run", recipe, kind=kind)
+    recipe = {"steps": 2, "learning_rate": 0.002, "lora": 2, "kind": "multi-class"}
+    kbl.finetune("classify", home / "base", train, home / "run", dev=dev, **recipe)
     return home / "run"
 
 

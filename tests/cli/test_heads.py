@@ -32,7 +32,7 @@ def test_a_kept_head_keeps_its_weights_and_gains_labels(head, labels, tmp_path, 
     old = kbl.Tagger(small_encoder(num_layers=1), ["O", "S-LOC", "B-LOC", "E-LOC"], head=head)
     kbl.save(randomised(old), tmp_path / "old")
     (train := tmp_path / "a.jsonl").write_text(
-        json.dumps({"text": "a tea", "label": [[2, 5, "ART"]]})
+        json.dumps({"text": "a tea in oslo", "label": [[2, 5, "ART"], [9, 13, "LOC"]]})
     )
     flags = "--model", tmp_path / "old", "--train", train, "--keep-head", *STILL
     kbl_command("finetune", "tag", *flags, "--out", tmp_path / "new")

@@ -16,7 +16,6 @@ import keras_bert_layers as kbl
 from keras_bert_layers.data import rows as reading
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.jobs.finetune import finetune
-from keras_bert_layers.jobs.recipes import Recipe
 from keras_bert_layers.models.feeding import for_fit
 from tests.files.test_columns import as_csv
 from tests.files.test_meaning import PROSE
@@ -62,7 +61,9 @@ def model():
     model = kbl.Classifier(small_encoder(num_layers=1), ["bad", "good"])
     model.compile()
     with ExitStack() as stack:
-        stack.enter_context(mock.patch("keras_bert_layers.jobs.finetune.load", return_value=model))
+        stack.enter_context(
+            mock.patch("keras_bert_layers.jobs.finetune.load_as_stored", return_value=model)
+        )
         yield model
 
 
@@ -74,7 +75,7 @@ def model():
 def test_every_way_in_chooses_the_same_columns(model, write, tmp_path, names, holder):
     columns = {name: COLUMNS[name] for name in names}
     path = write("a.csv", as_csv([names, *zip(*columns.values(), strict=True)]))
-    expected = chosen(finetune, "classify", "any", path, None, tmp_path / "run", Recipe())
+    expected = chosen(finetune, "classify", "any", path, tmp_path / "run")
     if expected:
         assert columns[expected["text"]] == PROSE and columns[expected["label"]] == LABELS
     if sorted(names) == ["label", "text"]:

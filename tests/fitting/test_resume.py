@@ -14,6 +14,7 @@ import safetensors.numpy
 import keras_bert_layers as kbl
 from keras_bert_layers.fitting import supervisor
 from keras_bert_layers.fitting.supervisor import Supervisor
+from keras_bert_layers.jobs.training import Training
 from tests.fitting.cluster import finish, two_workers
 from tests.fitting.support import pretraining, weights
 from tests.helpers import KBL, randomised, run
@@ -194,6 +195,9 @@ def test_what_a_run_keeps_is_tied_to_what_made_it(inputs, tmp_path, kbl_command)
     assert "another run's checkpoint" in kbl_command(*pretraining(inputs, ours), status=2)
 
     shutil.rmtree(ours / "checkpoints/step-20")
+    kbl_command(
+        "corpus", inputs / "corpus.txt", "--model", inputs / "model", "--out", ours / "corpus"
+    )
     [shard] = ours.glob("corpus/shards/*")
     data = shard.read_bytes()
     shard.write_bytes(data[:-40] + data[-40:][::-1])  # its last tokens
@@ -215,6 +219,7 @@ def test_a_stored_run_and_corpus_of_format_1_still_resume(tmp_path, kbl_command,
     shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     store = (tmp_path / "run" / "corpus" / "tokens.bin").stat().st_mtime_ns
+    monkeypatch.setattr(Training, "delete_data", lambda training: None)
     [results] = kbl_command(*pretraining(Path(), "run"))
     assert "Resuming after step 5 of 20" in kbl_command.log
     assert (tmp_path / "run" / "corpus" / "tokens.bin").stat().st_mtime_ns == store

@@ -42,7 +42,7 @@ def test_labels_may_be_names_indices_or_scores(options, labels, expected):
 
 
 def test_balanced_class_weights_give_each_class_an_equal_say(caplog):
-    model = kbl.Classifier(small_encoder(), 2, max_length=8)
+    model = kbl.Classifier(small_encoder(), 2, max_length=8, long_texts="start")
     columns = {"text": ["a", "b", "c", "d " * 9], "labels": [0, 0, 0, 1], "shuffle": False}
     [(_, _, weights)] = kbl.dataset(model, class_weights="balanced", **columns)
     assert_allclose(weights, [2 / 3, 2 / 3, 2 / 3, 2])

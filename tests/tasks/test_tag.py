@@ -187,7 +187,7 @@ def test_spans_give_the_targets_that_words_and_tags_do(entity):
     ],
 )
 def test_an_entity_that_cannot_be_learned_is_counted(entities, targets, cause, caplog):
-    model = kbl.Tagger(small_encoder(), LABELS)
+    model = kbl.Tagger(small_encoder(), LABELS, inside_words=False)
     assert labelled(model, text=["snow oslo a1"], entities=[entities]) == targets
     assert re.search(rf"1 left out, as .*{cause}.*\(row 0\)", caplog.text)
 

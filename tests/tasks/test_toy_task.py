@@ -16,8 +16,6 @@ from keras_bert_layers.backend import keras, register
 from keras_bert_layers.checkpoints.families.heads import HEADS, StoredHead
 from keras_bert_layers.fitting.objectives import Objective, Term
 from keras_bert_layers.fitting.supervisor import Supervisor
-from keras_bert_layers.jobs.finetune import finetune
-from keras_bert_layers.jobs.recipes import Recipe
 from keras_bert_layers.models.kinds import MODELS
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.serving.checking import check
@@ -130,13 +128,14 @@ def test_it_fine_tunes_from_a_file_with_its_objective_in_the_checkpoints(tmp_pat
     (data := tmp_path / "train.csv").write_text(
         as_csv([("text", "label"), *zip(TEXTS, COUNTS, strict=True)])
     )
-    recipe, kept = Recipe(epochs=2, checkpoint_every=1), {}
+    recipe = {"dev": data, "epochs": 2, "checkpoint_every": 1}
+    kept = {}
 
     def peek(self, logs=None):
         kept.update(safetensors.numpy.load_file(max(tmp_path.glob("run/*/*/state.safetensors"))))
 
     monkeypatch.setattr(Supervisor, "on_train_end", peek)
-    best = finetune("count", tmp_path / "start", data, data, tmp_path / "run", recipe)
+    best = kbl.finetune("count", tmp_path / "start", data, tmp_path / "run", **recipe)
     assert kbl.evaluate(tmp_path / "run", data) == {"exact": pytest.approx(best["exact"])}
     assert kept["weight/objective/spread"] != 0 and "m/objective/spread" in kept
 

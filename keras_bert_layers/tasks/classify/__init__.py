@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -22,14 +21,16 @@ from keras_bert_layers.fitting.objectives import Batch, Objective, OutputLosses
 from keras_bert_layers.layers import windows
 from keras_bert_layers.layers.heads import Cosines
 from keras_bert_layers.metrics.agreement import RANKS, Agreement, same
+from keras_bert_layers.tasks import frequencies
 from keras_bert_layers.tasks.body import VECTORS, Body
-from keras_bert_layers.tasks.classify import cosines, long_texts
+from keras_bert_layers.tasks.classify import cosines, kept_head, long_texts, relevance
 from keras_bert_layers.tasks.classify import labels as label_rules
 from keras_bert_layers.tasks.classify.label_cells import named
 from keras_bert_layers.tasks.classify.labels import KINDS, MULTI_CLASS, MULTI_LABEL, REGRESSION
 from keras_bert_layers.tasks.classify.scores import score, score_abstaining
 from keras_bert_layers.tasks.task import (
     Axis,
+    Need,
     Output,
     Predict,
     Prepared,
@@ -43,12 +44,9 @@ from keras_bert_layers.tasks.task import (
 from keras_bert_layers.tasks.teaching import Teaching
 from keras_bert_layers.text.tokenizer import Tokenizer, as_strings
 
-log = logging.getLogger(__name__)
-
-C = TypeVar("C", bound="Classify")
-
 # The options that are fitted to trained weights, each with the value that leaves it out.
 FITTED: Row = {"temperature": 1.0, "thresholds": None, "abstain_below": None}
+MOST_CUT = 0.1  # of a new model's training rows. With more, it reads windows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,12 +56,16 @@ class Classify(Task):
     Attributes:
         vectors: for a cosine head, how its embedder makes them, and the `prefix` of its texts.
         zero_shot: whether that head has seen only its labels' names.
+        none_logit: for that head, the logit of "none of these", which only abstaining weighs.
     """
 
     name = "classify"
     outputs: ClassVar = {"logits": Output((Axis.ROW, Axis.LABEL))}
     label = "classes"
+    shaping = ("long_texts",)
+    fitted: ClassVar = FITTED
     stored_if_set = ("sigmoid", "logit", "long_texts", "vectors", "zero_shot", *FITTED)
+    stored_if_set += ("none_logit",)
 
     labels: list[str] = field(default_factory=list)
     kind: str = ""
@@ -77,6 +79,7 @@ class Classify(Task):
     abstain_below: float | None = None
     vectors: Row | None = None
     zero_shot: bool = False
+    none_logit: float | None = None
 
     def __post_init__(self) -> None:
         least = self.abstain_below
@@ -116,7 +119,7 @@ class Classify(Task):
             )
         if kind != MULTI_LABEL and (kind == REGRESSION) != (count == 1):
             raise InputError(f"A {kind} model cannot have {count} labels.")
-        if (self.sigmoid or self.logit) and kind != REGRESSION:
+        if self.is_logit and kind != REGRESSION:
             raise InputError(
                 f"{'sigmoid' if self.sigmoid else 'logit'} is for regression, not {kind}."
             )
@@ -137,37 +140,87 @@ class Classify(Task):
         kind: str | None = None,
         long_texts: str | None = None,
     ) -> Self:
-        """A trained model's new labels follow its old ones, and its calibration is dropped."""
+        """A trained model's new labels follow its old ones."""
         rows = named(rows, self.labels, self.kind == MULTI_LABEL)
         if not self.kind:
             kind, names = label_rules.infer_targets(rows, kind)
         elif kind in (None, self.kind):
             kind = self.kind
-            names = (*self.labels, *label_rules.new_labels(rows, kind, self.labels))
+            names = (*self.labels, *kept_head.new_labels(rows, kind, self.labels))
         else:
             raise InputError(f"This model is {self.kind}, and not {kind}.")
         task = replace(self, kind=kind, labels=[*names] or ["score"], pairs="text_pair" in rows)
-        return replace(unfitted(task), long_texts=long_texts or self.long_texts)
+        task = replace(task, long_texts=long_texts or self.long_texts)
+        # Thresholds are one for each label, and the others are as stale once training begins.
+        return replace(task, **self.fitted)
+
+    def has_head_for(self, rows: Rows, **flags: Any) -> bool:
+        pairs = "text_pair" in rows
+        if flags.get("kind") not in (None, self.kind) or (self.pairs and not pairs):
+            return False
+        if flags.get("head") not in (None, "cosine" if self.vectors else "linear"):
+            return False
+        if self.vectors and pairs:
+            return False
+        rows = named(rows, self.labels, self.kind == MULTI_LABEL, strict=False)
+        if self.kind == REGRESSION:
+            return kept_head.fits_scores(rows, self.is_logit, flags.get("kind"))
+        return kept_head.fits_classes(rows, self.kind, self.labels, flags.get("kind"))
+
+    def absent_labels(self, rows: Rows) -> list[str]:
+        if self.kind == REGRESSION or self.zero_shot:
+            return []
+        rows = named(rows, self.labels, self.kind == MULTI_LABEL)
+        return kept_head.absent_labels(rows, self.kind, self.labels)
+
+    @property
+    def is_logit(self) -> bool:
+        """Whether its one output is a logit, as a reranker's is."""
+        return self.sigmoid or self.logit
+
+    def needs(self, rows: Rows, tokenizer: Tokenizer, new: bool) -> list[Need]:
+        found = []
+        if "text_pair" in rows and not self.vectors:
+            found.append(Need("pairs", True, "The rows are pairs"))
+        if new and self.long_texts == "start":
+            length = self.max_length or tokenizer.max_length
+            texts = [self.prefix + text for text in rows["text"]]
+            cut = long_texts.count_cut(tokenizer, texts, rows.get("text_pair"), length)
+            if cut > MOST_CUT * len(rows):
+                reason = f"{cut:,} of {len(rows):,} rows have over {length} tokens"
+                found.append(Need("long_texts", "windows", reason))
+        return found
 
     def with_targets(self, rows: Rows) -> Rows:
         """A target is a class's index, a list of labels' indices, or a score."""
         refuse_unasked_pairs(rows.origin, self.wanted(True), rows.guessed)
         cells = named(rows, self.labels, self.kind == MULTI_LABEL)
+        if self.is_logit:
+            cells = kept_head.with_numbers_for_marks(cells)
         return rows.adding(target=label_rules.encode_targets(cells, self.kind, self.labels))
 
     def for_scoring(self, rows: Rows) -> Rows:
         """If the model can abstain, a row with a label that it lacks is one to decline."""
         if self.abstain_below is None:
-            return self.with_targets(rows)
+            rows = self.with_targets(rows)
+        else:
+            rows = self._with_rows_to_decline(rows)
+        relevance.require_candidates(rows, self.kind, self.labels)
+        return rows
+
+    def _with_rows_to_decline(self, rows: Rows) -> Rows:
         cells = named(rows, self.labels, strict=False)
         known = label_rules.rows_with_known_labels(cells, self.labels)
         targets = dict(zip(known, self.with_targets(rows.take(known))["target"], strict=True))
         return rows.adding(target=[targets.get(row, IGNORED) for row in range(len(rows))])
 
+    def example_options(self) -> Any:
+        return self.long_texts
+
     def examples(self, rows: Rows, tokenizer: Tokenizer) -> Examples:
         blank: Any = {MULTI_CLASS: 0, MULTI_LABEL: [], REGRESSION: 0.0}[self.kind]
         targets = [blank if target is None else target for target in rows["target"]]
-        if (self.sigmoid or self.logit) and not 0 <= min(targets) <= max(targets) <= 1:
+        if self.is_logit and not 0 <= min(targets) <= max(targets) <= 1:
             raise InputError(
                 f"This model's output is a logit, so its labels must be from 0 to 1, and these are "
                 f"from {min(targets):g} to {max(targets):g}. Scale them, or train a new head."
@@ -191,19 +244,19 @@ class Classify(Task):
     def objective(self) -> Objective:
         if self.kind == MULTI_CLASS:
             return OutputLosses(CrossEntropy())
-        odds = self.kind == MULTI_LABEL or self.sigmoid or self.logit
+        odds = self.kind == MULTI_LABEL or self.is_logit
         return OutputLosses(BinaryCrossEntropy() if odds else SquaredError())
 
-    def start(self, head: Mapping[str, keras.layers.Layer], targets: Iterable[Any]) -> None:
-        """From a bias of zero, rare labels collapse to "never". So start at each one's log-odds."""
-        if self.kind != MULTI_LABEL or self.vectors:
+    def start(self, head: Mapping[str, keras.layers.Layer], targets: frequencies.Targets) -> None:
+        if self.vectors:
             return
-        if (layer := head["classifier"]).trainable and not layer.get_weights()[1].any():
-            present, rows = np.zeros(len(self.labels)), 0
-            for batch in targets:
-                present, rows = present + np.sum(batch, axis=0), rows + len(batch)
-            share = (present + 0.5) / (rows + 1)
-            layer.bias.assign(np.log(share / (1 - share)).astype(np.float32))
+        if self.kind == MULTI_CLASS:
+            bias_for = frequencies.log_frequencies
+        elif self.kind == MULTI_LABEL or self.is_logit:
+            bias_for = frequencies.log_odds
+        else:
+            bias_for = frequencies.means
+        frequencies.start_bias(head["classifier"], bias_for, targets)
 
     def encode(self, tokenizer: Tokenizer, text: Any, text_pair: Any) -> tuple[Tensors, Tensor]:
         length, text = self.max_length or tokenizer.max_length, self._prefixed(text)
@@ -233,19 +286,23 @@ class Classify(Task):
         return Prepared(inputs, cut, owner)
 
     def finish(self, setup: Setup, outputs: Tensors, prepared: Prepared) -> Tensors:
-        logits, names = outputs["logits"], self.labels
+        logits = outputs["logits"]
         if self.long_texts == "windows":
             rows = tf.size(prepared.truncated)
             logits = windows.pool(logits, prepared.kept, rows, self.kind == REGRESSION)
         logits = logits if self.temperature == 1 else logits / self.temperature
+        ranks = self.sigmoid or (self.pairs and self.kind != REGRESSION)
+        return self._answer(logits) | relevance.logit_output(logits, self.labels, ranks)
+
+    def _answer(self, logits: Tensor) -> Tensors:
+        names = self.labels
         if self.kind == REGRESSION:
             return {"score": tf.sigmoid(logits[:, 0]) if self.sigmoid else logits[:, 0]}
         if self.kind == MULTI_CLASS:
             scores = tf.nn.softmax(logits)
             label = tf.gather(names, tf.argmax(scores, axis=1))
             answer = {"label": label, "score": tf.reduce_max(scores, axis=1), "scores": scores}
-            least = self.abstain_below
-            return answer if least is None else answer | {"abstained": answer["score"] < least}
+            return answer | self._abstention(logits, answer["score"])
         scores = tf.sigmoid(logits)
         given = tf.where(scores >= (self.thresholds or 0.5), scores, -1.0)
         best, order = tf.math.top_k(given, len(names))
@@ -255,35 +312,42 @@ class Classify(Task):
             "scores": scores,
         }
 
+    def _abstention(self, logits: Tensor, score: Tensor) -> Tensors:
+        """A softmax is sure of the nearest class, even for a text that is far from all of them."""
+        if self.abstain_below is None:
+            return {}
+        if self.none_logit is None:
+            return {"abstained": score < self.abstain_below}
+        none = tf.fill((tf.shape(logits)[0], 1), self.none_logit / self.temperature)
+        shares = tf.nn.softmax(tf.concat([logits, none], axis=1))
+        confidence = tf.reduce_max(shares[:, :-1], axis=1)
+        return {"confidence": confidence, "abstained": confidence < self.abstain_below}
+
     def decode(self, answer: Row, asked: Row) -> Row:
         if self.kind == REGRESSION:
-            return answer
+            return {"score": answer["score"]}
         scores = dict(zip(self.labels, answer["scores"], strict=True))
         if self.kind == MULTI_LABEL:
             return {"labels": answer["labels"][: answer["count"]], "scores": scores}
-        chosen = {name: answer[name] for name in ("label", "score", "abstained") if name in answer}
+        names = "label", "score", "confidence", "abstained"
+        chosen = {name: answer[name] for name in names if name in answer}
         return chosen | {"scores": scores}
 
     def score(self, rows: Rows, predict: Predict) -> Scored:
+        if "text_pair" in rows:
+            predict = predict.including(relevance.LOGIT)
         answers = answers_to(rows.records("text", "text_pair"), predict)
         if self.abstain_below is not None:
             return score_abstaining(rows, list(answers), self.labels)
         return score(rows, answers, self.kind, self.labels, self.logit and not self.sigmoid)
 
     def main_score(self, report: Row) -> str:
-        return {MULTI_CLASS: "accuracy", MULTI_LABEL: "f1", REGRESSION: "pearson"}[self.kind]
+        return "f1" if self.kind == MULTI_LABEL else super().main_score(report)
 
     def agreement(self) -> Agreement:
         if self.kind == REGRESSION:
             return RANKS
         return same("same labels", lambda row: set(row.get("labels", [row.get("label")])), 0.97)
-
-
-def unfitted(task: C) -> C:
-    """Without the options that suit only the present weights."""
-    if stale := [name for name, unset in FITTED.items() if getattr(task, name) != unset]:
-        log.warning("Training changes the weights, so this is dropped: %s.", ", ".join(stale))
-    return replace(task, **FITTED)
 
 
 class TeachClassify(Teaching):
@@ -301,5 +365,10 @@ class TeachClassify(Teaching):
         return {"labels": np.take(self.task.labels, np.int64(target)).tolist()}
 
     def start(self, head: Mapping[str, Any], teachers: Mapping[str, Any], outputs: Tensors) -> None:
-        """A new multi-label head starts from how often the teacher gives each label."""
-        self.task.start(head, [tf.sigmoid(outputs["logits"]).numpy()])
+        """A new head starts from how often the teacher gives each label."""
+        answers = outputs["logits"]
+        if self.task.kind == MULTI_CLASS:
+            answers = tf.nn.softmax(answers)
+        elif self.task.kind == MULTI_LABEL or self.task.is_logit:
+            answers = tf.sigmoid(answers)
+        self.task.start(head, [(answers.numpy(), None)])

@@ -7,17 +7,20 @@ import numpy as np
 
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.errors import InputError, argument
+from keras_bert_layers.metrics.intervals import wilson
 from keras_bert_layers.tasks.classify import Classify
 from keras_bert_layers.tasks.classify.labels import MULTI_CLASS
 from keras_bert_layers.tasks.classify.scores import are_right
 from keras_bert_layers.tasks.task import Predict, Task, answers_to
 
-LUCK = 0.05
+# The normal quantile of a one-sided 99% bound. The threshold is the best of many, and new rows
+# are a sample too, so with a 95% bound the precision would be missed over one time in ten.
+SURENESS = 2.33
 
 
 def fewest_rows(precision: float) -> int:
-    """With fewer, a model of that precision gets them all right more than one time in twenty."""
-    return math.ceil(math.log(LUCK) / math.log(precision))
+    """With fewer, the lower bound stays under that precision even if all are right."""
+    return math.ceil(SURENESS**2 * precision / (1 - precision))
 
 
 def ready_to_abstain(task: Task, dev: Rows, precision: float) -> Classify:
@@ -37,23 +40,30 @@ def ready_to_abstain(task: Task, dev: Rows, precision: float) -> Classify:
 
 
 def abstaining(task: Classify, dev: Rows, predict: Predict, precision: float) -> Classify:
-    """With the lowest threshold at which enough rows are answered, and with that precision.
-
-    It lies halfway between the scores on its two sides.
-    """
+    """With the threshold that the rows support."""
     answers = list(answers_to(dev.records("text", "text_pair"), predict))
-    scores = np.array([answer["score"] for answer in answers])
-    order, counts = np.argsort(-scores), np.arange(len(scores)) + 1
-    ranked, below = scores[order], np.append(scores[order][1:], -np.inf)
-    reached = np.cumsum(are_right(dev, answers, task.labels)[order]) / counts
+    confidence = np.array([answer.get("confidence", answer["score"]) for answer in answers])
+    right = are_right(dev, answers, task.labels)
+    return replace(task, abstain_below=threshold(confidence, right, precision, dev.origin.name))
+
+
+def threshold(confidence: np.ndarray, right: np.ndarray, precision: float, source: str) -> float:
+    """The lowest at which a lower confidence bound of the answers' precision reaches the aim.
+
+    It lies halfway between the rows on its two sides.
+    """
+    order = np.argsort(-confidence)
+    ranked = confidence[order]
+    below = np.append(ranked[1:], -np.inf)
+    counts = np.arange(len(ranked)) + 1
+    bounds, _ = wilson(np.cumsum(right[order]), counts, SURENESS)
     # Scores within rounding of each other cannot be told apart on another machine.
-    usable = (ranked - below > 1e-6) & (counts >= fewest_rows(precision))
-    if not (good := np.flatnonzero(usable & (reached >= precision))).size:
-        best = np.argmax(np.where(usable, reached, -1))
+    bounds = np.where(ranked - below > 1e-6, bounds, 0)
+    good = np.flatnonzero(bounds >= precision)
+    if not good.size:
         raise InputError(
-            f"No threshold reaches a precision of {precision:g} on {fewest_rows(precision):,} or "
-            f"more rows of {dev.origin.name}. The best is {reached[best]:.3f}, on {best + 1:,}. "
-            "The training is kept: give the same command a lower "
-            f"{argument('min_precision')}."
+            f"No threshold makes sure of a precision of {precision:g}: the most that the "
+            f"{len(ranked):,} rows of {source} support is {math.floor(100 * bounds.max()) / 100}. "
+            f"The training is kept: give the same command a lower {argument('min_precision')}."
         )
-    return replace(task, abstain_below=max(float(ranked[good[-1]] + below[good[-1]]) / 2, 0.0))
+    return max(float(ranked[good[-1]] + below[good[-1]]) / 2, 0.0)

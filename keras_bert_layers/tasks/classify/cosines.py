@@ -57,6 +57,15 @@ def bias_for_several(names: np.ndarray, unrelated: np.ndarray) -> np.ndarray:
     return -Cosines.SCALE * (cosines.mean(0) + UNUSUAL * np.sqrt(cosines.var(0).mean()))
 
 
+def none_logit(
+    vectors: np.ndarray, marks: np.ndarray, labels: np.ndarray, bias: np.ndarray
+) -> float:
+    """Halfway from the logits of the examples' centre to those that they have for their labels."""
+    logits = Cosines.SCALE * vectors @ labels.T + bias
+    at_centre = np.broadcast_to(logits.mean(0), logits.shape)
+    return float(np.average((logits + at_centre) / 2, weights=marks))
+
+
 def require_names(labels: Sequence[str], names: np.ndarray) -> None:
     if blank := [quote(x) for x, vector in zip(labels, names, strict=True) if not vector.any()]:
         raise InputError(

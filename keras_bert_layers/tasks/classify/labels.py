@@ -34,7 +34,7 @@ def infer_targets(data: Rows, kind: str | None = None) -> tuple[str, tuple[str, 
     _check(data, kind)
     if data.names and kind == REGRESSION:
         raise InputError(f"{data.origin.name} has named labels, and regression takes scores.")
-    chosen, names = kind or _infer_kind(data), tuple[str, ...]()
+    chosen, names = kind or infer_kind(data), tuple[str, ...]()
     if chosen == REGRESSION:
         scores = _scores(data)
         rows: list[Any] = scores.tolist()
@@ -54,21 +54,9 @@ def infer_targets(data: Rows, kind: str | None = None) -> tuple[str, tuple[str, 
     return chosen, names
 
 
-def new_labels(data: Rows, kind: str, known: Sequence[str]) -> list[str]:
-    """Those that a trained model lacks, however the file spells the others."""
-    if kind == REGRESSION:
-        return []
-    keys = {*map(key_of, known)}
-    used = {key_of(x): spelling(x) for _, labels in _rows(data, kind, keys) for x in labels}
-    if used.keys() <= {*map(str, range(len(known)))} and not any(map(is_number, known)):
-        return []  # they are indices
-    if keys.isdisjoint(used):
-        raise InputError(
-            f"{data.origin.name} has none of the model's labels: {first_few(known, 30)}. "
-            f"Use those names for the same classes, or leave out {argument('keep_head', True)} "
-            "for a new head."
-        )
-    return [used[key] for key in sorted(used.keys() - keys)]
+def used_labels(data: Rows, kind: str, whole: Collection[str]) -> dict[str, str]:
+    """Each label's spelling, by its key. Cells in `whole` are names, and are not split."""
+    return {key_of(x): spelling(x) for _, labels in _rows(data, kind, whole) for x in labels}
 
 
 def rows_with_known_labels(data: Rows, names: Sequence[str]) -> list[int]:
@@ -246,7 +234,7 @@ def _scores(data: Rows) -> np.ndarray:
     return np.array([_number(cell) for cell in cells], np.float32)
 
 
-def _infer_kind(data: Rows) -> str:
+def infer_kind(data: Rows) -> str:
     texts = [cell for cell in data["label"] if isinstance(cell, str)]
     if any(map(is_list, data["label"])):
         return MULTI_LABEL

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from keras_bert_layers.backend import Tensor, tf
+from keras_bert_layers.fitting.batching import CHUNK
 from keras_bert_layers.tasks.task import Tensors
 from keras_bert_layers.text.template import INPUT_NAMES, Span, windows
 from keras_bert_layers.text.tokenizer import Tokenizer
@@ -29,6 +31,21 @@ def read(
     size = tf.maximum(room - kept.length, 1)  # a first text may fill the row if the second is empty
     pieces, owner = windows(second, size, size // 4)
     return template.pack(kept.rows(owner), pieces), owner, kept.length < first.length
+
+
+def count_cut(
+    tokenizer: Tokenizer, texts: Sequence[str], pairs: Sequence[str] | None, max_length: int
+) -> int:
+    """How many rows do not fit. Only those with more bytes than there is room for tokens may."""
+    columns = [texts] if pairs is None else [texts, pairs]
+    room = tokenizer.template.room(max_length, pair=pairs is not None)
+    long = [row for row in zip(*columns, strict=True) if len(" ".join(row).encode()) >= room]
+    count = 0
+    for at in range(0, len(long), CHUNK):
+        first, *second = map(list, zip(*long[at : at + CHUNK], strict=True))
+        _, cut = tokenizer.encode(first, second[0] if second else None, max_length, False)
+        count += int(tf.math.count_nonzero(cut))
+    return count
 
 
 def _ends(text: Span, length: Tensor) -> Span:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,7 +18,7 @@ from keras_bert_layers.fitting.losses import CrossEntropy
 from keras_bert_layers.fitting.objectives import Batch, Objective, OutputLosses
 from keras_bert_layers.layers.pooling import PADDING_LOGIT, SpanLogits
 from keras_bert_layers.metrics.agreement import Agreement, same
-from keras_bert_layers.metrics.intervals import interval, mean
+from keras_bert_layers.metrics.intervals import share_interval
 from keras_bert_layers.metrics.squad import answer_scores
 from keras_bert_layers.tasks.body import Body
 from keras_bert_layers.tasks.qa import answers, examples
@@ -26,6 +26,7 @@ from keras_bert_layers.tasks.qa.answers import OUTPUTS
 from keras_bert_layers.tasks.task import (
     DEFAULT,
     Axis,
+    Need,
     Output,
     Predict,
     Prepared,
@@ -62,25 +63,23 @@ class AnswerQuestions(Task):
         return dict(zip(OUTPUTS, logits, strict=True))
 
     def suited_to(self, rows: Rows, tokenizer: Tokenizer) -> Self:
-        texts = [found[0].text for found in rows["label"] if found]
-        sizes = tokenizer.split(texts or [""], special_tokens=False).ids.row_lengths()
-        log.info("%d questions, of which %d have no answer.", len(rows), len(rows) - len(texts))
+        unanswered = sum(not found for found in rows["label"])
+        log.info("%d questions, of which %d have no answer.", len(rows), unanswered)
         for row in rows.first().records("question", "context", "label"):
             answer = quote(row["label"][0].text) if row["label"] else "none"
             log.info("  %s + %s -> %s", quote(row["question"]), quote(row["context"]), answer)
-        longest = max(self.max_answer_length, int(np.percentile(sizes, 98)))
-        return replace(self, allow_no_answer=len(texts) < len(rows), max_answer_length=longest)
+        return self
 
-    def settled_by(self, rows: Rows) -> Self:
-        """If the options leave it open, the model abstains once a question has no answer."""
-        if self.allow_no_answer is not None or all(rows["label"]):
-            return self
-        log.warning(
-            "Some questions have no answer, so the model may now give none. To predict or export "
-            "from its checkpoint in the same way, give %s.",
-            argument("allow_no_answer", True),
-        )
-        return replace(self, allow_no_answer=True)
+    def needs(self, rows: Rows, tokenizer: Tokenizer, new: bool) -> list[Need]:
+        texts = [found[0].text for found in rows["label"] if found]
+        sizes = tokenizer.split(texts or [""], special_tokens=False).ids.row_lengths()
+        longest = max(self.max_answer_length, int(np.percentile(sizes, 98)))
+        found = [Need("max_answer_length", longest, "Some answers are long")]
+        if len(texts) < len(rows):
+            found.append(Need("allow_no_answer", True, "Some questions have no answer"))
+        elif new:
+            found.append(Need("allow_no_answer", False, "Every question has an answer"))
+        return found
 
     def with_targets(self, rows: Rows) -> Rows:
         return rows.adding(target=rows["label"])
@@ -109,6 +108,12 @@ class AnswerQuestions(Task):
     def score(self, rows: Rows, predict: Predict) -> Scored:
         asked, pairs, errors, truncated = rows.records("question", "context"), [], {}, 0
         columns = ("id", "question", "context", "answers", "predicted", "f1", "confidence")
+        if self.allow_no_answer is None and not all(rows["target"]):
+            log.warning(
+                "Some questions have no answer, and this model always gives one. If it was trained "
+                "on such questions elsewhere, give %s.",
+                argument("allow_no_answer", True),
+            )
         ids = rows.get("id") or rows.lines
         for row, answer in enumerate(answers_to(asked, predict)):
             right = [*dict.fromkeys(found.text for found in rows["target"][row])]
@@ -121,7 +126,8 @@ class AnswerQuestions(Task):
                     zip(columns, (ids[row], *asked[row].values(), *found), strict=True)
                 )
         exact, f1 = (sum(column) / len(pairs) for column in zip(*pairs, strict=True))
-        report = {"exact_match": exact, "f1": f1} | interval("f1", [x for _, x in pairs], mean)
+        report: Row = {"exact_match": exact, "f1": f1}
+        report["f1_interval"] = share_interval([x for _, x in pairs])
         return Scored(report | {"rows": len(pairs), "truncated": truncated}, errors, columns)
 
     def main_score(self, report: Row) -> str:

@@ -18,6 +18,7 @@ from keras_bert_layers.metrics.agreement import Agreement
 from keras_bert_layers.tasks.body import Body
 from keras_bert_layers.tasks.classify import Classify
 from keras_bert_layers.tasks.embed import Embed
+from keras_bert_layers.tasks.lost_text import FLAGS
 from keras_bert_layers.tasks.several import learning, scores
 from keras_bert_layers.tasks.several.branches import branch_out, layers_of
 from keras_bert_layers.tasks.tag import Tag, answers
@@ -35,7 +36,7 @@ from keras_bert_layers.text.tokenizer import Tokenizer
 from keras_bert_layers.text.vectors import count_at
 
 KINDS: dict[str, type[Task]] = {task.name: task for task in (Classify, Tag, Embed)}
-TAKEN = ("text", "words", "count", "invalid", "truncated", "rows", "confidence", "line", "row")
+TAKEN = ("text", "words", "count", "invalid", *FLAGS, "rows", "confidence", "line", "row")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,6 +100,9 @@ class Several(Task):
 
     def for_scoring(self, rows: Rows) -> Rows:
         return learning.with_targets(rows, self.learners, scored=True)
+
+    def example_options(self) -> Any:
+        return [task.example_options() for task in self.learners.values()]
 
     def examples(self, rows: Rows, tokenizer: Tokenizer) -> Examples:
         return learning.examples(rows, self.learners, tokenizer)

@@ -36,6 +36,16 @@ def rows_of(rows: Rows, head: str) -> tuple[list[int], Rows]:
     return numbers, replace(own, origin=rows.origin, lines=[rows.lines[n] for n in numbers])
 
 
+def own_rows(rows: Rows, head: str) -> Rows | None:
+    """Those rows with their texts, or None if there are none."""
+    numbers, own = rows_of(rows, head)
+    if not numbers:
+        return None
+    if "text" in own:
+        return own
+    return own.adding(text=[join_words(words)[0] for words in own["words"]])
+
+
 def with_targets(rows: Rows, heads: Mapping[str, Task], scored: bool) -> Rows:
     """Each head's records gain their `target`, and each row the one `text` that all heads read."""
     texts = [join_words(x)[0] for x in rows["words"]] if "words" in rows else [*rows["text"]]

@@ -24,6 +24,10 @@ class _OneHead(NamedTuple):
     def with_prompt(self, name: str | None) -> Self:
         return self._replace(whole=self.whole.with_prompt(name))
 
+    def including(self, *outputs: str) -> Self:
+        """Only a classifier of pairs asks for more outputs, and no head is one."""
+        return self
+
 
 def score(rows: Rows, heads: Mapping[str, Task], predict: Predict) -> Scored:
     """A row that is wrong has each head's mistake under its name, or None."""

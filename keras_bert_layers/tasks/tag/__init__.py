@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from keras_bert_layers.backend import Tensor, tf
+from keras_bert_layers.backend import Tensor, keras, tf
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.table import Wanted
@@ -19,14 +19,17 @@ from keras_bert_layers.fitting.losses import CrossEntropy
 from keras_bert_layers.fitting.objectives import Batch, Objective, OutputLosses
 from keras_bert_layers.layers import crf, pointer
 from keras_bert_layers.metrics.agreement import Agreement
+from keras_bert_layers.tasks import frequencies
 from keras_bert_layers.tasks.body import Body
 from keras_bert_layers.tasks.tag import answers, examples, labels, schemes, scores
 from keras_bert_layers.tasks.tag.losses import Likelihood, Ranking, real_spans
+from keras_bert_layers.tasks.tag.needs import needs_of
 from keras_bert_layers.tasks.tag.options import HEADS, TagOptions
 from keras_bert_layers.tasks.tag.words import BETWEEN, in_words, join_words
 from keras_bert_layers.tasks.task import (
     DEFAULT,
     Axis,
+    Need,
     Output,
     Predict,
     Prepared,
@@ -50,6 +53,7 @@ class Tag(TagOptions):
     outputs: ClassVar = {"logits": Output((Axis.ROW, Axis.TOKEN, Axis.LABEL))}
     label = "entities"
     stored_if_set = ("head", "inside_words", "valid_tags", "max_entity_length")
+    shaping = ("max_entity_length",)
     lists = tuple(f"{name}s" for name in answers.FIELDS)
     rate_factor = 5 / 3
 
@@ -60,7 +64,7 @@ class Tag(TagOptions):
         for option in (x for x in heads if getattr(self, x) and self.head not in heads[x]):
             raise InputError(f"{option} has no use with the head {self.head!r}.")
         states = body.for_tokens(body.states())
-        states = body.dropout(self.dropout)(states)
+        states = body.dropout(self.dropout, per_token=True)(states)
         if self.head == "spans":
             return self._spans(body, states)
         logits = body.logits(len(self.labels), "classifier")(states)
@@ -95,14 +99,35 @@ class Tag(TagOptions):
         if self.labels and head not in (None, self.head):
             raise InputError(f"This model's head is {self.head}, and not {head}.")
         task = replace(self, head=head or self.head)
+        texts = labels.annotated(rows, task, strict=False)
+        return replace(task, labels=labels.labels_for(task, rows, texts))
+
+    def has_head_for(self, rows: Rows, **flags: Any) -> bool:
+        same_head = flags.get("head") in (None, self.head)
+        return same_head and not self._types_in(rows).isdisjoint(self.types)
+
+    def absent_labels(self, rows: Rows) -> list[str]:
+        found = self._types_in(rows)
+        return [kind for kind in self.types if kind not in found]
+
+    def _types_in(self, rows: Rows) -> set[str]:
         texts = labels.annotated(rows, self, strict=False)
-        task = replace(task, labels=labels.labels_for(task, rows, texts))
-        valid = self.valid_tags if self.labels else task.head == "tokens" and task.marks_entities
-        return replace(task, valid_tags=valid, **labels.needs(task, tokenizer, texts))
+        return {entity.type for row in texts for entity in row.entities}
+
+    def needs(self, rows: Rows, tokenizer: Tokenizer, new: bool) -> list[Need]:
+        return needs_of(self, tokenizer, labels.annotated(rows, self))
+
+    def needs_when_new(self) -> list[Need]:
+        if self.head == "tokens" and self.marks_entities:
+            return [Need("valid_tags", True, "The tags mark entities")]
+        return []
 
     def with_targets(self, rows: Rows) -> Rows:
         texts = labels.annotated(rows, self)
         return rows.adding(text=[row.text for row in texts], target=texts)
+
+    def example_options(self) -> Any:
+        return self.inside_words, self.max_entity_length
 
     def examples(self, rows: Rows, tokenizer: Tokenizer) -> Examples:
         return examples.in_windows(self, rows, tokenizer)
@@ -111,6 +136,10 @@ class Tag(TagOptions):
         if self.head == "tokens":
             return OutputLosses(CrossEntropy())
         return Likelihood() if self.head == "crf" else Ranking()
+
+    def start(self, head: Mapping[str, keras.layers.Layer], targets: frequencies.Targets) -> None:
+        if self.head != "spans":  # which is built with the bias of rare entities
+            frequencies.start_bias(head["classifier"], frequencies.log_frequencies, targets)
 
     def signatures(self) -> dict[str, tuple[str, ...]]:
         return {DEFAULT: ("text",), "words": ("words",)}
@@ -168,6 +197,8 @@ class TeachTag(Teaching):
         return [sentence.strip() for sentence in split_sentences(text)]
 
     def start(self, head: Mapping[str, Any], teachers: Mapping[str, Any], outputs: Tensors) -> None:
-        """No output shows a CRF's transitions, so they are copied."""
+        """From how often the teacher gives each tag. No output shows a CRF's transitions."""
+        best = tf.argmax(outputs["logits"].flat_values, axis=-1)
+        self.task.start(head, [(best.numpy(), None)])
         if "crf" in head:
             head["crf"].set_weights(teachers["crf"].get_weights())

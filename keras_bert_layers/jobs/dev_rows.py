@@ -1,0 +1,108 @@
+"""A fine-tuning run's dev rows: they score each epoch, and then may calibrate the model."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.rows import Rows, read_rows
+from keras_bert_layers.data.table import Reading
+from keras_bert_layers.errors import InputError, argument
+from keras_bert_layers.fitting.losses import IGNORED
+from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.jobs.overlap import Overlap, without_training_rows
+from keras_bert_layers.metrics.classes import abridged
+from keras_bert_layers.models.task_model import TaskModel
+from keras_bert_layers.tasks.classify import Classify
+from keras_bert_layers.tasks.classify.abstaining import abstaining, ready_to_abstain
+from keras_bert_layers.tasks.classify.calibration import calibrated
+from keras_bert_layers.tasks.classify.labels import REGRESSION
+from keras_bert_layers.tasks.lost_text import require_readable
+
+
+@dataclass(frozen=True)
+class Dev:
+    """The rows `as_read`, and the `rows` that are left without the training rows among them."""
+
+    model: TaskModel
+    as_read: Rows
+    rows: Rows
+    overlap: Overlap
+    calibrate_scores: bool
+    min_precision: float | None
+
+    @property
+    def fingerprint(self) -> str | None:
+        """Earlier releases also scored the training rows, and those scores do not compare."""
+        return "without training rows" if len(self.rows) < len(self.as_read) else None
+
+    def score(self) -> Row:
+        return self._scores(self._with_own_labels())
+
+    def finish(self, results: Row) -> Row:
+        """Fit what was asked for to the weights that were kept. Returns the run's results."""
+        model = self.model
+        if self.calibrate_scores:
+            assert isinstance(model.task, Classify)
+            model.task = calibrated(model.task, self._with_own_labels(), Predictor.of(model))
+            fitted = {"temperature": model.temperature}
+            fitted["calibration_error_before"] = results["calibration_error"]
+            results = results | self.score() | fitted
+        if self.min_precision:
+            model.task = ready_to_abstain(model.task, self.rows, self.min_precision)
+            model.task = abstaining(model.task, self.rows, Predictor.of(model), self.min_precision)
+            fitted = {"min_precision": self.min_precision, "abstain_below": model.abstain_below}
+            results = results | self._scores(self.rows) | fitted
+        return results | self.overlap.report()
+
+    def _scores(self, rows: Rows) -> Row:
+        return abridged(self.model.task.score(rows, Predictor.of(self.model)).report)
+
+    def _with_own_labels(self) -> Rows:
+        """Without the rows that are only there to be declined."""
+        if self.min_precision is None:
+            return self.rows
+        targets = enumerate(self.rows["target"])
+        return self.rows.take([row for row, target in targets if target != IGNORED])
+
+
+def check_dev_flags(
+    dev: Any, patience: int | None, calibrate_scores: bool, min_precision: float | None
+) -> None:
+    if patience is not None and not (type(patience) is int and patience > 0):
+        raise InputError(f"{argument('patience')} is a positive whole number, not {patience!r}.")
+    if dev is not None:
+        return
+    if patience:
+        raise InputError(f"Early stopping needs {argument('dev')}.")
+    if calibrate_scores:
+        raise InputError(f"{argument('calibrate_scores', True)} needs {argument('dev')}.")
+    if min_precision is not None:
+        raise InputError(f"{argument('min_precision')} needs {argument('dev')}.")
+
+
+def read_dev(
+    model: TaskModel,
+    source: Any,
+    reading: Reading,
+    train: Rows,
+    calibrate_scores: bool,
+    min_precision: float | None,
+) -> Dev:
+    task = model.task
+    if calibrate_scores and getattr(task, "kind", REGRESSION) == REGRESSION:
+        raise InputError(f"{argument('calibrate_scores', True)} is for a model with classes.")
+    as_read = read_rows(source, task.wanted(labelled=True), reading.for_dev())
+    if min_precision is not None:
+        task = ready_to_abstain(task, as_read, min_precision)
+    as_read = task.for_scoring(as_read)
+    require_readable(model.tokenizer, as_read)
+    rows, overlap = without_training_rows(as_read, train)
+    if overlap.is_whole and (calibrate_scores or min_precision):
+        raise InputError(
+            f"Every row of {rows.origin.name} is also a training row, and a threshold or a "
+            f"temperature from those would not hold on new texts. Give {argument('dev')} rows that "
+            "are held out."
+        )
+    if min_precision is not None:
+        ready_to_abstain(task, rows, min_precision)  # enough of them must be left
+    return Dev(model, as_read, rows, overlap, calibrate_scores, min_precision)

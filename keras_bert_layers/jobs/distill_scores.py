@@ -1,0 +1,108 @@
+"""A student beside its teacher on held-out rows: after each epoch, and for the run's report."""
+
+from __future__ import annotations
+
+import logging
+import random
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.errors import argument
+from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.jobs.cards import plain_scores
+from keras_bert_layers.jobs.distill_rows import inputs_of, is_labelled
+from keras_bert_layers.jobs.overlap import Overlap, without_training_rows
+from keras_bert_layers.models.task_model import TaskModel
+from keras_bert_layers.tasks.classify import Classify
+from keras_bert_layers.tasks.classify.calibration import calibrated
+
+log = logging.getLogger(__name__)
+
+MOST_COMPARED = 1000
+FEWEST_SCORED = 50
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The `texts` on which the two should agree, and the rows with labels that are `scored`."""
+
+    teacher: TaskModel
+    student: TaskModel
+    texts: Sequence[Row]
+    scored: Rows
+    overlap: Overlap
+
+    @classmethod
+    def of(
+        cls,
+        teacher: TaskModel,
+        student: TaskModel,
+        train: Sequence[Row],
+        held_out: Sequence[Row],
+        judged: Rows | None,
+    ) -> Comparison:
+        """`judged` are the held-out rows with their corpus, if they are a search's judgements."""
+        dev = judged or Rows.of(held_out)
+        fresh, overlap = without_training_rows(dev, Rows.of(train))
+        if judged:
+            held_out = fresh.records("text", "text_pair")
+            scored = fresh
+        else:
+            held_out = [held_out[row] for row in fresh.lines]
+            scored = Rows.of([row for row in held_out if is_labelled(teacher, row)])
+        sample = random.Random(0).sample(held_out, min(len(held_out), MOST_COMPARED))
+        return cls(teacher, student, [inputs_of(teacher, row) for row in sample], scored, overlap)
+
+    def score(self) -> Row:
+        """By labels, if enough rows have them. Else by the teacher's answers."""
+        predictor = Predictor.of(self.student)
+        if len(self.scored) >= FEWEST_SCORED:
+            return plain_scores(self.student.task.score(self.scored, predictor).report)
+        answers = list(predictor.stream(self.texts))
+        return {"agreement": self.teacher.task.agreement().score(self._teachers[0], answers)}
+
+    def main_score(self, report: Row) -> str:
+        return "agreement" if "agreement" in report else self.student.task.main_score(report)
+
+    def finish(self) -> Row:
+        """Calibrate the student if its teacher is calibrated. Returns the report."""
+        if 0 < len(self.scored) < FEWEST_SCORED:
+            few = "The scores say little, as few held-out rows have labels: %d. Give a larger %s."
+            log.warning(few, len(self.scored), argument("dev"))
+        self._calibrate()
+        timed = {"teacher": self._teachers, "student": self._timed_answers(self.student)}
+        agreement = self.teacher.task.agreement()
+        value = agreement.score(timed["teacher"][0], timed["student"][0])
+        measured = {"measure": agreement.measure, "value": value, "rows": len(self.texts)}
+        report: Row = {"agreement": measured}
+        for name, model in {"teacher": self.teacher, "student": self.student}.items():
+            side = {"parameters": int(model.count_params()), "rows_per_second": timed[name][1]}
+            if self.scored:
+                side |= plain_scores(model.task.score(self.scored, Predictor.of(model)).report)
+            report[name] = side
+        return report | self.overlap.report()
+
+    def _calibrate(self) -> None:
+        theirs, ours = self.teacher.task, self.student.task
+        if not (isinstance(theirs, Classify) and isinstance(ours, Classify)):
+            return
+        is_calibrated = theirs.temperature != 1 or theirs.thresholds is not None
+        if is_calibrated and len(self.scored) >= FEWEST_SCORED and not self.overlap.is_whole:
+            log.info("The teacher is calibrated, so the student is too, on the held-out labels.")
+            self.student.task = calibrated(ours, self.scored, Predictor.of(self.student))
+
+    @cached_property
+    def _teachers(self) -> tuple[list[Row], float]:
+        return self._timed_answers(self.teacher)
+
+    def _timed_answers(self, model: TaskModel) -> tuple[list[Row], float]:
+        """With how many rows it answers in a second."""
+        predictor = Predictor.of(model)
+        list(predictor.stream(self.texts[:8]))  # which traces its graph
+        began = time.perf_counter()
+        answers = list(predictor.stream(self.texts))
+        return answers, round(len(self.texts) / (time.perf_counter() - began), 1)

@@ -1,0 +1,92 @@
+"""Leaving out of the dev data whatever is also training data, whose scores would flatter."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.io.places import Place
+
+log = logging.getLogger(__name__)
+
+INPUTS = ("text", "text_pair", "question", "context")
+
+
+class Overlap(NamedTuple):
+    """How many of the dev `unit`s are `shared` with training, and how many there are in all."""
+
+    shared: int
+    total: int
+    unit: str = "rows"
+
+    @property
+    def is_whole(self) -> bool:
+        """Then nothing would be left, so all are scored."""
+        return 0 < self.shared == self.total
+
+    def report(self) -> Row:
+        counts: Row = {f"dev_{self.unit}_in_train": self.shared}
+        if self.is_whole:
+            counts["scored_on_training_rows"] = True
+        return counts
+
+    def announce(self) -> None:
+        if self.is_whole:
+            log.warning(
+                "All %d dev %s are also trained on, so their scores are those of training data.",
+                *(self.total, self.unit),
+            )
+        elif self.shared:
+            log.info(
+                "%d of the %d dev %s are also trained on, and are left out of the scores.",
+                *(self.shared, self.total, self.unit),
+            )
+
+
+def without_training_rows(dev: Rows, train: Rows) -> tuple[Rows, Overlap]:
+    """Of a search's judgements, all those of a query go if any of them is trained on."""
+    shared = are_trained_on(dev, train)
+    queries = set()
+    if dev.collection:
+        queries = {query for query, found in zip(dev["text"], shared, strict=True) if found}
+        shared = [query in queries for query in dev["text"]]
+    overlap = Overlap(sum(shared), len(dev))
+    overlap.announce()
+    if overlap.is_whole or not overlap.shared:
+        return dev, overlap
+    rows = dev.take([row for row, found in enumerate(shared) if not found])
+    if dev.collection:
+        left = {key: x for key, x in dev.collection.queries.items() if x not in queries}
+        grades = {key: dev.collection.grades[key] for key in left}
+        rows = replace(rows, collection=replace(dev.collection, queries=left, grades=grades))
+    return rows, overlap
+
+
+def are_trained_on(dev: Rows, train: Rows) -> list[bool]:
+    """For each dev row, whether a training row has the same texts, but for case and spaces."""
+    held_out = _texts(dev)
+    shared = set(held_out).intersection(_texts(train))
+    return [row in shared for row in held_out]
+
+
+def without_training_files(
+    dev: Sequence[Place], train: Sequence[Place]
+) -> tuple[list[Place], Overlap]:
+    """For a corpus, as when its folder also holds the dev file."""
+    trained_on = {file.resolve() for file in train}
+    left = [file for file in dev if file.resolve() not in trained_on]
+    overlap = Overlap(len(dev) - len(left), len(dev), "files")
+    overlap.announce()
+    return left or list(dev), overlap
+
+
+def _texts(rows: Rows) -> list[tuple[str, ...]]:
+    def plain(text: str) -> str:
+        return "".join(text.casefold().split())
+
+    return [
+        tuple(plain(text) for text in row.values() if text is not None)
+        for row in rows.records(*INPUTS)
+    ]

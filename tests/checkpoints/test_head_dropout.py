@@ -39,3 +39,9 @@ def test_a_new_classifier_has_its_bases_head_dropout(family, key, tmp_path):
 def test_a_new_albert_tagger_has_that_dropout_too(tmp_path):
     encoder = base_with("albert", "classifier_dropout_prob", tmp_path)
     assert rate_of(kbl.Tagger(encoder, ["O", "B-LOC"])) == 0.25
+
+
+def test_a_distilbert_tagger_does_not_take_the_classifiers_dropout(tmp_path):
+    encoder = base_with("distilbert", "seq_classif_dropout", tmp_path / "base")
+    kbl.save(kbl.Tagger(encoder, ["O", "B-LOC"]), tmp_path / "tagger")
+    assert rate_of(kbl.load(tmp_path / "tagger")) == 0.05

@@ -43,6 +43,11 @@ def is_null(value: Any) -> bool:
     return isinstance(value, float) and value != value
 
 
+def is_absent(cell: Any) -> bool:
+    """Missing, null or blank."""
+    return cell is MISSING or is_null(cell) or (isinstance(cell, str) and not cell.strip())
+
+
 def as_text(value: Any) -> str:
     """A value as a CSV file would spell it."""
     if isinstance(value, bool):
@@ -91,6 +96,23 @@ def parsed(cell: Any) -> Any:
             return [ast.literal_eval(item) for item in re.findall(ITEM, cell)]
         return ast.literal_eval(cell.strip())
     return cell
+
+
+def texts_in(cell: Any) -> list[str]:
+    """The plain values in a cell, at any depth, as texts that are not blank."""
+    found = []
+    level = [parsed(cell)]
+    while level:
+        below: list[Any] = []
+        for value in level:
+            if isinstance(value, dict):
+                below += value.values()
+            elif isinstance(value, list | tuple):
+                below += value
+            else:
+                found.append(as_text(value).strip())
+        level = below
+    return [text for text in found if text]
 
 
 def not_a_text(cell: Any) -> str:

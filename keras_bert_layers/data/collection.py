@@ -25,7 +25,7 @@ class Collection:
         queries: their texts by id.
         grades: for each query, its judged documents' relevance. Above 0 is relevant.
         lines: of each query's first judgement.
-        judged: the texts of the judged documents.
+        judged: the texts of the judged documents, less any that the corpus lacks.
         documents: gives every document's id and text.
         own_documents: the queries that are also in the corpus, under the same id.
         spaced_id: an id with white space in it, if there is one.
@@ -58,8 +58,13 @@ class Collection:
 
     def positives(self, query: str) -> list[str]:
         """The texts of a query's relevant documents, less any that are empty."""
-        texts = (self.judged[key] for key, grade in self.grades[query].items() if grade > 0)
+        texts = (self.judged.get(key, "") for key, grade in self.grades[query].items() if grade > 0)
         return [text for text in dict.fromkeys(texts) if text.strip()]
+
+    @property
+    def missing(self) -> set[str]:
+        """The ids of the judged documents that the corpus lacks."""
+        return {key for grades in self.grades.values() for key in grades} - self.judged.keys()
 
     @property
     def has_negatives(self) -> bool:
@@ -90,7 +95,7 @@ class Collection:
             if not (positives := self.positives(query)):
                 losses.add("no document with a text is relevant", self.lines[query], query)
                 continue
-            others = dict.fromkeys(map(self.judged.__getitem__, grades))
+            others = dict.fromkeys(self.judged.get(key, "") for key in grades)
             negatives = [text for text in others if text.strip() and text not in positives]
             yield self.lines[query], [self.queries[query], positives, negatives]
         if warn:  # a search still scores them
@@ -102,7 +107,8 @@ class Collection:
         lacking = [query for query, grades in self.grades.items() if min(grades.values()) > 0]
         drawn = self._drawn(lacking) if lacking and draw else {}
         for query, grades in self.grades.items():
-            found: list[Any] = [(self.judged[key], max(x, 0) / top) for key, x in grades.items()]
+            present = {key: grade for key, grade in grades.items() if key in self.judged}
+            found: list[Any] = [(self.judged[key], max(x, 0) / top) for key, x in present.items()]
             for text, label in found + [(text, 0) for text in drawn.get(query, ())]:
                 yield self.lines[query], [self.queries[query], text, f"{label:g}"]
 

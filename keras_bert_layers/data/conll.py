@@ -9,6 +9,7 @@ from itertools import groupby, pairwise
 from typing import Any
 
 from keras_bert_layers.data.cells import as_text
+from keras_bert_layers.data.checks import are_entity_tags, are_ids
 from keras_bert_layers.data.header import MAX_TITLE_ROWS, Cells
 from keras_bert_layers.data.names import ENTITY_TAG, SENTENCES, SPANS, TAGS, WORDS, name_key
 from keras_bert_layers.data.source import Origin, Source
@@ -94,6 +95,8 @@ def _sentences(source: Source, text: str | None, label: str | None) -> Iterator[
     blocks = [[_with_blank_word(source, row, width) for row in rows] for rows in blocks]
     header = _take_header(source, blocks)
     rows = [row for rows in blocks for row in rows]
+    if not rows:
+        return
     for line, cells in rows:
         if len(cells) != width or width < 2:
             expected = f"{width} columns" if width > 1 else "a word and a tag"
@@ -101,29 +104,29 @@ def _sentences(source: Source, text: str | None, label: str | None) -> Iterator[
                 line, f"expected {expected}, parted by tabs or spaces, found {quote(cells)}."
             )
 
-    word, tag = 0, width - 1
+    tag = width - 1
     if width == CONLLU_WIDTH and all(CONLLU_ID.fullmatch(cells[0]) for _, cells in rows):
         blocks = [[row for row in rows if row[1][0].isdecimal()] for rows in blocks]
-        word, tag = 1, CONLLU_UPOS
-    elif width > 2 and all(map(_is_numbered, blocks)):
-        word = 1
+        tag = CONLLU_UPOS
     elif width > 2 and len(blocks) == 1 and (parts := _by_sentence_number(rows)):
-        blocks, word = parts, 1
+        blocks = parts
     elif _has_entity_tags(rows, 0) and not _has_entity_tags(rows, tag):
-        word, tag = tag, 0
-    if text is not None:
-        word = _column(source, "text", text, header, width)
-        tag = tag if tag != word else 0 if word else width - 1
+        tag = 0
     if label is not None:
         tag = _column(source, "label", label, header, width)
-        word = width - 1 if tag == word == 0 and text is None else word
+    if text is None:
+        word = _column_of_words(source, rows, tag)
+    else:
+        word = _column(source, "text", text, header, width)
+    if word == tag and label is None:
+        tag = 0 if word else width - 1
     if word == tag:
         raise InputError(f"{source.name}: column {word + 1} cannot hold both words and tags.")
     if width > 2 or tag == 0:
         message = "%s: words from column %d, tags from column %d of %d; %s picks another."
         logger.info(message, source.name, word + 1, tag + 1, width, argument("label"))
-    others = (c for c in range(width) if c not in (word, tag) and _has_entity_tags(rows, c))
-    for column in (c for c in others if all(cells[c] != "B-NP" for _, cells in rows)):  # chunks
+    others = (column for column in range(width) if column not in (word, tag))
+    for column in (c for c in others if are_entity_tags({cells[c] for _, cells in rows})):
         if label is None:
             raise InputError(
                 f"{source.name}: columns {column + 1} and {tag + 1} could both be the tags. "
@@ -132,6 +135,20 @@ def _sentences(source: Source, text: str | None, label: str | None) -> Iterator[
     for rows in filter(None, blocks):
         lines, table = zip(*rows, strict=True)
         yield [row[word] for row in table], [row[tag] for row in table], lines
+
+
+def _column_of_words(source: Source, rows: Sequence[Cells], tag: int) -> int:
+    """The first that holds no numbers or ids; or if the tags come first, the last."""
+    columns = [column for column in range(len(rows[0][1])) if column != tag]
+    if tag == 0:
+        columns.reverse()
+    for column in columns:
+        if not are_ids([cells[column] for _, cells in rows]):
+            return column
+    raise InputError(
+        f"{source.name} has tags in column {tag + 1}, and beside them only numbers or ids, as in "
+        f"{quote(rows[0][1])}. Give the number of the words' column with {argument('text')}."
+    )
 
 
 def _from_slashes(source: Source, rows: Sequence[Cells]) -> Iterator[Sentence]:
@@ -224,11 +241,6 @@ def _take_header(source: Source, blocks: list[list[Cells]]) -> list[str]:
     logger.info("%s: line %d is the header: %s.", source.name, line, quote(cells))
     del blocks[0][0]
     return keys
-
-
-def _is_numbered(rows: Sequence[Cells]) -> bool:
-    found = [cells[0] for _, cells in rows]
-    return any(found == [str(start + i) for i in range(len(rows))] for start in (0, 1))
 
 
 def _column(source: Source, role: str, given: str, header: list[str], width: int) -> int:

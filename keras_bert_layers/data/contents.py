@@ -5,12 +5,25 @@ from functools import cached_property
 from typing import Any
 
 from keras_bert_layers.data import names
-from keras_bert_layers.data.cells import as_label, parsed
+from keras_bert_layers.data.cells import as_label, parsed, texts_in
 from keras_bert_layers.data.names import is_number
 from keras_bert_layers.data.table import Table
 
 WORDS = re.compile(r" |[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{2}")
-IDENTIFIER = re.compile(r"(^|[\W_])id$|(?-i:[a-z]I[dD])$", re.IGNORECASE)
+IDENTIFIER = re.compile(r"(^|[\W_])ids?$|(?-i:[a-z]I[dD]s?)$", re.IGNORECASE)
+UNSPACED_CLAUSE = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]{7}|[\u0e00-\u0eff]{20}")
+NO_WORD = re.compile(r"[\d/@_=]")
+
+
+def is_prose(text: str) -> bool:
+    """Whether a text reads as a sentence or a headline, and not as a name, a date or a code."""
+    if UNSPACED_CLAUSE.search(text):
+        return True
+    tokens = [token for token in text.split(maxsplit=40)[:40] if any(map(str.isalnum, token))]
+    words = [token for token in tokens if not NO_WORD.search(token)]
+    if 3 * len(words) <= 2 * len(tokens):
+        return False
+    return len(words) > 4 or (len(words) > 2 and not all(word[0].isupper() for word in words))
 
 
 class Contents:
@@ -20,6 +33,30 @@ class Contents:
     @cached_property
     def cells(self) -> list[Any]:
         return [row[self._column] for row in self._table.sample]
+
+    @cached_property
+    def lengths(self) -> list[int]:
+        """Of each row's list. Empty, unless every row has one."""
+        lengths = []
+        for cell in map(parsed, self.cells):
+            if not isinstance(cell, list | tuple):
+                return []
+            lengths.append(len(cell))
+        return lengths
+
+    def of_items(self) -> "Contents":
+        """A column of lists, as if each item had a row of its own."""
+        items = Contents(self._table, self._column)
+        items.cells = []
+        for cell in map(parsed, self.cells):
+            items.cells += cell if isinstance(cell, list | tuple) else [cell]
+        items.lengths = self.lengths
+        return items
+
+    @cached_property
+    def texts(self) -> list[str]:
+        """Every plain value, also from inside lists and records."""
+        return [text for cell in self.cells for text in texts_in(cell)]
 
     @cached_property
     def values(self) -> list[str]:
@@ -40,6 +77,16 @@ class Contents:
     def is_lettered(self) -> bool:
         label = any(self._key in tier for tier in names.LABEL)
         return not label and self._mostly(re.compile(r"[^\W\d]"))
+
+    @property
+    def holds_words(self) -> bool:
+        """Anything but numbers, or marks such as true and false."""
+        marks = names.YES | names.NO
+        return not all(is_number(text) or text.casefold() in marks for text in self.texts)
+
+    @property
+    def holds_prose(self) -> bool:
+        return 2 * sum(map(is_prose, self.texts)) > len(self.texts)
 
     @property
     def is_spaced(self) -> bool:
@@ -91,9 +138,13 @@ class Contents:
         return any(isinstance(x, dict) or isinstance(x[0], list | tuple | dict) for x in cells)
 
     @property
+    def tags(self) -> set[str]:
+        """Its distinct words, whether lists, spaces or commas part them."""
+        return {tag for value in self.values for tag in re.findall(r"[^\s,'\"\[\]]+", value)}
+
+    @property
     def holds_tags(self) -> bool:
-        tags = {tag for value in self.values for tag in re.findall(r"[^\s,'\"\[\]]+", value)}
-        return self.holds_lists or all(map(names.ENTITY_TAG.fullmatch, tags))
+        return self.holds_lists or all(map(names.ENTITY_TAG.fullmatch, self.tags))
 
     def _mostly(self, pattern: re.Pattern[str]) -> bool:
         return sum(bool(pattern.search(value)) for value in self.values) > len(self.values) / 2

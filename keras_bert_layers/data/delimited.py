@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import islice, tee
 from typing import Any, NamedTuple
 
-from keras_bert_layers.data.formulas import unescaped
+from keras_bert_layers.data.formulas import escaped, unescaped
 from keras_bert_layers.data.header import Cells, filled, named_header
 from keras_bert_layers.data.names import is_number, name_key
 from keras_bert_layers.data.source import HEAD, MAX_RECORD, Source
@@ -71,8 +71,7 @@ def read_delimited(source: Source, delimiter: str) -> Iterator[Cells]:
         logger.info("%s: quotation marks are read as part of the text.", source.name)
     options = {"strict": True, "skipinitialspace": is_spaced(first, delimiter), "quoting": quoting}
     seen_cells: set[str] = set()
-    # A CSV for a spreadsheet, as we write it, has an apostrophe before what looks like a formula.
-    has_escapes = delimiter == "," and source.head.startswith(codecs.BOM_UTF8)
+    has_escapes = delimiter == "," and _escapes_formulas(source)
     try:
         for cells, lines in _rows(source.lines(), delimiter, **options):
             if _swallows_rows(lines, delimiter, len(cells)):
@@ -101,6 +100,14 @@ def read_delimited(source: Source, delimiter: str) -> Iterator[Cells]:
         ) from error
 
 
+def _escapes_formulas(source: Source) -> bool:
+    """Whether a CSV starts as ours do: with a byte-order mark, and no formula left bare."""
+    if not source.head.startswith(codecs.BOM_UTF8):
+        return False
+    cells = (cell for row in csv.reader(source.preview_lines) for cell in row)
+    return all(escaped(unescaped(cell)) == cell for cell in cells)
+
+
 def _rows(lines: Iterable[str], delimiter: str, **options: Any) -> Iterator[tuple[list[str], ...]]:
     """Each row's cells, and the lines that it was read from."""
     lines, stored = tee(lines)
@@ -127,17 +134,17 @@ def _layout(source: Source, delimiter: str, known: Collection[str]) -> Layout:
 
 def _quoting(lines: Iterable[str], delimiter: str, whole: bool) -> Any:
     """Tab-separated files may not follow CSV's rules for quotes: GLUE's do not."""
-    bare, escaped, width = False, False, 0
+    bare, doubled, width = False, False, 0
     try:
         for cells, stored in _rows(lines, delimiter, strict=True) if delimiter == "\t" else ():
             if _swallows_rows(stored, delimiter, width := max(width, len(cells))):
                 return csv.QUOTE_NONE
             for cell in filter(re.compile('["\n\t]').search, cells):
                 wrapped = '"' + cell.replace('"', '""') + '"' in "".join(stored)
-                bare, escaped = bare or not wrapped, escaped or wrapped
+                bare, doubled = bare or not wrapped, doubled or wrapped
     except csv.Error as error:
-        bare, escaped = True, escaped and not whole and "end of data" in str(error)
-    return csv.QUOTE_NONE if bare and not escaped else csv.QUOTE_MINIMAL
+        bare, doubled = True, doubled and not whole and "end of data" in str(error)
+    return csv.QUOTE_NONE if bare and not doubled else csv.QUOTE_MINIMAL
 
 
 def _swallows_rows(lines: list[str], delimiter: str, width: int) -> bool:

@@ -23,6 +23,7 @@ def from_grid(
     ragged: bool = False,
     gaps: bool = False,
     maybe_prose: bool = False,
+    every_row: bool = False,
 ) -> Table:
     """`known` are the names by which a header is found, and `flags` the columns that a user named.
 
@@ -30,6 +31,7 @@ def from_grid(
         ragged: whether a row may leave out its last cells when they are empty.
         gaps: whether empty rows have a meaning, and so are not worth a warning.
         maybe_prose: whether the separators could be punctuation in plain text.
+        every_row: whether a row of empty cells is a row, as it is where each gets an answer.
     """
     first = take_sample(source, rows)
     sample = [row for row in first if filled(row[1])]
@@ -52,11 +54,17 @@ def from_grid(
         needed = 0
 
     def fit() -> Iterator[Cells]:
-        width, empty, skipped = len(names), list[int](), list[int]()
+        width = len(names)
+        empty: list[int] = []  # since the last row; at the end of a file they are no rows
+        skipped: list[int] = []
         for line, cells in (row for row in chain(first, rows) if row[0] > start):
-            if not filled(cells) and (width, cells) != (1, [""]):  # which is written ""
-                empty += [line] if len(cells) > 1 or width == 1 else []
-            elif len(cells) < needed or filled(cells[width:]):
+            # A blank line has no cells. A workbook gives none either, for an empty row.
+            spelled_out = len(cells) > 1 or cells == [""]
+            is_row = spelled_out and (every_row or (width, cells) == (1, [""]))
+            if not (filled(cells) or is_row):
+                if spelled_out or width == 1 or (ragged and every_row):
+                    empty.append(line)
+            elif filled(cells) and (len(cells) < needed or filled(cells[width:])):
                 raise source.error(
                     line,
                     f"expected {width} cells, found {len(cells)}: {quote(cells)}. Look for a "
@@ -65,7 +73,10 @@ def from_grid(
             elif start and width > 1 and [c.strip("\ufeff ") for c in cells[:width]] == names:
                 logger.warning("%s: skipped a repeat of the header.", source.at(line))
             else:
-                skipped += empty
+                if every_row:
+                    yield from ((number, [""] * width) for number in empty)
+                else:
+                    skipped += empty
                 empty.clear()
                 yield line, (cells + [""] * width)[:width]
         if skipped and not gaps:

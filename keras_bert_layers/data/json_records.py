@@ -48,7 +48,8 @@ def is_json(source: Source) -> bool:
     return source.suffix in (".json", ".jsonl", ".ndjson") or bool(START.match(source.preview))
 
 
-def read_json(source: Source) -> Iterator[Record]:
+def read_json(source: Source, every_row: bool = False) -> Iterator[Record]:
+    """The empty items of an array are left out, unless `every_row` is to get an answer."""
     if TWO_LINES.match(source.preview):
         for number, line in enumerate(source.lines(), 1):
             yield from _values(source, line, number)
@@ -71,8 +72,12 @@ def read_json(source: Source) -> Iterator[Record]:
             "Save the one to read as a file of its own."
         )
     source.unit = "record" if tables else source.unit
-    numbered = ((n, x) for _, records in tables for n, x in enumerate(records, 1) if x)
-    yield from numbered if tables else chain(first, values)
+    if not tables:
+        yield from chain(first, values)
+        return
+    for number, record in enumerate(tables[0][1], 1):
+        if record or every_row:
+            yield number, record
 
 
 def _tables_in(value: Any, path: str = "") -> Iterator[tuple[str, list[Any]]]:

@@ -8,8 +8,9 @@ from functools import partial
 
 import numpy as np
 
-from keras_bert_layers.data.cells import as_text, is_null, not_a_text
+from keras_bert_layers.data.cells import as_text
 from keras_bert_layers.data.collection import Collection
+from keras_bert_layers.data.documents import joined
 from keras_bert_layers.data.names import (
     DOCUMENT_IDS,
     GRADES,
@@ -37,6 +38,7 @@ SPLITS = {
     "dev": ("dev", "validation", "valid", "val", ""),
     "test": ("test", "dev", "validation", "valid", "val", ""),
 }
+MOST_MISSING = 10  # judged documents that a small corpus may lack, if it is only scored on
 TREC_LINE = re.compile(r"\s*(\S+)\s+Q?\d+(?:\.\d+)?\s+(\S+)\s+(\S+)\s*")
 BARE_LINE = re.compile(r"\s*(\S+)\s+(\S+)\s+([+-]?\d[\d.]*)\s*")
 
@@ -72,12 +74,15 @@ def searched_files(path: PathLike | Url) -> list[Place]:
     """The tables and all the judgements in or beside a path. Any other data has none."""
     place = place_of(path)
     home = _home_of(place) if _is_beside_corpus(place) else place
-    return (found := _judgements_in(home)) and [*found, *_starting(home, CORPUS + QUERIES)]
+    found = _judgements_in(home)
+    if not found:
+        return []
+    return [*found, *_called(home, CORPUS), *_called(home, QUERIES)]
 
 
 def _is_beside_corpus(file: Place) -> bool:
     named = QRELS in (*_words(file), file.parent.name.lower())
-    return named and file.is_file() and bool(_starting(_home_of(file), CORPUS))
+    return named and file.is_file() and bool(_called(_home_of(file), CORPUS))
 
 
 def _judgements_in(folder: Place) -> list[Place]:
@@ -116,11 +121,23 @@ def read_collection(qrels: Place, reading: Reading, open_file: Open) -> Collecti
             own.add(key)
         if not spaced and len(key.split()) > 1:
             spaced.append(key)
-    _require(origin, "document", first_judged, judged, corpus)
+    missing = [key for key in first_judged if key not in judged]
+    if reading.use == "train" or not _are_few(len(missing), len(first_judged)):
+        _require(origin, "document", first_judged, judged, corpus)
+    if missing:
+        logger.warning(
+            "%s: %d of the judged documents are not in %s, so no search can find them: %s.",
+            *(origin.name, len(missing), corpus.name, first_few([*map(quote, missing)])),
+        )
     logger.info("%s judges %d queries, on a corpus of %d documents.", qrels, len(queries), size)
     documents = partial(_documents, corpus, open_file)
     found = {key: queries[key] for key in grades}, grades, lines, judged, documents, size
     return Collection(origin, *found, [*files, qrels], frozenset(own), next(iter(spaced), None))
+
+
+def _are_few(missing: int, judged: int) -> bool:
+    """More would show that the corpus is cut short, or is another one."""
+    return missing <= max(MOST_MISSING, judged / 100) and 2 * missing < judged
 
 
 def _judgements(source: Source, open_file: Open) -> Iterator[tuple[int, str, str, int]]:
@@ -171,12 +188,10 @@ def _texts(table: Table, titled: bool) -> Iterator[tuple[int, str, str]]:
     """Each row's line, id and text. A document's title goes before its text, as in BEIR."""
     key, text, title = _columns(table, titled)
     for line, cells in table.rows:
-        heading = "" if title is None or cells[title] is MISSING else as_text(cells[title]).strip()
-        if not (isinstance(cells[text], str) or (heading and is_null(cells[text]))):
-            raise table.origin.error(line, f"{table.describe(text)} {not_a_text(cells[text])}")
+        whole = joined(table, line, cells, [text] if title is None else [title, text])
         if cells[key] is MISSING or not (name := as_text(cells[key]).strip()):
             raise table.origin.error(line, f"{table.describe(key)} is empty.")
-        yield line, name, f"{heading} {as_text(cells[text])}".strip()
+        yield line, name, whole
 
 
 def _documents(corpus: Source, open_file: Open) -> Iterator[tuple[str, str]]:
@@ -212,7 +227,7 @@ def _require(
 
 def _one_of(home: Place, names: Sequence[str], split: str) -> Place:
     """The table with one of these names. Of several, the one that is named for the split."""
-    files = _starting(home, names)
+    files = _called(home, names)
     own = [file for file in files if "".join(_words(file)[1:]) == split]
     plain = [file for file in files if not _words(file)[1:]]
     if len(found := own or plain or files) != 1:
@@ -235,8 +250,11 @@ def _shown(folder: Place) -> list[Place]:
     return sorted((x for x in entries(folder) if not x.name.startswith((".", "__", "~$"))), key=str)
 
 
-def _starting(folder: Place, names: Sequence[str]) -> list[Place]:
-    return [x for x in _shown(folder) if set(_words(x)[:1]) & {*names} and not x.is_dir()]
+def _called(folder: Place, names: Sequence[str]) -> list[Place]:
+    """The files whose names start with one of these words; or with none such, have one."""
+    files = [x for x in _shown(folder) if not x.is_dir()]
+    starting = [x for x in files if set(_words(x)[:1]) & {*names}]
+    return starting or [x for x in files if set(_words(x)) & {*names} and QRELS not in _words(x)]
 
 
 def _home_of(qrels: Place) -> Place:
@@ -245,7 +263,8 @@ def _home_of(qrels: Place) -> Place:
 
 
 def _words(place: Place) -> list[str]:
-    return [word for word in re.split(r"[._ -]+", place.name.lower()) if word not in {*ENDINGS, ""}]
+    words = re.findall(r"\d+|[^\d._ -]+", place.name.lower())
+    return [word for word in words if word not in ENDINGS]
 
 
 def _split_of(qrels: Place) -> str:

@@ -35,17 +35,19 @@ LABEL = (
     {"label", "labels", "goldlabel", "标签"},
     {"target", "class", "category", "sentiment", "polarity", "emotion", "intent", "topic", "tags"}
     | {"score", "rating", "stars", "similarity", "quality", "isduplicate", "relatednessscore"}
-    | {"entailmentjudgment", "cats", "类别", "分类", "情感", "评分"},
+    | {"entailmentjudgment", "cats", "scores", "类别", "分类", "情感", "评分"},
 )
+LABELS = set[str]().union(*LABEL)
 QUESTION = ({"question", "问题"}, {"query"})
 CONTEXT = ({"context", "上下文"}, {"passage", "paragraph", "document", "text", "段落", "文章"})
 USUAL = {"text": TEXT, "question": QUESTION, "context": CONTEXT}
 ANSWERS = ({"answers"}, {"answer"})
-MATCHING = {  # an embedder's rows
-    "text": ({"anchor"},),
-    "text_pair": ({"positive", "pos"}, {"context"}),
-    "negative": ({"negative", "neg", "hardnegative", "hardneg", "负例"}, {"negative1"}),
-}
+# For the rows of an embedder or a reranker.
+QUERIES = {"query", "anchor", "question"}
+POSITIVES = {"positive", "pos"}
+NEGATIVES = {"negative", "neg", "hardnegative", "hardneg", "负例"}
+MATCHING = {"text": ({"anchor"},), "text_pair": (POSITIVES, {"context"})}
+DOCUMENTS = {"text", "contents", "content", "passage", "body", "document", *POSITIVES}
 # For a corpus to search and its queries, in order of preference.
 DOCUMENT_IDS = ("docid", "documentid", "corpusid", "pid", "docno", "passageid")
 ID_NAMES = ("id", *DOCUMENT_IDS, "queryid", "qid")
@@ -76,6 +78,11 @@ NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,3})?", re.ASCII
 def name_key(name: str) -> str:
     """A column's name without case, spaces or punctuation: "#1 String" gives "1string"."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name[:200]).casefold())
+
+
+def is_negative(key: str) -> bool:
+    """Whether a column's name is that of negatives, perhaps with a number."""
+    return key.rstrip("0123456789") in NEGATIVES
 
 
 def is_number(cell: str) -> bool:

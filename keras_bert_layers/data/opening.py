@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Collection, Iterator, Mapping
+import re
+from collections.abc import Collection, Mapping
 from itertools import chain, islice, starmap
 from typing import Any
 
@@ -18,11 +19,10 @@ from keras_bert_layers.data.fasttext import from_fasttext, is_fasttext
 from keras_bert_layers.data.grids import from_grid
 from keras_bert_layers.data.header import Cells
 from keras_bert_layers.data.json_records import is_json, read_json
-from keras_bert_layers.data.names import name_key
 from keras_bert_layers.data.records import from_records
 from keras_bert_layers.data.sheets import is_parquet, is_workbook, read_parquet, read_workbook
 from keras_bert_layers.data.source import Source
-from keras_bert_layers.data.table import WHOLE_LINE, Reading, Record, Table, Wanted
+from keras_bert_layers.data.table import WHOLE_LINE, Reading, Table, Wanted
 from keras_bert_layers.errors import InputError, argument, quote
 from keras_bert_layers.io.remote import Url
 
@@ -32,6 +32,8 @@ logger = logging.getLogger(__name__)
 # Keywords that hold a column, and the role of each; and those that hold none.
 ROLES = dict.fromkeys(("labels", "tags", "entities", "answers"), "label") | {"words": "text"}
 SETTINGS = ("encoding", "offsets", "split")
+MARKUP = re.compile(r"\s*(<\?xml|<[\w:-]+( [^<>\n]*)?>\s*<)")
+TABLES = "CSV, TSV, JSON, JSON Lines, xlsx or Parquet"
 
 
 def is_file(data: object) -> bool:
@@ -84,10 +86,10 @@ def open_table(data: Any, wanted: Wanted, reading: Reading) -> Table:
         data = Source(data, reading.encoding)
     if data.suffix in (".yml", ".yaml"):
         raise InputError(
-            f"{data.name} is YAML, which is not read. Save its rows as CSV, TSV, JSON, JSON Lines, "
-            "xlsx or Parquet. Rasa's JSON form is read as it is."
+            f"{data.name} is YAML, which is not read. Save its rows as {TABLES}. "
+            "Rasa's JSON form is read as it is."
         )
-    return _from_file(data, wanted, reading)
+    return _from_file(data, wanted, reading, every_row=wanted.label is None)
 
 
 def is_table_file(source: Source, wanted: Wanted) -> bool:
@@ -106,24 +108,33 @@ def _with_ids(source: Source) -> Table:
 
 
 def _from_file(
-    source: Source, wanted: Wanted, reading: Reading, usual: set[str] = names.KNOWN
+    source: Source,
+    wanted: Wanted,
+    reading: Reading,
+    usual: set[str] = names.KNOWN,
+    every_row: bool = False,
 ) -> Table:
+    """With `every_row`, empty rows are kept, so that answers stay in step with the file's rows."""
     flags, tagged = list(reading.columns.values()), wanted.label == "entities"
-    given = {name_key(x) for flag in (*flags, *reading.keep) for x in (flag, *flag.split(","))}
-    known = usual | {name for name in given if name and not name.isdecimal()}
+    known = usual | {name for name in reading.asked_for() if name and not name.isdecimal()}
     known |= names.TAGGED if tagged else set()
     if is_workbook(source):
         rows = read_workbook(source, known)
-        return from_grid(source, rows, known, flags, ragged=True, gaps=tagged)
+        return from_grid(source, rows, known, flags, ragged=True, gaps=tagged, every_row=every_row)
     if is_parquet(source):
         schema, records = read_parquet(source)
         table = from_records(source, records, reading)
         table.classes = memory.classes_in(schema)
         return table
     if WHOLE_LINE not in flags and is_json(source):
-        return _from_json(source, read_json(source), known, reading)
+        return _from_json(source, known, reading, every_row)
     if WHOLE_LINE not in flags and is_fasttext(source):
         return from_fasttext(source)
+    may_be_lines = len(wanted.inputs) == 1 and not (flags or (wanted.label and wanted.needs_label))
+    if not (may_be_lines or WHOLE_LINE in flags) and _is_markup(source):
+        raise InputError(
+            f"{source.name} is XML or SGML, which is not read. Save its rows as {TABLES}."
+        )
     if tagged and (delimiter := conll.delimiter_of_table(source, known)):
         rows = read_delimited(source, delimiter)
         return from_grid(source, rows, known, flags, ragged=True, gaps=True)
@@ -134,27 +145,32 @@ def _from_file(
         sentences = conll.from_columns(source, None, None)
         return Table(source, sentences.names, sentences.rows, {"text": 0})
     delimiter = find_delimiter(source, known)
-    may_be_lines = len(wanted.inputs) == 1 and not (flags or (wanted.label and wanted.needs_label))
     if WHOLE_LINE in flags or (delimiter is None and may_be_lines):
         logger.info("%s: one text on each line.", source.name)
         lines = ([line.removesuffix("\n")] for line in source.lines())
         return Table(source, ["text"], enumerate(lines, 1))
     rows = read_delimited(source, delimiter := delimiter or likeliest_delimiter(source))
     prose = may_be_lines and is_spaced(source.preview, delimiter)
-    return from_grid(source, rows, known, flags, maybe_prose=prose)
+    return from_grid(source, rows, known, flags, maybe_prose=prose, every_row=every_row)
 
 
-def _from_json(
-    source: Source, records: Iterator[Record], known: Collection[str], reading: Reading
-) -> Table:
+def _is_markup(source: Source) -> bool:
+    """The texts of a table with no header may start with tags too."""
+    first = source.preview.lstrip().partition("\n")[0]
+    return bool(MARKUP.match(source.preview)) and first.rstrip().endswith(">")
+
+
+def _from_json(source: Source, known: Collection[str], reading: Reading, every_row: bool) -> Table:
     """Lists of plain values are rows of cells. Anything else is a record."""
 
     def cells(line: int, row: Any) -> Cells:
         if not (isinstance(row, list) and isinstance(found := as_label(row), tuple)):
             raise source.error(line, f"expected a list of plain values, found {quote(row)}.")
-        return line, list(found)
+        return line, list(found) or [""]
 
+    records = read_json(source, every_row)
     records = chain(first := list(islice(records, 1)), records)
     if any(isinstance(row, list) and as_label(row) is not None for _, row in first):
-        return from_grid(source, starmap(cells, records), known, reading.columns.values())
+        flags = reading.columns.values()
+        return from_grid(source, starmap(cells, records), known, flags, every_row=every_row)
     return from_records(source, records, reading)

@@ -33,7 +33,7 @@ def from_records(
         for number, (line, record) in enumerate(chain(sample, records)):
             found = _fields(origin, line, record)
             for key in found.keys() - columns.keys() if number >= len(sample) else ():
-                if name_key(key) in table.awaited:
+                if name_key(key).rstrip("0123456789") in table.awaited:
                     raise origin.error(
                         line,
                         f"{quote(found[key][0])} first appears here, but the columns are chosen "
@@ -58,7 +58,7 @@ def _fields(origin: Origin, line: int, record: Any) -> dict[str, tuple[str, Any]
 
 def _useful_paths(sample: list[Any], top: list[str], reading: Reading) -> list[tuple[str, ...]]:
     """Those that the user names; and if no field has a text's name, those with usual names."""
-    asked = {name_key(name) for name in (*reading.columns.values(), *reading.keep)}
+    asked = reading.asked_for()
     taken = {*map(name_key, top)}
     usual = set() if taken & names.INPUTS else names.KNOWN - names.IDENTIFIERS
     found = dict.fromkeys(path for record in sample for path in _paths(record) if len(path) > 1)

@@ -7,18 +7,19 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 from keras_bert_layers.data import names
-from keras_bert_layers.data.cells import Label, as_label, as_stored, as_text, is_null, not_a_text
+from keras_bert_layers.data.cells import Label, as_label, as_stored, as_text, is_absent, not_a_text
 from keras_bert_layers.data.collection import Collection as Judged
 from keras_bert_layers.data.contents import Contents
+from keras_bert_layers.data.documents import joined
 from keras_bert_layers.data.label_names import read_labels
 from keras_bert_layers.data.names import Row, name_key
 from keras_bert_layers.data.opening import open_table
-from keras_bert_layers.data.pairs import as_labelled_pairs, check_scores, one_pair_each
+from keras_bert_layers.data.pairs import check_scores, one_pair_each
 from keras_bert_layers.data.records import UNANNOTATED
 from keras_bert_layers.data.roles import Roles
 from keras_bert_layers.data.source import IN_MEMORY, Losses, Origin
 from keras_bert_layers.data.squad import with_answers
-from keras_bert_layers.data.table import MISSING, Listed, Reading, Record, Table, Wanted
+from keras_bert_layers.data.table import Listed, Reading, Record, Table, Wanted
 from keras_bert_layers.data.tagged import with_entities
 from keras_bert_layers.errors import InputError, argument, first_few, quote
 
@@ -118,7 +119,8 @@ def located_rows(data: Any, wanted: Wanted, reading: Reading) -> Iterator[Locate
     roles, origin = Roles(table, wanted, reading), Origin(table.origin.name, table.origin.unit)
     refuse_unasked_pairs(origin, wanted, roles.guessed)
     for line, cells in table.rows:
-        yield Located(_inputs(table, roles, wanted, line, cells), _kept(roles, cells), origin, line)
+        inputs = _inputs(table, roles, wanted, line, _with_joined_texts(roles, line, cells))
+        yield Located(inputs, _kept(roles, cells), origin, line)
 
 
 def stream_rows(data: Any, wanted: Wanted, reading: Reading) -> Iterator[tuple[Row, Row]]:
@@ -131,17 +133,16 @@ def read_rows(data: Any, wanted: Wanted, reading: Reading) -> Rows:
     table = open_table(data, wanted, reading)
     if not table.sample:
         raise InputError(f"{table.origin.name} has no rows of data.")
-    declared = reading.columns.keys() & {"label", "text_pair"} or table.roles
-    if wanted.label == "classes" and "text_pair" in wanted.all_inputs and not declared:
-        table = as_labelled_pairs(table)
     roles, losses = Roles(table, wanted, reading), Losses(table.origin)
-    kind = wanted.label if "label" in roles.columns else None
+    kind = wanted.label if roles.labels else None
     if reading.offsets and "entities" not in (wanted.label, *wanted.heads.values()):
         raise InputError(f"{argument('offsets')} is for a file of spans.")
     if reading.labels and wanted.label not in ("classes", "entities"):
         raise InputError(f"This model has no labels to name, so {argument('labels')} has no use.")
     records = _accepted(table, roles, losses) if kind else table.rows
-    records = one_pair_each(table, roles, records) if wanted.label == "scores" else records
+    records = ((line, _with_joined_texts(roles, line, cells)) for line, cells in records)
+    if wanted.label in ("scores", "classes"):
+        records = one_pair_each(roles, records, losses)
     if kind == "entities":
         found = with_entities(table, roles, records, reading.offsets, losses)
     else:
@@ -160,7 +161,7 @@ def read_rows(data: Any, wanted: Wanted, reading: Reading) -> Rows:
     if marks and all(isinstance(x, tuple) and len(x) == 1 for x in columns["label"]):
         columns["label"] = [name for (name,) in columns["label"]]  # objects that each mark one
     if kind == "scores" and "text_pair" in columns:
-        check_scores(table, roles, columns["label"], "label" in {*reading.columns, *table.roles})
+        check_scores(table, roles, columns["label"])
     classes = table.classes.get(table.names[roles.labels[0]], ()) if kind else ()
     numbered = {str(number): name for number, name in enumerate(classes)}
     listed = read_labels(reading.labels) if reading.labels else Listed({}, {})
@@ -177,9 +178,7 @@ def _for_head(table: Table, rows: Rows, head: str, wanted: Wanted, reading: Read
     if len(texts) != len(rows):
         raise InputError(f"{table.origin.name} has texts in some rows, and words in others.")
     records = (
-        (rows.lines[n], [texts[n], cell, n])
-        for n, cell in enumerate(cells)
-        if not (cell is MISSING or is_null(cell) or (isinstance(cell, str) and not cell.strip()))
+        (rows.lines[n], [texts[n], cell, n]) for n, cell in enumerate(cells) if not is_absent(cell)
     )
     own, kind = Table(table.origin, ["text", head, "index"], records), wanted.heads[head]
     if not own.sample:
@@ -248,11 +247,20 @@ def _labelled(
         logger.warning("%s: kept, with an empty text.", table.origin.at(first_few(blank)))
 
 
+def _with_joined_texts(roles: Roles, line: int, cells: Sequence[Any]) -> Sequence[Any]:
+    """A text that is made of several columns takes the place of the last of them."""
+    for role in roles.parts.keys() & {"text", "text_pair"}:
+        text = joined(roles.table, line, cells, roles.parts[role])
+        cells = list(cells)
+        cells[roles.columns[role]] = text
+    return cells
+
+
 def _inputs(table: Table, roles: Roles, wanted: Wanted, line: int, cells: Sequence[Any]) -> Row:
     row = {}
     for role, column in roles.columns.items():
         cell = cells[column]
-        if role == "label":
+        if role == "label" or column in roles.labels:
             continue
         if isinstance(cell, str) or role in wanted.raw or role not in wanted.all_inputs:
             row[role] = cell

@@ -61,6 +61,11 @@ class Reading:
         keep = keep.split(",") if isinstance(keep, str) else [*map(str, keep)]
         return cls(columns, **own, keep=keep)
 
+    def asked_for(self) -> set[str]:
+        """The names or numbers of the columns that a user named, as `name_key` spells them."""
+        values = (*self.columns.values(), *self.keep)
+        return {name_key(name) for value in values for name in (value, *value.split(","))}
+
     def for_dev(self) -> Self:
         return replace(self, split=None, use="dev")
 

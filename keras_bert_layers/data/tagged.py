@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any
 
 from keras_bert_layers.data import names, spans
-from keras_bert_layers.data.cells import as_text, is_null, not_a_text, parsed
+from keras_bert_layers.data.cells import as_text, is_absent, is_null, not_a_text, parsed
 from keras_bert_layers.data.conll import Tags, tags_of
 from keras_bert_layers.data.contents import Contents
 from keras_bert_layers.data.roles import Roles
@@ -19,7 +19,6 @@ from keras_bert_layers.text.sentences import HAS_CHINESE
 
 logger = logging.getLogger(__name__)
 
-GUARDED = re.compile(r"'(\s*[-=+@＝＋－＠]|[\t\r])")  # as our CSV keeps a text from being a formula
 LONGEST = 1000  # words, beyond which a file with one sentence must have lost its breaks
 
 Sentence = tuple[int, list[str], Tags, Sequence[Any]]  # its line, words, tags and cells
@@ -58,11 +57,9 @@ def _with_spans(
             raise table.origin.error(line, f"{table.describe(text)} {not_a_text(body)}")
         if given is MISSING and verdict is not None and cells[verdict] == "accept":
             given = []  # Prodigy leaves out an empty list
-        if given is MISSING or is_null(given) or (isinstance(given, str) and not given.strip()):
+        if is_absent(given):
             losses.add("nobody has annotated them, which [] would show", line, body)
             continue
-        if isinstance(given, str) and GUARDED.match(body) and (given == "[]" or '"score"' in given):
-            body = body[1:]
         try:
             rows.append((line, body, list(spans.parse(parsed(given))), cells))
         except (TypeError, ValueError) as error:

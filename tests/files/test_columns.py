@@ -277,7 +277,7 @@ cells = st.text(st.sampled_from('ab 0,;|"\n中é'), min_size=1, max_size=12).fil
 @seeded
 @given(st.lists(st.tuples(cells, cells), min_size=1, max_size=6), st.sampled_from(",;\t|"))
 def test_whatever_the_csv_module_writes_is_read_back(write, rows, delimiter):
-    data = read_labelled(write("a.csv", as_csv([ROWS[0], *rows], delimiter=delimiter)))
+    data = read_labelled(write("a.csv", as_csv([ROWS[0], *rows], delimiter=delimiter)), text="text")
     assert list(zip(data["text"], data["label"], strict=True)) == rows
 
 
@@ -307,7 +307,7 @@ def records_of(rows):
 def test_a_table_in_any_form_gives_back_its_rows(write, rows, name, encoding, order, pack):
     whole = [("id", "Text", "label"), *((str(n), *row) for n, row in enumerate(rows))]
     content = FORMS[name]([[row[column] for column in order] for row in whole])
-    data = read_labelled(write(name, pack(content.encode(encoding))))
+    data = read_labelled(write(name, pack(content.encode(encoding))), text="text")
     assert list(zip(data["text"], data["label"], strict=True)) == rows
 
 

@@ -10,7 +10,7 @@ import tracemalloc
 import pytest
 
 from keras_bert_layers.data.corpus import find_files, read_corpus
-from keras_bert_layers.data.rows import stream_rows
+from keras_bert_layers.data.rows import read_rows, stream_rows
 from keras_bert_layers.data.table import Reading, Wanted
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.tasks.classify.label_cells import named
@@ -123,7 +123,10 @@ def test_two_readings_are_refused_and_the_advice_gives_each(write, content, advi
 
 
 def test_an_empty_text_and_one_that_equals_the_header_are_rows(write, log):
-    assert texts_of(write("a.csv", 'text\na\n""\ntext\n\nb\n\n')) == ["a", "", "text", "b"]
+    path = write("a.csv", 'text\na\n""\ntext\n\nb\n\n')
+    assert read_rows(path, Wanted(label="classes", needs_label=False), Reading())["text"] == [
+        *("a", "", "text", "b")
+    ]
     assert "line 5: skipped as empty" in warnings(log)
 
 

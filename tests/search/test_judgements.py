@@ -10,10 +10,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keras_bert_layers as kbl
+from keras_bert_layers.data.rows import read_rows
+from keras_bert_layers.data.table import Reading
+from keras_bert_layers.tasks.embed import Embed
+from tests.data import ROOT
 from tests.helpers import small_encoder
 from tests.judgements import write_beir, write_trec
 from tests.reading import read_labelled, read_pairs
 
+CASES = ROOT / "tests" / "cases"
 CORPUS = {"d1": "good tea", "d2": "snow in oslo", "007": "好茶", "7": "a bad film"}
 QUERIES = {"q1": "tea", "q2": "where is snow", "q3": "nobody judged this"}
 JUDGED = [("q1", "d1", 2), ("q1", "007", 1), ("q1", "7", 0), ("q2", "d2", 1)]
@@ -160,3 +165,35 @@ def test_columns_of_marks_called_positive_and_negative_are_no_mined_rows(tmp_pat
     assert read_labelled(path, label="positive,negative")["label"] == [("positive",), ("negative",)]
     with pytest.raises(kbl.InputError, match="the label"):
         read_labelled(path)
+
+
+def test_a_few_judged_documents_that_the_corpus_lacks_count_as_missed():
+    folder = CASES / "judged-not-in-corpus"
+    report = kbl.evaluate(kbl.Embedder(small_encoder(num_layers=1)), folder)
+    assert (report["queries"], report["recall_at_10"]) == (4, 0.75)
+    with pytest.raises(kbl.InputError, match="line 5: the document 'd3' is not in"):
+        read_pairs(folder, split="test")  # to train on
+
+
+@pytest.mark.parametrize(("present", "missing"), [(2, 2), (40, 11)])
+def test_a_corpus_that_lacks_many_judged_documents_is_not_scored(tmp_path, present, missing):
+    judged = [("q1", f"d{n}", 1) for n in range(present + missing)]
+    corpus = {f"d{n}": "tea" for n in range(present)}
+    folder = write_beir(tmp_path, corpus, QUERIES, test=judged)
+    with pytest.raises(kbl.InputError, match=f"Nor are {missing - 1} more"):
+        read_rows(folder, Embed().wanted(True), Reading(use="test"))
+
+
+def test_trecs_files_are_found_under_the_names_of_their_downloads():
+    folder = CASES / "trec-download-names"
+    with pytest.raises(kbl.InputError, match=r"It has 2030qrels-pass\.txt\. Give the path"):
+        read_pairs(folder)
+    assert read_pairs(folder / "2030qrels-pass.txt").columns == {
+        "text": ["How long should tea steep?"],
+        "text_pair": ["Steep green tea for about two minutes."],
+    }
+
+
+def test_trecs_topics_are_named_as_sgml():
+    with pytest.raises(kbl.InputError, match=r"topics\.txt is XML or SGML"):
+        read_pairs(CASES / "trec-sgml-topics")

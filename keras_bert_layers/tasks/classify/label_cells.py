@@ -14,7 +14,8 @@ from keras_bert_layers.data.rows import Rows
 
 # Labels that are compared by value. A code such as 007 or 1e3 is a name.
 PLAIN_NUMBER = re.compile(r"[+-]?(0|[1-9]\d{0,17})(\.\d{1,20})?([eE][+-]\d\d?)?", re.ASCII)
-SEPARATOR = r"[,;|，；、]"
+FASTTEXT = "__label__"  # marks a label, and is no part of it
+SEPARATOR = rf"[,;|，；、]|\s+(?={FASTTEXT})"
 RARER_SEPARATORS = (r"\b#\b", "/", r"\+", "&", r"\s+")
 LIST_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([\d.]+(?=\s+\d)|[^,\s'"][^,]*)""")
 BITS = dict.fromkeys(("0", "0.", "false"), False) | dict.fromkeys(("1", "1.", "true"), True)
@@ -24,6 +25,8 @@ BITS = dict.fromkeys(("0", "0.", "false"), False) | dict.fromkeys(("1", "1.", "t
 def spelling(label: str) -> str:
     """A label without stray spaces, and a number in its shortest form."""
     label = " ".join(re.sub(r"[\0\u200b\ufeff]", "", unicodedata.normalize("NFC", label)).split())
+    if label.count(FASTTEXT) == 1:
+        label = label.removeprefix(FASTTEXT)
     plain = unicodedata.normalize("NFKC", label)
     return f"{Decimal(plain).normalize() + 0:f}" if PLAIN_NUMBER.fullmatch(plain) else label
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from keras_bert_layers.data.checks import check_tags
 from keras_bert_layers.data.conll import Tags
 from keras_bert_layers.data.label_names import name_of
 from keras_bert_layers.data.names import Row
@@ -33,7 +34,10 @@ def annotated(rows: Rows, task: TagOptions, strict: bool = True) -> list[Annotat
                 raise rows.origin.error(row.line, cause)
         return texts
     sentences = tags_in(rows, task)
-    lines = {tag: line for x in sentences[::-1] for tag, line in zip(x.names, x.lines, strict=True)}
+    lines: dict[str, int] = {}  # on which each tag first stands
+    for sentence in sentences:
+        for tag, line in zip(sentence.names, sentence.lines, strict=True):
+            lines.setdefault(tag, line)
     spans = task.marks_entities if strict else marks_spans(lines)
     for tag, line in lines.items() if strict else ():
         fits = marks_spans([*lines, OUTSIDE]) or has_prefix(tag) or FILLER.fullmatch(tag)
@@ -41,7 +45,7 @@ def annotated(rows: Rows, task: TagOptions, strict: bool = True) -> list[Annotat
             cause = f"the tag {tag!r} is not one of the model's: {', '.join(task.labels)}."
             raise rows.origin.error(line, cause)
     if not strict:
-        _check_one_scheme(rows.origin, lines)
+        _check_scheme(rows, task, sentences, lines)
     each = zip(rows["words"], sentences, rows.lines, strict=True)
     return [as_spans(words, tags.names, spans, line) for words, tags, line in each]
 
@@ -84,14 +88,15 @@ def _spellings(origin: Origin, counts: Counter[str], known: Sequence[str]) -> di
     return found
 
 
-def _check_one_scheme(origin: Origin, lines: dict[str, int]) -> None:
-    """One mistyped tag must not turn a file of entities into a file of plain tags."""
-    plain = [tag for tag in lines if not (has_prefix(tag) or FILLER.fullmatch(tag))]
-    if 0 < len(plain) < len(lines) - len(plain) and any(tag[1:2] == "-" for tag in lines):
-        raise origin.error(
-            lines[plain[0]],
-            f"the tag {plain[0]!r} has no prefix such as B- or I-, as the other tags have.",
-        )
+def _check_scheme(
+    rows: Rows, task: TagOptions, sentences: Sequence[Tags], lines: Mapping[str, int]
+) -> None:
+    """Tags that a user lists, or that the model already has, are meant as they are written."""
+    written = {tag for sentence in rows["label"] for tag in sentence.names}
+    if not written <= {*rows.names.values(), *task.labels}:
+        counts = Counter(tag for sentence in sentences for tag in sentence.names)
+        fitting = {tag for tag in counts if has_prefix(tag) or FILLER.fullmatch(tag)}
+        check_tags(rows.origin, counts, lines, fitting)
 
 
 def labels_for(task: TagOptions, rows: Rows, texts: Sequence[Annotated]) -> list[str]:

@@ -108,7 +108,9 @@ def losses(old, new, place=""):
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        exports = {name: served(kbl.export(small_model(name), folder)) for name in MODELS}
+        exports = {
+            name: served(kbl.export(small_model(name), f"{folder}/{name}")) for name in MODELS
+        }
     names = documented(python_names())
     parts = {"python": names, "commands": commands(build_parser()), "exports": exports}
     lines = (

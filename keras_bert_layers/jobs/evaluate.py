@@ -23,7 +23,6 @@ from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.models.task_models import Embedder, Pretrainer
 from keras_bert_layers.tasks.custom import Custom, task_of
-from keras_bert_layers.tasks.embed import Embed
 from keras_bert_layers.tasks.pretrain import Pretrain
 from keras_bert_layers.tasks.pretrain.scores import score_corpus
 
@@ -133,11 +132,6 @@ def evaluate(
     if isinstance(task, Custom | Pretrain):
         raise InputError(f"{model} is an export with no labels to score. Evaluate its model.")
     rows = read_rows(path, task.wanted(labelled=True), reading)
-    if rows.collection and not (isinstance(task, Embed) or rows.collection.has_negatives):
-        raise InputError(
-            f"{rows.origin.name} judges no document to be irrelevant, and a reranker cannot "
-            f"search. Score an embedder, and give this model as {argument('rerank')}."
-        )
     rows = task.for_scoring(rows)
     predictor = predictor or Predictor.of(model, max_length=max_length)
     predictor.require_readable(rows)

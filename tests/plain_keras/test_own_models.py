@@ -101,6 +101,7 @@ def test_a_model_trains_reloads_and_is_served(wire, batch, tmp_path, caplog):
     request = {k: TABLE[k].to_numpy(types[k]) if k in types else list(TABLE[k]) for k in row}
     [served] = run_batches(export, [Request("serving_default", request)])
     assert not served.pop("truncated").any()
+    assert not served.pop("unreadable").any()
     assert_allclose(flat(served), flat(model(x)), atol=1e-5)
     answers = pd.DataFrame(kbl.predict(export, TABLE[list(row)])).to_dict("list")
     assert_allclose(flat({k: np.array(v) for k, v in answers.items()}), flat(served), atol=1e-5)

@@ -10,7 +10,7 @@ from sklearn.metrics import ndcg_score
 
 import keras_bert_layers as kbl
 from keras_bert_layers.tasks.embed import search
-from tests.helpers import randomised, small_encoder
+from tests.helpers import WORDS, randomised, small_encoder
 from tests.judgements import random_collection, write_beir
 from tests.reading import read_labelled, read_pairs
 
@@ -78,7 +78,7 @@ def test_a_reranker_orders_only_the_best_hundred(model, cosines, beir):
     report = kbl.evaluate(model, beir, rerank=reranker, run=beir / "run.txt")
     pairs = [(query, text) for query in QUERIES.values() for text in CORPUS.values()]
     logits = reranker.predict(pairs, batch_size=600, verbose=0)
-    scores = np.exp(logits[:, 0] - logsumexp(logits, 1)).reshape(GRADES.shape)
+    scores = (logits[:, 0] - logits[:, 1]).reshape(GRADES.shape)
     scores[cosines < np.sort(cosines)[:, [-100]]] = -99
     assert_allclose(scores_in(beir / "run.txt"), scores, atol=1e-5)
     assert report["ndcg_at_10"] == pytest.approx(ndcg_score(GRADES, cosines, k=10))
@@ -86,6 +86,50 @@ def test_a_reranker_orders_only_the_best_hundred(model, cosines, beir):
     reranker.labels = ["entailment", "other"]
     with pytest.raises(kbl.InputError, match="two classes of which one is called 1"):
         kbl.evaluate(model, beir, rerank=reranker)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"labels": ["0", "1"]}, {"sigmoid": True}, {"labels": ["relevant"], "kind": "multi-label"}],
+    ids=["two classes", "sigmoid", "one label"],
+)
+def test_a_reranker_whose_probabilities_are_all_1_ranks_by_its_logits(options, model, tmp_path):
+    corpus = {f"d{n}": word for n, word in enumerate(WORDS.split())}
+    reranker = randomised(kbl.Classifier(small_encoder(num_layers=1), pairs=True, **options))
+    logits = reranker.predict([("tea", text) for text in corpus.values()], verbose=0)
+    logits = logits[:, -1] - logits[:, :-1].sum(1)
+    grades = np.arange(len(corpus)) % 3 == 0
+    judged = [("q", key, int(grade)) for key, grade in zip(corpus, grades, strict=True)]
+    folder = write_beir(tmp_path, corpus, {"q": "tea"}, test=judged)
+    bias = reranker.head["classifier"].bias
+    bias.assign(bias.numpy() + np.eye(bias.shape[0])[-1] * 120)
+    expected = pytest.approx(ndcg_score([grades], [logits], k=10))
+    assert kbl.evaluate(model, folder, rerank=reranker)["reranked"]["ndcg_at_10"] == expected
+    if reranker.kind != "multi-label":  # which reads no judgements
+        assert kbl.evaluate(reranker, folder)["ndcg_at_10"] == expected
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_of_equal_documents_the_greatest_ids_are_kept_whatever_their_order(
+    step, model, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(search, "BLOCK", 256)
+    ids = [f"d{n:04}" for n in range(1024)]
+    corpus = dict.fromkeys(ids[::step], "good tea")
+    folder = write_beir(tmp_path, corpus, {"q": "tea"}, test=[("q", ids[-2], 1)])
+    assert kbl.evaluate(model, folder, run=folder / "run")["mrr_at_10"] == 0.5
+    found = [line.split()[2] for line in (folder / "run").read_text().splitlines()]
+    assert found == ids[::-1][:100]
+
+
+def test_a_rerankers_own_score_breaks_ties_as_a_search_does(model, tmp_path):
+    reranker = kbl.Classifier(small_encoder(num_layers=1), pairs=True)
+    reranker.head["classifier"].kernel.assign(np.zeros((16, 1)))
+    corpus = {"a": "tea", "b": "snow", "c": "film"}
+    judged = [("q", "a", 0), ("q", "b", 1), ("q", "c", 0)]
+    folder = write_beir(tmp_path, corpus, {"q": "good"}, test=judged)
+    assert kbl.evaluate(model, folder, rerank=reranker)["reranked"]["mrr_at_10"] == 0.5
+    assert kbl.evaluate(reranker, folder)["mrr_at_10"] == 0.5
 
 
 def test_a_query_does_not_find_itself_and_a_run_has_no_ties(model, tmp_path):
@@ -147,7 +191,8 @@ def test_the_commands_go_from_judgements_to_a_reranked_run(model, tmp_path, kbl_
     assert (first["documents"], first["dev_rows_in_train"]) == (12, 2)
     assert kbl.load(embedder).dimensions == [8, 4]
     kbl_command("mine", embedder, "--train", beir, "--margin", 0, "--out", tmp_path / "mined.jsonl")
-    flags = "--train", tmp_path / "mined.jsonl", *brief
+    mined = tmp_path / "mined.jsonl"
+    flags = "--train", mined, "--model", base, "--steps", 2, "--out"
     kbl_command("finetune", "classify", *flags, reranker := tmp_path / "reranker")
     flags = "--rerank", reranker, "--run", tmp_path / "run", "--errors", tmp_path / "wrong.csv"
     [report] = kbl_command("evaluate", embedder, beir, *flags)

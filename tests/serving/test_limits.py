@@ -7,9 +7,11 @@ import pytest
 
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import tf
+from keras_bert_layers.inference.manifest import read_manifest
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.inference.signatures import Signatures
-from keras_bert_layers.serving.loader import Request
+from keras_bert_layers.serving.loader import Request, try_batches
+from keras_bert_layers.tasks import reply_size
 from tests.data import ROOT
 from tests.helpers import small_encoder
 from tests.serving.support import forced, run_batches, small_model
@@ -59,6 +61,35 @@ def test_short_rows_are_not_padded_to_a_long_ones_answer(tagger, monkeypatch):
     monkeypatch.setattr(Predictor, "decode", note)
     answers = kbl.predict(tagger, ["Oslo"] * 499 + ["Oslo " * 5000])
     assert sum(sizes) == sum(len(row["entities"]) for row in answers) == 5499
+
+
+def test_a_request_of_the_wrong_shape_is_refused(exported):
+    nested = np.array([[b"great film", b"awful"], [b"dull", b"lovely"]], object)
+    requests = [
+        Request("serving_default", {"text": nested}),
+        Request("about", {"text": nested}),
+        Request("pairs", {"text": ["tea"], "text_pair": ["good", "bad"]}),
+    ]
+    for result in try_batches(exported("classify")[1], requests).results:
+        assert "must be a list with a value for each row" in str(result)
+
+
+@pytest.mark.slow
+def test_a_reply_that_would_be_mostly_padding_is_refused(tagger, tmp_path):
+    export = kbl.export(tagger, tmp_path)
+    long = "Oslo " * 7457
+    requests = [Request("serving_default", {"text": [long] + ["tea"] * n}) for n in (300, 60)]
+    refused, answered = try_batches(export, requests).results
+    assert "rows times its longest list are over 500,000" in str(refused)
+    assert answered["starts"].shape == (61, 7457)
+    assert read_manifest(export)["limits"]["max_cells"] == 500_000
+
+
+@pytest.mark.eager
+def test_predict_splits_what_would_be_too_large_for_one_reply(monkeypatch):
+    monkeypatch.setattr(reply_size, "MOST_CELLS", 3)
+    answers = kbl.predict(small_model("pretrain"), ["[MASK]", "tea", "[MASK] " * 4])
+    assert [len(row["masks"]) for row in answers] == [1, 0, 4]
 
 
 def test_an_export_that_cannot_answer_is_never_published(tmp_path, monkeypatch):

@@ -82,14 +82,16 @@ def check_tags(
 def _refuse_ids(roles: Columns, role: str) -> None:
     column = roles.columns[role]
     values = roles.contents[column].texts
+    blank = all(cell == "" for c in roles.all_of(role) for cell in roles.contents[c].cells)
     if len(values) > 1 and are_ids(values):
-        raise _error(
-            roles,
-            f"{roles.table.describe(column)} holds numbers or ids, not texts: "
-            f"{first_few([*map(quote, values[:3])])}",
-            f"Name the right column with {argument(role)}; or if it is this one, give "
-            f"{roles.flag(role, column)}",
-        )
+        cause = f"holds numbers or ids, not texts: {first_few([*map(quote, values[:3])])}"
+    elif blank and roles.wanted.label and len(roles.table.sample) > 1:
+        cause = "holds no text"
+    else:
+        return
+    cure = f"Name the right column with {argument(role)}; or if it is this one, give "
+    cure += roles.flag(role, *roles.all_of(role))
+    raise _error(roles, f"{roles.table.describe(column)} {cause}", cure)
 
 
 def _refuse_unused_texts(roles: Columns, texts: list[str], main: list[str]) -> None:

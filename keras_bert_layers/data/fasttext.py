@@ -5,7 +5,7 @@ import re
 from keras_bert_layers.data.source import Source
 from keras_bert_layers.data.table import Table
 
-LABEL = re.compile(r"__label__([^\s,]+)(?: +(?![,;| ])|$)")
+LABEL = re.compile(r"__label__((?:[^\s,;|]|[;|]__label__)+)(?: +(?![,;| ])|$)")
 
 
 def is_fasttext(source: Source) -> bool:

@@ -44,6 +44,7 @@ def choose_verdict(roles: Columns) -> None:
     """For pairs with no label of a usual name: the column that says which of them match."""
     left = [c for c in roles.informative() if roles.keys[c] not in names.ABOUT_QUESTIONS]
     if "negative" in roles.columns:  # which settles each row, but not each item of a list
+        check_negatives(roles)
         left = [c for c in _parallel_to(roles, roles.columns["text_pair"]) if c in left]
     found = [column for column in left if roles.contents[column].may_be_verdicts]
     if len(found) > 1 or (found and not roles.contents[found[0]].holds_marks):
@@ -82,7 +83,9 @@ def check_negatives(roles: Columns) -> None:
 
 
 def _negatives(roles: Columns) -> list[int]:
-    return [column for column in roles.free() if names.is_negative(roles.keys[column])]
+    """In the order of their numbers, however the file orders its columns."""
+    found = [column for column in roles.free() if names.is_negative(roles.keys[column])]
+    return sorted(found, key=lambda column: (len(roles.keys[column]), roles.keys[column]))
 
 
 def _parallel_to(roles: Columns, documents: int) -> list[int]:

@@ -37,7 +37,9 @@ def _pairs(roles: Roles, records: Iterable[Record]) -> Iterator[Record]:
     second = roles.columns["text_pair"]
     label = roles.columns.get("label")
     for line, cells in records:
-        marks = None if label is None else parsed(cells[label])
+        marks: Any = None
+        if label is not None:
+            marks = parsed(cells[label])
         listed = isinstance(marks, list | tuple) and _is_list(cells[second])
         if roles.wanted.label == "classes" and not listed:
             yield line, cells

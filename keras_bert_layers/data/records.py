@@ -33,7 +33,8 @@ def from_records(
         for number, (line, record) in enumerate(chain(sample, records)):
             found = _fields(origin, line, record)
             for key in found.keys() - columns.keys() if number >= len(sample) else ():
-                if name_key(key).rstrip("0123456789") in table.awaited:
+                usual = "negative" if names.is_negative(name_key(key)) else name_key(key)
+                if usual in table.awaited:
                     raise origin.error(
                         line,
                         f"{quote(found[key][0])} first appears here, but the columns are chosen "

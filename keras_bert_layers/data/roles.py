@@ -39,7 +39,8 @@ class Roles(Columns):
             self._choose_label()
         if wanted.label == "classes" and wanted.needs_label and not self.labels:
             self.take_only("label", [])
-        pair_roles.check_negatives(self)
+        if self._learns_pairs:
+            pair_roles.check_negatives(self)
         self.guessed = self._guessed()
         check_columns(self)
         self._refuse_other_labels()
@@ -208,7 +209,7 @@ class Roles(Columns):
             usual["text_pair"] = {"textpair"}.union(*names.MATCHING["text_pair"])
         usual = {role: keys for role, keys in usual.items() if role in wanted.optional}
         if "negative" in (*wanted.optional, *self.columns) and "negative" not in self.named:
-            usual["more negatives"] = names.NEGATIVES
+            usual["further negatives"] = {"negative"}
         if wanted.documents and "text" not in self.named and "text_pair" not in self.columns:
             usual["title"] = {"title"}
         if wanted.label:

@@ -207,3 +207,13 @@ def test_xml_is_named_and_texts_with_tags_are_read(write):
     rows = as_csv(zip(LABELS, texts, strict=True))
     assert read_labelled(write("a.csv", rows))["text"] == texts
     assert texts_of(write("a.txt", "\n".join(texts))) == texts
+
+
+def test_fasttexts_labels_may_be_a_column_of_a_table(write):
+    rows = "".join(f"__label__{x};{y}\n" for x, y in zip(LABELS, PROSE, strict=True))
+    assert read_labelled(write("a.txt", rows))["text"] == PROSE
+
+
+def test_labels_with_no_texts_are_not_trained_on(write):
+    with pytest.raises(InputError, match="'text' holds no text"):
+        read_labelled(write("a.txt", "__label__a\n__label__b\n"))

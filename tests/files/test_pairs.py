@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import keras_bert_layers as kbl
-from keras_bert_layers.data.table import Reading
+from keras_bert_layers.data.rows import read_rows
+from keras_bert_layers.data.table import Reading, Wanted
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.jobs import distill_rows
 from keras_bert_layers.tasks.classify import Classify
@@ -154,3 +155,17 @@ def test_squads_titles_are_no_part_of_its_contexts():
     answers = [{"text": [text[:6]], "answer_start": [0]} for text in PROSE]
     table = {"title": TITLES, "context": PROSE, "question": REPLIES, "answers": answers}
     assert read_pairs(table).columns == {"text": REPLIES, "text_pair": PROSE}
+
+
+def test_each_row_of_a_table_has_its_own_vector(embedder, write, tmp_path, kbl_command):
+    kbl.save(embedder, tmp_path / "model")
+    path = write("a.csv", "id,title,text\n1,Tea,good tea\n,,\n3,,snow in oslo\n")
+    kbl_command("predict", tmp_path / "model", "--input", path, "--out", tmp_path / "a.npy")
+    answers = kbl.predict(embedder, ["Tea good tea", "", "snow in oslo"])
+    assert_allclose(np.load(tmp_path / "a.npy"), [row["embedding"] for row in answers], atol=1e-5)
+
+
+def test_negatives_with_no_positives_are_refused():
+    wanted = Wanted(optional=("text_pair", "negative"), label="scores", needs_label=False)
+    with pytest.raises(InputError, match="--negative goes with --text-pair"):
+        read_rows({"text": PROSE, "neg": REPLIES}, wanted, Reading())

@@ -170,7 +170,7 @@ def test_columns_of_marks_called_positive_and_negative_are_no_mined_rows(tmp_pat
 def test_a_few_judged_documents_that_the_corpus_lacks_count_as_missed():
     folder = CASES / "judged-not-in-corpus"
     report = kbl.evaluate(kbl.Embedder(small_encoder(num_layers=1)), folder)
-    assert (report["queries"], report["recall_at_10"]) == (4, 0.75)
+    assert (report["queries"], report["recall_at_10"], report["missing_documents"]) == (4, 0.75, 1)
     with pytest.raises(kbl.InputError, match="line 5: the document 'd3' is not in"):
         read_pairs(folder, split="test")  # to train on
 

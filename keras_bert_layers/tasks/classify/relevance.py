@@ -45,9 +45,10 @@ def require_candidates(rows: Rows, kind: str, names: Sequence[str]) -> None:
     if "text_pair" not in rows or kind == MULTI_LABEL or len(names) > 2:
         return
     if rows.collection:
-        judged = (grades.values() for grades in rows.collection.grades.values())
-        if any(min(grades) <= 0 < max(grades) for grades in judged if grades):
-            return
+        for grades in rows.collection.grades.values():
+            present = [grade for key, grade in grades.items() if key in rows.collection.judged]
+            if present and min(present) <= 0 < max(present):
+                return
         cause = "has no query with both a relevant document and one judged irrelevant"
     else:
         targets = {*rows["target"]}

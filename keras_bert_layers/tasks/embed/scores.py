@@ -35,6 +35,8 @@ def score_search(rows: Rows, searcher: Searcher) -> tuple[Scored, list[Hits]]:
     report = scores_of(collection, hits)
     sizes = {"rows": len(rows), "queries": len(queries), "documents": collection.size}
     sizes["truncated"] = searcher.truncated
+    if collection.missing:
+        sizes["missing_documents"] = len(collection.missing)
     triplets = [row for row in rows.records("text", "text_pair", "negative") if row.get("negative")]
     if triplets and not rows.collection:
         numbers = {text: number for number, text in enumerate(collection.queries)}

@@ -17,6 +17,7 @@ from keras_bert_layers.tasks.classify.abstaining import abstaining, ready_to_abs
 from keras_bert_layers.tasks.classify.calibration import calibrated
 from keras_bert_layers.tasks.classify.labels import REGRESSION
 from keras_bert_layers.tasks.lost_text import require_readable
+from keras_bert_layers.tasks.task import Scored
 
 
 @dataclass(frozen=True)
@@ -36,26 +37,27 @@ class Dev:
         return "without training rows" if len(self.rows) < len(self.as_read) else None
 
     def score(self) -> Row:
-        return self._scores(self._with_own_labels())
+        return abridged(self._scored(self._with_own_labels()).report)
 
-    def finish(self, results: Row) -> Row:
+    def finish(self, step: int) -> Row:
         """Fit what was asked for to the weights that were kept. Returns the run's results."""
         model = self.model
+        fitted: Row = {}
         if self.calibrate_scores:
             assert isinstance(model.task, Classify)
+            fitted["calibration_error_before"] = self.score()["calibration_error"]
             model.task = calibrated(model.task, self._with_own_labels(), Predictor.of(model))
-            fitted = {"temperature": model.temperature}
-            fitted["calibration_error_before"] = results["calibration_error"]
-            results = results | self.score() | fitted
+            fitted["temperature"] = model.temperature
         if self.min_precision:
             model.task = ready_to_abstain(model.task, self.rows, self.min_precision)
             model.task = abstaining(model.task, self.rows, Predictor.of(model), self.min_precision)
-            fitted = {"min_precision": self.min_precision, "abstain_below": model.abstain_below}
-            results = results | self._scores(self.rows) | fitted
-        return results | self.overlap.report()
+            fitted |= {"min_precision": self.min_precision, "abstain_below": model.abstain_below}
+        scored = self._scored(self.rows)
+        scored.warn_of_collapse()
+        return {"step": step} | abridged(scored.report) | fitted | self.overlap.report()
 
-    def _scores(self, rows: Rows) -> Row:
-        return abridged(self.model.task.score(rows, Predictor.of(self.model)).report)
+    def _scored(self, rows: Rows) -> Scored:
+        return self.model.task.score(rows, Predictor.of(self.model))
 
     def _with_own_labels(self) -> Rows:
         """Without the rows that are only there to be declined."""

@@ -19,6 +19,7 @@ from keras_bert_layers.jobs.overlap import Overlap, without_training_rows
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.tasks.classify import Classify
 from keras_bert_layers.tasks.classify.calibration import calibrated
+from keras_bert_layers.tasks.lost_text import require_readable
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,7 @@ class Comparison:
     ) -> Comparison:
         """`judged` are the held-out rows with their corpus, if they are a search's judgements."""
         dev = judged or Rows.of(held_out)
+        require_readable(student.tokenizer, dev)
         fresh, overlap = without_training_rows(dev, Rows.of(train))
         if judged:
             held_out = fresh.records("text", "text_pair")
@@ -82,7 +84,9 @@ class Comparison:
         for name, model in {"teacher": self.teacher, "student": self.student}.items():
             side = {"parameters": int(model.count_params()), "rows_per_second": timed[name][1]}
             if self.scored:
-                side |= plain_scores(model.task.score(self.scored, Predictor.of(model)).report)
+                scored = model.task.score(self.scored, Predictor.of(model))
+                scored.warn_of_collapse()
+                side |= plain_scores(scored.report)
             report[name] = side
         return report | self.overlap.report()
 

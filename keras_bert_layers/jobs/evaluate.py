@@ -136,9 +136,11 @@ def evaluate(
     predictor = predictor or Predictor.of(model, max_length=max_length)
     predictor.require_readable(rows)
     if run_file or rerank is not None:
-        report, wrong, names = score_ranking(rows, predictor, rerank, run_file)
+        scored = score_ranking(rows, predictor, rerank, run_file)
     else:
-        report, wrong, names = predictor.task.score(rows, predictor)
+        scored = predictor.task.score(rows, predictor)
+    scored.warn_of_collapse()
+    report, wrong, names, _ = scored
     if write:
         order = sorted(wrong, key=lambda row: -wrong[row]["confidence"])
         kept, unit = rows.get("kept") or [{}] * len(rows), rows.origin.unit

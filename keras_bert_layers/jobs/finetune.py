@@ -139,7 +139,7 @@ def finetune(
         plan = _plan(start, recipe, len(rows), per_epoch)
         results = training.fit(tuned, examples, plan, validation, save_last=bool(min_precision))
         if held_out:
-            results = training.workers.on_chief(partial(held_out.finish, results))
+            results = training.workers.on_chief(partial(held_out.finish, results["step"]))
         if start.added_labels:
             results = results | {"added_labels": start.added_labels}
         return training.save_model(tuned, results, origin)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextvars import ContextVar
 from dataclasses import asdict, dataclass, fields
 from enum import Enum
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
@@ -30,7 +29,6 @@ log = logging.getLogger(__name__)
 Tensors = dict[str, Tensor]
 Axis = Enum("Axis", ["ROW", "TOKEN", "MASK", "LABEL", "FEATURE"])
 DEFAULT = "serving_default"  # the name of a signature
-being_scored = ContextVar("being_scored", default="model")  # as a warning names it
 
 
 class Output(NamedTuple):
@@ -93,11 +91,24 @@ class Predict(Protocol):
 
 
 class Scored(NamedTuple):
-    """A report; and by their numbers the rows that are wrong, with the names of their `columns`."""
+    """A report; and by their numbers the rows that are wrong, with the names of their `columns`.
+
+    `collapses` has the one answer of the model, or of a head, that gave no other to varied rows.
+    """
 
     report: Row
     errors: Mapping[int, Row] = {}
     columns: Sequence[str] = ()
+    collapses: Mapping[str, Hashable] = {}
+
+    def warn_of_collapse(self) -> None:
+        """For a finished model. After an early epoch, one answer is no fault."""
+        for who, answer in self.collapses.items():
+            log.warning(
+                "The %s gives one answer, %r, for every row. If it was trained here, the run "
+                "collapsed: try another learning rate, more epochs or better balanced labels.",
+                *(who, answer),
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -261,11 +272,9 @@ def answers_to(rows: Sequence[Row], predict: Predict) -> Iterator[Row]:
     return progress("Scoring", predict.stream(rows), unit="rows", total=len(rows))
 
 
-def warn_of_collapse(predicted: Iterable[Hashable], actual: Iterable[Hashable]) -> None:
+def collapse(predicted: Iterable[Hashable], actual: Iterable[Hashable]) -> dict[str, Hashable]:
+    """For `Scored.collapses`."""
     answers = set(predicted)
     if len(answers) == 1 and len(set(actual)) > 1:
-        log.warning(
-            "The %s gives one answer, %r, for every row. If it was trained here, the run "
-            "collapsed: try another learning rate, more epochs or better balanced labels.",
-            *(being_scored.get(), *answers),
-        )
+        return {"model": answers.pop()}
+    return {}

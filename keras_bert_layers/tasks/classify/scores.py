@@ -20,7 +20,7 @@ from keras_bert_layers.metrics.classes import (
 from keras_bert_layers.metrics.positive import positive_of
 from keras_bert_layers.tasks.classify.labels import MULTI_CLASS, MULTI_LABEL, REGRESSION
 from keras_bert_layers.tasks.classify.relevance import relevance, with_ranking
-from keras_bert_layers.tasks.task import Scored, warn_of_collapse
+from keras_bert_layers.tasks.task import Scored, collapse
 
 
 def score(
@@ -54,27 +54,30 @@ def score(
             likeness.append(relevance(answer, positive or 0))
         if found != label:
             errors[row] = asked[row] | {"label": label, "predicted": found, "confidence": sure}
+    collapses = {}
     if kind == REGRESSION:
         report = regression_scores(np.array(actual), np.array(predicted))
     elif kind == MULTI_LABEL:
-        warn_of_collapse((tuple(names[i] for i in row) for row in predicted), map(tuple, actual))
+        given = (tuple(names[i] for i in row) for row in predicted)
+        collapses = collapse(given, map(tuple, actual))
         report = label_scores(names, actual, predicted)
         report |= f1_interval(zip(actual, predicted, strict=True))
     else:
-        warn_of_collapse((names[i] for i in predicted), actual)
+        collapses = collapse((names[i] for i in predicted), actual)
         report = class_scores(names, np.array(actual), np.array(predicted))
     if ranks:
         grades = np.array(actual) if positive is None else np.equal(actual, positive)
         report = with_ranking(report, rows, grades, np.array(likeness))
     report |= {} if kind == REGRESSION else {"calibration_error": reliability.error}
     columns = *asked[0], "label", "predicted", "confidence"
-    return Scored(report | {"rows": len(rows), "truncated": truncated}, errors, columns)
+    report |= {"rows": len(rows), "truncated": truncated}
+    return Scored(report, errors, columns, collapses)
 
 
 def score_abstaining(rows: Rows, answers: Sequence[Row], names: list[str]) -> Scored:
     """The usual scores on the rows with a label of the model's, and then how well it abstains."""
     known = [row for row, target in enumerate(rows["target"]) if target != IGNORED]
-    report, wrong, columns = score(
+    report, wrong, columns, collapses = score(
         rows.take(known), (answers[n] for n in known), MULTI_CLASS, names
     )
     answered = np.array([not answer["abstained"] for answer in answers])
@@ -93,7 +96,7 @@ def score_abstaining(rows: Rows, answers: Sequence[Row], names: list[str]) -> Sc
         found = {"predicted": answers[row]["label"], "confidence": answers[row]["score"]}
         errors[row] = asked[row] | {"label": as_text(asked[row]["label"])} | found
     errors = {n: error | {"abstained": answers[n]["abstained"]} for n, error in errors.items()}
-    return Scored(report, errors, (*columns, "abstained"))
+    return Scored(report, errors, (*columns, "abstained"), collapses)
 
 
 def are_right(rows: Rows, answers: Sequence[Row], names: list[str]) -> np.ndarray:

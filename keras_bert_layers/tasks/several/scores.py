@@ -1,14 +1,13 @@
 """Each head's own report, on the rows that have its labels."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextvars import copy_context
 from typing import NamedTuple, Self
 
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.metrics.agreement import Agreement
 from keras_bert_layers.tasks.several.learning import rows_of
-from keras_bert_layers.tasks.task import Predict, Scored, Task, being_scored
+from keras_bert_layers.tasks.task import Predict, Scored, Task
 
 POOR = 0.95
 
@@ -33,18 +32,19 @@ def score(rows: Rows, heads: Mapping[str, Task], predict: Predict) -> Scored:
     """A row that is wrong has each head's mistake under its name, or None."""
     report: Row = {}
     errors: dict[int, Row] = {}
+    collapses = {}
     for name, task in heads.items():
         numbers, own = rows_of(rows, name)
         if not numbers:
             continue
-        (context := copy_context()).run(being_scored.set, f"head {name}")
-        report[name], wrong, _ = context.run(task.score, own, _OneHead(predict, name))
+        report[name], wrong, _, collapsed = task.score(own, _OneHead(predict, name))
+        collapses |= {f"head {name}": answer for answer in collapsed.values()}
         for at, mistake in wrong.items():
             blank = {"text": rows["text"][numbers[at]], **dict.fromkeys(heads), "confidence": 0.0}
             error = errors.setdefault(numbers[at], blank)
             error[name] = {key: x for key, x in mistake.items() if key != "text"}
             error["confidence"] = max(error["confidence"], mistake["confidence"])
-    return Scored(report | {"rows": len(rows)}, errors, ("text", *heads, "confidence"))
+    return Scored(report | {"rows": len(rows)}, errors, ("text", *heads, "confidence"), collapses)
 
 
 def worst_of(heads: Mapping[str, Agreement]) -> Agreement:

@@ -13,7 +13,7 @@ from keras_bert_layers.tasks.tag import schemes
 from keras_bert_layers.tasks.tag.answers import entities_of, outermost
 from keras_bert_layers.tasks.tag.options import TagOptions
 from keras_bert_layers.tasks.tag.words import Annotated, in_words, join_words
-from keras_bert_layers.tasks.task import Predict, Scored, answers_to, warn_of_collapse
+from keras_bert_layers.tasks.task import Predict, Scored, answers_to, collapse
 
 
 def score(task: TagOptions, data: Rows, predict: Predict) -> Scored:
@@ -27,7 +27,8 @@ def score(task: TagOptions, data: Rows, predict: Predict) -> Scored:
         report = entity_scores(pairs)
         report |= {} if task.marks_entities else {"accuracy": report["recall"]}
         shares = [(len(gold & guess), len(gold)) for gold, guess in pairs]
-        warn_of_collapse(*([(*pair[side],) or OUTSIDE for pair in pairs] for side in (1, 0)))
+        guesses = (tuple(guess) or OUTSIDE for _, guess in pairs)
+        collapses = collapse(guesses, (tuple(gold) or OUTSIDE for gold, _ in pairs))
     else:
         pairs, shares = [], []
         tags: tuple[list[str], list[str]] = [], []
@@ -43,7 +44,7 @@ def score(task: TagOptions, data: Rows, predict: Predict) -> Scored:
                 side += own
         same = sum(right for right, _ in shares)
         report = entity_scores(pairs) | {"accuracy": same / max(len(tags[0]), 1)}
-        warn_of_collapse(tags[1], tags[0])
+        collapses = collapse(tags[1], tags[0])
     if task.marks_entities:
         report |= f1_interval(pairs)
     else:
@@ -54,7 +55,7 @@ def score(task: TagOptions, data: Rows, predict: Predict) -> Scored:
         if pair[0] != pair[1]
     }
     sizes = {"rows": len(texts), "truncated": sum("truncated" in row for row in rows)}
-    return Scored(report | sizes, errors, ("text", "missed", "spurious", "confidence"))
+    return Scored(report | sizes, errors, ("text", "missed", "spurious", "confidence"), collapses)
 
 
 def _mistake(text: Annotated, answer: Row, gold: set[Entity], guess: set[Entity]) -> Row:

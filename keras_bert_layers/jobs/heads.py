@@ -86,7 +86,7 @@ def start_from(
             flags.setdefault("long_texts", begun.get("the model's long_texts", "start"))
     encoder = checkpoint.encoder
     before = checkpoint.task if keep_head else kind.TASK()
-    task = before.suited_to(rows, encoder.tokenizer, **flags)
+    task = before.suited_to(rows, **flags)
     usual_length = task.max_length and encoder.config.modest(task.max_length)
     task = replace(task, max_length=max_length or usual_length)
     cosine = isinstance(task, Classify) and few_labels.wants_cosine(

@@ -10,8 +10,9 @@ from keras_bert_layers.io.provenance import versions
 from keras_bert_layers.models.encoder import Encoder, TokenModel
 from keras_bert_layers.models.task_model import OurModel, all_weights
 
-# These change no output, and counting them would make stored jobs seem to be another model's.
-WITHOUT_EFFECT = ("head_dropout", "include_prompt")
+# Counting these would make stored jobs seem to be another model's. The first two change no output,
+# and the last follows from the weights and the data, but for rounding.
+NOT_COMPARED = ("head_dropout", "include_prompt", "none_logit")
 
 
 def weights_digest(model: TokenModel) -> str:
@@ -58,9 +59,8 @@ def in_body(path: str) -> bool:
 def settings_of(model: TokenModel, role: str) -> dict[str, Any]:
     """All else that decides a model's outputs, entry by entry, so that a change can be named."""
     values = model.encoder.config.stored() | model.tokenizer.get_config() | asdict(model.task)
-    values.pop("none_logit", None)  # it follows from the weights and the data, but for rounding
     return {
         f"the {role}'s {name}": value if len(str(value)) < 100 else digest([], value)
         for name, value in values.items()
-        if name not in WITHOUT_EFFECT
+        if name not in NOT_COMPARED
     }

@@ -152,7 +152,7 @@ class Task:
         more = {x: None for names in others if {*names} > {*usual} for x in names[len(usual) :]}
         return Wanted(usual, tuple(more), self.label if labelled else None)
 
-    def suited_to(self, rows: Rows, tokenizer: Tokenizer) -> Self:
+    def suited_to(self, rows: Rows) -> Self:
         """With the labels that some training data has. A subclass takes flags as keywords."""
         return self
 

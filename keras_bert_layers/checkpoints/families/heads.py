@@ -85,7 +85,7 @@ HEADS = {
         classes={"ForSequenceClassification": {}},
         in_config=("labels", "kind", "dropout"),
         shown_by_config=("pairs",),
-        own_weights=dict.fromkeys(("vectors", "zero_shot"), "cosines/kernel"),
+        own_weights=dict.fromkeys(("vectors", "zero_shot", "none_logit"), "cosines/kernel"),
         lost_in_google=_classifier_lost_in_google,
     ),
     Tag.name: StoredHead(

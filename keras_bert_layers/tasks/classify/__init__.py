@@ -135,7 +135,6 @@ class Classify(Task):
     def suited_to(
         self,
         rows: Rows,
-        tokenizer: Tokenizer,
         *,
         kind: str | None = None,
         long_texts: str | None = None,

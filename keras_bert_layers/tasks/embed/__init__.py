@@ -105,7 +105,6 @@ class Embed(Task):
     def suited_to(
         self,
         rows: Rows,
-        tokenizer: Tokenizer,
         *,
         pooling: str | None = None,
         add_prompt: Iterable[tuple[str, str]] = (),

@@ -62,7 +62,7 @@ class AnswerQuestions(Task):
         logits = SpanLogits(dtype="float32")(both, body.inputs["padding_mask"])
         return dict(zip(OUTPUTS, logits, strict=True))
 
-    def suited_to(self, rows: Rows, tokenizer: Tokenizer) -> Self:
+    def suited_to(self, rows: Rows) -> Self:
         unanswered = sum(not found for found in rows["label"])
         log.info("%d questions, of which %d have no answer.", len(rows), unanswered)
         for row in rows.first().records("question", "context", "label"):

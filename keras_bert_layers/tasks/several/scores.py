@@ -1,6 +1,6 @@
 """Each head's own report, on the rows that have its labels."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import NamedTuple, Self
 
 from keras_bert_layers.data.names import Row
@@ -32,7 +32,7 @@ def score(rows: Rows, heads: Mapping[str, Task], predict: Predict) -> Scored:
     """A row that is wrong has each head's mistake under its name, or None."""
     report: Row = {}
     errors: dict[int, Row] = {}
-    collapses = {}
+    collapses: dict[str, Hashable] = {}
     for name, task in heads.items():
         numbers, own = rows_of(rows, name)
         if not numbers:

@@ -95,7 +95,7 @@ class Tag(TagOptions):
     def wanted(self, labelled: bool) -> Wanted:
         return Wanted(label=self.label if labelled else None, words=True)
 
-    def suited_to(self, rows: Rows, tokenizer: Tokenizer, *, head: str | None = None) -> Self:
+    def suited_to(self, rows: Rows, *, head: str | None = None) -> Self:
         if self.labels and head not in (None, self.head):
             raise InputError(f"This model's head is {self.head}, and not {head}.")
         task = replace(self, head=head or self.head)

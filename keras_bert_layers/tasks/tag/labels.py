@@ -8,17 +8,13 @@ from dataclasses import replace
 from keras_bert_layers.data.checks import check_tags
 from keras_bert_layers.data.conll import Tags
 from keras_bert_layers.data.label_names import name_of
-from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.source import Origin
 from keras_bert_layers.errors import InputError, argument, first_few, quote
 from keras_bert_layers.layers.tags import FILLER, OUTSIDE, has_prefix, marks_spans, parse_tag
 from keras_bert_layers.tasks.tag import schemes
-from keras_bert_layers.tasks.tag.alignment import aligned
-from keras_bert_layers.tasks.tag.options import LONGEST_ENTITY, TagOptions
+from keras_bert_layers.tasks.tag.options import TagOptions
 from keras_bert_layers.tasks.tag.words import Annotated, as_spans
-from keras_bert_layers.text.sentences import HAS_CHINESE
-from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
@@ -137,22 +133,3 @@ def _shown(origin: Origin, texts: Sequence[Annotated]) -> list[str]:
         found = first_few([f"{quote(row.text[a:b])} {kind}" for kind, a, b in row.entities], 10)
         log.info("  %s %d: %s -> %s", origin.unit, row.line, quote(row.text), found or "none")
     return sorted(counts)
-
-
-def needs(task: TagOptions, tokenizer: Tokenizer, texts: Sequence[Annotated]) -> Row:
-    """The options without which the head could not express some of these entities."""
-    lengths, inside = [], []
-    for row, tokens in aligned(tokenizer, texts):
-        for first, after in filter(None, map(tokens.place, row.entities)):
-            lengths.append(after - first)
-            if not (tokens.begins_word[first] and tokens.begins_word[after]):
-                inside.append(row.text)
-    if task.head == "spans":
-        longest = min(max([LONGEST_ENTITY, *lengths]), 4 * LONGEST_ENTITY)
-        return {"max_entity_length": max(longest, task.max_entity_length or 0)}
-    # Where most words are one token, as in Chinese, tagging the other tokens too costs nothing.
-    worth_it = len(inside) > len(lengths) / 100 or any(map(HAS_CHINESE, inside))
-    if not (task.marks_entities and worth_it):
-        return {}
-    log.info("%d entities begin or end inside a word, so every token takes a tag.", len(inside))
-    return {"inside_words": True}

@@ -31,9 +31,9 @@ def test_a_classifier_starts_at_the_share_of_each_class():
 
 
 def test_classes_count_by_their_weights():
-    labels = [0] * 13 + [1] * 3
-    bias = first_bias(kbl.Classifier(encoder(), 2), TEXTS, labels, class_weight="balanced")
-    np.testing.assert_allclose(shares(bias), [0.5, 0.5], rtol=1e-5)
+    labels = [0] * 13 + [1] * 2 + [2]
+    bias = first_bias(kbl.Classifier(encoder(), 3), TEXTS, labels, class_weight={1: 5.0})
+    np.testing.assert_allclose(shares(bias), np.array([14, 11, 2]) / 27, rtol=1e-5)
 
 
 def test_a_regression_starts_at_the_mean_and_a_logit_at_its_log_odds():
@@ -52,7 +52,7 @@ def test_a_tagger_starts_at_the_share_of_each_tag(head):
 
 
 def test_a_trained_head_keeps_its_bias():
-    model = randomised(kbl.Classifier(encoder(), 2))
+    model = randomised(kbl.Classifier(encoder(), 3))
     before = model.head["classifier"].get_weights()[1]
     np.testing.assert_array_equal(first_bias(model, TEXTS, [0] * 15 + [1]), before)
 

@@ -247,7 +247,8 @@ class Classify(Task):
         return OutputLosses(BinaryCrossEntropy() if odds else SquaredError())
 
     def start(self, head: Mapping[str, keras.layers.Layer], targets: frequencies.Targets) -> None:
-        if self.vectors:
+        """Two classes start from zero, as a start at their frequencies scored a little lower."""
+        if self.vectors or (self.kind == MULTI_CLASS and len(self.labels) == 2):
             return
         if self.kind == MULTI_CLASS:
             bias_for = frequencies.log_frequencies

@@ -19,6 +19,7 @@ from pathlib import Path
 from unittest import mock
 
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 
 import keras_bert_layers as kbl
 from benchmarks.contest import QUIET
@@ -209,7 +210,7 @@ def abstaining(args):
         rows = [row for row in sample(pool, 8, seed) if row[1] not in unseen]
         train, dev = written(folder / "train.jsonl", rows), written(folder / "dev.jsonl", test[::2])
         run = kbl.finetune(
-            "classify", MULTILINGUAL, train, folder / "model", dev=dev, min_precision=0.7
+            "classify", MULTILINGUAL, train, folder / "model", dev=dev, min_precision=0.6
         )
         return {
             "dev": run,
@@ -233,12 +234,45 @@ def abstaining(args):
     return markdown(head, rows)
 
 
+def unseen_classes(args):
+    """How well each score tells the rows of known classes from those of a quarter left out."""
+
+    def work(name, seed, folder):
+        read, model = SETS[name]
+        pool, test = read(args.data)
+        labels = sorted({label for _, label in pool})
+        unseen = random.Random(seed).sample(labels, len(labels) // 4)
+        rows = [row for row in sample(pool, 8, seed) if row[1] not in unseen]
+        texts = tuple(text for text, _ in test)
+        out = folder / "model"
+        kbl.finetune("classify", model, written(folder / "train.jsonl", rows), out, seed=seed)
+        classifier = kbl.load(out)
+        (out / "model.safetensors").unlink()
+        classifier.abstain_below = 0.0
+        answers = kbl.predict(classifier, list(texts))
+
+        known = [label not in unseen for _, label in test]
+        areas = [roc_auc_score(known, [row[x] for row in answers]) for x in ("confidence", "score")]
+        examples = vectors(model, tuple(text for text, _ in rows)), [label for _, label in rows]
+        fitted = (LogisticRegression(C=c, max_iter=2000).fit(*examples) for c in (1, 100))
+        sureness = (found.predict_proba(vectors(model, texts)).max(1) for found in fitted)
+        return [*areas, max(roc_auc_score(known, scores) for scores in sureness)]
+
+    rows = []
+    for name in (x for x in args.sets if x != "sst2"):
+        folders = [args.out / f"unseen-{name}-{seed}" for seed in range(min(3, args.samples))]
+        runs = [kept(x, partial(work, name, seed, x)) for seed, x in enumerate(folders)]
+        rows.append([f"`{name}`", *(f"{statistics.mean(x):.3f}" for x in zip(*runs, strict=True))])
+    return markdown(["AUROC", "`confidence`", "`score`", "Logistic regression"], rows)
+
+
 PARTS = {
     "8": partial(compare, each=8, sets=[*SETS][:3], samples=5, ways=WAYS),
     "many": partial(compare, each=8, sets=["goemotions"], samples=1, ways=[*WAYS][:4]),
     "64": partial(compare, each=64, sets=SETS, samples=1, ways=[*WAYS][1:4]),
     "several": several_labels,
     "abstaining": abstaining,
+    "unseen": unseen_classes,
 }
 
 

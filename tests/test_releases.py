@@ -90,14 +90,14 @@ def test_a_stored_run_resumes_to_the_same_model(sample, stored, kbl_command, mon
     monkeypatch.chdir(folder)
     prepared = [*folder.glob("*/corpus/records.json"), *folder.glob("tokens/shards/*")]
     times = {file: file.stat().st_mtime_ns for file in prepared}
-    delete_data = Training.delete_data
+    fit = Training.fit
 
-    def check_and_delete(training):
+    def check_and_fit(*arguments, **options):
         assert times or name != "records"
         assert all(file.stat().st_mtime_ns == time for file, time in times.items())
-        delete_data(training)
+        return fit(*arguments, **options)
 
-    monkeypatch.setattr(Training, "delete_data", check_and_delete)
+    monkeypatch.setattr(Training, "fit", check_and_fit)
     kbl_command(*expected["runs"][name]["command"].split(), "--out", name)
     # The fast recipe also keeps the last step before its decay.
     assert f"Resuming after step {6 if name == 'muon' else 5} of 10" in kbl_command.log

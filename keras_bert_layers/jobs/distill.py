@@ -14,7 +14,7 @@ from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError, argument, refuse_unknown
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.imitation import LiveTeacher
-from keras_bert_layers.fitting.run_folder import TEACHER
+from keras_bert_layers.fitting.run_folder import TEACHER, TEACHER_OUTPUTS
 from keras_bert_layers.fitting.supervisor import Validation
 from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.jobs import distill_rows, origins
@@ -131,7 +131,6 @@ def distill(
         contents["dev"] = distill_rows.fingerprint(teaching, held_out)
         contents |= settings_of(teacher, "teacher") | settings_of(student, "student")
         if results := training.begin("distill", contents, {"layers": layers, "states": states}):
-            training.delete_data()
             return results
         drop_fitted_options(student)
         comparison = Comparison.of(teacher, student, rows, held_out, judged)
@@ -168,6 +167,7 @@ def distill(
         )
         reached = {"step": training.fit(student, examples, plan, validation)["step"]}
         report = training.workers.on_chief(comparison.finish)
+        training.workers.on_chief(lambda: training.folder.delete(TEACHER_OUTPUTS))
         return training.save_model(student, reached | report, origin)
 
 

@@ -21,12 +21,12 @@ from keras_bert_layers.fitting.supervisor import Validation
 from keras_bert_layers.io.digests import digest, ends_digest
 from keras_bert_layers.io.model_files import PROVENANCE
 from keras_bert_layers.io.places import PathLike, Place, lasting_folder, place_of
-from keras_bert_layers.io.storage import optional_json
+from keras_bert_layers.io.storage import optional_json, remove_folder
 from keras_bert_layers.jobs import origins
 from keras_bert_layers.jobs.overlap import without_training_files
 from keras_bert_layers.jobs.plans import Plan
 from keras_bert_layers.jobs.recipes import RECIPES, SETTINGS, Recipe, pretraining_rate
-from keras_bert_layers.jobs.training import CORPUS, Training
+from keras_bert_layers.jobs.training import Training
 from keras_bert_layers.models.compiling import rate_for_lora
 from keras_bert_layers.models.config import BertConfig
 from keras_bert_layers.models.encoder import Encoder
@@ -37,11 +37,12 @@ from keras_bert_layers.tasks.pretrain.examples import MASK_RATE, examples
 from keras_bert_layers.tasks.pretrain.pairs import TooFewDocuments
 from keras_bert_layers.tasks.pretrain.records import is_record_file
 from keras_bert_layers.tasks.pretrain.scores import BATCH_SIZE, Scorer
-from keras_bert_layers.tasks.pretrain.store import Store, find_corpus
+from keras_bert_layers.tasks.pretrain.store import INDEX, Store, find_corpus
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
+CORPUS = "corpus"  # a folder in the run's, with the tokens of its text until it finishes
 CLEAR_RISE = 0.05  # in the held-out loss, which also wavers by a little from one score to the next
 
 
@@ -160,8 +161,6 @@ def pretrain(
         choices |= {"frequency_bias": frequency_bias, "neighbour_start": neighbour_start}
         choices |= masking | reading
         finished = training.begin("pretrain", contents, choices)
-        if finished:
-            training.delete_data()  # which an earlier release left there
         if finished and not dev_files:
             return finished
 
@@ -215,6 +214,8 @@ def pretrain(
                 _warn_of_overfitting(training.history["dev"])
                 step = _keep_better(pretrainer, results, folder, held_out)
                 results = {"step": step} | scorer.final(batches) | counts
+        if not tokenized:  # the finished folder is for sharing, and tokens show the text
+            training.workers.on_chief(partial(remove_folder, folder / CORPUS, INDEX))
         origin = {"job": "pretrain", "base": base, "data": data}
         return training.save_model(pretrainer, results, origin)
 

@@ -87,8 +87,12 @@ class Recipe:
         for names, (kind, low, high, wanted) in RANGES.items():
             for name in names:
                 value = getattr(self, name)
-                if value is not None and not (isinstance(value, kind) and low <= value < high):
+                if value is None:
+                    continue
+                if not (isinstance(value, kind) and low <= value < high):
                     raise InputError(f"{argument(name)} must be {wanted}, not {value!r}.")
+                plain = int(value) if kind is Integral else float(value)  # it may be NumPy's
+                object.__setattr__(self, name, plain)
 
     def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
         """Fill in what is not given. Another warm-up leaves the start of the decay where it was."""

@@ -19,7 +19,7 @@ from keras_bert_layers.errors import InputError, TrainingError, argument
 from keras_bert_layers.fitting.batching import Batches, check_batch_size
 from keras_bert_layers.fitting.optimizers import build_slots, optimizer, state_of, turning_points
 from keras_bert_layers.fitting.reporting import draw_curves
-from keras_bert_layers.fitting.run_folder import TEACHER_OUTPUTS, RunFolder
+from keras_bert_layers.fitting.run_folder import RunFolder
 from keras_bert_layers.fitting.strategies import strategy
 from keras_bert_layers.fitting.supervisor import Saving, Supervisor, Validation
 from keras_bert_layers.fitting.workers import Workers
@@ -27,7 +27,7 @@ from keras_bert_layers.io import provenance
 from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.model_files import CARD, PROVENANCE, model_files
 from keras_bert_layers.io.places import PathLike, place_of
-from keras_bert_layers.io.storage import new_folder, remove_folder, write_json
+from keras_bert_layers.io.storage import new_folder, write_json
 from keras_bert_layers.jobs import cards, computing, plans
 from keras_bert_layers.jobs.plans import Plan
 from keras_bert_layers.jobs.recipes import PAPER, UNRECORDED, Recipe
@@ -41,7 +41,6 @@ from keras_bert_layers.models.task_models import Embedder
 log = logging.getLogger(__name__)
 
 DRAWS = 3  # rises whenever a seed and a step come to give other rows or masks
-CORPUS = "corpus"  # a folder in the run's, with the tokens of its text until it finishes
 ADAPTER = "adapter"  # a folder in the run's, beside the merged model
 
 
@@ -248,16 +247,6 @@ class Training:
             supervisor.restore_best()
         return supervisor.best or history["train"][-1]
 
-    def delete_data(self) -> None:
-        """A finished folder is for sharing, so it must hold nothing that shows the data."""
-
-        def delete() -> None:
-            self.folder.delete(TEACHER_OUTPUTS)
-            if (self.folder.path / CORPUS).exists():
-                remove_folder(self.folder.path / CORPUS, "store.json")
-
-        self.workers.on_chief(delete)
-
     def save_model(self, model: TaskModel, results: Row, origin: Row) -> Row:
         """Put the model's files in the run's folder. It is a model once `config.json` is there.
 
@@ -283,7 +272,6 @@ class Training:
             self.folder.prune(self.folder.steps() if self.lasting else ())
             log.info("Saved the model in %s.", self.folder.path)
 
-        self.delete_data()
         self.workers.on_chief(write)
         return results
 

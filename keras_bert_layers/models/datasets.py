@@ -101,7 +101,7 @@ def dataset(
     # What a trained model answers changes only in `fit`. A new one has no answers to keep, and its
     # first dataset may reach `fit` in a form that no longer shows its rows.
     openness = getattr(model, "openness", None)
-    settles = bool(openness and openness.new and not openness.before)
+    settles = bool(openness and openness.new and not openness.settled)
     return dataset_for(model, table, columns | {"sample_weight": sample_weight}, batching, settles)
 
 

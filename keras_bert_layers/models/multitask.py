@@ -69,7 +69,7 @@ class MultiTask(TaskModel):
         set_untracked(self, heads=dict(heads), _loss_weights={})
         for name, head in heads.items():
             others = {other: model for other, model in heads.items() if other != name}
-            set_untracked(head, joined_heads=partial(dict, others))
+            set_untracked(head, joined_heads=partial(dict, {**head.joined_heads(), **others}))
             head.openness = head.openness.giving("long_texts")  # all must read the same tokens
 
     @property  # type: ignore[override]
@@ -147,6 +147,8 @@ class MultiTask(TaskModel):
 
     def settle(self, rows: Rows | None) -> None:
         old = self.task
+        if rows is not None:
+            self.openness = replace(self.openness, settled=True)
         for head, own in self._with_rows(rows):
             head.settle(own)
         for name, task in self.task.heads.items():

@@ -26,11 +26,13 @@ class Openness:
     Attributes:
         given: the options that the user has chosen, which no data changes.
         new: whether the head has yet to be trained.
-        before: for options that were settled since the last training, what they were until then.
+        settled: whether any rows have settled its options since it last trained.
+        before: what the options that they changed were until then.
     """
 
     given: frozenset[str] = frozenset()
     new: bool = False
+    settled: bool = False
     before: Mapping[str, Any] = field(default_factory=dict)
 
     def giving(self, *names: str) -> Openness:

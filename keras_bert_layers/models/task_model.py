@@ -139,7 +139,7 @@ class TaskModel(TokenModel):
         """Make those changes, in place of any that other rows have made since it last trained."""
         if rows is not None:
             self._change(**self.openness.before)
-            self.openness = replace(self.openness, before={})
+            self.openness = replace(self.openness, settled=True, before={})
         needs = self.needs(rows)
         before = {need.option: getattr(self.task, need.option) for need in needs}
         for need in needs:

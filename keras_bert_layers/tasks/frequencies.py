@@ -1,10 +1,11 @@
 """Starting a new head's bias at the best constant answer to its training targets.
 
 From a bias of zero, a run's first steps teach the whole encoder to give the commonest label, and a
-short run may never get past that. Targets count by their weights, as they do in the loss.
+short run may never get past that. Targets count by their weights, as they do in the loss. Those
+that only a user's own loss could read do not count.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,13 +23,12 @@ def start_bias(layer: keras.layers.Layer, bias_for: Bias, batches: Targets) -> N
         layer.bias.assign(bias_for(batches, len(bias)).astype(np.float32))
 
 
-def log_frequencies(batches: Targets, labels: int) -> np.ndarray:
-    """For a softmax. A target is a class's number, negative for none, or a row of shares."""
+def log_frequencies(batches: Targets, labels: int, axes: int = 1) -> np.ndarray:
+    """For a softmax. Targets are classes' numbers on so many `axes`, or shares on one more."""
     counts = np.ones(labels)
-    for targets, weights in batches:
-        targets, weights = _aligned(targets, weights)
-        if targets.dtype.kind == "f" and targets.shape[1:][-1:] == (labels,):
-            counts += (targets * weights).reshape(-1, labels).sum(0)
+    for targets, weights in _with_weights(batches):
+        if targets.shape[axes:] == (labels,):
+            counts += (np.maximum(targets, 0) * weights).reshape(-1, labels).sum(0)
         else:
             real = (targets >= 0) & (targets < labels)
             counts += np.bincount(targets[real].astype(int), weights[real], labels)
@@ -38,7 +38,8 @@ def log_frequencies(batches: Targets, labels: int) -> np.ndarray:
 
 def log_odds(batches: Targets, labels: int) -> np.ndarray:
     """For a sigmoid on each label."""
-    present, total = _sums(batches, labels)
+    sums, total = _sums(batches, labels)
+    present = np.clip(sums, 0, total)
     return np.log((present + 0.5) / (total - present + 0.5))
 
 
@@ -52,18 +53,23 @@ def _sums(batches: Targets, labels: int) -> tuple[np.ndarray, np.ndarray]:
     """For each label, the weighted sum of its targets, and the sum of their weights."""
     sums = np.zeros(labels)
     total = np.zeros(labels)
-    for targets, weights in batches:
-        targets, weights = _aligned(targets, weights)
-        sums += (targets * weights).reshape(-1, labels).sum(0)
-        total += weights.reshape(-1, labels).sum(0)
+    for targets, weights in _with_weights(batches):
+        if targets.size == len(targets) * labels:
+            sums += (targets * weights).reshape(-1, labels).sum(0)
+            total += weights.reshape(-1, labels).sum(0)
     return sums, total
 
 
-def _aligned(targets: Any, weights: Any) -> tuple[np.ndarray, np.ndarray]:
+def _with_weights(batches: Targets) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """With a weight for each target, where there may have been one for each row."""
-    targets = np.asarray(targets)
-    weights = np.asarray(1.0 if weights is None else weights, np.float64)
-    missing_axes = (1,) * (targets.ndim - weights.ndim)
-    if weights.size == targets.size:
-        return targets, weights.reshape(targets.shape)
-    return targets, np.broadcast_to(weights.reshape(weights.shape + missing_axes), targets.shape)
+    for given, row_weights in batches:
+        targets = np.asarray(given)
+        if targets.dtype.kind not in "biuf":
+            continue
+        weights = np.asarray(1.0 if row_weights is None else row_weights, np.float64)
+        if weights.size == targets.size:
+            weights = weights.reshape(targets.shape)
+        else:
+            weights = weights.reshape(weights.shape + (1,) * (targets.ndim - weights.ndim))
+        known = np.isfinite(targets)
+        yield np.where(known, targets, 0), weights * known

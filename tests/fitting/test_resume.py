@@ -14,7 +14,6 @@ import safetensors.numpy
 import keras_bert_layers as kbl
 from keras_bert_layers.fitting import supervisor
 from keras_bert_layers.fitting.supervisor import Supervisor
-from keras_bert_layers.jobs.training import Training
 from tests.fitting.cluster import finish, two_workers
 from tests.fitting.support import pretraining, weights
 from tests.helpers import KBL, randomised, run
@@ -219,7 +218,7 @@ def test_a_stored_run_and_corpus_of_format_1_still_resume(tmp_path, kbl_command,
     shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     store = (tmp_path / "run" / "corpus" / "tokens.bin").stat().st_mtime_ns
-    monkeypatch.setattr(Training, "delete_data", lambda training: None)
+    monkeypatch.setattr("keras_bert_layers.jobs.pretrain.remove_folder", lambda *_: None)
     [results] = kbl_command(*pretraining(Path(), "run"))
     assert "Resuming after step 5 of 20" in kbl_command.log
     assert (tmp_path / "run" / "corpus" / "tokens.bin").stat().st_mtime_ns == store

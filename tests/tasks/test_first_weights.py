@@ -30,6 +30,14 @@ def test_a_classifier_starts_at_the_share_of_each_class():
     np.testing.assert_allclose(shares(bias), np.array([14, 4, 1]) / 19, rtol=1e-5)
 
 
+def test_classes_may_be_rows_of_0_and_1_for_a_stock_loss():
+    model = kbl.Classifier(encoder(), 3)
+    model.compile(keras.optimizers.SGD(0.0), "categorical_crossentropy")
+    model.fit(model.tokenizer(TEXTS), np.eye(3, dtype=int)[[2] * 13 + [1] * 3], verbose=0)
+    bias = model.head["classifier"].get_weights()[1]
+    np.testing.assert_allclose(shares(bias), np.array([1, 4, 14]) / 19, rtol=1e-5)
+
+
 def test_classes_count_by_their_weights():
     labels = [0] * 13 + [1] * 2 + [2]
     bias = first_bias(kbl.Classifier(encoder(), 3), TEXTS, labels, class_weight={1: 5.0})

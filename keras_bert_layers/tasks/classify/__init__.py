@@ -250,6 +250,7 @@ class Classify(Task):
         """Two classes start from zero, as a start at their frequencies scored a little lower."""
         if self.vectors or (self.kind == MULTI_CLASS and len(self.labels) == 2):
             return
+        bias_for: frequencies.Bias
         if self.kind == MULTI_CLASS:
             bias_for = frequencies.log_frequencies
         elif self.kind == MULTI_LABEL or self.is_logit:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -139,7 +140,8 @@ class Tag(TagOptions):
 
     def start(self, head: Mapping[str, keras.layers.Layer], targets: frequencies.Targets) -> None:
         if self.head != "spans":  # which is built with the bias of rare entities
-            frequencies.start_bias(head["classifier"], frequencies.log_frequencies, targets)
+            bias_for = partial(frequencies.log_frequencies, axes=2)
+            frequencies.start_bias(head["classifier"], bias_for, targets)
 
     def signatures(self) -> dict[str, tuple[str, ...]]:
         return {DEFAULT: ("text",), "words": ("words",)}

@@ -94,6 +94,13 @@ def refuse_unknown(given: Iterable[str], known: Collection[str], owner: str) -> 
         raise UnknownArgument(f"{owner} has no argument `{name}=`. {advice}")
 
 
+def require_switches(**switches: object) -> None:
+    """Each is True, False or None. A text such as "false" would count as true."""
+    for name, value in switches.items():
+        if value not in (True, False, None):
+            raise InputError(f"{argument(name)} is True or False, not {value!r}.")
+
+
 def quote(value: object) -> str:
     """A value, short enough for a message."""
     whole = repr(value)

@@ -18,7 +18,7 @@ from keras_bert_layers.errors import InputError, argument, first_few, quote
 ID = re.compile(r"https?://\S+|(?=.*\d)([!-~]+|[\s!-@\[\]]+)", re.ASCII)
 LIKE_A_PREFIX = re.compile(r"\W*[BI][\W_].+|.+[\W_][BI]\W*", re.IGNORECASE)
 LIKE_OUTSIDE = re.compile(r"[\W_]*(o|0|out|outside)?[\W_]*", re.IGNORECASE)
-LONG = 100  # characters, beyond which a text that recurs is no category
+LONG = 25  # characters, beyond which a text that recurs is no category
 
 
 def check_columns(roles: Columns) -> None:

@@ -1,5 +1,6 @@
 """A file that lists labels or tags: their names, and perhaps their numbers and descriptions."""
 
+import os
 import re
 from collections.abc import Mapping
 
@@ -8,8 +9,9 @@ from keras_bert_layers.data.names import is_number, name_key
 from keras_bert_layers.data.opening import open_table
 from keras_bert_layers.data.source import Source, UnclearEncoding
 from keras_bert_layers.data.table import Listed, Reading, Wanted
-from keras_bert_layers.errors import InputError, first_few, quote
+from keras_bert_layers.errors import InputError, argument, first_few, quote
 from keras_bert_layers.io.places import PathLike
+from keras_bert_layers.io.remote import Url
 
 TITLES = ("label", "labels", "labelname", "classname", "标签")  # which no class is called
 NAMES = (*TITLES, "name", "class", "category", "intent", "类别", "名称")
@@ -22,6 +24,10 @@ def read_labels(path: PathLike | Listed) -> Listed:
     """A list with one on each line, or a table that has a column of descriptions."""
     if isinstance(path, Listed):
         return path
+    if not isinstance(path, str | os.PathLike | Url):
+        raise InputError(
+            f"{argument('labels')} is a file of names here, not a {type(path).__name__}."
+        )
     try:
         start = (source := Source(path)).preview_lines[:10]
         cells = (re.split("[\t,;|]", line) for line in start)

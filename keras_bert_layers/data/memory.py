@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from numbers import Number
 from typing import Any
 
+from keras_bert_layers.data.names import INPUTS, name_key
 from keras_bert_layers.data.records import from_records
 from keras_bert_layers.data.source import IN_MEMORY, Origin
 from keras_bert_layers.data.table import Reading, Table, Wanted
@@ -43,6 +44,9 @@ def in_memory(data: Any, reading: Reading, own: Mapping[str, tuple[str, Any]]) -
     origin = Origin(IN_MEMORY, "row")
     data = _readable(data)
     names, keys, columns = _columns_in(origin, data, reading)
+    _refuse_unaligned(
+        [*(data.values() if isinstance(data, Mapping) else ()), *(x for _, x in own.values())]
+    )
     every = [*zip(names, columns, strict=True), *((name, as_list(x)) for name, x in own.values())]
     if len({len(values) for _, values in every}) > 1:
         sizes = ", ".join(f"{name} has {len(values)}" for name, values in every)
@@ -57,6 +61,19 @@ def in_memory(data: Any, reading: Reading, own: Mapping[str, tuple[str, Any]]) -
         kind = getattr(values, "features", None)
         table.classes[name] = getattr(getattr(kind, "feature", kind), "names", ())
     return table
+
+
+def _refuse_unaligned(columns: Sequence[Any]) -> None:
+    """Columns are joined by position, so they must have one, and mean the same by it."""
+    if len(columns) > 1 and any(isinstance(column, set | frozenset) for column in columns):
+        raise InputError("A set has no order, so it cannot be one of several columns. Give a list.")
+    indexes = [column.index for column in columns if hasattr(column, "reset_index")]
+    for index in indexes[1:]:
+        if not index.equals(indexes[0]) and set(index) == set(indexes[0]):
+            raise InputError(
+                "These pandas columns have the same index in different orders. Give them as one "
+                "DataFrame; or to join them by position, give their `.values`."
+            )
 
 
 def _columns_in(origin: Origin, data: Any, reading: Reading) -> tuple[Sequence[Any], ...]:
@@ -92,6 +109,9 @@ def _readable(data: Any) -> Any:
         return pyarrow.table(data)
     if isinstance(data, Mapping) and any(hasattr(x, "column_names") for x in data.values()):
         raise InputError(f"This holds several tables: {first_few([*data])}. Choose one of them.")
+    index = data.index.name if hasattr(data, "reset_index") and is_table(data) else None
+    if isinstance(index, str) and name_key(index) in INPUTS and index not in data.columns:
+        return data.assign(**{index: data.index})  # the texts are a DataFrame's index
     if data is None or (is_table(data) and not hasattr(type(data), "collect")):  # which is lazy
         return data
     raise InputError(f"Expected a table, or a dict of columns, not a {type(data).__name__}.")

@@ -77,7 +77,8 @@ NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,3})?", re.ASCII
 @lru_cache(maxsize=4096)
 def name_key(name: str) -> str:
     """A column's name without case, spaces or punctuation: "#1 String" gives "1string"."""
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name[:200]).casefold())
+    key = re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name[:200]).casefold())
+    return "title" if key == "标题" else key
 
 
 def is_negative(key: str) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from keras_bert_layers.errors import InputError, argument
+from keras_bert_layers.errors import InputError, argument, require_switches
 from keras_bert_layers.io import storage
 from keras_bert_layers.io.places import PathLike, Place, entries, is_stream, place_of
 from keras_bert_layers.io.remote import Url
@@ -36,6 +36,7 @@ class Guard:
         models: Iterable[PathLike] = (),
         overwrite: bool | None = None,
     ) -> None:
+        require_switches(overwrite=overwrite)
         self.inputs = [place_of(source) for source in inputs]
         self.models = list(models)
         self.overwrite = overwrite

@@ -6,9 +6,11 @@ from typing import Any
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows, read_rows
 from keras_bert_layers.data.table import Reading
-from keras_bert_layers.errors import InputError, argument
+from keras_bert_layers.errors import InputError, argument, first_few
 from keras_bert_layers.fitting.losses import IGNORED
 from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.jobs import origins
+from keras_bert_layers.jobs.heads import Start
 from keras_bert_layers.jobs.overlap import Overlap, without_training_rows
 from keras_bert_layers.metrics.classes import abridged
 from keras_bert_layers.models.task_model import TaskModel
@@ -28,6 +30,7 @@ class Dev:
     as_read: Rows
     rows: Rows
     overlap: Overlap
+    trained_the_start: bool  # whether they are the data that the checkpoint was trained on
     calibrate_scores: bool
     min_precision: float | None
 
@@ -49,8 +52,9 @@ class Dev:
             model.task = calibrated(model.task, self._with_own_labels(), Predictor.of(model))
             fitted["temperature"] = model.temperature
         if self.min_precision:
-            model.task = ready_to_abstain(model.task, self.rows, self.min_precision)
-            model.task = abstaining(model.task, self.rows, Predictor.of(model), self.min_precision)
+            rows = _distinct(self.rows)
+            model.task = ready_to_abstain(model.task, rows, self.min_precision)
+            model.task = abstaining(model.task, rows, Predictor.of(model), self.min_precision)
             fitted |= {"min_precision": self.min_precision, "abstain_below": model.abstain_below}
         scored = self._scored(self.rows)
         scored.warn_of_collapse()
@@ -83,13 +87,14 @@ def check_dev_flags(
 
 
 def read_dev(
-    model: TaskModel,
+    start: Start,
     source: Any,
     reading: Reading,
     train: Rows,
     calibrate_scores: bool,
     min_precision: float | None,
 ) -> Dev:
+    model = start.model
     task = model.task
     if calibrate_scores and getattr(task, "kind", REGRESSION) == REGRESSION:
         raise InputError(f"{argument('calibrate_scores', True)} is for a model with classes.")
@@ -98,7 +103,15 @@ def read_dev(
         task = ready_to_abstain(task, as_read, min_precision)
     as_read = task.for_scoring(as_read)
     require_readable(model.tokenizer, as_read)
-    rows, overlap = without_training_rows(as_read, train)
+    unscored = start.unscored_labels(as_read)
+    if unscored:
+        raise InputError(
+            f"{as_read.origin.name} has no rows for these new labels, so it would choose an epoch "
+            f"that may not have learned them: {first_few(unscored, 30)}. Add some, or leave out "
+            f"{argument('dev')}."
+        )
+    trained_the_start = origins.was_trained_on(start.checkpoint, source, as_read)
+    rows, overlap = without_training_rows(as_read, as_read if trained_the_start else train)
     if overlap.is_whole and (calibrate_scores or min_precision):
         raise InputError(
             f"Every row of {rows.origin.name} is also a training row, and a threshold or a "
@@ -106,5 +119,12 @@ def read_dev(
             "are held out."
         )
     if min_precision is not None:
-        ready_to_abstain(task, rows, min_precision)  # enough of them must be left
-    return Dev(model, as_read, rows, overlap, calibrate_scores, min_precision)
+        ready_to_abstain(task, _distinct(rows), min_precision)  # enough of them must be left
+    return Dev(model, as_read, rows, overlap, trained_the_start, calibrate_scores, min_precision)
+
+
+def _distinct(rows: Rows) -> Rows:
+    """A row that is repeated is no more evidence of a precision."""
+    records = rows.records("text", "text_pair", "target")
+    numbers = {tuple(record.values()): number for number, record in enumerate(records)}
+    return rows.take(sorted(numbers.values()))

@@ -2,21 +2,22 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from inspect import Parameter, signature
 from typing import Any
 
 from keras_bert_layers.backend import keras
 from keras_bert_layers.checkpoints import GivenHead, load_as_stored
+from keras_bert_layers.data.memory import as_list
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.opening import is_file
 from keras_bert_layers.data.rows import Rows, read_rows
-from keras_bert_layers.data.source import Source
 from keras_bert_layers.data.table import Reading
-from keras_bert_layers.errors import InputError, argument, refuse_unknown
+from keras_bert_layers.errors import InputError, argument, refuse_unknown, require_switches
 from keras_bert_layers.fitting.supervisor import Validation
 from keras_bert_layers.io.digests import digest
-from keras_bert_layers.io.places import PathLike, place_of
+from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.jobs import few_labels, origins
 from keras_bert_layers.jobs.dev_rows import Dev, check_dev_flags, read_dev
 from keras_bert_layers.jobs.heads import Start, start_from
@@ -82,6 +83,11 @@ def finetune(
     kind = _model_for(task)
     own_flags = _flags_of(kind)
     refuse_unknown(settings, [*READING, *SETTINGS, *own_flags], f"kbl.finetune({task!r})")
+    require_switches(keep_head=keep_head, calibrate_scores=calibrate_scores)
+    if isinstance(class_weights, Mapping):  # whose keys and values may be NumPy's
+        class_weights = dict(
+            zip(as_list([*class_weights]), map(float, class_weights.values()), strict=True)
+        )
     check_dev_flags(dev, patience, calibrate_scores, min_precision)
     recipe = Recipe(**{name: settings[name] for name in SETTINGS if name in settings})
     reading = Reading.of(**{name: settings.get(name) for name in READING})
@@ -105,7 +111,7 @@ def finetune(
         rows = tuned.task.with_targets(rows)
         held_out = None
         if dev is not None:
-            held_out = read_dev(tuned, dev, reading, rows, calibrate_scores, min_precision)
+            held_out = read_dev(start, dev, reading, rows, calibrate_scores, min_precision)
 
         contents, data = _identified(start, train, rows, dev, held_out)
         choices: Row = {"freeze": freeze, "patience": patience, "keep_head": start.keeps_head}
@@ -134,10 +140,12 @@ def finetune(
                 every=per_epoch,
                 patience=patience,
                 data=held_out.fingerprint,
-                scores_start=start.can_answer,
+                scores_start=start.can_answer and not held_out.trained_the_start,
             )
         plan = _plan(start, recipe, len(rows), per_epoch)
         results = training.fit(tuned, examples, plan, validation, save_last=bool(min_precision))
+        if results["step"] == 0 and not (calibrate_scores or min_precision):
+            tuned.task = replace(tuned.task, **start.fitted)  # their weights are back
         if held_out:
             results = training.workers.on_chief(partial(held_out.finish, results["step"]))
         if start.added_labels:
@@ -187,23 +195,10 @@ def _identified(
         contents["dev"] = None
     data = {}
     for role, (source, own) in sources.items():
-        key, fingerprint = _fingerprint(role, source, own)
+        key, fingerprint = origins.fingerprint(role, source, own)
         contents[key] = fingerprint
         data[role] = origins.of_data(source, len(own), fingerprint)
     return contents, data
-
-
-def _fingerprint(role: str, source: Any, rows: Rows) -> tuple[str, str]:
-    """Its name among the settings, and its value.
-
-    A file is known by its bytes. A pipe, a folder, a pair of files or a table is known by its rows.
-    """
-    if rows.collection:
-        return role, digest(rows.collection.files)
-    if isinstance(rows.origin, Source) and is_file(source) and place_of(source).is_file():
-        return role, digest([place_of(source)])
-    columns = [rows[name] for name in sorted(rows.columns) if name != "label"]
-    return f"{role}_rows", digest([], columns)
 
 
 def _refuse_other_precision(out: PathLike, had: float | None, asked: float | None) -> None:

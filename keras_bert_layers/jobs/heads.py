@@ -19,11 +19,15 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Start:
-    """The `model` to train, which shares its encoder with the `checkpoint`."""
+    """The `model` to train, which shares its encoder with the `checkpoint`.
+
+    `fitted` has the thresholds and the temperature of a kept head, which training drops.
+    """
 
     checkpoint: OurModel
     model: TaskModel
     keeps_head: bool
+    fitted: Row
 
     @property
     def is_cosine(self) -> bool:
@@ -42,6 +46,13 @@ class Start:
         if isinstance(self.model, Embedder):
             return self.model.dimensions == getattr(self.checkpoint, "dimensions", [])
         return self.is_cosine or (self.keeps_head and not self.added_labels)
+
+    def unscored_labels(self, dev: Rows) -> list[str]:
+        """Those of the added labels, or entity types, that the dev rows lack."""
+        if not self.added_labels:
+            return []
+        old = getattr(self.checkpoint.task, "types", self.checkpoint.labels)
+        return [name for name in self.model.task.absent_labels(dev) if name not in old]
 
     def set_first_weights(self, rows: Rows, batches: TrainingBatches) -> None:
         """Whatever is new in the head starts from the training data."""
@@ -100,7 +111,8 @@ def start_from(
         model = kind(encoder, **task.options())
     model.openness = Openness(given=frozenset(flags), new=not keep_head)
     model.settle(rows)
-    return Start(checkpoint, model, keep_head)
+    fitted = {name: getattr(before, name) for name in before.fitted}
+    return Start(checkpoint, model, keep_head, fitted)
 
 
 def _keeps_head(

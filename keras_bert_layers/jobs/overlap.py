@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
-from keras_bert_layers.io.places import Place
+from keras_bert_layers.io.digests import digest
+from keras_bert_layers.io.places import Place, size_of
 
 log = logging.getLogger(__name__)
 
@@ -74,9 +75,16 @@ def are_trained_on(dev: Rows, train: Rows) -> list[bool]:
 def without_training_files(
     dev: Sequence[Place], train: Sequence[Place]
 ) -> tuple[list[Place], Overlap]:
-    """For a corpus, as when its folder also holds the dev file."""
-    trained_on = {file.resolve() for file in train}
-    left = [file for file in dev if file.resolve() not in trained_on]
+    """For a corpus, as when its folder also holds the dev file, or a copy of it."""
+    sizes = {file: size_of(file) for file in (*dev, *train) if not file.is_dir()}
+
+    def are_same(first: Place, second: Place) -> bool:
+        if first.resolve() == second.resolve():
+            return True
+        same_size = first in sizes and sizes[first] == sizes.get(second)
+        return same_size and digest([first]) == digest([second])
+
+    left = [file for file in dev if not any(are_same(file, other) for other in train)]
     overlap = Overlap(len(dev) - len(left), len(dev), "files")
     overlap.announce()
     return left or list(dev), overlap

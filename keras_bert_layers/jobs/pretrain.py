@@ -14,7 +14,7 @@ from keras_bert_layers.data.corpus import are_documents, write_documents
 from keras_bert_layers.data.memory import as_list
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.opening import is_file
-from keras_bert_layers.errors import InputError, argument, refuse_unknown
+from keras_bert_layers.errors import InputError, argument, refuse_unknown, require_switches
 from keras_bert_layers.fitting.batching import Batches
 from keras_bert_layers.fitting.run_folder import RunFolder
 from keras_bert_layers.fitting.supervisor import Validation
@@ -98,6 +98,8 @@ def pretrain(
         2
     """
     refuse_unknown(settings, SETTINGS, "kbl.pretrain")
+    require_switches(nsp=nsp, whole_words=whole_words)
+    require_switches(frequency_bias=frequency_bias, neighbour_start=neighbour_start)
     asked = Recipe(**settings)
     continued = model is not None
     if continued == bool(vocab) or bool(vocab) != bool(size):

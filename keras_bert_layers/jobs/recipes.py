@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any, Self
 
-from keras_bert_layers.errors import InputError, argument
+from keras_bert_layers.errors import InputError, argument, require_switches
 from keras_bert_layers.fitting.optimizers import BETA_2
 from keras_bert_layers.tasks.pretrain.examples import MASK_RATE
 
@@ -82,6 +82,7 @@ class Recipe:
     checkpoint_every: int = 1000
 
     def __post_init__(self) -> None:
+        require_switches(lowercase=self.lowercase, xla=self.xla, remat=self.remat)
         if self.epochs is not None and self.steps is not None:
             raise InputError(f"Give either {argument('epochs')} or {argument('steps')}.")
         for names, (kind, low, high, wanted) in RANGES.items():

@@ -133,9 +133,15 @@ def _of_task_model(
 ) -> tf.data.Dataset:
     if settles:
         model.settle(rows)
-    examples = examples_of(model, model.task.with_targets(rows), **chosen)
+    try:
+        examples = examples_of(model, model.task.with_targets(rows), **chosen)
+    except InputError:
+        if settles:
+            model.unsettle()
+        raise
     again = partial(_of_task_model, rows=rows, chosen=chosen, batching=batching, settles=False)
-    return _batches(model, examples, batching, Made(rows, ref(model), model.task, settles, again))
+    made = Made(rows, ref(model), model.task, model.tokenizer, settles, again)
+    return _batches(model, examples, batching, made)
 
 
 def _batches(

@@ -150,20 +150,21 @@ def steps_in_epoch(given: Arguments) -> int | None:
     return -(-rows // (given.get("batch_size") or BATCH_SIZE))
 
 
-def _made(model: keras.Model, x: Any) -> Made | None:
-    """How `x` was made, if it is a `kbl.dataset` of this model's."""
-    made = FEEDS[x].made if is_dataset(x) and x in FEEDS else None
-    return made if made and made.model() is model else None
+def _made(x: Any) -> Made | None:
+    """How `x` was made, if it is a task model's `kbl.dataset`."""
+    return FEEDS[x].made if is_dataset(x) and x in FEEDS else None
 
 
 def _settled(model: keras.Model, x: Any, held_out: Any) -> Any:
     """Settle the model's open options by its training data, and return that data."""
-    made = _made(model, x)
+    x = _up_to_date(model, x)
+    made = _made(x)
     if made is None:
-        model.settle(None)
-        if is_dataset(x) and not model.openness.new:
+        validation = _made(held_out)
+        if is_dataset(x) and (not model.openness.new or (validation and validation.settled)):
             _refuse_unmet_needs(model, held_out)
-    elif not (made.settled and made.task == model.task):
+        model.settle(None)
+    elif not (made.settled and made.model() is model and made.task == model.task):
         model.settle(made.rows)
     return _up_to_date(model, x)
 
@@ -171,8 +172,10 @@ def _settled(model: keras.Model, x: Any, held_out: Any) -> Any:
 def _refuse_unmet_needs(model: keras.Model, held_out: Any) -> None:
     """A `kbl.dataset` that was mapped or repeated hides its rows, and cannot be remade."""
     for source in list(FEEDS):
-        made = None if source is held_out else _made(model, source)
-        for need in model.needs(made.rows) if made else ():
+        made = _made(source)
+        if source is held_out or made is None or made.model() is not model:
+            continue
+        for need in model.needs(made.rows):
             raise InputError(
                 f"{need.reason} in a kbl.dataset of this model's. Give `fit` that dataset as it "
                 f"is; or set `model.{need.option} = {need.value}`, or to the value that it should "
@@ -181,11 +184,19 @@ def _refuse_unmet_needs(model: keras.Model, held_out: Any) -> None:
 
 
 def _up_to_date(model: keras.Model, x: Any) -> Any:
-    """A `kbl.dataset` is made again if the model's options have changed since."""
-    made = _made(model, x)
-    if made and made.task.example_options() != model.task.example_options():
-        return made.again(model)
-    return x
+    """A `kbl.dataset` is made again if the model would now make another of the same rows."""
+    made = _made(x)
+    if made is None:
+        return x
+    if made.model() is model:
+        same = made.task.example_options() == model.task.example_options()
+    elif type(made.task) is type(model.task):
+        same = made.task == model.task and made.tokenizer == model.tokenizer
+    else:
+        raise InputError(
+            f"This kbl.dataset is for the task {made.task.name}. Make one for this model."
+        )
+    return x if same else made.again(model)
 
 
 def _batched(model: keras.Model, given: Arguments, shuffle: bool, training: bool) -> Arguments:

@@ -28,6 +28,7 @@ from keras_bert_layers.fitting.shapes import Lengths, Planner, Shape, batch_of, 
 from keras_bert_layers.layers.lanes import row_lengths
 from keras_bert_layers.tasks.task import Task
 from keras_bert_layers.text.template import INPUT_NAMES
+from keras_bert_layers.text.tokenizer import Tokenizer
 
 MEASURED_AT_ONCE = 256  # rows
 SAMPLED_ROWS = 1 << 13  # of data that is drawn afresh for each step
@@ -41,6 +42,7 @@ class Made:
     rows: Rows
     model: ref[keras.Model]
     task: Task
+    tokenizer: Tokenizer
     settled: bool  # whether these rows have settled those options
     again: Callable[[keras.Model], Dataset]
 

@@ -138,14 +138,18 @@ class TaskModel(TokenModel):
     def settle(self, rows: Rows | None) -> None:
         """Make those changes, in place of any that other rows have made since it last trained."""
         if rows is not None:
-            self._change(**self.openness.before)
-            self.openness = replace(self.openness, settled=True, before={})
+            self.unsettle()
+            self.openness = replace(self.openness, settled=True)
         needs = self.needs(rows)
         before = {need.option: getattr(self.task, need.option) for need in needs}
         for need in needs:
             log.info("%s, so %s is %s.", need.reason, need.option, need.value)
         self._change(**{need.option: need.value for need in needs})
         self.openness = replace(self.openness, before=before | dict(self.openness.before))
+
+    def unsettle(self) -> None:
+        self._change(**self.openness.before)
+        self.openness = replace(self.openness, settled=False, before={})
 
     def take_openness_of(self, original: Self) -> None:
         """For a copy, whose constructor was given options that the original was not."""

@@ -61,7 +61,7 @@ def _changes(last: Place, task: Task, new: Mapping[str, Signature]) -> Iterator[
             yield f"there would be no signature {name}"
             continue
         for change in _signature_changes(Signature.of_definition(definition), new[name], task):
-            yield f"{name} {change}"
+            yield f"the signature {name} {change}"
 
 
 def _task_changes(old: Task, new: Task) -> Iterator[str]:

@@ -37,6 +37,7 @@ def trained(tmp_path):
     logits = model.predict(TEXTS, verbose=0)
     gap = np.median(logits[:, 0] - logits[:, 1])
     model.head["classifier"].bias.assign_add([0, gap])
+    model.temperature = 2.0
     kbl.save(model, tmp_path / "start")
     return model, [row["label"] for row in kbl.predict(model, TEXTS)]
 
@@ -60,6 +61,7 @@ def test_fine_tuning_that_does_harm_keeps_the_start(
     assert (report["step"], report["accuracy"]) == (0, 1.0)
     assert "did not beat the starting model" in kbl_command.log
     assert_same_weights(tmp_path / "run", model)
+    assert kbl.load(tmp_path / "run").temperature == 2.0
     assert "starting weights" in (tmp_path / "run" / "README.md").read_text()
 
 
@@ -85,6 +87,12 @@ def test_pretraining_keeps_its_best_weights_and_none_of_its_text(tmp_path, kbl_c
     assert (report["step"], report["dev_files_in_train"]) == (0, 1)
     assert report["mlm_loss"] == pytest.approx(learned["mlm_loss"])
     assert_same_weights(tmp_path / "snow", kbl.load(tmp_path / "tea"))
+
+    notes = tmp_path / "snow" / "corpus" / "notes.txt"
+    notes.parent.mkdir()
+    notes.write_text("Mine.")
+    kbl_command(*second, *PRETRAINING, "--steps", 20)
+    assert notes.exists()
 
     assert kbl_command(*first, "--steps", 24, "--hold", 0.5)[0]["step"] == 24
     assert not (tmp_path / "tea" / "corpus").exists()
@@ -150,6 +158,28 @@ def test_only_the_kept_model_can_be_called_collapsed(tmp_path, kbl_command):
     assert "collapsed" not in kbl_command.log
 
 
+def test_dev_rows_that_cannot_support_what_is_asked_stop(trained, tmp_path):
+    model, labels = trained
+    train = {"text": TEXTS[:30], "label": labels[:30]}
+    repeated = {"text": TEXTS[40:] * 20, "label": labels[40:] * 20}
+    with pytest.raises(kbl.InputError, match="has 8 distinct rows"):
+        kbl.finetune("classify", model, train, tmp_path / "run", dev=repeated, min_precision=0.9)
+    train["label"][0] = "new"
+    with pytest.raises(kbl.InputError, match="may not have learned them: new"):
+        kbl.finetune("classify", model, train, tmp_path / "run", dev=repeated)
+
+
+@pytest.mark.slow
+def test_a_start_is_not_chosen_by_the_rows_that_it_was_trained_on(trained, tmp_path):
+    model, labels = trained
+    first = {"text": TEXTS[:24], "label": labels[:24]}
+    kbl.finetune("classify", model, first, tmp_path / "first", steps=np.int64(1))
+    flipped = {"text": TEXTS[24:], "label": ["ab"[label == "a"] for label in labels[24:]]}
+    settings = {"dev": first, "steps": 2, "learning_rate": 0.01}
+    report = kbl.finetune("classify", tmp_path / "first", flipped, tmp_path / "next", **settings)
+    assert report["step"] > 0 and report["scored_on_training_rows"]
+
+
 def run_at(folder, step, steps, warmup_steps=None):
     """The folder of a run of the fast recipe's schedule, which has a checkpoint of that step."""
     run = RunFolder(folder)
@@ -177,6 +207,8 @@ def test_a_run_takes_any_length_whose_decay_has_not_begun(warmup_steps, rising, 
         ({"pooling": "cls"}, "no argument `pooling=`"),
         ({"epochs": 2, "steps": 2}, "either `epochs=` or `steps=`"),
         ({"batch_size": 0}, "`batch_size=` must be a positive whole number"),
+        ({"keep_head": "false"}, "`keep_head=` is True or False"),
+        ({"labels": ["a", "b"]}, "`labels=` is a file"),
         ({"lowercase": True}, "loaded already"),
     ],
 )

@@ -217,3 +217,21 @@ def test_fasttexts_labels_may_be_a_column_of_a_table(write):
 def test_labels_with_no_texts_are_not_trained_on(write):
     with pytest.raises(InputError, match="'text' holds no text"):
         read_labelled(write("a.txt", "__label__a\n__label__b\n"))
+
+
+def test_a_few_sentences_that_recur_are_not_left_unused():
+    claims = ["Climate change is a real concern", "Vaccines should be required for all"]
+    texts = [f"I have thought about this for {count} days" for count in range(20)]
+    with pytest.raises(InputError, match="'claim' would be left unused"):
+        read_labelled({"claim": claims * 10, "text": texts, "label": ["a", "b"] * 10})
+
+
+def test_columns_in_memory_are_never_joined_in_a_wrong_order():
+    texts = pd.Series(["Good tea here", "Bad tea there"])
+    labels = pd.Series(["good", "bad"])
+    with pytest.raises(InputError, match="A set has no order"):
+        read_labelled({"text": set(texts), "label": labels})
+    with pytest.raises(InputError, match="same index in different orders"):
+        read_labelled({"text": texts, "label": labels[::-1]})
+    table = pd.DataFrame({"author": ["Ada Byron", "Li Bai"], "text": texts, "label": labels})
+    assert read_labelled(table.set_index("text"))["text"] == list(texts)

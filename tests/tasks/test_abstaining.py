@@ -115,7 +115,7 @@ def test_a_run_chooses_a_threshold_that_its_export_serves(tmp_path, caplog):
             "classify", start, train, out, dev=dev, min_precision=precision, **recipe
         )
 
-    with pytest.raises(kbl.InputError, match="has 54 rows, and it takes at least 104"):
+    with pytest.raises(kbl.InputError, match="has 54 distinct rows, and it takes at least 104"):
         run(0.95)
     assert not out.exists()
     with pytest.raises(kbl.InputError, match="No threshold makes sure"):

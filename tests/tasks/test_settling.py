@@ -158,6 +158,31 @@ def test_a_transformed_dataset_that_needs_another_option_stops_a_trained_model(t
         fitted(model, kbl.dataset(model, QUESTIONS).take(1))
 
 
+def test_validation_rows_settle_nothing_beside_a_transformed_dataset():
+    model = kbl.Classifier(encoder(), 2, max_length=8)
+    train = kbl.dataset(model, text=["tea", "film"], labels=[0, 1]).prefetch(1)
+    dev = kbl.dataset(model, text=["good " * 20], labels=[0])
+    assert fitted(model, train, validation_data=dev).long_texts == "start"
+
+
+def test_a_refused_fit_settles_nothing():
+    model = kbl.Classifier(encoder(), ["a", "b"])
+    with pytest.raises(kbl.InputError, match="not one of the model's"):
+        fitted(model, [("tea", "film")], ["c"])
+    assert not model.pairs
+
+
+def test_a_dataset_of_another_model_is_made_again_for_this_one():
+    rows = {"text": ["good tea", "bad tea", "the film"], "label": ["a", "a", "b"]}
+    theirs = kbl.dataset(kbl.Classifier(encoder(), ["a", "b"]), rows)
+    model = kbl.Classifier(encoder(), ["b", "a"])
+    model.head["classifier"].bias.assign([0.0, 9.0])
+    model.compile()
+    assert model.evaluate(theirs, verbose=0, return_dict=True)["accuracy"] == pytest.approx(2 / 3)
+    with pytest.raises(kbl.InputError, match="is for the task classify"):
+        fitted(kbl.Tagger(encoder(), TAGS), theirs)
+
+
 @pytest.mark.parametrize(("long_rows", "way"), [(1, "start"), (2, "windows")])
 def test_a_new_classifier_reads_windows_if_over_a_tenth_of_its_rows_are_long(long_rows, way):
     texts = ["good " * 30 + "tea"] * long_rows + ["bad tea"] * (10 - long_rows)

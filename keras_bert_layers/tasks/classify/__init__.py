@@ -169,7 +169,7 @@ class Classify(Task):
     def absent_labels(self, rows: Rows) -> list[str]:
         if self.kind == REGRESSION or self.zero_shot:
             return []
-        rows = named(rows, self.labels, self.kind == MULTI_LABEL)
+        rows = named(rows, self.labels, self.kind == MULTI_LABEL, strict=False)
         return kept_head.absent_labels(rows, self.kind, self.labels)
 
     @property

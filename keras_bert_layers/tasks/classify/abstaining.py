@@ -32,7 +32,7 @@ def ready_to_abstain(task: Task, dev: Rows, precision: float) -> Classify:
         raise InputError(f"{asked} must be above 0 and below 1.")
     if len(dev) < fewest_rows(precision):
         raise InputError(
-            f"{dev.origin.name} has {len(dev):,} rows, and it takes at least "
+            f"{dev.origin.name} has {len(dev):,} distinct rows, and it takes at least "
             f"{fewest_rows(precision):,} answered ones to support {asked}. Give more, or ask for "
             "less."
         )

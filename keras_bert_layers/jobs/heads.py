@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
+from typing import Any
 
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
@@ -51,7 +52,7 @@ class Start:
         """Those of the added labels, or entity types, that the dev rows lack."""
         if not self.added_labels:
             return []
-        old = getattr(self.checkpoint.task, "types", self.checkpoint.labels)
+        old: Any = getattr(self.checkpoint.task, "types", self.checkpoint.labels)
         return [name for name in self.model.task.absent_labels(dev) if name not in old]
 
     def set_first_weights(self, rows: Rows, batches: TrainingBatches) -> None:

@@ -164,7 +164,7 @@ def _settled(model: keras.Model, x: Any, held_out: Any) -> Any:
         if is_dataset(x) and (not model.openness.new or (validation and validation.settled)):
             _refuse_unmet_needs(model, held_out)
         model.settle(None)
-    elif not (made.settled and made.model() is model and made.task == model.task):
+    elif not (made.settled and made.is_for(model) and made.task == model.task):
         model.settle(made.rows)
     return _up_to_date(model, x)
 
@@ -173,7 +173,7 @@ def _refuse_unmet_needs(model: keras.Model, held_out: Any) -> None:
     """A `kbl.dataset` that was mapped or repeated hides its rows, and cannot be remade."""
     for source in list(FEEDS):
         made = _made(source)
-        if source is held_out or made is None or made.model() is not model:
+        if source is held_out or made is None or not made.is_for(model):
             continue
         for need in model.needs(made.rows):
             raise InputError(
@@ -188,7 +188,7 @@ def _up_to_date(model: keras.Model, x: Any) -> Any:
     made = _made(x)
     if made is None:
         return x
-    if made.model() is model:
+    if made.is_for(model):
         same = made.task.example_options() == model.task.example_options()
     elif type(made.task) is type(model.task):
         same = made.task == model.task and made.tokenizer == model.tokenizer

@@ -46,6 +46,9 @@ class Made:
     settled: bool  # whether these rows have settled those options
     again: Callable[[keras.Model], Dataset]
 
+    def is_for(self, model: keras.Model) -> bool:
+        return self.model() is model
+
 
 @dataclass(frozen=True)
 class Feed:

@@ -120,6 +120,7 @@ def distill(
                 "The teacher's threshold suits only its own scores, so the student has none."
             )
             student.abstain_below = None
+        student.task = teach(student.task).settled_by(rows)
         teaching = teach(student.task)
         # An embedder's vectors are states already. A run that has begun keeps its loss.
         states = bool(layers) and not isinstance(teaching, TeachEmbed)

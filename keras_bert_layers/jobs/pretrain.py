@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -127,7 +128,7 @@ def pretrain(
     if not asked.steps and (not asked.epochs or records):
         for_text = f"for text, {argument('epochs')} will also do"
         raise InputError(f"Say how long to train with {argument('steps')}; {for_text}.")
-    recipe = recipe or _usual_recipe(RunFolder(folder), continued)
+    recipe = recipe or _usual_recipe(folder, continued)
     usual = RECIPES[recipe]
     family = None if family == "bert" else family
     asked = asked.with_defaults(usual)
@@ -249,10 +250,13 @@ def _keep_better(model: Pretrainer, best: Row, folder: Place, held_out: Batches)
     return step
 
 
-def _usual_recipe(folder: RunFolder, continued: bool) -> str:
+def _usual_recipe(out: Place, continued: bool) -> str:
     """A run that has begun keeps its recipe, which was the paper's before there was a choice."""
-    if folder.has_begun():
-        return folder.record["settings"].get("recipe", "paper")
+    # `Training` refuses a bad folder, once it has joined any other workers, which would else wait.
+    with suppress(InputError):
+        folder = RunFolder(out)
+        if folder.has_begun():
+            return folder.record["settings"].get("recipe", "paper")
     return "paper" if continued else "fast"
 
 

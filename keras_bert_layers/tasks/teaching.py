@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -40,6 +40,10 @@ class Teaching:
 
     def for_student(self, teacher_width: int, width: int) -> Task:
         """The options of a student whose encoder has another width."""
+        return self.task
+
+    def settled_by(self, rows: Sequence[Row]) -> Task:
+        """The student's options, with any that the teacher left open decided by the labels."""
         return self.task
 
     def lesson(self, rows: Rows, ask: Ask) -> tuple[Examples, Objective]:

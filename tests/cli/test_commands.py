@@ -5,6 +5,7 @@ import sys
 import pytest
 
 import keras_bert_layers as kbl
+from keras_bert_layers.backend import keras
 from keras_bert_layers.inference.predicting import CHUNK_ROWS, Predictor
 from tests.data import ROOT
 from tests.helpers import KBL, randomised, run, small_encoder
@@ -16,6 +17,7 @@ EXAMPLES = ROOT / "training" / "data"
 @pytest.fixture(scope="module")
 def start(tmp_path_factory):
     folder = tmp_path_factory.mktemp("start")
+    keras.utils.set_random_seed(0)
     kbl.save(
         kbl.Pretrainer(kbl.Encoder(small_encoder(num_layers=1).config, small_encoder().tokenizer)),
         folder,

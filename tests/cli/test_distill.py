@@ -176,8 +176,9 @@ def test_an_embedders_pairs_add_cosent_to_the_squared_error(tmp_path):
     (plain := tmp_path / "plain.txt").write_text("\n".join([*lone, first[1]]))
     fit, losses = Training.fit, []
 
-    def noting(*arguments):
-        losses.append((reached := fit(*arguments))["loss"])
+    def noting(training, *arguments):
+        reached = fit(training, *arguments)
+        losses.append(training.history["train"][-1]["loss"])
         return reached
 
     with mock.patch.object(Training, "fit", noting):

@@ -56,15 +56,15 @@ def test_a_classifier_gains_a_label_and_is_calibrated(tmp_path, kbl_command):
     flags = "finetune", "classify", "--model", tmp_path / "old", "--train", train, *STILL
     more = "--keep-head", "--calibrate-scores", "--long-texts", "ends", "--out", tmp_path / "new"
     assert "needs --dev" in kbl_command(*flags, *more, status=2)
-    [report] = kbl_command(*flags, *more, "--dev", train)
+    dev = tmp_path / "b.csv"
+    dev.write_text("text,label\ngood film,Yes\nbad film,maybe\noslo,no\n")
+    [report] = kbl_command(*flags, *more, "--dev", dev)
     new = kbl.load(tmp_path / "new")
     assert (new.labels, new.long_texts) == (["no", "yes", "maybe"], "ends")
     x = new.tokenizer("good tea")
     np.testing.assert_allclose(new(x)[:, :2], old(x), atol=1e-5)
     assert new.temperature == report["temperature"] != 1
-    assert kbl.evaluate(new, train)["calibration_error"] == pytest.approx(
-        report["calibration_error"]
-    )
+    assert kbl.evaluate(new, dev)["calibration_error"] == pytest.approx(report["calibration_error"])
 
 
 @pytest.mark.slow

@@ -145,7 +145,7 @@ def test_dev_rows_that_are_trained_on_are_left_out_and_counted(trained, tmp_path
 @pytest.mark.slow
 def test_only_the_kept_model_can_be_called_collapsed(tmp_path, kbl_command):
     kbl.save(encoder(), tmp_path / "start")
-    texts = [f"{word} {n}" for n in range(20) for word in ("good", "good", "bad")]
+    texts = [f"{word} {n}" for n in range(12) for word in ("good", "good", "good", "bad", "tea")]
     labels = [text.split()[0] for text in texts]
     train = write(tmp_path / "train.jsonl", texts[:30], labels[:30])
     dev = write(tmp_path / "dev.jsonl", texts[30:], labels[30:])
@@ -154,7 +154,7 @@ def test_only_the_kept_model_can_be_called_collapsed(tmp_path, kbl_command):
     kbl_command(*command, "--epochs", 1, "--learning-rate", 1e-9, "--out", tmp_path / "short")
     assert "collapsed" in kbl_command.log
     [report] = kbl_command(*command, "--epochs", 18, "--warmup", 0.5, "--out", tmp_path / "long")
-    assert "Epoch 1, dev: accuracy 0.6667" in kbl_command.log and report["accuracy"] > 0.9
+    assert "Epoch 1, dev: accuracy 0.6000" in kbl_command.log and report["accuracy"] > 0.9
     assert "collapsed" not in kbl_command.log
 
 

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import signal
+from itertools import chain, repeat
 
 import numpy as np
 import pytest
@@ -137,7 +138,7 @@ def test_a_longer_run_is_the_same_as_one_that_was_always_as_long(
     kbl_command(*command("straight", "--steps", 40, "--warmup", 0.05))
     kbl_command(*command("run", "--checkpoint-every", 2))
     assert checkpoints(tmp_path / "run") == ["step-12", "step-16", "step-18", "step-20"]
-    assert "can only be made longer" in kbl_command(*command("run", "--steps", 19), status=2)
+    assert "would have begun to fall" in kbl_command(*command("run", "--steps", 19), status=2)
     assert "seed was 0" in kbl_command(*command("run", "--steps", 40, "--seed", 1), status=2)
     kbl_command(
         *command("run", "--steps", 40, "--dev", inputs / "table.tsv", "--text", "x"), status=2
@@ -168,18 +169,23 @@ def test_a_run_whose_rate_never_held_is_not_made_longer(tmp_path, kbl_command):
 
 @pytest.mark.slow
 def test_a_held_out_loss_that_rises_is_pointed_out(inputs, tmp_path, kbl_command, monkeypatch):
-    losses = iter([3.0, 3.5])
+    losses = iter([4.0, 3.0, 3.5])
     monkeypatch.setattr(Scorer, "quick", lambda self: {"mlm_loss": next(losses)})
-    kbl_command(*pretraining(inputs, tmp_path, "--steps", 60, "--dev", inputs / "corpus.txt"))
+    dev = "--dev", inputs / "corpus.txt"
+    [report] = kbl_command(*pretraining(inputs, tmp_path, "--steps", 60, *dev))
+    assert report["step"] == 50
     assert "rose from 3.000 at step 50 to 3.500" in kbl_command.log
 
 
 @pytest.mark.slow
 def test_the_curve_of_other_held_out_text_is_dropped(inputs, tmp_path, kbl_command, monkeypatch):
-    losses, other = iter([3.0, 3.0, 3.5, 3.5]), tmp_path / "other.txt"
+    losses = chain([3.0] * 3, repeat(3.5))
+    other = tmp_path / "other.txt"
     monkeypatch.setattr(Scorer, "quick", lambda self: {"mlm_loss": next(losses)})
     other.write_text((inputs / "corpus.txt").read_text() * 2)
     run = pretraining(inputs, tmp_path / "run", "--hold", 0.8)
     kbl_command(*run, "--steps", 60, "--dev", inputs / "corpus.txt")
     kbl_command(*run, "--steps", 70, "--dev", other)
-    assert "starts anew" in kbl_command.log and "rose from" not in kbl_command.log
+    assert (
+        "earlier dev scores are dropped" in kbl_command.log and "rose from" not in kbl_command.log
+    )

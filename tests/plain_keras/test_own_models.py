@@ -85,7 +85,8 @@ def test_a_model_trains_reloads_and_is_served(wire, batch, tmp_path, caplog):
     keras.utils.set_random_seed(0)
     model, loss, labels = wire(small_encoder(num_layers=1))
     model.compile(keras.optimizers.Adam(0.003), loss)
-    data = kbl.dataset(model, TABLE, labels=labels, sample_weight=[1, 2, 1, 0.5], shuffle=False)
+    columns = {"text": "text", "labels": labels, "sample_weight": [1, 2, 1, 0.5]}
+    data = kbl.dataset(model, TABLE, **columns, shuffle=False)
     losses = model.fit(data, epochs=5, verbose=0, shuffle=False).history["loss"]
     assert losses[-1] < losses[0]
 

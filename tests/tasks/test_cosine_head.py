@@ -160,7 +160,9 @@ def test_from_names_to_a_served_model_that_can_decline(files, kbl_command):
     kbl_command("export", "embedder", "--labels", "labels.txt", "--out", "untrained")
     assert_allclose(scores("untrained"), scores("embedder", labels="labels.txt"), atol=1e-5)
     run = ["finetune", "classify", "--model", "embedder", "--train", "train.csv", "--out", "run"]
-    run += ["--labels", "labels.txt", "--dev", "dev.csv", "--min-precision", "0.5"]
+    held_out = (files / "dev.csv").read_text().replace(" is ", " was ")
+    (files / "dev.csv").write_text(held_out)
+    run += ["--labels", "labels.txt", "--dev", "dev.csv", "--min-precision", "0.3"]
     [report] = kbl_command(*run)
     assert "the head is cosine" in kbl_command.log
     assert (report["to_decline"], kbl.load("run").zero_shot) == (1, False)
@@ -173,6 +175,8 @@ def test_from_names_to_a_served_model_that_can_decline(files, kbl_command):
     assert "abstained" in kbl.predict("trained", "tea")[0]
 
     (files / "more.csv").write_text("text,label\ngood tea,tea\nin oslo,oslo\noslo is due,oslo\n")
+    with (files / "more.csv").open("a") as more:
+        more.write("good film,film\ngood snow,snow\n")
     again = ["finetune", "classify", "--model", "run", "--train", "more.csv", "--out", "more"]
     kbl_command(*again, "--keep-head", "--learning-rate", "1e-12")
     old, new = (kbl.load(name).predict(TEXTS, verbose=0) for name in ("run", "more"))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -142,6 +143,12 @@ class TeachAnswering(Teaching):
         real = batch.inputs["padding_mask"] > 0
         each = [soft_classes(ours[x], tf.where(real, theirs[x], PADDING_LOGIT)) for x in OUTPUTS]
         return tf.add_n(each) / len(OUTPUTS)
+
+    def settled_by(self, rows: Sequence[Row]) -> Task:
+        unanswered = any("target" in row and not row["target"] for row in rows)
+        if unanswered and self.task.allow_no_answer is None:
+            return replace(self.task, allow_no_answer=True)
+        return self.task
 
     def recorded(self, target: Any) -> Row:
         found = [answer for answer in target if answer.start is not None]

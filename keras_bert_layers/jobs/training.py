@@ -57,8 +57,8 @@ class Training:
         self.settings: Row = {}  # as `begin` records them
         self._choices: Row = {}
         self.history: Row = {}  # as `fit` leaves it
+        self.strategy = strategy(recipe.strategy)  # first, or other workers would wait for this one
         self.folder = RunFolder(place_of(out))
-        self.strategy = strategy(recipe.strategy)
         self.scope = self.strategy.scope
         self.workers = Workers(self.strategy)
         self._lock = ExitStack()

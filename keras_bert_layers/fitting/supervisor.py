@@ -124,13 +124,17 @@ class Supervisor(keras.callbacks.Callback):
 
     @property
     def best(self) -> dict[str, Any] | None:
-        """The step and scores of the best weights so far. Of equals, the first that was trained."""
+        """The step and scores of the best weights so far.
+
+        Of equals it is the most accurate, as a ranking may be perfect long before the classes are
+        right; and then the first that was trained.
+        """
         scored = [scores for scores in self.history["dev"] if scores["step"] not in self._lost]
         if not (self.validation and scored):
             return None
         main = self.validation.main({k: x for k, x in scored[0].items() if k != "step"})
         sign = -1 if main.endswith("loss") else 1
-        return max(scored, key=lambda scores: (sign * scores[main], scores["step"] > 0))
+        return max(scored, key=lambda x: (sign * x[main], x.get("accuracy", 0), x["step"] > 0))
 
     def restore_best(self) -> None:
         best = self.best
@@ -255,10 +259,8 @@ class Supervisor(keras.callbacks.Callback):
             self._first_weights = []
 
     def _scores(self, validation: Validation) -> dict[str, Any]:
-        scores = validation.score()
-        main = validation.main(scores)
         # Workers may differ in the last digit, and must agree on when to stop.
-        scores = scores | {main: self.workers.gather(float(scores[main]))[0]}
+        scores = self.workers.gather(validation.score())[0]
         if not self.step:
             when = "Start"
         elif validation.by_epoch:

@@ -58,7 +58,7 @@ def test_a_classifier_of_pairs_learns_and_answers(
     rows = [f"the tea\tis good\t{cells[0]}", f"the tea\tis bad\t{cells[1]}"] * 8
     table.write_text("\n".join([f"sentence1\tsentence2\t{header}", *rows]))
     kind = ("--kind", "multi-label") if header == "labels" else ()
-    flags = ("--train", table, "--dev", table, "--epochs", 60, "--learning-rate", 0.01, *kind)
+    flags = ("--train", table, "--dev", table, "--epochs", 60, "--learning-rate", 0.02, *kind)
     [best] = kbl_command(
         "finetune", "classify", "--model", start, *flags, "--out", tmp_path / "run"
     )

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_bert_layers.backend import ON_TENSORFLOW, keras, ops, tf
+from keras_bert_layers.backend import keras, ops, tf
 from keras_bert_layers.data import memory
 from keras_bert_layers.data.judgements import find_judgements
 from keras_bert_layers.data.opening import given_by_keyword
@@ -28,7 +28,8 @@ from keras_bert_layers.models.datasets import (
     has_several_labels,
     in_label_order,
 )
-from keras_bert_layers.models.feeds import FEEDS, Made
+from keras_bert_layers.models.feeds import FEEDS, is_dataset
+from keras_bert_layers.models.remaking import settled_by, up_to_date
 from keras_bert_layers.models.training_batches import TrainingBatches
 from keras_bert_layers.tasks.classify import Classify
 from keras_bert_layers.tasks.classify.graph_labels import graph_targets
@@ -41,10 +42,6 @@ log = logging.getLogger(__name__)
 Arguments = dict[str, Any]  # of one of Keras's methods, by name
 TEXT_TYPES = ("U", "S", "object", "str", "category", "dtype: 'string'")  # in NumPy, pandas or TF
 BATCH_SIZE = 32  # Keras's default
-
-
-def is_dataset(x: Any) -> bool:
-    return ON_TENSORFLOW and isinstance(x, tf.data.Dataset)
 
 
 def has_text(x: Any) -> bool:
@@ -72,7 +69,7 @@ def for_fit(model: keras.Model, given: Arguments) -> Arguments:
         given |= kept
     validation_size = given.get("batch_size")
     given = _batched(model, given, shuffle=given.get("shuffle", True), training=True)
-    given["x"] = _settled(model, given["x"], held_out)
+    given["x"] = settled_by(model, given["x"], held_out)
     if _is_table(held_out) and has_text(held_out):
         held_out = (held_out,)
     if isinstance(held_out, tuple | list) and len(held_out) > 1:
@@ -85,7 +82,7 @@ def for_fit(model: keras.Model, given: Arguments) -> Arguments:
     elif has_text(held_out) and not isinstance(held_out, tuple | list):
         given["validation_data"] = for_evaluate(model, {"x": held_out})["x"]
     elif is_dataset(held_out):
-        given["validation_data"] = _up_to_date(model, held_out)
+        given["validation_data"] = up_to_date(model, held_out)
     if is_dataset(given.get("x")):  # it shuffles itself; spare Keras its warning
         given.setdefault("shuffle", False)
     if given.get("class_weight") is None:
@@ -97,7 +94,7 @@ def for_evaluate(model: keras.Model, given: Arguments) -> Arguments:
     if isinstance(x := given["x"], os.PathLike):  # a folder's usual judgements are for training
         given = given | {"x": find_judgements(x, Reading().for_dev()) or x}
     given = given | {
-        "x": _up_to_date(model, given["x"]),
+        "x": up_to_date(model, given["x"]),
         "y": in_label_order(model, given.get("y")),
     }
     return _batched(model, given, shuffle=False, training=False)
@@ -148,55 +145,6 @@ def steps_in_epoch(given: Arguments) -> int | None:
         return len(x) if hasattr(x, "on_epoch_end") else None
     rows = int(first.shape[0] * (1 - (given.get("validation_split") or 0)))
     return -(-rows // (given.get("batch_size") or BATCH_SIZE))
-
-
-def _made(x: Any) -> Made | None:
-    """How `x` was made, if it is a task model's `kbl.dataset`."""
-    return FEEDS[x].made if is_dataset(x) and x in FEEDS else None
-
-
-def _settled(model: keras.Model, x: Any, held_out: Any) -> Any:
-    """Settle the model's open options by its training data, and return that data."""
-    x = _up_to_date(model, x)
-    made = _made(x)
-    if made is None:
-        validation = _made(held_out)
-        if is_dataset(x) and (not model.openness.new or (validation and validation.settled)):
-            _refuse_unmet_needs(model, held_out)
-        model.settle(None)
-    elif not (made.settled and made.is_for(model) and made.task == model.task):
-        model.settle(made.rows)
-    return _up_to_date(model, x)
-
-
-def _refuse_unmet_needs(model: keras.Model, held_out: Any) -> None:
-    """A `kbl.dataset` that was mapped or repeated hides its rows, and cannot be remade."""
-    for source in list(FEEDS):
-        made = _made(source)
-        if source is held_out or made is None or not made.is_for(model):
-            continue
-        for need in model.needs(made.rows):
-            raise InputError(
-                f"{need.reason} in a kbl.dataset of this model's. Give `fit` that dataset as it "
-                f"is; or set `model.{need.option} = {need.value}`, or to the value that it should "
-                "keep, and make the dataset again."
-            )
-
-
-def _up_to_date(model: keras.Model, x: Any) -> Any:
-    """A `kbl.dataset` is made again if the model would now make another of the same rows."""
-    made = _made(x)
-    if made is None:
-        return x
-    if made.is_for(model):
-        same = made.task.example_options() == model.task.example_options()
-    elif type(made.task) is type(model.task):
-        same = made.task == model.task and made.tokenizer == model.tokenizer
-    else:
-        raise InputError(
-            f"This kbl.dataset is for the task {made.task.name}. Make one for this model."
-        )
-    return x if same else made.again(model)
 
 
 def _batched(model: keras.Model, given: Arguments, shuffle: bool, training: bool) -> Arguments:

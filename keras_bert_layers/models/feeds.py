@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
-from keras_bert_layers.backend import keras, tf
+from keras_bert_layers.backend import ON_TENSORFLOW, keras, tf
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.devices import choices
 from keras_bert_layers.devices.hardware import device_of
@@ -76,6 +76,10 @@ class Feed:
 
 
 FEEDS: WeakKeyDictionary[Dataset, Feed] = WeakKeyDictionary()
+
+
+def is_dataset(x: Any) -> bool:
+    return ON_TENSORFLOW and isinstance(x, tf.data.Dataset)
 
 
 def work_of(model: keras.Model, feed: Feed, steps: int) -> choices.Work:

@@ -1,6 +1,6 @@
 """Which of a model's options its training data may decide.
 
-`fit` and the commands both call `TaskModel.settle`, so that they make the same model.
+`fit` and the commands both call `WithOptions.settle`, so that they make the same model.
 """
 
 from __future__ import annotations
@@ -8,11 +8,11 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar, Self
 
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.layers.base import set_untracked
-from keras_bert_layers.models.encoder import Encoder
+from keras_bert_layers.models.encoder import Encoder, TokenModel
 from keras_bert_layers.tasks.task import Need, Task
 from keras_bert_layers.text.tokenizer import Tokenizer
 
@@ -49,6 +49,68 @@ class Openness:
             for need in found
             if need.option not in self.given and need.value != getattr(task, need.option)
         ]
+
+
+class WithOptions(TokenModel):
+    """A model whose attributes are its task's options, which may be set or settled."""
+
+    TASK: ClassVar[type[Task]]
+
+    encoder: Encoder
+    task: Task
+    openness: Openness
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self.TASK.__dataclass_fields__ and "task" in vars(self):
+            return getattr(self.task, name)
+        return object.__getattribute__(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("task", "openness"):
+            set_untracked(self, **{name: value})
+        elif "task" in vars(self) and name in self.TASK.option_names():
+            self._change(**{name: value})
+            self.openness = self.openness.giving(name)
+        else:
+            super().__setattr__(name, value)
+
+    def _change(self, **options: Any) -> None:
+        old = self.task
+        new = replace(old, **options)
+        if any(getattr(old, name) != getattr(new, name) for name in old.shaping):
+            self._build_again(new)
+        self.task = new
+
+    def _build_again(self, task: Task) -> None:
+        raise NotImplementedError
+
+    def needs(self, rows: Rows | None) -> list[Need]:
+        """The changes to its options that training on some rows calls for."""
+        return self.openness.needs(self.task, rows, self.encoder.tokenizer)
+
+    def settle(self, rows: Rows | None) -> None:
+        """Make those changes, in place of any that other rows have made since it last trained."""
+        if rows is not None:
+            self.unsettle()
+            self.openness = replace(self.openness, settled=True)
+        needs = self.needs(rows)
+        before = {need.option: getattr(self.task, need.option) for need in needs}
+        for need in needs:
+            log.info("%s, so %s is %s.", need.reason, need.option, need.value)
+        self._change(**{need.option: need.value for need in needs})
+        self.openness = replace(self.openness, before=before | dict(self.openness.before))
+
+    def unsettle(self) -> None:
+        self._change(**self.openness.before)
+        self.openness = replace(self.openness, settled=False, before={})
+
+    def take_openness_of(self, original: Self) -> None:
+        """For a copy, whose constructor was given options that the original was not."""
+        self.openness = original.openness
+
+    def count_as_trained(self) -> None:
+        """For a model that is about to get stored weights, or has just got them."""
+        self.openness = Openness()
 
 
 def lower_case_if_uncased(encoder: Encoder) -> None:

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, replace
 from functools import partial
 from inspect import signature, unwrap
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from keras_bert_layers.backend import (
     LEGACY,
@@ -19,7 +19,6 @@ from keras_bert_layers.backend import (
     tf,
     without_autograph,
 )
-from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.devices.hardware import warn_of_unusable_gpu
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.fitting.losses import CrossEntropy, TargetLoss
@@ -39,32 +38,28 @@ from keras_bert_layers.models.encoder import (
     policy,
     token_inputs,
 )
-from keras_bert_layers.models.feeds import Feed
+from keras_bert_layers.models.feeds import Feed, is_dataset
 from keras_bert_layers.models.launches import launching, leave_to_keras
-from keras_bert_layers.models.settling import Openness, lower_case_if_uncased
+from keras_bert_layers.models.settling import Openness, WithOptions, lower_case_if_uncased
 from keras_bert_layers.models.training_batches import TrainingBatches
 from keras_bert_layers.tasks.body import Body, Layers
 from keras_bert_layers.tasks.custom import task_of
-from keras_bert_layers.tasks.task import Need, Task
+from keras_bert_layers.tasks.task import Task
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
 
-class TaskModel(TokenModel):
-    """The encoder is shared, not copied. The task's options are also the model's attributes."""
+class TaskModel(WithOptions):
+    """The encoder is shared, not copied."""
 
-    TASK: ClassVar[type[Task]]
     DEFAULT_LENGTH = 1 << 30  # capped by the tokenizer's
 
-    encoder: Encoder
-    task: Task
     head: dict[str, keras.layers.Layer]
     max_length: int
     train_function: Any
     training_steps: Steps | None = None
     steps_per_call = 1  # Keras's `steps_per_execution`, which the two Kerases keep differently
-    openness: Openness
     _lesson: Objective | None = None  # what it minimises while a teacher teaches it
     _compile_again: Callable[[], None] | None = None
 
@@ -97,27 +92,6 @@ class TaskModel(TokenModel):
         """Under a strategy, Keras 3 first calls a model on a whole batch, with its packing."""
         return super().__call__(batch_of((inputs,)).inputs, *args, **kwargs)
 
-    def __getattr__(self, name: str) -> Any:
-        if name in self.TASK.__dataclass_fields__ and "task" in vars(self):
-            return getattr(self.task, name)
-        return object.__getattribute__(self, name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("task", "openness"):
-            set_untracked(self, **{name: value})
-        elif "task" in vars(self) and name in self.TASK.option_names():
-            self._change(**{name: value})
-            self.openness = self.openness.giving(name)
-        else:
-            super().__setattr__(name, value)
-
-    def _change(self, **options: Any) -> None:
-        old = self.task
-        new = replace(old, **options)
-        if any(getattr(old, name) != getattr(new, name) for name in old.shaping):
-            self._build_again(new)
-        self.task = new
-
     def _build_again(self, task: Task) -> None:
         """Make this very model another graph of the same weights, compiled as it was."""
         with self._scope():
@@ -130,34 +104,6 @@ class TaskModel(TokenModel):
 
     def _scope(self) -> AbstractContextManager[Any]:
         return self.distribute_strategy.scope() if ON_TENSORFLOW else nullcontext()
-
-    def needs(self, rows: Rows | None) -> list[Need]:
-        """The changes to its options that training on some rows calls for."""
-        return self.openness.needs(self.task, rows, self.encoder.tokenizer)
-
-    def settle(self, rows: Rows | None) -> None:
-        """Make those changes, in place of any that other rows have made since it last trained."""
-        if rows is not None:
-            self.unsettle()
-            self.openness = replace(self.openness, settled=True)
-        needs = self.needs(rows)
-        before = {need.option: getattr(self.task, need.option) for need in needs}
-        for need in needs:
-            log.info("%s, so %s is %s.", need.reason, need.option, need.value)
-        self._change(**{need.option: need.value for need in needs})
-        self.openness = replace(self.openness, before=before | dict(self.openness.before))
-
-    def unsettle(self) -> None:
-        self._change(**self.openness.before)
-        self.openness = replace(self.openness, settled=False, before={})
-
-    def take_openness_of(self, original: Self) -> None:
-        """For a copy, whose constructor was given options that the original was not."""
-        self.openness = original.openness
-
-    def count_as_trained(self) -> None:
-        """For a model that is about to get stored weights, or has just got them."""
-        self.openness = Openness()
 
     @classmethod
     def _length_for(cls, encoder: Encoder, given: int | None) -> int:
@@ -386,10 +332,10 @@ class TaskModel(TokenModel):
         if vars(self).get("_had_lora", False) != self.encoder.has_lora:
             self.train_function = self.test_function = self.predict_function = None
             set_untracked(self, _had_lora=self.encoder.has_lora)
-        specs = (data.element_spec for data in datasets.values() if feeding.is_dataset(data))
+        specs = (data.element_spec for data in datasets.values() if is_dataset(data))
         set_untracked(self, _filled=any(tf.nest.flatten(x)[0].shape[0] for x in specs))
         for step, data in datasets.items():
-            if spec := repr(data.element_spec) if feeding.is_dataset(data) else None:
+            if spec := repr(data.element_spec) if is_dataset(data) else None:
                 if vars(self).get(f"_{step}_spec", spec) != spec:
                     setattr(self, f"{step}_function", None)
                 set_untracked(self, **{f"_{step}_spec": spec})

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from keras_bert_layers.backend import ON_TENSORFLOW, tf
+from keras_bert_layers.backend import tf
 from keras_bert_layers.fitting.objectives import Batch
-from keras_bert_layers.models.feeds import FEEDS, Feed
+from keras_bert_layers.models.feeds import FEEDS, Feed, is_dataset
 from keras_bert_layers.text.template import by_name
 
 ROWS = 64  # in a batch
@@ -31,7 +31,7 @@ class TrainingBatches:
                 yield taken(whole, slice(at, at + ROWS))
         elif isinstance(x, Feed):
             yield from _of_feed(x)
-        elif ON_TENSORFLOW and isinstance(x, tf.data.Dataset):
+        elif is_dataset(x):
             yield from _of_feed(FEEDS[x]) if x in FEEDS else _of_dataset(x)
 
 

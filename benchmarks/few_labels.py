@@ -260,7 +260,7 @@ def unseen_classes(args):
 
     rows = []
     for name in (x for x in args.sets if x != "sst2"):
-        folders = [args.out / f"unseen-{name}-{seed}" for seed in range(min(3, args.samples))]
+        folders = [args.out / f"unseen-{name}-{seed}" for seed in range(args.samples)]
         runs = [kept(x, partial(work, name, seed, x)) for seed, x in enumerate(folders)]
         rows.append([f"`{name}`", *(f"{statistics.mean(x):.3f}" for x in zip(*runs, strict=True))])
     return markdown(["AUROC", "`confidence`", "`score`", "Logistic regression"], rows)

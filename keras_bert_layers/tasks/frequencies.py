@@ -49,6 +49,20 @@ def means(batches: Targets, labels: int) -> np.ndarray:
     return sums / np.where(total > 0, total, 1)
 
 
+def span_log_odds(batches: Targets, types: int, longest: int) -> np.ndarray | None:
+    """Of a span's being an entity of each type. None if there are no targets.
+
+    A token's targets are a code for each entity that starts there, and negative outside the text.
+    """
+    entities = np.ones(types)
+    spans = 0
+    for codes, _ in batches:
+        lengths = np.count_nonzero(codes[..., 0] >= 0, axis=1)
+        spans += sum(np.maximum(lengths - skipped, 0).sum() for skipped in range(longest))
+        entities += np.bincount((codes[codes > 0].astype(int) - 1) % types, minlength=types)
+    return np.log(entities / spans) if spans else None
+
+
 def _sums(batches: Targets, labels: int) -> tuple[np.ndarray, np.ndarray]:
     """For each label, the weighted sum of its targets, and the sum of their weights."""
     sums = np.zeros(labels)

@@ -59,6 +59,13 @@ def test_a_tagger_starts_at_the_share_of_each_tag(head):
     np.testing.assert_allclose(shares(bias), np.array([5, 2, 1]) / 8, rtol=1e-5)
 
 
+def test_a_span_head_starts_at_the_share_of_spans_that_are_each_type():
+    model = kbl.Tagger(encoder(), ["LOC", "PER"], head="spans", max_entity_length=2)
+    bias = first_bias(model, ["the snow in oslo"], [[(12, 16, "LOC")]])
+    ends = model.head["span_ends"].get_weights()[1]
+    np.testing.assert_allclose(np.exp(bias + ends), np.array([2, 1]) / (4 + 3), rtol=1e-5)
+
+
 def test_a_trained_head_keeps_its_bias():
     model = randomised(kbl.Classifier(encoder(), 3))
     before = model.head["classifier"].get_weights()[1]

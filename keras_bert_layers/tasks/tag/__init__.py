@@ -139,9 +139,17 @@ class Tag(TagOptions):
         return Likelihood() if self.head == "crf" else Ranking()
 
     def start(self, head: Mapping[str, keras.layers.Layer], targets: frequencies.Targets) -> None:
-        if self.head != "spans":  # which is built with the bias of rare entities
+        if self.head != "spans":
             bias_for = partial(frequencies.log_frequencies, axes=2)
             frequencies.start_bias(head["classifier"], bias_for, targets)
+            return
+        edges = head["classifier"], head["span_ends"]
+        if all(x.trainable and np.all(x.get_weights()[1] == FIRST_SPAN_LOGIT / 2) for x in edges):
+            odds = frequencies.span_log_odds(targets, len(self.labels), self.max_entity_length or 0)
+            if odds is None:
+                return
+            for edge in edges:
+                edge.bias.assign((odds / 2).astype(np.float32))
 
     def signatures(self) -> dict[str, tuple[str, ...]]:
         return {DEFAULT: ("text",), "words": ("words",)}
@@ -201,6 +209,7 @@ class TeachTag(Teaching):
     def start(self, head: Mapping[str, Any], teachers: Mapping[str, Any], outputs: Tensors) -> None:
         """From how often the teacher gives each tag. No output shows a CRF's transitions."""
         best = tf.argmax(outputs["logits"].flat_values, axis=-1)
-        self.task.start(head, [(best.numpy(), None)])
+        if self.task.head != "spans":
+            self.task.start(head, [(best.numpy(), None)])
         if "crf" in head:
             head["crf"].set_weights(teachers["crf"].get_weights())

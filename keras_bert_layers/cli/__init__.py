@@ -99,6 +99,8 @@ def _import_tensorflow_quietly() -> None:
 
 
 def _require_tensorflow_text() -> None:
+    import keras_bert_layers.backend  # noqa: F401 (it names a missing tf-keras, which fails both)
+
     try:
         import tensorflow_text  # noqa: F401
     except Exception as error:  # one built for another TensorFlow fails with that one's types

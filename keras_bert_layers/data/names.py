@@ -64,6 +64,7 @@ TAGGED = {*WORDS, *TAGS, *SPANS, *SENTENCES}
 ENTITY_TAG = re.compile(r"O|[BIMESLU]([-_].+)?|.+[-_][BIMESLU]")
 
 YES, NO = {"1", "1.0", "1,0", "true", "yes"}, {"0", "0.0", "0,0", "false", "no"}
+MARKS = dict.fromkeys(YES, "1") | dict.fromkeys(NO, "0")
 IDENTIFIERS = {"id", "idx", "index", "uid", "guid", "unnamed0", "indexlevel0", "编号", "序号"}
 ABOUT_QUESTIONS = {"title", "isimpossible", "answerstart"}  # SQuAD's further columns
 VERDICTS, REJECTED = {"accept", "reject", "ignore"}, ("reject", "ignore")  # Prodigy's `answer`

@@ -20,11 +20,11 @@ from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.places import Place, place_of
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.models.task_models import Embedder
+from keras_bert_layers.tasks.lost_text import TEXT_ROLES
 from keras_bert_layers.tasks.tag.words import join_words
 from keras_bert_layers.tasks.teaching import Teaching
 
 HELD_OUT, MOST_HELD_OUT = 0.05, 1000
-TEXTS = ("text", "text_pair", "negative", "question", "context")
 
 
 def read(
@@ -36,7 +36,7 @@ def read(
     """
     wanted = teacher.task.wanted(labelled=True)._replace(needs_label=False)
     if isinstance(teacher, Embedder):  # which also learns from single texts
-        wanted = wanted._replace(inputs=TEXTS[:1], optional=TEXTS[1:3])
+        wanted = wanted._replace(inputs=TEXT_ROLES[:1], optional=TEXT_ROLES[1:3])
     uses = [(train, reading), *[(dev, reading.for_dev())] * (dev is not None)]
     parts = [_sources(given, wanted, own, out) for given, own in uses]
     files = [source for part in parts for source in part if isinstance(source, Source)]
@@ -76,7 +76,7 @@ def is_labelled(teacher: TaskModel, row: Row) -> bool:
 
 def fingerprint(teaching: Teaching, rows: Sequence[Row]) -> str:
     def recorded(row: Row) -> Row:
-        texts = {role: row[role] for role in TEXTS if role in row}
+        texts = {role: row[role] for role in TEXT_ROLES if role in row}
         return texts | (teaching.recorded(row["target"]) if "target" in row else {})
 
     return digest([], [*map(recorded, rows)])
@@ -127,9 +127,9 @@ def _lines(source: Source, wanted: Wanted) -> Rows:
 
 def _records(teacher: TaskModel, teaching: Teaching, rows: Rows) -> list[Row]:
     if "label" in rows:
-        return teacher.task.with_targets(rows).records(*TEXTS, "target")
+        return teacher.task.with_targets(rows).records(*TEXT_ROLES, "target")
     rows = rows.adding(text=[join_words(x)[0] for x in rows["words"]]) if "words" in rows else rows
-    found = rows.records(*TEXTS)
+    found = rows.records(*TEXT_ROLES)
     if "text" in rows:
         found = [row | {"text": piece} for row in found for piece in teaching.pieces(row["text"])]
     return [row for row in found if any(map(str.strip, row.values()))]

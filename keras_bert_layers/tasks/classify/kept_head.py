@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from collections.abc import Set as AbstractSet
 
-from keras_bert_layers.data.names import NO, YES, is_number
+from keras_bert_layers.data.names import MARKS, is_number
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.errors import InputError, argument, first_few
 from keras_bert_layers.tasks.classify.label_cells import key_of
@@ -16,8 +16,6 @@ from keras_bert_layers.tasks.classify.labels import (
     numeral,
     used_labels,
 )
-
-MARKS = dict.fromkeys(YES, "1") | dict.fromkeys(NO, "0")
 
 
 def fits_classes(rows: Rows, kind: str, known: Sequence[str], told: str | None) -> bool:

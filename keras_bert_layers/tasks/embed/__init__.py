@@ -12,7 +12,7 @@ import numpy as np
 
 from keras_bert_layers.backend import Tensor, tf
 from keras_bert_layers.data.cells import as_text
-from keras_bert_layers.data.names import NO, YES, Row, is_number
+from keras_bert_layers.data.names import MARKS, Row, is_number
 from keras_bert_layers.data.pairs import NO_NEGATIVE
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.table import Wanted
@@ -122,8 +122,7 @@ class Embed(Task):
     def with_targets(self, rows: Rows) -> Rows:
         if "label" not in rows or "text_pair" not in rows:
             return rows.adding(target=rows["label"]) if "label" in rows else rows
-        marks = dict.fromkeys(YES, "1") | dict.fromkeys(NO, "0")
-        cells = [marks.get(text.strip().casefold(), text) for text in map(as_text, rows["label"])]
+        cells = [MARKS.get(text.strip().casefold(), text) for text in map(as_text, rows["label"])]
         for row, cell in enumerate(cells):
             if not is_number(numeral(cell)):
                 raise rows.error(row, f"a pair's score is a number, not {quote(cell)}.")

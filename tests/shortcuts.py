@@ -137,21 +137,21 @@ def predict_eagerly(patch):
     from keras_bert_layers.models.task_model import TaskModel
 
     class OnePass(runner.Runner):
-        def __init__(self, model, max_length, *settings):
+        def __init__(self, model, max_length, passes, **settings):
             self.model, self.max_length, self.kernels = model, max_length, runner.Fusable()
             self.input_names, self.outputs = list(model.input), dict(model.task.outputs)
-            self.further, self.fixed_lengths = {}, {}
+            self.further, self.fixed_lengths, self.passes = {}, {}, passes
             self.kernels.longest = max_length
 
-        def __call__(self, inputs, shrink=dict, batched=False):
+        def __call__(self, inputs, shrink=dict):
             return shrink(self._call_model({name: inputs[name] for name in self.input_names}))
 
     class Untraced(signatures.Signatures):
-        def __init__(self, model, *args):
+        def __init__(self, model, *args, **options):
             with pytest.MonkeyPatch.context() as inner:
                 if isinstance(model, TaskModel):
                     inner.setattr(signatures, "Runner", OnePass)
-                super().__init__(model, *args)
+                super().__init__(model, *args, **options)
 
         def _trace(self, function, *specs):
             traced = functools.cache(functools.partial(super()._trace, function, *specs))

@@ -9,7 +9,7 @@ from typing import Any
 
 from keras_bert_layers.cli import flags, values
 from keras_bert_layers.errors import without_secrets
-from keras_bert_layers.models.config import PRECISIONS, SIZES
+from keras_bert_layers.models.config import EXPORT_PRECISIONS, SIZES, TARGETS
 
 MODEL = "a Hugging Face Hub name, or a checkpoint's path or URL"
 CORPUS = "files, folders or globs, here or at a URL"
@@ -187,6 +187,7 @@ def _mine(parser: argparse.ArgumentParser) -> None:
     flags.overwrite(parser, "a file")
     flags.columns(parser, "text", "text-pair", "negative", "label")
     flags.add_prompt(parser)
+    flags.precision(parser)
     flags.revision(parser)
     flags.encoding(parser)
 
@@ -227,6 +228,7 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     flags.keep(parser, "wrong row")
     flags.add_prompt(parser)
     flags.encoding(parser)
+    flags.precision(parser)
     flags.answering(parser)
 
 
@@ -250,6 +252,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     flags.dimensions(parser)
     flags.zero_shot(parser)
     flags.encoding(parser)
+    flags.precision(parser)
     flags.answering(parser)
 
 
@@ -263,19 +266,12 @@ def _export(parser: argparse.ArgumentParser) -> None:
     add("--max-characters", type=values.count, default=1_000_000, metavar="N", help=read)
     width = "a fixed width for lists of entities or masks; by default all are returned"
     add("--max-results", type=values.count, metavar="N", help=width)
-    precisions = (
-        "int8 is for CPUs with VNNI; half precision is for GPUs, or bfloat16 with --target x86"
-    )
-    add("--precision", choices=(*PRECISIONS, "int8"), default="float32", help=precisions)
-    add("--xla", action="store_true", help="compile the model; the server needs a flag for it")
-    targets = "x86 is faster there; x86-bf16 lets int8 use bfloat16 too (default: portable)"
-    add("--target", choices=("portable", "x86", "x86-bf16"), help=targets)
-    add(
-        "--batch",
-        type=values.count,
-        metavar="N",
-        help="run concurrent requests together, N rows at most",
-    )
+    targets = "gpu is compiled, in half precision; x86 is the fastest on such a CPU (portable)"
+    add("--target", choices=TARGETS, help=targets)
+    precisions = "by default float32, or half precision for gpu; int8 is for CPUs with VNNI"
+    add("--precision", choices=EXPORT_PRECISIONS, help=precisions)
+    compiled = "compile the model, as gpu does by default; the server needs a flag for it"
+    add("--xla", action=argparse.BooleanOptionalAction, help=compiled)
     add("--pairs", action="store_true", help="take text and text_pair by default")
     flags.prompts(parser)
     flags.dimensions(parser)
@@ -283,7 +279,11 @@ def _export(parser: argparse.ArgumentParser) -> None:
     add("--examples", action="store_true", help="add a signature that takes tf.train.Examples")
     warmed = "a signature that a server runs as it loads; repeat for more (serving_default)"
     add("--warm-up", action="append", metavar="SIGNATURE", help=warmed)
-    add("--calibrate", metavar="FILE", help="for int8 or bfloat16: texts like those to be served")
+    add(
+        "--calibrate",
+        metavar="FILE",
+        help="for int8 or half precision: texts like those to be served",
+    )
     flags.columns(parser, "text", "text-pair", "question", "context", more=" in that file")
     flags.encoding(parser)
     breaking = "add the version even if it would break the last one's clients"

@@ -70,7 +70,8 @@ def run_finetune(args: Namespace) -> None:
 
 
 def run_mine(args: Namespace) -> None:
-    options = _given(args, "negatives", "margin", "max_length", "overwrite", *FILE_FLAGS)
+    options = _given(args, "negatives", "margin", "max_length", "precision", "overwrite")
+    options |= _given(args, *FILE_FLAGS)
     _print(mine(_model(args), args.train, args.out, **options))
 
 
@@ -80,7 +81,7 @@ def run_distill(args: Namespace) -> None:
 
 def run_evaluate(args: Namespace) -> None:
     options = _given(args, "max_length", "errors", "keep", "overwrite", "kind", *FILE_FLAGS)
-    options |= _given(args, "dimensions", "rerank", "run")
+    options |= _given(args, "dimensions", "rerank", "run", "precision")
     _print(abridged(evaluate(_model(args), args.file, **options)))
 
 
@@ -133,7 +134,7 @@ def run_export(args: Namespace) -> None:
     args.labels = args.labels and read_labels(args.labels)  # once, as it may be a pipe
     model = _model(args)
     options = _given(args, "max_length", "max_characters", "max_results", "precision", "xla")
-    options |= _given(args, "target", "calibrate", "batch", "pairs", "prompt", *READING)
+    options |= _given(args, "target", "calibrate", "pairs", "prompt", *READING)
     options |= _given(args, "examples", "warm_up", "labels", "kind", "dimensions", "overwrite")
     if isinstance(model, str):
         model = load_as_stored(model, GivenHead(args.labels, args.kind))
@@ -176,7 +177,8 @@ def _predictor(args: Namespace) -> Predictor:
     if isinstance(model, str) and not find_export(model):
         model = load_as_stored(model, GivenHead(args.labels, args.kind))
     model = with_labels(with_dimensions(model, args.dimensions), args.labels, args.kind)
-    return Predictor.of(model, max_length=args.max_length).with_prompt(args.prompt)
+    predictor = Predictor.of(model, max_length=args.max_length, precision=args.precision)
+    return predictor.with_prompt(args.prompt)
 
 
 def _pinned(args: Namespace) -> Namespace:

@@ -70,6 +70,11 @@ def answering(parser: argparse.ArgumentParser) -> None:
     no_answer(parser)
 
 
+def precision(parser: argparse.ArgumentParser) -> None:
+    halved = "half precision is several times as fast on a GPU, once it is compiled (float32)"
+    parser.add_argument("--precision", choices=PRECISIONS, help=halved)
+
+
 def no_answer(parser: argparse.ArgumentParser) -> None:
     elsewhere = "for a model trained on SQuAD 2.0 elsewhere"
     parser.add_argument("--allow-no-answer", action="store_true", help=elsewhere)

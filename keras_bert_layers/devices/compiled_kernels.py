@@ -1,4 +1,4 @@
-"""The kernels of a training step under XLA: static shapes, and no gradient that scatters.
+"""The kernels under XLA, in training and answering: static shapes, and no gradient that scatters.
 
 XLA fuses the plain ops by itself, so these have no gradients of their own. What it cannot do well
 is the gradient of a gather, which on a GPU is made of atomic additions. So within a block,
@@ -78,10 +78,11 @@ class CompiledKernels(Training):
         return masked(found)
 
     def _fuses(self, keys: Tensor, with_bias: bool) -> bool:
-        if not (self.has_cudnn and keys.dtype == tf.bfloat16 and keys.shape.is_fully_defined()):
+        halved = keys.dtype.name in cudnn.ELEMENT_TYPES
+        if not (self.has_cudnn and halved and keys.shape.is_fully_defined()):
             return False
         _, _, length, size = keys.shape
-        return size % 8 == 0 and cudnn.works(length, size, with_bias)
+        return size % 8 == 0 and cudnn.works(length, size, with_bias, keys.dtype.name)
 
 
 def without_some_keys(values: Tensor, drop: Drop) -> Tensor:

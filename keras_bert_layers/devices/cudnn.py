@@ -1,7 +1,7 @@
 """cuDNN's fused attention, which holds no scores, as a custom call in XLA.
 
 TensorFlow has no op for it, but its XLA has the call. Only a private module can emit one. It needs
-bfloat16, Ampere or later, and shapes that are static while it is traced.
+half precision, Ampere or later, and shapes that are static while it is traced.
 """
 
 from __future__ import annotations
@@ -21,6 +21,8 @@ from keras_bert_layers.layers.kernels import Kernels, Mask
 log = logging.getLogger(__name__)
 
 TOLERANCE = 0.02  # of the relative error against float32. On an H100 it is about 0.0025
+ELEMENT_TYPES = {"bfloat16": "BF16", "float16": "F16"}
+LEAST_BIAS = {"bfloat16": -1e9, "float16": -6e4}  # minus infinity would give NaN
 # The axes of rows and of heads: in queries, keys and values (B, L, A, D), and in scores.
 IN_TOKENS, IN_SCORES = [0, 2], [0, 1]
 
@@ -40,12 +42,14 @@ def attention(
         bias: (B, 1, L, L), in place of lengths. It gets no gradient.
     """
     rows, heads, length, _ = queries.shape
-    by_head = tf.TensorSpec(queries.shape, tf.bfloat16)
+    by_head = tf.TensorSpec(queries.shape, queries.dtype)
     log_sums = tf.TensorSpec((rows, heads, length), tf.float32)
-    biases = [] if bias is None else [tf.cast(bias, tf.bfloat16)]
+    biases = []
+    if bias is not None:
+        biases = [tf.cast(tf.maximum(bias, LEAST_BIAS[queries.dtype.name]), queries.dtype)]
     ends = [] if lengths is None else [lengths, lengths]  # of the queries, and of the keys
     target = "__cudnn$fmhaScaleBiasSoftmax" if biases else "__cudnn$fmhaSoftmax"
-    settings = _settings(queries.shape, scale, padded=bool(ends))
+    settings = _settings(queries, scale, padded=bool(ends))
 
     @tf.custom_gradient
     def fused(*qkv: Tensor) -> tuple[Tensor, Any]:
@@ -64,10 +68,10 @@ def attention(
 
 
 @cache
-def works(length: int, size: int, with_bias: bool) -> bool:
+def works(length: int, size: int, with_bias: bool, dtype: str) -> bool:
     """Try the kernel on rows of this length and heads of this size, against the plain one."""
     try:
-        error = outside_all_scopes(_error, length, size, with_bias)
+        error = outside_all_scopes(_error, length, size, with_bias, dtype)
         if error < TOLERANCE:
             return True
         cause = f"its results are off by {error:.2g}"
@@ -77,7 +81,7 @@ def works(length: int, size: int, with_bias: bool) -> bool:
     return False
 
 
-def _error(length: int, size: int, with_bias: bool) -> float:
+def _error(length: int, size: int, with_bias: bool, half: str) -> float:
     """The largest relative error of the output and the gradients, on a whole row and half one."""
     scale = size**-0.5
 
@@ -90,7 +94,7 @@ def _error(length: int, size: int, with_bias: bool) -> float:
         def masked(x: Tensor) -> Tensor:
             return tf.where(real[:, None, :, None], x, tf.zeros((), x.dtype))
 
-        def results(attend: Callable[..., Tensor], dtype: tf.DType) -> list[Tensor]:
+        def results(attend: Callable[..., Tensor], dtype: str) -> list[Tensor]:
             *qkv, upstream = tf.unstack(tf.cast(masked(draws), dtype))
             with tf.GradientTape() as tape:
                 tape.watch(qkv)
@@ -98,13 +102,13 @@ def _error(length: int, size: int, with_bias: bool) -> float:
             found = output, *tape.gradient(output, qkv, upstream)
             return [masked(tf.cast(x, tf.float32)) for x in found]
 
-        fused = results(partial(attention, **form), tf.bfloat16)
-        plain = results(partial(Kernels().attention, mask=Mask(bias), drop=tf.identity), tf.float32)
+        fused = results(partial(attention, **form), half)
+        plain = results(partial(Kernels().attention, mask=Mask(bias), drop=tf.identity), "float32")
         return [tf.norm(a - b) / tf.norm(b) for a, b in zip(fused, plain, strict=True)]
 
     draws = np.random.default_rng(0).standard_normal((4, 2, 2, length, size), np.float32)
     lengths = tf.constant([length, (length + 1) // 2])
-    return float(np.max(errors(tf.cast(draws, tf.bfloat16), lengths)))
+    return float(np.max(errors(tf.cast(draws, half), lengths)))
 
 
 def _call(target: str, operands: list[Tensor], results: list[Any], settings: Any) -> list[Tensor]:
@@ -115,9 +119,9 @@ def _call(target: str, operands: list[Tensor], results: list[Any], settings: Any
     return xla.custom_call_v2(target, operands, [*results, workspace], config)[:-1]
 
 
-def _settings(shape: Any, scale: float, padded: bool) -> dict[str, Any]:
+def _settings(queries: Tensor, scale: float, padded: bool) -> dict[str, Any]:
     """It is given no dropout rate: TensorFlow aborts on one, as it passes no device number."""
-    rows, heads, length, _ = shape
+    rows, heads, length, _ = queries.shape
     return {
         "algorithm": {
             "math_type": "TENSOR_OP_MATH",
@@ -126,7 +130,7 @@ def _settings(shape: Any, scale: float, padded: bool) -> dict[str, Any]:
         },
         "fmha_scale": scale,
         "intermediate_tensor_shape": {
-            "element_type": "BF16",
+            "element_type": ELEMENT_TYPES[queries.dtype.name],
             "dimensions": [rows, heads, length, length],
             "layout": {"minor_to_major": [3, 2, 1, 0]},
             "is_dynamic_dimension": [False] * 4,

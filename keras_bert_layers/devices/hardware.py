@@ -46,6 +46,14 @@ def device_of(strategy: tf.distribute.Strategy) -> Device:
     return Device("GPU", min(_details(x).get("compute_capability", (0, 0)) for x in specs))
 
 
+def device_holding(variable: tf.Variable) -> Device:
+    """Where a model with this weight answers: on its GPU, or else on the host."""
+    spec = tf.DeviceSpec.from_string(variable.device)
+    if spec.device_type != "GPU":
+        return Device("CPU")
+    return Device("GPU", _details(spec).get("compute_capability", (0, 0)))
+
+
 def memory_of(strategy: tf.distribute.Strategy) -> float:
     """The bytes that one replica can use."""
     kind = device_of(strategy).kind

@@ -9,9 +9,11 @@ from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.table import Wanted
 from keras_bert_layers.errors import InputError, quote, without_secrets
 from keras_bert_layers.inference.manifest import find_export, read_manifest
-from keras_bert_layers.inference.predicting import CHUNK_ROWS, Predictor
+from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.io.places import PathLike, in_full
 from keras_bert_layers.models.kinds import task_named
+
+BATCH_ROWS = 4096  # the most. Beam grows its batches towards that while they stay quick
 
 
 class LoadedExport:
@@ -30,7 +32,7 @@ class ExportHandler(ModelHandler[Any, PredictionResult, LoadedExport]):
     """`RunInference` loads it once in each process, whose threads share it."""
 
     def __init__(self, export: PathLike, prompt: str | None) -> None:
-        super().__init__(max_batch_size=CHUNK_ROWS)
+        super().__init__(max_batch_size=BATCH_ROWS)
         self.prompt = prompt
         self.update_model_path(str(export))
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import copy
 import itertools
+import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_bert_layers.backend import keras, tf
+from keras_bert_layers.backend import HOST, keras, layers_within, tf
 from keras_bert_layers.checkpoints import GivenHead, load, load_as_stored
 from keras_bert_layers.checkpoints.families import Naming
 from keras_bert_layers.checkpoints.families.heads import HEADS
@@ -20,18 +21,23 @@ from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.opening import given_by_keyword
 from keras_bert_layers.data.rows import Rows, stream_rows
 from keras_bert_layers.devices.exactness import exact_float32
-from keras_bert_layers.errors import InputError, UnknownArgument, refuse_unknown
+from keras_bert_layers.devices.hardware import device_holding
+from keras_bert_layers.devices.passes import Passes, chunking_for
+from keras_bert_layers.errors import InputError, UnknownArgument, argument, refuse_unknown
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.inference.manifest import GRAPH, find_export, read_manifest
-from keras_bert_layers.inference.signatures import Signatures
+from keras_bert_layers.inference.signatures import OVERFLOW, Signatures, device_of_model
+from keras_bert_layers.inference.streaming import chunks_of, in_threads
 from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.places import PathLike, local_copy
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.layers.base import set_untracked
+from keras_bert_layers.layers.block import EncoderBlock
 from keras_bert_layers.models.embedder_uses import with_dimensions, with_labels
 from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.fingerprint import settings_of, weights_digest
 from keras_bert_layers.models.kinds import task_named
+from keras_bert_layers.models.precision import check_precision
 from keras_bert_layers.models.surgery import on_host
 from keras_bert_layers.models.task_models import Classifier, Embedder, Tagger
 from keras_bert_layers.tasks import lost_text
@@ -41,10 +47,8 @@ from keras_bert_layers.tasks.reply_size import TOO_LARGE
 from keras_bert_layers.tasks.task import DEFAULT, Task
 from keras_bert_layers.text.tokenizer import Texts, Tokenizer, as_strings
 
-# Rows are taken this many at a time, or until they hold this much text. The graph sorts them.
-CHUNK_ROWS, CHUNK_CHARACTERS = 512, 100_000
-# Rows times the longest one's characters, as answers are padded to the widest.
-CHUNK_AREA = 1_000_000
+log = logging.getLogger(__name__)
+
 SAMPLED_ROWS = 32  # that an export answers, to show whether it can read a column
 STANDARD = ("text", "text_pair", "question", "context", "words")
 
@@ -55,6 +59,7 @@ def predict(
     *,
     max_length: int | None = None,
     tokenizer: Tokenizer | None = None,
+    precision: str | None = None,
     **columns: Any,
 ) -> list[Row]:
     """Answer texts, with the very graph that an export serves.
@@ -64,6 +69,8 @@ def predict(
         text: a string or a list of them; or a table, as `kbl.dataset` takes it. A file is a `Path`.
         max_length: tokens in a row or window; by default the model's.
         tokenizer: for a model of your own that carries none.
+        precision: "mixed_float16" or "mixed_bfloat16" is several times as fast on a GPU, once XLA
+            has compiled the model. By default a model computes as it was built: in exact float32.
         **columns: `text_pair` beside `text`; or `question` and `context`; or for a Tagger
             `words`, a list for each sentence. For an Embedder, `prompt`, the name of one of its
             prompts or "none"; `dimensions`, to cut its vectors to so many values; or `labels` and
@@ -94,7 +101,7 @@ def predict(
     if isinstance(model, Embedder | Classifier | Tagger):
         model = with_dimensions(model, columns.pop("dimensions", None))
         model = with_labels(model, columns.pop("labels", None), columns.pop("kind", None))
-    predictor = Predictor.of(model, tokenizer, max_length)
+    predictor = Predictor.of(model, tokenizer, max_length, precision)
     if "prompt" not in predictor.inputs["serving_default"]:  # else a user's own model has it
         predictor = predictor.with_prompt(columns.pop("prompt", None))
     if "batch_size" in columns:
@@ -129,6 +136,7 @@ class Predictor:
     def __init__(self, task: Task, functions: Signatures | _Loaded) -> None:
         self.task, self.functions, self.inputs = task, functions, task.signatures()
         self.included: tuple[str, ...] = ()
+        self.keeps_arrays = False
 
     def fingerprint(self) -> str:
         """Of all that decides its answers, wherever the model lies."""
@@ -136,7 +144,9 @@ class Predictor:
             return digest([], [self.functions.fingerprint, [*self.inputs]])
         model, length = self.functions.run.model, self.functions.run.max_length
         settings = settings_of(model, "model")
-        return digest([], [weights_digest(model), settings, length, [*self.inputs]])
+        facts = [weights_digest(model), settings, length, [*self.inputs]]
+        precision = self.functions.run.passes.precision
+        return digest([], facts if precision in (None, "float32") else [*facts, precision])
 
     @classmethod
     def of(
@@ -144,12 +154,19 @@ class Predictor:
         model: keras.Model | PathLike,
         tokenizer: Tokenizer | None = None,
         max_length: int | None = None,
+        precision: str | None = None,
     ) -> Predictor:
+        check_precision(precision)
         if isinstance(model, str | Path):
             if export := find_export(model):
                 if tokenizer or max_length:
                     raise InputError("An export's tokenizer and limits are fixed; export it again.")
                 manifest = read_manifest(export)
+                if precision not in (None, manifest["precision"]):
+                    raise InputError(
+                        f"This export computes in {manifest['precision']}. Leave out "
+                        f"{argument('precision')}, or export its model again."
+                    )
                 cpu.require(manifest["needs"], export)
                 with local_copy(export) as folder:
                     loaded = cls(task_named(manifest["task"], manifest["options"]), _Loaded(folder))
@@ -165,20 +182,18 @@ class Predictor:
                 f"needs {missing}. Fine-tune it, or for vectors wrap it in kbl.Embedder."
             )
         # Tracing takes a second or two, so the last graph stays with its model, until that changes.
-        key = (
-            id(tokenizer),
-            max_length,
-            repr(getattr(model, "task", None)),
-            len(getattr(model, "weights", ())),
-        )
-        last_key, predictor = getattr(model, "_predictor", lambda: (None, None))()
-        if predictor is None or last_key != key:
-            functions = Signatures(on_host(model), tokenizer, max_length)
-            predictor = cls(functions.task, functions)
-            set_untracked(model, _predictor=lambda: (key, predictor))  # Keras would walk a tuple
-        else:
-            on_host(model, predictor.functions.run.model)
-        return predictor
+        key = id(tokenizer), max_length, precision, repr(getattr(model, "task", None))
+        last = getattr(model, "_predictor", lambda: None)()
+        if last and last.key == key and last.adapters == _adapters_of(last.blocks):
+            on_host(model, last.predictor.functions.run.model)
+            return last.predictor
+        answering = on_host(model)
+        passes = Passes.on(device_of_model(answering), precision)
+        functions = Signatures(answering, tokenizer, max_length, passes=passes)
+        blocks = [layer for layer in layers_within(model) if isinstance(layer, EncoderBlock)]
+        traced = _Traced(key, blocks, _adapters_of(blocks), cls(functions.task, functions))
+        set_untracked(model, _predictor=lambda: traced)  # Keras would walk a tuple
+        return traced.predictor
 
     def with_prompt(self, name: str | None) -> Predictor:
         """One that answers with a prompt's signature. None asks for the model's default."""
@@ -197,6 +212,12 @@ class Predictor:
         chosen.included = outputs
         return chosen
 
+    def with_arrays(self) -> Predictor:
+        """One that leaves an `embedding` as a NumPy array. A list of floats is slow to make."""
+        chosen = copy.copy(self)
+        chosen.keeps_arrays = True
+        return chosen
+
     def require_readable(self, rows: Rows) -> None:
         """Stop if most of the text is unknown. Only its answers show that of an export."""
         if isinstance(self.functions, Signatures):
@@ -213,39 +234,68 @@ class Predictor:
                 )
 
     def stream(self, rows: Iterable[Row]) -> Iterator[Row]:
-        """Answer rows in order, holding only a chunk of them at a time."""
-        for _, alike in itertools.groupby(rows, frozenset):
-            asked, sent = itertools.tee(alike)
-            for chunk in _chunks(self.task.request(row, self.inputs) for row in sent):
-                for outputs in self._replies(chunk):
-                    yield from self.decode(outputs, asked)
+        """Answer rows in order, holding only a few chunks of them at a time."""
+        chunking = chunking_for(self.functions.device)
+        asked, sent = itertools.tee(rows)
+        requests = (self.task.request(row, self.inputs) for row in sent)
+        chunks = map(self._traced_for, chunks_of(requests, chunking))
+        for replies in in_threads(self._replies, chunks, chunking.threads):
+            for outputs in replies:
+                yield from self.decode(outputs, asked)
 
-    def _replies(self, chunk: list[Row]) -> Iterator[dict[str, np.ndarray]]:
+    def _traced_for(self, chunk: list[Row]) -> list[Row]:
+        """Trace in the caller's thread, whose messages may name flags."""
+        self.functions[self._signature(chunk[0])]
+        return chunk
+
+    def _replies(self, chunk: list[Row]) -> list[dict[str, np.ndarray]]:
         """A signature's outputs for some rows: all at once, or in halves if they are too large."""
         further = columns_in(self.task)
         columns = {name: [row[name] for row in chunk] for name in chunk[0]}
-        texts = {
-            k: further[k].tensor(k, x) if k in further else as_strings(x)
-            for k, x in columns.items()
-        }
+        function = self.functions[self._signature(columns)]
+        with tf.device(HOST):
+            texts = {
+                k: further[k].tensor(k, x) if k in further else as_strings(x)
+                for k, x in columns.items()
+            }
         try:
             with exact_float32():
-                outputs = self.functions[self._signature(texts)](**texts)
+                return [{name: x.numpy() for name, x in function(**texts).items()}]
+        except tf.errors.ResourceExhaustedError as error:
+            if self.functions.halve_passes(function):
+                log.info("The device ran out of memory, so its passes are made smaller.")
+                return self._replies(chunk)
+            if len(chunk) == 1:
+                raise InputError(
+                    "The device has too little free memory to answer one row. Stop what else "
+                    f"uses it, or give a lower {argument('max_length')}."
+                ) from error
         except tf.errors.InvalidArgumentError as error:
+            if OVERFLOW in error.message:
+                cure = argument("precision", "mixed_bfloat16")
+                raise InputError(f"{OVERFLOW}. Use {cure}.") from error
             if TOO_LARGE not in error.message:
                 raise
-            yield from self._replies(chunk[: len(chunk) // 2])
-            yield from self._replies(chunk[len(chunk) // 2 :])
-        else:
-            yield {name: x.numpy() for name, x in outputs.items()}
+        middle = len(chunk) // 2
+        return self._replies(chunk[:middle]) + self._replies(chunk[middle:])
 
     def decode(self, outputs: Mapping[str, np.ndarray], asked: Iterator[Row]) -> Iterator[Row]:
         """From a signature's dense outputs to one answer for each of the next rows."""
-        for values in zip(*map(_plain, outputs.values()), strict=True):
-            row = dict(zip(outputs, values, strict=True))
-            flags = {name: True for name in lost_text.FLAGS if row.pop(name, False)}
-            included = {name: row[name] for name in self.included if name in row}
-            yield self.task.decode(row, next(asked)) | included | flags
+        columns = {
+            name: x if self.keeps_arrays and name == "embedding" else _plain(x)
+            for name, x in outputs.items()
+        }
+        flags = {name: columns.pop(name) for name in lost_text.FLAGS if name in columns}
+        added = {name: columns[name] for name in self.included if name in columns}
+        flagged = {name: x for name, x in flags.items() if any(x)}
+        for number, values in enumerate(zip(*columns.values(), strict=True)):
+            answer = self.task.decode(dict(zip(columns, values, strict=True)), next(asked))
+            for name, column in added.items():
+                answer[name] = column[number]
+            for name, column in flagged.items():
+                if column[number]:
+                    answer[name] = True
+            yield answer
 
     def _signature(self, given: Iterable[str]) -> str:
         for name, inputs in self.inputs.items():
@@ -255,6 +305,19 @@ class Predictor:
         raise InputError(
             f"This model takes {takes}; it was given {' and '.join(given) or 'nothing'}."
         )
+
+
+class _Traced(NamedTuple):
+    """A model's last predictor, and what it was traced for."""
+
+    key: tuple[Any, ...]
+    blocks: list[EncoderBlock]
+    adapters: list[int]
+    predictor: Predictor
+
+
+def _adapters_of(blocks: Iterable[EncoderBlock]) -> list[int]:
+    return [id(block.adapter) for block in blocks]
 
 
 class _Loaded:
@@ -269,26 +332,14 @@ class _Loaded:
             raise InputError(f"{path} is not a whole export: {error}") from error
         # The index has each weight's checksum.
         self.fingerprint = digest([path / GRAPH, path / "variables" / "variables.index"])
+        self.device = device_holding(self.saved.weights[0])
 
     def __getitem__(self, name: str) -> Any:
         return self.saved.signatures[name]
 
-
-def _chunks(rows: Iterable[Row]) -> Iterator[list[Row]]:
-    chunk: list[Row] = []
-    total = longest = 0
-    for row in rows:
-        size = sum(len(text) for text in row.values() if isinstance(text, str | bytes))
-        if chunk and (len(chunk) + 1) * max(longest, size) > CHUNK_AREA:
-            yield chunk
-            chunk, total, longest = [], 0, 0
-        chunk.append(row)
-        total, longest = total + size, max(longest, size)
-        if len(chunk) == CHUNK_ROWS or total >= CHUNK_CHARACTERS:
-            yield chunk
-            chunk, total, longest = [], 0, 0
-    if chunk:
-        yield chunk
+    def halve_passes(self, failed: Any) -> bool:
+        """An export's passes are fixed, but fewer rows get smaller ones."""
+        return False
 
 
 def _plain(array: np.ndarray) -> list[Any]:

@@ -9,6 +9,7 @@ import numpy as np
 from keras_bert_layers.backend import HOST, tf
 from keras_bert_layers.text.splitter import Tokens
 from keras_bert_layers.text.tokenizer import Texts, Tokenizer
+from keras_bert_layers.text.vectors import OnHost
 
 
 class Unreadable:
@@ -22,8 +23,7 @@ class Unreadable:
         votes = np.array([-_has_content(token) for token in tokenizer.vocabulary], np.int8)
         votes[list(tokenizer.special)] = 0
         votes[tokenizer.special.unk] = 1
-        with tf.init_scope(), tf.device(HOST):
-            self._table = tf.constant(votes)
+        self._table = OnHost(votes)
 
     def __call__(self, ids: tf.RaggedTensor, prefix: str = "") -> tf.Tensor:
         """For each text, given its tokens. Those of a prompt before it have no vote."""
@@ -47,7 +47,7 @@ class Unreadable:
 
     def _votes(self, ids: tf.Tensor) -> tf.Tensor:
         with tf.device(HOST):
-            return tf.cast(tf.gather(self._table, ids), tf.int32)
+            return tf.cast(tf.gather(self._table(), ids), tf.int32)
 
 
 class Recording(Tokenizer):

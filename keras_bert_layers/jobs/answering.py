@@ -25,6 +25,8 @@ def answers_for(predictor: Predictor, rows: Iterable[Located], suffix: str | Non
     without which it would mean nothing.
     """
     with_text = bool(suffix) and predictor.task.wanted(labelled=False).words
+    if suffix == ".npy":
+        predictor = predictor.with_arrays()
     asked, kept = tee(checked(rows, columns_in(predictor.task)))
     each = zip(kept, predictor.stream(row.inputs for row in asked), strict=True)
     answers = beside_kept(((x.inputs if with_text else {}) | x.kept, answer) for x, answer in each)

@@ -218,7 +218,8 @@ def _ask(
     if teaching.live:
         return examples, {}
     asked = examples if _by_token(teacher) else teacher.task.examples(rows, teacher.tokenizer)
-    training.workers.on_chief(lambda: record(teacher, asked, kept))
+    precision = training.recipe.precision.replace("auto", "float32")
+    training.workers.on_chief(lambda: record(teacher, asked, kept, precision))
     outputs = recorded(teacher, asked, kept)
     with training.scope():
         teaching.start(student.head, teacher.head, outputs)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from keras_bert_layers.jobs.ranking import score_ranking
 from keras_bert_layers.jobs.results import guard_for, table_writer
 from keras_bert_layers.models.embedder_uses import with_dimensions, with_labels
 from keras_bert_layers.models.encoder import Encoder
+from keras_bert_layers.models.precision import computing_in
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.models.task_models import Embedder, Pretrainer
 from keras_bert_layers.tasks.custom import Custom, task_of
@@ -32,6 +34,7 @@ def evaluate(
     path: Any,
     *,
     max_length: int | None = None,
+    precision: str | None = None,
     text: str | int | None = None,
     text_pair: str | int | None = None,
     negative: str | int | None = None,
@@ -58,6 +61,7 @@ def evaluate(
             the task needs. In place of a file, a table as `kbl.dataset` takes it; in place of a
             corpus, a list of documents.
         max_length: tokens in a row or window; by default the model's.
+        precision: of the model and of any reranker, as in `kbl.predict`.
         text: the name or number of the texts' column; by default inferred.
         text_pair: that of the second texts.
         negative: for an Embedder, that of the texts that do not match.
@@ -120,23 +124,25 @@ def evaluate(
             raise InputError(
                 f"A corpus has no labels or wrong rows, so {argument(stray[0])} has no use."
             )
-        return score_corpus(model, path, max_length, reading)
+        with computing_in(precision, [model]):
+            return score_corpus(model, path, max_length, reading)
     if isinstance(model, Encoder):
         raise InputError("An Encoder has no head to score. Fine-tune it first.")
     if not (exported or isinstance(model, TaskModel)):
         raise InputError("Score a model of your own with `model.evaluate(kbl.dataset(...))`.")
     if not (is_file(path) or is_table(path)):
         raise InputError("Give the rows to score as a file, a DataFrame or a dict of columns.")
-    predictor = Predictor.of(model, max_length=max_length) if exported else None
+    predictor_of = partial(Predictor.of, model, max_length=max_length, precision=precision)
+    predictor = predictor_of() if exported else None
     task = predictor.task if predictor else task_of(model)
     if isinstance(task, Custom | Pretrain):
         raise InputError(f"{model} is an export with no labels to score. Evaluate its model.")
     rows = read_rows(path, task.wanted(labelled=True), reading)
     rows = task.for_scoring(rows)
-    predictor = predictor or Predictor.of(model, max_length=max_length)
+    predictor = predictor or predictor_of()
     predictor.require_readable(rows)
     if run_file or rerank is not None:
-        scored = score_ranking(rows, predictor, rerank, run_file)
+        scored = score_ranking(rows, predictor, rerank, run_file, precision)
     else:
         scored = predictor.task.score(rows, predictor)
     scored.warn_of_collapse()

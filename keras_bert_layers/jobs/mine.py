@@ -31,6 +31,7 @@ def mine(
     margin: float = 0.05,
     split: str | None = None,
     max_length: int | None = None,
+    precision: str | None = None,
     text: str | int | None = None,
     text_pair: str | int | None = None,
     negative: str | int | None = None,
@@ -50,6 +51,7 @@ def mine(
             score. Any nearer document may well be relevant too.
         split: the folder's judgements; by default `train`.
         max_length: the tokens that a text is cut to; by default the model's.
+        precision: as in `kbl.predict`.
         text: the name or number of the queries' column; by default inferred.
         text_pair: that of the positives.
         negative: that of any negatives.
@@ -72,7 +74,7 @@ def mine(
             "from 0 to below 1."
         )
     write = table_writer(out, guard_for([train], [model], overwrite))
-    predictor = Predictor.of(model, max_length=max_length)
+    predictor = Predictor.of(model, max_length=max_length, precision=precision)
     if not isinstance(task := predictor.task, Embed):
         raise InputError("Mining searches by vectors, so its model must be an embedder.")
     columns = {"text": text, "text_pair": text_pair, "negative": negative, "label": label}

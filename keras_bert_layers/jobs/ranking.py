@@ -23,7 +23,9 @@ from keras_bert_layers.tasks.task import Scored
 RUN_NAME = "kbl"
 
 
-def score_ranking(rows: Rows, embedder: Predictor, reranker: Any, run: OutputFile | None) -> Scored:
+def score_ranking(
+    rows: Rows, embedder: Predictor, reranker: Any, run: OutputFile | None, precision: str | None
+) -> Scored:
     """The run and the mistakes are those of the last stage."""
     if not isinstance(embedder.task, Embed) or "target" in rows:
         raise InputError(
@@ -35,7 +37,7 @@ def score_ranking(rows: Rows, embedder: Predictor, reranker: Any, run: OutputFil
     collection = scores.collection_of(rows)
     if run and (spaced := collection.spaced_id):
         raise InputError(f"A TREC run cannot hold an id with a space in it: {quote(spaced)}.")
-    second = None if reranker is None else Predictor.of(reranker)
+    second = None if reranker is None else Predictor.of(reranker, precision=precision)
     relevant = 0
     if second:
         relevant = _relevant_label(second)

@@ -9,8 +9,9 @@ import numpy as np
 import safetensors.numpy
 import tensorflow as tf
 
+from keras_bert_layers.devices.passes import Passes
 from keras_bert_layers.fitting.batching import Examples
-from keras_bert_layers.inference.runner import Runner
+from keras_bert_layers.inference.signatures import device_of_model, runner_for
 from keras_bert_layers.io.places import Place, on_disk
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.io.storage import new_file
@@ -19,14 +20,12 @@ from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.tasks.task import Tensors
 
 ROWS = 512  # in a file
-SLOTS = 4096  # rows times length, in one pass
+PASSES = 2  # whose outputs are held at once with their padding
 
 
-def record(teacher: TaskModel, examples: Examples, folder: Place) -> None:
-    run = Runner(on_host(teacher), teacher.max_length)
-    specs = dict.fromkeys(run.input_names, tf.TensorSpec((None, None), tf.int32))
-
-    forward = tf.function(lambda inputs: run(inputs), input_signature=[specs], autograph=False)
+def record(teacher: TaskModel, examples: Examples, folder: Place, precision: str | None) -> None:
+    model = on_host(teacher)
+    run = runner_for(model, teacher.max_length, Passes.on(device_of_model(model), precision))
 
     def outputs(inputs: Tensors) -> dict[str, np.ndarray]:
         """Rows run by length, a few at a time, and lose their padding at once."""
@@ -34,9 +33,9 @@ def record(teacher: TaskModel, examples: Examples, folder: Place) -> None:
         waiting, found = np.argsort(-lengths, kind="stable"), {}
         while len(waiting):
             longest = lengths[waiting[0]]
-            rows, waiting = np.split(waiting, [max(SLOTS // longest, 1)])
+            rows, waiting = np.split(waiting, [max(PASSES * run.slots // longest, 1)])
             group = {name: tf.gather(x[:, :longest], rows) for name, x in inputs.items()}
-            for name, values in forward(group).items():
+            for name, values in run.forward(group).items():
                 for row, x in zip(rows, values.numpy(), strict=True):
                     per_token = run.outputs[name].per_token
                     found[name, row] = x[: lengths[row]].copy() if per_token else x[None]

@@ -64,6 +64,43 @@ def first_fit(lengths: Tensor, width: Any) -> tuple[Tensor, Tensor]:
     return tf.ensure_shape(starts, lengths.shape), tf.maximum(lanes, 1)
 
 
+def fill_lanes(lengths: Tensor, lanes: Any, width: Any, rounds: Any) -> tuple[Tensor, Tensor]:
+    """Fill a given number of lanes from any number of rows, and leave the rest.
+
+    In each round every lane takes the longest row that fits, the roomiest lane first. That is a few
+    vector ops, where `first_fit` takes a step for each row.
+
+    Args:
+        lengths: (rows,), longest first. None is over `width`.
+
+    Returns:
+        The numbers of the rows that were taken, and each one's first slot.
+    """
+    turn = tf.range(lanes)
+    earlier = turn[None, :] <= turn[:, None]
+
+    def deal(number: Tensor, used: Tensor, starts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        waiting = tf.where(starts < 0)[:, 0]
+        room, lane = tf.math.top_k(width - used, lanes)
+        first_that_fits = tf.searchsorted(-tf.gather(lengths, waiting), -room)
+        # No lane's row comes before the one after the last lane's.
+        pick = turn + tf.reduce_max(tf.where(earlier, first_that_fits - turn, 0), axis=1)
+        served = tf.math.count_nonzero(pick < tf.size(waiting), dtype=tf.int32)
+        row, lane = tf.gather(waiting, pick[:served]), lane[:served]
+        first_slots = lane * width + tf.gather(used, lane)
+        starts = tf.tensor_scatter_nd_update(starts, row[:, None], first_slots)
+        used = tf.tensor_scatter_nd_add(used, lane[:, None], tf.gather(lengths, row))
+        return number + 1, used, starts
+
+    def goes_on(number: Tensor, used: Tensor, starts: Tensor) -> Tensor:
+        fitting = (starts < 0) & (lengths <= width - tf.reduce_min(used))
+        return (number < rounds) & tf.reduce_any(fitting)
+
+    _, _, starts = tf.while_loop(goes_on, deal, (0, tf.zeros_like(turn), -tf.ones_like(lengths)))
+    taken = tf.cast(tf.where(starts >= 0)[:, 0], tf.int32)
+    return taken, tf.gather(starts, taken)
+
+
 class Lanes:
     """A padded batch of rows (B, L), as lanes (lanes, L).
 

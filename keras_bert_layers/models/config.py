@@ -17,6 +17,8 @@ SIZES = {
     "large": (24, 1024),
 }
 PRECISIONS = ("float32", "mixed_bfloat16", "mixed_float16")
+EXPORT_PRECISIONS = (*PRECISIONS, "int8", "int8_bfloat16")
+TARGETS = ("portable", "x86", "gpu")
 OPTIONAL = {name for design in DESIGNS.values() for name in design.settings}
 GLOBAL_EVERY = 3
 MODEST_LENGTH = 512

@@ -1,21 +1,34 @@
-"""Training a float32 model in half precision, so that it is still scored as it will be served."""
+"""Tracing a model in another precision than it was built in, without copying it."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from keras_bert_layers.backend import keras, layers_within, set_policy
+from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.layers.base import Level
-from keras_bert_layers.layers.heads import MaskedLMHead
+from keras_bert_layers.layers.block import EncoderBlock
+from keras_bert_layers.layers.embedding import PositionSegmentEmbedding
+from keras_bert_layers.layers.heads import MaskedLMHead, SharedHead
+from keras_bert_layers.layers.relative import RelativePositions
 from keras_bert_layers.layers.stack import BlockStack
+from keras_bert_layers.models.config import PRECISIONS
+
+ENCODING = PositionSegmentEmbedding | RelativePositions | EncoderBlock | BlockStack
+HEAVY = ENCODING | MaskedLMHead | SharedHead  # these two heads read many tokens
 
 
 @contextmanager
-def computing_in(precision: str, models: Iterable[keras.Model]) -> Iterator[None]:
+def computing_in(precision: str | None, models: Iterable[keras.Model]) -> Iterator[None]:
     """Whatever is traced here runs the encoder and any masked LM in this precision.
 
     The other heads do little arithmetic, and keep their own. Weights are float32 either way.
+    None changes nothing.
     """
-    layers = [layer for model in models for layer in _heavy_layers(model)]
+    check_precision(precision)
+    if precision is None:
+        yield
+        return
+    layers = list({id(x): x for model in models for x in _heavy_layers(model)}.values())
     before = [layer.dtype_policy for layer in layers]
     _set_policies(layers, [keras.mixed_precision.Policy(precision)] * len(layers))
     try:
@@ -24,12 +37,17 @@ def computing_in(precision: str, models: Iterable[keras.Model]) -> Iterator[None
         _set_policies(layers, before)
 
 
+def check_precision(precision: str | None) -> None:
+    if precision not in (None, *PRECISIONS):
+        raise InputError(
+            f"{argument('precision')} must be one of {', '.join(PRECISIONS)}; not {precision!r}."
+        )
+
+
 def _heavy_layers(model: keras.Model) -> Iterator[keras.layers.Layer]:
-    heavy = (x for x in layers_within(model) if isinstance(x, BlockStack | MaskedLMHead))
-    for part in filter(None, [model.encoder.embedding, model.encoder.relative, *heavy]):
-        yield from layers_within(part)
-    if model.encoder.config.head_activation and "pooler" in model.head:  # it reads every token
-        yield from layers_within(model.head["pooler"])
+    for part in layers_within(model):
+        if isinstance(part, HEAVY):
+            yield from layers_within(part)
 
 
 def _set_policies(layers: list[keras.layers.Layer], policies: list[object]) -> None:

@@ -12,7 +12,7 @@ from keras_bert_layers.inference.manifest import ABOUT, MANIFEST, find_export, r
 from keras_bert_layers.io.places import PathLike, local_copy
 from keras_bert_layers.io.storage import reading
 from keras_bert_layers.serving import inspection
-from keras_bert_layers.serving.instructions import XLA_FLAGS
+from keras_bert_layers.serving.instructions import server_flags
 from keras_bert_layers.serving.loader import LoaderError, Request, Trial, read_graph, try_batches
 from keras_bert_layers.serving.probing import Probe
 from keras_bert_layers.serving.warmup import WARMUP, read_warmup
@@ -36,10 +36,10 @@ def check(path: PathLike) -> dict[str, Any]:
 def _report(export: Path) -> dict[str, Any]:
     manifest = read_manifest(export)
     with reading(export / MANIFEST):
-        shown = "task signatures limits precision weight_bytes target needs batch agreement warm_up"
+        shown = "task signatures limits precision weight_bytes target needs agreement warm_up"
         report = {key: manifest[key] for key in shown.split()}
         report["bytes"] = inspection.size_of(export)
-        report["server_flags"] = list(XLA_FLAGS) if manifest["xla"] else []
+        report["server_flags"] = [*itertools.chain(*server_flags(manifest, "VERSION"))]
         answering = (item for item in manifest["signatures"].items() if item[0] != ABOUT)
         probes = [Probe(name, inputs, manifest) for name, inputs in answering]
 

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.types.experimental import ConcreteFunction
 
-from keras_bert_layers.inference.batching import checked
+from keras_bert_layers.inference.requests import checked
 from keras_bert_layers.layers.shapes import pad_to
 from keras_bert_layers.tasks.task import Tensors
 

@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,14 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from keras_bert_layers.backend import HOST, keras, layers_within
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.devices.exactness import exact_float32
+from keras_bert_layers.devices.passes import Passes
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference import cpu
-from keras_bert_layers.inference.batching import checked
 from keras_bert_layers.inference.fusing import Fusable
 from keras_bert_layers.inference.manifest import ABOUT, FORMAT_VERSION, GRAPH, MANIFEST
 from keras_bert_layers.inference.packed import Packed
-from keras_bert_layers.inference.signatures import Signatures
+from keras_bert_layers.inference.requests import checked
+from keras_bert_layers.inference.signatures import Signatures, can_compile
 from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.io.storage import write_json
 from keras_bert_layers.layers.base import BertLayer
@@ -34,15 +35,17 @@ from keras_bert_layers.serving.calibration import Source
 from keras_bert_layers.serving.compatibility import refuse_to_break_clients
 from keras_bert_layers.serving.examples import EXAMPLES, as_examples, taking_examples
 from keras_bert_layers.serving.inspection import nodes_of
-from keras_bert_layers.serving.narrowing import narrowed
+from keras_bert_layers.serving.instructions import BATCHING, BATCHING_PARAMETERS
+from keras_bert_layers.serving.loader import Request
+from keras_bert_layers.serving.narrowing import half_agreement, narrowed
 from keras_bert_layers.serving.publishing import add_version
-from keras_bert_layers.serving.samples import sample_requests, try_out
+from keras_bert_layers.serving.samples import sample_requests, shape_requests, try_out
 from keras_bert_layers.serving.warmup import WARMUP, write_warmup
-from keras_bert_layers.tasks.reply_size import MOST_CELLS
+from keras_bert_layers.tasks.reply_size import MOST_CELLS, MOST_JOINED_CELLS
 from keras_bert_layers.tasks.task import DEFAULT
 from keras_bert_layers.text.tokenizer import Tokenizer
 
-MOST_CHARACTERS, MOST_RESULTS, MOST_ROWS = 100_000_000, 100_000, 100_000
+MOST_CHARACTERS, MOST_RESULTS = 100_000_000, 100_000
 READING = ("text", "text_pair", "question", "context", "encoding")
 
 
@@ -54,11 +57,10 @@ def export(
     max_length: int | None = None,
     max_characters: int = 1_000_000,
     max_results: int | None = None,
-    precision: str = "float32",
-    xla: bool = False,
+    precision: str | None = None,
+    xla: bool | None = None,
     target: str | None = None,
     calibrate: Source | None = None,
-    batch: int | None = None,
     pairs: bool = False,
     prompt: str | None = None,
     dimensions: int | None = None,
@@ -83,17 +85,18 @@ def export(
         max_characters: how much of each text is read.
         max_results: a fixed width for lists of entities or masks, for a server that splits
             batches. By default they are as wide as the request needs, and hold them all.
-        precision: "int8" is the fastest on a CPU with VNNI, and needs `calibrate`.
-            "mixed_bfloat16" is for a GPU, or with the target "x86" for a CPU that has bfloat16.
-            "mixed_float16" is for a GPU.
-        xla: compile the model for a few lengths. The server then needs a flag to allow it.
-        target: "portable" runs on any server, and is the default. "x86" is faster, and needs an
-            x86-64 CPU, as int8 does. "x86-bf16" also needs bfloat16, which int8 then attends in.
-        calibrate: for int8, texts like those to be served: a list, a table, or a file. For pairs or
-            questions, a list holds tuples of two texts. Some are kept back to compare int8 with
-            float32. The manifest has the result as `agreement`, and a poor one stops the export.
-            bfloat16 on x86 is compared on them too, or else on some built-in texts.
-        batch: run concurrent requests together, up to this many rows at a time.
+        precision: by default "float32"; or for the target "gpu", "mixed_float16", and for a
+            pre-norm model such as ModernBERT "mixed_bfloat16". The target "x86" takes
+            "mixed_bfloat16" too. "int8" needs `calibrate` and a CPU with VNNI, and "int8_bfloat16"
+            also runs its attention in bfloat16.
+        xla: compile the model for a few shapes, all of which a server warms up. By default that is
+            done for the target "gpu", unless the model itself takes strings.
+        target: "portable" runs on any server, and is the default. "gpu" has wide, compiled passes
+            in half precision. "x86" is the fastest on an x86-64 CPU, and int8 implies it.
+        calibrate: texts like those to be served: a list, a table, or a file. For pairs or
+            questions, a list holds tuples of two texts. int8 calibrates on some, and the rest
+            compare it with float32. Half precision is compared on them all, or else on built-in
+            texts. The manifest has the result as `agreement`, and a poor one stops the export.
         pairs: make `text` and `text_pair` the default inputs, for a model that does not say so.
         prompt: for an Embedder, the name of the prompt that the default signature uses, or "none".
         dimensions: for an Embedder, cut its vectors to so many values. Those of length 1 stay so.
@@ -125,35 +128,29 @@ def export(
             f"{argument('max_characters')} and {argument('max_results')} must be positive, "
             f"and at most {MOST_CHARACTERS:,} and {MOST_RESULTS:,}."
         )
-    if batch is not None and not (type(batch) is int and 1 <= batch <= MOST_ROWS):
-        raise InputError(
-            f"{argument('batch')} must be from 1 to {MOST_ROWS:,} rows, not {batch!r}."
-        )
-    needs = targets.choose(target, precision, xla, calibrate is not None)
+    chosen = targets.choose(model, target, precision, xla, calibrate is not None)
     columns = _calibration_reading(reading, calibrate)
     model = with_labels(with_dimensions(model, dimensions), labels, kind)
     origin = origin_of(model)
-    ours, floats = isinstance(model, OurModel), "float32" if needs else precision
-    model = on_host(model)
-    if ours and (policy(model.encoder).name != floats or model.encoder.has_lora):
-        model = rebuild(model, dtype=floats)
-    policies = {x.dtype_policy.name for x in layers_within(model) if isinstance(x, BertLayer)}
-    if needs and policies - {"float32"}:
-        raise InputError("For an x86 or int8 export, build a model of your own in float32.")
+    model = _to_export(model, chosen)
 
     limits = max_length, max_characters, max_results
-    signatures_with = partial(Signatures, model, tokenizer, *limits, pairs=pairs, prompt=prompt)
-    exact, agreement = signatures_with(), None
+    max_cells = MOST_JOINED_CELLS if chosen.name == "gpu" else MOST_CELLS
+    options = {"pairs": pairs, "prompt": prompt, "max_cells": max_cells}
+    signatures_with = partial(Signatures, model, tokenizer, *limits, **options)
+    exact = signatures_with(passes=Passes(precision=chosen.passes.precision and "float32"))
     exact.task.signature_for(prompt)  # raises if the model needs a prompt and has none
-    computed = precision if needs else exact.embedding.dtype_policy.name
-    if precision not in (computed, "float32"):
-        raise InputError("A model of your own is exported as built: build it under that policy.")
+    if xla and not can_compile(model):
+        raise InputError(f"XLA cannot run a model's strings; leave out {argument('xla', True)}.")
+    computed = chosen.passes.precision or exact.embedding.dtype_policy.name
+    if chosen.needs:
+        computed = "int8" if cpu.VNNI in chosen.needs else precision or "float32"
     added = [ABOUT, *[EXAMPLES] * examples]
     if taken := {*added} & {*exact.names}:
         raise InputError(
             f"An export has a signature {taken.pop()}, so rename the prompt of that name."
         )
-    for_gpus = not needs and (xla or computed != "float32")
+    for_gpus = not chosen.needs and (chosen.name == "gpu" or bool(xla) or computed != "float32")
     warmed = _warmed(warm_up or (), [*exact.names, *added], for_gpus)
     served = _functions(exact, examples) | {ABOUT: _about({})}
 
@@ -163,12 +160,8 @@ def export(
 
     spare_clients()
     with exact_float32():
-        try_out(exact, ours)
-    kernels = Packed() if needs else Fusable(rounded=True)
-    if guarded := bool({cpu.VNNI, cpu.BFLOAT16} & {*needs}):
-        kernels, agreement = narrowed(signatures_with, exact, needs, calibrate, columns)
-    same = ours and not (needs or xla or batch)
-    signatures = exact if same else signatures_with(xla=xla, kernels=kernels, batch=batch)
+        try_out(exact, isinstance(model, OurModel))
+        signatures, agreement = _for_target(signatures_with, exact, chosen, calibrate, columns)
 
     functions = _functions(signatures, examples)
     requests = sample_requests(exact)
@@ -185,9 +178,9 @@ def export(
         for value in vars(layer).values()
         if isinstance(value, tf.saved_model.experimental.TrackableResource)
     ]
-    weights = root.weights if agreement else model.weights
-    if guarded:
-        root.guard = targets.Guard(needs)
+    weights = root.weights if chosen.is_narrow else model.weights
+    if chosen.is_narrow:
+        root.guard = targets.Guard(chosen.needs)
 
     inputs = {key: list(f.structured_input_signature[1]) for key, f in functions.items()}
     manifest: dict[str, Any] = {
@@ -201,29 +194,67 @@ def export(
             "max_results": max_results,
         },
         "precision": computed,
-        "xla": xla,
-        "target": "x86" if needs else "portable",
-        "needs": needs,
-        "batch": batch,
+        "xla": signatures.run.passes.compiled,
+        "target": chosen.name,
+        "needs": chosen.needs,
         "agreement": agreement,
         "weight_bytes": sum(math.prod(w.shape) * tf.as_dtype(w.dtype).size for w in weights),
         "warm_up": warmed,
         "provenance": origin,
     }
     if signatures.task.lists:
-        manifest["limits"]["max_cells"] = MOST_CELLS
+        manifest["limits"]["max_cells"] = max_cells
     functions[ABOUT], requests[ABOUT] = _about(manifest), {"text": [""]}
+    warm_ups = [Request("tokens", request) for request in shape_requests(signatures)]
+    warm_ups += [Request(name, requests[name]) for name in warmed]
 
     def write(scratch: Path) -> None:
         tf.saved_model.save(root, str(scratch), functions)
         _slim(scratch / GRAPH, functions)
         (scratch / MANIFEST).parent.mkdir()
         write_json(scratch / MANIFEST, manifest)
-        write_warmup(scratch / WARMUP, {name: requests[name] for name in warmed})
+        write_warmup(scratch / WARMUP, warm_ups)
+        if chosen.name == "gpu":
+            (scratch / BATCHING).write_text(BATCHING_PARAMETERS, "utf-8")
         spare_clients()  # another export may have added a version meanwhile
 
     version = add_version(folder, write)
     return version if isinstance(version, Path) else version.text
+
+
+def _to_export(model: keras.Model, target: targets.Target) -> keras.Model:
+    """On the host. One of ours is also in float32, with any adapter merged."""
+    model = on_host(model)
+    if isinstance(model, OurModel):
+        if policy(model.encoder).name != "float32" or model.encoder.has_lora:
+            return rebuild(model, dtype="float32")
+        return model
+    policies = {x.dtype_policy.name for x in layers_within(model) if isinstance(x, BertLayer)}
+    if target.needs and policies - {"float32"}:
+        raise InputError("For an x86 or int8 export, build a model of your own in float32.")
+    return model
+
+
+def _for_target(
+    signatures_with: Callable[..., Signatures],
+    exact: Signatures,
+    target: targets.Target,
+    calibrate: Source | None,
+    columns: Reading,
+) -> tuple[Signatures, dict[str, Any] | None]:
+    """The signatures to save; and unless they are in float32, their agreement with `exact`."""
+    if target.is_narrow:
+        kernels, agreement = narrowed(signatures_with, exact, target.needs, calibrate, columns)
+        return signatures_with(kernels=kernels), agreement
+    if target.needs:
+        return signatures_with(kernels=Packed()), None
+    if target.passes == exact.run.passes and isinstance(exact.run.model, OurModel):
+        return exact, None
+    kernels = Fusable(rounded=target.name != "gpu")
+    signatures = signatures_with(passes=target.passes, kernels=kernels)
+    if target.passes.precision in (None, "float32"):
+        return signatures, None
+    return signatures, half_agreement(signatures, exact, calibrate, columns)
 
 
 def _functions(signatures: Signatures, examples: bool) -> dict[str, Any]:

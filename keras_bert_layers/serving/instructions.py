@@ -28,7 +28,19 @@ FETCH = (
     "import fsspec, sys; store, path = fsspec.url_to_fs(sys.argv[1]); "
     'store.get(path + "/", sys.argv[2], recursive=True)'
 )
-IMAGE = "tensorflow/serving"
+IMAGE = "tensorflow/serving:2.20.0"
+BATCHING = Path("assets.extra", "batching.config")
+# Requests are never split, as the server would join lists of different widths as if they had one.
+BATCHING_PARAMETERS = """\
+# For --batching_parameters_file. No request waits: those that arrive while four batches run are
+# joined. The export cuts a batch into passes itself, so this size only limits one request's rows.
+max_batch_size { value: 100000 }
+batch_timeout_micros { value: 0 }
+num_batch_threads { value: 4 }
+max_enqueued_batches { value: 16 }
+"""
+# A request holds one of the server's threads while it waits, and gRPC refuses any more.
+THREADS = ("--grpc_max_threads=256", "--rest_api_num_threads=256")
 GRPC_PORT, REST_PORT = 8500, 8501
 EXAMPLE = {
     "text_pair": "She wrote about an engine.",
@@ -43,10 +55,13 @@ def variables(target: str) -> dict[str, str]:
     return {"TF_ENABLE_ONEDNN_OPTS": "1"} | packing | {"MALLOC_ARENA_MAX": "2"}
 
 
-def thread_flags(batch: int) -> list[str]:
-    """A request holds one of the server's threads while it waits, and gRPC refuses any more."""
-    threads = min(max(4 * batch, 128), 1024)  # two batches running, and two forming
-    return [f"--grpc_max_threads={threads}", f"--rest_api_num_threads={threads}"]
+def server_flags(manifest: Mapping[str, Any], version: str) -> list[list[str]]:
+    """Those that an export needs, in lines. `version` is its folder, as the server sees it."""
+    lines = [list(XLA_FLAGS)] if manifest["xla"] else []
+    if manifest["target"] == "gpu":
+        settings = f"--batching_parameters_file={version}/{BATCHING.as_posix()}"
+        lines += [["--enable_batching", settings], list(THREADS)]
+    return lines
 
 
 def instructions(version: PathLike) -> str:
@@ -55,7 +70,8 @@ def instructions(version: PathLike) -> str:
     base = place.absolute().parent if isinstance(place, Path) else place.parent
     name = re.sub(r"[^A-Za-z0-9_-]+", "_", base.name).strip("_-") or "model"  # safe in a URL
 
-    on_gpu = not manifest["needs"] and (manifest["xla"] or manifest["precision"] != "float32")
+    for_gpus = manifest["target"] == "gpu" or manifest["xla"] or manifest["precision"] != "float32"
+    on_gpu = for_gpus and not manifest["needs"]
     ports = [word for port in (GRPC_PORT, REST_PORT) for word in ("-p", f"127.0.0.1:{port}:{port}")]
     environment = (EXACT if on_gpu else variables(manifest["target"])) | {"MODEL_NAME": name}
     fetch = []
@@ -68,12 +84,11 @@ def instructions(version: PathLike) -> str:
         ["docker", "run", "--rm", *(["--gpus", "all"] if on_gpu else []), *ports],
         *([["--mount", _mount(base, f"/models/{name}")]] if isinstance(base, Path) else []),
         *(["-e", f"{key}={value}"] for key, value in environment.items()),
-        [f"{IMAGE}:latest-gpu" if on_gpu else IMAGE, *flags],
+        [f"{IMAGE}-gpu" if on_gpu else IMAGE, *flags],
+        *server_flags(
+            manifest, f"/models/{name}/{place.name}" if isinstance(base, Path) else str(place)
+        ),
     ]
-    if manifest["batch"]:
-        serve.append(thread_flags(manifest["batch"]))
-    if manifest["xla"]:
-        serve.append(list(XLA_FLAGS))
 
     task = task_named(manifest["task"], manifest["options"])
     example = EXAMPLE | {"text": task.sample}
@@ -84,7 +99,7 @@ def instructions(version: PathLike) -> str:
         ["curl", f"http://127.0.0.1:{REST_PORT}/v1/models/{name}:predict"],
         ["-d", json.dumps({"instances": [row]})],
     ]
-    where = " on a GPU (for a CPU, leave out --gpus all and :latest-gpu)" if on_gpu else ""
+    where = " on a GPU" if on_gpu else ""
     if not isinstance(base, Path):
         where += ", from a server that can read this store and has its credentials"
     parts = [version, *_notes(manifest), *fetch, f"# Serve it{where}:\n{_command(serve)}"]

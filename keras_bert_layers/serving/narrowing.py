@@ -1,4 +1,4 @@
-"""Kernels in int8 or bfloat16, which an export gets only if they agree with float32."""
+"""int8 and half precision, which an export gets only if they agree with float32."""
 
 import logging
 from collections.abc import Callable
@@ -27,6 +27,56 @@ log = logging.getLogger(__name__)
 INT8_COSINE = 0.998
 
 
+class Comparison:
+    """Compares other signatures with the `exact` ones: on some rows, or else on built-in texts."""
+
+    def __init__(self, exact: Signatures, rows: list[Row]) -> None:
+        self.rows, self.count = rows, len(rows or samples.VARIED)
+        built_in = COSINE._replace(measure="cosine of the outputs on built-in texts")
+        self.measure, self._score, self.poor = exact.task.agreement() if rows else built_in
+        self._expected = self._outputs("float32", exact)
+
+    def score(self, name: str, signatures: Signatures) -> float:
+        return self._score(self._expected, self._outputs(name, signatures))
+
+    def report(self, name: str, value: float, instead: str, seen: int = 0) -> dict[str, Any]:
+        """The manifest's `agreement`. A poor one stops the export, and advises what to use."""
+        if not value >= self.poor:
+            cure = "Use"
+            if seen:
+                cure = "Calibrate on more texts like those that you will serve, or use"
+            elif not self.rows:
+                cure = f"Compare them on your own texts with {argument('calibrate')}, or use"
+            raise InputError(
+                f"Nothing is exported, as {name} agrees poorly with float32 ({self.measure}: "
+                f"{value:.4f} on {self.count} texts, below {self.poor:g}). {cure} {instead}."
+            )
+        shifted = self._expected[1:] + self._expected[:1]
+        if self.rows and self._score(self._expected, shifted) >= self.poor:
+            raise InputError(
+                "Nothing is exported: float32 gives nearly all of these texts one answer, so they "
+                f"cannot show whether {name} agrees. Give {argument('calibrate')} more varied texts."
+            )
+        sizes = {"calibrated_on": seen, "compared_on": self.count}
+        return {"measure": self.measure, "value": value} | sizes
+
+    def _outputs(self, name: str, signatures: Signatures) -> list[Row]:
+        if self.rows:
+            return _answers(f"Comparing: {name}", signatures, self.rows)
+        return _raw_outputs(signatures)
+
+
+def half_agreement(
+    half: Signatures, exact: Signatures, source: calibration.Source | None, reading: Reading
+) -> dict[str, Any]:
+    """How a model in half precision agrees with `exact`."""
+    seen, unseen = _sample(source, exact, reading)
+    comparison, name = Comparison(exact, seen + unseen), str(half.run.passes.precision)
+    other = "mixed_bfloat16" if name == "mixed_float16" else "mixed_float16"
+    instead = f"{argument('precision', other)} or {argument('precision', 'float32')}"
+    return comparison.report(name, comparison.score(name, half), instead)
+
+
 def narrowed(
     signatures_with: Callable[..., Signatures],
     exact: Signatures,
@@ -34,15 +84,17 @@ def narrowed(
     source: calibration.Source | None,
     reading: Reading,
 ) -> tuple[Packed, dict[str, Any]]:
-    """The kernels for some needs, and how they agree with `exact` on texts that they never saw.
+    """A CPU's kernels for some needs, and how they agree with `exact` on texts they never saw.
 
     `signatures_with` makes the model's signatures, given `kernels`.
     """
-    seen, unseen = ([], []) if source is None else calibration.sample(source, exact.task, reading)
+    seen, unseen = _sample(source, exact, reading)
     half = "bfloat16" if cpu.BFLOAT16 in needs else "float32"
     name = "int8" if cpu.VNNI in needs else half
-    seen, unseen = (seen, unseen) if name == "int8" else ([], seen + unseen)
-    if imitated := bool(cpu.fault_of(tuple(needs))):
+    if name != "int8":
+        seen, unseen = [], seen + unseen
+    imitated = bool(cpu.fault_of(tuple(needs)))
+    if imitated:
         log.warning("This CPU cannot serve %s, so the comparison imitates it in float32.", name)
 
     def maker(careful: bool) -> Callable[..., Packed]:
@@ -52,36 +104,28 @@ def narrowed(
         _answers("Calibrating", signatures_with(kernels=recording), seen)
         return partial(Quantized, layers_within(exact.run.model), recording.inputs, half)
 
-    def outputs(key: str, side: Signatures) -> list[Row]:
-        return _answers(f"Comparing: {key}", side, unseen) if unseen else _raw_outputs(side)
-
-    built_in = COSINE._replace(measure="cosine of the outputs on built-in texts")
-    measure, score, poor = exact.task.agreement() if unseen else built_in
-    aim = INT8_COSINE if (name, measure) == ("int8", COSINE.measure) else poor
-    poor = aim if _has_newer_block(exact.run.model) else poor
-    ours, count = outputs("float32", exact), len(unseen or samples.VARIED)
+    comparison = Comparison(exact, unseen)
+    aim = INT8_COSINE if (name, comparison.measure) == ("int8", COSINE.measure) else comparison.poor
+    if _has_newer_block(exact.run.model):
+        comparison.poor = aim
     for careful in (False, True) if name == "int8" else (False,):
-        kernels = (make := maker(careful))()
+        make = maker(careful)
+        kernels = make()
         tried = make(imitated=True) if imitated else kernels
-        if (value := score(ours, outputs(name, signatures_with(kernels=tried)))) >= aim:
+        value = comparison.score(name, signatures_with(kernels=tried))
+        if value >= aim:
             break
         if name == "int8" and not careful:
-            log.info("The %s is %.4f, so the weights are rounded with more care.", measure, value)
-    if not value >= poor:
-        cure = "Calibrate on more texts like those that you will serve, or use" if seen else "Use"
-        if not unseen:
-            cure = f"Compare them on your own texts with {argument('calibrate')}, or use"
-        raise InputError(
-            f"Nothing is exported, as {name} agrees poorly with float32 ({measure}: {value:.4f} on "
-            f"{count} texts, below {poor:g}). {cure} {argument('target', 'x86')} in float32."
-        )
-    if unseen and score(ours, ours[1:] + ours[:1]) >= poor:
-        raise InputError(
-            "Nothing is exported: float32 gives nearly all of these texts one answer, so they "
-            f"cannot show whether {name} agrees. Give {argument('calibrate')} more varied texts."
-        )
-    report = {"measure": measure, "value": value, "calibrated_on": len(seen), "compared_on": count}
-    return kernels, report
+            message = "The %s is %.4f, so the weights are rounded with more care."
+            log.info(message, comparison.measure, value)
+    instead = f"{argument('target', 'x86')} in float32"
+    return kernels, comparison.report(name, value, instead, len(seen))
+
+
+def _sample(
+    source: calibration.Source | None, exact: Signatures, reading: Reading
+) -> tuple[list[Row], list[Row]]:
+    return ([], []) if source is None else calibration.sample(source, exact.task, reading)
 
 
 def _has_newer_block(model: Any) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.inference.compiled_runner import CompiledRunner
 from keras_bert_layers.inference.signatures import Signatures
 from keras_bert_layers.tasks.task import DEFAULT
 
@@ -32,16 +33,35 @@ def outputs_of(signatures: Signatures, number: int) -> dict[str, np.ndarray]:
     texts = {name: [VARIED[number - place]] for place, name in enumerate(names)}
     values = texts | _further_inputs(signatures, [VARIED[number]])
     inputs = {name: tf.constant(values[name]) for name in names}
-    outputs = signatures.run.one_pass(signatures.task.prepare(signatures.setup, inputs).inputs)
+    outputs = signatures.run.forward(signatures.task.prepare(signatures.setup, inputs).inputs)
     return {name: x.numpy() for name, x in outputs.items() if x.dtype.is_floating}
 
 
 def sample_requests(signatures: Signatures) -> dict[str, dict[str, Any]]:
     """The inputs of one request for each signature."""
     values = {k: x.numpy() for k, x in signatures.setup.tokenizer(SAMPLE, max_length=8).items()}
-    values |= {"mask_positions": [[1]]} | _further_inputs(signatures, [SAMPLE])
+    values |= {"mask_positions": np.ones((1, 1), np.int32)} | _further_inputs(signatures, [SAMPLE])
     inputs = {key: signatures[key].structured_input_signature[1] for key in signatures.names}
     return {key: {name: values.get(name, [SAMPLE]) for name in inputs[key]} for key in inputs}
+
+
+def shape_requests(signatures: Signatures) -> list[dict[str, Any]]:
+    """For `tokens`: a request that fills each of a compiled model's shapes."""
+    if not isinstance(signatures.run, CompiledRunner):
+        return []
+    one_row = sample_requests(signatures)["tokens"]
+    token = {
+        "token_ids": signatures.setup.tokenizer.special.sep,
+        "segment_ids": 0,
+        "padding_mask": 1,
+    }
+    requests = []
+    for shape in signatures.run.shapes:
+        request = {name: np.repeat(x, shape.lanes, axis=0) for name, x in one_row.items()}
+        for name, value in token.items():
+            request[name] = np.full((shape.lanes, shape.width), value, np.int32)
+        requests.append(request)
+    return requests
 
 
 def try_out(signatures: Signatures, ours: bool) -> None:

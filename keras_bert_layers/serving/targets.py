@@ -1,46 +1,85 @@
-"""Which kernels an export gets, and what they need of a server."""
+"""What an export is made for: its target and precision, and what those need of a server."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import tensorflow as tf
 
+from keras_bert_layers.backend import keras, layers_within
+from keras_bert_layers.devices.hardware import Device
+from keras_bert_layers.devices.passes import Passes
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference import cpu
-from keras_bert_layers.models.config import PRECISIONS
+from keras_bert_layers.layers.block import EncoderBlock
+from keras_bert_layers.models.config import EXPORT_PRECISIONS, TARGETS
 
-TARGETS = ("portable", "x86", "x86-bf16")
+# What the kernels of each precision need of a CPU, beside x86-64.
+X86_NEEDS = {
+    "float32": [],
+    "mixed_bfloat16": [cpu.BFLOAT16],
+    "int8": [cpu.VNNI],
+    "int8_bfloat16": [cpu.VNNI, cpu.BFLOAT16],
+}
+# A server's GPU is unknown, so an export calls no kernel of cuDNN's, which needs a recent one.
+ANY_GPU = Device("GPU")
 
 
-def choose(target: str | None, precision: str, xla: bool, calibrated: bool) -> list[str]:
-    """What the arguments of `export` need of a CPU. A portable export needs nothing."""
-    int8, bfloat16 = precision == "int8", precision == "mixed_bfloat16"
-    if not (int8 or precision in PRECISIONS):
-        raise InputError(f"precision must be one of {(*PRECISIONS, 'int8')}, not {precision!r}.")
-    if target not in (None, *TARGETS):
-        raise InputError(f"target must be 'portable', 'x86' or 'x86-bf16', not {target!r}.")
-    portable = target == "portable" or (target is None and not int8)
-    if calibrated and bfloat16 and portable:
-        raise InputError(
-            f"{argument('calibrate')} checks bfloat16 on a CPU; add {argument('target', 'x86')}."
-        )
-    if int8 != calibrated and not bfloat16:
-        both = f"{argument('precision', 'int8')} and {argument('calibrate')}"
-        raise InputError(f"{both} go together: int8 needs texts like those that it will serve.")
-    if portable and int8:
+class Target(NamedTuple):
+    name: str
+    needs: list[str]  # of the server's CPU
+    passes: Passes
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it has a CPU's kernels in int8 or bfloat16."""
+        return cpu.VNNI in self.needs or cpu.BFLOAT16 in self.needs
+
+
+def choose(
+    model: keras.Model,
+    target: str | None,
+    precision: str | None,
+    xla: bool | None,
+    calibrated: bool,
+) -> Target:
+    """What the arguments of `export` mean."""
+    for name, value, known in (
+        ("precision", precision, EXPORT_PRECISIONS),
+        ("target", target, TARGETS),
+    ):
+        if value not in (None, *known):
+            raise InputError(f"{argument(name)} must be one of {', '.join(known)}; not {value!r}.")
+    int8 = precision in ("int8", "int8_bfloat16")
+    if target is None:
+        target = "x86" if int8 else "portable"
+    if target == "gpu" and precision is None:
+        precision = _half_precision_for(model)
+    if int8 and target != "x86":
         raise InputError(f"int8 runs only on x86-64; leave out {argument('target', target)}.")
-    if portable:
-        return []
+    if int8 and not calibrated:
+        both = f"{argument('precision', precision)} and {argument('calibrate')}"
+        raise InputError(f"{both} go together: int8 needs texts like those that it will serve.")
+    if calibrated and precision in (None, "float32"):
+        raise InputError(
+            f"{argument('calibrate')} is for int8 or half precision; give {argument('precision')}."
+        )
+    if target == "gpu":
+        return Target(target, [], Passes.on(ANY_GPU, precision, compiled=xla is not False))
+    if target == "portable":
+        return Target(target, [], Passes(precision=precision, compiled=bool(xla)))
     if xla or precision == "mixed_float16":
         for_gpus = argument("xla", True) if xla else argument("precision", precision)
         raise InputError(f"{for_gpus} is for GPUs, and does not go with x86 or int8 exports.")
-    if target == "x86-bf16" and precision == "float32":
-        raise InputError(
-            f"{argument('target', target)} goes with {argument('precision', 'int8')} or "
-            f"{argument('precision', 'mixed_bfloat16')}. For float32, use "
-            f"{argument('target', 'x86')}."
-        )
     cpu.require([cpu.X86], "Such an export")
-    return [cpu.X86, *[cpu.VNNI] * int8, *[cpu.BFLOAT16] * (bfloat16 or target == "x86-bf16")]
+    return Target(target, [cpu.X86, *X86_NEEDS[precision or "float32"]], Passes())
+
+
+def _half_precision_for(model: keras.Model) -> str:
+    """Float16 is the more exact, and every GPU has it. But in a pre-norm model, such as ModernBERT,
+    the residual stream grows towards its limit.
+    """
+    blocks = (layer for layer in layers_within(model) if isinstance(layer, EncoderBlock))
+    return "mixed_bfloat16" if any(block.norm == "pre" for block in blocks) else "mixed_float16"
 
 
 class Guard(tf.saved_model.experimental.TrackableResource):

@@ -1,8 +1,7 @@
 """The requests that TF Serving runs before it reports a version as available."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import tensorflow as tf
 from google.protobuf.empty_pb2 import Empty
@@ -16,10 +15,10 @@ WARMUP = Path("assets.extra", "tf_serving_warmup_requests")
 MAX_RECORDS = 1000  # a server refuses more
 
 
-def write_warmup(path: Path, requests: Mapping[str, Mapping[str, Any]]) -> None:
-    """One PredictionLog for each signature's inputs."""
+def write_warmup(path: Path, requests: Iterable[Request]) -> None:
+    """One PredictionLog for each request."""
     with tf.io.TFRecordWriter(str(path)) as writer:
-        for signature, inputs in requests.items():
+        for signature, inputs in requests:
             request = _field(1, _field(3, signature.encode()))  # model_spec.signature_name
             for name, value in inputs.items():
                 tensor = tf.make_tensor_proto(value).SerializeToString()

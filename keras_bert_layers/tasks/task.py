@@ -22,6 +22,7 @@ from keras_bert_layers.metrics.agreement import COSINE, Agreement
 from keras_bert_layers.tasks.body import Body
 from keras_bert_layers.tasks.frequencies import Targets
 from keras_bert_layers.tasks.inputs import Column
+from keras_bert_layers.tasks.reply_size import MOST_CELLS
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -50,6 +51,7 @@ class Setup(NamedTuple):
     max_results: int | None
     head: Mapping[str, keras.layers.Layer]
     outputs: Mapping[str, Output]
+    max_cells: int = MOST_CELLS
 
     def results_width(self, counts: tf.Tensor) -> tf.Tensor | int:
         """The width for a list of results, given how many each row has."""
@@ -88,6 +90,8 @@ class Predict(Protocol):
     def with_prompt(self, name: str | None) -> Predict: ...
 
     def including(self, *outputs: str) -> Predict: ...
+
+    def with_arrays(self) -> Predict: ...
 
 
 class Scored(NamedTuple):

@@ -88,10 +88,10 @@ class Searcher:
         return found
 
     def _vectors(self, predict: Predict, texts: Iterable[str], total: int) -> Iterator[np.ndarray]:
-        answers = predict.stream({"text": text} for text in texts)
+        answers = predict.with_arrays().stream({"text": text} for text in texts)
         for answer in progress("Embedding", answers, unit="texts", total=total):
             self.truncated += "truncated" in answer
-            yield np.array(answer["embedding"], "float32")
+            yield np.asarray(answer["embedding"], "float32")
 
 
 def _merged(

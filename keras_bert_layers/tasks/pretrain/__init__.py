@@ -81,7 +81,7 @@ class Pretrain(Task):
         is_mask = tf.cast(inputs["token_ids"] == tokenizer.special.mask, tf.int32)
         found = tf.reduce_sum(is_mask, axis=1)
         width = setup.results_width(found)
-        count = within_limit(tf.minimum(found, width), width)
+        count = within_limit(tf.minimum(found, width), width, setup.max_cells)
         # top_k keeps equal values in order, so this lists the masks from left to right.
         real, positions = tf.math.top_k(is_mask, tf.maximum(tf.reduce_max(count), 1))
 

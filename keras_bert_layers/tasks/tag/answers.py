@@ -127,7 +127,7 @@ def finish(task: TagOptions, setup: Setup, outputs: Tensors, cut: Cut) -> Tensor
     columns = found.type, excerpts(cut.text, rows, start, end), start, end, found.score
     count = count_at(rows, tf.size(cut.text))
     width = setup.results_width(count)
-    count = within_limit(count, width)
+    count = within_limit(count, width, setup.max_cells)
 
     def table(column: tf.Tensor) -> tf.Tensor:
         lists = tf.RaggedTensor.from_row_lengths(column, count, validate=False)

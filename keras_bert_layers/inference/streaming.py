@@ -1,0 +1,56 @@
+"""A stream of rows as chunks, several of which are answered at once."""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from keras_bert_layers.data.names import Row
+from keras_bert_layers.devices.passes import Chunking
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def chunks_of(rows: Iterable[Row], limits: Chunking) -> Iterator[list[Row]]:
+    """Runs of rows that have the same inputs, within the limits."""
+    chunk: list[Row] = []
+    total = longest = 0
+    for row in rows:
+        size = 0
+        for value in row.values():
+            if isinstance(value, (str, bytes)):
+                size += len(value)
+        longest = max(longest, size)
+        if chunk and ((len(chunk) + 1) * longest > limits.area or row.keys() != chunk[0].keys()):
+            yield chunk
+            chunk, total, longest = [], 0, size
+        chunk.append(row)
+        total += size
+        if len(chunk) == limits.rows or total >= limits.characters:
+            yield chunk
+            chunk, total, longest = [], 0, 0
+    if chunk:
+        yield chunk
+
+
+def in_threads(
+    work: Callable[[Item], Result], items: Iterator[Item], threads: int
+) -> Iterator[Result]:
+    """`map`, with up to `threads` items in hand. `Executor.map` would read them all at once."""
+    first = list(itertools.islice(items, min(threads, 2)))
+    if len(first) < 2:  # a lone request is not kept waiting for a thread
+        yield from map(work, itertools.chain(first, items))
+        return
+    pool = ThreadPoolExecutor(threads)
+    running = deque[Future[Result]]()
+    try:
+        for item in itertools.chain(first, items):
+            running.append(pool.submit(work, item))
+            if len(running) > threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -303,19 +303,17 @@ class Tokenizer:
 
 def as_strings(texts: Texts) -> tf.Tensor:
     """A string, a sequence of strings or a tensor, as a (rows,) tensor."""
-    if not tf.is_tensor(texts):
-        if isinstance(texts, Mapping) or hasattr(texts, "columns"):
-            raise InputError("Expected texts, not a whole table. Pass one of its columns.")
-        if getattr(texts, "shape", ())[1:] == (1,):
-            texts = texts[:, 0]
-        rows = [texts] if isinstance(texts, str | bytes) else list(texts)
-        for index, row in enumerate(rows):
-            if not isinstance(row, str | bytes):
-                raise InputError(f"Row {index} is {row!r}, not a text.")
-        texts = tf.constant(
-            [_as_utf8(row) if isinstance(row, str) else row for row in rows], tf.string
-        )
-    return tf.reshape(texts, [-1])
+    if not isinstance(texts, list) and tf.is_tensor(texts):
+        return tf.reshape(texts, [-1])
+    if isinstance(texts, Mapping) or hasattr(texts, "columns"):
+        raise InputError("Expected texts, not a whole table. Pass one of its columns.")
+    if getattr(texts, "shape", ())[1:] == (1,):
+        texts = texts[:, 0]
+    rows = [texts] if isinstance(texts, str | bytes) else list(texts)
+    for index, row in enumerate(rows):
+        if not isinstance(row, (str, bytes)):
+            raise InputError(f"Row {index} is {row!r}, not a text.")
+    return tf.constant([_as_utf8(row) if isinstance(row, str) else row for row in rows], tf.string)
 
 
 def _as_utf8(text: str) -> bytes:

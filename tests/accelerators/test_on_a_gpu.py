@@ -17,10 +17,11 @@ pytestmark = [
 ]
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 @pytest.mark.parametrize("with_bias", [False, True])
 @pytest.mark.parametrize("length", [56, 512])
-def test_cudnn_agrees_with_the_plain_kernel(length, with_bias):
-    assert cudnn.works(length, 64, with_bias)
+def test_cudnn_agrees_with_the_plain_kernel(length, with_bias, dtype):
+    assert cudnn.works(length, 64, with_bias, dtype)
 
 
 @pytest.mark.parametrize("case", AROUND_THE_CALL)

@@ -89,6 +89,7 @@ bench: install .venv-peers/installed
 
 bench-gpu: install .venv-peers/installed
 	$(BIN)/python -m benchmarks.gpu --data $(DATA)
+	$(BIN)/python -m benchmarks.gpu_answers --data $(DATA)
 
 quality: install .venv-peers/installed
 	$(BIN)/python -m benchmarks.quality --data $(DATA)

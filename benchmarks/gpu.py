@@ -181,6 +181,18 @@ def own_model(args):
 FACTS = {"epoch": epoch, "scores": scores, "own-model": own_model}
 
 
+def gpu_name():
+    return GPUS and tf.config.experimental.get_device_details(GPUS[0])["device_name"]
+
+
+def leave_the_gpu_to_the_sides():
+    """They get the first one, and take only as much of its memory as they need."""
+    tf.config.set_visible_devices([], "GPU")
+    QUIET["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {TRITON_MATMULS}=false".strip()
+    QUIET["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
+    QUIET["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
+
+
 def main():
     parts = [*RACES, *FACTS]
     parser = argparse.ArgumentParser(description=__doc__)
@@ -189,15 +201,8 @@ def main():
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    tf.config.set_visible_devices([], "GPU")
-    QUIET["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {TRITON_MATMULS}=false".strip()
-    QUIET["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
-
-    device = "No GPU: BERT-Tiny, on less data"
-    if GPUS:
-        device = (
-            f"BERT-base on one {tf.config.experimental.get_device_details(GPUS[0])['device_name']}"
-        )
+    leave_the_gpu_to_the_sides()
+    device = f"BERT-base on one {gpu_name()}" if GPUS else "No GPU: BERT-Tiny, on less data"
     print(f"{report.stamp()} {device}.\n", flush=True)
     if results := {name: steps(name, args) for name in args.only if name in RACES}:
         print(steps_table(results), end="\n\n", flush=True)

@@ -55,17 +55,21 @@ def export_all(model, folder, texts, names=EXPORTS, max_length=512):
     for name in timeable(names):
         options = EXPORTS[name] | ({"calibrate": texts} if "int8" in name else {})
         options |= {"max_length": max_length, "warm_up": ["tokens"]}
-        export = kbl.export(model, folder / name, **options)
-        signatures = {
-            key: [{k: info.name for k, info in part.items()} for part in (s.inputs, s.outputs)]
-            for key, s in loader.signatures_of(loader.read_graph(export)).items()
-        }
-        requests = [
-            [key, {k: x.tolist() if x.dtype != object else [x[0].decode()] for k, x in row.items()}]
-            for key, row in warmup.read_warmup(export / warmup.WARMUP)
-        ]
-        plan = {"script": str(loader.SCRIPT), "export": str(export), "signatures": signatures}
-        (folder / f"{name}.json").write_text(json.dumps(plan | {"warmup": requests}))
+        write_plan(kbl.export(model, folder / name, **options), folder, name)
+
+
+def write_plan(export, folder, name):
+    """What a side needs to run an export without TensorFlow's Python."""
+    signatures = {
+        key: [{k: info.name for k, info in part.items()} for part in (s.inputs, s.outputs)]
+        for key, s in loader.signatures_of(loader.read_graph(export)).items()
+    }
+    requests = [
+        [key, {k: x.tolist() if x.dtype != object else [x[0].decode()] for k, x in row.items()}]
+        for key, row in warmup.read_warmup(export / warmup.WARMUP)
+    ]
+    plan = {"script": str(loader.SCRIPT), "export": str(export), "signatures": signatures}
+    (folder / f"{name}.json").write_text(json.dumps(plan | {"warmup": requests}))
 
 
 def workloads_of(args, encode, texts):

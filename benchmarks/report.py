@@ -26,7 +26,8 @@ def contenders(sides):
 def stamp():
     """The commit and the CPU. Figures with different stamps never share a table."""
     git = ["git", "describe", "--always", "--dirty"]
-    commit = subprocess.run(git, check=True, capture_output=True, text=True).stdout.strip()
+    commit = subprocess.run(git, check=False, capture_output=True, text=True).stdout.strip()
+    commit = commit or "unknown"
     facts = Path("/proc/cpuinfo").read_text()
     name, family, model = (
         re.search(rf"^{key}\s*: (.*)", facts, re.M)[1]

@@ -27,7 +27,7 @@ EXPORTS = {  # our sides, and how each is exported
     "x86": {"target": "x86"},
     "bfloat16": {"target": "x86", "precision": "mixed_bfloat16"},
     "int8": {"precision": "int8"},
-    "int8 and bfloat16": {"precision": "int8", "target": "x86-bf16"},
+    "int8 and bfloat16": {"precision": "int8_bfloat16"},
 }
 LIBRARIES = {  # by how a side's name begins
     "Ours": "keras_bert_layers.checkpoints",

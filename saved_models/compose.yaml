@@ -7,10 +7,9 @@ services:
       - --model_config_file_poll_wait_seconds=30
       # Retrying a broken version would keep the next one waiting for minutes.
       - --max_num_load_retries=0
-      # A request holds a thread until it is answered. These allow for exports with --batch 32.
-      - --grpc_max_threads=128
-      - --rest_api_num_threads=128
-      # Leave --enable_batching off: see docs/serving.md.
+      # A request holds a thread until it is answered.
+      - --grpc_max_threads=256
+      - --rest_api_num_threads=256
     # For a CPU: oneDNN packs each matrix once, and threads share freed memory.
     environment:
       TF_ENABLE_ONEDNN_OPTS: "1"

@@ -35,9 +35,9 @@ spec:
             - --monitoring_config_file=/config/monitoring.config
             - --max_num_load_retries=0
             - --rest_api_timeout_in_ms=30000
-            # A request holds a thread until it is answered. These allow for --batch 32.
-            - --grpc_max_threads=128
-            - --rest_api_num_threads=128
+            # A request holds a thread until it is answered.
+            - --grpc_max_threads=256
+            - --rest_api_num_threads=256
             # As many as the CPUs below. TensorFlow would otherwise count all of the node's.
             - --tensorflow_intra_op_parallelism=2
             - --tensorflow_inter_op_parallelism=2

@@ -36,6 +36,10 @@ BREAKS = {
     r"long_texts/default was 'start' and is None": "--long-texts start",
     r"max_answer_length/default was 30 and is None": "`max_answer_length=30`",
     r"--keep-head/default was False and is None": "--no-keep-head",
+    r"export.*precision/default was 'float32' and is None": "`--target gpu`",
+    r"export.*xla/default was False and is None": "`--target gpu`",
+    r"export.*[-/]batch\b.*": "`--batch` is gone",
+    r".*x86-bf16.*": "--precision int8_bfloat16",
     r"EncoderBlock\.transform/.*": "EncoderBlock.transform",
 }
 

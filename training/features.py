@@ -32,6 +32,6 @@ with kbl.strategy().scope():
 model.fit(train, epochs=EPOCHS, shuffle=False, verbose=2)  # the dataset shuffles itself
 
 # TF Serving takes {"instances": [{"text": "...", "days_open": [1], "plan": ["paid"]}]}.
-export = kbl.export(model, "saved_models/tickets", batch=32)
+export = kbl.export(model, "saved_models/tickets")
 [answer] = kbl.predict(export, text="Our site is down.", days_open=1, plan="paid")
 print(dict(zip(URGENCY, answer["urgency"], strict=True)))

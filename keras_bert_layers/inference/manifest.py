@@ -34,5 +34,5 @@ def read_manifest(export: Place) -> dict[str, Any]:
         raise InputError(f"{export} has no {MANIFEST}, so kbl.export did not write it.")
     manifest = read_json(export / MANIFEST)
     check_version(manifest, FORMAT_VERSION, export)
-    defaults: dict[str, Any] = {"target": "portable", "needs": [], "batch": None, "agreement": None}
+    defaults: dict[str, Any] = {"target": "portable", "needs": [], "agreement": None}
     return defaults | {"warm_up": [*manifest.get("signatures", ())]} | manifest

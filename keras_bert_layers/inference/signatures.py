@@ -30,7 +30,7 @@ from keras_bert_layers.text.code_points import clip
 from keras_bert_layers.text.template import INPUT_NAMES
 from keras_bert_layers.text.tokenizer import Tokenizer
 
-OVERFLOW = "The model's values overflowed float16"
+OVERFLOW = "A value in the model overflowed float16"
 
 
 class Signatures:

@@ -55,7 +55,8 @@ class Comparison:
         if self.rows and self._score(self._expected, shifted) >= self.poor:
             raise InputError(
                 "Nothing is exported: float32 gives nearly all of these texts one answer, so they "
-                f"cannot show whether {name} agrees. Give {argument('calibrate')} more varied texts."
+                f"cannot show whether {name} agrees. Give {argument('calibrate')} more varied "
+                "texts."
             )
         sizes = {"calibrated_on": seen, "compared_on": self.count}
         return {"measure": self.measure, "value": value} | sizes

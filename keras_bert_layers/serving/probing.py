@@ -36,7 +36,9 @@ class Probe:
         inputs = manifest["signatures"][DEFAULT] if records else inputs
         task, ids = task_named(manifest["task"], manifest["options"]), signature == "tokens"
         # Unless their width is fixed, these are as wide as each request needs.
-        fixed = manifest["limits"]["max_results"] and not manifest["batch"]
+        fixed = manifest["limits"]["max_results"] and not manifest.get(
+            "batch"
+        )  # as older ones have
         self.lists = () if fixed or ids else task.lists
         further = columns_in(task)
         texts = [] if ids else [key for key, x in further.items() if x.dtype == "string"]

@@ -7,6 +7,7 @@ from keras_bert_layers.backend import keras
 from tests.helpers import NEWER, WORDS, randomised, small_encoder
 from tests.serving.support import MODELS, difference
 
+TASKS = [*MODELS, "several", "own"]
 SIZES = {"hidden_size": 32, "intermediate_size": 32, "num_layers": 2, "max_positions": 128}
 
 
@@ -14,8 +15,7 @@ def own_model(encoder):
     inputs = {name: keras.Input((None,), dtype="int32", name=name) for name in encoder.input}
     found = encoder(inputs)
     outputs = {"text": found["pooled_output"], "each": found["sequence_output"]}
-    model = keras.Model(inputs, {name: keras.layers.Dense(2)(x) for name, x in outputs.items()})
-    return model
+    return keras.Model(inputs, {name: keras.layers.Dense(2)(x) for name, x in outputs.items()})
 
 
 def model_of(task, family="bert"):
@@ -26,6 +26,14 @@ def model_of(task, family="bert"):
         heads = {"mood": kbl.Classifier(encoder, 3), "names": kbl.Tagger(encoder, ["O", "B-X"])}
         return randomised(kbl.MultiTask(heads), seed=1)
     return randomised(MODELS[task](encoder), seed=1)
+
+
+def overflowing():
+    """A classifier whose feed-forward layers give values of about a million."""
+    model = model_of("classify")
+    for block in model.encoder.blocks:
+        block.ffn_out.bias.assign(np.linspace(-1e6, 1e6, SIZES["hidden_size"], dtype="float32"))
+    return model
 
 
 def rows_for(task, count, seed=0):

@@ -227,12 +227,13 @@ def test_a_step_around_the_call_has_float32s_update(case, h100, monkeypatch):
 def test_a_kernel_that_is_missing_or_wrong_gives_way_to_the_plain_one(h100, monkeypatch, caplog):
     caplog.set_level(logging.INFO, "keras_bert_layers")
     if not tf.config.get_visible_devices("GPU"):
-        assert not cudnn.works(8, 8, True)
+        assert not cudnn.works(8, 8, True, "bfloat16")
         assert "Attention runs in plain kernels, as cuDNN's failed on 8 tokens" in caplog.text
     monkeypatch.setattr(cudnn, "_call", imitated_call)
-    assert cudnn.works(16, 8, False)
+    assert cudnn.works(16, 8, False, "bfloat16")
+    assert cudnn.works(16, 8, True, "float16")
     monkeypatch.setattr(cudnn, "_call", lambda *x: [1.1 * y for y in imitated_call(*x)])
-    assert not cudnn.works(24, 8, False)
+    assert not cudnn.works(24, 8, False, "bfloat16")
     assert "its results are off by 0.1" in caplog.text
 
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 import yaml
 
 import keras_bert_layers as kbl
-from keras_bert_layers.devices.hardware import describe_precision
+from keras_bert_layers.devices.hardware import Device, describe_precision
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.serving import loader
 from keras_bert_layers.serving.inspection import nodes_of
@@ -47,8 +47,8 @@ def test_answers_are_computed_without_tensorfloat_32_and_training_says_when_it_i
         seen.append(enabled())
         return {"embedding": tf.zeros((1, 2)), "truncated": tf.constant([False])}
 
-    task = small_model("embed").task
-    list(Predictor(task, {"serving_default": signature}).stream([{"text": "a"}]))
+    functions = mock.MagicMock(device=Device("CPU"), __getitem__=lambda _, name: signature)
+    list(Predictor(small_model("embed").task, functions).stream([{"text": "a"}]))
     assert seen == [False] and enabled()
 
     monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)

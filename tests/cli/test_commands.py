@@ -6,7 +6,9 @@ import pytest
 
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import keras
-from keras_bert_layers.inference.predicting import CHUNK_ROWS, Predictor
+from keras_bert_layers.devices.hardware import Device
+from keras_bert_layers.devices.passes import chunking_for
+from keras_bert_layers.inference.predicting import Predictor
 from tests.data import ROOT
 from tests.helpers import KBL, randomised, run, small_encoder
 from tests.reading import stream
@@ -143,8 +145,8 @@ def test_likely_slips_are_pointed_out(start, tmp_path, kbl_command):
 
 
 def test_prediction_reads_only_a_chunk_ahead(tmp_path):
-    path = tmp_path / "rows.jsonl"
-    path.write_text((json.dumps({"text": "good tea"}) + "\n") * 5 * CHUNK_ROWS)
+    path, chunk = tmp_path / "rows.jsonl", chunking_for(Device("CPU")).rows
+    path.write_text((json.dumps({"text": "good tea"}) + "\n") * 5 * chunk)
     rows = iter(stream(path))
     next(Predictor.of(randomised(kbl.Classifier(small_encoder(), 2))).stream(rows))
-    assert len(list(rows)) == 4 * CHUNK_ROWS
+    assert len(list(rows)) == 4 * chunk

@@ -75,7 +75,7 @@ def test_it_is_pretrained_fine_tuned_and_served(family, task, file, tmp_path, kb
     assert scores["f1"] > 0.8
 
     int8 = () if cpu.fault_of((cpu.VNNI,)) else ("--precision", "int8", "--calibrate", DATA / file)
-    kbl_command("export", tuned, *int8, "--batch", 8, "--out", served)
+    kbl_command("export", tuned, *int8, "--out", served)
     assert kbl_command("check", served)[0]["problems"] == []
     assert kbl_command("evaluate", served, DATA / file)[0]["f1"] == pytest.approx(
         scores["f1"], abs=0.05

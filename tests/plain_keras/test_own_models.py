@@ -78,10 +78,8 @@ def flat(outputs):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("wire", "batch"), [(with_features, 3), (with_heads, None), (with_towers, None)]
-)
-def test_a_model_trains_reloads_and_is_served(wire, batch, tmp_path, caplog):
+@pytest.mark.parametrize("wire", [with_features, with_heads, with_towers])
+def test_a_model_trains_reloads_and_is_served(wire, tmp_path, caplog):
     keras.utils.set_random_seed(0)
     model, loss, labels = wire(small_encoder(num_layers=1))
     model.compile(keras.optimizers.Adam(0.003), loss)
@@ -94,7 +92,7 @@ def test_a_model_trains_reloads_and_is_served(wire, batch, tmp_path, caplog):
     copy = reloaded(reloaded(model, tmp_path), tmp_path)
     assert_allclose(flat(copy(x)), flat(model(x)), atol=1e-6)
 
-    export = kbl.export(copy, tmp_path / "served", batch=batch)
+    export = kbl.export(copy, tmp_path / "served")
     assert "depends on the other rows" not in caplog.text
     assert check(export)["problems"] == []
     [row] = json.loads(instructions(export).rpartition("-d ")[2].strip("'"))["instances"]

@@ -58,7 +58,8 @@ def main():
             )
             for kind in timeable(EXPORTS)[1:]
         }
-        cases["tag, batch and examples"] = "tag", {"batch": 4, "examples": True}
+        cases["tag, examples"] = "tag", {"examples": True}
+        cases["embed, gpu"] = "embed", {"target": "gpu", "precision": "mixed_float16"}
         for name, (model, options) in cases.items():
             export = kbl.export(small_model(model), Path(folder, name), **options)
             batches = batches_for(export)

@@ -38,7 +38,7 @@ def embedder():
 
 @pytest.fixture(scope="module", params=["bfloat16", "int8"])
 def export(request, embedder, tmp_path_factory):
-    int8 = {"target": "x86-bf16", "precision": "int8", "calibrate": TEXTS}
+    int8 = {"precision": "int8_bfloat16", "calibrate": TEXTS}
     options = HALF if request.param == "bfloat16" else int8
     return kbl.export(embedder, tmp_path_factory.mktemp("half"), **options)
 

@@ -48,7 +48,7 @@ def hand_made(folder, functions, spare=None):
     }
     (folder / MANIFEST).parent.mkdir()
     (folder / MANIFEST).write_text(json.dumps(manifest))
-    write_warmup(folder / WARMUP, {name: {"text": ["tea"]} for name in functions})
+    write_warmup(folder / WARMUP, [loader.Request(name, {"text": ["tea"]}) for name in functions])
     return folder
 
 
@@ -158,8 +158,11 @@ def test_a_cut_off_file_is_found(copy, file):
     [
         (lambda path: path.unlink(), "is missing"),
         (lambda path: path.write_bytes(path.read_bytes()[:-9]), "is damaged"),
-        (lambda path: write_warmup(path, {}), "has no request for serving_default"),
-        (lambda path: write_warmup(path, {"tokens": {"text": ["a"]}}), "fits no signature"),
+        (lambda path: write_warmup(path, []), "has no request for serving_default"),
+        (
+            lambda path: write_warmup(path, [loader.Request("tokens", {"text": ["a"]})]),
+            "fits no signature",
+        ),
     ],
 )
 def test_a_bad_warm_up_file_and_a_lost_signature_are_found(copy, damage, words):

@@ -14,7 +14,15 @@ from google.protobuf import text_format
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
 from keras_bert_layers.inference.manifest import MANIFEST
-from keras_bert_layers.serving.instructions import instructions, thread_flags, variables
+from keras_bert_layers.serving.instructions import (
+    BATCHING_PARAMETERS,
+    EXACT,
+    IMAGE,
+    THREADS,
+    XLA_FLAGS,
+    instructions,
+    variables,
+)
 from keras_bert_layers.serving.loader import Request
 from tests.data import ROOT
 from tests.helpers import run
@@ -43,14 +51,24 @@ def test_the_model_list_is_valid():
 
 
 def test_the_compose_file_listens_on_localhost_and_sets_what_the_printed_command_does():
-    (service,) = yaml.safe_load((FOLDER / "compose.yaml").read_text())["services"].values()
+    service = yaml.safe_load((FOLDER / "compose.yaml").read_text())["services"]["serving"]
+    assert service["image"] == IMAGE
     assert service["ports"] == ["127.0.0.1:8500:8500", "127.0.0.1:8501:8501"]
     assert service["volumes"] == [".:/models:ro"]
     flags = dict(flag.split("=") for flag in service["command"])
     assert "--enable_batching" not in flags and flags["--max_num_load_retries"] == "0"
     assert (FOLDER / Path(flags["--model_config_file"]).relative_to("/models")).is_file()
     assert service["environment"] == variables("portable")
-    assert {*thread_flags(32)} <= {*service["command"]}
+    assert {*THREADS} <= {*service["command"]}
+
+
+def test_the_compose_file_for_a_gpu_sets_what_the_printed_command_does():
+    service = yaml.safe_load((FOLDER / "compose-gpu.yaml").read_text())["services"]["serving"]
+    assert service["image"] == f"{IMAGE}-gpu" and service["environment"] == EXACT
+    assert service["ports"] == ["127.0.0.1:8500:8500", "127.0.0.1:8501:8501"]
+    batching = "--enable_batching", "--batching_parameters_file=/models/batching.config"
+    assert {*XLA_FLAGS, *THREADS, *batching} <= {*service["command"]}
+    assert (FOLDER / "batching.config").read_text() == BATCHING_PARAMETERS
 
 
 def test_the_kubernetes_manifest_fits_the_schema_and_names_what_it_uses():
@@ -65,17 +83,10 @@ def test_the_kubernetes_manifest_fits_the_schema_and_names_what_it_uses():
     [server] = pod["spec"]["containers"]
     environment = {x["name"]: x["value"] for x in server["env"]}
     assert environment == variables("portable") | {"MODEL_NAME": "sentiment"}
-    assert {*thread_flags(32)} <= {*server["args"]}
+    assert {*THREADS} <= {*server["args"]}
     [(file, text)] = found["ConfigMap"]["data"].items()
     assert f"--monitoring_config_file=/config/{file}" in server["args"]
     assert f'path: "{pod["metadata"]["annotations"]["prometheus.io/path"]}"' in text
-
-
-def test_a_batching_export_prints_threads_for_its_batches(exported, tmp_path):
-    export = shutil.copytree(exported("tag")[1], tmp_path / "1")
-    manifest = json.loads((export / MANIFEST).read_text())
-    (export / MANIFEST).write_text(json.dumps(manifest | {"batch": 64}))
-    assert pasted(export)[0][-2:] == ["--grpc_max_threads=256", "--rest_api_num_threads=256"]
 
 
 @pytest.mark.parametrize(
@@ -89,7 +100,7 @@ def test_the_printed_request_has_the_tasks_inputs(exported, name, columns):
         *("TF_ENABLE_ONEDNN_OPTS=1", "TF_ONEDNN_ASSUME_FROZEN_WEIGHTS=1"),
         *("MALLOC_ARENA_MAX=2", f"MODEL_NAME={name}"),
     ]
-    assert docker[-2:] == ["tensorflow/serving", "--max_num_load_retries=0"]
+    assert docker[-2:] == ["tensorflow/serving:2.20.0", "--max_num_load_retries=0"]
     assert url == f"http://127.0.0.1:8501/v1/models/{name}:predict"
     assert [sorted(row) for row in json.loads(body)["instances"]] == [sorted(columns)]
 
@@ -102,17 +113,21 @@ def test_an_awkward_path_survives_the_shell_and_docker(exported, tmp_path):
     assert url.endswith("/Zo_s_best_HOME:predict")
 
 
-def test_a_compiled_export_prints_the_flags_that_it_needs(exported, tmp_path):
-    export = shutil.copytree(exported("tag")[1], tmp_path / "1")
+def test_an_export_for_a_gpu_prints_the_image_and_the_flags_that_it_needs(exported, tmp_path):
+    export = shutil.copytree(exported("tag")[1], tmp_path / "ner" / "3")
     manifest = json.loads((export / MANIFEST).read_text())
-    (export / MANIFEST).write_text(json.dumps(manifest | {"xla": True}))
+    (export / MANIFEST).write_text(json.dumps(manifest | {"xla": True, "target": "gpu"}))
     docker, _ = pasted(export)
     assert values_of("--gpus", docker) == ["all"]
-    assert docker[-4:] == [
-        "tensorflow/serving:latest-gpu",
+    assert docker[-8:] == [
+        "tensorflow/serving:2.20.0-gpu",
         "--max_num_load_retries=0",
         "--xla_cpu_compilation_enabled=true",
         "--xla_gpu_compilation_enabled=true",
+        "--enable_batching",
+        "--batching_parameters_file=/models/ner/3/assets.extra/batching.config",
+        "--grpc_max_threads=256",
+        "--rest_api_num_threads=256",
     ]
 
 

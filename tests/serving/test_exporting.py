@@ -134,7 +134,7 @@ def test_the_servers_api_reads_a_warm_up_request_for_each_signature_named(export
     [
         ({"max_results": 0}, "must be positive"),
         ({"max_length": 513}, "from 8 to 512"),
-        ({"precision": "int4"}, "precision must be one of"),
+        ({"precision": "int4"}, "`precision=` must be one of"),
     ],
 )
 def test_bad_options_are_refused(exported, tmp_path, options, message):

@@ -216,7 +216,7 @@ def test_the_command_calibrates_on_a_training_file_and_scores_the_export(tmp_pat
     ("options", "message"),
     [
         ({"precision": "int8"}, "`precision='int8'` and `calibrate=` go together"),
-        ({"calibrate": TEXTS}, "go together"),
+        ({"calibrate": TEXTS}, "is for int8 or half precision"),
         ({"precision": "int8", "calibrate": TEXTS, "target": "portable"}, "only on x86-64"),
         ({"precision": "int8", "calibrate": ["tea", " "] * 50}, "too few distinct texts: 1"),
         (
@@ -226,16 +226,15 @@ def test_the_command_calibrates_on_a_training_file_and_scores_the_export(tmp_pat
         ({"precision": "int8", "calibrate": TEXTS, "text": "body"}, "`text=` is for a file"),
         ({"target": "x86", "xla": True}, "is for GPUs"),
         ({"target": "x86", "precision": "mixed_float16"}, "is for GPUs"),
-        ({"target": "arm"}, "'portable', 'x86' or 'x86-bf16'"),
-        ({"target": "x86-bf16"}, "goes with `precision='int8'` or"),
-        ({"precision": "mixed_bfloat16", "calibrate": TEXTS}, "add `target='x86'`"),
+        ({"target": "arm"}, "one of portable, x86, gpu"),
+        ({"target": "gpu", "precision": "int8", "calibrate": TEXTS}, "leave out `target='gpu'`"),
+        ({"precision": "int8_bfloat16"}, "go together"),
         ({"warm_up": ["examples"]}, "needs `examples=True`"),
         (
             {"warm_up": ["pairs"]},
             "none of this export's signatures: serving_default, tokens, about",
         ),
         ({"pairs": True}, "does not suit a model that takes text"),
-        ({"batch": 0}, "from 1 to"),
     ],
 )
 def test_arguments_that_cannot_be_meant_are_refused(options, message, tmp_path):

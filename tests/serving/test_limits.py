@@ -27,9 +27,8 @@ def tagger():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("batch", [None, 2])
-def test_an_export_returns_every_entity_and_no_more_padding_than_it_must(batch, tagger, tmp_path):
-    export = kbl.export(tagger, tmp_path, batch=batch)
+def test_an_export_returns_every_entity_and_no_more_padding_than_it_must(tagger, tmp_path):
+    export = kbl.export(tagger, tmp_path)
     rows = [json.loads(path.read_text()) for path in (MANY, LONG)]
     texts = [rows[1]["text"], "tea", rows[0]["text"]]
     whole, short = run_batches(

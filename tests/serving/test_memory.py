@@ -22,7 +22,6 @@ pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN i
 OPTIONS = {
     "portable": ({}, ()),
     "x86": ({"target": "x86"}, ()),
-    "batch": ({"target": "x86", "batch": 8}, ()),
     "bfloat16": ({"target": "x86", "precision": "mixed_bfloat16"}, (cpu.BFLOAT16,)),
     "int8": ({"precision": "int8", "calibrate": TEXTS}, (cpu.VNNI,)),
 }

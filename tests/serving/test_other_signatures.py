@@ -84,9 +84,8 @@ def test_the_error_for_a_damaged_record_does_not_quote_its_bytes(parse):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("batch", [None, 2])
-def test_examples_get_the_answers_of_their_texts(batch, tmp_path):
-    export = kbl.export(small_model("qa"), tmp_path, examples=True, batch=batch)
+def test_examples_get_the_answers_of_their_texts(tmp_path):
+    export = kbl.export(small_model("qa"), tmp_path, examples=True)
     columns = {"question": TEXTS, "context": TEXTS[::-1]}
     rows = [
         {"question": [q.encode()], "context": [c.encode()], "id": [7]}

@@ -95,15 +95,13 @@ def test_a_short_text_reaches_the_model_short_whatever_the_limit(tmp_path, limit
 def test_a_compiled_model_sees_only_a_few_shapes(tmp_path):
     export = export_reporter(tmp_path, xla=True)
     shapes = answer(export, "tea", "tea " * 6, "tea " * 20, "tea " * 150, xla=True)["shape"]
-    assert shapes.tolist() == [[4, 32], [4, 32], [4, 32], [1, 256]]
+    assert shapes.tolist() == [[4, 64], [4, 64], [4, 64], [1, 256]]
 
 
 def test_a_model_that_cannot_be_exported_is_told_why(tmp_path):
     model = keras.Model(*states_of())
     with pytest.raises(kbl.InputError, match="no tokenizer"):
         kbl.export(model, tmp_path)
-    with pytest.raises(kbl.InputError, match="build it under that policy"):
-        kbl.export(model, tmp_path, tokenizer=TOKENIZER, precision="mixed_float16")
 
     words = keras.Input((None,), dtype="int32", name="words")
     misnamed = keras.Model(words, kbl.PositionSegmentEmbedding(len(VOCABULARY), 16)(words))

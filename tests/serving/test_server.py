@@ -1,11 +1,13 @@
 """End to end against the real TF Serving, with batching inside each export."""
 
 import http.client
+import itertools
 import json
 import shutil
 import socket
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import numpy as np
@@ -14,7 +16,9 @@ import tensorflow as tf
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
 import keras_bert_layers as kbl
+from keras_bert_layers.inference.manifest import read_manifest
 from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.serving.instructions import server_flags
 from tests.serving.support import MODELS, difference, predicted, requests_for, rows_of, small_model
 
 HOST, SERVER = "127.0.0.1", shutil.which("tensorflow_model_server")
@@ -39,11 +43,15 @@ def is_available(port):
     return [version["state"] for version in versions] == ["AVAILABLE"]
 
 
-@pytest.fixture(scope="module", params=MODELS)
+@pytest.fixture(scope="module", params=[*itertools.product(MODELS, ["portable", "gpu"])])
 def serving(request, tmp_path_factory):
     """A model, its export, and the gRPC and REST ports of a server that has loaded it."""
-    model = small_model(request.param)
-    export = kbl.export(model, tmp_path_factory.mktemp("served"), batch=4)
+    name, target = request.param
+    model = small_model(name)
+    export = kbl.export(
+        model, tmp_path_factory.mktemp("served"), target=target, precision="float32"
+    )
+    needed = itertools.chain(*server_flags(read_manifest(export), str(export)))
     with socket.create_server((HOST, 0)) as first, socket.create_server((HOST, 0)) as second:
         ports = first.getsockname()[1], second.getsockname()[1]
     flags = {
@@ -54,7 +62,7 @@ def serving(request, tmp_path_factory):
         "max_num_load_retries": 0,
     }
     with subprocess.Popen(
-        [SERVER, *(f"--{key}={value}" for key, value in flags.items())]
+        [SERVER, *needed, *(f"--{key}={value}" for key, value in flags.items())]
     ) as server:
         try:
             deadline = time.monotonic() + 120
@@ -77,6 +85,26 @@ def test_rest_answers_as_predict_does(serving):
             decode({key: np.array(x) for key, x in reply["outputs"].items()}, rows_of(batch))
         )
         assert difference(answers, predicted(model, [batch])) < 1e-4
+
+
+def test_a_clients_deadline_fails_no_other_clients_request(serving):
+    _, export, port, _ = serving
+    inputs = {key: tf.make_tensor_proto(x[:1]) for key, x in requests_for(export)[0].inputs.items()}
+    name = requests_for(export)[0].signature
+    request = predict_pb2.PredictRequest(
+        model_spec={"name": "model", "signature_name": name}, inputs=inputs
+    )
+    with grpc.insecure_channel(f"{HOST}:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
+        client = prediction_service_pb2_grpc.PredictionServiceStub(channel)
+
+        def failure(seconds):
+            return client.Predict.future(request, timeout=seconds).exception()
+
+        deadlines = [0.002, 60, 60, 60] * 100
+        with ThreadPoolExecutor(16) as pool:
+            failures = list(pool.map(failure, deadlines))
+    assert any(failures[::4]), "no deadline was missed, so nothing was shown"
+    assert not any(x for x, seconds in zip(failures, deadlines, strict=True) if seconds == 60)
 
 
 def test_grpc_answers_as_predict_does(serving):

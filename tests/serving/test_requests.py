@@ -1,4 +1,4 @@
-"""Exports that batch for themselves, under concurrent requests in the C++ loader's session."""
+"""An export under concurrent requests in the C++ loader's session, and requests of pairs."""
 
 import json
 import sys
@@ -8,19 +8,14 @@ import pytest
 import keras_bert_layers as kbl
 from keras_bert_layers.inference.manifest import read_manifest
 from keras_bert_layers.serving import loader
-from keras_bert_layers.serving.checking import check
-from keras_bert_layers.serving.inspection import nodes_of
 from keras_bert_layers.serving.loader import Request, read_graph, signatures_of
-from tests.helpers import run, slow_except, small_encoder
+from tests.helpers import run, small_encoder
 from tests.serving import clients
 from tests.serving.support import (
     TEXTS,
     difference,
     place_tagger,
-    predicted,
-    requests_for,
     run_batches,
-    served,
     small_model,
 )
 from tests.serving.test_own_models import export_reporter
@@ -49,8 +44,8 @@ def ask(kind):
     try:
         shapes = session.run(dict(zip(names["inputs"], KINDS[kind])), names["outputs"])["shape"]
     except module["Refused"]:
-        return kind, "refused", 0
-    return kind, len(shapes), int(shapes[:, 0].max(initial=0))
+        return kind, "refused"
+    return kind, len(shapes)
 
 with ThreadPoolExecutor(16) as pool:
     print(json.dumps(list(pool.map(ask, [*KINDS, *["one"] * 6] * 30))))
@@ -58,8 +53,8 @@ with ThreadPoolExecutor(16) as pool:
 
 
 @pytest.mark.slow
-def test_requests_run_together_and_none_can_hang_or_fail_another(tmp_path):
-    export = export_reporter(tmp_path, batch=8, pairs=True, max_length=16)
+def test_no_request_can_hang_or_fail_another(tmp_path):
+    export = export_reporter(tmp_path, pairs=True, max_length=16)
     signature = signatures_of(read_graph(export))["serving_default"]
     names = {
         "inputs": [signature.inputs[key].name for key in ("text", "text_pair")],
@@ -67,55 +62,21 @@ def test_requests_run_together_and_none_can_hang_or_fail_another(tmp_path):
     }
     output = run(sys.executable, "-c", CLIENTS, loader.SCRIPT, export, json.dumps(names)).stdout
     replies = json.loads(output)
-    assert {(kind, rows) for kind, rows, _ in replies} == {
+    assert {(kind, rows) for kind, rows in replies} == {
         *[("one", 1), ("empty", 0), ("many", 21), ("scalar", 1)],
         *[("matrix", "refused"), ("uneven", "refused"), ("lopsided", "refused")],
     }
-    assert 1 < max(company for kind, _, company in replies if kind == "one") <= 8
-
-
-@pytest.mark.parametrize("name", slow_except(["classify", "tag", "pretrain"], sample=["tag"]))
-def test_a_batching_export_answers_as_the_model_does(name, tmp_path):
-    model = small_model(name)
-    export = kbl.export(model, tmp_path, batch=2)
-    requests = requests_for(export)
-    assert difference(served(export, requests), predicted(model, requests)) < 1e-5
-    assert difference(predicted(export, requests), predicted(model, requests)) < 1e-5
-    assert check(export)["problems"] == []
-
-
-def ops_under(graph, name):
-    """The ops of a function, and of all that it calls."""
-    [function] = (f for f in graph.graph_def.library.function if f.signature.name == name)
-    called = (x.func.name for node in function.node_def for x in node.attr.values() if x.func.name)
-    return {node.op for node in function.node_def}.union(*(ops_under(graph, f) for f in called))
 
 
 @pytest.mark.slow
-def test_a_batch_holds_no_loop_and_so_once_begun_no_timeout_can_stop_it(tmp_path):
-    """TensorFlow still drops a batch whose last request timed out in the queue.
-
-    It hides the cause of that, and so the others fail for a missing output.
-    """
-    export = kbl.export(small_model("crf"), tmp_path, batch=8)
-    graph = read_graph(export)
-    [name] = {node.attr["f"].func.name for node in nodes_of(graph) if node.op == "BatchFunction"}
-    inside = ops_under(graph, name)
-    assert "Softmax" in inside and not {"While", "StatelessWhile"} & inside
-    found, _ = clients.ask(export, "impatient", 2000)
-    assert found["timed_out"] > 0
-    assert all("Missing 0-th output" in cause for cause in found["causes"])
-
-
-@pytest.mark.slow
-def test_without_batching_a_timeout_fails_no_other_request(exported):
+def test_a_timeout_fails_no_other_request(exported):
     found, _ = clients.ask(exported("crf")[1], "impatient", 1000)
     assert found["timed_out"] > 0 and found["others_failed"] == 0
 
 
 @pytest.mark.slow
 def test_lists_are_as_wide_as_their_own_request_needs(tmp_path):
-    export = kbl.export(place_tagger(), tmp_path, batch=4)
+    export = kbl.export(place_tagger(), tmp_path)
     texts = (["tea"], ["snow oslo", "tea"], ["snow oslo and snow oslo"])
     outputs = run_batches(export, [Request("serving_default", {"text": t}) for t in texts])
     assert [output["texts"].tolist() for output in outputs] == [

@@ -21,15 +21,15 @@ from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.opening import given_by_keyword
 from keras_bert_layers.data.rows import Rows, stream_rows
 from keras_bert_layers.devices.exactness import exact_float32
-from keras_bert_layers.devices.hardware import device_holding
 from keras_bert_layers.devices.passes import Passes, chunking_for
 from keras_bert_layers.errors import InputError, UnknownArgument, argument, refuse_unknown
 from keras_bert_layers.inference import cpu
-from keras_bert_layers.inference.manifest import GRAPH, find_export, read_manifest
+from keras_bert_layers.inference.loading import LoadedSignatures, load_signatures
+from keras_bert_layers.inference.manifest import find_export, read_manifest
 from keras_bert_layers.inference.signatures import OVERFLOW, Signatures, device_of_model
 from keras_bert_layers.inference.streaming import chunks_of, in_threads
 from keras_bert_layers.io.digests import digest
-from keras_bert_layers.io.places import PathLike, local_copy
+from keras_bert_layers.io.places import PathLike, Place
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.layers.base import set_untracked
 from keras_bert_layers.layers.block import EncoderBlock
@@ -65,7 +65,8 @@ def predict(
     """Answer texts, with the very graph that an export serves.
 
     Args:
-        model: a model, or the name or path of a checkpoint or of an export.
+        model: a model, or the name or path of a checkpoint or of an export. A checkpoint is loaded
+            on each call, so load it once yourself. The last export stays in memory.
         text: a string or a list of them; or a table, as `kbl.dataset` takes it. A file is a `Path`.
         max_length: tokens in a row or window; by default the model's.
         tokenizer: for a model of your own that carries none.
@@ -133,14 +134,14 @@ def opened(model: keras.Model | PathLike, labels: Any = None, kind: str | None =
 class Predictor:
     """Answers rows with a model's signatures, or with an export's."""
 
-    def __init__(self, task: Task, functions: Signatures | _Loaded) -> None:
+    def __init__(self, task: Task, functions: Signatures | LoadedSignatures) -> None:
         self.task, self.functions, self.inputs = task, functions, task.signatures()
         self.included: tuple[str, ...] = ()
         self.keeps_arrays = False
 
     def fingerprint(self) -> str:
         """Of all that decides its answers, wherever the model lies."""
-        if isinstance(self.functions, _Loaded):
+        if isinstance(self.functions, LoadedSignatures):
             return digest([], [self.functions.fingerprint, [*self.inputs]])
         model, length = self.functions.run.model, self.functions.run.max_length
         settings = settings_of(model, "model")
@@ -161,18 +162,7 @@ class Predictor:
             if export := find_export(model):
                 if tokenizer or max_length:
                     raise InputError("An export's tokenizer and limits are fixed; export it again.")
-                manifest = read_manifest(export)
-                if precision not in (None, manifest["precision"]):
-                    raise InputError(
-                        f"This export computes in {manifest['precision']}. Leave out "
-                        f"{argument('precision')}, or export its model again."
-                    )
-                cpu.require(manifest["needs"], export)
-                with local_copy(export) as folder:
-                    loaded = cls(task_named(manifest["task"], manifest["options"]), _Loaded(folder))
-                kept = (item for item in loaded.inputs.items() if item[0] in manifest["signatures"])
-                loaded.inputs = dict(kept)  # an earlier release wrote fewer
-                return loaded
+                return cls._of_export(export, precision)
             model = load(model)
         if isinstance(model, Encoder) and tokenizer is None:
             paths = ("mlm/dense/kernel", "mlm/norm/scale", "mlm/bias")
@@ -194,6 +184,20 @@ class Predictor:
         traced = _Traced(key, blocks, _adapters_of(blocks), cls(functions.task, functions))
         set_untracked(model, _predictor=lambda: traced)  # Keras would walk a tuple
         return traced.predictor
+
+    @classmethod
+    def _of_export(cls, export: Place, precision: str | None) -> Predictor:
+        manifest = read_manifest(export)
+        if precision not in (None, manifest["precision"]):
+            raise InputError(
+                f"This export computes in {manifest['precision']}. Leave out "
+                f"{argument('precision')}, or export its model again."
+            )
+        cpu.require(manifest["needs"], export)
+        loaded = cls(task_named(manifest["task"], manifest["options"]), load_signatures(export))
+        # An earlier release wrote fewer signatures.
+        loaded.inputs = {k: x for k, x in loaded.inputs.items() if k in manifest["signatures"]}
+        return loaded
 
     def with_prompt(self, name: str | None) -> Predictor:
         """One that answers with a prompt's signature. None asks for the model's default."""
@@ -318,28 +322,6 @@ class _Traced(NamedTuple):
 
 def _adapters_of(blocks: Iterable[EncoderBlock]) -> list[int]:
     return [id(block.adapter) for block in blocks]
-
-
-class _Loaded:
-    """An export's signatures. They use its variables without keeping them alive."""
-
-    def __init__(self, path: Path) -> None:
-        import tensorflow_text  # noqa: F401  (registers the tokenizer's op)
-
-        try:
-            self.saved = tf.saved_model.load(str(path))
-        except (OSError, tf.errors.OpError) as error:
-            raise InputError(f"{path} is not a whole export: {error}") from error
-        # The index has each weight's checksum.
-        self.fingerprint = digest([path / GRAPH, path / "variables" / "variables.index"])
-        self.device = device_holding(self.saved.weights[0])
-
-    def __getitem__(self, name: str) -> Any:
-        return self.saved.signatures[name]
-
-    def halve_passes(self, failed: Any) -> bool:
-        """An export's passes are fixed, but fewer rows get smaller ones."""
-        return False
 
 
 def _plain(array: np.ndarray) -> list[Any]:

@@ -7,7 +7,12 @@ A block does its dense work on that matrix, and needs rows and slots only for at
 from keras_bert_layers.backend import ON_TENSORFLOW, Tensor, ops, static_shapes_required, tf
 from keras_bert_layers.layers.shapes import bucket_for, pad_to, sizes_to
 
-TOKEN_COUNTS = (8, 16, 24, 32, 48, *sizes_to(1 << 30, step=32, per_doubling=8)[1:])
+TOKEN_COUNTS = (
+    *(2, 4, 8),
+    *range(10, 32, 2),
+    *range(32, 64, 4),
+    *sizes_to(1 << 30, step=32, per_doubling=8)[1:],
+)
 
 
 class Padded:

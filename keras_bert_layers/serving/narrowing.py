@@ -143,11 +143,11 @@ def _answers(label: str, signatures: Signatures, rows: list[Row]) -> list[Row]:
 def _raw_outputs(signatures: Signatures) -> list[Row]:
     """The model's outputs for some texts that may not be its kind of text.
 
-    Logits that only rule a token out would swamp the others. And the lone number of one of our
-    linear heads may lie near zero, so it is compared across the texts.
+    Logits that only rule a token out would swamp the others. And a head's lone number
+    may lie near zero, so it is compared across the texts.
     """
     rows = [samples.outputs_of(signatures, number) for number in range(len(samples.VARIED))]
     rows = [{name: x[x != PADDING_LOGIT] for name, x in row.items()} for row in rows]
-    if isinstance(signatures.run.model, OurModel) and all(x.size == 1 for x in rows[0].values()):
+    if all(x.size == 1 for x in rows[0].values()):
         return [{name: np.concatenate([row[name] for row in rows]) for name in rows[0]}]
     return rows

@@ -6,6 +6,7 @@ import signal
 import sys
 import tarfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -103,6 +104,16 @@ def test_an_export_needs_nothing_outside_its_folder(exported, tmp_path, kbl_comm
     moved = (base / "1").rename(tmp_path / "elsewhere")
     assert bytes(tmp_path) not in (moved / "saved_model.pb").read_bytes()
     assert difference(served(moved, BATCHES), predicted(model, BATCHES)) < 1e-5
+
+
+def test_an_export_is_loaded_once_until_its_files_change(exported, tmp_path):
+    export = shutil.copytree(exported("embed")[1], tmp_path / "1")
+    with mock.patch.object(tf.saved_model, "load", wraps=tf.saved_model.load) as load:
+        assert kbl.predict(export, "tea") == kbl.predict(tmp_path, "tea")
+        assert load.call_count == 1
+        shutil.rmtree(export)
+        shutil.copytree(exported("classify")[1], export)
+        assert "label" in kbl.predict(export, "tea")[0] and load.call_count == 2
 
 
 def test_labels_and_limits_can_be_read_without_tensorflow(exported):

@@ -55,7 +55,7 @@ def test_each_matrix_is_packed_once_and_varied_requests_meet_few_shapes(
     warm = log.index(clients.WARM)
     assert packed(log[warm:]) == {} and max(packed(log[:warm]).values(), default=2) == 2
     tokens = {int(re.match(r"mb(\d+)", shape)[1]) for shape in shapes(log, "inner_product")}
-    assert 10 < len(tokens) <= 40 and min(tokens) > 1
+    assert 10 < len(tokens) <= 56 and min(tokens) > 1
     assert 10 < len(shapes(log, "matmul")) <= 220
 
 

@@ -76,8 +76,10 @@ class CompiledRunner(Runner):
         with tf.device(HOST):
             rows, packing = height(group), None
             if self.packed:
-                spread = (pad_to(x, [shape.rows]) for x in (starts, self._lengths(group)))
-                packing = Packing.of(*spread, shape.lanes, shape.width)
+                lengths = pad_to(self._lengths(group), [shape.rows])
+                packing = Packing.of(
+                    pad_to(starts, [shape.rows]), lengths, shape.lanes, shape.width
+                )
             inputs = {name: self._padded(name, group[name], shape) for name in self.input_names}
         return {name: x[:rows] for name, x in self._compiled(inputs, packing).items()}
 

@@ -136,7 +136,7 @@ def export(
 
     limits = max_length, max_characters, max_results
     max_cells = MOST_JOINED_CELLS if chosen.name == "gpu" else MOST_CELLS
-    options = {"pairs": pairs, "prompt": prompt, "max_cells": max_cells}
+    options: dict[str, Any] = {"pairs": pairs, "prompt": prompt, "max_cells": max_cells}
     signatures_with = partial(Signatures, model, tokenizer, *limits, **options)
     exact = signatures_with(passes=Passes(precision=chosen.passes.precision and "float32"))
     exact.task.signature_for(prompt)  # raises if the model needs a prompt and has none
@@ -250,8 +250,8 @@ def _for_target(
         return signatures_with(kernels=Packed()), None
     if target.passes == exact.run.passes and isinstance(exact.run.model, OurModel):
         return exact, None
-    kernels = Fusable(rounded=target.name != "gpu")
-    signatures = signatures_with(passes=target.passes, kernels=kernels)
+    fusable = Fusable(rounded=target.name != "gpu")
+    signatures = signatures_with(passes=target.passes, kernels=fusable)
     if target.passes.precision in (None, "float32"):
         return signatures, None
     return signatures, half_agreement(signatures, exact, calibrate, columns)

@@ -23,6 +23,9 @@ class _OneHead(NamedTuple):
     def with_prompt(self, name: str | None) -> Self:
         return self._replace(whole=self.whole.with_prompt(name))
 
+    def with_arrays(self) -> "_OneHead":
+        return self
+
     def including(self, *outputs: str) -> Self:
         """Only a classifier of pairs asks for more outputs, and no head is one."""
         return self

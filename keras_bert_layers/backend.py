@@ -7,10 +7,11 @@ is first used, so that models can be built, loaded and saved where there is no T
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import keras
 from keras import ops as ops
@@ -27,9 +28,14 @@ if LEGACY and not TYPE_CHECKING:
 register = keras.saving.register_keras_serializable(package="keras_bert_layers")
 HOST = "/device:CPU:0"
 Tensor = Any  # of whichever backend runs, or symbolic
+Size = int | Tensor  # an integer where shapes are static, and a scalar tensor elsewhere
+Gradient = Callable[..., Tensor | Sequence[Tensor]]  # the second result of a `tf.custom_gradient`
+T = TypeVar("T")
 
 
 class _TensorFlow:
+    """Stands in for the module, and imports it when an attribute is first read."""
+
     def __getattr__(self, name: str) -> Any:
         import tensorflow
 
@@ -70,13 +76,13 @@ def outside_xla() -> Iterator[bool]:
     yield False
 
 
-def outside_all_scopes(function: Callable[..., Any], *args: Any) -> Any:
-    """Call a function eagerly, with no enclosing graph, tape or strategy. Those are a thread's."""
+def outside_all_scopes(function: Callable[..., T], *args: object) -> T:
+    """Call a function eagerly, with no enclosing graph, tape or strategy. A new thread has none."""
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(function, *args).result()
 
 
-def without_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
+def without_autograph(function: Callable[..., T]) -> Callable[..., T]:
     """Spare a function tf-keras's AutoGraph pass, which is slow and which our code never needs.
 
     tf-keras reads a signature only through TensorFlow's private kind of decorator.
@@ -89,16 +95,18 @@ def without_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def layers_within(model: keras.Model) -> list[keras.layers.Layer]:
     """A model and all its layers. The public `layers` misses those inside a user's own layer."""
-    return list(model._flatten_layers()) if hasattr(model, "_flatten_layers") else []
+    if not hasattr(model, "_flatten_layers"):
+        return []
+    return list(model._flatten_layers())
 
 
 def count_train_step(model: keras.Model) -> None:
-    """tf-keras's own train function counts its steps in private, for TensorBoard to read."""
+    """Advance the private step counter that tf-keras's TensorBoard callback reads."""
     if LEGACY:
         model._train_counter.assign_add(1)
 
 
-def set_policy(layer: keras.layers.Layer, policy: Any) -> None:
+def set_policy(layer: keras.layers.Layer, policy: str | keras.mixed_precision.Policy) -> None:
     """Change a built layer's precision. tf-keras has only a private way."""
     if LEGACY:
         layer._set_dtype_policy(policy)
@@ -135,7 +143,7 @@ def refuse_other_keras(inputs: Tensor) -> None:
         )
 
 
-def object_sharing() -> Any:
+def object_sharing() -> ModuleType:
     """Keras's private record of the objects met so far in saving or loading one file.
 
     Its own sharing misses layers that our models make themselves, and those in nested models.

@@ -7,11 +7,11 @@ selecting is a matmul with one-hot rows, and windows are cut out by slices.
 
 from __future__ import annotations
 
-from typing import Any
+import math
 
 from keras_bert_layers.backend import Tensor, ops, tf
 from keras_bert_layers.devices import cudnn
-from keras_bert_layers.layers.chunks import FEWEST_QUERIES, Attend, penalty
+from keras_bert_layers.layers.chunks import FEWEST_QUERIES, Attend, LocalWindows, penalty
 from keras_bert_layers.layers.kernels import Drop, Mask, Training
 from keras_bert_layers.layers.lanes import Lanes, Packing
 from keras_bert_layers.layers.padding import Padded
@@ -20,7 +20,7 @@ FEW_ROWS = 16  # in an embedding table whose gradient would add thousands of tok
 
 
 class CompiledKernels(Training):
-    """For one piece of a batch.
+    """The kernels for one micro-batch.
 
     Args:
         packing: where its rows lie in lanes. Without it, each has a lane of its own.
@@ -29,10 +29,14 @@ class CompiledKernels(Training):
     """
 
     def __init__(self, packing: Packing | None, has_cudnn: bool, right_padded: bool) -> None:
-        self.packing, self.has_cudnn, self.right_padded = packing, has_cudnn, right_padded
+        self.packing = packing
+        self.has_cudnn = has_cudnn
+        self.right_padded = right_padded
 
-    def lanes(self, mask: Tensor) -> Lanes | None:
-        return None if self.packing is None else Lanes(mask, self.packing)
+    def pack_rows(self, mask: Tensor) -> Lanes | None:
+        if self.packing is not None:
+            self.lanes = Lanes(mask, self.packing)
+        return self.lanes
 
     def layout(self, x: Tensor, mask: Tensor | None, unpad: bool | None) -> Padded:
         return OneHotPadded(super().layout(x, mask, unpad=False).mask)
@@ -46,10 +50,12 @@ class CompiledKernels(Training):
             return super().rows(table, ids)
         return self.look_up(tf.convert_to_tensor(table), ids)
 
-    def windows(self, mask: Tensor, reach: int, owners: Tensor | None) -> Any:
+    def windows(self, mask: Tensor, reach: int, owners: Tensor | None) -> LocalWindows:
         if not mask.shape.is_fully_defined():
             return super().windows(mask, reach, owners)
-        return SlicedWindows(tf.cast(mask, tf.int32) if owners is None else owners, reach)
+        if owners is None:
+            owners = tf.cast(mask, tf.int32)
+        return SlicedWindows(owners, reach)
 
     def fuses(self, keys: Tensor) -> bool:
         return self._fuses(keys, with_bias=self.packing is not None or not self.right_padded)
@@ -78,8 +84,8 @@ class CompiledKernels(Training):
         return masked(found)
 
     def _fuses(self, keys: Tensor, with_bias: bool) -> bool:
-        halved = keys.dtype.name in cudnn.ELEMENT_TYPES
-        if not (self.has_cudnn and halved and keys.shape.is_fully_defined()):
+        is_half = keys.dtype.name in cudnn.ELEMENT_TYPES
+        if not (self.has_cudnn and is_half and keys.shape.is_fully_defined()):
             return False
         _, _, length, size = keys.shape
         return size % 8 == 0 and cudnn.works(length, size, with_bias, keys.dtype.name)
@@ -94,8 +100,10 @@ def without_some_keys(values: Tensor, drop: Drop) -> Tensor:
 
 
 class OneHotPadded(Padded):
+    """A padded layout that selects tokens by a matmul with one-hot rows."""
+
     def split_heads(self, qkv: Tensor, heads: int) -> list[Tensor]:
-        """Each is transposed alone, which XLA can cancel against cuDNN's own order."""
+        """Transpose each part alone, which XLA can cancel against cuDNN's own order."""
         qkv = tf.reshape(qkv, (self.rows, self.length, 3, heads, qkv.shape[-1] // (3 * heads)))
         return [tf.transpose(part, (0, 2, 1, 3)) for part in tf.unstack(qkv, axis=2)]
 
@@ -117,10 +125,12 @@ class SlicedWindows:
 
     def __init__(self, owners: Tensor, reach: int) -> None:
         self.rows, self.length = owners.shape
-        self.size, self.margin = max(2 * reach, FEWEST_QUERIES), reach
+        self.size = max(2 * reach, FEWEST_QUERIES)
+        self.margin = reach
         if self.length <= 4 * self.size:  # the margins would cost more than they save
-            self.size, self.margin = self.length, 0
-        self.count = -(-self.length // self.size)
+            self.size = self.length
+            self.margin = 0
+        self.count = math.ceil(self.length / self.size)
         owners = self._spans(owners[:, None, :, None])[:, :, :, 0]
         slots = tf.range(owners.shape[2])
         near = tf.abs(slots[:, None] - slots) <= reach

@@ -1,15 +1,27 @@
 """Learning from a teacher's outputs (Hinton et al. 2015), and from labels where there are some."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from keras_bert_layers.backend import Tensor, keras, tf
 from keras_bert_layers.fitting.objectives import Batch, Objective, Term
-from keras_bert_layers.layers.stack import States, watching_states
+from keras_bert_layers.layers.padding import Padded
+from keras_bert_layers.layers.stack import observing_blocks
 
 TEMPERATURE = 2.0
 LABELS_WEIGHT = 0.5
 STATES_WEIGHT = 10.0
+
+States = list[tuple[Tensor, Padded]]  # each block's matrix of tokens, with its layout
+
+
+@contextmanager
+def recording_states() -> Iterator[States]:
+    """Collect the output of each block that runs in a `with` block."""
+    states: States = []
+    with observing_blocks(lambda tokens, layout: states.append((tokens, layout))):
+        yield states
 
 
 def soft_classes(ours: Tensor, theirs: Tensor) -> Tensor:
@@ -42,7 +54,7 @@ class LiveTeacher(NamedTuple):
 
     def outputs_and_error(self, inputs: Any, ours: States) -> tuple[Any, Tensor]:
         """Its outputs; and the error of a student's states, summed over the real tokens."""
-        with watching_states() as theirs:
+        with recording_states() as theirs:
             outputs = tf.nest.map_structure(tf.stop_gradient, self.model(inputs, training=False))
         errors = [
             layout.unpack(relative_error(x, tf.stop_gradient(theirs[number][0]))[:, None])
@@ -82,7 +94,7 @@ class Imitation(Objective):
         return [tf.reduce_sum(batch.row_weights), *(tokens if self.live else []), *own]
 
     def sums(self, model: keras.Model, batch: Batch, training: bool) -> tuple[Sequence[Any], Any]:
-        with watching_states() as states:
+        with recording_states() as states:
             outputs = model(batch.inputs, training=training)
         theirs, further = batch.targets["teacher"], []
         if self.live:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from keras_bert_layers.backend import Tensor, keras, static_shapes_required, tf
-from keras_bert_layers.devices.graph_kernels import projected_loss
+from keras_bert_layers.devices.graph_kernels import projected_loss, projection_of
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.losses import (
     CrossEntropy,
@@ -14,7 +14,6 @@ from keras_bert_layers.fitting.losses import (
     replica_count,
     sum_over_replicas,
 )
-from keras_bert_layers.layers.kernels import current_kernels
 from keras_bert_layers.layers.lanes import Packing
 from keras_bert_layers.layers.shapes import pad_to
 
@@ -174,10 +173,9 @@ class OutputLosses(Objective):
 
     def sums(self, model: keras.Model, batch: Batch, training: bool) -> tuple[list[Any], Any]:
         outputs, sums = model(batch.inputs, training=training), []
-        projections = getattr(current_kernels(), "projections", ())
         for name, loss in self.losses.items():
             scored = _part(batch.targets, name), _part(outputs, name), self._weights(name, batch)
-            made_of = next((x for x in projections if x.logits is scored[1]), None)
+            made_of = projection_of(scored[1])
             if made_of and type(loss) is CrossEntropy:  # then the graph need not hold these logits
                 sums.append(projected_loss(made_of, scored[0], scored[2]))
                 continue

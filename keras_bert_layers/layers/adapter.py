@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from keras_bert_layers.backend import Tensor, keras, layers_within, ops, unlocked
-from keras_bert_layers.layers.base import BertLayer, Shape, set_untracked
+from keras_bert_layers.layers.base import BertLayer, Shape, Store, set_untracked
 from keras_bert_layers.layers.block import EncoderBlock
 
-QUERIES_AND_VALUES, WHOLE = (True, False, True), (True,)
+# Which equal parts of the `qkv` matrix get an adapter.
+QUERIES_AND_VALUES = (True, False, True)
+WHOLE = (True,)
 
 
 class Adapter(BertLayer):
@@ -27,26 +29,30 @@ class Adapter(BertLayer):
 
     def __init__(self, rank: int, alpha: float, adapted: Sequence[bool], **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.rank, self.alpha, self.adapted = rank, alpha, tuple(adapted)
+        self.rank = rank
+        self.alpha = alpha
+        self.adapted = tuple(adapted)
 
     def build(self, matrix_shape: Shape) -> None:
         inputs, outputs = (size or 0 for size in matrix_shape)
-        inner, limit = sum(self.adapted) * self.rank, inputs**-0.5
+        inner = sum(self.adapted) * self.rank
+        limit = inputs**-0.5
         uniform = keras.initializers.RandomUniform(-limit, limit)
         self.down = self.new_weight("down", (inputs, inner), uniform)
         self.up = self.new_weight("up", (inner, outputs // len(self.adapted)))
         self.built = True
 
     def factors(self, dtype: str = "float32") -> tuple[Tensor, Tensor]:
-        """Two matrices, whose product is the change to the whole one."""
-        parts = np.eye(len(self.adapted), dtype="float32")[[*self.adapted]].repeat(self.rank, 0)
+        """Return two thin matrices, whose product is the change to the whole matrix."""
+        one_hot = np.eye(len(self.adapted), dtype="float32")[list(self.adapted)]
+        parts = one_hot.repeat(self.rank, 0)  # which part each row of `up` adds to
         up = ops.expand_dims(self.up, 1) * (parts[:, :, None] * np.float32(self.alpha / self.rank))
         return ops.cast(self.down, dtype), ops.cast(ops.reshape(up, (len(parts), -1)), dtype)
 
-    def save_own_variables(self, store: Any) -> None:
-        """The adapted layer saves and loads them."""
+    def save_own_variables(self, store: Store) -> None:
+        """Save nothing: the adapted layer saves and loads these weights."""
 
-    def load_own_variables(self, store: Any) -> None:
+    def load_own_variables(self, store: Store) -> None:
         pass
 
 

@@ -1,12 +1,12 @@
 """What our layers share: how weights are made and named, and the smallest building blocks."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from inspect import signature
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from keras_bert_layers.backend import LEGACY, ON_TENSORFLOW, Tensor, keras, ops,
 from keras_bert_layers.layers.sharing import KEY, identity_of, once_per_file
 
 Shape = Sequence[int | None]
+Store = MutableMapping[str, np.ndarray]  # one layer's weights in a Keras file
 ROOT_HALF = math.sqrt(0.5)
 
 _blank = ContextVar("blank", default=False)
@@ -36,7 +37,7 @@ def set_untracked(owner: object, **references: object) -> None:
         object.__setattr__(owner, name, value)
 
 
-def named_weights(**parts: Any) -> dict[str, Tensor]:
+def named_weights(**parts: object) -> dict[str, Tensor]:
     """The variables of some layers by path, such as `block_0/qkv/kernel`.
 
     Training checkpoints store these paths, so they never change. A part may be None.
@@ -53,7 +54,7 @@ def named_weights(**parts: Any) -> dict[str, Tensor]:
 
 @dataclass(eq=False)
 class Level:
-    """A block or an embedding, as its weights show it to an optimizer.
+    """Marks the weights of one block or embedding, for layer-wise decay and for Muon.
 
     Attributes:
         depth: 1 for an encoder's last block, and more for each below it. A model of a user's own
@@ -66,12 +67,26 @@ class Level:
 
 
 def mark_level(layer: keras.layers.Layer, depth: int | None = None, block: bool = False) -> None:
-    level = Level(depth, layer.compute_dtype if block else None)
+    level = Level(depth)
+    if block:
+        level.block_dtype = layer.compute_dtype
     for weight in layer.weights:
         set_untracked(weight, level=level)
 
 
+class LowRank(Protocol):
+    """A LoRA adapter, as the layer that it adapts sees it."""
+
+    down: Tensor
+    up: Tensor
+
+    def factors(self, dtype: str = "float32") -> tuple[Tensor, Tensor]:
+        """Return two thin matrices, whose product is added to the kernel."""
+
+
 class BertLayer(keras.layers.Layer):
+    """The base of our layers, which makes their weights and their configs."""
+
     SHARED = False  # whether it can be a part of an encoder
     PARTS: tuple[str, ...] = ()  # the attributes that hold weights or sublayers
     OPTIONS: tuple[str, ...] = ()  # further attributes that a subclass wants in its config
@@ -84,7 +99,7 @@ class BertLayer(keras.layers.Layer):
         super().__init__(**kwargs)
         self.supports_masking = True
 
-    def __call__(self, inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    def __call__(self, inputs: Tensor, *args: Tensor, **kwargs: Any) -> Tensor:
         backend.refuse_other_keras(inputs)
         return super().__call__(inputs, *args, **kwargs)
 
@@ -93,14 +108,17 @@ class BertLayer(keras.layers.Layer):
         ours: Any = next(c for c in type(self).__mro__ if "keras_bert_layers." in c.__module__)
         names = signature(ours.__init__).parameters.keys() - {"self", "args", "kwargs"}
         own = {name: getattr(self, name) for name in (*sorted(names), *self.OPTIONS)}
-        return super().get_config() | own | ({KEY: identity_of(self)} if self.SHARED else {})
+        config = super().get_config() | own
+        if self.SHARED:
+            config[KEY] = identity_of(self)
+        return config
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         arguments = {name: value for name, value in config.items() if name != KEY}
         return once_per_file(config.get(KEY), lambda: cls(**arguments), in_graph=True)
 
-    def load_own_variables(self, store: Any) -> None:
+    def load_own_variables(self, store: Store) -> None:
         if len(store.keys()) or "twins" not in vars(self):  # else a twin has loaded them
             super().load_own_variables(store)
 
@@ -108,15 +126,20 @@ class BertLayer(keras.layers.Layer):
         """An output for Keras 3's `compute_output_spec`, which spares it tracing `call`."""
         return keras.KerasTensor(tuple(shape), dtype or self.compute_dtype)
 
-    def new_weight(self, name: str, shape: Shape, initializer: Any = "zeros") -> Tensor:
+    def new_weight(
+        self, name: str, shape: Shape, initializer: str | keras.initializers.Initializer = "zeros"
+    ) -> Tensor:
         # Never cast behind our back: norms need float32 under mixed precision.
-        no_cast = {"experimental_autocast" if LEGACY else "autocast": False}
+        option = "experimental_autocast" if LEGACY else "autocast"
+        no_cast = {option: False}
         return self.add_weight(name=name, shape=tuple(shape), initializer=initializer, **no_cast)
 
     def new_matrix(self, name: str, shape: Shape, stddev: float) -> Tensor:
         # A new initializer for each weight: a shared one repeats its values.
         normal = keras.initializers.TruncatedNormal(stddev=stddev)
-        return self.new_weight(name, shape, "zeros" if _blank.get() else normal)
+        if _blank.get():
+            return self.new_weight(name, shape, "zeros")
+        return self.new_weight(name, shape, normal)
 
     def new_linear(
         self, name: str, inputs: int, units: int, stddev: float, use_bias: bool = True
@@ -136,7 +159,7 @@ class Linear(BertLayer):
     """`x @ kernel + bias` over the last axis."""
 
     PARTS = ("kernel", "bias")
-    adapter: Any = None  # which adds to the kernel. Other arithmetic must read `matrix()`
+    adapter: LowRank | None = None  # adds to the kernel, so other kernels must read `matrix()`
 
     def __init__(
         self, units: int, initializer_range: float = 0.02, use_bias: bool = True, **kwargs: Any
@@ -157,7 +180,9 @@ class Linear(BertLayer):
         if self.adapter is not None:  # through the thin matrices, which is far cheaper to train
             down, up = self.adapter.factors(self.compute_dtype)
             y += ops.matmul(ops.matmul(x, down), up)
-        return ops.add(y, ops.cast(self.bias, self.compute_dtype)) if self.use_bias else y
+        if self.use_bias:
+            y = ops.add(y, ops.cast(self.bias, self.compute_dtype))
+        return y
 
     def matrix(self) -> Tensor:
         """The kernel, with any adapter merged into it."""
@@ -165,27 +190,32 @@ class Linear(BertLayer):
             return self.kernel
         return ops.add(self.kernel, ops.matmul(*self.adapter.factors()))
 
-    def save_own_variables(self, store: Any) -> None:
+    def save_own_variables(self, store: Store) -> None:
         """Keras's files hold the merged kernel, so that they open without an adapter too."""
         values = {"0": self.matrix(), "1": self.bias}
         for name, value in (values | named_weights(adapter=self.adapter)).items():
             if value is not None:
                 store[name.replace("/", "_")] = ops.convert_to_numpy(value)
 
-    def load_own_variables(self, store: Any) -> None:
-        names = [*store.keys()]
-        before = None if self.adapter is None else ops.convert_to_numpy(self.kernel)
-        super().load_own_variables({name: store[name] for name in names if name.isdecimal()})
-        if before is None or not names:
+    def load_own_variables(self, store: Store) -> None:
+        names = list(store.keys())
+        merged = {name: store[name] for name in names if name.isdecimal()}
+        if self.adapter is None or not names:
+            super().load_own_variables(merged)
             return
-        down, up = self.adapter.down, self.adapter.up
+
+        before = ops.convert_to_numpy(self.kernel)
+        super().load_own_variables(merged)
+        up = self.adapter.up
         if "adapter_up" in names and store["adapter_up"].shape == tuple(up.shape):
-            down.assign(store["adapter_down"])
+            self.adapter.down.assign(store["adapter_down"])
             up.assign(store["adapter_up"])
         else:
             up.assign(ops.zeros(up.shape))
-        base = ops.convert_to_numpy(self.kernel - ops.matmul(*self.adapter.factors()))
-        self.kernel.assign(before if np.allclose(before, base, 0, 1e-6) else base)
+        unmerged = ops.convert_to_numpy(self.kernel - ops.matmul(*self.adapter.factors()))
+        if np.allclose(before, unmerged, 0, 1e-6):  # the same kernel, but for rounding
+            unmerged = before
+        self.kernel.assign(unmerged)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], self.units)
@@ -211,7 +241,8 @@ class LayerNorm(BertLayer):
         x = x - ops.mean(x, axis=-1, keepdims=True)
         x = x * ops.rsqrt(ops.mean(ops.square(x), axis=-1, keepdims=True) + self.epsilon)
         x = x * ops.cast(self.scale, "float32")
-        x = ops.add(x, ops.cast(self.offset, "float32")) if self.center else x
+        if self.center:
+            x = ops.add(x, ops.cast(self.offset, "float32"))
         return ops.cast(x, self.compute_dtype)
 
 
@@ -230,4 +261,6 @@ def activate(x: Tensor, name: str, training: bool | None = False) -> Tensor:
         return (0.5 * x) * (ops.erf(x * ROOT_HALF) + 1.0)
     if name == "silu":
         return x * ops.sigmoid(x)
-    return ops.gelu(x, approximate=True) if name == "gelu_tanh" else ops.relu(x)
+    if name == "gelu_tanh":
+        return ops.gelu(x, approximate=True)
+    return ops.relu(x)

@@ -8,7 +8,11 @@ from keras_bert_layers.backend import Tensor, ops, register, static_shapes_requi
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.layers.base import BertLayer, Shape, mark_level
 from keras_bert_layers.layers.dropout import Dropout
-from keras_bert_layers.layers.kernels import current_kernels
+from keras_bert_layers.layers.kernels import Kernels, call_context
+
+BAD_TOKEN = "A token id is outside the vocabulary"
+BAD_SEGMENT = "A segment id is outside the segment table"
+BAD_POSITION = "The sequence is longer than the position table"
 
 
 @register
@@ -19,7 +23,7 @@ class PositionSegmentEmbedding(BertLayer):
     every token is in segment 0. The output is (batch, length, hidden).
 
     Args:
-        vocab_size: the rows of the token table.
+        vocab_size: the rows of the token embedding matrix.
         hidden_size: the width of every table, and of the output.
         max_positions: the longest sequence.
         num_segments: how many segment ids there are. With 0 there is no such table.
@@ -76,20 +80,20 @@ class PositionSegmentEmbedding(BertLayer):
         self.drop_states = Dropout(dropout, dtype=self.dtype_policy)
 
     def build(self, input_shape: Shape | None = None) -> None:
-        width, stddev = self.embedding_size or self.hidden_size, self.initializer_range
+        width = self.embedding_size or self.hidden_size
+        stddev = self.initializer_range
 
         def table(name: str, rows: int) -> Tensor | None:
             return self.new_matrix(name, (rows, width), stddev) if rows else None
 
         self.tokens = self.new_matrix("tokens", (self.vocab_size, width), stddev)
-        self.positions = table("positions", self.max_positions if self.learned_positions else 0)
+        self.positions = table("positions", self.max_positions) if self.learned_positions else None
         self.segments = table("segments", self.num_segments)
         self.tasks = table("tasks", self.num_tasks)
         self.norm = self.new_norm("norm", width, self.layer_norm_epsilon, self.bias)
-        sizes = width, self.hidden_size
-        self.projection = (
-            self.new_linear("projection", *sizes, stddev) if self.embedding_size else None
-        )
+        self.projection = None
+        if self.embedding_size:
+            self.projection = self.new_linear("projection", width, self.hidden_size, stddev)
         self.built = True
         mark_level(self)
 
@@ -101,25 +105,32 @@ class PositionSegmentEmbedding(BertLayer):
         table_only: bool = False,
         padding_mask: Tensor | None = None,
     ) -> Tensor:
-        """A task model gives the `padding_mask`, and in training may then get lanes, not rows."""
-        if table_only:  # how MaskedLMHead ties itself to us
-            return ops.cast(current_kernels().rows(self.tokens, None), self.compute_dtype)
+        """Embed a batch. Given a `padding_mask`, a training step may pack its rows into lanes."""
+        kernels = call_context().kernels_for(training)
+        if table_only:  # how MaskedLMHead ties its weights to the embedding matrix
+            return ops.cast(kernels.rows(self.tokens, None), self.compute_dtype)
         if segment_ids is None:
             segment_ids = ops.zeros_like(token_ids)
-        lanes = None if padding_mask is None else current_kernels().lanes(padding_mask)
+        lanes = None if padding_mask is None else kernels.pack_rows(padding_mask)
         if lanes:
-            token_ids, segment_ids = lanes.pack(token_ids), lanes.pack(segment_ids)
-        x = look_up(self.tokens, token_ids, "A token id is outside the vocabulary")
+            token_ids = lanes.pack(token_ids)
+            segment_ids = lanes.pack(segment_ids)
+
+        x = _look_up(kernels, self.tokens, token_ids, BAD_TOKEN)
         if self.num_segments:
-            x += look_up(self.segments, segment_ids, "A segment id is outside the segment table")
+            x += _look_up(kernels, self.segments, segment_ids, BAD_SEGMENT)
         if self.learned_positions:
             self._check_length(token_ids.shape[1])
-            slots = lanes.places if lanes else ops.arange(ops.shape(token_ids)[1])
-            x += look_up(self.positions, slots, "The sequence is longer than the position table")
+            position_ids = lanes.places if lanes else ops.arange(ops.shape(token_ids)[1])
+            x += _look_up(kernels, self.positions, position_ids, BAD_POSITION)
         if self.num_tasks:
-            x += current_kernels().rows(self.tasks, ops.zeros((1,), "int32"))
-        x = self.drop_states(current_kernels().norm(self.norm, x), training=training)
-        return x if self.projection is None else self.projection(x)
+            x += kernels.rows(self.tasks, ops.zeros((1,), "int32"))
+
+        x = kernels.norm(self.norm, x)
+        x = self.drop_states(x, training=training)
+        if self.projection is not None:
+            x = self.projection(x)
+        return x
 
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor | None:
         if self.pad_id is None or len(inputs.shape) != 2:
@@ -127,10 +138,11 @@ class PositionSegmentEmbedding(BertLayer):
         return ops.not_equal(inputs, self.pad_id)
 
     def compute_output_spec(
-        self, token_ids: Tensor, *args: Any, table_only: bool = False, **kwargs: Any
+        self, token_ids: Tensor, *args: Tensor, table_only: bool = False, **kwargs: Any
     ) -> Tensor:
-        table = self.vocab_size, self.embedding_size or self.hidden_size
-        return self.symbolic(table if table_only else (*token_ids.shape, self.hidden_size))
+        if table_only:
+            return self.symbolic((self.vocab_size, self.embedding_size or self.hidden_size))
+        return self.symbolic((*token_ids.shape, self.hidden_size))
 
     def _check_length(self, length: int | None) -> None:
         if length is not None and length > self.max_positions:
@@ -140,18 +152,18 @@ class PositionSegmentEmbedding(BertLayer):
             )
 
 
-def look_up(table: Tensor, ids: Tensor, problem: str) -> Tensor:
-    """Rows of an embedding table. Ids are checked, since a GPU or JAX would not complain."""
+def _look_up(kernels: Kernels, table: Tensor, ids: Tensor, problem: str) -> Tensor:
+    """Look up rows of an embedding matrix. Check the ids, since a GPU or JAX would not complain."""
     ids = ops.cast(ids, "int32")
     valid = ops.all((ids >= 0) & (ids < table.shape[0]))
     message = f"{problem}, which has {table.shape[0]} rows."
     try:
-        known = bool(np.asarray(valid))
+        all_valid = bool(np.asarray(valid))
     except (TypeError, NotImplementedError):  # being traced: there are no values yet
         if not static_shapes_required():
             with tf.control_dependencies([tf.Assert(valid, [message])]):
                 ids = tf.identity(ids)
     else:
-        if not known:
+        if not all_valid:
             raise InputError(message)
-    return current_kernels().rows(table, ids)
+    return kernels.rows(table, ids)

@@ -7,22 +7,22 @@ from keras_bert_layers.backend import Tensor, keras, ops, register
 from keras_bert_layers.layers import base
 from keras_bert_layers.layers.base import BertLayer, Linear, Shape, activate
 from keras_bert_layers.layers.embedding import PositionSegmentEmbedding
-from keras_bert_layers.layers.kernels import current_kernels
+from keras_bert_layers.layers.kernels import call_context
 from keras_bert_layers.layers.padding import Padded
 from keras_bert_layers.layers.pooling import unit
 
-SIMPLE = {"tanh": ops.tanh, "sigmoid": ops.sigmoid, "identity": lambda x: x}
+SIMPLE_ACTIVATIONS = {"tanh": ops.tanh, "sigmoid": ops.sigmoid, "identity": lambda x: x}
 
 
 @register
 class MaskedLMHead(BertLayer):
-    """Scores every token of the vocabulary, through the embedding's own token table.
+    """Scores every token of the vocabulary, with weights tied to the embedding matrix.
 
     `head(states, mask_positions)` takes (batch, length, hidden) and (batch, masks), and gives
     float32 logits (batch, masks, vocabulary). Without positions it scores every state.
 
     Args:
-        embedding: the layer whose token table is shared. The tie survives saving and cloning.
+        embedding: the layer whose embedding matrix is shared. The tie survives saving and cloning.
         activation: of the head's hidden layer: one of a block's. None leaves that layer out.
         **kwargs: as for any Keras layer, such as `name` and `dtype`.
 
@@ -41,17 +41,21 @@ class MaskedLMHead(BertLayer):
         # Half precision would round positions that come as floats, so `call` casts the rest.
         super().__init__(**kwargs | {"autocast": False})
         base.set_untracked(self, embedding=embedding)
-        self.activation = activation and check_activation(activation)
+        self.activation = check_activation(activation) if activation else activation
 
     def build(self, input_shape: Any) -> None:
-        source, width = self.embedding, self.embedding.embedding_size or self.embedding.hidden_size
-        stddev, hidden = source.initializer_range, self.activation is not None
-        self.dense = self.new_linear("dense", input_shape[-1], width, stddev) if hidden else None
-        self.norm = self.new_norm("norm", width, source.layer_norm_epsilon) if hidden else None
-        self.bias = self.new_weight("bias", (source.vocab_size,))
+        embedding = self.embedding
+        width = embedding.embedding_size or embedding.hidden_size
+        self.dense = None
+        self.norm = None
+        if self.activation is not None:
+            stddev = embedding.initializer_range
+            self.dense = self.new_linear("dense", input_shape[-1], width, stddev)
+            self.norm = self.new_norm("norm", width, embedding.layer_norm_epsilon)
+        self.bias = self.new_weight("bias", (embedding.vocab_size,))
         self.built = True
 
-    def __call__(self, inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    def __call__(self, inputs: Tensor, *args: Tensor, **kwargs: Any) -> Tensor:
         # The table arrives as a tensor. In a functional model the tie is then an edge of the
         # graph, which `clone_model` keeps; a reference to a layer would be copied.
         if "table" not in kwargs:
@@ -68,7 +72,8 @@ class MaskedLMHead(BertLayer):
             x, layout = layout.select(x, ops.cast(mask_positions, "int32"))
         if self.activation and self.dense and self.norm:
             x = self.norm(activate(self.dense(x), self.activation))
-        return current_kernels().token_logits(x, table, ops.cast(self.bias, "float32"), layout)
+        kernels = call_context().kernels_for()
+        return kernels.token_logits(x, table, ops.cast(self.bias, "float32"), layout)
 
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> None:
         return None
@@ -76,7 +81,8 @@ class MaskedLMHead(BertLayer):
     def compute_output_spec(
         self, inputs: Tensor, mask_positions: Tensor | None = None, **kwargs: Any
     ) -> Tensor:
-        rows, masks = (inputs if mask_positions is None else mask_positions).shape[:2]
+        scored = inputs if mask_positions is None else mask_positions
+        rows, masks = scored.shape[:2]
         return self.symbolic((rows, masks, self.embedding.vocab_size), "float32")
 
     def get_config(self) -> dict[str, Any]:
@@ -136,23 +142,27 @@ class Activated(Linear):
         self, units: int, initializer_range: float = 0.02, activation: str = "tanh", **kwargs: Any
     ) -> None:
         super().__init__(units, initializer_range, **kwargs)
-        self.activation = activation if activation in SIMPLE else check_activation(activation)
+        if activation not in SIMPLE_ACTIVATIONS:
+            check_activation(activation)
+        self.activation = activation
 
     def call(self, x: Tensor) -> Tensor:
         y = super().call(x)
-        if self.activation in SIMPLE:
-            return SIMPLE[self.activation](y)
+        if self.activation in SIMPLE_ACTIVATIONS:
+            return SIMPLE_ACTIVATIONS[self.activation](y)
         return activate(y, self.activation)
 
 
 @register
 class Pooler(Activated):
-    """Such a layer on the [CLS] state, given alone or first of (B, L, H)."""
+    """BERT's pooler: a dense layer on the [CLS] state, given as (B, H) or first of (B, L, H)."""
 
     SHARED = True
 
     def call(self, x: Tensor) -> Tensor:
-        return super().call(x[:, 0] if len(x.shape) == 3 else x)
+        if len(x.shape) == 3:
+            x = x[:, 0]
+        return super().call(x)
 
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> None:
         return None

@@ -7,14 +7,14 @@ import numpy as np
 from keras_bert_layers.backend import Tensor, ops, register
 from keras_bert_layers.layers.base import BertLayer, Shape
 from keras_bert_layers.layers.dropout import Dropout
-from keras_bert_layers.layers.kernels import current_kernels
+from keras_bert_layers.layers.kernels import call_context
 
 KINDS = ("bias", "disentangled")
 
 
 @register
 class RelativePositions(BertLayer):
-    """From a padding mask (B, L), the table and its row for each offset from -L to L.
+    """Given a padding mask (B, L), returns the table, and its row for each offset from -L to L.
 
     An offset is a key's position minus a query's. Near offsets have a row each. Further ones share
     rows, more and more of them, and all from `distance` on share the last.
@@ -41,7 +41,10 @@ class RelativePositions(BertLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.kind, self.width, self.buckets, self.distance = kind, width, buckets, distance
+        self.kind = kind
+        self.width = width
+        self.buckets = buckets
+        self.distance = distance
         self.dropout = dropout
         self.layer_norm_epsilon = layer_norm_epsilon
         self.initializer_range = initializer_range
@@ -49,21 +52,25 @@ class RelativePositions(BertLayer):
 
     def build(self, input_shape: Shape | None = None) -> None:
         self.table = self.new_matrix("table", (self.buckets, self.width), self.initializer_range)
-        normed = self.kind == "disentangled"
-        self.norm = self.new_norm("norm", self.width, self.layer_norm_epsilon) if normed else None
+        self.norm = None
+        if self.kind == "disentangled":
+            self.norm = self.new_norm("norm", self.width, self.layer_norm_epsilon)
         self.built = True
 
     def call(self, inputs: Tensor, training: bool | None = None) -> list[Tensor]:
-        length, reach = ops.shape(inputs)[1], self.distance
-        bucket_of = bias_buckets if self.norm is None else disentangled_buckets
+        length = ops.shape(inputs)[1]
+        reach = self.distance
+        bucket_of = bias_buckets if self.kind == "bias" else disentangled_buckets
         rows = bucket_of(np.arange(-reach, reach + 1), self.buckets // 2, self.distance)
         offsets = ops.clip(ops.arange(2 * length + 1) - length, -reach, reach)
-        table = current_kernels().from_weights(lambda: self._vectors(training))
+        table = call_context().kernels_for(training).from_weights(lambda: self._vectors(training))
         return [table, ops.take(rows.astype("int32"), offsets + reach)]
 
     def _vectors(self, training: bool | None) -> Tensor:
         table = ops.cast(ops.convert_to_tensor(self.table), self.compute_dtype)
-        return table if self.norm is None else self.drop_rows(self.norm(table), training=training)
+        if self.norm is None:
+            return table
+        return self.drop_rows(self.norm(table), training=training)
 
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> list[None]:
         return [None, None]
@@ -74,14 +81,16 @@ class RelativePositions(BertLayer):
 
 def bias_buckets(offsets: np.ndarray, side: int, distance: int) -> np.ndarray:
     """As in T5 (Raffel et al. 2020): keys up to the query come first, and then those after it."""
-    exact, gap = side // 2, np.abs(offsets)
+    exact = side // 2
+    gap = np.abs(offsets)
     shared = exact + _log_share(gap, exact, distance) * (side - exact) + 1e-6
     return np.where(gap < exact, gap, np.minimum(shared // 1, side - 1)) + side * (offsets > 0)
 
 
 def disentangled_buckets(offsets: np.ndarray, side: int, distance: int) -> np.ndarray:
     """As in DeBERTa (He et al. 2021): the rows run from the furthest key ahead to that behind."""
-    exact, gap = side // 2, np.abs(offsets)
+    exact = side // 2
+    gap = np.abs(offsets)
     if exact < distance - 1:
         shared = exact + np.ceil(_log_share(gap, exact, distance - 1) * (exact - 1))
         gap = np.where(gap <= exact, gap, shared)

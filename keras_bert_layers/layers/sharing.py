@@ -24,8 +24,10 @@ def once_per_file(identity: str | None, make: Callable[[], Layer], in_graph: boo
         in_graph: whether Keras will replay its calls, as it does not inside our own models.
     """
     record = object_sharing()
-    if identity is None or (found := record.get_shared_object(identity)) is None:
-        record.record_object_after_deserialization((layer := make(), in_graph), identity)
+    found = None if identity is None else record.get_shared_object(identity)
+    if found is None:
+        layer = make()
+        record.record_object_after_deserialization((layer, in_graph), identity)
         return layer
     layer, replayed = found
     if not (in_graph or replayed):

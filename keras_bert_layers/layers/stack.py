@@ -1,41 +1,31 @@
 """The encoder's blocks as one layer, which does no more work than a task's head needs."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Self
 
 from keras_bert_layers.backend import Tensor, keras, ops, register
 from keras_bert_layers.layers.base import BertLayer
 from keras_bert_layers.layers.block import EncoderBlock
-from keras_bert_layers.layers.kernels import current_kernels
+from keras_bert_layers.layers.kernels import BlockObserver, call_context, using
 from keras_bert_layers.layers.padding import Padded
 from keras_bert_layers.layers.positions import Positions, Relative
 
-States = list[tuple[Tensor, Padded]]  # each block's matrix of tokens, with its layout
 
-_watched: ContextVar[States | None] = ContextVar("watched", default=None)
-
-
-@contextmanager
-def watching_states() -> Iterator[States]:
-    """Collect the output of each block that a stack runs."""
-    token = _watched.set(states := States())
-    try:
-        yield states
-    finally:
-        _watched.reset(token)
+def observing_blocks(observer: BlockObserver) -> AbstractContextManager[None]:
+    """Call `observer(tokens, layout)` after each block that a stack runs in a `with` block."""
+    return using(on_block_output=observer)
 
 
 @register
 class BlockStack(BertLayer):
-    """Built blocks in a row, as the task models run them.
+    """Runs built blocks one after another, as the task models do.
 
     Padding is removed once for all blocks. Given `positions` (B, P), or `first_only` for [CLS],
     the last block computes those states alone: (B, P, H) or (B, H). A block may be repeated.
 
-    Where a training step packs rows into lanes, the inputs are lanes: the embedding was given the
-    same `padding_mask`. The outputs are always rows.
+    If the embedding packed the rows into lanes, the inputs are those lanes. The outputs are always
+    rows.
     """
 
     def __init__(
@@ -54,33 +44,57 @@ class BlockStack(BertLayer):
         relative: Relative | None = None,
         training: bool | None = None,
     ) -> Tensor:
+        wanted = positions
         if self.first_only:
-            positions = ops.zeros((ops.shape(padding_mask)[0], 1), "int32")
-        kernels = current_kernels()
-        lanes = kernels.lanes(padding_mask)
-        layout = kernels.layout(inputs, lanes.mask if lanes else padding_mask, self.blocks[0].unpad)
-        x, places = layout.pack(inputs), Positions(layout, relative, lanes)
-        seen = States() if (watched := _watched.get()) is None else watched
-        for block in self.blocks[:-1]:
-            x = block.transform(x, places, training)
-            seen.append((x, layout))
-        x, layout = self._last_block(x, places, training, positions)
-        seen.append((x, layout))
+            wanted = ops.zeros((ops.shape(padding_mask)[0], 1), "int32")
+
+        context = call_context()
+        kernels = context.kernels_for(training)
+        lanes = kernels.lanes
+        mask = lanes.mask if lanes else padding_mask
+        layout = kernels.layout(inputs, mask, self.blocks[0].unpad)
+        shared = Positions(
+            layout,
+            kernels,
+            training,
+            context.dropout_keys,
+            relative,
+            lanes,
+            context.on_block_output,
+        )
+
+        x, layout = self._run_blocks(layout.pack(inputs), shared, wanted)
         states = layout.unpack(ops.cast(x, self.blocks[-1].compute_dtype))
         return states[:, 0] if self.first_only else states
 
-    def _last_block(
-        self, x: Tensor, places: Positions, training: bool | None, wanted: Tensor | None
+    def _run_blocks(
+        self, x: Tensor, positions: Positions, wanted: Tensor | None
     ) -> tuple[Tensor, Padded]:
-        """Its `wanted` tokens, and their layout in rows."""
-        block, layout, lanes = self.blocks[-1], places.layout, places.lanes
-        if wanted is None:
-            x = block.transform(x, places, training)
-            return lanes.unpack(x, layout) if lanes else (x, layout)
+        """Return the `wanted` tokens after the last block, and their layout in rows."""
+        for block in self.blocks[:-1]:
+            x = block.transform(x, positions)
+            if positions.on_block_output:
+                positions.on_block_output(x, positions.layout)
+        x, layout = self._run_last_block(x, positions, wanted)
+        if positions.on_block_output:
+            positions.on_block_output(x, layout)
+        return x, layout
+
+    def _run_last_block(
+        self, x: Tensor, positions: Positions, wanted: Tensor | None
+    ) -> tuple[Tensor, Padded]:
+        block = self.blocks[-1]
+        layout = positions.layout
+        lanes = positions.lanes
         if lanes is None:
-            return block.transform(x, places, training, wanted), layout.of(wanted)
+            x = block.transform(x, positions, wanted)
+            if wanted is None:
+                return x, layout
+            return x, layout.of(wanted)
+        if wanted is None:
+            return lanes.unpack(block.transform(x, positions), layout)
         selection = lanes.select(wanted)
-        x = block.transform(x, places, training, selection.slots)
+        x = block.transform(x, positions, selection.slots)
         return selection.unpack(x, layout.of(selection.slots))
 
     def get_config(self) -> dict[str, Any]:
@@ -93,7 +107,8 @@ class BlockStack(BertLayer):
         for block in blocks:
             if not block.built:  # tf-keras leaves that to a call, which they never get
                 block.build((None, None, config["width"]))
-        return cls(blocks, **{k: v for k, v in config.items() if k not in ("blocks", "width")})
+        options = {name: x for name, x in config.items() if name not in ("blocks", "width")}
+        return cls(blocks, **options)
 
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> None:
         return None
@@ -104,4 +119,6 @@ class BlockStack(BertLayer):
         rows, length, width = inputs.shape
         if self.first_only:
             return self.symbolic((rows, width))
-        return self.symbolic((rows, length if positions is None else positions.shape[1], width))
+        if positions is not None:
+            length = positions.shape[1]
+        return self.symbolic((rows, length, width))

@@ -2,38 +2,44 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any, NamedTuple, Self
 
 from keras_bert_layers.backend import Tensor, register, tf
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.layers.base import BertLayer, set_untracked
+from keras_bert_layers.layers.kernels import call_context, using
 from keras_bert_layers.layers.shapes import bucket_for, pad_to
 from keras_bert_layers.text.template import INPUT_NAMES
 from keras_bert_layers.text.tokenizer import Texts, Tokenizer, as_strings
 
 
 class Call(NamedTuple):
+    """What one call of a `Preprocessor` made."""
+
     tokenizer: Tokenizer
     token_ids: Tensor
     padding_mask: Tensor
     truncated: Tensor
 
 
-_watcher: ContextVar[tuple[int, Sequence[int], list[Call]] | None] = ContextVar(
-    "watcher", default=None
-)
-
-
 @contextmanager
 def watching(max_length: int, widths: Sequence[int]) -> Iterator[list[Call]]:
-    """Record each Preprocessor call, limit it to `max_length`, and pad it to a width."""
+    """Record each Preprocessor call, limit it to `max_length`, and pad it to one of the widths."""
     calls: list[Call] = []
-    token = _watcher.set((max_length, widths, calls))
-    try:
+
+    def tokenize(layer: "Preprocessor", text: Tensor, pair: Tensor | None) -> dict[str, Tensor]:
+        tokenizer = layer.tokenizer
+        length = min(max_length, layer.max_length)
+        tokens, truncated = tokenizer.encode(text, pair, length, special_tokens=False)
+        if widths:
+            width = tf.minimum(bucket_for(tf.shape(tokens["token_ids"])[1], widths), length)
+            fill = {"token_ids": tokenizer.special.pad}
+            tokens = {n: pad_to(x, (None, width), fill.get(n, 0)) for n, x in tokens.items()}
+        calls.append(Call(tokenizer, tokens["token_ids"], tokens["padding_mask"], truncated))
+        return tokens
+
+    with using(tokenize=tokenize):
         yield calls
-    finally:
-        _watcher.reset(token)
 
 
 @register
@@ -70,20 +76,18 @@ class Preprocessor(BertLayer):
         self.built = True
         set_untracked(self, tokenizer=tokenizer)
 
-    def __call__(self, inputs: Texts, text_pair: Texts | None = None, **kwargs: Any) -> Any:
+    def __call__(
+        self, inputs: Texts, text_pair: Texts | None = None, **kwargs: Any
+    ) -> dict[str, Tensor]:
         if text_pair is not None:
             kwargs["text_pair"] = _column(text_pair)
         return super().__call__(_column(inputs), **kwargs)
 
     def call(self, inputs: Tensor, text_pair: Tensor | None = None) -> dict[str, Tensor]:
-        limit, widths, calls = _watcher.get() or (self.max_length, (), [])
-        length = min(limit, self.max_length)
-        tokens, truncated = self.tokenizer.encode(inputs, text_pair, length, special_tokens=False)
-        if widths:
-            width = tf.minimum(bucket_for(tf.shape(tokens["token_ids"])[1], widths), length)
-            fill = {"token_ids": self.tokenizer.special.pad}
-            tokens = {n: pad_to(x, (None, width), fill.get(n, 0)) for n, x in tokens.items()}
-        calls.append(Call(self.tokenizer, tokens["token_ids"], tokens["padding_mask"], truncated))
+        tokenize = call_context().tokenize
+        if tokenize:
+            return tokenize(self, inputs, text_pair)
+        tokens, _ = self.tokenizer.encode(inputs, text_pair, self.max_length, special_tokens=False)
         return tokens
 
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> None:
@@ -102,7 +106,7 @@ class Preprocessor(BertLayer):
 
 
 def _column(texts: Texts) -> Tensor:
-    """Python's strings as a tensor. A tensor, symbolic or not, is only checked."""
+    """Turn Python's strings into a tensor. A tensor, symbolic or not, is only checked."""
     items = texts if isinstance(texts, list | tuple) else ()
     if isinstance(texts, Mapping) or any(hasattr(x, "shape") and x.shape for x in items):
         raise InputError("Give a pair as two arguments: `preprocessor(text, text_pair)`.")

@@ -82,7 +82,11 @@ def gradients(layer, x, mask, training, **compiled):
 def test_chunks_that_are_computed_again_give_the_gradient_of_whole_rows(xla, monkeypatch):
     layer, (x, mask) = block(**MODERN, **QUIET, unpad=False), batch(700)
     _, found = gradients(layer, x, mask, training=True, jit_compile=xla)
-    monkeypatch.setattr("keras_bert_layers.layers.chunks.in_turn", lambda f, *qkv: f(*qkv[:3]))
+
+    def all_at_once(attend, queries, keys, values, owners, training, dropout_keys):
+        return attend(dropout_keys, queries, keys, values, owners)
+
+    monkeypatch.setattr("keras_bert_layers.layers.chunks.in_turn", all_at_once)
     for ours, whole in zip(found, gradients(layer, x, mask, training=True)[1], strict=True):
         assert_allclose(ours, whole, atol=1e-5)
 
@@ -149,7 +153,7 @@ def test_a_setting_that_has_no_meaning_is_named(setting):
 
 
 def test_a_block_with_relative_positions_does_not_run_without_them():
-    with pytest.raises(ValueError, match="takes `relative`"):
+    with pytest.raises(ValueError, match="built with relative='bias', so call it with relative="):
         block(relative="bias")(batch(4)[0])
 
 

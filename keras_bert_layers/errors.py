@@ -1,4 +1,4 @@
-"""Errors that are no fault of this package, and how a message names an argument."""
+"""Errors that a user can cause or meet, and helpers for wording their messages."""
 
 import difflib
 import re
@@ -14,15 +14,16 @@ _QUERY = re.compile(rf"({_BEFORE_QUERY})\S*?(?=[.,:;)'\"]*(?:\s|$))")
 
 
 def without_secrets(text: str) -> str:
-    """A text whose URLs have no user, password or query, any of which may be a credential."""
+    """Remove each URL's user, password and query from a text, as any may be a credential."""
     return _QUERY.sub(r"\1", _LOGIN.sub("", text))
 
 
 def split_query(url: str) -> tuple[str, str]:
-    """A URL up to its query, and the query with its question mark, which may be empty."""
+    """Split a URL into its address and its query. The query keeps its "?", and may be empty."""
     found = re.search(_BEFORE_QUERY, url.replace(" ", "+"))
-    end = found.end() if found else len(url)
-    return url[:end], url[end:]
+    if not found:
+        return url, ""
+    return url[: found.end()], url[found.end() :]
 
 
 class InputError(ValueError):
@@ -58,14 +59,16 @@ class Interrupted(Exception):
 
 
 def _keyword(name: str, value: object) -> str:
-    return f"`{name}=`" if value is None else f"`{name}={value!r}`"
+    if value is None:
+        return f"`{name}=`"
+    return f"`{name}={value!r}`"
 
 
 spelling: ContextVar[Callable[[str, object], str]] = ContextVar("spelling", default=_keyword)
 
 
 def argument(name: str, value: object = None) -> str:
-    """An argument as the caller would type it: a keyword, unless the command has set `spelling`."""
+    """Spell an argument as the caller would type it: a keyword, or a flag in the command."""
     return spelling.get()(name, value)
 
 
@@ -82,34 +85,43 @@ def needing_extra(module: str, extra: str) -> Iterator[None]:
 
 
 class UnknownArgument(InputError, TypeError):
-    """A keyword that nothing would read."""
+    """A keyword argument is not one that the function or class takes."""
 
 
 def refuse_unknown(given: Iterable[str], known: Collection[str], owner: str) -> None:
-    """Name the first keyword that is not known, and the one that was probably meant."""
-    for name in (name for name in given if name not in known):
-        usual = {"num_labels": "labels", "num_classes": "labels", "sequence_length": "max_length"}
-        nearest = difflib.get_close_matches(usual.get(name, name), known, n=1)
-        advice = f"Did you mean `{nearest[0]}=`?" if nearest else f"It takes {', '.join(known)}."
+    """Raise for the first unknown keyword, and suggest the one that was probably meant."""
+    synonyms = {"num_labels": "labels", "num_classes": "labels", "sequence_length": "max_length"}
+    for name in given:
+        if name in known:
+            continue
+        nearest = difflib.get_close_matches(synonyms.get(name, name), known, n=1)
+        if nearest:
+            advice = f"Did you mean `{nearest[0]}=`?"
+        else:
+            advice = f"It takes {', '.join(known)}."
         raise UnknownArgument(f"{owner} has no argument `{name}=`. {advice}")
 
 
 def require_switches(**switches: object) -> None:
-    """Each is True, False or None. A text such as "false" would count as true."""
+    """Check that each value is True, False or None. A text such as "false" would count as true."""
     for name, value in switches.items():
         if value not in (True, False, None):
             raise InputError(f"{argument(name)} is True or False, not {value!r}.")
 
 
 def quote(value: object) -> str:
-    """A value, short enough for a message."""
+    """Return a value's repr, shortened for a message."""
     whole = repr(value)
-    text = without_secrets(
-        whole[:4096]
-    )  # before it is cut, which would hide what a URL's parts are
-    return text if len(text) <= 60 else f"{text[:56]}...{whole[-1]}"
+    # Secrets are removed first, because a shortened URL might not be recognised.
+    text = without_secrets(whole[:4096])
+    if len(text) <= 60:
+        return text
+    return f"{text[:56]}...{whole[-1]}"
 
 
 def first_few(items: Sequence[object], count: int = 5) -> str:
-    more = f" and {len(items) - count:,} more" if len(items) > count else ""
-    return ", ".join(map(str, items[:count])) + more
+    """List the first `count` items for a message, and say how many more there are."""
+    listed = ", ".join(map(str, items[:count]))
+    if len(items) <= count:
+        return listed
+    return f"{listed} and {len(items) - count:,} more"

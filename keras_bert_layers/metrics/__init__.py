@@ -1,1 +1,1 @@
-"""Pure functions from true and predicted values to figures."""
+"""Evaluation metrics, as pure functions of true and predicted values."""

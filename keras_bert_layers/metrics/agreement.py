@@ -10,7 +10,13 @@ from keras_bert_layers.metrics.ranking import correlations
 
 
 class Agreement(NamedTuple):
-    """How alike two lists of answers are, as a `score` up to 1. Below `poor`, they differ."""
+    """A measure of how alike two lists of answers are.
+
+    Attributes:
+        measure: its name, for reports.
+        score: computes it. Identical answers score 1.
+        poor: the score below which the two models count as different.
+    """
 
     measure: str
     score: Callable[[list[Row], list[Row]], float]
@@ -18,20 +24,25 @@ class Agreement(NamedTuple):
 
 
 def _mean_cosine(first: list[Row], second: list[Row]) -> float:
-    """Of whichever output agrees least."""
+    """Return the mean cosine similarity of the output on which the models agree least."""
     cosines: dict[str, list[float]] = {}
     for row, other in zip(first, second, strict=True):
         for name in row.keys() - {"count", "truncated", "unreadable"}:
-            a, b = np.ravel(row[name]).astype(float), np.ravel(other[name]).astype(float)
-            cosine = a @ b / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-30)
-            # One number has no direction, so it is compared by its relative error.
-            close = 1 - abs(a - b).sum() / max(abs(a).sum(), abs(b).sum(), 1e-30)
-            cosines.setdefault(name, []).append(close if a.size == 1 or not a.any() else cosine)
+            a = np.ravel(row[name]).astype(float)
+            b = np.ravel(other[name]).astype(float)
+            cosines.setdefault(name, []).append(_similarity(a, b))
     return float(min(map(np.mean, cosines.values())))
 
 
+def _similarity(a: np.ndarray, b: np.ndarray) -> float:
+    if a.size == 1 or not a.any():
+        # One number, or a zero vector, has no direction. It is compared by its relative error.
+        return 1 - abs(a - b).sum() / max(abs(a).sum(), abs(b).sum(), 1e-30)
+    return a @ b / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-30)
+
+
 def same(measure: str, part: Callable[[Row], object], poor: float) -> Agreement:
-    """The share of rows in which one part of the answer is unchanged."""
+    """Make an Agreement that is the share of rows in which one part of the answer is equal."""
 
     def score(first: list[Row], second: list[Row]) -> float:
         return float(np.mean([part(a) == part(b) for a, b in zip(first, second, strict=True)]))
@@ -39,9 +50,10 @@ def same(measure: str, part: Callable[[Row], object], poor: float) -> Agreement:
     return Agreement(measure, score, poor)
 
 
-def _rank_correlation(*sides: list[Row]) -> float:
-    first, second = (np.array([row["score"] for row in rows]) for rows in sides)
-    return correlations(first, second)["spearman"]
+def _rank_correlation(first: list[Row], second: list[Row]) -> float:
+    first_scores = np.array([row["score"] for row in first])
+    second_scores = np.array([row["score"] for row in second])
+    return correlations(first_scores, second_scores)["spearman"]
 
 
 RANKS = Agreement("rank correlation", _rank_correlation, 0.99)

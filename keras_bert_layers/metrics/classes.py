@@ -1,8 +1,8 @@
-"""Scores of classes, of sets of labels and of numbers; and how far scores can be trusted."""
+"""Metrics for classification, multi-label classification and regression, and calibration."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from itertools import chain, islice
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,34 +12,48 @@ from keras_bert_layers.metrics.positive import positive_of
 from keras_bert_layers.metrics.ranking import correlations, pearson
 
 Indices = Sequence[Sequence[int]]
-MOST_IN_MATRIX, CONFUSIONS = 50, 20
-MOST_CLASSES, WORST = 200, 20
-BINS = 15
-SKEWED = 0.75  # of the rows in one class, from where accuracy tells little of the others
-FEWEST = 5  # rows with a label, below which its threshold would be chance
+MOST_IN_MATRIX = 50  # classes in a confusion matrix. With more, the commonest confusions are listed
+CONFUSIONS = 20  # in that list
+MOST_CLASSES = 200  # in an abridged report. With more, only the worst classes are shown
+WORST = 20
+BINS = 15  # of the expected calibration error
+SKEWED = 0.75  # the share of rows in one class above which accuracy says little about the others
+FEWEST = 5  # rows that a label needs for its threshold to be tuned
 
 
 def f1_report(right: float, predicted: float, actual: float) -> dict[str, float]:
+    """Compute precision, recall and F1 from counts of correct, predicted and true items."""
     return {
-        "precision": float(right / predicted) if predicted else 0.0,
-        "recall": float(right / actual) if actual else 0.0,
-        "f1": float(2 * right / (predicted + actual)) if right else 0.0,
+        "precision": _ratio(right, predicted),
+        "recall": _ratio(right, actual),
+        "f1": _ratio(2 * right, predicted + actual),
         "support": int(actual),
     }
 
 
-def f1_interval(pairs: Iterable[tuple[Collection[Any], Collection[Any]]]) -> dict[str, Any]:
-    """Of the micro F1, from what each row has and what was found in it."""
-    rows = np.array([(2 * len({*a} & {*b}), len(a) + len(b)) for a, b in pairs])
+def _ratio(part: float, whole: float) -> float:
+    if not whole:
+        return 0.0
+    return float(part / whole)
+
+
+def f1_interval(
+    pairs: Iterable[tuple[Collection[Hashable], Collection[Hashable]]],
+) -> dict[str, list[float]]:
+    """Compute the confidence interval of micro F1, from each row's true and predicted items."""
+    rows = np.array([(2 * len(set(a) & set(b)), len(a) + len(b)) for a, b in pairs])
     return {"f1_interval": share_interval(*rows.T)}
 
 
 def label_scores(names: list[str], actual: Indices, predicted: Indices) -> dict[str, Any]:
-    """From each row's labels. A row is accurate when all of its labels are."""
-    pairs = [({*first}, {*second}) for first, second in zip(actual, predicted, strict=True)]
-    parts = (a & b for a, b in pairs), predicted, actual
-    flat = (np.fromiter(chain.from_iterable(part), int) for part in parts)
-    counts = np.stack([np.bincount(part, minlength=len(names)) for part in flat], axis=1)
+    """Score each row's set of labels. A row counts as accurate when the whole set is right."""
+
+    def count_labels(rows: Iterable[Iterable[int]]) -> np.ndarray:
+        return np.bincount(np.fromiter(chain.from_iterable(rows), int), minlength=len(names))
+
+    pairs = [(set(first), set(second)) for first, second in zip(actual, predicted, strict=True)]
+    right = count_labels(a & b for a, b in pairs)
+    counts = np.stack([right, count_labels(predicted), count_labels(actual)], axis=1)
     classes = {name: f1_report(*row) for name, row in zip(names, counts, strict=True)}
     seen = [report["f1"] for report, row in zip(classes.values(), counts, strict=True) if row.any()]
     return {
@@ -50,58 +64,86 @@ def label_scores(names: list[str], actual: Indices, predicted: Indices) -> dict[
     }
 
 
-def class_scores(names: list[str], actual: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
-    """`f1` is that of the positive one of two classes, which `f1_label` names, or else macro.
+def class_scores(names: list[str], actual: np.ndarray, predicted: np.ndarray) -> dict[str, object]:
+    """Score a multi-class classifier.
 
-    The main score is first: `accuracy`, or `macro_f1` if one class has most of the rows.
+    With two classes, `f1` is that of the positive class, which `f1_label` names. With more, it is
+    macro F1. The main score comes first: `accuracy`, or `macro_f1` if one class has most rows.
     """
     report = label_scores(names, actual[:, None].tolist(), predicted[:, None].tolist())
     report["f1"] = report["macro_f1"]
     if len(names) == 2:
         positive = names[positive_of(names, actual)]
-        report |= {"f1": report["classes"][positive]["f1"], "f1_label": positive}
-    report["accuracy_interval"] = [*map(float, wilson(np.sum(actual == predicted), len(actual)))]
+        report["f1"] = report["classes"][positive]["f1"]
+        report["f1_label"] = positive
+    low, high = wilson(np.sum(actual == predicted), len(actual))
+    report["accuracy_interval"] = [float(low), float(high)]
     if SKEWED < np.bincount(actual).max() / len(actual) < 1:
         report = {"macro_f1": report["macro_f1"]} | report
         report["macro_f1_interval"] = _macro_f1_interval(actual, predicted, len(names))
-    pairs, index = Counter(zip(actual.tolist(), predicted.tolist(), strict=True)), range(len(names))
-    if len(names) <= MOST_IN_MATRIX:  # with a row for each true class
-        return report | {"confusion": [[pairs[a, b] for b in index] for a in index]}
-    wrong = ((names[a], names[b], count) for (a, b), count in pairs.most_common() if a != b)
-    keys = "label", "predicted", "rows"
-    commonest = [dict(zip(keys, x, strict=True)) for x in islice(wrong, CONFUSIONS)]
-    return report | {"confusions": commonest}
+    pairs = Counter(zip(actual.tolist(), predicted.tolist(), strict=True))
+    if len(names) <= MOST_IN_MATRIX:
+        report["confusion"] = _confusion_matrix(pairs, len(names))
+    else:
+        report["confusions"] = _commonest_confusions(pairs, names)
+    return report
+
+
+def _confusion_matrix(pairs: Counter[tuple[int, int]], classes: int) -> list[list[int]]:
+    """Lay the counts out with a row for each true class, and a column for each predicted one."""
+    matrix = []
+    for actual in range(classes):
+        matrix.append([pairs[actual, predicted] for predicted in range(classes)])
+    return matrix
+
+
+def _commonest_confusions(
+    pairs: Counter[tuple[int, int]], names: list[str]
+) -> list[dict[str, object]]:
+    confusions: list[dict[str, object]] = []
+    for (actual, predicted), rows in pairs.most_common():
+        if actual != predicted:
+            confusions.append({"label": names[actual], "predicted": names[predicted], "rows": rows})
+    return confusions[:CONFUSIONS]
 
 
 def _macro_f1_interval(actual: np.ndarray, predicted: np.ndarray, classes: int) -> list[float]:
-    """The mean of the classes' own. A class's F1 is 2 J / (1 + J), where J is a proportion."""
+    """Average the classes' intervals. A class's F1 is 2 J / (1 + J), for its Jaccard index J."""
     both = np.bincount(actual[actual == predicted], minlength=classes)
     either = np.bincount(np.r_[actual, predicted], minlength=classes) - both
     ends = wilson(both[either > 0], either[either > 0])
     return [float(np.mean(2 * end / (1 + end))) for end in ends]
 
 
-def regression_scores(actual: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
-    error = float(np.mean((actual - predicted) ** 2))
-    report = correlations(actual, predicted) | {"mean_squared_error": error}
-    return report | {"pearson_interval": correlation_interval(np.c_[actual, predicted], pearson)}
+def regression_scores(actual: np.ndarray, predicted: np.ndarray) -> dict[str, object]:
+    return {
+        **correlations(actual, predicted),
+        "mean_squared_error": float(np.mean((actual - predicted) ** 2)),
+        "pearson_interval": correlation_interval(np.c_[actual, predicted], pearson),
+    }
 
 
-def abridged(report: dict[str, Any]) -> dict[str, Any]:
-    """For people to read: of very many classes, only those that lose the most rows."""
-    if "classes" not in report:  # but its heads may have
-        return {key: abridged(x) if isinstance(x, dict) else x for key, x in report.items()}
-    if len(classes := report["classes"]) <= MOST_CLASSES:
+def abridged(report: dict[str, Any]) -> dict[str, object]:
+    """Shorten a report for reading: of very many classes, keep those with the most missed rows."""
+    if "classes" not in report:  # but the reports of its heads may have them
+        shortened = dict(report)
+        for key, value in report.items():
+            if isinstance(value, dict):
+                shortened[key] = abridged(value)
+        return shortened
+    classes = report["classes"]
+    if len(classes) <= MOST_CLASSES:
         return report
     worst = sorted(classes.items(), key=lambda item: (item[1]["recall"] - 1) * item[1]["support"])
     return report | {"classes": dict(worst[:WORST]), "classes_left_out": len(classes) - WORST}
 
 
 class Reliability:
-    """The expected calibration error: how far scores are from how often they come true."""
+    """Accumulates the expected calibration error (ECE): the gap between confidence and accuracy."""
 
     def __init__(self) -> None:
-        self.gaps, self.count = np.zeros(BINS), 0
+        self.gaps = np.zeros(BINS)
+        self.count = 0
 
     def add(self, scores: Sequence[float], came_true: Sequence[bool] | np.ndarray) -> None:
         bins = np.minimum(np.multiply(scores, BINS).astype(int), BINS - 1)
@@ -114,11 +156,12 @@ class Reliability:
 
 
 def best_threshold(scores: np.ndarray, present: np.ndarray) -> float:
-    """The one with the best F1, halfway between the scores on its two sides."""
+    """Find the threshold with the best F1. It lies halfway between two neighbouring scores."""
     if present.sum() < FEWEST:
         return 0.5
     order = np.argsort(-scores)
-    ranked, below = scores[order], np.append(scores[order][1:], 0)
+    ranked = scores[order]
+    below = np.append(ranked[1:], 0)
     f1 = np.cumsum(present[order]) / (np.arange(len(order)) + 1 + present.sum())
     best = np.argmax(np.where(ranked > below, f1, 0))
     return float(ranked[best] + below[best]) / 2

@@ -1,4 +1,4 @@
-"""Scores of entities."""
+"""Entity-level metrics for NER."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -12,17 +12,35 @@ Entities = Collection[Entity]
 
 
 def entity_scores(pairs: Iterable[tuple[Entities, Entities]]) -> dict[str, Any]:
-    """Micro F1, from each text's true and found entities. Type and both ends must be right."""
-    right, guessed, present = Counter[str](), Counter[str](), Counter[str]()
-    nested: list[bool] = []
+    """Compute micro F1 from each text's true and predicted entities.
+
+    An entity is right only if its type and both of its ends are.
+    """
+    right = Counter[str]()
+    predicted = Counter[str]()
+    actual = Counter[str]()
+    nested_found: list[bool] = []
     for gold, guess in pairs:
-        for counter, found in [(right, {*gold} & {*guess}), (guessed, guess), (present, gold)]:
-            counter.update(entity.type for entity in found)
-        reach = 0
-        widest_first = sorted(gold, key=lambda e: (e.start, -e.end))
-        for (_, end), alike in groupby(widest_first, lambda e: e[1:]):
-            nested += [entity in guess for entity in alike if end <= reach]
-            reach = max(reach, end)
-    classes = {k: f1_report(right[k], guessed[k], present[k]) for k in sorted(guessed | present)}
-    inner = {"nested_recall": sum(nested) / len(nested)} if nested else {}
-    return f1_report(right.total(), guessed.total(), present.total()) | inner | {"classes": classes}
+        right.update(entity.type for entity in set(gold) & set(guess))
+        predicted.update(entity.type for entity in guess)
+        actual.update(entity.type for entity in gold)
+        nested_found += [entity in guess for entity in _nested(gold)]
+
+    report: dict[str, object] = dict(f1_report(right.total(), predicted.total(), actual.total()))
+    if nested_found:
+        report["nested_recall"] = sum(nested_found) / len(nested_found)
+    types = sorted(predicted | actual)
+    report["classes"] = {t: f1_report(right[t], predicted[t], actual[t]) for t in types}
+    return report
+
+
+def _nested(entities: Entities) -> list[Entity]:
+    """Select the entities that lie within a longer entity."""
+    nested: list[Entity] = []
+    furthest_end = 0
+    widest_first = sorted(entities, key=lambda e: (e.start, -e.end))
+    for (_, end), same_span in groupby(widest_first, lambda e: (e.start, e.end)):
+        if end <= furthest_end:
+            nested += same_span
+        furthest_end = max(furthest_end, end)
+    return nested

@@ -1,30 +1,30 @@
-"""How sure a score is: 95% confidence intervals, each of which also holds for few rows."""
+"""95% confidence intervals for scores. Each method also holds for a small number of rows."""
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 RESAMPLES = 1000
 Z = 1.96
 STUDENT = (12.706, 4.303, 3.182, 2.776)  # in place of Z, for 1 to 4 degrees of freedom
 
 
-def wilson(successes: Any, trials: Any, z: float = Z) -> tuple[Any, Any]:
-    """Wilson's score interval for a proportion, of numbers or of arrays. With no trial, 0 to 1."""
+def wilson(successes: ArrayLike, trials: ArrayLike, z: float = Z) -> tuple[np.ndarray, np.ndarray]:
+    """Compute Wilson's score interval for proportions. With no trials, it is 0 to 1."""
     trials = np.asarray(trials, float)
     successes = np.asarray(successes, float)
     variance = successes * (trials - successes) / np.where(trials > 0, trials, 1)
     middle = successes + z**2 / 2
-    reach = z * np.sqrt(np.maximum(variance, 0) + z**2 / 4)
-    low = (middle - reach) / (trials + z**2)
-    high = (middle + reach) / (trials + z**2)
+    margin = z * np.sqrt(np.maximum(variance, 0) + z**2 / 4)
+    low = (middle - margin) / (trials + z**2)
+    high = (middle + margin) / (trials + z**2)
     return np.where(successes > 0, low, 0.0)[()], np.where(successes < trials, high, 1.0)[()]
 
 
-def share_interval(parts: Any, wholes: Any = 1) -> list[float]:
-    """Of the sum of `parts` over the sum of `wholes`, where each row earns a part of its whole.
+def share_interval(parts: ArrayLike, wholes: ArrayLike = 1) -> list[float]:
+    """Compute the interval of sum(parts) / sum(wholes), where each row earns a part of its whole.
 
     This is the Bayesian bootstrap with one more row, which earns nothing for the lower end and all
     for the upper. For rows of 0 and 1 it gives Clopper and Pearson's interval.
@@ -45,10 +45,13 @@ def share_interval(parts: Any, wholes: Any = 1) -> list[float]:
 def correlation_interval(
     pairs: np.ndarray, correlation: Callable[[np.ndarray, np.ndarray], float]
 ) -> list[float]:
-    """The wider ends of two: Fisher's holds for few rows, and the bootstrap's for odd ones.
+    """Compute a correlation's interval, as the union of Fisher's and the bootstrap's.
+
+    Fisher's interval holds for few rows, and the bootstrap's for data that is far from normal.
 
     Args:
-        correlation: given the distinct pairs, and how often each counts.
+        pairs: (rows, 2) true and predicted values.
+        correlation: computes it from the distinct pairs, and the count of each.
     """
     rows = len(pairs)
     if rows <= 3:
@@ -62,7 +65,8 @@ def correlation_interval(
 
 
 def _fishers_low(correlation: float, rows: int) -> float:
-    """Few rows are in perfect order by luck, so that counts as half a swap of two neighbours."""
+    """Return the lower end of Fisher's interval."""
+    # A few rows can be in perfect order by luck, so that counts as half a swap of two neighbours.
     correlation = min(correlation, 1 - 6 / (rows**3 - rows))
     error = math.sqrt(1.06 / (rows - 3))  # which holds for ranks too: Fieller et al. 1957
     shrink = math.tanh(Z * error)
@@ -70,7 +74,7 @@ def _fishers_low(correlation: float, rows: int) -> float:
 
 
 def loss_interval(sums: np.ndarray, counts: np.ndarray, reuse: float = 0) -> list[float]:
-    """Student's, of a mean loss, from its sum and its count in each of two or more batches.
+    """Compute Student's t interval of a mean loss, from two or more batches' sums and counts.
 
     Args:
         reuse: if the batches were drawn from a corpus, how often each of its tokens was. Drawing
@@ -78,8 +82,8 @@ def loss_interval(sums: np.ndarray, counts: np.ndarray, reuse: float = 0) -> lis
     """
     mean = sums.sum() / counts.sum()
     error = np.std(sums - mean * counts, ddof=1) / counts.mean() / math.sqrt(len(sums))
-    reach = _student(len(sums) - 1) * error * math.sqrt(1 + reuse)
-    return [float(max(mean - reach, 0)), float(mean + reach)]
+    margin = _student(len(sums) - 1) * error * math.sqrt(1 + reuse)
+    return [float(max(mean - margin, 0)), float(mean + margin)]
 
 
 def _student(degrees: int) -> float:

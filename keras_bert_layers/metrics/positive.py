@@ -13,20 +13,21 @@ NEGATION = re.compile(r"^(not|non|no)[\s_-]*")
 
 
 def named_positive(names: Sequence[str]) -> int | None:
-    """Its index, if there are two names and they show it: `yes`, or `spam` beside `not spam`."""
+    """Return the positive label's index, if two names show it: `yes`, or `spam` and `not spam`."""
     if len(names) != 2:
         return None
     keys = [name.strip().casefold() for name in names]
-    shown = [
-        index
-        for index, (own, other) in enumerate([keys, keys[::-1]])
-        if own in POSITIVE or other in NEGATIVE or NEGATION.sub("", other) == own
-    ]
-    return shown[0] if len(shown) == 1 else None
+    candidates = []
+    for index, (own, other) in enumerate([keys, keys[::-1]]):
+        if own in POSITIVE or other in NEGATIVE or NEGATION.sub("", other) == own:
+            candidates.append(index)
+    if len(candidates) != 1:
+        return None
+    return candidates[0]
 
 
 def positive_of(names: Sequence[str], actual: Sequence[int] | np.ndarray) -> int:
-    """By the two names; or else the label with fewer rows, or else the second."""
+    """Choose the positive label: by name, or else the one with fewer rows, or else the second."""
     named = named_positive(names)
     if named is not None:
         return named

@@ -1,1 +1,1 @@
-"""Places, whole-or-nothing writes, locks, and finding a checkpoint's files. No Keras."""
+"""Paths and URLs, atomic writes, locks, and finding a checkpoint's files. Needs no Keras."""

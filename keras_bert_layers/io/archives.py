@@ -18,7 +18,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, NotImplemen
 
 @contextmanager
 def checked(path: Path) -> Iterator[zipfile.ZipFile]:
-    """Open a zip that has no path outside itself and a believable size."""
+    """Open a zip, after checking that no entry escapes its folder and that it is no zip bomb."""
     refuse_pointer(path)
     try:
         with zipfile.ZipFile(path) as archive:
@@ -41,8 +41,11 @@ def checked(path: Path) -> Iterator[zipfile.ZipFile]:
 def verify(archive: zipfile.ZipFile) -> None:
     """Check every entry's checksum, which a reader that seeks within an entry would skip."""
     # PyTorch can be told to compute none, and then writes zeros.
-    if any(entry.CRC for entry in archive.infolist()) and (name := archive.testzip()):
-        raise zipfile.BadZipFile(f"the checksum of {name} is wrong")
+    if not any(entry.CRC for entry in archive.infolist()):
+        return
+    damaged = archive.testzip()
+    if damaged:
+        raise zipfile.BadZipFile(f"the checksum of {damaged} is wrong")
 
 
 def unpack(path: Path, folder: Path) -> Path:
@@ -54,7 +57,9 @@ def unpack(path: Path, folder: Path) -> Path:
     outermost = [home for home in homes if homes.isdisjoint(home.parents)]
     if len(outermost) > 1:
         raise InputError(f"{path} holds {len(outermost)} models. Unpack it, and name one.")
-    return outermost[0] if outermost else folder
+    if outermost:
+        return outermost[0]
+    return folder
 
 
 def pack(folder: Path, path: Path) -> None:

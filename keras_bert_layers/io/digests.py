@@ -1,9 +1,8 @@
-"""Telling whether data has changed."""
+"""Fingerprints of files, which show whether data has changed."""
 
 import hashlib
 import json
 from collections.abc import Sequence
-from typing import Any
 
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.places import Place, briefly_on_disk, read_range, size_of
@@ -11,8 +10,8 @@ from keras_bert_layers.io.places import Place, briefly_on_disk, read_range, size
 ENDS = 1 << 16  # bytes
 
 
-def digest(files: Sequence[Place], settings: Any = None) -> str:
-    """A fingerprint of some files' contents, wherever they lie, and of any settings."""
+def digest(files: Sequence[Place], settings: object = None) -> str:
+    """Hash some files' contents, but not their paths, together with any JSON settings."""
     total = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
     for path in files:
         try:
@@ -24,10 +23,11 @@ def digest(files: Sequence[Place], settings: Any = None) -> str:
 
 
 def ends_digest(files: Sequence[Place]) -> str:
-    """A fingerprint of some files' sizes, starts and ends: for those too large to read again."""
+    """Hash only the sizes, starts and ends of files that are too large to read again."""
     total = hashlib.sha256()
     for file in files:
         size = size_of(file)
-        ends = read_range(file, 0, min(size, ENDS)), read_range(file, max(size - ENDS, 0), size)
-        total.update(b"%d:%b%b" % (size, *ends))
+        head = read_range(file, 0, min(size, ENDS))
+        tail = read_range(file, max(size - ENDS, 0), size)
+        total.update(b"%d:%b%b" % (size, head, tail))
     return total.hexdigest()[:16]

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.model_files import ADAPTER_CONFIG, needed, weights_among
@@ -11,40 +11,45 @@ from keras_bert_layers.io.model_files import ADAPTER_CONFIG, needed, weights_amo
 # Given a folder with a model's settings, returns more files to fetch with its weights. It may
 # raise, so that an unsupported model's weights are never downloaded.
 Further = Callable[[Path], list[str]]
+T = TypeVar("T")
 
 TIMEOUT = 10  # seconds to wait for a list of files, before turning to the cache
-BUSY, WAITS = {429, 500, 502, 503, 504}, (0.5, 2, 5)  # statuses, and seconds between tries
+BUSY = {429, 500, 502, 503, 504}  # HTTP statuses that are worth another try
+WAITS = (0.5, 2, 5)  # seconds between tries
 
 
 def fetch(name: str, revision: str | None, weights: Further | None) -> Path:
-    """The model's folder in the cache, brought up to date if the Hub answers."""
+    """Return a model's folder in the cache, after updating it if the Hub can be reached."""
     import huggingface_hub
 
-    api, parts = huggingface_hub.HfApi(), name.split("/")
-    repository, inner = "/".join(parts[:2]), "".join(f"{part}/" for part in parts[2:])
+    api = huggingface_hub.HfApi()
+    parts = name.split("/")
+    repository = "/".join(parts[:2])
+    subfolder = "".join(f"{part}/" for part in parts[2:])
     try:
         listing = _retrying(api.model_info, repository, revision=revision, timeout=TIMEOUT)
     except Exception as error:  # the Hub's client lets its HTTP library's own types through
-        if folder := _cached(repository, inner, revision, bool(weights)):
-            return folder
+        cached = _cached(repository, subfolder, revision, bool(weights))
+        if cached:
+            return cached
         raise _explained(error, name, revision) from error
 
     def download(file: str, revision: str | None) -> Path:
         try:
-            path = _retrying(api.hf_hub_download, repository, inner + file, revision=revision)
+            path = _retrying(api.hf_hub_download, repository, subfolder + file, revision=revision)
         except Exception as error:
             raise _explained(error, name, revision) from error
         return Path(path).parents[file.count("/")]
 
     every = (file.rfilename for file in listing.siblings or ())
-    files = [file.removeprefix(inner) for file in every if file.startswith(inner)]
+    files = [file.removeprefix(subfolder) for file in every if file.startswith(subfolder)]
     settings = needed(files, weights=False)
     if not settings:
         raise InputError(f"{_no_path(name)}, and on the Hub it has no config or vocabulary.")
     # The first download records the revision's commit, for offline use. The others name that
     # commit, so that they belong together and cost no request once they are cached.
     folder = download(settings[0], revision)
-    commit = folder.parts[-1 - inner.count("/")]
+    commit = folder.parts[-1 - subfolder.count("/")]
     for file in settings[1:]:
         download(file, commit)
     if weights:
@@ -54,8 +59,8 @@ def fetch(name: str, revision: str | None, weights: Further | None) -> Path:
     return folder
 
 
-def _retrying(ask: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Try again while the Hub says that it is busy."""
+def _retrying(ask: Callable[..., T], *args: object, **kwargs: object) -> T:
+    """Make a request, and repeat it while the Hub says that it is busy."""
     for wait in WAITS:
         try:
             return ask(*args, **kwargs)
@@ -74,19 +79,24 @@ def _no_path(name: str) -> str:
     return f"There is no file or folder {name}"
 
 
-def _cached(name: str, inner: str, revision: str | None, weights: bool) -> Path | None:
+def _cached(name: str, subfolder: str, revision: str | None, weights: bool) -> Path | None:
+    """Find a model in the cache, without the network."""
     import huggingface_hub
 
     configs = "config.json", "bert_config.json", ADAPTER_CONFIG
     for file in (*configs, "vocab.txt", "tokenizer.json", "modules.json"):
         try:
-            found = huggingface_hub.try_to_load_from_cache(name, inner + file, revision=revision)
+            found = huggingface_hub.try_to_load_from_cache(
+                name, subfolder + file, revision=revision
+            )
         except ValueError:  # not a name that the Hub allows
             return None
         if isinstance(found, str):
             folder = Path(found).parent
             files = [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
-            return folder if weights_among(files) or not weights else None
+            if weights and not weights_among(files):
+                return None
+            return folder
     return None
 
 

@@ -1,4 +1,4 @@
-"""One writer in a folder at a time. A lock never outlives its process for long."""
+"""Locks that allow one writer in a folder at a time, and expire soon after their process dies."""
 
 import logging
 import threading
@@ -17,12 +17,13 @@ from keras_bert_layers.io.remote import Url
 log = logging.getLogger(__name__)
 
 NAME = ".lock"
-BEAT, EXPIRY = 3.0, 30.0  # seconds
+BEAT = 3.0  # seconds between a holder's heartbeats
+EXPIRY = 30.0  # seconds without a heartbeat, after which a lease can be taken over
 
 
 @contextmanager
 def locked(folder: Place) -> Iterator[Callable[[], None]]:
-    """Hold a folder, or refuse. Yields a check to call before each write."""
+    """Lock a folder, or raise if it is in use. Yields a check to call before each write."""
     if isinstance(folder, Url):
         with Lease(folder).held() as check:
             yield check
@@ -55,8 +56,11 @@ class Lease:
     """
 
     def __init__(self, folder: Url) -> None:
-        self.folder, self.token, self.number = folder, uuid.uuid4().hex, 0
-        self.heartbeat, self.done = folder / f"{NAME}-of-{self.token}", threading.Event()
+        self.folder = folder
+        self.token = uuid.uuid4().hex
+        self.number = 0
+        self.heartbeat = folder / f"{NAME}-of-{self.token}"
+        self.done = threading.Event()
 
     @contextmanager
     def held(self) -> Iterator[Callable[[], None]]:
@@ -83,7 +87,8 @@ class Lease:
         return highest == self.number and self._file(highest).read_bytes() == self.token.encode()
 
     def _take(self) -> None:
-        earlier, numbers = self._files(), self._numbers()
+        earlier = self._files()
+        numbers = self._numbers()
         if numbers and self._shows_life(self._file(max(numbers))):
             raise _busy(self.folder)
         self.number = max(numbers, default=0) + 1
@@ -95,11 +100,14 @@ class Lease:
             file.remove()
 
     def _shows_life(self, lock: Url) -> bool:
+        """Wait to see whether the lock's holder still writes its heartbeat."""
+
         def contents() -> set[bytes]:
             return {file.read_bytes() for file in self._files()}
 
         log.info("%s is locked. Waiting up to %g s for a sign of life.", self.folder, EXPIRY)
-        first, deadline = contents(), time.monotonic() + EXPIRY
+        first = contents()
+        deadline = time.monotonic() + EXPIRY
         while time.monotonic() < deadline and lock.exists():
             if contents() - first:
                 return True

@@ -1,4 +1,4 @@
-"""Which files a checkpoint has in each format, told by their names."""
+"""The names of a checkpoint's files in each format."""
 
 import fnmatch
 import glob
@@ -26,7 +26,8 @@ TOKENIZER_FILES = (
     *("vocab.txt", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"),
     *("added_tokens.json", "vocab.json", "merges.txt", *SENTENCEPIECE_FILES),
 )
-ADAPTER_CONFIG, ADAPTER_NOTES = "adapter_config.json", "keras_bert_layers_adapter.json"
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_NOTES = "keras_bert_layers_adapter.json"
 ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 MODULES = "modules.json"
 BODY_CONFIG = "sentence_bert_config.json"
@@ -69,7 +70,7 @@ _BODY = "0_*"  # older sentence-transformers models keep BERT in a folder of its
 
 
 def needed(files: list[str], weights: bool) -> list[str]:
-    """Of a folder's relative paths, those that loading reads."""
+    """Select the files that loading reads, from a folder's relative paths."""
     settings = _named_like(files, (*SETTINGS, *KERASHUB_FILES, *SETFIT))
     if _named_like(settings, ("tokenizer.json",)):
         settings = [file for file in settings if not file.endswith(SENTENCEPIECE_FILES)]
@@ -85,17 +86,19 @@ def _named_like(files: list[str], patterns: tuple[str, ...]) -> list[str]:
 
 
 def weights_among(files: list[str]) -> list[str]:
-    """Of a folder's relative paths, those of the one copy of the weights that would be read."""
-    for home in ("", *fnmatch.filter({posixpath.dirname(file) for file in files}, _BODY)):
-        names = [posixpath.basename(file) for file in files if posixpath.dirname(file) == home]
-        group = next((group for group in WEIGHTS if fnmatch.filter(names, group[0])), ())
-        if best := [name for pattern in group for name in fnmatch.filter(names, pattern)]:
-            return [posixpath.join(home, name) for name in best]
+    """Select the files of the preferred copy of the weights, from a folder's relative paths."""
+    folders = {posixpath.dirname(file) for file in files}
+    for folder in ("", *fnmatch.filter(folders, _BODY)):
+        names = [posixpath.basename(file) for file in files if posixpath.dirname(file) == folder]
+        for patterns in WEIGHTS:
+            if fnmatch.filter(names, patterns[0]):
+                chosen = [name for pattern in patterns for name in fnmatch.filter(names, pattern)]
+                return [posixpath.join(folder, name) for name in chosen]
     return []
 
 
 def refuse_pointers(path: Path, weights: bool) -> None:
-    """Stop if a file that loading would read is only the stand-in that Git LFS leaves for it."""
+    """Raise if a file that loading would read is only a Git LFS pointer."""
     refuse_pointer(path)
     prefix = prefix_named(path)
     if prefix:
@@ -125,7 +128,7 @@ def refuse_pointer(file: Path) -> None:
 
 
 def model_files(folder: Place) -> list[Place]:
-    """The files in a folder that saving a model there would replace."""
+    """List the files in a folder that saving a model there would replace."""
     found = matching(folder, (*ALL_WEIGHTS, *SETTINGS))
     for group, form in WEIGHTS.items():
         if form in COMPANIONS and matching(folder, group):
@@ -134,51 +137,65 @@ def model_files(folder: Place) -> list[Place]:
 
 
 def without_ending(name: str) -> str:
+    """Remove the ending from the name of one of a TensorFlow checkpoint's files."""
     return re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", name)
 
 
 def prefix_named(path: Path) -> Path | None:
-    """The prefix of the checkpoint that a path names: the prefix itself, or one of its files."""
+    """Return a TensorFlow checkpoint's prefix, if the path is that prefix or one of its files."""
     prefix = without_ending(str(path))
-    return Path(prefix) if Path(f"{prefix}.index").is_file() else None
+    if Path(f"{prefix}.index").is_file():
+        return Path(prefix)
+    return None
 
 
 def modules_of(folder: Path) -> list[tuple[str, Path]]:
-    """Each of a sentence-transformers model's modules, with its folder. None is imported."""
+    """List a sentence-transformers model's modules and their folders, without importing any."""
     with reading(folder / MODULES):
         modules = read_json(folder / MODULES, list)
-        types = [module["type"] for module in modules]
-        names = [t.split(".")[-1] if t.startswith("sentence_transformers.") else t for t in types]
+        names = [_module_name(module["type"]) for module in modules]
         if not CHAIN.fullmatch(", ".join(names)):
             raise InputError(
                 f"Its modules are {', '.join(names) or 'none'}; "
                 "only Transformer, Pooling, Dense and Normalize are supported, in that order."
             )
         paths = [Path(module["path"]) for module in modules]
-        if outside := [path for path in paths if path.anchor or ".." in path.parts]:
-            raise InputError(f"The module at {outside[0]} is outside the model's folder.")
+        for path in paths:
+            if path.anchor or ".." in path.parts:
+                raise InputError(f"The module at {path} is outside the model's folder.")
     return [(name, folder / path) for name, path in zip(names, paths, strict=True)]
 
 
+def _module_name(class_path: str) -> str:
+    """Shorten the name of one of sentence-transformers' own classes. Others keep their path."""
+    if class_path.startswith("sentence_transformers."):
+        return class_path.split(".")[-1]
+    return class_path
+
+
 def body_of(folder: Path) -> Path:
-    """The folder that holds BERT itself."""
+    """Return the folder of a sentence-transformers model's encoder."""
     return modules_of(folder)[0][1]
 
 
 def body_settings(folder: Path) -> dict[str, Any]:
-    """The settings of the module that runs BERT, under the first of their names that has any."""
-    for path in (body_of(folder) / name for name in BODY_CONFIGS):
-        if settings := optional_json(path):
-            if name := next(filter(settings.get, UNSUPPORTED_FOR_BODY), None):
+    """Read the settings of a sentence-transformers model's Transformer module."""
+    for file in BODY_CONFIGS:
+        path = body_of(folder) / file
+        settings = optional_json(path)
+        for name in UNSUPPORTED_FOR_BODY:
+            if settings.get(name):
                 raise InputError(
                     f"{path} has {name} {settings[name]!r}, which is not supported. "
                     "Remove it to run the model without."
                 )
+        if settings:
             return settings
     return {}
 
 
 def kerashub_settings(record: Mapping[str, Any], expected: str) -> dict[str, Any]:
+    """Return the config of a serialized KerasHub object, which must be of the expected class."""
     if record["class_name"] != expected:
         raise InputError(f"It has a {record['class_name']}; only {expected} is supported.")
     return record["config"]

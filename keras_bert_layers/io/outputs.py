@@ -52,7 +52,7 @@ class Guard:
         return OutputFile(place, bool(self.overwrite), check)
 
     def folder(self, path: PathLike | Url, replaced: Replaced = entries) -> "OutputFolder":
-        """A folder that is written all at once. `replaced` may refuse what it finds there."""
+        """Check a folder that is written all at once. `replaced` may refuse what it finds there."""
         place = place_of(path)
         check = partial(self._check_folder, place, replaced)
         check()
@@ -83,7 +83,7 @@ class Guard:
             storage.try_writing(folder.resolve())
 
     def refuse_replacing(self, finding: str) -> None:
-        """Stop, unless the user asked to overwrite. `finding` says what is in the way."""
+        """Raise, unless the user asked to overwrite. `finding` says what is in the way."""
         if self.overwrite is None:
             raise InputError(f"{finding}. Name another, or empty it.")
         if not self.overwrite:
@@ -161,7 +161,7 @@ class OutputFolder:
 
 @contextmanager
 def _kept_if_refused(target: Place, scratch: Path, put: Callable[..., None]) -> Iterator[None]:
-    """If the block cannot put finished work at `target`, `put` it beside that, and say where."""
+    """If the block cannot move finished work to `target`, save it under a spare name and raise."""
     try:
         yield
     except (InputError, FileExistsError) as error:
@@ -195,7 +195,10 @@ def _is_within(place: Place, other: Place) -> bool:
     if str(other) != "-" and place.is_relative_to(other.resolve()):
         return True
     with suppress(OSError):  # either may not exist, and standard input may have no file
-        status = os.stat(sys.stdin.fileno() if str(other) == "-" else other)  # noqa: PTH116
+        if str(other) == "-":
+            status = os.fstat(sys.stdin.fileno())
+        else:
+            status = other.stat()
         if stat.S_ISCHR(status.st_mode):  # a terminal is both read and written
             return False
         return any(os.path.samestat(x.stat(), status) for x in (place, *place.parents))

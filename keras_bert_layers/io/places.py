@@ -22,6 +22,7 @@ _copies: dict[Place, tuple[str, Path]] = {}  # a URL's version, and its file on 
 
 
 def place_of(given: PathLike | Url) -> Place:
+    """Turn what a user typed into a Path or a Url."""
     if isinstance(given, Url):
         return given
     text = os.fspath(given).removeprefix("file://")
@@ -49,17 +50,20 @@ def reachable(path: Path) -> Path:
 
 
 def is_stream(place: Place) -> bool:
-    """Whether it is a FIFO or a device."""
+    """Whether a place is a FIFO or a device."""
     return isinstance(place, Path) and place.exists() and not (place.is_file() or place.is_dir())
 
 
 def on_disk(given: PathLike | Url) -> Path:
-    """A file as a local path. A URL is downloaded to a copy that lasts as long as the process."""
+    """Return a file's local path. A URL is downloaded to a copy that lasts until exit."""
     place = place_of(given)
     if isinstance(place, Path):
         return place
-    if (info := place.info()).get("type") != "file":
-        raise InputError(f"Cannot read {place}: {'it is a folder' if info else 'it is not found'}.")
+    info = place.info()
+    if not info:
+        raise InputError(f"Cannot read {place}: it is not found.")
+    if info.get("type") != "file":
+        raise InputError(f"Cannot read {place}: it is a folder.")
     version, copy = _copies.get(place, (None, Path()))
     if version != repr(info):
         copy = place.download(lasting_folder() / place.name)
@@ -69,24 +73,25 @@ def on_disk(given: PathLike | Url) -> Path:
 
 @contextmanager
 def briefly_on_disk(file: Place) -> Iterator[Path]:
-    """`on_disk`, for one of many files: a copy that this makes is deleted after the block."""
-    passing = isinstance(file, Url) and file not in _copies
+    """Yield a file's local path. A copy that is downloaded for this is deleted after the block."""
+    temporary = isinstance(file, Url) and file not in _copies
     try:
         yield on_disk(file)
     finally:
-        if passing and (made := _copies.pop(file, None)):
-            shutil.rmtree(made[1].parent)
+        if temporary and file in _copies:
+            _, copy = _copies.pop(file)
+            shutil.rmtree(copy.parent)
 
 
 def in_full(place: Place) -> str:
-    """A name by which any process can open a place. It may hold a credential: never show it."""
+    """Return the absolute path or the whole URL. It may hold a credential: never show it."""
     if isinstance(place, Url):
         return place.text
     return str(place.absolute())
 
 
 def lasting_folder() -> Path:
-    """A temporary folder that is removed when the process ends."""
+    """Make a temporary folder that is removed when the process ends."""
     folder = tempfile.TemporaryDirectory(prefix="kbl-")
     atexit.register(folder.cleanup)
     return Path(folder.name)
@@ -109,30 +114,36 @@ def local_copy(folder: Place, names: Iterable[str] | None = None) -> Iterator[Pa
         yield folder
         return
     with standing_for(folder) as local:
-        yield folder.fetch(folder.files() if names is None else names, local)
+        if names is None:
+            names = folder.files()
+        yield folder.fetch(names, local)
 
 
 def size_of(file: Place) -> int:
-    return file.info()["size"] if isinstance(file, Url) else file.stat().st_size
+    if isinstance(file, Url):
+        return file.info()["size"]
+    return file.stat().st_size
 
 
 def read_range(file: Place, start: int, end: int) -> bytes:
     if isinstance(file, Url):
-        return file.read_bytes(start, end) if start < end else b""
+        if start >= end:
+            return b""
+        return file.read_bytes(start, end)
     with file.open("rb") as stream:
         stream.seek(start)
         return stream.read(end - start)
 
 
 def entries(folder: Place) -> list[Place]:
-    """What is directly in a folder; nothing, if there is no such folder."""
-    return [*folder.iterdir()] if isinstance(folder, Url) or folder.is_dir() else []
+    """List what is directly in a folder. A folder that does not exist is empty."""
+    if isinstance(folder, Url) or folder.is_dir():
+        return list(folder.iterdir())
+    return []
 
 
 def expanded(pattern: Place) -> list[Place]:
-    """The files and folders that a glob names, in order. As in a shell, no wildcard gives a
-    hidden name.
-    """
+    """List a glob's files and folders, in order. As in a shell, wildcards skip hidden names."""
     found: list[Place]
     if isinstance(pattern, Url):
         dots = str(pattern).count("/.")
@@ -144,8 +155,11 @@ def expanded(pattern: Place) -> list[Place]:
 
 
 def matching(folder: Place, patterns: Iterable[str]) -> list[Place]:
-    """The files in a folder that match any of some globs."""
+    """List the files in a folder that match any of some globs."""
     if isinstance(folder, Path):
         return [file for pattern in patterns for file in folder.resolve().glob(pattern)]
     rooted = [PurePosixPath("/", name) for name in folder.files(depth=3)]
-    return [folder / str(file)[1:] for p in patterns for file in rooted if file.match(f"/{p}")]
+    found: list[Place] = []
+    for pattern in patterns:
+        found += [folder / str(file)[1:] for file in rooted if file.match(f"/{pattern}")]
+    return found

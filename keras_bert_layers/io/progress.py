@@ -3,7 +3,6 @@
 import logging
 import sys
 from collections.abc import Iterable
-from typing import Any
 
 from tqdm import tqdm
 
@@ -21,12 +20,16 @@ class _Lines:
         pass
 
 
-def progress(label: str, items: Iterable[Any] | None = None, *, unit: str, **options: Any) -> Any:
-    """A tqdm bar, shown only for work that takes a while and only when INFO is being logged."""
+def progress(
+    label: str, items: Iterable[object] | None = None, *, unit: str, **options: object
+) -> tqdm:
+    """Make a tqdm bar, which shows only for work that takes a while, and only at level INFO."""
     options = {"delay": 1.0, "unit_scale": unit in ("tokens", "lines")} | options
     if not sys.stderr.isatty():
-        counted = "{n_fmt}/{total_fmt}{unit} [{elapsed}, {remaining} left{postfix}]"
-        layout = counted if options.get("total") else "{n_fmt}{unit} [{elapsed}{postfix}]"
+        if options.get("total"):
+            layout = "{n_fmt}/{total_fmt}{unit} [{elapsed}, {remaining} left{postfix}]"
+        else:
+            layout = "{n_fmt}{unit} [{elapsed}{postfix}]"
         options |= {"file": _Lines(), "mininterval": 10, "miniters": 1, "leave": False}
         options |= {"bar_format": "{desc}: " + layout}
     quiet = not log.isEnabledFor(logging.INFO)

@@ -10,17 +10,28 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from keras_bert_layers.errors import InputError, needing_extra, split_query, without_secrets
 
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 EXTRAS = {"gs": ("gcsfs", "gcs"), "gcs": ("gcsfs", "gcs"), "s3": ("s3fs", "s3")}
 WAITS = (0.5, 1, 2, 4, 8, 16, 32)  # seconds before each further try
 READERS = 8  # threads that read at once, as a store takes long to answer each request
-LASTING = (PermissionError, NotImplementedError, IsADirectoryError, NotADirectoryError, ValueError)
-# Of botocore and google-auth, which need not be installed.
+PERMANENT = (
+    PermissionError,
+    NotImplementedError,
+    IsADirectoryError,
+    NotADirectoryError,
+    ValueError,
+)
+# Errors of botocore and google-auth, by name, as those need not be installed.
 NO_CREDENTIALS = ("NoCredentialsError", "PartialCredentialsError", "DefaultCredentialsError")
 
 
@@ -60,7 +71,10 @@ class Url:
         return self
 
     def info(self) -> dict[str, Any]:
-        """Empty if nothing is there. fsspec's `exists` would take any fault for that."""
+        """Return fsspec's record of this URL, which is empty if nothing is there.
+
+        fsspec's own `exists` is not used, because it takes any error to mean "not found".
+        """
         with suppress(FileNotFoundError):
             return self._try("read", lambda fs, path: fs.info(path), FileNotFoundError)
         return {}
@@ -78,7 +92,7 @@ class Url:
         return [self / name for name in self._listing()]
 
     def files(self, depth: int = 64) -> list[str]:
-        """The files' relative paths. fsspec's `find` would skip what it cannot list."""
+        """List the files' relative paths. fsspec's `find` would skip what it cannot list."""
         found = []
         for name, is_folder in self._listing().items():
             if not is_folder:
@@ -88,7 +102,7 @@ class Url:
         return found
 
     def matches(self) -> list[Url]:
-        """The files and folders that this URL names as a glob."""
+        """List the files and folders that match this URL as a glob."""
         found = self._try("list", lambda fs, path: [*map(fs.unstrip_protocol, fs.glob(path))])
         return [Url(text) for text in found]
 
@@ -96,7 +110,7 @@ class Url:
         return self._try("read", lambda fs, path: fs.cat_file(path, start=start, end=end))
 
     def write_bytes(self, data: bytes, exclusive: bool = False) -> None:
-        """With `exclusive`, a file that is already there raises FileExistsError."""
+        """Write a file. With `exclusive`, a file that is already there raises FileExistsError."""
         self._make_parent()
         options = {"mode": "create"} if exclusive else {}
         self._try("write", lambda fs, path: fs.pipe_file(path, data, **options), FileExistsError)
@@ -107,14 +121,14 @@ class Url:
         return file
 
     def upload(self, file: Path, exclusive: bool = False) -> None:
-        """With `exclusive`, a file that is already there raises FileExistsError."""
+        """Upload a file. With `exclusive`, one that is already there raises FileExistsError."""
         self._make_parent()
         options = {"mode": "create"} if exclusive else {}
         local = str(file)
         self._try("write", lambda fs, path: fs.put_file(local, path, **options), FileExistsError)
 
     def rename(self, target: Url) -> None:
-        """On an object store this is a copy within the store, and a deletion."""
+        """Move a file. On an object store this is a copy within the store, and a deletion."""
         target._make_parent()
         _, to = target._open()
         self._try("move", lambda fs, path: fs.mv(path, to))
@@ -123,7 +137,7 @@ class Url:
         """Delete a file, or a folder and all in it, if it is there."""
         self.refuse_glob()
 
-        def delete(fs: Any, path: str) -> None:
+        def delete(fs: AbstractFileSystem, path: str) -> None:
             if fs.info(path)["type"] == "file":
                 fs.rm_file(path)
                 return
@@ -142,9 +156,9 @@ class Url:
         return folder
 
     def _listing(self) -> dict[str, bool]:
-        """Each entry's name, and whether it is a folder."""
+        """Map each entry's name to whether it is a folder."""
 
-        def listed(fs: Any, path: str) -> dict[str, bool]:
+        def listed(fs: AbstractFileSystem, path: str) -> dict[str, bool]:
             entries = {e["name"].strip("/"): e["type"] for e in fs.ls(path, detail=True)}
             entries.pop(path.strip("/"), None)  # a file, or a folder's marker, lists itself
             return {posixpath.basename(n): kind == "directory" for n, kind in entries.items()}
@@ -154,33 +168,44 @@ class Url:
         return {}
 
     def refuse_glob(self) -> None:
-        """fsspec would move or delete whatever such a name matches."""
-        if sign := re.search(r"[*?\[]", self.text):
+        """Raise if this URL has a wildcard, as fsspec would move or delete all that it matches."""
+        sign = re.search(r"[*?\[]", self.text)
+        if sign:
             raise InputError(f"Cannot write to {self}: in a URL, {sign[0]} is a wildcard.")
 
     def _make_parent(self) -> None:
         self.refuse_glob()
-        # Object stores are the asynchronous ones. They need no folders, and would make a bucket.
-        self.parent._try("write", lambda fs, path: fs.async_impl or fs.makedirs(path, True))
 
-    def _open(self) -> tuple[Any, str]:
+        def make(fs: AbstractFileSystem, path: str) -> None:
+            # Object stores are the asynchronous ones. They need no folders, and makedirs would
+            # create a bucket.
+            if not fs.async_impl:
+                fs.makedirs(path, True)
+
+        self.parent._try("write", make)
+
+    def _open(self) -> tuple[AbstractFileSystem, str]:
         import fsspec
 
-        if extra := EXTRAS.get(scheme := self.text.partition("://")[0]):
-            with needing_extra(*extra):
+        scheme = self.text.partition("://")[0]
+        if scheme in EXTRAS:
+            with needing_extra(*EXTRAS[scheme]):
                 fsspec.get_filesystem_class(scheme)
         try:
             return fsspec.url_to_fs(self.text)
         except (ImportError, TypeError, ValueError) as error:
             raise InputError(f"Cannot use {self}: {error}") from None
 
-    def _try(self, verb: str, call: Callable[[Any, str], Any], *expected: type[OSError]) -> Any:
+    def _try(
+        self, verb: str, call: Callable[[AbstractFileSystem, str], T], *expected: type[OSError]
+    ) -> T:
         """Run `call(fs, path)`, with retries. Any fault but the `expected` is an InputError.
 
         It is not chained to the client's error, whose traceback would show the whole URL.
         """
         passed_on: tuple[type[Exception], ...] = (InputError, *expected)
-        for wait in (*WAITS, None):
+        waits = iter(WAITS)
+        while True:
             try:
                 fs, path = self._open()
                 fs.invalidate_cache()  # other machines write here too
@@ -191,14 +216,15 @@ class Url:
                 raise InputError(f"Cannot {verb} {self}: it is not found ({error}).") from None
             except Exception as error:  # each client has types of its own
                 cause = without_secrets(str(error) or type(error).__name__).rstrip(".")
-                if wait is None or _is_lasting(error):
+                wait = next(waits, None)
+                if wait is None or _is_permanent(error):
                     raise InputError(f"Cannot {verb} {self}: {cause}.") from None
                 log.warning("Could not %s %s (%s). Trying again in %g s.", verb, self, cause, wait)
                 time.sleep(wait)
 
 
-def _is_lasting(error: Exception) -> bool:
+def _is_permanent(error: Exception) -> bool:
     """Whether another try would end the same way. gcsfs gives a 403 as a plain OSError."""
     status = getattr(error, "code", None) or getattr(error, "status", None)
     denied = str(status) in ("401", "403") or str(error).startswith("Forbidden")
-    return denied or isinstance(error, LASTING) or type(error).__name__ in NO_CREDENTIALS
+    return denied or isinstance(error, PERMANENT) or type(error).__name__ in NO_CREDENTIALS

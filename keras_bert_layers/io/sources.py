@@ -1,4 +1,4 @@
-"""From whatever a user names to a path on this machine."""
+"""Resolving a model's path, URL, zip or Hub name to a path on this machine."""
 
 import os
 import re
@@ -34,8 +34,9 @@ _BESIDE = re.compile(
 def opened(
     source: PathLike, revision: str | None, weights: hub.Further | None = None
 ) -> Iterator[Path]:
-    """Yield a path, URL, zip or Hub name as a local path. Without `weights`, skip those."""
-    if isinstance(url := place_of(source), Url):
+    """Yield a path, URL, zip or Hub name as a local path. Weights are fetched only if asked."""
+    url = place_of(source)
+    if isinstance(url, Url):
         if revision is not None:
             raise InputError(f"A revision goes with a Hub name, but {url} is a URL.")
         with (
@@ -43,7 +44,9 @@ def opened(
             opened(_fetch(url, folder, bool(weights)), None) as copy,
         ):
             yield copy
-    elif (path := _local(source)) is None:
+        return
+    path = _local(source)
+    if path is None:
         yield hub.fetch(str(source), revision, weights)
     elif revision is not None:
         raise InputError(f"A revision goes with a Hub name, but {path} is local.")
@@ -55,7 +58,7 @@ def opened(
 
 
 def own_files(source: PathLike) -> list[Place]:
-    """The files and folders that a checkpoint or an export consists of, with an adapter's base.
+    """List the files and folders of a checkpoint or an export, and those of an adapter's base.
 
     Its folder may also hold a user's results, which are not among them.
     """
@@ -100,7 +103,7 @@ def _fetch(url: Url, folder: Path, weights: bool) -> Path:
 
 
 def _local(source: PathLike) -> Path | None:
-    """The path that `source` names, or None when it may be a name on the Hub."""
+    """Return the path that `source` names, or None when it may be a name on the Hub."""
     path = Path(os.fspath(source).removeprefix("file://")).expanduser()
     try:
         if source and (path.exists() or prefix_named(path)):

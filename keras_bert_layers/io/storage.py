@@ -1,4 +1,4 @@
-"""Writing files and folders whole or not at all, and reading our JSON files back."""
+"""Writing files and folders atomically, and reading our JSON files back."""
 
 import errno
 import json
@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import filelock
 
@@ -28,7 +28,7 @@ NO_ROOM = {
 
 @contextmanager
 def scratch_folder(parent: Path, tidy: bool = True) -> Iterator[Path]:
-    """Yield a hidden folder in `parent` to write in. `tidy` also clears killed writers' ones."""
+    """Yield a hidden folder in `parent` to write in. `tidy` first sweeps `parent`."""
     folder = parent / _scratch_name()
     in_use = filelock.FileLock(f"{folder}.lock")  # which `sweep` respects
     try:
@@ -55,14 +55,18 @@ def scratch_folder(parent: Path, tidy: bool = True) -> Iterator[Path]:
 
 
 def sweep(parent: Place) -> None:
-    """Delete what killed writers left in a folder. At a URL, only its lock's holder may."""
+    """Delete the scratch folders that killed processes left. At a URL, hold the lock first."""
     names = {entry.name.removesuffix(".lock") for entry in entries(parent)}
-    for leftover in (parent / name for name in names if name.startswith(SCRATCH_PREFIX)):
+    for name in names:
+        if not name.startswith(SCRATCH_PREFIX):
+            continue
+        leftover = parent / name
         if isinstance(leftover, Url):
             leftover.remove()
             continue
         with suppress(OSError, NotImplementedError):  # a Timeout is an OSError: its writer lives
-            (in_use := filelock.FileLock(f"{leftover}.lock")).acquire(timeout=0)
+            in_use = filelock.FileLock(f"{leftover}.lock")
+            in_use.acquire(timeout=0)
             _discard(leftover, in_use)
 
 
@@ -106,7 +110,8 @@ def move_file(file: Place, target: Place) -> None:
 
 def sync(path: Path) -> None:
     """Flush a file or tree to disk, so that a rename never publishes unwritten data."""
-    for file in _files(path) if path.is_dir() else [path]:
+    files = _files(path) if path.is_dir() else [path]
+    for file in files:
         with file.open("rb+") as stream:
             os.fsync(stream.fileno())
 
@@ -181,13 +186,15 @@ def scratch_for_folder(path: Place) -> Iterator[Path]:
         with standing_for(path) as local, scratch_folder(local) as scratch:
             yield scratch
     else:
-        with scratch_folder(path if path.exists() else path.parent) as scratch:
+        parent = path if path.exists() else path.parent
+        with scratch_folder(parent) as scratch:
             yield scratch
 
 
 def put_file(file: Path, path: Place, *, overwrite: bool = False) -> None:
-    """Move a finished file into place. Without `overwrite`, one that is there raises
-    FileExistsError, however late it came.
+    """Move a finished file into place.
+
+    Without `overwrite`, an existing file raises FileExistsError, even if it has only just appeared.
     """
     if isinstance(path, Url):  # an object appears whole or not at all
         path.upload(file, exclusive=not overwrite)
@@ -208,7 +215,7 @@ def put_folder(
     path: Place,
     *,
     overwrite: bool = False,
-    stale: Iterable[Any] = (),
+    stale: Iterable[Place] = (),
     mark: str | None = None,
 ) -> None:
     """Move a finished folder's files into place.
@@ -218,14 +225,7 @@ def put_folder(
     A `mark` is the small file that arrives last, without which readers do not count the folder.
     """
     if isinstance(path, Url):
-        if mark:
-            publish(scratch, path, None, mark, stale)
-            return
-        with locks.locked(path):
-            if not overwrite and is_occupied(path):
-                raise FileExistsError(path)
-            sweep(path)
-            publish(scratch, path, path / _scratch_name(), mark, stale)
+        _upload_folder(scratch, path, overwrite, cast(Iterable[Url], stale), mark)
         return
     _finish(scratch)
     if not path.exists():
@@ -237,9 +237,22 @@ def put_folder(
             raise
     # A folder that exists is never renamed: it may be a mount point, or the working directory.
     elif overwrite:
-        _exchange(path, scratch, stale, mark)
+        _exchange(path, scratch, cast(Iterable[Path], stale), mark)
     else:
         _fill(path, scratch, mark)
+
+
+def _upload_folder(
+    scratch: Path, folder: Url, overwrite: bool, stale: Iterable[Url], mark: str | None
+) -> None:
+    if mark:  # readers wait for the mark, so the files need no staging
+        publish(scratch, folder, None, mark, stale)
+        return
+    with locks.locked(folder):
+        if not overwrite and is_occupied(folder):
+            raise FileExistsError(folder)
+        sweep(folder)
+        publish(scratch, folder, folder / _scratch_name(), mark, stale)
 
 
 def publish(
@@ -262,7 +275,7 @@ def publish(
 
 
 def _in_order(files: Iterable[Path], mark: str | None) -> list[Path]:
-    """Files by size, so that the weights come last. Only the `mark` comes after them."""
+    """Sort files by size, so that the weights come last. Only the `mark` comes after them."""
     return sorted(files, key=lambda file: (file.name == mark, file.stat().st_size))
 
 
@@ -288,7 +301,7 @@ def _copy_permissions(old: Path, new: Path) -> None:
 
 
 def _move_exclusively(file: Path, target: Path) -> None:
-    """A rename would replace a file that came a moment before. A hard link fails instead."""
+    """Move a file, unless the target exists. A hard link fails where a rename would replace."""
     try:
         target.hardlink_to(file)
     except FileExistsError:
@@ -322,7 +335,8 @@ def _exchange(folder: Path, scratch: Path, stale: Iterable[Path], mark: str | No
     arrivals = [(file, folder / file.relative_to(scratch)) for file in new]
     for file, target in arrivals:
         _copy_permissions(target, file)
-    old = {file for file in (*stale, *(to for _, to in arrivals)) if file.is_file()}
+    targets = [target for _, target in arrivals]
+    old = {file for file in (*stale, *targets) if file.is_file()}
     leaving = _in_order(old, mark)[::-1]
     departures = [(file, scratch / f"replaced-{n}-{file.name}") for n, file in enumerate(leaving)]
     with ExitStack() as undo:
@@ -342,7 +356,7 @@ def _files(folder: Path) -> list[Path]:
 
 @contextmanager
 def reading(where: object) -> Iterator[None]:
-    """Blame a file for whatever goes wrong while its contents are interpreted."""
+    """Turn errors in interpreting a file's contents into an InputError that names the file."""
     try:
         yield
     except InputError as error:
@@ -355,7 +369,7 @@ def reading(where: object) -> Iterator[None]:
         raise InputError(f"{where} has a value of the wrong kind: {error}.") from error
 
 
-def write_json(path: Path, value: Any) -> None:
+def write_json(path: Path, value: object) -> None:
     path.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
@@ -373,11 +387,13 @@ def read_json(path: Place, kind: type = dict) -> Any:
 
 
 def optional_json(path: Place) -> dict[str, Any]:
-    """A JSON file's object, which is empty when there is no such file."""
-    return read_json(path) if path.exists() else {}
+    """Read a JSON file's object, or return an empty one when there is no such file."""
+    if not path.exists():
+        return {}
+    return read_json(path)
 
 
-def check_version(record: Mapping[str, Any], known: int, where: object) -> None:
+def check_version(record: Mapping[str, object], known: int, where: object) -> None:
     """Refuse something stored in a later format than this release reads."""
     found = record.get("format_version", 1)
     if not isinstance(found, int) or found > known:

@@ -1,7 +1,7 @@
 """SentencePiece's compiled normalisation, as the `tokenizers` library applies it.
 
-That library looks a grapheme of under six bytes up whole, and takes the shortest start of it that
-the map has. It looks up each character of a longer one alone.
+That library looks up a grapheme of under six bytes as a whole, and uses its shortest prefix that
+is in the map. In a longer grapheme, it looks up each character alone.
 """
 
 import numpy as np
@@ -19,12 +19,16 @@ BITS = 21  # in a code point
 
 
 class CharacterMap:
+    """The `Precompiled` normalizer, which replaces up to three characters at a time."""
+
     def __init__(self, compiled: bytes) -> None:
         try:
             found = {_key(*map(ord, k)): v for k, v in _entries(compiled).items() if len(k) < 4}
         except (IndexError, ValueError) as error:
             raise InputError(f"The tokenizer's precompiled_charsmap is damaged: {error}") from error
-        keys, forms = zip(*sorted((found | {np.iinfo(np.int64).max: "?"}).items()), strict=True)
+        found[np.iinfo(np.int64).max] = "?"  # a sentinel, so that no search runs past the end
+        keys = sorted(found)
+        forms = [found[key] for key in keys]
         sizes = np.array([len(form) for form in forms], np.int32)
         self.keys = OnHost(np.array(keys, np.int64))
         with tf.init_scope():
@@ -38,18 +42,20 @@ class CharacterMap:
         ends_crlf = (codes == ord("\n")) & (previous(codes, 0) == ord("\r"))
         joins = (joins | ends_crlf) & ~opens_row(text)
         grapheme = tf.cumsum(tf.cast(~joins, tf.int32)) - 1
-        count, size = (
-            tf.gather(tf.math.segment_sum(x, grapheme), grapheme)
-            for x in (tf.ones_like(codes), utf8_sizes(codes))
-        )
+        lengths = tf.ones_like(codes)
+        byte_sizes = utf8_sizes(codes)
+        count = tf.gather(tf.math.segment_sum(lengths, grapheme), grapheme)
+        size = tf.gather(tf.math.segment_sum(byte_sizes, grapheme), grapheme)
 
         first = tf.cast(codes, tf.int64)
         second = following(first, tf.constant(0, tf.int64))
         third = following(second, tf.constant(0, tf.int64))
-        entry, leads = self._find(_key(first)), ~joins & (size <= MAX_KEY_BYTES)
+        entry = self._find(_key(first))
+        leads = ~joins & (size <= MAX_KEY_BYTES)  # begins a grapheme that is looked up whole
         for length, key in (2, _key(first, second)), (3, _key(first, second, third)):
             entry = tf.where((entry < 0) & leads & (count >= length), self._find(key), entry)
-        whole, safe = leads & (entry >= 0), tf.maximum(entry, 0)
+        whole = leads & (entry >= 0)
+        safe = tf.maximum(entry, 0)
         swallowed = joins & tf.gather(tf.gather(whole, indices(~joins)), grapheme)
         times = tf.where(swallowed, 0, tf.where(entry < 0, 1, tf.gather(self.sizes, safe)))
 
@@ -61,7 +67,9 @@ class CharacterMap:
         return Characters(codes, tf.gather(text.starts, old), tf.gather(text.ends, old), new.splits)
 
     def _find(self, keys: tf.Tensor) -> tf.Tensor:
-        place = tf.searchsorted(known := self.keys(), keys)
+        """Return each key's entry, or -1."""
+        known = self.keys()
+        place = tf.searchsorted(known, keys)
         return tf.where(tf.gather(known, place) == keys, place, -1)
 
 
@@ -70,12 +78,15 @@ def _key(first: tf.Tensor, second: tf.Tensor = 0, third: tf.Tensor = 0) -> tf.Te
 
 
 def _entries(compiled: bytes) -> dict[str, str]:
-    """The short keys of a double-array trie in Darts-clone's layout, and their texts."""
+    """Read the short keys of a double-array trie in Darts-clone's layout, with their texts."""
     size = int.from_bytes(compiled[:4], "little")
     units = np.frombuffer(compiled, "<u4", size // 4, 4).astype(np.int64)
     texts = compiled[4 + size :]
-    offsets, labels = (units >> 10) << ((units & 0x200) >> 6), np.arange(1, 256)
-    nodes, paths, found = offsets[:1], [b""], {}
+    offsets = (units >> 10) << ((units & 0x200) >> 6)
+    labels = np.arange(1, 256)
+    nodes = offsets[:1]
+    paths = [b""]
+    found = {}
     for _ in range(MAX_KEY_BYTES):
         children = nodes[:, None] ^ labels
         parent, label = np.nonzero(units[children] & 0x800000FF == labels)

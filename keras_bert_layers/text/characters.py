@@ -17,15 +17,18 @@ CODE_POINTS = 0x110000
 PAGE = 128
 
 # What a normalised character does to the word around it.
-JOINS, STANDS_ALONE, SEPARATES = 0, 1, 2
+JOINS = 0
+STANDS_ALONE = 1
+SEPARATES = 2
 
 
 @dataclass(frozen=True)
 class CharacterTable:
-    """Code point `c` has the entry `entries[pages[c // PAGE] + c % PAGE]`.
+    """A two-level lookup table of what normalisation does to each code point.
 
-    It becomes `sizes[entry]` characters. The i-th is `codes[starts[entry] + i]`, where -1 stands
-    for `c` itself, and has the role `roles[starts[entry] + i]`.
+    Code point `c` has the entry `entries[pages[c // PAGE] + c % PAGE]`. It becomes
+    `sizes[entry]` characters. The i-th is `codes[starts[entry] + i]`, where -1 stands for `c`
+    itself, and has the role `roles[starts[entry] + i]`.
     """
 
     pages: np.ndarray
@@ -38,10 +41,12 @@ class CharacterTable:
     def normalise(self, text: str) -> str:
         """Apply the table to one vocabulary entry. Texts go through the graph instead."""
         result = []
-        for code in map(ord, text):
+        for character in text:
+            code = ord(character)
             entry = self.entries[self.pages[code // PAGE] + code % PAGE]
             form = self.codes[self.starts[entry] :][: self.sizes[entry]]
-            result += [chr(code if part < 0 else part) for part in form]
+            for part in form:
+                result.append(character if part < 0 else chr(part))
         return "".join(result)
 
 
@@ -51,12 +56,16 @@ def unicode_facts() -> dict[str, Any]:
 
 
 def characters_of(kind: str) -> list[str]:
-    """The characters of one of the kinds in `unicode.json`."""
-    return [chr(code) for first, last in unicode_facts()[kind] for code in range(first, last + 1)]
+    """List the characters of one of the kinds in `unicode.json`."""
+    characters: list[str] = []
+    for first, last in unicode_facts()[kind]:
+        characters += map(chr, range(first, last + 1))
+    return characters
 
 
 def decompositions(form: Literal["NFD", "NFKD"]) -> dict[str, str]:
-    """What the reference decomposes. Unicode never changes a decomposition, so Python's serve."""
+    """Map each character that the reference tokenizer decomposes to its parts."""
+    # Unicode never changes a decomposition, so Python's own data can be used.
     found = {c: unicodedata.normalize(form, c) for c in characters_of("decomposes")}
     return {c: parts for c, parts in found.items() if parts != c}
 

@@ -11,7 +11,7 @@ def ragged(values: tf.Tensor, splits: tf.Tensor) -> tf.RaggedTensor:
 
 
 def decode(texts: tf.Tensor) -> tf.RaggedTensor:
-    """The code points of (rows,) strings. Invalid bytes become U+FFFD."""
+    """Decode (rows,) strings to code points. Invalid bytes become U+FFFD."""
     result = tf.raw_ops.UnicodeDecode(input=texts, input_encoding="UTF-8", Tsplits=tf.int32)
     return ragged(result.char_values, result.row_splits)
 
@@ -27,12 +27,12 @@ def among(codes: tf.Tensor, kind: str) -> tf.Tensor:
 
 
 def excerpts(texts: tf.Tensor, rows: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
-    """`texts[row][start:end]` for each row, start and end."""
+    """Slice `texts[row][start:end]` for each row, start and end, counting in code points."""
     return _excerpts(decode(texts), rows, starts, ends)
 
 
 def clip(texts: tf.Tensor, characters: int) -> tuple[tf.Tensor, tf.Tensor]:
-    """The first `characters` of each text, and whether it had more. The rest is never decoded."""
+    """Keep the first `characters` of each text, and say which had more, without decoding those."""
 
     def cut() -> tuple[tf.Tensor, tf.Tensor]:
         codes = decode(tf.strings.substr(texts, 0, 4 * (characters + 1)))

@@ -24,6 +24,7 @@ class Composition:
         composed = {c for c in parts if unicodedata.is_normalized("NFC", c)}
         pairs = {(unicodedata.normalize("NFC", parts[c][:-1]), parts[c][-1]): c for c in composed}
         marks = characters_of("reorders")
+        # Text with none of these characters is already in NFC.
         unstable = {*marks, *(parts.keys() - composed), *(second for _, second in pairs)}
         self.decompose = flat.Translation(parts)
         self.pairs = flat.Table({_key(ord(a), ord(b)): ord(c) for (a, b), c in pairs.items()})
@@ -41,7 +42,7 @@ class Composition:
         return text
 
     def _sorted(self, text: Characters) -> Characters:
-        """Each run of marks in order of class. Offsets stay where they are, and so in order."""
+        """Sort each run of combining marks by class. Offsets do not move, so they stay in order."""
         classes = self.classes.get(text.codes, 0)
         run = tf.cumsum(tf.cast((classes == 0) | flat.opens_row(text), tf.int64))
         marks = indices(classes > 0)
@@ -51,13 +52,17 @@ class Composition:
         return text._replace(codes=tf.tensor_scatter_nd_update(text.codes, marks[:, None], moved))
 
     def _joined(self, text: Characters) -> Characters:
-        """Join each base with the first character after it that fits, and that none blocks."""
-        classes, opens = self.classes.get(text.codes, 0), flat.opens_row(text)
-        is_base, size = (classes == 0) | opens, tf.size(classes)
-        base = previous(tf.gather(indices(is_base), tf.cumsum(tf.cast(is_base, tf.int32)) - 1), 0)
+        """Compose each base with the first later character that fits it and is not blocked."""
+        classes = self.classes.get(text.codes, 0)
+        opens = flat.opens_row(text)
+        is_base = (classes == 0) | opens
+        size = tf.size(classes)
+        latest_base = tf.gather(indices(is_base), tf.cumsum(tf.cast(is_base, tf.int32)) - 1)
+        base = previous(latest_base, 0)
         codes = tf.cast(flat.plain(text.codes), tf.int64)
         composed = self.pairs.get(_key(tf.gather(codes, base), codes), 0)
-        before, index = previous(classes, 0), tf.range(size)
+        before = previous(classes, 0)
+        index = tf.range(size)
         fits = (composed > 0) & ~opens & ((before == 0) | (before < classes))
         first = tf.math.unsorted_segment_min(tf.where(fits, index, size), base, size)
         taken = index == tf.gather(first, base)

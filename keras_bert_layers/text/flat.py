@@ -94,7 +94,8 @@ def replace(text: Characters, tokens: Mapping[str, int]) -> Characters:
 
 
 def _find(strings: tf.Tensor, known: Sequence[str]) -> tf.Tensor:
-    """Each string's index in `known`, or -1. By hash, since a lookup table would be a resource."""
+    """Return each string's index in `known`, or -1."""
+    # This searches sorted hashes, because a lookup table would be a resource to track.
     wanted, hashes = (tf.strings.to_hash_bucket_fast(x, 1 << 62) for x in (strings, known))
     order = tf.math.top_k(-hashes, len(known)).indices
     place = tf.minimum(tf.searchsorted(tf.gather(hashes, order), wanted), len(known) - 1)
@@ -103,7 +104,11 @@ def _find(strings: tf.Tensor, known: Sequence[str]) -> tf.Tensor:
 
 
 def repeat(text: Characters, times: tf.Tensor) -> tuple[Characters, tf.Tensor, tf.Tensor]:
-    """Each character some number of times. Also each copy's source, and its place among them."""
+    """Repeat each character a number of times.
+
+    Returns:
+        The new text; the index of the character that each copy came from; and each copy's number.
+    """
     bounds = bounds_of(times)
     source = owners(bounds)
     codes, starts, ends = (tf.gather(column, source) for column in text[:3])
@@ -112,22 +117,24 @@ def repeat(text: Characters, times: tf.Tensor) -> tuple[Characters, tf.Tensor, t
 
 
 class Table:
-    """A dict of integers for the graph. It is searched, since a hash table would be a resource."""
+    """A dict of integers in the graph. It uses binary search, as a hash table is a resource."""
 
     def __init__(self, entries: Mapping[int, int]) -> None:
-        keys, values = zip(*sorted(entries.items()), (np.iinfo(np.int64).max, 0), strict=True)
+        sentinel = (np.iinfo(np.int64).max, 0)  # so that no search runs past the end
+        keys, values = zip(*sorted(entries.items()), sentinel, strict=True)
         self.keys = OnHost(np.array(keys, np.int64))
         with tf.init_scope():
             self.values = tf.constant(values, tf.int32)
 
     def get(self, keys: tf.Tensor, default: int) -> tf.Tensor:
-        keys, known = tf.cast(keys, tf.int64), self.keys()
+        keys = tf.cast(keys, tf.int64)
+        known = self.keys()
         at = tf.searchsorted(known, keys)
         return tf.where(tf.gather(known, at) == keys, tf.gather(self.values, at), default)
 
 
 class Translation:
-    """Puts one or more characters in place of a character, whatever stands beside it."""
+    """Replaces single characters by strings, like `str.translate`."""
 
     def __init__(self, forms: Mapping[str, str]) -> None:
         self.entries = Table({ord(c): entry for entry, c in enumerate(forms, 1)})
@@ -145,23 +152,25 @@ class Translation:
 
 
 def opens_row(text: Characters) -> tf.Tensor:
+    """Mark the first character of each row."""
     return count_at(text.splits, tf.size(text.codes) + 1)[:-1] > 0
 
 
 def opens_stretch(text: Characters) -> tf.Tensor:
-    """Where stretches begin. A stretch is one whole token, or the text between two of them."""
+    """Mark where stretches begin. A stretch is one whole token, or the text between two."""
     whole = text.codes >= CODE_POINTS
     return opens_row(text) | whole | previous(whole, True)
 
 
 def keep(text: Characters, chosen: tf.Tensor) -> tuple[Characters, tf.Tensor]:
+    """Keep only the chosen characters. Also returns their indices in the old text."""
     kept = indices(chosen)
     codes, starts, ends = (tf.gather(column, kept) for column in text[:3])
     return Characters(codes, starts, ends, tf.searchsorted(kept, text.splits)), kept
 
 
 def plain(codes: tf.Tensor) -> tf.Tensor:
-    """Stand-ins as punctuation, which is a word of its own and a single piece."""
+    """Replace each whole token's stand-in by a full stop, which is one word and one piece."""
     return tf.where(codes >= CODE_POINTS, ord("."), codes)
 
 

@@ -20,10 +20,13 @@ MAX_DISTINCT_WORDS = 2_000_000  # past this, the rarer half is forgotten, to bou
 
 
 def count_words(texts: Iterable[str], tokenizer: Tokenizer) -> Counter[str]:
-    """How often each word occurs, after the tokenizer's own normalisation."""
+    """Count each word, after the tokenizer's own normalisation."""
     counts: Counter[str] = Counter()
     source = iter(texts)
-    while chunk := list(itertools.islice(source, 500)):
+    while True:
+        chunk = list(itertools.islice(source, 500))
+        if not chunk:
+            break
         words, _, times = tf.unique_with_counts(tokenizer.splitter.words(as_strings(chunk)))
         found = zip(map(bytes.decode, words.numpy()), times.numpy().tolist(), strict=True)
         counts.update(dict(found))
@@ -33,7 +36,7 @@ def count_words(texts: Iterable[str], tokenizer: Tokenizer) -> Counter[str]:
 
 
 def learn_vocabulary(counts: Counter[str], size: int) -> list[str]:
-    """At most `size` tokens, the special ones first."""
+    """Learn a vocabulary of at most `size` tokens, with the special tokens first."""
     if size < 100:
         raise InputError(f"A vocabulary of {size} tokens is too small; use 100 or more.")
     # The learner gives every character a "##" twin, which a Chinese character can never use.
@@ -41,7 +44,8 @@ def learn_vocabulary(counts: Counter[str], size: int) -> list[str]:
     characters = [word for word, _ in counts.most_common() if is_chinese(word)]
     others = {word: count for word, count in counts.items() if not is_chinese(word)}
     share = 1 - sum(others.values()) / counts.total()
-    characters = [c for c in characters[: int(size * min(0.8, 20 * share))] if counts[c] > 1]
+    most_characters = int(size * min(0.8, 20 * share))
+    characters = [c for c in characters[:most_characters] if counts[c] > 1]
 
     room = size - len(characters)
     pieces = list(SPECIAL_TOKENS)
@@ -58,7 +62,7 @@ def learn_vocabulary(counts: Counter[str], size: int) -> list[str]:
 
 
 def missing_words(counts: Counter[str], tokenizer: Tokenizer, limit: int) -> list[str]:
-    """The repeated words whose addition to the vocabulary would save the most tokens."""
+    """List the repeated words whose addition to the vocabulary would save the most tokens."""
     words = [word for word, n in counts.items() if n > 1 and word not in tokenizer.ids]
     sizes = tokenizer.split(words, special_tokens=False).ids.row_lengths().numpy()
     saved = {word: counts[word] * max(size - 1, 1) for word, size in zip(words, sizes, strict=True)}

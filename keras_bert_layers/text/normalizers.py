@@ -39,17 +39,25 @@ def normalizer(step: Step) -> Callable[[Characters], Characters]:
 
 
 def _stripped(text: Characters, left: bool, right: bool) -> Characters:
-    """Without the white space at the ends of each stretch."""
-    white, opens = among(text.codes, "white"), flat.opens_stretch(text)
+    """Remove the white space at the ends of each stretch."""
+    white = among(text.codes, "white")
+    opens = flat.opens_stretch(text)
     runs = splits_at(opens | (white != previous(white, False)))
-    first, last = tf.gather(opens, runs[:-1]), tf.gather(following(opens, True), runs[1:] - 1)
+    first = tf.gather(opens, runs[:-1])
+    last = tf.gather(following(opens, True), runs[1:] - 1)
     outer = tf.gather((first & left) | (last & right), owners(runs))
     return flat.keep(text, ~(white & outer))[0]
 
 
 def _single_spaced(text: Characters, any_white: bool) -> Characters:
-    """One space for a run of spaces; or for a run of any white space, a tab or a line's end."""
-    white = among(text.codes, "white") if any_white else text.codes == BLANK
+    """Collapse each run of spaces into one space.
+
+    With `any_white`, runs of any white space are collapsed, and a tab or line break is a space.
+    """
+    if any_white:
+        white = among(text.codes, "white")
+    else:
+        white = text.codes == BLANK
     again = white & previous(white, False) & ~flat.opens_row(text)
     breaks = tf.reduce_any(text.codes[:, None] == [*b"\t\n\r"], axis=1)
     codes = tf.where(again | (white & breaks), BLANK, text.codes)

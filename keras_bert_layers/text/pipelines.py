@@ -11,21 +11,23 @@ from typing import Any, NamedTuple
 
 from keras_bert_layers.errors import InputError
 
-Step = Mapping[str, Any]
+Json = Mapping[str, Any]  # an object in a tokenizer's file, not yet checked
+Step = Json  # of a normalizer, a pre-tokenizer or a post-processor
 
 SPECIAL_TOKENS = ("<pad>", "<unk>", "<s>", "</s>", "<mask>")
 SPACE = "▁"
 # Bytes as characters that print. Those that do not are moved, in order, to U+0100 and on.
 _PRINTING = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _MOVED = [byte for byte in range(256) if byte not in _PRINTING]
-ALPHABET = [byte if byte in _PRINTING else 256 + _MOVED.index(byte) for byte in range(256)]
-_BYTE_OF = {code: byte for byte, code in enumerate(ALPHABET)}
+_BYTE_OF = {byte: byte for byte in _PRINTING} | dict(enumerate(_MOVED, 256))
+ALPHABET = sorted(_BYTE_OF, key=_BYTE_OF.__getitem__)  # the code point of each byte
 _NEVER_IN_UTF8 = (0xC0, 0xC1, *range(0xF5, 0x100))
 _UNSUPPORTED = (
     *("byte_fallback", "continuing_subword_prefix", "end_of_word_suffix"),
     *("dropout", "ignore_merges"),
 )
-RUNS_OF_SPACES, RUNS_OF_WHITE = {"Regex": " {2,}"}, {"Regex": r"\s{2,}|[\n\r\t]"}
+RUNS_OF_SPACES = {"Regex": " {2,}"}
+RUNS_OF_WHITE = {"Regex": r"\s{2,}|[\n\r\t]"}
 METASPACE = {"type": "Metaspace", "replacement": SPACE, "prepend_scheme": "always", "split": True}
 _ROWS = re.compile(r"(\S+) A (\S+) \| \1 A \2 (?:(\2 B \2)|(B' \2')|B \2)")
 
@@ -40,10 +42,10 @@ class Layout(NamedTuple):
 
 
 class Pipeline(NamedTuple):
-    """What a file asks for.
+    """A parsed and checked `tokenizer.json`.
 
     Attributes:
-        scores: each piece's, by id; None for one that no text is cut into.
+        scores: each piece's score, by id; None for a piece that the model never produces.
         unknown: for Unigram, the token for what no piece spells.
         normalizers: the steps that a text goes through before it is cut into words.
         normalized: the whole tokens that are looked for after those steps. Others are before.
@@ -68,13 +70,13 @@ class Pipeline(NamedTuple):
         return any(step["type"] == "Lowercase" for step in self.normalizers)
 
     def readable(self, piece: str) -> str:
-        """A piece as the text that it stands for."""
+        """Return the text that a piece stands for."""
         if self.byte_level and all(ord(character) in _BYTE_OF for character in piece):
             return piece.translate(_BYTE_OF).encode("latin-1").decode(errors="replace").strip(" ")
         return piece.strip(SPACE)
 
 
-def is_pipeline(content: Mapping[str, Any]) -> bool:
+def is_pipeline(content: Json) -> bool:
     """Whether a file is BPE or Unigram. Told by content, as older files do not name the type."""
     model = content.get("model") or {}
     return "merges" in model or isinstance(model.get("vocab"), list)
@@ -83,32 +85,29 @@ def is_pipeline(content: Mapping[str, Any]) -> bool:
 @lru_cache(maxsize=2)
 def parse(text: str) -> Pipeline:
     content = json.loads(text)
-    model, added = content["model"], content.get("added_tokens") or []
+    model = content["model"]
+    added = content.get("added_tokens") or []
     for key in _UNSUPPORTED:
         if model.get(key):
             raise InputError(f"Its model has {key} {model[key]!r}, which is not supported.")
     layout = layout_of(content["post_processor"])
-    normalizers, splits = steps_of(content["normalizer"]), steps_of(content["pre_tokenizer"])
-    unknown, only_spaces = None, False
-    if byte_level := "merges" in model:
+    normalizers = steps_of(content["normalizer"])
+    splits = steps_of(content["pre_tokenizer"])
+    unknown = None
+    only_spaces = False
+    byte_level = "merges" in model
+    if byte_level:
         _check_byte_level(normalizers, splits)
         vocabulary, scores = _bpe_pieces(model)
     else:
         _check_unigram(normalizers, splits)
         vocabulary, scores = map(list, zip(*model["vocab"], strict=True))
-        unknown, kinds = vocabulary[model["unk_id"]], _kinds([*normalizers, *splits])
-        # transformers parts XLM-R's words at any white space, though its file may only strip it.
+        unknown = vocabulary[model["unk_id"]]
+        kinds = _kinds([*normalizers, *splits])
+        # transformers splits XLM-R's words at any white space, though its file may only strip it.
         as_xlm_r = layout.two_separators and "Strip" in kinds
         only_spaces = not ("WhitespaceSplit" in kinds or as_xlm_r)
-    for token in sorted(added, key=lambda token: token["id"]):
-        if token["id"] == len(vocabulary):
-            vocabulary.append(token["content"])
-            scores.append(None)
-        misplaced = vocabulary[token["id"] : token["id"] + 1] != [token["content"]]
-        if misplaced or token.get("single_word") or token.get("rstrip"):
-            raise InputError(
-                f"The added token {token['content']!r} is misplaced, single_word or rstrip."
-            )
+    _append_added_tokens(added, vocabulary, scores)
     if any("\n" in piece for piece in vocabulary):
         raise InputError("A token has a line break.")
     # Stored tokenizers with RoBERTa's layout find every added token as typed, and must go on so.
@@ -127,8 +126,23 @@ def parse(text: str) -> Pipeline:
     )
 
 
+def _append_added_tokens(
+    added: Sequence[Json], vocabulary: list[str], scores: list[float | None]
+) -> None:
+    """Extend the vocabulary and its scores with the added tokens that it lacks."""
+    for token in sorted(added, key=lambda token: token["id"]):
+        if token["id"] == len(vocabulary):
+            vocabulary.append(token["content"])
+            scores.append(None)
+        misplaced = vocabulary[token["id"] : token["id"] + 1] != [token["content"]]
+        if misplaced or token.get("single_word") or token.get("rstrip"):
+            raise InputError(
+                f"The added token {token['content']!r} is misplaced, single_word or rstrip."
+            )
+
+
 def lowercased(text: str) -> str:
-    """A file's text, with lower-casing as its first step."""
+    """Add lower-casing as the first step of a `tokenizer.json`, which is given as text."""
     content = json.loads(text)
     steps = [{"type": "Lowercase"}, *steps_of(content["normalizer"])]
     normalizer = {"type": "Sequence", "normalizers": steps}
@@ -137,7 +151,8 @@ def lowercased(text: str) -> str:
 
 def layout_of(processor: Step | None) -> Layout:
     rows = " then ".join(_spelled(s) for s in steps_of(processor) if s["type"] != "ByteLevel")
-    if not (found := _ROWS.fullmatch(rows)):
+    found = _ROWS.fullmatch(rows)
+    if not found:
         raise InputError(
             f"Its post_processor lays out rows as {rows or 'bare text'}, "
             "and not as BERT's, RoBERTa's or ModernBERT's does."
@@ -146,21 +161,27 @@ def layout_of(processor: Step | None) -> Layout:
 
 
 def _spelled(processor: Step) -> str:
-    """A post-processor's layouts of a text and of a pair, as one string. `'` marks segment 1."""
+    """Spell a post-processor's layouts of a text and a pair as one string. `'` marks segment 1."""
 
-    def spelled(item: Mapping[str, Any]) -> str:
+    def spelled(item: Json) -> str:
         [part] = item.values()
         return part["id"] + "'" * part["type_id"]
 
-    if processor["type"] == "TemplateProcessing":
+    kind = processor["type"]
+    if kind == "TemplateProcessing":
         return " | ".join(" ".join(map(spelled, processor[row])) for row in ("single", "pair"))
-    pair = {"BertProcessing": "B' {1}'", "RobertaProcessing": "{1} B {1}"}.get(processor["type"])
-    names = (processor[role][0] for role in ("cls", "sep"))
-    return ("{0} A {1} | {0} A {1} " + pair).format(*names) if pair else processor["type"]
+    if kind not in ("BertProcessing", "RobertaProcessing"):
+        return kind
+    cls = processor["cls"][0]
+    sep = processor["sep"][0]
+    single = f"{cls} A {sep}"
+    if kind == "BertProcessing":
+        return f"{single} | {single} B' {sep}'"
+    return f"{single} | {single} {sep} B {sep}"
 
 
-def of_merges(ids: Mapping[str, int], merges: Sequence[str]) -> dict[str, Any]:
-    """The `tokenizer.json` that RoBERTa's older pair of files stands for."""
+def of_merges(ids: Mapping[str, int], merges: Sequence[str]) -> dict[str, object]:
+    """Build the `tokenizer.json` that equals RoBERTa's `vocab.json` and `merges.txt`."""
     offsets = {"add_prefix_space": False, "trim_offsets": True}
     roles = {"cls": ["<s>", ids["<s>"]], "sep": ["</s>", ids["</s>"]]}
     plain = {"single_word": False, "rstrip": False, "normalized": False, "special": True}
@@ -178,22 +199,25 @@ def of_merges(ids: Mapping[str, int], merges: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _bpe_pieces(model: Mapping[str, Any]) -> tuple[list[str], list[Any]]:
-    """The vocabulary and its scores. A piece that an earlier merge makes scores higher."""
+def _bpe_pieces(model: Json) -> tuple[list[str], list[float | None]]:
+    """Return a BPE's vocabulary and scores. A piece that an earlier merge makes scores higher."""
     vocabulary = sorted(model["vocab"], key=model["vocab"].get)
     scores = dict.fromkeys(map(chr, ALPHABET), 0)
     lacking = scores.keys() - vocabulary - {chr(ALPHABET[byte]) for byte in _NEVER_IN_UTF8}
     if sorted(model["vocab"].values()) != [*range(len(vocabulary))] or lacking:
         raise InputError("Its vocabulary has a gap in its ids, or lacks a byte.")
     for rank, merge in enumerate(model["merges"], 1):
-        scores.setdefault("".join(merge.split(" ") if isinstance(merge, str) else merge), -rank)
+        halves = merge.split(" ") if isinstance(merge, str) else merge
+        scores.setdefault("".join(halves), -rank)
     return vocabulary, [scores.get(piece) for piece in vocabulary]
 
 
 def steps_of(stage: Step | None) -> list[Step]:
-    """A stage's steps in order, whether it is a sequence, one step or none."""
-    if not stage or stage["type"] != "Sequence":
-        return [stage] if stage else []
+    """List a stage's steps in order, whether it is a sequence, one step or none."""
+    if not stage:
+        return []
+    if stage["type"] != "Sequence":
+        return [stage]
     parts = stage.get("normalizers") or stage.get("pretokenizers") or stage.get("processors") or ()
     return [step for part in parts for step in steps_of(part)]
 
@@ -241,7 +265,10 @@ def _joins_spaces(step: Step) -> bool:
 
 
 def _has_effect(step: Step, only_spaces: bool) -> bool:
-    """An empty map has none, nor has tidying white space if words are parted at all of it."""
+    """Whether a normalizer can change the tokens.
+
+    An empty character map cannot. Nor can tidying white space, if words are split at all of it.
+    """
     if step["type"] == "Precompiled":
         return bool(step["precompiled_charsmap"])
     return only_spaces or not (step["type"] == "Strip" or _joins_spaces(step))

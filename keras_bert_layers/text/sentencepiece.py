@@ -7,7 +7,6 @@ model and export that has a tokenizer would have to track.
 import hashlib
 import struct
 from collections.abc import Sequence
-from typing import Any
 
 import tensorflow as tf
 from tensorflow_text.python.ops.sentencepiece_tokenizer import gen_sentencepiece_tokenizer as ops
@@ -19,7 +18,7 @@ from keras_bert_layers.text.code_points import among, decode, encode, ragged
 from keras_bert_layers.text.flat import Characters, opens_stretch
 from keras_bert_layers.text.normalizers import BLANK, normalizer
 from keras_bert_layers.text.pipelines import ALPHABET, SPACE, Pipeline
-from keras_bert_layers.text.sentencepiece_files import CONTROL, NORMAL, UNKNOWN
+from keras_bert_layers.text.sentencepiece_files import BPE, CONTROL, NORMAL, UNIGRAM, UNKNOWN
 from keras_bert_layers.text.splitter import TokenIds, Tokens
 from keras_bert_layers.text.vectors import following, indices, owners, previous, splits_at
 
@@ -28,38 +27,45 @@ from keras_bert_layers.text.vectors import following, indices, owners, previous,
 AT_ONCE = 1 << 17
 
 
+def _cutter(model: bytes) -> flat.Cut:
+    """Make the function that cuts words into pieces with a SentencePiece model."""
+    name = hashlib.sha256(model).hexdigest()  # under which a process keeps it, once parsed
+
+    # A tf.function, so that an export holds the model once for all of its signatures.
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+    def cut(words: tf.Tensor) -> tuple[tf.RaggedTensor, tf.Tensor]:
+        handle = ops.sentencepiece_op(model=model, shared_name=name)
+        group = vectors.bounds_of(tf.strings.length(words))[:-1] // AT_ONCE
+        bounds = tf.concat([[0], splits_at(group != previous(group, 0))], 0)
+
+        def cut_group(
+            n: tf.Tensor, arrays: list[tf.TensorArray]
+        ) -> tuple[tf.Tensor, list[tf.TensorArray]]:
+            ids, splits, _, ends = ops.sentencepiece_tokenize_with_offsets_op(
+                handle, words[bounds[n] : bounds[n + 1]], 0, 1.0, False, False, False
+            )
+            found = (tf.cast(x, tf.int32) for x in (ids, splits[1:] - splits[:-1], ends))
+            return n + 1, [a.write(n, x) for a, x in zip(arrays, found, strict=True)]
+
+        count = tf.size(bounds) - 1
+        empty = [tf.TensorArray(tf.int32, count, infer_shape=False) for _ in range(3)]
+        _, arrays = tf.while_loop(
+            lambda n, _: n < count, cut_group, (0, empty), parallel_iterations=1
+        )
+        ids, sizes, ends = (tf.reshape(array.concat(), [-1]) for array in arrays)
+        return ragged(ids, vectors.bounds_of(sizes)), ends
+
+    return cut
+
+
 class _SentencePiece:
-    """What the two splitters share."""
+    """The base of the Unigram and byte-level splitters, which differ in how they find words."""
 
     def __init__(self, pipeline: Pipeline, special_tokens: Sequence[str]) -> None:
-        self.pipeline, model = pipeline, _model_proto(pipeline, special_tokens)
-        self.normalizers = [*map(normalizer, pipeline.normalizers)]
+        self.pipeline = pipeline
+        self.normalizers = [normalizer(step) for step in pipeline.normalizers]
         self.normal_forms = self._normal_forms(pipeline.normalized)
-        name = hashlib.sha256(model).hexdigest()  # under which a process keeps it, once parsed
-
-        # A function, so that an export holds the model once for all of its signatures.
-        @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
-        def cut(words: tf.Tensor) -> tuple[tf.RaggedTensor, tf.Tensor]:
-            handle = ops.sentencepiece_op(model=model, shared_name=name)
-            group = vectors.bounds_of(tf.strings.length(words))[:-1] // AT_ONCE
-            bounds = tf.concat([[0], splits_at(group != previous(group, 0))], 0)
-
-            def cut_group(n: tf.Tensor, arrays: list[tf.TensorArray]) -> tuple[Any, ...]:
-                ids, splits, _, ends = ops.sentencepiece_tokenize_with_offsets_op(
-                    handle, words[bounds[n] : bounds[n + 1]], 0, 1.0, False, False, False
-                )
-                found = (tf.cast(x, tf.int32) for x in (ids, splits[1:] - splits[:-1], ends))
-                return n + 1, [a.write(n, x) for a, x in zip(arrays, found, strict=True)]
-
-            count = tf.size(bounds) - 1
-            empty = [tf.TensorArray(tf.int32, count, infer_shape=False) for _ in range(3)]
-            _, arrays = tf.while_loop(
-                lambda n, _: n < count, cut_group, (0, empty), parallel_iterations=1
-            )
-            ids, sizes, ends = (tf.reshape(array.concat(), [-1]) for array in arrays)
-            return ragged(ids, vectors.bounds_of(sizes)), ends
-
-        self._cut = cut
+        self._cut = _cutter(_model_proto(pipeline, special_tokens))
 
     def __call__(self, texts: tf.Tensor, verbatim: TokenIds, added: TokenIds) -> Tokens:
         decoded = decode(texts)
@@ -70,7 +76,8 @@ class _SentencePiece:
         text = self._normalised(self._matched(Characters.of(decoded), typed))
         text, begins = self._words(self._matched(text, later))
         word = owners(splits_at(begins))
-        begins = (tf.range(tf.size(word)) - tf.gather(indices(begins), word)) % AT_ONCE == 0
+        place_in_word = tf.range(tf.size(word)) - tf.gather(indices(begins), word)
+        begins = place_in_word % AT_ONCE == 0
         tokens = flat.tokens_of(text, splits_at(begins), decoded.row_splits, self._cut)
         return _with_finer_words(self._trimmed(tokens), decoded)
 
@@ -78,7 +85,7 @@ class _SentencePiece:
         raise InputError("Only a WordPiece vocabulary can be learned, or given more words.")
 
     def _words(self, text: Characters) -> tuple[Characters, tf.Tensor]:
-        """The text as the pieces spell it, and which of its characters begin a word."""
+        """Respell the text as the vocabulary does, and mark the characters that begin a word."""
         raise NotImplementedError
 
     def _trimmed(self, tokens: Tokens) -> Tokens:
@@ -90,7 +97,7 @@ class _SentencePiece:
         return text
 
     def _normal_forms(self, tokens: Sequence[str]) -> dict[str, str]:
-        """How each of some whole tokens is spelled in a normalised text."""
+        """Map each of some whole tokens to its spelling in normalised text."""
         if not tokens:
             return {}
         with tf.init_scope():
@@ -100,15 +107,19 @@ class _SentencePiece:
 
     def _matched(self, text: Characters, tokens: TokenIds) -> Characters:
         text = flat.match_literals(text, tokens)
-        takes = any(index in self.pipeline.takes_spaces for index in tokens.values())
-        return self._without_taken_spaces(text) if takes else text
+        if any(index in self.pipeline.takes_spaces for index in tokens.values()):
+            return self._without_taken_spaces(text)
+        return text
 
     def _without_taken_spaces(self, text: Characters) -> Characters:
-        white, row = among(text.codes, "white"), owners(text.splits)
+        """Remove the white space before each whole token that has `lstrip`."""
+        white = among(text.codes, "white")
+        row = owners(text.splits)
         after = tf.gather(splits_at(~white), tf.cumsum(tf.cast(~white, tf.int32), exclusive=True))
         ids, rows = (tf.gather(tf.concat([x, [-1]], 0), after) for x in (text.codes, row))
         takes = tf.reduce_any(ids[:, None] - CODE_POINTS == self.pipeline.takes_spaces, axis=1)
-        taken, size = white & takes & (rows == row), tf.size(row)
+        taken = white & takes & (rows == row)
+        size = tf.size(row)
         if not self.pipeline.byte_level:  # whose offsets leave spaces out
             owner = tf.where(taken, after, tf.range(size))
             text = text._replace(starts=tf.math.unsorted_segment_min(text.starts, owner, size))
@@ -119,8 +130,12 @@ class Unigram(_SentencePiece):
     """The `Splitter` of XLM-R, DeBERTa and ALBERT."""
 
     def _words(self, text: Characters) -> tuple[Characters, tf.Tensor]:
-        opens, only_spaces = opens_stretch(text), self.pipeline.only_spaces
-        white = (text.codes == BLANK) if only_spaces else among(text.codes, "white")
+        opens = opens_stretch(text)
+        only_spaces = self.pipeline.only_spaces
+        if only_spaces:
+            white = text.codes == BLANK
+        else:
+            white = among(text.codes, "white")
         white |= text.codes == ord(SPACE)
         alone = white & following(opens | white, True) & only_spaces  # a space before no word
         begins = (opens | previous(white, True)) & ~white
@@ -143,14 +158,9 @@ class ByteLevel(_SentencePiece):
 
     def _words(self, text: Characters) -> tuple[Characters, tf.Tensor]:
         if self.pipeline.adds_space:
-            lacks = opens_stretch(text) & (text.codes != BLANK) & (text.codes < CODE_POINTS)
-            text, source, place = flat.repeat(text, 1 + tf.cast(lacks, tf.int32))
-            new = tf.gather(lacks, source) & (place == 0)
-            # It stands where a typed one would, so that trimming it leaves the right offset.
-            starts = text.starts - tf.cast(new, tf.int32)
-            ends = tf.where(new, text.starts, text.ends)
-            text = Characters(tf.where(new, BLANK, text.codes), starts, ends, text.splits)
-        begins, sizes = _begins_as_in_gpt2(text), flat.utf8_sizes(flat.plain(text.codes))
+            text = _with_prefix_space(text)
+        begins = _begins_as_in_gpt2(text)
+        sizes = flat.utf8_sizes(flat.plain(text.codes))
         text, source, place = flat.repeat(text, sizes)
         size = tf.gather(sizes, source)
         bits = flat.plain(text.codes) // tf.gather([1, 1 << 6, 1 << 12, 1 << 18], size - 1 - place)
@@ -160,15 +170,28 @@ class ByteLevel(_SentencePiece):
         return text._replace(codes=codes), tf.gather(begins, source) & (place == 0)
 
     def _trimmed(self, tokens: Tokens) -> Tokens:
-        """Offsets leave out the spaces at a token's two ends."""
-        ids, starts, ends = tokens.ids, tokens.starts.values, tokens.ends.values
+        """Move each token's offsets inwards, past the spaces at its two ends."""
+        ids = tokens.ids
+        starts = tokens.starts.values
+        ends = tokens.ends.values
         starts = tf.minimum(starts + tf.gather(self.leading_spaces, ids.values), ends)
         ends = tf.maximum(ends - tf.gather(self.trailing_spaces, ids.values), starts)
         return tokens._replace(starts=ids.with_values(starts), ends=ids.with_values(ends))
 
 
+def _with_prefix_space(text: Characters) -> Characters:
+    """Put a space before each stretch of text that does not start with one."""
+    lacks = opens_stretch(text) & (text.codes != BLANK) & (text.codes < CODE_POINTS)
+    text, source, place = flat.repeat(text, 1 + tf.cast(lacks, tf.int32))
+    new = tf.gather(lacks, source) & (place == 0)
+    # It stands where a typed one would, so that trimming it leaves the right offset.
+    starts = text.starts - tf.cast(new, tf.int32)
+    ends = tf.where(new, text.starts, text.ends)
+    return Characters(tf.where(new, BLANK, text.codes), starts, ends, text.splits)
+
+
 def _margins(piece: str) -> tuple[int, int]:
-    """How many spaces at each end of a piece its offsets leave out."""
+    """Count the spaces at each end of a piece, which its offsets leave out."""
     if not piece.strip(" "):  # An added run of spaces stands before its last, apart from any word.
         return len(piece) - 1, len(piece)
     space = chr(ALPHABET[BLANK])
@@ -176,14 +199,18 @@ def _margins(piece: str) -> tuple[int, int]:
 
 
 def _begins_as_in_gpt2(text: Characters) -> tf.Tensor:
-    """A word is an English contraction, or a run of letters, digits, white space or all else.
+    """Mark where words begin, as GPT-2's regular expression does.
 
+    A word is an English contraction, or a run of letters, digits, white space or all else.
     The last white character before a word is split off, and if it is a space it joins that word.
     GPT-2 says this with a look-ahead, which TensorFlow's regular expressions lack.
     """
-    codes, opens = text.codes, opens_stretch(text)
-    white, closes = among(codes, "white"), following(opens, True)
-    letter, number = among(codes, "letters"), among(codes, "numbers")
+    codes = text.codes
+    opens = opens_stretch(text)
+    white = among(codes, "white")
+    closes = following(opens, True)
+    letter = among(codes, "letters")
+    number = among(codes, "numbers")
     kind = tf.where(white, 0, tf.where(letter, 1, tf.where(number, 2, 3)))
     changes = (kind != previous(kind, 0)) & (previous(codes, 0) != BLANK)
     begins = opens | changes | (white & ~following(white, True) & ~closes)
@@ -202,7 +229,8 @@ def _with_finer_words(tokens: Tokens, typed: tf.RaggedTensor) -> Tokens:
     """Also begin a word at a token next to punctuation or a Chinese character, as BERT does."""
     alone = among(typed.values, "punctuation") | among(typed.values, "chinese")
     origin = tf.gather(typed.row_splits, owners(tokens.ids.row_splits))
-    starts, ends = origin + tokens.starts.values, origin + tokens.ends.values
+    starts = origin + tokens.starts.values
+    ends = origin + tokens.ends.values
     edge = tf.concat([alone | previous(alone, False), [False]], 0)
     fresh = (starts > previous(starts, 0)) & (starts >= previous(ends, 0))
     begins = tokens.begins_word.values | (fresh & tf.gather(edge, starts))
@@ -210,27 +238,37 @@ def _with_finer_words(tokens: Tokens, typed: tf.RaggedTensor) -> Tokens:
 
 
 def _model_proto(pipeline: Pipeline, special_tokens: Sequence[str]) -> bytes:
-    """SentencePiece's ModelProto, with these very ids and no normalising of its own."""
-    ids, pieces = {piece: index for index, piece in enumerate(pipeline.vocabulary)}, []
+    """Serialize a SentencePiece ModelProto that has the same ids, and does no normalising."""
+    ids = {piece: index for index, piece in enumerate(pipeline.vocabulary)}
+    unknown_id = ids[special_tokens[1]]
+    pieces = []
     for index, (piece, score) in enumerate(zip(pipeline.vocabulary, pipeline.scores, strict=True)):
         usable = ids[piece] == index and piece and "\0" not in piece
-        kind = NORMAL if usable and score is not None and piece not in special_tokens else CONTROL
-        kind = UNKNOWN if index == ids[special_tokens[1]] else kind
+        if index == unknown_id:
+            kind = UNKNOWN
+        elif usable and score is not None and piece not in special_tokens:
+            kind = NORMAL
+        else:
+            kind = CONTROL
         # Pieces must differ. No word holds a space, so these names never match.
         name = piece if kind == NORMAL else f" {index}"
         fields = _field(1, name.encode()) + _field(2, float(score or 0)) + _field(3, kind)
         pieces.append(_field(1, fields))
-    algorithm = _field(2, _field(3, 2 if pipeline.byte_level else 1))
-    return b"".join(pieces) + algorithm + _field(3, b"".join(_field(n, 0) for n in (3, 4, 5)))
+    model_type = BPE if pipeline.byte_level else UNIGRAM
+    trainer_spec = _field(2, _field(3, model_type))
+    # With add_dummy_prefix, remove_extra_whitespaces and escape_whitespaces all off.
+    normalizer_spec = _field(3, b"".join(_field(number, 0) for number in (3, 4, 5)))
+    return b"".join(pieces) + trainer_spec + normalizer_spec
 
 
-def _field(number: int, value: Any) -> bytes:
-    """One field of a protocol buffer: a small integer, a float or bytes."""
+def _field(number: int, value: int | float | bytes) -> bytes:
+    """Serialize one field of a protocol buffer: a small integer, a float or bytes."""
     if isinstance(value, float):
         return struct.pack("<Bf", number << 3 | 5, value)
     if isinstance(value, int):
         return bytes([number << 3, value])
-    size, head = len(value), [number << 3 | 2]
+    size = len(value)
+    head = [number << 3 | 2]
     while size > 127:
         head.append(size & 127 | 128)
         size >>= 7

@@ -6,7 +6,7 @@ from SentencePiece's own file. The steps come from the settings in `tokenizer_co
 
 import base64
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,24 +15,30 @@ from keras_bert_layers.text.pipelines import (
     METASPACE,
     RUNS_OF_SPACES,
     RUNS_OF_WHITE,
+    Json,
     Step,
     steps_of,
 )
 
-NORMAL, UNKNOWN, CONTROL = 1, 2, 3  # SentencePiece's types of piece
-UNIGRAM = 1  # and of model
+# SentencePiece's types of piece.
+NORMAL = 1
+UNKNOWN = 2
+CONTROL = 3
+# Its types of model.
+UNIGRAM = 1
+BPE = 2
 FILES = {"DebertaV2": "spm.model", "Albert": "spiece.model"}  # by tokenizer class
 
 
 class Pieces(NamedTuple):
-    """What a class takes from a file."""
+    """The parts of a tokenizer's file that transformers' class uses."""
 
     scored: list[tuple[str, float]]
     character_map: str | None  # in base 64
-    added: list[Mapping[str, Any]]
+    added: list[Json]
 
 
-def in_json(content: Mapping[str, Any]) -> Pieces:
+def in_json(content: Json) -> Pieces:
     maps = (step.get("precompiled_charsmap") for step in steps_of(content["normalizer"]))
     added = content.get("added_tokens") or []
     return Pieces(content["model"]["vocab"], next(filter(None, maps), None), added)
@@ -50,28 +56,22 @@ def in_model(path: Path) -> Pieces:
     if trainer.get(3, UNIGRAM) != UNIGRAM:
         raise InputError("Its model_type is not Unigram, and no other is supported.")
     controls = (index for index, piece in enumerate(pieces) if piece.get(3) == CONTROL)
-    added: list[Mapping[str, Any]] = [{"id": n, "content": scored[n][0]} for n in controls]
-    return Pieces(scored, base64.b64encode(normalizer.get(2, b"")).decode() or None, added)
+    added: list[Json] = [{"id": n, "content": scored[n][0]} for n in controls]
+    character_map = base64.b64encode(normalizer.get(2, b"")).decode()
+    return Pieces(scored, character_map or None, added)
 
 
-def stages(kind: str, settings: Mapping[str, Any], character_map: str | None) -> dict[str, Any]:
-    """The normalizer, pre-tokenizer and decoder that a class builds."""
+def stages(kind: str, settings: Json, character_map: str | None) -> dict[str, object]:
+    """Build the normalizer, pre-tokenizer and decoder as transformers' class does."""
     for key, value in ("split_by_punct", False), ("add_prefix_space", True):
         if bool(settings.get(key, value)) != value:
             raise InputError(f"{key} is {settings[key]!r}, which is not supported.")
-    steps: list[Step]
-    lower = [{"type": "Lowercase"}] if settings.get("do_lower_case", kind == "Albert") else []
-    mapped = [{"type": "Precompiled", "precompiled_charsmap": character_map}] * bool(character_map)
-    strip = {"type": "Strip", "strip_left": False, "strip_right": True}
     if kind == "Albert":
-        quotes = [_replace({"String": typed}, '"') for typed in ("``", "''")]
-        plain = [] if settings.get("keep_accents") else [{"type": "NFKD"}, {"type": "StripAccents"}]
-        steps = [*quotes, *plain, *lower, *mapped]
-    elif mapped:
-        steps = [*lower, *mapped, strip, _replace(RUNS_OF_SPACES, " ")]
+        steps = _albert_normalizers(settings, character_map)
+        splits = [{"type": "WhitespaceSplit"}, METASPACE]
     else:
-        steps = [*lower, _replace(RUNS_OF_WHITE, " "), {"type": "NFC"}, strip]
-    splits = [{"type": "WhitespaceSplit"}, METASPACE] if kind == "Albert" else [METASPACE]
+        steps = _deberta_normalizers(settings, character_map)
+        splits = [METASPACE]
     return {
         "normalizer": {"type": "Sequence", "normalizers": steps},
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": splits},
@@ -79,33 +79,63 @@ def stages(kind: str, settings: Mapping[str, Any], character_map: str | None) ->
     }
 
 
-def _replace(pattern: Mapping[str, str], content: str) -> Step:
+def _albert_normalizers(settings: Json, character_map: str | None) -> list[Step]:
+    steps = [_replace({"String": typed}, '"') for typed in ("``", "''")]
+    if not settings.get("keep_accents"):
+        steps += [{"type": "NFKD"}, {"type": "StripAccents"}]
+    if settings.get("do_lower_case", True):
+        steps.append({"type": "Lowercase"})
+    if character_map:
+        steps.append(_precompiled(character_map))
+    return steps
+
+
+def _deberta_normalizers(settings: Json, character_map: str | None) -> list[Step]:
+    steps: list[Step] = []
+    if settings.get("do_lower_case"):
+        steps.append({"type": "Lowercase"})
+    strip = {"type": "Strip", "strip_left": False, "strip_right": True}
+    if character_map:
+        return [*steps, _precompiled(character_map), strip, _replace(RUNS_OF_SPACES, " ")]
+    return [*steps, _replace(RUNS_OF_WHITE, " "), {"type": "NFC"}, strip]
+
+
+def _precompiled(character_map: str) -> Step:
+    return {"type": "Precompiled", "precompiled_charsmap": character_map}
+
+
+def _replace(pattern: dict[str, str], content: str) -> Step:
     return {"type": "Replace", "pattern": pattern, "content": content}
 
 
 def _fields(message: bytes) -> Iterator[tuple[int, Any]]:
-    """The number and value of each field of a protocol buffer: an integer, a float or bytes."""
+    """Yield the number and value of each protocol buffer field: an integer, a float or bytes."""
     at = 0
     while at < len(message):
         key, at = _varint(message, at)
-        value: Any
-        if key & 7 == 0:
+        wire_type = key & 7
+        value: int | float | bytes
+        if wire_type == 0:
             value, at = _varint(message, at)
-        elif key & 7 == 5:
-            value, at = struct.unpack_from("<f", message, at)[0], at + 4
+        elif wire_type == 5:
+            (value,) = struct.unpack_from("<f", message, at)
+            at += 4
         else:
             size, at = _varint(message, at)
-            value, at = message[at : at + size], at + size
-            if key & 7 != 2 or at > len(message):
+            value = message[at : at + size]
+            at += size
+            if wire_type != 2 or at > len(message):
                 raise ValueError("A field is cut off, or of an unknown type.")
         yield key >> 3, value
 
 
 def _varint(message: bytes, at: int) -> tuple[int, int]:
-    """The integer that starts at a place, and the place after it."""
+    """Read the varint that starts at an offset. Also returns the offset after it."""
     value = 0
     for shift in range(0, 70, 7):
-        value, at = value | (message[at] & 127) << shift, at + 1
-        if message[at - 1] < 128:
+        byte = message[at]
+        value |= (byte & 127) << shift
+        at += 1
+        if byte < 128:
             break
     return value, at

@@ -19,11 +19,14 @@ _ABBREVIATION = re.compile(
 
 
 def split_sentences(paragraph: str) -> list[str]:
-    """The sentences of a paragraph. Joined, they give it back."""
-    sentences, start = [], 0
+    """Split a paragraph into sentences. Joined, they give the paragraph back."""
+    sentences = []
+    start = 0
     for match in _END.finditer(paragraph):
         end = match.end()
         if not _ABBREVIATION.search(paragraph, max(end - 7, 0), end):
             sentences.append(paragraph[start:end])
             start = end
-    return [*sentences, paragraph[start:]] if start < len(paragraph) else sentences
+    if start < len(paragraph):
+        sentences.append(paragraph[start:])
+    return sentences

@@ -1,4 +1,4 @@
-"""What a splitter is: the part of a tokenizer that cuts texts into tokens, in the graph."""
+"""The `Splitter` protocol: the part of a tokenizer that cuts texts into tokens, in the graph."""
 
 from __future__ import annotations
 
@@ -23,14 +23,17 @@ class Tokens(NamedTuple):
 
 class Splitter(Protocol):
     def __call__(self, texts: tf.Tensor, verbatim: TokenIds, added: TokenIds) -> Tokens:
-        """Tokenize (rows,) strings, finding some tokens whole: as typed, or once normalised."""
+        """Tokenize (rows,) strings.
+
+        `verbatim` tokens are matched whole before normalisation, and `added` tokens after it.
+        """
 
     def words(self, texts: tf.Tensor) -> tf.Tensor:
-        """The normalised words of all the texts, as a vocabulary learner needs them."""
+        """Return the normalised words of all the texts, for learning a vocabulary."""
 
 
 def visible(tokens: Tokens, texts: tf.Tensor) -> tf.Tensor:
-    """For each token of the batch, whether it covers any of its text that is not white space."""
+    """Mark each token of the batch that covers some text other than white space."""
     typed = decode(texts)
     seen = bounds_of(tf.cast(~among(typed.values, "white"), tf.int32))
     origin = tf.gather(typed.row_splits, owners(tokens.ids.row_splits))
@@ -39,7 +42,7 @@ def visible(tokens: Tokens, texts: tf.Tensor) -> tf.Tensor:
 
 
 def word_spans(tokens: Tokens) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """For each word of the batch: the flat index of its first token, and its two offsets."""
+    """Return the flat index of each word's first token, and the word's start and end offsets."""
     first = indices(tokens.begins_word.values)
     last = following(first, tf.size(tokens.ids.values)) - 1
     return first, tf.gather(tokens.starts.values, first), tf.gather(tokens.ends.values, last)

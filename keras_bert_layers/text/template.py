@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from keras_bert_layers.backend import Tensor, tf
 from keras_bert_layers.errors import InputError
@@ -20,7 +20,7 @@ class SpecialIds(NamedTuple):
 
 
 class Span(NamedTuple):
-    """For each row, `length` of the flat token `ids`, from `start` on."""
+    """A slice of the flat token `ids` for each row: `length` tokens from `start`."""
 
     ids: tf.Tensor
     start: tf.Tensor
@@ -50,17 +50,25 @@ class Template(NamedTuple):
     segments: bool = True
 
     def room(self, max_length: int, pair: bool = False) -> int:
-        """How many tokens of text fit in a row."""
-        return max_length - (3 + self.two_separators if pair else 2)
+        """Return how many tokens of text fit in a row, beside the special tokens."""
+        if pair:
+            return max_length - (3 + self.two_separators)
+        return max_length - 2
 
     def slot_after(self, first: Span | None = None) -> tf.Tensor | int:
-        """Where a row's first text starts; or, given that text, where its second does."""
-        return 1 if first is None else first.length + 2 + self.two_separators
+        """Return where a row's first text starts; or, given that text, where its second does."""
+        if first is None:
+            return 1
+        return first.length + 2 + self.two_separators
 
     def pack(self, first: Span, second: Span | None = None) -> dict[str, tf.Tensor]:
-        """The model's inputs, padded to the longest row."""
-        boundary = first.length[:, None] + (2 + (self.two_separators and second is not None))
-        total = boundary if second is None else boundary + second.length[:, None] + 1
+        """Build the model's inputs, padded to the longest row."""
+        if second is None:
+            boundary = first.length[:, None] + 2
+            total = boundary
+        else:
+            boundary = first.length[:, None] + (2 + self.two_separators)
+            total = boundary + second.length[:, None] + 1
         slot = tf.range(tf.maximum(tf.reduce_max(total), 2))[None]
         ids = tf.where(slot < total, self.special.sep, self.special.pad)
         ids = tf.where(slot == 0, self.special.cls, ids)
@@ -107,16 +115,17 @@ def windows(text: Span, size: tf.Tensor | int, overlap: tf.Tensor | int) -> tupl
 
 
 def gather_or_zero(values: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
-    """`values[index]` along the first axis, where index -1 gives zeros."""
+    """Gather `values[index]` along the first axis, where index -1 gives zeros."""
     blank = tf.zeros(tf.concat([[1], tf.shape(values)[1:]], 0), values.dtype)
     return tf.gather(tf.concat([blank, values], 0), index + 1)
 
 
-def by_name(inputs: Any) -> Mapping[str, Tensor]:
-    """A model's inputs, which must be a dict: the two Kerases would read a list in other orders."""
-    listed = inputs if isinstance(inputs, list | tuple) else ()
-    if {getattr(x, "name", None) for x in listed} >= {*INPUT_NAMES}:
-        return {x.name: x for x in inputs}  # a model's own `inputs`
+def by_name(inputs: object) -> Mapping[str, Tensor]:
+    """Return a model's inputs as a dict. Keras 3 and tf-keras would read a list in other orders."""
+    if isinstance(inputs, list | tuple):
+        names = {getattr(x, "name", None) for x in inputs}
+        if names.issuperset(INPUT_NAMES):
+            return {x.name: x for x in inputs}  # a model's own `inputs`
     if not (isinstance(inputs, Mapping) and "token_ids" in inputs):
         raise InputError(
             f"This call takes a dict of {', '.join(INPUT_NAMES)}, as `model.tokenizer(texts)` "

@@ -78,30 +78,39 @@ class Tokenizer:
         if len(self.special_tokens) != len(SpecialIds._fields):
             raise InputError(f"special_tokens must be five: {', '.join(SpecialIds._fields)}.")
         needed = (*self.special_tokens, *self.added_tokens, *self.verbatim_tokens)
-        if missing := [token for token in needed if token not in self.ids]:
+        missing = [token for token in needed if token not in self.ids]
+        if missing:
             raise InputError(f"The vocabulary lacks {', '.join(missing)}.")
         if self.max_length < 3:
             raise InputError(f"A maximum length of {self.max_length} leaves no room for text.")
-        if parsed := self._parsed:
-            other_case = self.lowercase not in (None, parsed.lowercase)
-            if other_case or self.strip_accents or not self.split_chinese:
-                raise InputError("Only WordPiece has lowercase, strip_accents and split_chinese.")
-            if list(self.vocabulary) != parsed.vocabulary:
-                raise InputError("Only a WordPiece tokenizer's vocabulary can be changed.")
-            _, unk, cls, sep, _ = self.special_tokens
-            other_tokens = (cls, sep) != parsed.layout[:2] or parsed.unknown not in (None, unk)
-            if other_tokens or self.two_separators:
-                raise InputError("Only WordPiece's special tokens and separators can be changed.")
-            object.__setattr__(self, "lowercase", parsed.lowercase)
+        if self._parsed:
+            self._check_against(self._parsed)
+            object.__setattr__(self, "lowercase", self._parsed.lowercase)
         elif self.lowercase is None:
-            if (lowercase := is_uncased(self.vocabulary)) is None:
-                raise InputError(
-                    "Nothing states the tokenizer's casing, and its vocabulary fits either: it has "
-                    "capital letters, but hardly a word with one. Pass "
-                    f"{argument('lowercase', True)} or {argument('lowercase', False)}, or set "
-                    "do_lower_case in a Hugging Face folder's tokenizer_config.json."
-                )
-            object.__setattr__(self, "lowercase", lowercase)
+            object.__setattr__(self, "lowercase", self._inferred_lowercase())
+
+    def _check_against(self, parsed: pipelines.Pipeline) -> None:
+        """Refuse settings that contradict the pipeline, which cannot be changed."""
+        other_case = self.lowercase not in (None, parsed.lowercase)
+        if other_case or self.strip_accents or not self.split_chinese:
+            raise InputError("Only WordPiece has lowercase, strip_accents and split_chinese.")
+        if list(self.vocabulary) != parsed.vocabulary:
+            raise InputError("Only a WordPiece tokenizer's vocabulary can be changed.")
+        _, unk, cls, sep, _ = self.special_tokens
+        other_tokens = (cls, sep) != parsed.layout[:2] or parsed.unknown not in (None, unk)
+        if other_tokens or self.two_separators:
+            raise InputError("Only WordPiece's special tokens and separators can be changed.")
+
+    def _inferred_lowercase(self) -> bool:
+        lowercase = is_uncased(self.vocabulary)
+        if lowercase is None:
+            raise InputError(
+                "Nothing states the tokenizer's casing, and its vocabulary fits either: it has "
+                "capital letters, but hardly a word with one. Pass "
+                f"{argument('lowercase', True)} or {argument('lowercase', False)}, or set "
+                "do_lower_case in a Hugging Face folder's tokenizer_config.json."
+            )
+        return lowercase
 
     @classmethod
     def load(cls, source: PathLike, *, revision: str | None = None, **changes: Any) -> Tokenizer:
@@ -131,8 +140,9 @@ class Tokenizer:
 
     @classmethod
     def at(cls, path: Path, lowercase: bool | None) -> Self | None:
-        # A local checkpoint's, if it has one. `lowercase` counts if no file states the casing.
-        if (settings := settings_at(path)) is None:
+        # Reads a local checkpoint's tokenizer, if any. `lowercase` applies if no file states it.
+        settings = settings_at(path)
+        if settings is None:
             return None
         unstated = settings.get("lowercase") is None and "pipeline" not in settings
         if unstated:
@@ -161,7 +171,9 @@ class Tokenizer:
             >>> encoder.tokenizer.replace(max_length=64).max_length
             64
         """
-        return replace(self, **changes) if changes else self
+        if not changes:
+            return self
+        return replace(self, **changes)
 
     def __call__(
         self,
@@ -207,7 +219,7 @@ class Tokenizer:
         """
         return self.split(texts, special_tokens)[:3]
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         values = {item.name: getattr(self, item.name) for item in fields(self)}
         usual = {"pipeline": None, "segments": True, "two_separators": False}
         unless_set = [*usual.items(), ("special_tokens", self._usual_tokens)]
@@ -226,19 +238,26 @@ class Tokenizer:
 
     @property
     def _usual_tokens(self) -> tuple[str, ...]:
-        return pipelines.SPECIAL_TOKENS if self.pipeline else SPECIAL_TOKENS
+        if self.pipeline:
+            return pipelines.SPECIAL_TOKENS
+        return SPECIAL_TOKENS
 
     @cached_property
     def _parsed(self) -> pipelines.Pipeline | None:
-        return pipelines.parse(self.pipeline) if self.pipeline else None
+        if not self.pipeline:
+            return None
+        return pipelines.parse(self.pipeline)
 
     @property
     def strips_accents(self) -> bool:
-        return bool(self.lowercase if self.strip_accents is None else self.strip_accents)
+        if self.strip_accents is None:
+            return bool(self.lowercase)
+        return bool(self.strip_accents)
 
     @property
     def word_pieces(self) -> Sequence[str]:
-        added, size = {*self.added_tokens, *self.verbatim_tokens}, len(self.vocabulary)
+        added = {*self.added_tokens, *self.verbatim_tokens}
+        size = len(self.vocabulary)
         while self.vocabulary[size - 1] in added:  # appended tokens are no pieces of words
             size -= 1
         return self.vocabulary[:size]
@@ -249,16 +268,21 @@ class Tokenizer:
 
     @property
     def template(self) -> Template:
-        two, segments = self.two_separators, not self.two_separators
         if self._parsed:
-            _, _, two, segments = self._parsed.layout
-        return Template(self.special, two, self.segments and segments)
+            _, _, two_separators, segments = self._parsed.layout
+        else:
+            two_separators = self.two_separators
+            segments = not two_separators
+        return Template(self.special, two_separators, self.segments and segments)
 
     def split(self, texts: Texts, special_tokens: bool) -> Tokens:
-        verbatim = [*self.verbatim_tokens, *(self.special_tokens if special_tokens else ())]
-        whole = ({t: self.ids[t] for t in tokens} for tokens in (verbatim, self.added_tokens))
+        verbatim = list(self.verbatim_tokens)
+        if special_tokens:
+            verbatim += self.special_tokens
+        verbatim_ids = {token: self.ids[token] for token in verbatim}
+        added_ids = {token: self.ids[token] for token in self.added_tokens}
         with tf.device(HOST):  # on a GPU, each step between two string ops would cost two copies
-            return self.splitter(as_strings(texts), *whole)
+            return self.splitter(as_strings(texts), verbatim_ids, added_ids)
 
     def encode(
         self, text: Texts, text_pair: Texts | None, max_length: int | None, special_tokens: bool
@@ -271,10 +295,14 @@ class Tokenizer:
         self, text: Texts, text_pair: Texts | None, special_tokens: bool
     ) -> tuple[Span, Span | None]:
         first = Span.of(self.split(text, special_tokens).ids)
-        second = None if text_pair is None else Span.of(self.split(text_pair, special_tokens).ids)
-        if second and not first.length.shape.is_compatible_with(second.length.shape):
-            sizes = first.length.shape[0], second.length.shape[0]
-            raise InputError("text has {} rows, but text_pair has {}.".format(*sizes))
+        if text_pair is None:
+            return first, None
+        second = Span.of(self.split(text_pair, special_tokens).ids)
+        if not first.length.shape.is_compatible_with(second.length.shape):
+            raise InputError(
+                f"text has {first.length.shape[0]} rows, "
+                f"but text_pair has {second.length.shape[0]}."
+            )
         return first, second
 
     @cached_property
@@ -293,8 +321,9 @@ class Tokenizer:
         from keras_bert_layers.text.sentencepiece import ByteLevel, Unigram
         from keras_bert_layers.text.wordpiece import WordPiece
 
-        if parsed := self._parsed:
-            return (ByteLevel if parsed.byte_level else Unigram)(parsed, self.special_tokens)
+        if self._parsed:
+            splitter_class = ByteLevel if self._parsed.byte_level else Unigram
+            return splitter_class(self._parsed, self.special_tokens)
         size = len(self.word_pieces)
         ids = {token: index for token, index in self.ids.items() if index < size}
         table = character_table(bool(self.lowercase), self.strips_accents, self.split_chinese)
@@ -302,7 +331,7 @@ class Tokenizer:
 
 
 def as_strings(texts: Texts) -> tf.Tensor:
-    """A string, a sequence of strings or a tensor, as a (rows,) tensor."""
+    """Convert a string, a sequence of strings or a tensor to a (rows,) string tensor."""
     if not isinstance(texts, list) and tf.is_tensor(texts):
         return tf.reshape(texts, [-1])
     if isinstance(texts, Mapping) or hasattr(texts, "columns"):
@@ -313,10 +342,12 @@ def as_strings(texts: Texts) -> tf.Tensor:
     for index, row in enumerate(rows):
         if not isinstance(row, (str, bytes)):
             raise InputError(f"Row {index} is {row!r}, not a text.")
-    return tf.constant([_as_utf8(row) if isinstance(row, str) else row for row in rows], tf.string)
+    return tf.constant([_as_utf8(row) for row in rows], tf.string)
 
 
-def _as_utf8(text: str) -> bytes:
+def _as_utf8(text: str | bytes) -> bytes:
+    if isinstance(text, bytes):
+        return text
     try:
         return text.encode()
     except UnicodeEncodeError:

@@ -17,11 +17,16 @@ FIXED_IN_KERASHUB = {"split": True, "suffix_indicator": "##", "oov_token": "[UNK
 
 
 def settings_at(path: Path) -> Settings | None:
-    """None if there is no tokenizer. `lowercase` is left open if no file states it."""
+    """Read a checkpoint's Tokenizer arguments, or return None if it has no tokenizer.
+
+    `lowercase` is left open if no file states it.
+    """
     if path.suffix == ".keras" and path.is_file():
         return _in_keras_file(path)
     in_folder = path.name in model_files.NAMING_A_FOLDER
-    folder = path.parent if in_folder or model_files.prefix_named(path) else path
+    folder = path
+    if in_folder or model_files.prefix_named(path):
+        folder = path.parent
     if folder.is_file():
         return {"vocabulary": read_vocabulary(path)}
     ours = optional_json(folder / NOTES_FILE).get("tokenizer", {})
@@ -33,16 +38,22 @@ def settings_at(path: Path) -> Settings | None:
         return huggingface_tokenizer.read(folder)
     settings = huggingface_tokenizer.read(model_files.body_of(folder))
     lowercases = model_files.body_settings(folder).get("do_lower_case")
-    return _lowercased(settings) if lowercases and settings else settings
+    if lowercases and settings:
+        return _lowercased(settings)
+    return settings
 
 
 def _lowercased(settings: Settings) -> Settings:
-    """sentence-transformers can lower-case texts for a cased tokenizer, which keeps accents."""
-    if text := settings.get("pipeline"):
-        already = pipelines.parse(text).lowercase
-        return settings if already else settings | {"pipeline": pipelines.lowercased(text)}
-    stated = settings.get("lowercase")
-    if is_uncased(settings["vocabulary"]) if stated is None else stated:
+    """Add lower-casing, as sentence-transformers can to a cased tokenizer. Accents are kept."""
+    text = settings.get("pipeline")
+    if text:
+        if pipelines.parse(text).lowercase:
+            return settings
+        return settings | {"pipeline": pipelines.lowercased(text)}
+    uncased = settings.get("lowercase")
+    if uncased is None:
+        uncased = is_uncased(settings["vocabulary"])
+    if uncased:
         return settings
     return settings | {"lowercase": True, "strip_accents": bool(settings.get("strip_accents"))}
 
@@ -51,7 +62,9 @@ def _in_keras_file(path: Path) -> Settings | None:
     with archives.checked(path) as archive, reading(path):
         config = json.loads(archive.read("config.json"))["config"]
         settings = config.get("encoder", config)["tokenizer"]
-        return settings and settings | {"vocabulary": settings["vocabulary"].split("\n")}
+        if not settings:
+            return settings
+        return settings | {"vocabulary": settings["vocabulary"].split("\n")}
 
 
 def _in_kerashub(folder: Path) -> Settings:
@@ -63,7 +76,9 @@ def _in_kerashub(folder: Path) -> Settings:
         for key, value in FIXED_IN_KERASHUB.items():
             if theirs.get(key, value) != value:
                 raise InputError(f"The tokenizer has {key} {theirs[key]!r}, not {value!r}.")
-        typed = theirs.get("special_tokens_in_strings") and theirs.get("special_tokens")
+        typed = None
+        if theirs.get("special_tokens_in_strings"):
+            typed = theirs.get("special_tokens")
         return {
             "vocabulary": read_vocabulary(folder / KERASHUB_VOCABULARY),
             "lowercase": theirs.get("lowercase", False),

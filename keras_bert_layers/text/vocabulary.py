@@ -18,7 +18,8 @@ def read_vocabulary(path: Path) -> list[str]:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: a vocabulary must be UTF-8.") from error
     # Not splitlines(): bert-base-chinese has U+2028 as a token, and no id may shift.
-    lines = text.rstrip(" \t\r\n").split("\n" if "\n" in text else "\r")
+    line_end = "\n" if "\n" in text else "\r"
+    lines = text.rstrip(" \t\r\n").split(line_end)
     return [line.removesuffix("\r") for line in lines]
 
 
@@ -29,7 +30,9 @@ def is_uncased(tokens: Sequence[str]) -> bool | None:
         return False
     # An uncased one may have stray capitals, but only a cased one needs an alphabet of them.
     alphabet = [token for token in tokens if len(token) == 1 and token != token.lower()]
-    return True if len(alphabet) < 13 else None
+    if len(alphabet) < 13:
+        return True
+    return None
 
 
 def write_vocabulary(path: Path, tokens: Sequence[str]) -> None:

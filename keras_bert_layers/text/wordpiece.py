@@ -23,11 +23,13 @@ class WordPiece:
     """
 
     def __init__(self, ids: TokenIds, table: CharacterTable, unknown: str) -> None:
-        self.unknown_id, self.normalise = ids[unknown], table.normalise
+        self.unknown_id = ids[unknown]
+        self.normalise = table.normalise
         # The op needs distinct, non-empty entries. No word holds a space, so fillers never match.
         entries = [f" {index}" for index in range(max(ids.values()) + 1)]
         for token, index in ids.items():
-            entries[index] = token or entries[index]
+            if token:
+                entries[index] = token
         model = builder.build_fast_wordpiece_model(
             entries, 4 * MAX_WORD_CHARACTERS + 1, "##", unknown, True, False
         )
@@ -38,7 +40,8 @@ class WordPiece:
     def __call__(self, texts: tf.Tensor, verbatim: TokenIds, added: TokenIds) -> Tokens:
         decoded = decode(texts)
         text, roles = self._normalise(flat.match_literals(Characters.of(decoded), verbatim))
-        if normalised := {self.normalise(token): index for token, index in added.items()}:
+        normalised = {self.normalise(token): index for token, index in added.items()}
+        if normalised:
             text, roles = self._normalise(flat.match_literals(text, normalised))
         text, word_splits = _split_words(text, roles)
         return flat.tokens_of(text, word_splits, decoded.row_splits, self._cut)
@@ -68,7 +71,7 @@ class WordPiece:
 
 
 def _split_words(text: Characters, roles: tf.Tensor) -> tuple[Characters, tf.Tensor]:
-    """The text without spaces, and where its words begin."""
+    """Remove the spaces from a text. Also returns the bounds of its words."""
     begins = flat.opens_row(text) | (previous(roles, SEPARATES) != JOINS) | (roles == STANDS_ALONE)
     text, kept = flat.keep(text, roles != SEPARATES)
     return text, splits_at(tf.gather(begins, kept))

@@ -9,14 +9,16 @@ import mmap
 import pickletools
 import struct
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from io import BytesIO
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import DTypeLike
 
 from keras_bert_layers.checkpoints.tensors import StoredTensor, intact
 from keras_bert_layers.errors import InputError
@@ -24,13 +26,17 @@ from keras_bert_layers.io import archives
 
 MAGIC = 0x1950A86A20F9469CFC6C  # which opens the layout from before PyTorch 1.6
 MAX_PICKLE = 1 << 24  # bytes. BERT-large's has 70,000
-TYPES: dict[str, Any] = {
+TYPES: dict[str, DTypeLike] = {
     "Float": "float32",
     "Half": "float16",
     "Double": "float64",
     "BFloat16": ml_dtypes.bfloat16,
+    "Long": "int64",
+    "Int": "int32",
+    "Char": "int8",
+    "Byte": "uint8",
+    "Bool": "bool",
 }
-TYPES |= {"Long": "int64", "Int": "int32", "Char": "int8", "Byte": "uint8", "Bool": "bool"}
 STORAGES = {f"torch {name}Storage": np.dtype(dtype) for name, dtype in TYPES.items()}
 VALUES = {"BININT", "BININT1", "BININT2", "LONG1", "BINFLOAT", "NONE"}
 VALUES |= {"BINUNICODE", "SHORT_BINUNICODE", "BINSTRING", "SHORT_BINSTRING"}
@@ -56,8 +62,13 @@ class Name(NamedTuple):
     text: str
 
 
-MAKERS: dict[str, Callable[..., Any]] = {
-    "collections OrderedDict": lambda pairs=(): _set_items({}, [x for pair in pairs for x in pair]),
+def _ordered_dict(pairs: Iterable[Iterable[object]] = ()) -> dict[object, object]:
+    return _set_items({}, list(chain.from_iterable(pairs)))
+
+
+# Our own stand-ins for the functions that a pickle of weights may ask to call.
+MAKERS: dict[str, Callable[..., object]] = {
+    "collections OrderedDict": _ordered_dict,
     "torch._utils _rebuild_tensor": View,
     "torch._utils _rebuild_tensor_v2": lambda *given: View(*given[:4]),
     "torch._utils _rebuild_parameter": lambda view, *_: view,
@@ -69,11 +80,13 @@ def in_pytorch(path: Path) -> dict[str, StoredTensor]:
         if file.read(7) == b"version":
             raise ValueError("it is text")
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            views, places = (_zip_layout if data[:2] == b"PK" else _legacy_layout)(path, data)
-        if stray := [name for name, view in views.items() if not isinstance(view, View)]:
-            raise InputError(
-                f"{path} is not a model's weights alone: its {stray[0]!r} is no tensor."
-            )
+            read_layout = _zip_layout if data[:2] == b"PK" else _legacy_layout
+            views, places = read_layout(path, data)
+        for name, view in views.items():
+            if not isinstance(view, View):
+                raise InputError(
+                    f"{path} is not a model's weights alone: its {name!r} is no tensor."
+                )
         spans = {name: _span(view, *places[view.storage.key]) for name, view in views.items()}
         total = sum(math.prod(view.shape) * view.storage.dtype.itemsize for view in views.values())
         size = path.stat().st_size
@@ -88,7 +101,7 @@ def in_pytorch(path: Path) -> dict[str, StoredTensor]:
 
 
 # Each tensor's view by name, and each storage's start and size in bytes.
-Contents = tuple[dict[str, Any], dict[str, tuple[int, int]]]
+Contents = tuple[dict[str, View], dict[str, tuple[int, int]]]
 
 
 def _zip_layout(path: Path, data: mmap.mmap) -> Contents:
@@ -108,11 +121,13 @@ def _zip_layout(path: Path, data: mmap.mmap) -> Contents:
 
 
 def _legacy_layout(path: Path, data: mmap.mmap) -> Contents:
-    stream, storages = BytesIO(data[:MAX_PICKLE]), dict[str, Storage]()
+    stream = BytesIO(data[:MAX_PICKLE])
+    storages: dict[str, Storage] = {}
     if _next_pickle(stream, path) != MAGIC:
         raise ValueError("PyTorch did not write it")
     _, _, views, keys = (_next_pickle(stream, path, storages) for _ in range(4))
-    places, start = {}, stream.tell()
+    places = {}
+    start = stream.tell()
     for key in keys:
         (count,) = struct.unpack_from("<Q", data, start)
         places[key] = start + 8, count * storages[key].dtype.itemsize
@@ -121,15 +136,18 @@ def _legacy_layout(path: Path, data: mmap.mmap) -> Contents:
 
 
 def _next_pickle(stream: BytesIO, path: Path, storages: dict[str, Storage] | None = None) -> Any:
-    """The value of the next pickle. Its storages are added to `storages`."""
-    stack, marks, memo = list[Any](), list[int](), dict[Any, Any]()
+    """Interpret the next pickle in a stream, and return its value. Fills in `storages`."""
+    stack: list[Any] = []
+    marks: list[int] = []
+    memo: dict[object, object] = {}
 
     def take(count: int | None = None) -> list[Any]:
-        """The last values, or by default those since the last mark."""
+        """Pop the last `count` values, or by default those since the last mark."""
         start = marks.pop() if count is None else len(stack) - count
         if start < 0:
             raise ValueError("an instruction lacks its values")
-        taken, stack[start:] = stack[start:], []
+        taken = stack[start:]
+        del stack[start:]
         return taken
 
     for code, value, _ in pickletools.genops(stream):
@@ -140,26 +158,39 @@ def _next_pickle(stream: BytesIO, path: Path, storages: dict[str, Storage] | Non
                 stack.append(value)
             case "NEWTRUE" | "NEWFALSE":
                 stack.append(code.name == "NEWTRUE")
-            case "EMPTY_DICT" | "EMPTY_LIST":
-                stack.append({} if code.name == "EMPTY_DICT" else [])
-            case "EMPTY_TUPLE" | "TUPLE1" | "TUPLE2" | "TUPLE3" | "TUPLE":
-                stack.append(tuple(take(None if code.name == "TUPLE" else len(code.stack_before))))
+            case "EMPTY_DICT":
+                stack.append({})
+            case "EMPTY_LIST":
+                stack.append([])
+            case "EMPTY_TUPLE" | "TUPLE1" | "TUPLE2" | "TUPLE3":
+                stack.append(tuple(take(len(code.stack_before))))
+            case "TUPLE":
+                stack.append(tuple(take()))
             case "MARK":
                 marks.append(len(stack))
-            case "BINPUT" | "LONG_BINPUT" | "MEMOIZE":
-                memo[len(memo) if value is None else value] = stack[-1]
+            case "BINPUT" | "LONG_BINPUT":
+                memo[value] = stack[-1]
+            case "MEMOIZE":
+                memo[len(memo)] = stack[-1]
             case "BINGET" | "LONG_BINGET":
                 stack.append(memo[value])
-            case "APPEND" | "APPENDS":
-                items = take(1 if code.name == "APPEND" else None)
+            case "APPEND":
+                items = take(1)
                 stack[-1].extend(items)
-            case "SETITEM" | "SETITEMS":
-                items = take(2 if code.name == "SETITEM" else None)
+            case "APPENDS":
+                items = take()
+                stack[-1].extend(items)
+            case "SETITEM":
+                items = take(2)
+                _set_items(stack[-1], items)
+            case "SETITEMS":
+                items = take()
                 _set_items(stack[-1], items)
             case "BUILD":  # a dict's `_metadata`, which has only the versions of modules
                 take(1)
             case "GLOBAL" | "STACK_GLOBAL":
-                if (text := value or " ".join(take(2))) not in MAKERS and text not in STORAGES:
+                text = value or " ".join(take(2))
+                if text not in MAKERS and text not in STORAGES:
                     raise _refusal(path, text.replace(" ", "."))
                 stack.append(Name(text))
             case "REDUCE":
@@ -170,13 +201,15 @@ def _next_pickle(stream: BytesIO, path: Path, storages: dict[str, Storage] | Non
                 if not isinstance(key, str) or any(view_of):
                     raise _refusal(path, "a view of a storage")
                 stack.append(Storage(key, STORAGES[kind.text], size))
-                ({} if storages is None else storages)[key] = stack[-1]
+                if storages is not None:
+                    storages[key] = stack[-1]
             case name:
                 raise _refusal(path, f"the pickle instruction {name}")
     return stack.pop()
 
 
-def _set_items(mapping: dict[str, Any], items: list[Any]) -> dict[str, Any]:
+def _set_items(mapping: dict[object, object], items: list[object]) -> dict[object, object]:
+    """Add alternating keys and values to a dict."""
     if not all(isinstance(key, str) for key in items[::2]):
         raise ValueError("a key is not a text")
     mapping.update(zip(items[::2], items[1::2], strict=True))
@@ -190,12 +223,13 @@ def _refusal(path: Path, what: str) -> InputError:
 
 
 def _span(view: View, start: int, size: int) -> tuple[int, int]:
-    """Where a tensor's bytes lie in the file, given where its storage's do."""
+    """Return the start and size of a tensor's bytes in the file, given those of its storage."""
     numbers = view.offset, *view.shape, *view.strides
     if len(view.shape) > 8 or not all(type(number) is int and number >= 0 for number in numbers):
-        raise ValueError("a tensor has a shape that cannot be")
+        raise ValueError("a tensor has an invalid shape")
     reach = 1 + sum((n - 1) * step for n, step in zip(view.shape, view.strides, strict=True))
-    count, width = reach if all(view.shape) else 0, view.storage.dtype.itemsize
+    count = reach if all(view.shape) else 0
+    width = view.storage.dtype.itemsize
     if (view.offset + count) * width > size:
         raise ValueError("a tensor reaches past its storage")
     return start + view.offset * width, count * width

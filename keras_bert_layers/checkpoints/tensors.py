@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors
@@ -47,13 +46,15 @@ def in_hdf5(path: Path) -> dict[str, StoredTensor]:
         with intact(path), h5py.File(path) as file:
             return file[name][...].view(dtype)
 
-    def visit(name: str, item: Any) -> None:
+    def visit(name: str, item: object) -> None:
         if not isinstance(item, h5py.Dataset):
             return
         # HDF5 lets a tensor point into other files, or declare a size that it does not store.
         if item.external or item.is_virtual or item.nbytes > 100 * path.stat().st_size:
             raise InputError(f"{path} does not itself hold the values of {name}.")
-        dtype = "bfloat16" if item.attrs.get("dtype") == "bfloat16" else item.dtype.name
+        dtype = item.dtype.name
+        if item.attrs.get("dtype") == "bfloat16":
+            dtype = "bfloat16"
         tensors[name] = StoredTensor(item.shape or (), dtype, partial(read, name, dtype))
 
     with intact(path), h5py.File(path) as file:
@@ -63,6 +64,7 @@ def in_hdf5(path: Path) -> dict[str, StoredTensor]:
 
 @contextmanager
 def intact(path: Path, *faults: type[Exception]) -> Iterator[None]:
+    """Turn errors in reading a file into an InputError that says it is missing or corrupt."""
     caught: tuple[type[Exception], ...] = (OSError, KeyError, RuntimeError, *faults)
     caught += (safetensors.SafetensorError,)
     try:

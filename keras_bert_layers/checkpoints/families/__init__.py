@@ -1,9 +1,9 @@
-"""What weights and settings are called: by each family, in each format, read both ways."""
+"""The names of weights and settings, for each family in each format."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,9 +27,15 @@ ENDINGS = {
 }
 
 
-def family_of(settings: Mapping[str, Any]) -> Family:
-    """The family that a transformers config names. BERT for any other, which `parse` refuses."""
-    return next((f for f in FAMILIES if f.model_type == settings.get("model_type")), BERT)
+def family_of(settings: Mapping[str, object]) -> Family:
+    """Find the family that a transformers config names.
+
+    An unknown `model_type` gives BERT, whose `parse` then refuses it.
+    """
+    for family in FAMILIES:
+        if family.model_type == settings.get("model_type"):
+            return family
+    return BERT
 
 
 @dataclass(frozen=True)
@@ -42,22 +48,35 @@ class Stored:
     half: int | None = None
 
     def shape(self, ours: Sequence[int]) -> tuple[int, ...]:
-        """The shape of each tensor."""
+        """Return the shape of each stored tensor, given that of our weight."""
         shape = [ours[0] + self.unused_rows, *ours[1:]]
-        shape[-1] = shape[-1] // len(self.names) if self.half is None else 2 * shape[-1]
-        return tuple(shape[::-1] if self.transposed else shape)
+        if self.half is None:
+            shape[-1] //= len(self.names)
+        else:
+            shape[-1] *= 2
+        if self.transposed:
+            shape.reverse()
+        return tuple(shape)
 
     def join(self, read: Callable[[str], np.ndarray]) -> np.ndarray:
-        parts = [read(name).T if self.transposed else read(name) for name in self.names]
+        """Read the stored tensors, and make our weight of them."""
+        parts = [read(name) for name in self.names]
+        if self.transposed:
+            parts = [part.T for part in parts]
         if self.half is not None:
             return np.split(parts[0], 2, axis=-1)[self.half]
-        return parts[0][self.unused_rows :] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+        if len(parts) == 1:
+            return parts[0][self.unused_rows :]
+        return np.concatenate(parts, axis=-1)
 
     def split(self, value: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+        """Turn our weight into the stored tensors, each with its name."""
         if self.unused_rows:
             value = np.pad(value, [(self.unused_rows, 0), (0, 0)])
         for name, part in zip(self.names, np.split(value, len(self.names), axis=-1), strict=True):
-            yield name, np.ascontiguousarray(part.T if self.transposed else part)
+            if self.transposed:
+                part = part.T
+            yield name, np.ascontiguousarray(part)
 
 
 class Naming(NamedTuple):
@@ -72,37 +91,52 @@ class Naming(NamedTuple):
         if path.startswith("heads/") and self.form == "huggingface":  # of a MultiTask
             name = re.sub("/kernel$", "/weight", path).replace("/", ".")
             return Stored((name,), path.endswith("/kernel"))
-        table: dict[str, str | None] = {**self.head.names.get(self.form, {})}
-        table |= self.family.weights.get(self.form, {})
-        for name in self.head.classes:
-            table |= self.family.heads.get(name) or {}
+        table = self._table()
         key = re.sub(r"^block_\d+", "block_{n}", path)
-        key, _, leaf = (key, "", "") if key in table else key.rpartition("/")
-        if (stem := table.get(key)) is None:
+        leaf = ""
+        if key not in table:  # then the table names the layer, and the format names its weights
+            key, _, leaf = key.rpartition("/")
+        stem = table.get(key)
+        if stem is None:
             return Stored(())
         stem, _, half = stem.rstrip("]").partition("[")
         ending = ENDINGS[self.form][leaf] if leaf else ""
         out_first = self.form == "huggingface"  # whether a matrix is (out, in)
         if stem.endswith("output_"):  # Google's heads follow other rules than its layers
-            ending, out_first = "weights" if leaf == "kernel" else "bias", True
+            ending = "weights" if leaf == "kernel" else "bias"
+            out_first = True
         parts = ("query", "key", "value") if "{qkv" in stem else ("",)
-        names = tuple(stem.format(n=re.sub(r"\D", "", path), qkv=part) + ending for part in parts)
-        unused = self.family.position_offset if path == "embedding/positions" else 0
-        return Stored(names, out_first and leaf == "kernel", unused, int(half) if half else None)
+        block_number = re.sub(r"\D", "", path)
+        names = tuple(stem.format(n=block_number, qkv=part) + ending for part in parts)
+        unused_rows = self.family.position_offset if path == "embedding/positions" else 0
+        which_half = int(half) if half else None
+        return Stored(names, out_first and leaf == "kernel", unused_rows, which_half)
+
+    def _table(self) -> dict[str, str | None]:
+        """Map our layers' paths to the format's names. The family's names override the head's."""
+        table: dict[str, str | None] = {**self.head.names.get(self.form, {})}
+        table |= self.family.weights.get(self.form, {})
+        for name in self.head.classes:
+            table |= self.family.heads.get(name) or {}
+        return table
 
     def names(self, *paths: str) -> list[str]:
         return [name for path in paths for name in self.stored(path).names]
 
     def tensors(self, weights: Mapping[str, Tensor]) -> Iterator[tuple[str, np.ndarray]]:
-        """Weights as the format names and shapes them."""
+        """Yield weights with the names and shapes that the format gives them."""
         halves: dict[tuple[str, ...], dict[int, np.ndarray]] = {}
         for path, weight in weights.items():
-            if not (stored := self.stored(path)).names:
+            stored = self.stored(path)
+            if not stored.names:
                 raise InputError(f"The format {self.form!r} has no place for {path}.")
             value = ops.convert_to_numpy(weight).astype(np.float32, copy=False)
             if stored.half is None:
                 yield from stored.split(value)
-            elif len(both := halves.pop(stored.names, {}) | {stored.half: value}) == 2:
+                continue
+            both = halves.pop(stored.names, {})
+            both[stored.half] = value
+            if len(both) == 2:
                 yield from stored.split(np.concatenate([both[0], both[1]], axis=-1))
             else:
                 halves[stored.names] = both

@@ -1,9 +1,9 @@
-"""BERT, and the families that are its block under other names."""
+"""BERT, and the families that have its architecture with other names for weights and settings."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 
-from keras_bert_layers.checkpoints.families.spec import FIXED, Family
+from keras_bert_layers.checkpoints.families.spec import FIXED, Family, Settings
 
 # Devlin et al. 2018. Google defined its config, and transformers extended it.
 CONFIG_NAMES = {
@@ -55,6 +55,7 @@ WEIGHTS = {"huggingface": HUGGINGFACE, "google": GOOGLE, "kerashub": KERASHUB}
 
 
 def with_prefix(prefix: str) -> dict[str, str]:
+    """Return BERT's names in transformers, with another family's prefix."""
     return {ours: theirs.replace("bert", prefix, 1) for ours, theirs in HUGGINGFACE.items()}
 
 
@@ -63,6 +64,7 @@ def without(table: Mapping[str, str], name: str) -> dict[str, str]:
 
 
 def lm_head_ties(prefix: str, head: str = "lm_head") -> dict[str, str]:
+    """Map the masked-LM decoder's tensors to the tensors that they are tied to."""
     table = with_prefix(prefix)["embedding/tokens"]
     return {f"{head}.decoder.weight": table, f"{head}.decoder.bias": f"{head}.bias"}
 
@@ -92,9 +94,11 @@ ROBERTA = Family(
     },
     ties=lm_head_ties("roberta"),
 )
-XLM_ROBERTA, CAMEMBERT = (
-    replace(ROBERTA, model_type=name, class_prefix=prefix, defaults={"family": name})
-    for name, prefix in [("xlm-roberta", "XLMRoberta"), ("camembert", "Camembert")]
+XLM_ROBERTA = replace(
+    ROBERTA, model_type="xlm-roberta", class_prefix="XLMRoberta", defaults={"family": "xlm-roberta"}
+)
+CAMEMBERT = replace(
+    ROBERTA, model_type="camembert", class_prefix="Camembert", defaults={"family": "camembert"}
 )
 
 # Clark et al. 2020.
@@ -157,6 +161,13 @@ DISTILBERT = Family(
     head_dropout="seq_classif_dropout",
 )
 
+
+def _read_ernie(settings: Settings) -> dict[str, object]:
+    if not settings.get("use_task_id"):
+        return {"num_tasks": 0}
+    return {"num_tasks": settings.get("task_type_vocab_size", 3)}
+
+
 # Sun et al. 2021.
 ERNIE = Family(
     "ernie",
@@ -169,9 +180,7 @@ ERNIE = Family(
     prefix="ernie",
     defaults={"family": "ernie"},
     ties=lm_head_ties("ernie", "cls.predictions"),
-    read=lambda settings: {
-        "num_tasks": settings.get("task_type_vocab_size", 3) if settings.get("use_task_id") else 0
-    },
+    read=_read_ernie,
     write=lambda config: {
         "use_task_id": bool(config.num_tasks),
         "task_type_vocab_size": config.num_tasks or 3,

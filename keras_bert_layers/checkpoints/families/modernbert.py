@@ -1,27 +1,31 @@
 """ModernBERT (Warner et al. 2024)."""
 
-from typing import Any
-
 from keras_bert_layers.checkpoints.families.spec import Family, Settings, rotary_base
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.models.config import BertConfig
 
-GLOBAL, LOCAL = "full_attention", "sliding_attention"
-# Each kind of block, our name for its base, and the older key. The newer keys win.
+GLOBAL = "full_attention"
+LOCAL = "sliding_attention"
+# Each kind of block, our name for its rotary base, and the older key. The newer keys win.
 BASES = (
     (GLOBAL, "rotary_base", "global_rope_theta"),
     (LOCAL, "local_rotary_base", "local_rope_theta"),
 )
 
 
-def _read(settings: Settings) -> dict[str, Any]:
-    count, every = (
-        settings.get("num_hidden_layers", 22),
-        settings.get("global_attn_every_n_layers", 3),
-    )
-    if not settings.get("layer_types") and every < 1:
-        raise InputError(f"global_attn_every_n_layers must be 1 or more, not {every}.")
-    kinds = settings.get("layer_types") or [LOCAL if n % every else GLOBAL for n in range(count)]
+def _layer_types(count: int, every: int) -> list[str]:
+    """List the kinds of `count` blocks, of which one in `every` has global attention."""
+    return [LOCAL if n % every else GLOBAL for n in range(count)]
+
+
+def _read(settings: Settings) -> dict[str, object]:
+    count = settings.get("num_hidden_layers", 22)
+    kinds = settings.get("layer_types")
+    if not kinds:
+        every = settings.get("global_attn_every_n_layers", 3)
+        if every < 1:
+            raise InputError(f"global_attn_every_n_layers must be 1 or more, not {every}.")
+        kinds = _layer_types(count, every)
     if len(kinds) != count or {*kinds} - {GLOBAL, LOCAL}:
         raise InputError(f"layer_types must be {GLOBAL} or {LOCAL} for each of {count} blocks.")
     newer = settings.get("rope_parameters") or {}
@@ -33,17 +37,21 @@ def _read(settings: Settings) -> dict[str, Any]:
     }
 
 
-def _write(config: BertConfig) -> dict[str, Any]:
-    """With the older keys too, which transformers 4 and some servers read."""
-    blocks = range(config.num_layers)
-    local = [config.has_window(n) for n in blocks]
-    periods = (
-        every for every in (3, *blocks[1:], len(blocks)) if local == [n % every > 0 for n in blocks]
-    )
+def _global_period(kinds: list[str]) -> int | None:
+    """Find the period of global attention, if the blocks have one. The default, 3, goes first."""
+    for every in (3, *range(1, len(kinds) + 1)):
+        if kinds == _layer_types(len(kinds), every):
+            return every
+    return None
+
+
+def _write(config: BertConfig) -> dict[str, object]:
+    """Write the newer keys, and also the older ones that transformers 4 and some servers read."""
+    kinds = [LOCAL if config.has_window(n) else GLOBAL for n in range(config.num_layers)]
     return {
         "num_hidden_layers": config.num_layers,
-        "layer_types": [LOCAL if windowed else GLOBAL for windowed in local],
-        "global_attn_every_n_layers": next(periods, None),
+        "layer_types": kinds,
+        "global_attn_every_n_layers": _global_period(kinds),
         "local_attention": 2 * (config.window or 0),
         "rope_parameters": {
             kind: {"rope_type": "default", "rope_theta": getattr(config, ours)}

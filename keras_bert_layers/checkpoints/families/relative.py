@@ -1,7 +1,6 @@
 """The families with relative positions."""
 
 from dataclasses import replace
-from typing import Any
 
 from keras_bert_layers.checkpoints.families.bert import (
     CONFIG_NAMES,
@@ -37,18 +36,31 @@ MPNET = replace(
 )
 
 
-def _read_deberta(settings: Settings) -> dict[str, Any]:
-    terms, buckets = settings.get("pos_att_type") or (), settings.get("position_buckets", -1)
-    if {*(terms.lower().replace(" ", "").split("|") if isinstance(terms, str) else terms)} != {
-        "c2p",
-        "p2c",
-    }:
+def _read_deberta(settings: Settings) -> dict[str, object]:
+    terms = settings.get("pos_att_type") or ()
+    buckets = settings.get("position_buckets", -1)
+    listed = terms
+    if isinstance(terms, str):
+        listed = terms.lower().replace(" ", "").split("|")
+    if set(listed) != {"c2p", "p2c"}:
         raise InputError(f"pos_att_type is {terms!r}; only c2p with p2c is supported.")
     if buckets < 1:
         raise InputError(f"position_buckets is {buckets}; only a positive number is supported.")
-    if (distance := settings.get("max_relative_positions", -1)) < 1:
+    distance = settings.get("max_relative_positions", -1)
+    if distance < 1:
         distance = settings.get("max_position_embeddings", 512)
     return {"relative_buckets": 2 * buckets, "relative_distance": distance}
+
+
+def _deberta_renames(settings: Settings) -> dict[str, str]:
+    # Microsoft's own files hold tables that the model never reads.
+    renames = {r".*(position_embeddings\..*|\._weight)": ""}
+    # Their `lm_predictions` was not trained with the model. It counts only in a file where
+    # transformers wrote it, as its newer head.
+    if settings.get("legacy") is False:
+        renames[r"lm_predictions\.lm_head\.(dense|LayerNorm)"] = r"cls.predictions.transform.\1"
+        renames[r"lm_predictions\.lm_head"] = "cls.predictions"
+    return renames
 
 
 # He et al. 2021. Version 3 is the same model, trained in another way.
@@ -85,17 +97,5 @@ DEBERTA = Family(
         "position_buckets": (config.relative_buckets or 0) // 2,
         "max_relative_positions": config.relative_distance,
     },
-    # Microsoft's own files hold tables that the model never reads. Their `lm_predictions` was not
-    # trained with it, and counts only in a file that transformers wrote as its newer head.
-    renames=lambda settings: (
-        {r".*(position_embeddings\..*|\._weight)": ""}
-        | (
-            {
-                r"lm_predictions\.lm_head\.(dense|LayerNorm)": r"cls.predictions.transform.\1",
-                r"lm_predictions\.lm_head": "cls.predictions",
-            }
-            if settings.get("legacy") is False
-            else {}
-        )
-    ),
+    renames=_deberta_renames,
 )

@@ -1,28 +1,32 @@
 """The families that are BERT with rotary positions and a gated feed-forward layer."""
 
-from typing import Any
-
 from keras_bert_layers.checkpoints.families.bert import CONFIG_NAMES, lm_head_ties
 from keras_bert_layers.checkpoints.families.spec import Family, Settings, rotary_base
 from keras_bert_layers.models.config import BertConfig
 
 
-def _read(settings: Settings) -> dict[str, Any]:
+def _read(settings: Settings) -> dict[str, object]:
     older = "rotary_emb_base" if "rotary_emb_base" in settings else "rope_theta"
     return {"rotary_base": rotary_base(settings, settings.get("rope_parameters"), older)}
 
 
-def _write(config: BertConfig) -> dict[str, Any]:
+def _write(config: BertConfig) -> dict[str, object]:
     return {"rope_parameters": {"rope_type": "default", "rope_theta": config.rotary_base}}
 
 
 def _modules(prefix: str) -> dict[str, str]:
-    """transformers gives both families the same modules, and renames their files' tensors."""
-    parts = {"qkv": "self_attn.{qkv:.1}_proj", "attention_out": "self_attn.o_proj"}
-    parts |= {"attention_norm": "post_attention_layernorm", "ffn_norm": "post_mlp_layernorm"}
-    parts |= {"ffn_in": "mlp.up_proj", "ffn_gate": "mlp.gate_proj", "ffn_out": "mlp.down_proj"}
-    block = {f"block_{{n}}/{ours}": f"{prefix}.layers.{{n}}.{x}" for ours, x in parts.items()}
-    return block | {"embedding/norm": f"{prefix}.embeddings.LayerNorm"}
+    """Return the names of a live transformers model's modules, which differ from its files'."""
+    block = prefix + ".layers.{n}."
+    return {
+        "block_{n}/qkv": block + "self_attn.{qkv:.1}_proj",
+        "block_{n}/attention_out": block + "self_attn.o_proj",
+        "block_{n}/attention_norm": block + "post_attention_layernorm",
+        "block_{n}/ffn_norm": block + "post_mlp_layernorm",
+        "block_{n}/ffn_in": block + "mlp.up_proj",
+        "block_{n}/ffn_gate": block + "mlp.gate_proj",
+        "block_{n}/ffn_out": block + "mlp.down_proj",
+        "embedding/norm": f"{prefix}.embeddings.LayerNorm",
+    }
 
 
 # Nussbaum et al. 2024. Its first configs have GPT-2's names, and settings for its makers' own code.
@@ -61,10 +65,20 @@ NOMIC = Family(
         "n_inner": "intermediate_size",
         "layer_norm_epsilon": "layer_norm_eps",
     },
-    fixed={"activation_function": "swiglu", "rotary_emb_fraction": 1, "rotary_scaling_factor": None}
-    | dict.fromkeys(("prenorm", "causal", "parallel_block", "use_rms_norm"), False)
-    | dict.fromkeys(("rotary_emb_interleaved", "scale_attn_by_inverse_layer_idx"), False)
-    | {"scale_attn_weights": True, "moe_every_n_layers": 0, "rotary_emb_scale_base": None},
+    fixed={
+        "activation_function": "swiglu",
+        "rotary_emb_fraction": 1,
+        "rotary_scaling_factor": None,
+        "prenorm": False,
+        "causal": False,
+        "parallel_block": False,
+        "use_rms_norm": False,
+        "rotary_emb_interleaved": False,
+        "scale_attn_by_inverse_layer_idx": False,
+        "scale_attn_weights": True,
+        "moe_every_n_layers": 0,
+        "rotary_emb_scale_base": None,
+    },
     names_own_code=True,
     read=_read,
     write=_write,
@@ -104,8 +118,11 @@ GTE = Family(
         },
     },
     ties={"lm_head.decoder.weight": "gte.embeddings.word_embeddings.weight"},
-    fixed={"position_embedding_type": "rope", "layer_norm_type": "layer_norm"}
-    | {"logn_attention_scale": False},
+    fixed={
+        "position_embedding_type": "rope",
+        "layer_norm_type": "layer_norm",
+        "logn_attention_scale": False,
+    },
     segments_optional=True,
     names_own_code=True,
     read=_read,

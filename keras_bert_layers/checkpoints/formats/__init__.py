@@ -1,4 +1,4 @@
-"""How files are laid out: a module for each format, and here how to write any of them."""
+"""Checkpoint formats. Each has a module, and this one writes a model in any of them."""
 
 from collections.abc import Callable
 from functools import partial

@@ -28,10 +28,15 @@ PREFIX = "bert_model.ckpt"
 
 
 def read(path: Path, source: str, tokenizer: Tokenizer | None) -> Checkpoint:
-    prefix = _prefix_in(path, source) if path.is_dir() else prefix_named(path) or path
+    if path.is_dir():
+        prefix = _prefix_in(path, source)
+    else:
+        prefix = prefix_named(path) or path
     folder = prefix.parent
-    config_path, notes = _config_in(folder, source), Notes.read(folder)
-    config = BERT.parse(settings := read_json(config_path), config_path)
+    config_path = _config_in(folder, source)
+    notes = Notes.read(folder)
+    settings = read_json(config_path)
+    config = BERT.parse(settings, config_path)
     with reading(folder / NOTES_FILE):
         config = replace(config, **notes.config)
     tensors, trained = _tensors(prefix)
@@ -43,7 +48,8 @@ def read(path: Path, source: str, tokenizer: Tokenizer | None) -> Checkpoint:
 
 
 def write(model: OurModel, folder: Path) -> None:
-    config, tokenizer = model.encoder.config, model.encoder.tokenizer
+    config = model.encoder.config
+    tokenizer = model.encoder.tokenizer
     settings = BERT.settings_of(config)
     del settings["layer_norm_eps"]
     settings["hidden_act"] = config.activation.removesuffix("_tanh")
@@ -52,19 +58,26 @@ def write(model: OurModel, folder: Path) -> None:
     write_json(folder / NOTES_FILE, notes.record())
     if tokenizer:
         write_vocabulary(folder / "vocab.txt", tokenizer.vocabulary)
-    if lost := list(_lost_settings(model, notes)):
+    lost = list(_lost_settings(model, notes))
+    if lost:
         warn_of_loss("Google's format", lost)
 
     naming = Naming(FORM, head_of(model))
     names, values = zip(*naming.tensors(all_weights(model)), strict=True)
     with tf.device("CPU"):
-        whole, prefix = [""] * len(names), str(folder / PREFIX)
-        tf.raw_ops.SaveV2(prefix=prefix, tensor_names=names, shape_and_slices=whole, tensors=values)
+        tf.raw_ops.SaveV2(
+            prefix=str(folder / PREFIX),
+            tensor_names=names,
+            shape_and_slices=[""] * len(names),  # each tensor is whole
+            tensors=values,
+        )
     (folder / "checkpoint").write_text(f'model_checkpoint_path: "{PREFIX}"\n')
 
 
 def _lost_settings(model: OurModel, notes: Notes) -> Iterator[str]:
-    config, tokenizer = model.encoder.config, model.encoder.tokenizer
+    """Name, for a warning, each setting that Google's format cannot hold."""
+    config = model.encoder.config
+    tokenizer = model.encoder.tokenizer
     yield from head_of(model).lost_in_google(notes.options)
     if config.activation == "gelu_tanh":
         yield "the choice of GELU"
@@ -78,7 +91,7 @@ def _lost_settings(model: OurModel, notes: Notes) -> Iterator[str]:
 
 
 def _prefix_in(folder: Path, source: str) -> Path:
-    """A folder's only checkpoint, or the one that its `checkpoint` file calls the latest."""
+    """Find a folder's only checkpoint, or the one that its `checkpoint` file calls the latest."""
     names = sorted(file.stem for file in folder.glob("[!.]*.index"))
     state = folder / "checkpoint"
     text = state.read_text(errors="replace") if state.is_file() else ""
@@ -92,7 +105,8 @@ def _prefix_in(folder: Path, source: str) -> Path:
 
 def _config_in(folder: Path, source: str) -> Path:
     for pattern in (GOOGLE_CONFIG, "*bert_config*.json", "config.json"):
-        if len(found := list(folder.glob(pattern))) == 1:
+        found = list(folder.glob(pattern))
+        if len(found) == 1:
             return found[0]
     raise InputError(
         f"{source} has no {GOOGLE_CONFIG}. Copy in that of the model it was trained from."
@@ -100,7 +114,7 @@ def _config_in(folder: Path, source: str) -> Path:
 
 
 def _tensors(prefix: Path) -> tuple[dict[str, StoredTensor], frozenset[str]]:
-    """The weights, and the names of the encoder's that have an optimizer's slots."""
+    """Return the weights, and the names of the encoder's weights that have optimizer slots."""
 
     @contextmanager
     def intact() -> Iterator[None]:
@@ -115,11 +129,13 @@ def _tensors(prefix: Path) -> tuple[dict[str, StoredTensor], frozenset[str]]:
 
     with intact():
         reader = tf.train.load_checkpoint(str(prefix))
-        shapes, dtypes = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
+        shapes = reader.get_variable_to_shape_map()
+        dtypes = reader.get_variable_to_dtype_map()
     if "_CHECKPOINTABLE_OBJECT_GRAPH" in shapes:
         raise InputError(f"{prefix} is a TensorFlow 2 checkpoint, without Google's variable names.")
     # A slot is named after its weight. Counters, such as `global_step`, are scalars.
-    slots = {name: owner for name in shapes if (owner := name.rpartition("/")[0]) in shapes}
+    parents = {name: name.rpartition("/")[0] for name in shapes}
+    slots = {name: parent for name, parent in parents.items() if parent in shapes}
     tensors = {
         name: StoredTensor(tuple(shape), dtypes[name].name, partial(read, name))
         for name, shape in shapes.items()

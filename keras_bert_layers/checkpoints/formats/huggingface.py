@@ -12,6 +12,7 @@ import safetensors.numpy
 from keras_bert_layers.checkpoints.assembly import POOLER, Checkpoint
 from keras_bert_layers.checkpoints.families import Family, Naming, family_of
 from keras_bert_layers.checkpoints.families.heads import HEADS, Options, StoredHead, head_of
+from keras_bert_layers.checkpoints.families.spec import Settings
 from keras_bert_layers.checkpoints.formats import (
     huggingface_tokenizer,
     huggingface_weights,
@@ -35,7 +36,8 @@ log = logging.getLogger(__name__)
 FORM = "huggingface"
 # What sentence-transformers adds to the config of a cross-encoder: the older key, and the newer.
 CROSS_ENCODER = ("sbert_ce_default_activation_function", "sentence_transformers")
-SIGMOID, IDENTITY = "torch.nn.modules.activation.Sigmoid", "torch.nn.modules.linear.Identity"
+SIGMOID = "torch.nn.modules.activation.Sigmoid"
+IDENTITY = "torch.nn.modules.linear.Identity"
 # A label of natural language inference, which is a relation between two texts.
 ENTAILMENT = re.compile(r"(?<![a-z])entail(ment|ed|s)?(?![a-z])", re.IGNORECASE)
 PROBLEM_TYPES = {
@@ -65,8 +67,9 @@ def described(
     tokenizer: Tokenizer | None,
     family: Family,
 ) -> Checkpoint:
-    """Some tensors, with the task and options that the config at `path` gives them."""
-    folder, notes = path.parent, Notes.parse(settings.get(SECTION, {}), path)
+    """Make a Checkpoint of some tensors, with the task and options of the config at `path`."""
+    folder = path.parent
+    notes = Notes.parse(settings.get(SECTION, {}), path)
     with reading(path):
         if family.position_offset:
             family = replace(family, position_offset=_position_offset(settings, tokenizer))
@@ -74,13 +77,15 @@ def described(
         if "dropout" in option_names(notes.task):  # the config's rate is that head's own
             config = replace(config, head_dropout=notes.config.get("head_dropout"))
         embeds = (folder / MODULES).exists() and "Pooling" in dict(modules_of(folder))
-        promised, implied = promised_by({} if embeds else settings, family)
+        head_settings = {} if embeds else settings
+        promised, implied = promised_by(head_settings, family)
         settings |= cross_encoder_settings(folder)
         stated = _stated_options(settings, family)
     ours = SECTION in settings and (folder / "tokenizer.json").exists()
     body = Checkpoint(source, FORM, config, tokenizer, tensors, family=family, saved_here=ours)
     checkpoint = with_head(body, notes, promised, stated)
-    options, known = dict(checkpoint.options), option_names(checkpoint.task)
+    options = dict(checkpoint.options)
+    known = option_names(checkpoint.task)
     if "sigmoid" in known and len(options["labels"]) == 1 and stated["kind"] != "multi-label":
         with reading(path):
             options |= {"kind": "regression", "sigmoid": _has_sigmoid(settings, options)}
@@ -90,10 +95,8 @@ def described(
         options["pairs"] = any(map(ENTAILMENT.search, map(str, options["labels"])))
     if "allow_no_answer" in known and "allow_no_answer" not in options:
         options["allow_no_answer"] = _names_squad_2(folder / CARD) or None
-    for layer in HEADS[promised].optional if promised else ():
-        if implied.get(layer) and checkpoint.options.get(layer) is False:
-            name = checkpoint.naming.head.names[FORM][layer]
-            log.warning("%s lacks %s, so it loads without that head.", source, name)
+    if promised:
+        _warn_of_missing_layers(checkpoint, HEADS[promised], implied)
     if checkpoint.task and config.rotary_base and tokenizer and not options.get("max_length"):
         # A trained head reads as much as in transformers, and not just what a new one would.
         usual = MODELS[checkpoint.task].DEFAULT_LENGTH
@@ -101,13 +104,23 @@ def described(
     return replace(checkpoint, options=options)
 
 
+def _warn_of_missing_layers(checkpoint: Checkpoint, head: StoredHead, implied: Options) -> None:
+    """Warn if the config's class has an optional layer, such as NSP's, that the file lacks."""
+    for layer in head.optional:
+        if implied.get(layer) and checkpoint.options.get(layer) is False:
+            name = checkpoint.naming.head.names[FORM][layer]
+            log.warning("%s lacks %s, so it loads without that head.", checkpoint.source, name)
+
+
 def further_files(folder: Path) -> list[str]:
-    """Files to download with the weights: the model card, if it can set an option of the model."""
+    """List more files to download with the weights: the model card, if it can set an option."""
     check_config(folder)
     settings = optional_json(folder / "config.json")
     with reading(folder / "config.json"):
         task, _ = promised_by(settings, family_of(settings))
-    return [CARD] if "allow_no_answer" in option_names(task) else []
+    if "allow_no_answer" in option_names(task):
+        return [CARD]
+    return []
 
 
 def check_config(folder: Path) -> None:
@@ -118,7 +131,7 @@ def check_config(folder: Path) -> None:
 
 
 def family_holding(encoder: Encoder) -> Family:
-    """The family under whose names an encoder is saved. Raises if they cannot describe it."""
+    """Return the family that an encoder is saved as. Raises if its config cannot describe it."""
     family = family_of({"model_type": encoder.config.family})
     if family.position_offset and encoder.tokenizer:
         pad = encoder.tokenizer.special.pad
@@ -133,15 +146,15 @@ def family_holding(encoder: Encoder) -> Family:
 
 
 def settings_for(model: OurModel) -> dict[str, Any]:
-    """A model's `config.json`."""
-    encoder, head, notes = model.encoder, head_of(model), Notes.of(model)
-    options, family = notes.options, family_holding(encoder)
-    classes = [name for name, implied in head.classes.items() if implied.items() <= options.items()]
-    only_ours = options.get("head") == "spans" or options.keys() & head.own_weights.keys()
-    has_class = classes and not only_ours and family.has_class(classes[0])
-    architecture = family.class_prefix + (classes[0] if has_class else "Model")
+    """Build a model's `config.json`."""
+    encoder = model.encoder
+    head = head_of(model)
+    notes = Notes.of(model)
+    options = notes.options
+    family = family_holding(encoder)
+    architecture = family.class_prefix + _class_suffix(head, options, family)
 
-    settings: dict[str, Any] = {"model_type": family.model_type, "architectures": [architecture]}
+    settings: dict[str, object] = {"model_type": family.model_type, "architectures": [architecture]}
     settings |= family.settings_of(encoder.config)
     if isinstance(model, Tagger) and not encoder.config.design.tagger_head_dropout:
         settings.pop(family.head_dropout, None)  # or it would be read back as the tagger's own
@@ -158,8 +171,19 @@ def settings_for(model: OurModel) -> dict[str, Any]:
     return settings
 
 
+def _class_suffix(head: StoredHead, options: Options, family: Family) -> str:
+    """Choose transformers' class for a head, or the bare "Model" if it has none that fits."""
+    only_ours = options.get("head") == "spans" or options.keys() & head.own_weights.keys()
+    classes = [name for name, implied in head.classes.items() if implied.items() <= options.items()]
+    if classes and not only_ours and family.has_class(classes[0]):
+        return classes[0]
+    return "Model"
+
+
 def write(model: OurModel, folder: Path) -> None:
-    encoder, head, settings = model.encoder, head_of(model), settings_for(model)
+    encoder = model.encoder
+    head = head_of(model)
+    settings = settings_for(model)
     family = family_holding(encoder)
     if encoder.tokenizer:
         huggingface_tokenizer.write(encoder.tokenizer, folder, family.tokenizer_class)
@@ -168,7 +192,8 @@ def write(model: OurModel, folder: Path) -> None:
     # Each class gets just the weights that it has: `BertModel` a pooler, but no prefix.
     naming = Naming(FORM, head, family)
     has_pooler = not head.classes and naming.names(*POOLER)
-    every, used = all_weights(model), model.named_weights()
+    every = all_weights(model)
+    used = model.named_weights()
     weights = {path: weight for path, weight in every.items() if has_pooler or path in used}
     weights = {k: v for k, v in weights.items() if naming.names(k) or not k.startswith("pooler/")}
     if len(weights) < len(every):
@@ -180,14 +205,15 @@ def write(model: OurModel, folder: Path) -> None:
     safetensors.numpy.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
 
 
-def _position_offset(settings: Mapping[str, Any], tokenizer: Tokenizer | None) -> int:
-    """The row of a text's first position, in RoBERTa's position table.
+def _position_offset(settings: Settings, tokenizer: Tokenizer | None) -> int:
+    """Return the row of a text's first position in RoBERTa's position embedding matrix.
 
     transformers gives the row `pad_token_id` to each token with that id, and counts the others on
     from there. Some checkpoints have `<s>` under that id, so it takes that row itself.
     """
     given = settings.get("pad_token_id")
-    given = 1 if given is None else given
+    if given is None:
+        given = 1
     special = tokenizer.special if tokenizer else None
     if special and given == special.pad:
         return given + 1
@@ -204,7 +230,10 @@ def _position_offset(settings: Mapping[str, Any], tokenizer: Tokenizer | None) -
 
 def _names_squad_2(card: Path) -> bool:
     """Whether a model card lists SQuAD 2.0, which has questions with no answer."""
-    if not card.is_file() or "squad_v2" not in (text := card.read_text("utf-8-sig", "replace")):
+    if not card.is_file():
+        return False
+    text = card.read_text("utf-8-sig", "replace")
+    if "squad_v2" not in text:
         return False
     from huggingface_hub import ModelCard
 
@@ -216,12 +245,15 @@ def _names_squad_2(card: Path) -> bool:
     return "squad_v2" in str([data.get("datasets"), data.get("tags")])
 
 
-def cross_encoder_settings(folder: Path) -> dict[str, Any]:
-    """Later versions of sentence-transformers keep these in a file of their own."""
-    settings = optional_json(path := folder / MODEL_CONFIG)
+def cross_encoder_settings(folder: Path) -> dict[str, object]:
+    """Read a cross-encoder's settings, which newer sentence-transformers keeps in its own file."""
+    path = folder / MODEL_CONFIG
+    settings = optional_json(path)
     if settings.get("model_type") != "CrossEncoder":
         return {}
-    if prompt := (settings.get("prompts") or {}).get(settings.get("default_prompt_name")):
+    prompts = settings.get("prompts") or {}
+    prompt = prompts.get(settings.get("default_prompt_name"))
+    if prompt:
         raise InputError(
             f"A cross-encoder's default prompt is not supported. Remove default_prompt_name from "
             f"{path}, and put {prompt!r} before each first text."
@@ -229,7 +261,7 @@ def cross_encoder_settings(folder: Path) -> dict[str, Any]:
     return {CROSS_ENCODER[1]: settings}
 
 
-def _has_sigmoid(settings: Mapping[str, Any], options: Options) -> bool:
+def _has_sigmoid(settings: Settings, options: Options) -> bool:
     """Whether a single output goes through a sigmoid. It does unless the config says otherwise."""
     if settings.get("problem_type") == "regression" and not settings.keys() & CROSS_ENCODER:
         return options.get("sigmoid", False)
@@ -240,7 +272,8 @@ def _has_sigmoid(settings: Mapping[str, Any], options: Options) -> bool:
     return name.endswith("Sigmoid")
 
 
-def _stated_options(settings: Mapping[str, Any], family: Family) -> dict[str, Any]:
+def _stated_options(settings: Settings, family: Family) -> dict[str, object]:
+    """Read the head's options that transformers' config has a place for."""
     names = {int(index): name for index, name in (settings.get("id2label") or {}).items()}
     if sorted(names) != list(range(len(names))):
         raise InputError(f"id2label must number its labels from 0, not as {sorted(names)}.")
@@ -257,17 +290,19 @@ def _stated_options(settings: Mapping[str, Any], family: Family) -> dict[str, An
     }
 
 
-def _head_settings(options: Options, head: StoredHead, family: Family) -> dict[str, Any]:
-    """The head's options as transformers' config states them: `_stated_options` in reverse."""
-    settings: dict[str, Any] = {}
+def _head_settings(options: Options, head: StoredHead, family: Family) -> dict[str, object]:
+    """Turn a head's options into transformers' settings. This reverses `_stated_options`."""
+    settings: dict[str, object] = {}
     stated = {name: options[name] for name in head.in_config}
-    if labels := stated.get("labels"):
+    labels = stated.get("labels")
+    kind = stated.get("kind")
+    if labels:
         settings["id2label"] = dict(enumerate(labels))
         settings["label2id"] = {label: index for index, label in enumerate(labels)}
         if stated.get("dropout") is not None:
             settings[family.head_dropout] = stated["dropout"]
     # transformers applies a sigmoid to a lone output, unless it is called a regression.
-    if (kind := stated.get("kind")) and not options.get("sigmoid"):
+    if kind and not options.get("sigmoid"):
         settings["problem_type"] = PROBLEM_TYPES[kind]
     if kind == "regression" and options.get("pairs"):
         activation = SIGMOID if options.get("sigmoid") else IDENTITY

@@ -1,7 +1,6 @@
 """Writing a tokenizer as transformers and the tokenizers library read it."""
 
 from pathlib import Path
-from typing import Any
 
 from keras_bert_layers.io.storage import write_json
 from keras_bert_layers.text import pipelines
@@ -18,12 +17,18 @@ from keras_bert_layers.text.vocabulary import write_vocabulary
 
 
 def write(tokenizer: Tokenizer, folder: Path, class_name: str = "BertTokenizer") -> None:
-    """`class_name` is the model's own. Another is named if that one would give other ids."""
-    settings: dict[str, Any] = dict(zip(ROLES, tokenizer.special_tokens, strict=True))
+    """Write a tokenizer's files.
+
+    `class_name` is the model's usual tokenizer class. The files name another class if that one
+    would give different ids.
+    """
+    settings: dict[str, object] = dict(zip(ROLES, tokenizer.special_tokens, strict=True))
     as_bert = kind_of(class_name) in BERTS and not tokenizer.pipeline
     if not (as_bert and tokenizer.template.segments):
-        segments = ["token_type_ids"] if tokenizer.template.segments else []
-        settings["model_input_names"] = ["input_ids", *segments, "attention_mask"]
+        input_names = ["input_ids", "token_type_ids", "attention_mask"]
+        if not tokenizer.template.segments:
+            input_names.remove("token_type_ids")
+        settings["model_input_names"] = input_names
     if tokenizer.pipeline:
         (folder / "tokenizer.json").write_text(tokenizer.pipeline, encoding="utf-8")
         if _is_robertas(tokenizer.pipeline):
@@ -36,7 +41,11 @@ def write(tokenizer: Tokenizer, folder: Path, class_name: str = "BertTokenizer")
         write_vocabulary(folder / "vocab.txt", tokenizer.word_pieces)
         write_json(folder / "tokenizer.json", _tokenizer_json(tokenizer))
         settings |= {theirs: getattr(tokenizer, ours) for ours, theirs in NAMES.items()}
-        settings["added_tokens_decoder"] = {t.pop("id"): t for t in _added_tokens(tokenizer)}
+        decoder = {}
+        for record in _added_tokens(tokenizer):
+            index = record.pop("id")
+            decoder[index] = record
+        settings["added_tokens_decoder"] = decoder
         if tokenizer.two_separators:
             class_name = "MPNetTokenizer"
             settings |= {"bos_token": settings["cls_token"], "eos_token": settings["sep_token"]}
@@ -52,11 +61,13 @@ def _is_robertas(pipeline: str) -> bool:
     return parsed.byte_level and parsed.layout.two_separators and not parsed.normalizers
 
 
-def _tokenizer_json(tokenizer: Tokenizer) -> dict[str, Any]:
+def _tokenizer_json(tokenizer: Tokenizer) -> dict[str, object]:
     options = {theirs: getattr(tokenizer, ours) for ours, theirs in NORMALIZER_NAMES.items()}
     ids = {piece: index for index, piece in enumerate(tokenizer.word_pieces)}
     _, unk, cls, sep, _ = tokenizer.special_tokens
-    roberta = {"type": "RobertaProcessing", "trim_offsets": True, "add_prefix_space": False}
+    processor: dict[str, object] = {"type": "BertProcessing"}
+    if tokenizer.two_separators:
+        processor = {"type": "RobertaProcessing", "trim_offsets": True, "add_prefix_space": False}
     return {
         "version": "1.0",
         "truncation": None,
@@ -65,7 +76,7 @@ def _tokenizer_json(tokenizer: Tokenizer) -> dict[str, Any]:
         "normalizer": STAGES["normalizer"] | options,
         "pre_tokenizer": STAGES["pre_tokenizer"],
         "post_processor": {
-            **(roberta if tokenizer.two_separators else {"type": "BertProcessing"}),
+            **processor,
             "sep": [sep, tokenizer.special.sep],
             "cls": [cls, tokenizer.special.cls],
         },
@@ -74,8 +85,8 @@ def _tokenizer_json(tokenizer: Tokenizer) -> dict[str, Any]:
     }
 
 
-def _added_tokens(tokenizer: Tokenizer) -> list[dict[str, Any]]:
-    """A record for each token that is matched whole."""
+def _added_tokens(tokenizer: Tokenizer) -> list[dict[str, object]]:
+    """Make a record for each token that is matched whole."""
     tokens = {*tokenizer.special_tokens, *tokenizer.added_tokens, *tokenizer.verbatim_tokens}
     return [
         {

@@ -1,4 +1,4 @@
-"""transformers' weight files, PyTorch's and TensorFlow's, under one spelling of each name."""
+"""Reading transformers' weight files, for PyTorch or TensorFlow, with standardised names."""
 
 import logging
 import re
@@ -27,19 +27,23 @@ _TF_NAME = re.compile(rf"(?:.*?/)??((?:{BODY}|{HEADS})/(?!.*tf_\w*(?:bert|electr
 def read(
     folder: Path, family: Family = BERT, settings: Settings | None = None
 ) -> dict[str, StoredTensor]:
+    settings = settings or {}
     tensors: dict[str, StoredTensor] = {}
-    renames, tied = (
-        family.renames(settings or {}),
-        (settings or {}).get("tie_word_embeddings", True),
-    )
+    renames = family.renames(settings)
     for path in _files(folder):
-        for name, tensor in contents(path):
-            if not (name := standard_name(name, family, renames)) or name.endswith(BUFFERS):
+        for stored_name, tensor in contents(path):
+            name = standard_name(stored_name, family, renames)
+            if not name or name.endswith(BUFFERS):
                 continue
             # `tf_model.h5` repeats the embeddings under the masked-LM head.
             if not _same(tensors.setdefault(name, tensor), tensor):
                 raise InputError(f"{path} holds two different tensors for {name}.")
+    _merge_ties(tensors, folder, family, tied=settings.get("tie_word_embeddings", True))
+    return tensors
 
+
+def _merge_ties(tensors: dict[str, StoredTensor], folder: Path, family: Family, tied: bool) -> None:
+    """Keep one copy of each tied tensor, and refuse a masked-LM head that is not tied."""
     decoder = next(iter(family.ties), "")
     has_head = decoder and any(name.startswith(decoder.rsplit(".", 2)[0]) for name in tensors)
     if has_head and not tied and decoder not in tensors:
@@ -55,7 +59,6 @@ def read(
             )
         log.warning("%s differs from %s. As in transformers, the first is used.", copy, original)
         tensors[original] = twin
-    return tensors
 
 
 def _same(first: StoredTensor, second: StoredTensor) -> bool:
@@ -66,19 +69,23 @@ def _files(folder: Path) -> list[Path]:
     for whole in HUGGINGFACE_WEIGHTS:
         if (folder / whole).exists():
             return [folder / whole]
-        if (index := folder / f"{whole}.index.json").exists():
+        index = folder / f"{whole}.index.json"
+        if index.exists():
             with reading(index):
                 shards = sorted(set(read_json(index)["weight_map"].values()))
-                if outside := [name for name in shards if Path(name).name != name]:
-                    raise InputError(f"The shard {outside[0]} is outside the model's folder.")
+                for name in shards:
+                    if Path(name).name != name:
+                        raise InputError(f"The shard {name} is outside the model's folder.")
             return [folder / name for name in shards]
     raise InputError(f"{folder / 'model.safetensors'} is a link to a file that is missing.")
 
 
 def contents(path: Path) -> Iterator[tuple[str, StoredTensor]]:
-    tensors = {".h5": in_hdf5, ".bin": in_pytorch}.get(path.suffix, in_safetensors)(path)
-    for name, tensor in tensors.items():
-        if match := _TF_NAME.fullmatch(name):
+    """Yield a file's tensors. TensorFlow's names and kernels are converted to PyTorch's."""
+    read_file = {".h5": in_hdf5, ".bin": in_pytorch}.get(path.suffix, in_safetensors)
+    for name, tensor in read_file(path).items():
+        match = _TF_NAME.fullmatch(name)
+        if match:
             name = match[1].replace("_._", ".").replace("/", ".")
             if name.endswith(".kernel"):
                 tensor = _transposed(tensor)

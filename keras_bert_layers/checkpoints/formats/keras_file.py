@@ -17,12 +17,13 @@ from keras_bert_layers.models.task_model import OurModel
 
 
 def read(path: Path) -> OurModel:
-    """The model, uncompiled. Only our own classes are built, whatever else the file names."""
+    """Read a model, uncompiled. Only our own classes are built, whatever else the file names."""
     ours: list[type[OurModel]] = [Encoder, *MODELS.values()]
     classes = {keras.saving.get_registered_name(cls): cls for cls in ours}
     with archives.checked(path) as archive, reading(path):
         record = json.loads(archive.read("config.json"))
-        if (cls := classes.get(record.get("registered_name"))) is None:
+        cls = classes.get(record.get("registered_name"))
+        if cls is None:
             raise InputError(
                 f"It holds a {record['class_name']}, which is not one of this package's models. "
                 "Open it with keras.saving.load_model."

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 from keras_bert_layers.backend import Tensor, keras
 from keras_bert_layers.checkpoints.assembly import Checkpoint
@@ -67,18 +66,20 @@ def read(folder: Path, source: str, tokenizer: Tokenizer | None) -> Checkpoint:
     if not notes.pooler and "task/dense/vars/0" not in tensors:
         tensors = {k: v for k, v in tensors.items() if not k.startswith("model/dense/")}
     body = Checkpoint(source, FORM, config, tokenizer, tensors, saved_here=bool(notes.tokenizer))
-    if not (record := optional_json(folder / "task.json")):
+    record = optional_json(folder / "task.json")
+    if not record:
         return body
     with reading(folder / "task.json"):
-        if (task := TASKS.get(record["class_name"])) is None:
+        task = TASKS.get(record["class_name"])
+        if task is None:
             raise InputError(f"A {record['class_name']} is not one of {', '.join(TASKS)}.")
         if task != notes.task:
             notes = Notes(task, _our_options(task, record["config"]))
     return with_head(body, notes)
 
 
-def _our_options(task: str, settings: Options) -> dict[str, Any]:
-    """Our task model's options, from the config of KerasHub's."""
+def _our_options(task: str, settings: Options) -> dict[str, object]:
+    """Translate the config of a KerasHub task into our task model's options."""
     if task == Embed.name:
         return {"pooling": settings["pooling_mode"], "normalize": settings["normalize"]}
     if task == Pretrain.name:
@@ -92,12 +93,14 @@ def _our_options(task: str, settings: Options) -> dict[str, Any]:
 
 
 def _tensors(folder: Path, num_heads: int) -> dict[str, StoredTensor]:
-    """The backbone's tensors under `model/`, and the head's under `task/`."""
+    """Return the backbone's tensors under `model/`, and the head's under `task/`."""
     tensors = {}
     for part in ("model", "task"):
         path = folder / f"{part}.weights.h5"
-        for name, tensor in in_hdf5(path).items() if path.exists() else ():
-            group, _, name = name.partition("/")
+        if not path.exists():
+            continue
+        for full_name, tensor in in_hdf5(path).items():
+            group, _, name = full_name.partition("/")
             if group not in ("optimizer", "metrics"):
                 name = re.sub(r"^transformer_encoder/", "transformer_encoder_0/", name)
                 tensors[f"{part}/{name}"] = _heads_merged(name, tensor, num_heads)
@@ -137,9 +140,8 @@ def as_preset(model: keras.Model, folder: Path) -> Path:
     return folder
 
 
-def backbone_of(model: OurModel) -> keras.Model:
-    config = model.encoder.config
-    weights = {k: v for k, v in all_weights(model).items() if Naming(FORM).names(k)}  # no head
+def _check_backbone(config: BertConfig, has_pooler: bool) -> None:
+    """Refuse what a `BertBackbone` cannot hold, and warn of what it changes."""
     if not config.activation.startswith("gelu"):
         raise InputError(
             "KerasHub's BERT always uses GELU, so it cannot hold a ReLU or SiLU model."
@@ -148,13 +150,20 @@ def backbone_of(model: OurModel) -> keras.Model:
         log.warning(
             "When KerasHub opens a saved BERT, it uses the tanh form of GELU and a LayerNorm "
             "epsilon of 1e-12. This model has %s and %g, so it will then answer differently.",
-            *(config.activation, config.layer_norm_epsilon),
+            config.activation,
+            config.layer_norm_epsilon,
         )
     if config.attention_dropout != config.dropout:
         log.warning("KerasHub has one dropout rate: attention's becomes %g.", config.dropout)
-    if "pooler/kernel" not in weights:
+    if not has_pooler:
         log.warning("This model has no pooler, so KerasHub's is random: train before using it.")
 
+
+def backbone_of(model: OurModel) -> keras.Model:
+    """Build a KerasHub `BertBackbone` with the weights of a model's encoder."""
+    config = model.encoder.config
+    weights = {k: v for k, v in all_weights(model).items() if Naming(FORM).names(k)}  # no head
+    _check_backbone(config, has_pooler="pooler/kernel" in weights)
     sizes = {theirs: getattr(config, ours) for ours, theirs in NAMES.items()}
     backbone = _models().BertBackbone(**sizes)
     layers = {
@@ -183,14 +192,17 @@ def write(model: OurModel, folder: Path) -> None:
             f"KerasHub has no BERT {type(model).__name__}, so the head would be lost. Save "
             '`model.encoder`, or use the format "huggingface".'
         )
-    backbone, tokenizer = backbone_of(model), model.encoder.tokenizer
+    backbone = backbone_of(model)
+    tokenizer = model.encoder.tokenizer
     theirs = _their_tokenizer(tokenizer) if tokenizer else None
     notes = replace(Notes.of(model, UNSTATED), pooler="pooler/kernel" in all_weights(model))
     if isinstance(model, TaskModel):
-        if lost := [x for x in ("labels", *model.task.stored_if_set) if x in notes.options]:
+        lost = [name for name in ("labels", *model.task.stored_if_set) if name in notes.options]
+        if lost:
             warn_of_loss("KerasHub", lost)
         task, layers = _their_task(model, backbone)
-        naming, weights = Naming(FORM, head_of(model)), model.named_weights()
+        naming = Naming(FORM, head_of(model))
+        weights = model.named_weights()
         head = {k: v for k, v in weights.items() if naming.names(k) != Naming(FORM).names(k)}
         _fill(layers, head, naming)
         if theirs is not None:
@@ -203,8 +215,10 @@ def write(model: OurModel, folder: Path) -> None:
     write_json(folder / NOTES_FILE, notes.record())
 
 
-def _their_task(model: Any, backbone: keras.Model) -> tuple[keras.Model, dict[str, Any]]:
-    """KerasHub's counterpart of a task model, and the layers of its head, still to be filled."""
+def _their_task(
+    model: TaskModel, backbone: keras.Model
+) -> tuple[keras.Model, dict[str, keras.layers.Layer]]:
+    """Build KerasHub's counterpart of a task model. Also returns its head's layers, to fill."""
     if model.task.name == Embed.name:
         if model.dense or model.truncate_dim:
             raise InputError("KerasHub's embedder has no dense layers and no truncate_dim.")
@@ -219,7 +233,9 @@ def _their_task(model: Any, backbone: keras.Model) -> tuple[keras.Model, dict[st
         log.warning(MLM_DIFFERENCE)
         task = _models().BertMaskedLM(backbone)
         return task, {"masked_lm_head": task.masked_lm_head}
-    dropout = model.encoder.config.dropout_of_head() if model.dropout is None else model.dropout
+    dropout = model.dropout
+    if dropout is None:
+        dropout = model.encoder.config.dropout_of_head()
     task = _models().BertTextClassifier(backbone, len(model.labels), dropout=dropout)
     return task, {"dense": task.output_dense}
 
@@ -238,7 +254,9 @@ def _their_tokenizer(tokenizer: Tokenizer) -> keras.layers.Layer:
     return _models().BertTokenizer(list(tokenizer.vocabulary), **options)
 
 
-def _fill(layers: Mapping[str, Any], weights: Mapping[str, Tensor], naming: Naming) -> None:
+def _fill(
+    layers: Mapping[str, keras.layers.Layer], weights: Mapping[str, Tensor], naming: Naming
+) -> None:
     """Assign our weights. A preset names a variable by the attributes that lead to it."""
     for name, value in naming.tensors(weights):
         _, first, *attributes, _, index = name.split("/")

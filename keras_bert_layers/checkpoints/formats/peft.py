@@ -1,7 +1,7 @@
 """PEFT's folders: a LoRA adapter and a head, beside the name of the model that they change."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from keras_bert_layers.backend import ops
 from keras_bert_layers.checkpoints.assembly import Checkpoint
 from keras_bert_layers.checkpoints.families import Family, Naming
 from keras_bert_layers.checkpoints.families.heads import HEADS, StoredHead, head_of
+from keras_bert_layers.checkpoints.families.spec import Settings
 from keras_bert_layers.checkpoints.formats import (
     huggingface,
     huggingface_tokenizer,
@@ -64,8 +65,9 @@ _FIRST_FACTOR = re.compile(r"(.*)\.lora_(A\.weight|embedding_A)")
 def read(
     folder: Path, source: str, tokenizer: Tokenizer | None, load: Load, given: GivenHead
 ) -> Checkpoint:
-    """The base's tensors with the adapter added in, and the adapter's head or else the base's."""
-    config, notes = _config(folder / ADAPTER_CONFIG), optional_json(folder / ADAPTER_NOTES)
+    """Read an adapter, merged into its base. The head is the adapter's, or else the base's."""
+    config = _config(folder / ADAPTER_CONFIG)
+    notes = optional_json(folder / ADAPTER_NOTES)
     check_version(notes, FORMAT_VERSION, folder / ADAPTER_NOTES)
     base = _base(config, source, notes.get("base"), load)
     family = huggingface.family_holding(base.encoder).as_modules()
@@ -95,11 +97,13 @@ def read(
 def _config(path: Path) -> dict[str, Any]:
     config = read_json(path)
     with reading(path):
-        if (kind := config["peft_type"]) != "LORA":
+        kind = config["peft_type"]
+        if kind != "LORA":
             raise InputError(f"Its peft_type is {kind}; only LORA is supported.")
         alphas = config.get("lora_alpha", 8), *(config.get("alpha_pattern") or {}).values()
-        if odd := [x for x in alphas if not (type(x) in (int, float) and np.isfinite(x))]:
-            raise InputError(f"An alpha must be a number, not {odd[0]!r}.")
+        for alpha in alphas:
+            if not (type(alpha) in (int, float) and np.isfinite(alpha)):
+                raise InputError(f"An alpha must be a number, not {alpha!r}.")
         unsupported = [name for name, x in config.items() if x and name not in PLAIN_SETTINGS]
         if config.get("init_lora_weights", True) not in PLAIN_STARTS:
             unsupported.append("init_lora_weights")
@@ -111,7 +115,8 @@ def _config(path: Path) -> dict[str, Any]:
     return config
 
 
-def _base(config: Mapping[str, Any], source: str, digest: str | None, load: Load) -> OurModel:
+def _base(config: Settings, source: str, digest: str | None, load: Load) -> OurModel:
+    """Load an adapter's base model, and check it against the digest of its weights, if any."""
     name = config.get("base_model_name_or_path")
     cure = f"Name the model that it was trained on as base_model_name_or_path in {ADAPTER_CONFIG}."
     if not (name and isinstance(name, str)):
@@ -132,8 +137,8 @@ def _base(config: Mapping[str, Any], source: str, digest: str | None, load: Load
     return base
 
 
-def _adapter(path: Path, source: str, family: Family, config: Mapping[str, Any]) -> Adapter:
-    """The tensors that the file holds whole, and the products of its pairs."""
+def _adapter(path: Path, source: str, family: Family, config: Settings) -> Adapter:
+    """Read an adapter's file: its whole tensors, and the product of each pair of LoRA factors."""
 
     def standard(name: str) -> str:
         return huggingface_weights.standard_name(name.replace(".base_layer.", "."), family, {})
@@ -143,10 +148,14 @@ def _adapter(path: Path, source: str, family: Family, config: Mapping[str, Any])
     stored = {k: x for k, x in stored.items() if not _COPY.search(k)}
     values = {name: x.read().astype(np.float32) for name, x in stored.items()}
     changes = {}
-    for first in filter(None, map(_FIRST_FACTOR.fullmatch, stored)):
-        down, up = values.pop(first[0]), values.pop(f"{first[1]}.lora_{first[2].replace('A', 'B')}")
-        change = _scale(config, first[1], len(down)) * up @ down
-        changes[standard(f"{first[1]}.weight")] = change.T if "embedding" in first[2] else change
+    for match in filter(None, map(_FIRST_FACTOR.fullmatch, stored)):
+        module, factor = match.groups()
+        down = values.pop(match[0])
+        up = values.pop(f"{module}.lora_{factor.replace('A', 'B')}")
+        change = _scale(config, module, len(down)) * up @ down
+        if "embedding" in factor:
+            change = change.T
+        changes[standard(f"{module}.weight")] = change
     whole = {standard(name): x for name, x in values.items()}
     prefix = f"{family.prefix}."
     bare = any(standard(x).startswith(prefix) and not x.startswith(prefix) for x in stored)
@@ -154,7 +163,7 @@ def _adapter(path: Path, source: str, family: Family, config: Mapping[str, Any])
 
 
 def _table_rows(base: OurModel, adapter: Adapter, tokenizer: Tokenizer | None) -> int:
-    """PEFT saves the token table whole if it was resized, as for added words."""
+    """Count the embedding matrix's rows. PEFT saves it whole if it was resized for added words."""
     [table] = Naming(huggingface.FORM, family=adapter.family).names("embedding/tokens")
     before = base.encoder.config.vocab_size
     if table not in adapter.whole:
@@ -189,23 +198,25 @@ def _apply(adapter: Adapter, arrays: Arrays, tied: bool) -> None:
         )
 
 
-def _scale(config: Mapping[str, Any], module: str, rank: int) -> float:
-    patterns = (config.get("alpha_pattern") or {}).items()
-    matching = (x for pattern, x in patterns if re.fullmatch(rf"(.*\.)?({pattern})", module))
-    alpha = next(matching, config.get("lora_alpha", 8))
-    return alpha / (rank**0.5 if config.get("use_rslora") else rank)
+def _scale(config: Settings, module: str, rank: int) -> float:
+    """Return the factor by which LoRA scales a module's update."""
+    alpha = config.get("lora_alpha", 8)
+    for pattern, own_alpha in (config.get("alpha_pattern") or {}).items():
+        if re.fullmatch(rf"(.*\.)?({pattern})", module):
+            alpha = own_alpha
+            break
+    if config.get("use_rslora"):
+        return alpha / rank**0.5
+    return alpha / rank
 
 
 def write(model: OurModel, folder: Path) -> None:
-    encoder, settings = model.encoder, huggingface.settings_for(model)
-    family, adapter = huggingface.family_holding(encoder).as_modules(), encoder.blocks[0].adapter
+    encoder = model.encoder
+    settings = huggingface.settings_for(model)
+    family = huggingface.family_holding(encoder).as_modules()
+    adapter = encoder.blocks[0].adapter
     naming = Naming(huggingface.FORM, head_of(model), family)
-    trained = {k: x for k, x in model.named_weights().items() if not in_body(k)}
-    head = dict(naming.tensors({k: x for k, x in trained.items() if naming.names(k)}))
-    if "mlm/bias" in trained:  # PEFT keeps whole modules, and this bias is the decoder's
-        decoder = next(iter(family.ties))
-        head[decoder] = ops.convert_to_numpy(encoder.embedding.tokens)
-        head[decoder.replace(".weight", ".bias")] = head.pop(*naming.names("mlm/bias"))
+    head = _head_tensors(model, naming)
     if isinstance(model, Embedder):
         head = sentence_transformers.write(model, head, folder)
     pairs = _pairs(model, naming)
@@ -216,14 +227,15 @@ def write(model: OurModel, folder: Path) -> None:
     modules = (name.removeprefix(prefix).rpartition(".")[0] for name in head)
     [architecture] = settings["architectures"]
     task, _ = promised_by(settings, family)
+    task_type = TASK_TYPES.get(task or "") if naming.head.classes else "FEATURE_EXTRACTION"
     source = encoder.source or ""
+    if Path(source).exists():
+        source = str(Path(source).absolute())
     config = {
         "peft_type": "LORA",
-        "task_type": TASK_TYPES.get(task or "") if naming.head.classes else "FEATURE_EXTRACTION",
+        "task_type": task_type,
         "auto_mapping": {"base_model_class": architecture, "parent_library": "transformers"},
-        "base_model_name_or_path": str(Path(source).absolute())
-        if Path(source).exists()
-        else source,
+        "base_model_name_or_path": source,
         "revision": encoder.revision,
         "r": adapter.rank,
         "lora_alpha": adapter.alpha,
@@ -237,10 +249,23 @@ def write(model: OurModel, folder: Path) -> None:
         huggingface_tokenizer.write(encoder.tokenizer, folder, family.tokenizer_class)
 
 
+def _head_tensors(model: OurModel, naming: Naming) -> Arrays:
+    """Collect the tensors outside the encoder's body, which PEFT saves whole."""
+    trained = {k: x for k, x in model.named_weights().items() if not in_body(k)}
+    head = dict(naming.tensors({k: x for k, x in trained.items() if naming.names(k)}))
+    if "mlm/bias" in trained:  # PEFT keeps whole modules, and this bias is the decoder's
+        decoder = next(iter(naming.family.ties))
+        head[decoder] = ops.convert_to_numpy(model.encoder.embedding.tokens)
+        head[decoder.replace(".weight", ".bias")] = head.pop(*naming.names("mlm/bias"))
+    return head
+
+
 def _pairs(model: OurModel, naming: Naming) -> Arrays:
+    """Collect the LoRA factors, A and B, of each adapted module."""
     pairs = {}
     for block in model.encoder.blocks:
-        adapter, names = block.adapter, naming.names(f"{block.name}/qkv/kernel")
+        adapter = block.adapter
+        names = naming.names(f"{block.name}/qkv/kernel")
         modules = [name.removesuffix(".weight") for name in compress(names, adapter.adapted)]
         down, up = (ops.convert_to_numpy(weight) for weight in (adapter.down, adapter.up))
         for number, module in enumerate(modules):
@@ -251,13 +276,15 @@ def _pairs(model: OurModel, naming: Naming) -> Arrays:
 
 
 class NoBase(InputError):
+    """An adapter cannot be saved alone, because no checkpoint has its base's weights."""
+
     def __init__(self, cause: str) -> None:
         super().__init__(f"{cause} Save it in another format, which merges the adapter.")
         self.cause = cause
 
 
 def require_base(model: OurModel, load: Load) -> None:
-    """An adapter is of no use unless some checkpoint has the weights that lie under it."""
+    """Check that the model has an adapter, and that its base can still be loaded unchanged."""
     encoder = model.encoder
     if not encoder.has_lora:
         raise InputError(

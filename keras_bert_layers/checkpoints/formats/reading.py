@@ -23,20 +23,10 @@ READERS: dict[str, Reader] = {
 
 
 def read_model(path: Path, source: str, lowercase: bool | None, read_adapter: Reader) -> OurModel:
-    """The model at a path. `lowercase` counts where no file states the casing."""
+    """Read the model at a path. `lowercase` applies if no file states the casing."""
     model_files.refuse_pointers(path, weights=True)
     if path.is_dir():
-        has_modules = (path / model_files.MODULES).exists()
-        home = model_files.body_of(path) if has_modules else path
-        huggingface.check_config(home)  # another architecture is refused before its other files are
-        form = _format_of(home, source)
-        if form == "peft":
-            read = read_adapter
-        else:
-            _refuse_adapter_beside_weights(home, source)
-            read = READERS[form]
-        body = read(home, source, Tokenizer.at(path, lowercase))
-        return assemble(sentence_transformers.read(path, body) if has_modules else body)
+        return assemble(_read_folder(path, source, lowercase, read_adapter))
     if path.suffix == ".keras":
         return keras_file.read(path)
     if model_files.prefix_named(path):
@@ -45,6 +35,24 @@ def read_model(path: Path, source: str, lowercase: bool | None, read_adapter: Re
         f"{source} is not a checkpoint. Name a model's folder, a zip of one, a .keras file "
         "or a TensorFlow checkpoint."
     )
+
+
+def _read_folder(
+    folder: Path, source: str, lowercase: bool | None, read_adapter: Reader
+) -> Checkpoint:
+    has_modules = (folder / model_files.MODULES).exists()
+    home = model_files.body_of(folder) if has_modules else folder
+    huggingface.check_config(home)  # another architecture is refused before its other files are
+    form = _format_of(home, source)
+    if form == "peft":
+        read = read_adapter
+    else:
+        _refuse_adapter_beside_weights(home, source)
+        read = READERS[form]
+    body = read(home, source, Tokenizer.at(folder, lowercase))
+    if has_modules:
+        return sentence_transformers.read(folder, body)
+    return body
 
 
 def _format_of(folder: Path, source: str) -> str:
@@ -62,7 +70,7 @@ def _format_of(folder: Path, source: str) -> str:
 
 
 def _refuse_adapter_beside_weights(folder: Path, source: str) -> None:
-    """Of a remote folder only one copy of the weights is fetched, so the config is the sign."""
+    # This looks for the adapter's config, as only one copy of a remote folder's weights is fetched.
     if (folder / ADAPTER_CONFIG).exists():
         raise InputError(
             f"{source} holds both a whole model and an adapter ({ADAPTER_CONFIG}), and nothing "

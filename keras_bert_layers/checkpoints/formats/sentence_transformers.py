@@ -3,7 +3,6 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -22,8 +21,13 @@ log = logging.getLogger(__name__)
 
 Arrays = dict[str, np.ndarray]
 
-ACTIVATIONS = {"identity": "linear.Identity"}
-ACTIVATIONS |= {name.lower(): f"activation.{name}" for name in ("Tanh", "Sigmoid", "ReLU", "GELU")}
+ACTIVATIONS = {
+    "identity": "linear.Identity",
+    "tanh": "activation.Tanh",
+    "sigmoid": "activation.Sigmoid",
+    "relu": "activation.ReLU",
+    "gelu": "activation.GELU",
+}
 FLAGS = {
     "cls": "pooling_mode_cls_token",
     "mean": "pooling_mode_mean_tokens",
@@ -32,7 +36,7 @@ FLAGS = {
 
 
 def read(folder: Path, body: Checkpoint) -> Checkpoint:
-    """The checkpoint of a folder's BERT, as an embedder."""
+    """Add a folder's sentence-transformers modules to the checkpoint of its encoder."""
     chain = model_files.modules_of(folder)
     modules = dict(chain)
     with reading(modules["Transformer"]):
@@ -42,9 +46,12 @@ def read(folder: Path, body: Checkpoint) -> Checkpoint:
             body = replace(body, config=replace(body.config, max_positions=length))
         if not length and body.config.rotary_base and body.tokenizer:
             length = body.tokenizer.max_length
-        length = length and min(length, body.config.max_positions)
+        if length:
+            length = min(length, body.config.max_positions)
     if "Pooling" not in modules:  # a cross-encoder, whose head is transformers' own
-        return replace(body, options={**body.options, "max_length": length}) if length else body
+        if not length:
+            return body
+        return replace(body, options={**body.options, "max_length": length})
     if any((folder / name).exists() for name in SETFIT):
         log.warning(
             "%s is a SetFit model. Its head is a pickle, which is not loaded, so this is only its "
@@ -62,57 +69,82 @@ def read(folder: Path, body: Checkpoint) -> Checkpoint:
     layers = [_dense(path) for kind, path in chain if kind == "Dense"]
     options |= {"normalize": "Normalize" in modules, "dense": [layer for layer, _ in layers]}
     options["dimensions"] = body.options.get("dimensions", [])  # which only our own notes have
-    own = {f"dense_{n}.{k}": x for n, (_, found) in enumerate(layers) for k, x in found.items()}
-    return replace(body, tensors={**body.tensors, **own}, task=Embed.name, options=options)
+    tensors = dict(body.tensors)
+    for number, (_, found) in enumerate(layers):
+        tensors |= {f"dense_{number}.{name}": tensor for name, tensor in found.items()}
+    return replace(body, tensors=tensors, task=Embed.name, options=options)
 
 
 def write(model: Embedder, tensors: Arrays, folder: Path) -> Arrays:
     """Write the layout of version 2, which later ones read too. Returns the encoder's tensors."""
-    kinds = ["Transformer", "Pooling", *["Dense"] * len(model.dense)]
-    if model.normalize:
-        kinds.append("Normalize")
-    modules = [
-        {
-            "idx": index,
-            "name": str(index),
-            "path": f"{index}_{name}" if index else "",
-            "type": f"sentence_transformers.models.{name}",
-        }
-        for index, name in enumerate(kinds)
-    ]
-    write_json(folder / MODULES, modules)
+    write_json(folder / MODULES, _module_records(model))
     write_json(folder / BODY_CONFIG, {"max_seq_length": model.max_length, "do_lower_case": False})
-    stated: dict[str, Any] = {"prompts": model.task.prompts_with_document()}
-    stated |= {"default_prompt_name": model.default_prompt}
-    stated |= {"truncate_dim": model.truncate_dim}
-    stated |= {"similarity_fn_name": model.options().get("similarity")}
-    if stated := {name: value for name, value in stated.items() if value}:
-        write_json(folder / MODEL_CONFIG, stated | {"model_type": "SentenceTransformer"})
-    width = {"word_embedding_dimension": model.encoder.config.hidden_size}
-    flags = {flag: mode == model.pooling for mode, flag in FLAGS.items()}
-    if not model.task.include_prompt:
-        flags["include_prompt"] = False
-    (folder / "1_Pooling").mkdir()
-    write_json(folder / "1_Pooling" / "config.json", width | flags)
-
+    _write_model_config(model, folder / MODEL_CONFIG)
+    _write_pooling(model, folder / "1_Pooling")
     for number, (units, activation) in enumerate(model.dense):
-        if activation not in ACTIVATIONS:
-            raise InputError(f"sentence-transformers has no activation {activation}.")
-        (home := folder / f"{2 + number}_Dense").mkdir()
         own = {name: tensors[f"dense_{number}.{name}"] for name in ("linear.weight", "linear.bias")}
-        sizes = {"in_features": own["linear.weight"].shape[1], "out_features": units, "bias": True}
-        function = {"activation_function": f"torch.nn.modules.{ACTIVATIONS[activation]}"}
-        write_json(home / "config.json", sizes | function)
-        safetensors.numpy.save_file(own, home / "model.safetensors", {"format": "pt"})
+        _write_dense(own, units, activation, folder / f"{2 + number}_Dense")
     return {name: x for name, x in tensors.items() if not name.startswith("dense_")}
 
 
+def _module_records(model: Embedder) -> list[dict[str, object]]:
+    kinds = ["Transformer", "Pooling"]
+    kinds += ["Dense"] * len(model.dense)
+    if model.normalize:
+        kinds.append("Normalize")
+    records = []
+    for index, kind in enumerate(kinds):
+        path = f"{index}_{kind}" if index else ""
+        class_path = f"sentence_transformers.models.{kind}"
+        records.append({"idx": index, "name": str(index), "path": path, "type": class_path})
+    return records
+
+
+def _write_model_config(model: Embedder, path: Path) -> None:
+    """Write the prompts and the settings for comparing vectors, if the model has any."""
+    settings = {
+        "prompts": model.task.prompts_with_document(),
+        "default_prompt_name": model.default_prompt,
+        "truncate_dim": model.truncate_dim,
+        "similarity_fn_name": model.options().get("similarity"),
+    }
+    stated = {name: value for name, value in settings.items() if value}
+    if stated:
+        write_json(path, stated | {"model_type": "SentenceTransformer"})
+
+
+def _write_pooling(model: Embedder, folder: Path) -> None:
+    settings = {"word_embedding_dimension": model.encoder.config.hidden_size}
+    settings |= {flag: mode == model.pooling for mode, flag in FLAGS.items()}
+    if not model.task.include_prompt:
+        settings["include_prompt"] = False
+    folder.mkdir()
+    write_json(folder / "config.json", settings)
+
+
+def _write_dense(tensors: Arrays, units: int, activation: str, folder: Path) -> None:
+    if activation not in ACTIVATIONS:
+        raise InputError(f"sentence-transformers has no activation {activation}.")
+    settings = {
+        "in_features": tensors["linear.weight"].shape[1],
+        "out_features": units,
+        "bias": True,
+        "activation_function": f"torch.nn.modules.{ACTIVATIONS[activation]}",
+    }
+    folder.mkdir()
+    write_json(folder / "config.json", settings)
+    safetensors.numpy.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+
+
 def _dense(folder: Path) -> tuple[tuple[int, str], dict[str, StoredTensor]]:
-    """A layer's width and activation, and its tensors."""
-    settings, tensors = read_json(folder / "config.json"), huggingface_weights.read(folder)
+    """Read a Dense module: its width and activation, and its tensors."""
+    settings = read_json(folder / "config.json")
+    tensors = huggingface_weights.read(folder)
     with reading(folder / "config.json"):
-        units, function = settings["out_features"], settings.get("activation_function", "Tanh")
-        if (activation := function.rpartition(".")[2].lower()) not in ACTIVATIONS:
+        units = settings["out_features"]
+        function = settings.get("activation_function", "Tanh")
+        activation = function.rpartition(".")[2].lower()
+        if activation not in ACTIVATIONS:
             raise InputError(f"Its activation, {function}, is not supported.")
         if settings.get("use_residual") or tensors["linear.weight"].shape[0] != units:
             raise InputError("It has a residual, or is not as wide as its weights.")
@@ -122,12 +154,17 @@ def _dense(folder: Path) -> tuple[tuple[int, str], dict[str, StoredTensor]]:
 
 
 def _prompts(stated: dict[str, str], body: Checkpoint) -> dict[str, str]:
-    """Without a `document` that `write` added, which would hide a later change to `passage`."""
+    """Return the prompts, without a `document` prompt that `write` added.
+
+    That copy would hide a later change to the `passage` prompt.
+    """
     ours = body.options.get("prompts", {})
-    return ours if Embed(prompts=ours).prompts_with_document() == stated else stated
+    if Embed(prompts=ours).prompts_with_document() == stated:
+        return ours
+    return stated
 
 
-def _pooling(folder: Path) -> dict[str, Any]:
+def _pooling(folder: Path) -> dict[str, object]:
     path = folder / "config.json"
     settings = read_json(path)
     with reading(path):

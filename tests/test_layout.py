@@ -13,7 +13,7 @@ PACKAGE = ROOT / "keras_bert_layers"
 ORDER = [
     *("__init__", "cli", "jobs", "serving", "inference", "checkpoints", "models", "tasks"),
     *("fitting", "metrics", "data", "text", "devices", "layers", "io", "backend"),
-    *("activations", "errors"),
+    *("activations", "options", "errors"),
 ]
 SOURCES = {
     path.relative_to(PACKAGE).with_suffix("").as_posix(): path.read_text("utf-8")

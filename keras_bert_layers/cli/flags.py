@@ -6,6 +6,35 @@ from typing import Any
 
 from keras_bert_layers.cli import values
 from keras_bert_layers.models.config import PRECISIONS
+from keras_bert_layers.options import Option
+
+
+def add_option(parser: argparse._ActionsContainer, name: str, option: Option) -> None:
+    """Add the flag of a declared option, to a parser or a group. One with no help has no flag."""
+    if option.help is None:
+        return
+    flag = "--" + name.replace("_", "-")
+    if option.switch and option.default is False:
+        parser.add_argument(flag, action="store_true", help=option.help)
+        return
+    if option.switch:
+        both_forms = argparse.BooleanOptionalAction
+        parser.add_argument(flag, action=both_forms, default=option.default, help=option.help)
+        return
+    parse = option.parse or str
+    metavar = option.metavar
+    if option.range is not None:
+        parse = option.range.parse
+        metavar = metavar or option.range.metavar
+    parser.add_argument(
+        flag,
+        action="append" if option.repeated else "store",
+        type=values.for_argparse(parse),
+        choices=option.choices,
+        default=option.default,
+        metavar=metavar,
+        help=option.help,
+    )
 
 
 def training(parser: argparse.ArgumentParser, by_recipe: bool = False) -> None:

@@ -1,30 +1,34 @@
 """Turning a flag's text into its value, as argparse's `type` does."""
 
 import argparse
-import math
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
+
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.options import COUNT, FRACTION, RATE, SEED
+
+T = TypeVar("T")
 
 
-def _number(kind: type, low: float, high: float, wanted: str) -> Callable[[str], Any]:
-    def convert(text: str) -> Any:
+def for_argparse(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """Wrap a parser of a flag's text, so that argparse shows the message of its `InputError`."""
+
+    def convert(text: str) -> T:
         try:
-            if low <= (value := kind(text)) < high:
-                return value
-        except ValueError:
-            pass
-        raise argparse.ArgumentTypeError(f"{text!r} is not {wanted}")
+            return parse(text)
+        except InputError as error:
+            raise argparse.ArgumentTypeError(str(error)) from error
 
     return convert
 
 
-count = _number(int, 1, math.inf, "a positive whole number")
-seed = _number(int, 0, 2**31, "a whole number from 0 to 2147483647")
-rate = _number(float, 1e-30, math.inf, "a positive number")
-fraction = _number(float, 0, 1, "at least 0 and below 1")
+count = for_argparse(COUNT.parse)
+seed = for_argparse(SEED.parse)
+rate = for_argparse(RATE.parse)
+fraction = for_argparse(FRACTION.parse)
 
 
-def counts(text: str) -> list[int]:
+def counts(text: str) -> list[float]:
     return [count(part) for part in text.split(",")]
 
 

@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 from keras_bert_layers.data.rows import read_rows, stream_rows
-from keras_bert_layers.data.table import Reading, Wanted
+from keras_bert_layers.data.table import Reading, Schema
 from keras_bert_layers.tasks.classify import Classify
 from keras_bert_layers.tasks.embed import Embed
 from keras_bert_layers.tasks.qa import AnswerQuestions
@@ -12,7 +12,7 @@ from keras_bert_layers.tasks.tag.labels import annotated
 
 
 def rows_for(task, path, **flags):
-    return read_rows(path, task.wanted(labelled=True), Reading.of(**flags))
+    return read_rows(path, task.schema(labelled=True), Reading.of(**flags))
 
 
 def read_labelled(path, **flags):
@@ -45,4 +45,4 @@ def read_entities(path, **flags):
 
 def stream(path, inputs=("text",), optional=(), **flags):
     """The rows to answer."""
-    return (row for row, _ in stream_rows(path, Wanted(inputs, optional), Reading.of(**flags)))
+    return (row for row, _ in stream_rows(path, Schema(inputs, optional), Reading.of(**flags)))

@@ -14,7 +14,7 @@ from keras_bert_layers.data.inputs import find_inputs, rows_in
 from keras_bert_layers.data.label_names import read_labels
 from keras_bert_layers.data.opening import given_by_keyword
 from keras_bert_layers.data.rows import located_rows
-from keras_bert_layers.data.table import Reading, Wanted
+from keras_bert_layers.data.table import Reading, Schema
 from keras_bert_layers.errors import InputError, without_secrets
 from keras_bert_layers.inference.manifest import find_export
 from keras_bert_layers.inference.predicting import Predictor
@@ -118,9 +118,9 @@ def run_predict(args: Namespace) -> None:
         write = table_writer(args.out, guard, vectors=True)
     predictor, suffix = _predictor(args), out.suffix.lower() if out else None
     refuse_unanswerable(predictor, suffix, args.keep)
-    wanted = predictor.task.wanted(labelled=False)
-    tables = (rows_in(table, wanted, reading, len(inputs) > 1) for table in inputs)
-    each = tables if inputs else [located_rows(*_typed_rows(args, flags, wanted))]
+    schema = predictor.task.schema(labelled=False)
+    tables = (rows_in(table, schema, reading, len(inputs) > 1) for table in inputs)
+    each = tables if inputs else [located_rows(*_typed_rows(args, flags, schema))]
     stream = chain.from_iterable(answers_for(predictor, rows, suffix) for rows in each)
     answers = progress("Predicting", stream, unit="rows")
     if write:
@@ -191,8 +191,8 @@ def _pinned(args: Namespace) -> Namespace:
 
 
 def _typed_rows(
-    args: Namespace, flags: dict[str, str], wanted: Wanted
-) -> tuple[Any, Wanted, Reading]:
+    args: Namespace, flags: dict[str, str], schema: Schema
+) -> tuple[Any, Schema, Reading]:
     """The rows that are typed as arguments and flags."""
     if args.keep or args.encoding:
         raise InputError(f"--{'keep' if args.keep else 'encoding'} is for a file: give --input.")
@@ -201,13 +201,13 @@ def _typed_rows(
             f"{files[0]} is also a file. To answer its rows, give --input {files[0]}. To answer "
             "that name as a text, send it to standard input."
         )
-    rest = [name for name in wanted.inputs if name not in flags]
+    rest = [name for name in schema.inputs if name not in flags]
     if bool(rest) != bool(args.texts) or len(args.texts) % (len(rest) or 1):
-        raise InputError(f"Give the {' and '.join(wanted.inputs)} of each row, or --input FILE.")
+        raise InputError(f"Give the {' and '.join(schema.inputs)} of each row, or --input FILE.")
     count = len(args.texts) // len(rest) if rest else 1
     columns = {name: args.texts[at :: len(rest)] for at, name in enumerate(rest)}
     columns |= {name: [value] * count for name, value in flags.items()}
-    return given_by_keyword(None, wanted, columns)
+    return given_by_keyword(None, schema, columns)
 
 
 def _all_given(args: Namespace) -> dict[str, Any]:

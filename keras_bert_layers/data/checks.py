@@ -23,8 +23,8 @@ LONG = 25  # characters, beyond which a text that recurs is no category
 
 def check_columns(roles: Columns) -> None:
     """Stop if the texts are no texts, or if a column is left out that the model could read."""
-    inputs = [role for role in roles.wanted.all_inputs if role in roles.columns]
-    texts = [role for role in inputs if role not in roles.wanted.raw]
+    inputs = [role for role in roles.schema.all_inputs if role in roles.columns]
+    texts = [role for role in inputs if role not in roles.schema.raw]
     for role in texts:
         if role not in roles.named and len(roles.keys) > 1:
             _refuse_ids(roles, role)
@@ -33,7 +33,7 @@ def check_columns(roles: Columns) -> None:
         _refuse_unused_texts(roles, texts, main)
     if "text_pair" in texts and "text_pair" not in roles.named:
         _refuse_unused_grades(roles)
-    if roles.wanted.label == "entities" and "label" not in roles.named:
+    if roles.schema.label == "entities" and "label" not in roles.named:
         _refuse_unused_tags(roles)
 
 
@@ -85,7 +85,7 @@ def _refuse_ids(roles: Columns, role: str) -> None:
     blank = all(cell == "" for c in roles.all_of(role) for cell in roles.contents[c].cells)
     if len(values) > 1 and are_ids(values):
         cause = f"holds numbers or ids, not texts: {first_few([*map(quote, values[:3])])}"
-    elif blank and roles.wanted.label and len(roles.table.sample) > 1:
+    elif blank and roles.schema.label and len(roles.table.sample) > 1:
         cause = "holds no text"
     else:
         return
@@ -102,9 +102,9 @@ def _refuse_unused_texts(roles: Columns, texts: list[str], main: list[str]) -> N
     table = roles.table
     as_chosen = " ".join(roles.flag(role, *roles.all_of(role)) for role in main)
     cure = f"To read only {table.describe(*used)}, give {as_chosen}"
-    flags = [x for x in roles.wanted.all_inputs if x in ("text", "text_pair", "negative")]
+    flags = [x for x in roles.schema.all_inputs if x in ("text", "text_pair", "negative")]
     cure += f". To read another column, name it with {' or '.join(map(argument, flags))}"
-    if not (roles.wanted.words or roles.contents[unused[0]].lengths):
+    if not (roles.schema.words or roles.contents[unused[0]].lengths):
         joined = roles.flag(main[-1], unused[0], *roles.all_of(main[-1]))
         cure += f"; {joined} joins two"
     cause = f"the texts in {table.describe(*unused)} would be left unused"
@@ -115,22 +115,22 @@ def _refuse_unused_texts(roles: Columns, texts: list[str], main: list[str]) -> N
 
 def _could_be_read(roles: Columns) -> list[int]:
     """The unused columns that some other reading would give to the model, if they hold texts."""
-    wanted = roles.wanted
+    schema = roles.schema
     free = [column for column in roles.free() if column not in roles.kept.values()]
     if roles.key_of("text_pair") == "context":  # SQuAD's title is that of a whole article
         free = [column for column in free if roles.keys[column] != "title"]
-    if "text" in roles.guessed and wanted.label != "entities":
+    if "text" in roles.guessed and schema.label != "entities":
         return free
-    if "text_pair" not in wanted.all_inputs and not wanted.documents:
+    if "text_pair" not in schema.all_inputs and not schema.documents:
         return []
     unscored = "label" not in roles.columns or "negative" in roles.columns
-    if wanted.label and ("text_pair" not in roles.columns or unscored):
+    if schema.label and ("text_pair" not in roles.columns or unscored):
         return free  # as a second text, or as more negatives
     return [c for c in free if roles.keys[c] == "title" or _is_negative(roles, c)]
 
 
 def _is_negative(roles: Columns, column: int) -> bool:
-    return bool(roles.wanted.label) and names.is_negative(roles.keys[column])
+    return bool(roles.schema.label) and names.is_negative(roles.keys[column])
 
 
 def _adds_texts(roles: Columns, column: int, used: list[int]) -> bool:

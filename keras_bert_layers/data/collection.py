@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from keras_bert_layers.data.source import Losses, Origin
-from keras_bert_layers.data.table import Record, Table, Wanted
+from keras_bert_layers.data.source import Origin, SkippedRows
+from keras_bert_layers.data.table import Record, Schema, Table
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.places import Place
 
@@ -53,8 +53,8 @@ class Collection:
         return cls(origin, {x: x for x in grades}, grades, lines, texts, texts.items, len(texts))
 
     def texts(self, ids: Iterable[str]) -> dict[str, str]:
-        wanted = set(ids)
-        return {key: text for key, text in self.documents() if key in wanted}
+        schema = set(ids)
+        return {key: text for key, text in self.documents() if key in schema}
 
     def positives(self, query: str) -> list[str]:
         """The texts of a query's relevant documents, less any that are empty."""
@@ -70,17 +70,17 @@ class Collection:
     def has_negatives(self) -> bool:
         return any(min(grades.values()) <= 0 for grades in self.grades.values())
 
-    def table(self, wanted: Wanted, use: str) -> Table:
+    def table(self, schema: Schema, use: str) -> Table:
         """The judged pairs, as an embedder or a reranker learns from them.
 
         If its `use` is to train, a reranker gets random negatives for each query that has none.
         """
-        if wanted.label not in ("scores", "classes") or "text_pair" not in wanted.all_inputs:
+        if schema.label not in ("scores", "classes") or "text_pair" not in schema.all_inputs:
             raise InputError(
                 f"{self.origin.name} holds judgements, which train and score an embedder, or a "
                 "classifier of pairs. For any other use, name the corpus or the queries."
             )
-        if wanted.label == "classes":
+        if schema.label == "classes":
             names, rows = ["text", "text_pair", "label"], self._labelled_pairs(use == "train")
         else:
             names = ["text", "text_pair", *["negative"] * self.has_negatives]
@@ -90,16 +90,16 @@ class Collection:
         return table
 
     def _lists(self, warn: bool) -> Iterator[Record]:
-        losses = Losses(self.origin)
+        skipped = SkippedRows(self.origin)
         for query, grades in self.grades.items():
             if not (positives := self.positives(query)):
-                losses.add("no document with a text is relevant", self.lines[query], query)
+                skipped.add("no document with a text is relevant", self.lines[query], query)
                 continue
             others = dict.fromkeys(self.judged.get(key, "") for key in grades)
             negatives = [text for text in others if text.strip() and text not in positives]
             yield self.lines[query], [self.queries[query], positives, negatives]
         if warn:  # a search still scores them
-            losses.warn()
+            skipped.warn()
 
     def _labelled_pairs(self, draw: bool) -> Iterator[Record]:
         """A label is the grade over the highest grade."""
@@ -120,7 +120,7 @@ class Collection:
         )
         rng = random.Random(0)
         chosen = {query: rng.sample(range(self.size), min(DRAWN, self.size)) for query in queries}
-        wanted = set[int]().union(*chosen.values())
-        texts = {n: text for n, (_, text) in enumerate(self.documents()) if n in wanted}
+        schema = set[int]().union(*chosen.values())
+        texts = {n: text for n, (_, text) in enumerate(self.documents()) if n in schema}
         known = {query: {self.queries[query], "", *self.positives(query)} for query in queries}
         return {x: [texts[n] for n in chosen[x] if texts[n] not in known[x]] for x in queries}

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from keras_bert_layers.data.contents import Contents
 from keras_bert_layers.data.names import name_key
 from keras_bert_layers.data.source import IN_MEMORY
-from keras_bert_layers.data.table import WHOLE_LINE, Table, Wanted
+from keras_bert_layers.data.table import WHOLE_LINE, Schema, Table
 from keras_bert_layers.errors import InputError, argument
 
 Tiers = Sequence[Collection[str]]
@@ -23,9 +23,9 @@ class Columns:
         kept: the columns to copy into the output, by name.
     """
 
-    def __init__(self, table: Table, wanted: Wanted) -> None:
+    def __init__(self, table: Table, schema: Schema) -> None:
         self.table = table
-        self.wanted = wanted
+        self.schema = schema
         self.keys = table.keys
         self.contents = [Contents(table, column) for column in range(len(table.names))]
         self.columns: dict[str, int] = {}
@@ -116,18 +116,18 @@ class Columns:
         )
 
     def refusal(self, role: str, cause: str) -> InputError:
-        wanted = self.wanted
+        schema = self.schema
         if len(self.table.roles) == len(self.table.names) and role != "keep":  # given by keyword
-            takes = " and ".join(wanted.inputs)
+            takes = " and ".join(schema.inputs)
             needed = "labels" if role == "label" else argument(role)
             return InputError(f"This model takes {takes}, and its data needs {needed}.")
         cure = f"Choose by name or number with {argument(role)}"
-        second = [x for x in wanted.all_inputs if x in ("text_pair", "negative")]
-        if role == "label" and wanted.label == "classes":
+        second = [x for x in schema.all_inputs if x in ("text_pair", "negative")]
+        if role == "label" and schema.label == "classes":
             cure += " (or several 0/1 columns: a,b)"
         elif role == "text" and second:
             cure += f" (and {' and '.join(map(argument, second))})"
-        elif role == "text" and wanted.label == "entities" and "entities" in self.keys:
+        elif role == "text" and schema.label == "entities" and "entities" in self.keys:
             cure += f". Answers have their texts if they are made with {argument('keep', 'text')}"
         if self.table.origin.name == IN_MEMORY and role != "keep":
             cure += f". Where there is no such argument, as in fit, call that column {role!r}"

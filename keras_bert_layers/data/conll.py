@@ -12,7 +12,7 @@ from keras_bert_layers.data.cells import as_text
 from keras_bert_layers.data.checks import are_entity_tags, are_ids
 from keras_bert_layers.data.header import MAX_TITLE_ROWS, Cells
 from keras_bert_layers.data.names import ENTITY_TAG, SENTENCES, SPANS, TAGS, WORDS, name_key
-from keras_bert_layers.data.source import Origin, Source
+from keras_bert_layers.data.source import InputFile, Origin
 from keras_bert_layers.data.table import Table
 from keras_bert_layers.errors import InputError, argument, quote
 from keras_bert_layers.text.sentences import HAS_CHINESE
@@ -45,7 +45,7 @@ def tags_of(
     return Tags(names, tuple(lines))
 
 
-def from_columns(source: Source, text: str | None, label: str | None) -> Table:
+def from_columns(source: InputFile, text: str | None, label: str | None) -> Table:
     """A sentence on each row. `text` and `label` are the columns that a user named."""
     rows = (
         (lines[0], (words, tags_of(source, words, tags, lines)))
@@ -54,7 +54,7 @@ def from_columns(source: Source, text: str | None, label: str | None) -> Table:
     return Table(source, ["words", "tags"], rows, {"text": 0, "label": 1})
 
 
-def delimiter_of_table(source: Source, known: Collection[str]) -> str | None:
+def delimiter_of_table(source: InputFile, known: Collection[str]) -> str | None:
     """If a header shows a file to be a table, and not plain CoNLL columns: what parts its cells."""
     for first, second in pairwise([*filter(str.strip, source.preview_lines[:MAX_TITLE_ROWS]), ""]):
         delimiter = max("\t,;", key=first.count)
@@ -65,7 +65,7 @@ def delimiter_of_table(source: Source, known: Collection[str]) -> str | None:
     return None
 
 
-def has_entities(source: Source) -> bool:
+def has_entities(source: InputFile) -> bool:
     """Whether its name or its first lines show a file to be tagged words, and not plain text."""
     lines = [re.split(r"[\s/\x02]+", line.strip()) for line in source.preview_lines]
     tags = [[*filter(ENTITY_TAG.fullmatch, (x[0], x[-1]))] for x in lines if len(x) > 1]
@@ -73,7 +73,7 @@ def has_entities(source: Source) -> bool:
     return ".conll" in source.path.name or (typed and sum(map(bool, tags)) > 0.8 * len(tags))
 
 
-def _sentences(source: Source, text: str | None, label: str | None) -> Iterator[Sentence]:
+def _sentences(source: InputFile, text: str | None, label: str | None) -> Iterator[Sentence]:
     blocks = list(_blocks(source))
     rows = [row for rows in blocks for row in rows]
     if not rows:
@@ -137,7 +137,7 @@ def _sentences(source: Source, text: str | None, label: str | None) -> Iterator[
         yield [row[word] for row in table], [row[tag] for row in table], lines
 
 
-def _column_of_words(source: Source, rows: Sequence[Cells], tag: int) -> int:
+def _column_of_words(source: InputFile, rows: Sequence[Cells], tag: int) -> int:
     """The first that holds no numbers or ids; or if the tags come first, the last."""
     columns = [column for column in range(len(rows[0][1])) if column != tag]
     if tag == 0:
@@ -151,7 +151,7 @@ def _column_of_words(source: Source, rows: Sequence[Cells], tag: int) -> int:
     )
 
 
-def _from_slashes(source: Source, rows: Sequence[Cells]) -> Iterator[Sentence]:
+def _from_slashes(source: InputFile, rows: Sequence[Cells]) -> Iterator[Sentence]:
     """A sentence on each line, as word/tag. Chinese is typed without the gaps between its words."""
     pairs = [[cell.rsplit("/", 1) for cell in cells] for _, cells in rows]
     tags = Counter(tag for row in pairs for _, tag in row)
@@ -175,7 +175,7 @@ def _hold_whole_sentences(rows: Sequence[Cells]) -> bool:
     return all(len(cells) == 2 for _, cells in rows) and several > len(rows) / 2
 
 
-def _with_blank_word(source: Source, row: Cells, width: int) -> Cells:
+def _with_blank_word(source: InputFile, row: Cells, width: int) -> Cells:
     line, cells = row
     if cells[0] or len(cells) > width:  # which is only indented
         return line, cells[not cells[0] :]
@@ -196,7 +196,7 @@ def _has_entity_tags(rows: Sequence[Cells], column: int) -> bool:
     return all(map(ENTITY_TAG.fullmatch, cells)) and any(len(cell) > 2 for cell in cells)
 
 
-def _blocks(source: Source) -> Iterator[list[Cells]]:
+def _blocks(source: InputFile) -> Iterator[list[Cells]]:
     """The runs of lines between blank ones, split into cells."""
     rows: list[Cells] = []
     tabbed = any("\t" in line.strip() for line in source.preview_lines)
@@ -229,7 +229,7 @@ def _without_comments(rows: list[Cells], width: int) -> list[Cells]:
     return []
 
 
-def _take_header(source: Source, blocks: list[list[Cells]]) -> list[str]:
+def _take_header(source: InputFile, blocks: list[list[Cells]]) -> list[str]:
     """Remove a first line such as "word tag", and return its names."""
     if not blocks:
         return []
@@ -243,7 +243,7 @@ def _take_header(source: Source, blocks: list[list[Cells]]) -> list[str]:
     return keys
 
 
-def _column(source: Source, role: str, given: str, header: list[str], width: int) -> int:
+def _column(source: InputFile, role: str, given: str, header: list[str], width: int) -> int:
     columns = {key: column for column, key in enumerate(header)}
     columns |= {str(column + 1): column for column in range(width)}
     if (column := columns.get(name_key(given))) is None:

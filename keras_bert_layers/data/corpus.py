@@ -17,8 +17,8 @@ from keras_bert_layers.data.json_records import is_json, read_json
 from keras_bert_layers.data.names import KNOWN, name_key
 from keras_bert_layers.data.rows import stream_rows
 from keras_bert_layers.data.sheets import is_parquet, is_workbook
-from keras_bert_layers.data.source import Source
-from keras_bert_layers.data.table import WHOLE_LINE, Reading, Wanted
+from keras_bert_layers.data.source import InputFile
+from keras_bert_layers.data.table import WHOLE_LINE, Reading, Schema
 from keras_bert_layers.errors import InputError, argument, first_few, quote
 from keras_bert_layers.io.places import PathLike, Place, lasting_folder, place_of, reachable
 from keras_bert_layers.io.remote import Url
@@ -85,7 +85,7 @@ def read_corpus(
 
     A paragraph longer than MAX_PIECE characters comes in pieces. `text` names a table's column.
     """
-    source, paragraphs = Source(path, encoding), None
+    source, paragraphs = InputFile(path, encoding), None
     if not (is_workbook(source) or is_parquet(source)) and text in (None, WHOLE_LINE):
         first_line = source.preview.lstrip().partition("\n")[0].strip()
         if not text and is_json(source):
@@ -96,7 +96,7 @@ def read_corpus(
             paragraphs = _wikitext(source)
         elif text or not is_named_table(source, KNOWN):
             paragraphs = (line or None for line in _lines(source))
-    rows = stream_rows(source, Wanted(), Reading.of(text=text))
+    rows = stream_rows(source, Schema(), Reading.of(text=text))
     paragraphs = paragraphs or chain.from_iterable(_document(row["text"]) for row, _ in rows)
     in_document = False
     for paragraph in chain(paragraphs, [None]):
@@ -109,7 +109,7 @@ def _local_files(path: Path) -> Iterator[Place]:
     if str(path) == "-" or (path.exists() and not (path.is_file() or path.is_dir())):
         # A corpus is read more than once, and a pipe cannot be.
         copy = _piped() / ("standard input" if str(path) == "-" else path.name)
-        with Source(path).binary() as stream, copy.open("wb") as file:
+        with InputFile(path).binary() as stream, copy.open("wb") as file:
             shutil.copyfileobj(stream, file)
         yield copy
         return
@@ -154,7 +154,7 @@ def _pieces(line: str) -> Iterator[str]:
     yield line[start:].strip()
 
 
-def _lines(source: Source) -> Iterator[str]:
+def _lines(source: InputFile) -> Iterator[str]:
     """Stripped lines, long ones in pieces. Only a blank line gives ""."""
     held, blank = "", True
     for _, piece in chain(source.pieces(MAX_PIECE), [(0, "\n")]):
@@ -182,7 +182,7 @@ def _unescaped(text: str) -> str:
     return re.sub(r"&#?\w+;", lambda entity: html.unescape(entity[0]), text)
 
 
-def _json_lines(source: Source) -> Iterator[str | None]:
+def _json_lines(source: InputFile) -> Iterator[str | None]:
     for line, record in read_json(source):
         if not isinstance(record, dict | str):
             raise source.error(line, f"expected an object or a text, found {quote(record)}.")
@@ -196,7 +196,7 @@ def _json_lines(source: Source) -> Iterator[str | None]:
         yield from _document(_unescaped(text) if from_wikipedia else text, fields.get("title"))
 
 
-def _wikiextractor(source: Source) -> Iterator[str | None]:
+def _wikiextractor(source: InputFile) -> Iterator[str | None]:
     title = None
     for line in filter(None, _lines(source)):
         if tag := DOC_TAG.fullmatch(line):
@@ -210,7 +210,7 @@ def _wikiextractor(source: Source) -> Iterator[str | None]:
             title = None
 
 
-def _wikitext(source: Source) -> Iterator[str | None]:
+def _wikitext(source: InputFile) -> Iterator[str | None]:
     # A formula can look like a title, but only a title has a blank line on both sides.
     before = ""
     for line, after in pairwise(chain(_lines(source), [""])):

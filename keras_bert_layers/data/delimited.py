@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from keras_bert_layers.data.formulas import escaped, unescaped
 from keras_bert_layers.data.header import Cells, filled, named_header
 from keras_bert_layers.data.names import is_number, name_key
-from keras_bert_layers.data.source import HEAD, MAX_RECORD, Source
+from keras_bert_layers.data.source import HEAD, MAX_RECORD, InputFile
 from keras_bert_layers.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ class Layout(NamedTuple):
     delimiter: str
 
 
-def find_delimiter(source: Source, known: Collection[str]) -> str | None:
+def find_delimiter(source: InputFile, known: Collection[str]) -> str | None:
     """The character that parts the cells, or None if neither name nor content shows a table."""
     if hint := re.match(r"sep=([;|,])\n", source.preview):  # written for Excel
         return hint[1]
@@ -45,14 +45,14 @@ def find_delimiter(source: Source, known: Collection[str]) -> str | None:
     return likeliest_delimiter(source) if source.suffix == ".csv" else None
 
 
-def is_named_table(source: Source, known: Collection[str]) -> bool:
+def is_named_table(source: InputFile, known: Collection[str]) -> bool:
     """Whether its name or its header says that a file is a table."""
     layouts = (_layout(source, delimiter, known) for delimiter in DELIMITERS)
     headed = any(layout.known_names and layout.plainly_a_table for layout in layouts)
     return headed or source.suffix in (".csv", ".tsv")
 
 
-def likeliest_delimiter(source: Source) -> str:
+def likeliest_delimiter(source: InputFile) -> str:
     """The best delimiter for a file that must be a table, whatever its name and header."""
     return max(DELIMITERS, key=lambda delimiter: _layout(source, delimiter, ()).regularity)
 
@@ -62,7 +62,7 @@ def is_spaced(line: str, delimiter: str) -> bool:
     return delimiter != "\t" and 0 < line.count(delimiter) == line.count(f"{delimiter} ")
 
 
-def read_delimited(source: Source, delimiter: str) -> Iterator[Cells]:
+def read_delimited(source: InputFile, delimiter: str) -> Iterator[Cells]:
     """Yield each row with the line on which it starts."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
     first, start = source.preview.partition("\n")[0], 1
@@ -100,7 +100,7 @@ def read_delimited(source: Source, delimiter: str) -> Iterator[Cells]:
         ) from error
 
 
-def _escapes_formulas(source: Source) -> bool:
+def _escapes_formulas(source: InputFile) -> bool:
     """Whether a CSV starts as ours do: with a byte-order mark, and no formula left bare."""
     if not source.head.startswith(codecs.BOM_UTF8):
         return False
@@ -117,7 +117,7 @@ def _rows(lines: Iterable[str], delimiter: str, **options: Any) -> Iterator[tupl
         done = reader.line_num
 
 
-def _layout(source: Source, delimiter: str, known: Collection[str]) -> Layout:
+def _layout(source: InputFile, delimiter: str, known: Collection[str]) -> Layout:
     quoting = _quoting(source.preview_lines, delimiter, whole=len(source.head) < HEAD)
     numbered = enumerate(_rows(source.preview_lines, delimiter, quoting=quoting), 1)
     rows = list(islice(((n, cells) for n, (cells, _) in numbered if filled(cells)), SAMPLE))

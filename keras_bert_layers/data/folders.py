@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from keras_bert_layers.data.json_records import START, TWO_LINES
-from keras_bert_layers.data.source import DETECTED, Origin, Source, encoding_of
+from keras_bert_layers.data.source import DETECTED, InputFile, Origin, encoding_of
 from keras_bert_layers.data.table import Table
 from keras_bert_layers.errors import InputError, first_few, quote
 from keras_bert_layers.io.places import PathLike, Place, entries, place_of
@@ -46,7 +46,7 @@ def first_table(files: Sequence[Place], encoding: str | None) -> Place | None:
     named = next((file for file in files if TABLE_NAME.search(file.name)), None)
     if named or not files:
         return named
-    start = Source(files[0], encoding or "utf-8").preview
+    start = InputFile(files[0], encoding or "utf-8").preview
     return files[0] if START.match(start) and TWO_LINES.match(start) else None
 
 
@@ -80,7 +80,7 @@ def _from_classes(path: object, shown: Sequence[Place], encoding: str | None) ->
         together = bytearray()
         for _, file in files:
             if len(together) < DETECTED:
-                with Source(file).binary() as stream:
+                with InputFile(file).binary() as stream:
                     together += stream.read(DETECTED) + b"\n\n"
         encoding = encoding_of(str(path), together)
     rows = ([f"{c}/{file.name}", _text(file, encoding).removesuffix("\n"), c] for c, file in files)
@@ -102,11 +102,11 @@ def _notes_of(text: Place) -> Place:
 
 def _from_brat(text: Place, encoding: str | None) -> list[Any]:
     notes = _notes_of(text)
-    spans = list(_brat_spans(Source(notes, encoding))) if notes.is_file() else None
+    spans = list(_brat_spans(InputFile(notes, encoding))) if notes.is_file() else None
     return [notes.name, _text(text, encoding), spans]
 
 
-def _brat_spans(source: Source) -> Iterator[list[Any]]:
+def _brat_spans(source: InputFile) -> Iterator[list[Any]]:
     """Only lines that start with T are spans. One that runs over a line break is in pieces."""
     for number, line in enumerate(source.lines(), 1):
         if not line.startswith("T"):
@@ -118,4 +118,4 @@ def _brat_spans(source: Source) -> Iterator[list[Any]]:
 
 
 def _text(file: Place, encoding: str | None) -> str:
-    return "".join(Source(file, encoding).lines())
+    return "".join(InputFile(file, encoding).lines())

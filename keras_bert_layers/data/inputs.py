@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from keras_bert_layers.data.corpus import find_files
 from keras_bert_layers.data.folders import PARALLEL, TABLE_NAME, first_table
 from keras_bert_layers.data.rows import Located, located_rows
-from keras_bert_layers.data.table import Reading, Wanted
+from keras_bert_layers.data.table import Reading, Schema
 from keras_bert_layers.errors import InputError, first_few
 from keras_bert_layers.io.places import (
     Place,
@@ -83,14 +83,14 @@ def _is_one_table(folder: Place, files: Sequence[Place], encoding: str | None) -
     return bool(nested) and not first_table([*nested, *files], encoding)
 
 
-def rows_in(table: Place, wanted: Wanted, reading: Reading, several: bool) -> Iterator[Located]:
+def rows_in(table: Place, schema: Schema, reading: Reading, several: bool) -> Iterator[Located]:
     """A table's rows. One at a URL takes up disk only while it is read.
 
     Among `several`, whose headers may differ in case, kept columns are named as the user did.
     """
     remote = isinstance(table, Url) and table.is_file()
     with briefly_on_disk(table) if remote else nullcontext():
-        for row in located_rows(table, wanted, reading):
+        for row in located_rows(table, schema, reading):
             if several and len(row.kept) == len(reading.keep):
                 pairs = zip(reading.keep, row.kept.items(), strict=True)
                 row = row._replace(kept={own if x.isdecimal() else x: v for x, (own, v) in pairs})

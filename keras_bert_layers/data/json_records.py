@@ -12,7 +12,7 @@ import ijson
 
 from keras_bert_layers.data.cells import Number, as_label
 from keras_bert_layers.data.names import INPUTS, name_key
-from keras_bert_layers.data.source import HEAD, MAX_RECORD, Source
+from keras_bert_layers.data.source import HEAD, MAX_RECORD, InputFile
 from keras_bert_layers.data.table import Record
 from keras_bert_layers.errors import InputError, first_few
 
@@ -44,11 +44,11 @@ def _object(pairs: list[tuple[str, Any]]) -> _Object:
 DECODER = json.JSONDecoder(parse_int=Number, parse_float=Number, object_pairs_hook=_object)
 
 
-def is_json(source: Source) -> bool:
+def is_json(source: InputFile) -> bool:
     return source.suffix in (".json", ".jsonl", ".ndjson") or bool(START.match(source.preview))
 
 
-def read_json(source: Source, every_row: bool = False) -> Iterator[Record]:
+def read_json(source: InputFile, every_row: bool = False) -> Iterator[Record]:
     """The empty items of an array are left out, unless `every_row` is to get an answer."""
     if TWO_LINES.match(source.preview):
         for number, line in enumerate(source.lines(), 1):
@@ -107,7 +107,7 @@ def _path_to_records(preview: str) -> str:
     return ""
 
 
-def _values(source: Source, text: str, line: int) -> Iterator[Record]:
+def _values(source: InputFile, text: str, line: int) -> Iterator[Record]:
     """The values in a text that starts on `line`."""
     if (whole := HALF_A_CHARACTER.sub(lambda found: found[1] or r"\ufffd", text)) != text:
         logger.warning("%s: half of a surrogate pair is read as U+FFFD.", source.at(line))
@@ -130,7 +130,7 @@ def _values(source: Source, text: str, line: int) -> Iterator[Record]:
         yield line, value
 
 
-def _streamed(source: Source, pieces: Iterable[str], path: str) -> Iterator[Record]:
+def _streamed(source: InputFile, pieces: Iterable[str], path: str) -> Iterator[Record]:
     source.unit, done, size = "record", 0, 0
 
     def blocks() -> Iterator[bytes]:

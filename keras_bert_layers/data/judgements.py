@@ -20,7 +20,7 @@ from keras_bert_layers.data.names import (
     is_number,
     name_key,
 )
-from keras_bert_layers.data.source import Source
+from keras_bert_layers.data.source import InputFile
 from keras_bert_layers.data.table import MISSING, Reading, Table
 from keras_bert_layers.errors import InputError, argument, first_few, quote
 from keras_bert_layers.io.places import PathLike, Place, entries, place_of
@@ -42,7 +42,7 @@ MOST_MISSING = 10  # judged documents that a small corpus may lack, if it is onl
 TREC_LINE = re.compile(r"\s*(\S+)\s+Q?\d+(?:\.\d+)?\s+(\S+)\s+(\S+)\s*")
 BARE_LINE = re.compile(r"\s*(\S+)\s+(\S+)\s+([+-]?\d[\d.]*)\s*")
 
-Open = Callable[[Source], Table]
+Open = Callable[[InputFile], Table]
 
 
 def find_judgements(path: PathLike | Url, reading: Reading) -> Place | None:
@@ -94,9 +94,9 @@ def read_collection(qrels: Place, reading: Reading, open_file: Open) -> Collecti
     """Read every file once, so that any fault shows before a model runs."""
     if stray := [*reading.columns, *(x for x in ("labels", "keep") if getattr(reading, x))]:
         raise InputError(f"{qrels} holds judgements, so {argument(stray[0])} has no use.")
-    home, split, origin = _home_of(qrels), _split_of(qrels), Source(qrels, reading.encoding)
+    home, split, origin = _home_of(qrels), _split_of(qrels), InputFile(qrels, reading.encoding)
     files = [_one_of(home, CORPUS, split), _one_of(home, QUERIES, split)]
-    corpus, asked = (Source(file, reading.encoding) for file in files)
+    corpus, asked = (InputFile(file, reading.encoding) for file in files)
     grades, lines = dict[str, dict[str, int]](), dict[str, int]()
     first_judged = dict[str, int]()
     for line, query, document, grade in _judgements(origin, open_file):
@@ -140,7 +140,7 @@ def _are_few(missing: int, judged: int) -> bool:
     return missing <= max(MOST_MISSING, judged / 100) and 2 * missing < judged
 
 
-def _judgements(source: Source, open_file: Open) -> Iterator[tuple[int, str, str, int]]:
+def _judgements(source: InputFile, open_file: Open) -> Iterator[tuple[int, str, str, int]]:
     """Each one's line, query, document and grade."""
     first = next(filter(str.strip, source.preview_lines), "") if _is_text(source) else ""
     if form := next((x for x in (TREC_LINE, BARE_LINE) if x.fullmatch(first)), None):
@@ -163,7 +163,7 @@ def _judgements(source: Source, open_file: Open) -> Iterator[tuple[int, str, str
         yield line, asked, found, int(value)
 
 
-def _spaced_lines(source: Source, form: re.Pattern[str]) -> Iterator[tuple[int, Sequence[str]]]:
+def _spaced_lines(source: InputFile, form: re.Pattern[str]) -> Iterator[tuple[int, Sequence[str]]]:
     for number, line in enumerate(source.lines(), 1):
         if found := form.fullmatch(line):
             yield number, found.groups()
@@ -194,11 +194,11 @@ def _texts(table: Table, titled: bool) -> Iterator[tuple[int, str, str]]:
         yield line, name, whole
 
 
-def _documents(corpus: Source, open_file: Open) -> Iterator[tuple[str, str]]:
+def _documents(corpus: InputFile, open_file: Open) -> Iterator[tuple[str, str]]:
     return ((key, text) for _, key, text in _texts(open_file(corpus), titled=True))
 
 
-def _checked(source: Source, open_file: Open, titled: bool) -> Iterator[tuple[str, str]]:
+def _checked(source: InputFile, open_file: Open, titled: bool) -> Iterator[tuple[str, str]]:
     """Each id and text. It then raises if an id came twice, and keeps only eight bytes of each."""
     table, hashes = open_file(source), array("q")
     used = _columns(table, titled)
@@ -217,7 +217,7 @@ def _checked(source: Source, open_file: Open, titled: bool) -> Iterator[tuple[st
 
 
 def _require(
-    origin: Source, kind: str, lines: dict[str, int], found: dict[str, str], table: Source
+    origin: InputFile, kind: str, lines: dict[str, int], found: dict[str, str], table: InputFile
 ) -> None:
     if unknown := [key for key in lines if key not in found]:
         more = f" Nor are {len(unknown) - 1:,} more that are judged." if unknown[1:] else ""
@@ -242,7 +242,7 @@ def _is_bare(table: Table, width: int) -> bool:
     return len(table.names) >= width and not (any(table.names) or any(further))
 
 
-def _is_text(source: Source) -> bool:
+def _is_text(source: InputFile) -> bool:
     return source.suffix not in (".parquet", ".xlsx")
 
 

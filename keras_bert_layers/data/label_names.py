@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from keras_bert_layers.data.cells import as_text
 from keras_bert_layers.data.names import is_number, name_key
 from keras_bert_layers.data.opening import open_table
-from keras_bert_layers.data.source import Source, UnclearEncoding
-from keras_bert_layers.data.table import Listed, Reading, Wanted
+from keras_bert_layers.data.source import InputFile, UnclearEncoding
+from keras_bert_layers.data.table import Listed, Reading, Schema
 from keras_bert_layers.errors import InputError, argument, first_few, quote
 from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.io.remote import Url
@@ -29,7 +29,7 @@ def read_labels(path: PathLike | Listed) -> Listed:
             f"{argument('labels')} is a file of names here, not a {type(path).__name__}."
         )
     try:
-        start = (source := Source(path)).preview_lines[:10]
+        start = (source := InputFile(path)).preview_lines[:10]
         cells = (re.split("[\t,;|]", line) for line in start)
         titled = any(name_key(x) in DESCRIPTIONS for row in cells if len(row) > 1 for x in row)
         entries = _from_table(source) if titled else _from_lines(source)
@@ -43,7 +43,7 @@ def read_labels(path: PathLike | Listed) -> Listed:
     return Listed(names, {name.strip(): " ".join(text.split()) for _, name, text in entries})
 
 
-def _from_lines(source: Source) -> list[Entry]:
+def _from_lines(source: InputFile) -> list[Entry]:
     """Perhaps a number, the name, and perhaps a tab and a description. They count from 0."""
     lines = "".join(source.lines()).strip().split("\n")
     if re.match(r"""\{|\[\s*(["']|$)""", lines[0]):
@@ -61,8 +61,8 @@ def _unquoted(cell: str) -> str:
     return cell[1:-1].replace('""', '"') if re.fullmatch(r'"([^"]|"")*"', cell) else cell
 
 
-def _from_table(source: Source) -> list[Entry]:
-    table = open_table(source, Wanted(label="classes"), Reading(keep=[*NAMES, *DESCRIPTIONS]))
+def _from_table(source: InputFile) -> list[Entry]:
+    table = open_table(source, Schema(label="classes"), Reading(keep=[*NAMES, *DESCRIPTIONS]))
     number, name, text = (table.find(*keys) for keys in (("id", "number"), NAMES, DESCRIPTIONS))
     if name is None or text is None:
         raise InputError(

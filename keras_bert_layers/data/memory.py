@@ -8,7 +8,7 @@ from typing import Any
 from keras_bert_layers.data.names import INPUTS, name_key
 from keras_bert_layers.data.records import from_records
 from keras_bert_layers.data.source import IN_MEMORY, Origin
-from keras_bert_layers.data.table import Reading, Table, Wanted
+from keras_bert_layers.data.table import Reading, Schema, Table
 from keras_bert_layers.errors import InputError, first_few, needing_extra, quote
 
 
@@ -91,9 +91,9 @@ def _columns_in(origin: Origin, data: Any, reading: Reading) -> tuple[Sequence[A
     return table.names, table.keys, [*zip(*(row for _, row in table.rows), strict=True)]
 
 
-def from_list(x: Any, wanted: Wanted) -> Table:
+def from_list(x: Any, schema: Schema) -> Table:
     """The table of a list of texts, or of pairs."""
-    columns = by_role(x, wanted.all_inputs)
+    columns = by_role(x, schema.all_inputs)
     return in_memory(None, Reading(), {role: (role, cells) for role, cells in columns.items()})
 
 

@@ -21,8 +21,8 @@ from keras_bert_layers.data.header import Cells
 from keras_bert_layers.data.json_records import is_json, read_json
 from keras_bert_layers.data.records import from_records
 from keras_bert_layers.data.sheets import is_parquet, is_workbook, read_parquet, read_workbook
-from keras_bert_layers.data.source import Source
-from keras_bert_layers.data.table import WHOLE_LINE, Reading, Table, Wanted
+from keras_bert_layers.data.source import InputFile
+from keras_bert_layers.data.table import WHOLE_LINE, Reading, Schema, Table
 from keras_bert_layers.errors import InputError, argument, quote
 from keras_bert_layers.io.remote import Url
 
@@ -37,12 +37,12 @@ TABLES = "CSV, TSV, JSON, JSON Lines, xlsx or Parquet"
 
 
 def is_file(data: object) -> bool:
-    return isinstance(data, str | os.PathLike | Url | Source)
+    return isinstance(data, str | os.PathLike | Url | InputFile)
 
 
 def given_by_keyword(
-    data: Any, wanted: Wanted, given: Mapping[str, Any]
-) -> tuple[Any, Wanted, Reading]:
+    data: Any, schema: Schema, given: Mapping[str, Any]
+) -> tuple[Any, Schema, Reading]:
     """The arguments of `open_table`, from the `data` and keywords of a public function.
 
     A keyword holds a column. Beside `data`, a string or a number names one of its columns instead.
@@ -50,7 +50,7 @@ def given_by_keyword(
     """
     flat: dict[str, tuple[str, Any]] = {}
     for keyword, value in given.items():
-        role = keyword if keyword in wanted.raw else ROLES.get(keyword, keyword)
+        role = keyword if keyword in schema.raw else ROLES.get(keyword, keyword)
         if isinstance(value, Mapping):
             flat |= {f"{role}/{k}": (f"{keyword}[{k!r}]", x) for k, x in value.items()}
         elif value is not None and flat.setdefault(role, (keyword, value))[0] != keyword:
@@ -58,7 +58,7 @@ def given_by_keyword(
     declared = {
         role: flat.pop(role)[1]
         for role, (_, x) in [*flat.items()]
-        if (role in SETTINGS and role not in wanted.raw)
+        if (role in SETTINGS and role not in schema.raw)
         or (data is not None and type(x) in (str, int))
     }
     reading = Reading.of(**declared)
@@ -66,71 +66,71 @@ def given_by_keyword(
         raise InputError(
             f"Beside a file, {argument(flat.popitem()[1][0])} names one of its columns."
         )
-    return data if is_file(data) else memory.in_memory(data, reading, flat), wanted, reading
+    return data if is_file(data) else memory.in_memory(data, reading, flat), schema, reading
 
 
-def open_table(data: Any, wanted: Wanted, reading: Reading) -> Table:
+def open_table(data: Any, schema: Schema, reading: Reading) -> Table:
     """Start reading a file, a folder or a table in memory. "-" is standard input."""
-    is_path = is_file(data) and not isinstance(data, Source)
+    is_path = is_file(data) and not isinstance(data, InputFile)
     if is_path and (qrels := judgements.find_judgements(data, reading)):
-        return judgements.read_collection(qrels, reading, _with_ids).table(wanted, reading.use)
+        return judgements.read_collection(qrels, reading, _with_ids).table(schema, reading.use)
     if reading.split is not None:
         raise InputError(f"{argument('split')} is for a folder that has judgements, in qrels.")
     if not is_file(data):
         if reading.encoding:
             raise InputError(f"{argument('encoding')} is for files, and this is a table in memory.")
         return data if isinstance(data, Table) else memory.in_memory(data, reading, {})
-    if not isinstance(data, Source):
-        if table := folders.open_files(data, reading.encoding, wanted.label):
+    if not isinstance(data, InputFile):
+        if table := folders.open_files(data, reading.encoding, schema.label):
             return table
-        data = Source(data, reading.encoding)
+        data = InputFile(data, reading.encoding)
     if data.suffix in (".yml", ".yaml"):
         raise InputError(
             f"{data.name} is YAML, which is not read. Save its rows as {TABLES}. "
             "Rasa's JSON form is read as it is."
         )
-    return _from_file(data, wanted, reading, every_row=wanted.label is None)
+    return _from_file(data, schema, reading, every_row=schema.label is None)
 
 
-def is_table_file(source: Source, wanted: Wanted) -> bool:
+def is_table_file(source: InputFile, schema: Schema) -> bool:
     """Whether a file shows itself to be a table, and not plain text."""
     stored = any(is_kind(source) for is_kind in (is_workbook, is_parquet, is_json, is_fasttext))
-    if stored or (wanted.label == "entities" and conll.has_entities(source)):
+    if stored or (schema.label == "entities" and conll.has_entities(source)):
         return True
     return find_delimiter(source, names.KNOWN) is not None
 
 
-def _with_ids(source: Source) -> Table:
+def _with_ids(source: InputFile) -> Table:
     """A corpus, its queries or their judgements. With no header, the first column is an id."""
     if not (is_workbook(source) or is_parquet(source)) and is_json(source):
         return from_records(source, read_json(source), Reading(), rare=["title"])
-    return _from_file(source, Wanted(("id", "text")), Reading({"id": "1"}), names.SEARCHED)
+    return _from_file(source, Schema(("id", "text")), Reading({"id": "1"}), names.SEARCHED)
 
 
 def _from_file(
-    source: Source,
-    wanted: Wanted,
+    source: InputFile,
+    schema: Schema,
     reading: Reading,
     usual: set[str] = names.KNOWN,
     every_row: bool = False,
 ) -> Table:
     """With `every_row`, empty rows are kept, so that answers stay in step with the file's rows."""
-    flags, tagged = list(reading.columns.values()), wanted.label == "entities"
+    flags, tagged = list(reading.columns.values()), schema.label == "entities"
     known = usual | {name for name in reading.asked_for() if name and not name.isdecimal()}
     known |= names.TAGGED if tagged else set()
     if is_workbook(source):
         rows = read_workbook(source, known)
         return from_grid(source, rows, known, flags, ragged=True, gaps=tagged, every_row=every_row)
     if is_parquet(source):
-        schema, records = read_parquet(source)
+        arrow_schema, records = read_parquet(source)
         table = from_records(source, records, reading)
-        table.classes = memory.classes_in(schema)
+        table.classes = memory.classes_in(arrow_schema)
         return table
     if WHOLE_LINE not in flags and is_json(source):
         return _from_json(source, known, reading, every_row)
     if WHOLE_LINE not in flags and is_fasttext(source):
         return from_fasttext(source)
-    may_be_lines = len(wanted.inputs) == 1 and not (flags or (wanted.label and wanted.needs_label))
+    may_be_lines = len(schema.inputs) == 1 and not (flags or (schema.label and schema.needs_label))
     if not (may_be_lines or WHOLE_LINE in flags) and _is_markup(source):
         raise InputError(
             f"{source.name} is XML or SGML, which is not read. Save its rows as {TABLES}."
@@ -138,9 +138,9 @@ def _from_file(
     if tagged and (delimiter := conll.delimiter_of_table(source, known)):
         rows = read_delimited(source, delimiter)
         return from_grid(source, rows, known, flags, ragged=True, gaps=True)
-    if tagged and (wanted.needs_label or "label" in reading.columns or conll.has_entities(source)):
+    if tagged and (schema.needs_label or "label" in reading.columns or conll.has_entities(source)):
         return conll.from_columns(source, *map(reading.columns.get, ("text", "label")))
-    to_answer = wanted.words and not (wanted.label or flags)
+    to_answer = schema.words and not (schema.label or flags)
     if to_answer and conll.has_entities(source) and not conll.delimiter_of_table(source, known):
         sentences = conll.from_columns(source, None, None)
         return Table(source, sentences.names, sentences.rows, {"text": 0})
@@ -154,13 +154,15 @@ def _from_file(
     return from_grid(source, rows, known, flags, maybe_prose=prose, every_row=every_row)
 
 
-def _is_markup(source: Source) -> bool:
+def _is_markup(source: InputFile) -> bool:
     """The texts of a table with no header may start with tags too."""
     first = source.preview.lstrip().partition("\n")[0]
     return bool(MARKUP.match(source.preview)) and first.rstrip().endswith(">")
 
 
-def _from_json(source: Source, known: Collection[str], reading: Reading, every_row: bool) -> Table:
+def _from_json(
+    source: InputFile, known: Collection[str], reading: Reading, every_row: bool
+) -> Table:
     """Lists of plain values are rows of cells. Anything else is a record."""
 
     def cells(line: int, row: Any) -> Cells:

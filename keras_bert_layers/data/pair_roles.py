@@ -59,7 +59,7 @@ def choose_verdict(roles: Columns) -> None:
 
 def choose_title(roles: Columns) -> None:
     """A document's title goes before its text. Beside negatives, it would give the answer away."""
-    if "text_pair" not in roles.columns and roles.wanted.documents:
+    if "text_pair" not in roles.columns and roles.schema.documents:
         role = "text"
     elif roles.key_of("text") in names.QUERIES and "negative" not in roles.columns:
         role = "text_pair"

@@ -9,7 +9,7 @@ from typing import Any
 from keras_bert_layers.data.cells import as_text, is_absent, parsed
 from keras_bert_layers.data.documents import as_document
 from keras_bert_layers.data.roles import Roles
-from keras_bert_layers.data.source import Losses
+from keras_bert_layers.data.source import SkippedRows
 from keras_bert_layers.data.table import Record, Table
 from keras_bert_layers.errors import InputError, argument, first_few, quote
 
@@ -19,14 +19,16 @@ NO_NEGATIVE = ""  # for a row whose list of them is empty
 Match = tuple[int, Sequence[Any], list[Any], list[Any]]  # a line, its cells, positives, negatives
 
 
-def one_pair_each(roles: Roles, records: Iterable[Record], losses: Losses) -> Iterator[Record]:
+def one_pair_each(
+    roles: Roles, records: Iterable[Record], skipped: SkippedRows
+) -> Iterator[Record]:
     """A row with lists becomes a row for each item, with one text in each column of texts."""
     if "text_pair" not in roles.columns:
         return iter(records)
     if "negative" not in roles.columns:
         return _pairs(roles, records)
-    matches = _without_false_negatives(roles, records, losses)
-    if roles.wanted.label == "classes":
+    matches = _without_false_negatives(roles, records, skipped)
+    if roles.schema.label == "classes":
         return _labelled(roles, matches)
     return _triplets(roles, matches)
 
@@ -41,7 +43,7 @@ def _pairs(roles: Roles, records: Iterable[Record]) -> Iterator[Record]:
         if label is not None:
             marks = parsed(cells[label])
         listed = isinstance(marks, list | tuple) and _is_list(cells[second])
-        if roles.wanted.label == "classes" and not listed:
+        if roles.schema.label == "classes" and not listed:
             yield line, cells
             continue
         texts = _positives(roles, line, cells)
@@ -82,7 +84,7 @@ def _labelled(roles: Roles, matches: Iterable[Match]) -> Iterator[Record]:
 
 
 def _without_false_negatives(
-    roles: Roles, records: Iterable[Record], losses: Losses
+    roles: Roles, records: Iterable[Record], skipped: SkippedRows
 ) -> Iterator[Match]:
     """A text that any row pairs with a query is no negative of that query."""
     first = roles.columns["text"]
@@ -94,7 +96,7 @@ def _without_false_negatives(
         negatives = []
         for text in _negatives(roles, line, cells):
             if as_text(text).strip() in matching[as_text(cells[first]).strip()]:
-                losses.add("these negatives are also positives of their queries", line, text)
+                skipped.add("these negatives are also positives of their queries", line, text)
             else:
                 negatives.append(text)
         yield line, cells, positives, negatives
@@ -107,7 +109,7 @@ def _positives(roles: Roles, line: int, cells: Sequence[Any]) -> list[Any]:
     if isinstance(cells[first], str) and not cells[first].strip():
         raise _empty(roles.table, line, first)
     texts = _texts(roles.table, line, cells, second)
-    if not texts and roles.wanted.label != "classes":
+    if not texts and roles.schema.label != "classes":
         raise _empty(roles.table, line, second)
     return texts
 

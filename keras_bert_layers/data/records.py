@@ -6,7 +6,7 @@ from typing import Any
 
 from keras_bert_layers.data import names
 from keras_bert_layers.data.names import name_key
-from keras_bert_layers.data.source import Losses, Origin
+from keras_bert_layers.data.source import Origin, SkippedRows
 from keras_bert_layers.data.table import MAX_COLUMNS, MISSING, Reading, Record, Table, take_sample
 from keras_bert_layers.errors import quote
 
@@ -81,7 +81,7 @@ def _at(value: Any, path: Iterable[str]) -> Any:
 
 def _one_for_each_row(origin: Origin, records: Iterator[Record]) -> Iterator[Record]:
     """Objects, from the other shapes in which well-known tools keep a text and its labels."""
-    losses = Losses(origin)
+    skipped = SkippedRows(origin)
     for line, record in records:
         match record:
             case str():
@@ -92,12 +92,12 @@ def _one_for_each_row(origin: Origin, records: Iterator[Record]) -> Iterator[Rec
                 "data": dict(),
                 "completions": list(tries),
             }:
-                yield line, _from_label_studio(record, tries, line, losses)
+                yield line, _from_label_studio(record, tries, line, skipped)
             case dict():
                 yield from ((line, question) for question in _questions(record))
             case _:
                 yield line, record
-    losses.warn()
+    skipped.warn()
 
 
 def _questions(record: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -116,7 +116,7 @@ def _questions(record: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _from_label_studio(
-    task: Mapping[str, Any], tries: list[Any], line: int, losses: Losses
+    task: Mapping[str, Any], tries: list[Any], line: int, skipped: SkippedRows
 ) -> dict[str, Any]:
     """A task with its last annotation: spans as its `entities`, and choices as its `label`.
 
@@ -124,7 +124,7 @@ def _from_label_studio(
     """
     done = [item for item in tries if isinstance(item, dict) and not item.get("was_cancelled")]
     for item in done[:-1]:
-        losses.add("the text was annotated again", line, f"annotation {item.get('id')}")
+        skipped.add("the text was annotated again", line, f"annotation {item.get('id')}")
     parts = [part for item in done[-1:] for part in item.get("result") or ()]
     values, asked = [part.get("value", {}) for part in parts], dict[str, Any]()
     for part, value in zip(parts, values, strict=True):

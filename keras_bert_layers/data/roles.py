@@ -8,7 +8,7 @@ from keras_bert_layers.data.checks import check_columns
 from keras_bert_layers.data.columns import Columns
 from keras_bert_layers.data.names import name_key
 from keras_bert_layers.data.source import IN_MEMORY
-from keras_bert_layers.data.table import Reading, Table, Wanted
+from keras_bert_layers.data.table import Reading, Schema, Table
 from keras_bert_layers.errors import InputError, argument
 
 logger = logging.getLogger(__name__)
@@ -19,25 +19,25 @@ ANSWER_NAMES = {"sampleweight"}.union(*names.LABEL, *names.ANSWERS, names.TAGS, 
 class Roles(Columns):
     """A table's columns, given to the roles that a model wants, and then checked."""
 
-    def __init__(self, table: Table, wanted: Wanted, reading: Reading) -> None:
-        super().__init__(table, wanted)
+    def __init__(self, table: Table, schema: Schema, reading: Reading) -> None:
+        super().__init__(table, schema)
         self._learns_pairs = (
-            wanted.label in ("classes", "scores") and "text_pair" in wanted.all_inputs
+            schema.label in ("classes", "scores") and "text_pair" in schema.all_inputs
         )
         self._take_declared(reading)
         for name in reading.keep:
             column = self.find("keep", name)
             self.kept[table.names[column] or f"column {column + 1}"] = column
-        if wanted.label and "sample_weight" not in self.named:
+        if schema.label and "sample_weight" not in self.named:
             self.by_name("sample_weight", [{"sampleweight"}])
-        if wanted.label == "entities" and "label" not in self.named:
+        if schema.label == "entities" and "label" not in self.named:
             self._choose_entities()
-        if wanted.label == "heads":
+        if schema.label == "heads":
             self._choose_for_heads()
         self._choose_inputs()
-        if wanted.label not in (None, "heads") and "label" not in {*self.named, *self.columns}:
+        if schema.label not in (None, "heads") and "label" not in {*self.named, *self.columns}:
             self._choose_label()
-        if wanted.label == "classes" and wanted.needs_label and not self.labels:
+        if schema.label == "classes" and schema.needs_label and not self.labels:
             self.take_only("label", [])
         if self._learns_pairs:
             pair_roles.check_negatives(self)
@@ -50,7 +50,7 @@ class Roles(Columns):
     @property
     def is_mined(self) -> bool:
         """Whether a classifier is to learn from positives and negatives."""
-        return self.wanted.label == "classes" and "negative" in self.columns
+        return self.schema.label == "classes" and "negative" in self.columns
 
     @property
     def labels(self) -> list[int]:
@@ -60,11 +60,11 @@ class Roles(Columns):
         return self.all_of("label")
 
     def _take_declared(self, reading: Reading) -> None:
-        wanted, table = self.wanted, self.table
-        known = [*wanted.all_inputs, *["label", "sample_weight"] * bool(wanted.label)]
+        schema, table = self.schema, self.table
+        known = [*schema.all_inputs, *["label", "sample_weight"] * bool(schema.label)]
         declared = {*reading.columns, *table.roles}
         if stray := sorted(role for role in declared if role.partition("/")[0] not in known):
-            takes = " and ".join(wanted.inputs)
+            takes = " and ".join(schema.inputs)
             raise InputError(f"This model takes {takes}, so {argument(stray[0])} has no use.")
         self.named = {role.partition("/")[0] for role in declared}
         self.columns |= table.roles
@@ -73,7 +73,7 @@ class Roles(Columns):
                 continue
             parts = [value]
             if self._may_have_parts(role) and not self.matches(value):
-                may_lack = self._learns_pairs or not wanted.needs_label
+                may_lack = self._learns_pairs or not schema.needs_label
                 if role == "label" and value == "none" and may_lack:
                     continue
                 parts = value.split(",")
@@ -85,12 +85,12 @@ class Roles(Columns):
     def _may_have_parts(self, role: str) -> bool:
         """A text whose answers have offsets is never joined to another."""
         if role in ("text", "text_pair"):
-            return not self.wanted.words and role not in self.wanted.raw
-        return role in ("label", "negative") and role not in self.wanted.raw
+            return not self.schema.words and role not in self.schema.raw
+        return role in ("label", "negative") and role not in self.schema.raw
 
     def _choose_for_heads(self) -> None:
         """Each head's labels are in the column of its name."""
-        roles = {f"label/{head}": head for head in self.wanted.heads}
+        roles = {f"label/{head}": head for head in self.schema.heads}
         example = ", ".join(f"{head!r}: ..." for head in roles.values())
         cure = f"Call each column as its head is called, or in Python give labels as {{{example}}}."
         if any(role.partition("/")[0] == "label" for role in self.columns.keys() - roles.keys()):
@@ -103,19 +103,19 @@ class Roles(Columns):
                 )
 
     def _choose_inputs(self) -> None:
-        wanted = self.wanted
-        if wanted.label == "scores":
+        schema = self.schema
+        if schema.label == "scores":
             pair_roles.choose_matches(self)
         elif self._learns_pairs:
             pair_roles.choose_mined(self)
-        if wanted.words and "text" not in self.columns:
+        if schema.words and "text" not in self.columns:
             self._choose_words()
-        for role in wanted.inputs:
-            if role not in ("text", "text_pair") or role in wanted.raw:
+        for role in schema.inputs:
+            if role not in ("text", "text_pair") or role in schema.raw:
                 self.by_name(role, [{name_key(role)}, *names.USUAL.get(role, ())])
-        if "text" in wanted.inputs:
+        if "text" in schema.inputs:
             self._choose_texts()
-        for role in (role for role in wanted.inputs if role not in self.columns):
+        for role in (role for role in schema.inputs if role not in self.columns):
             self.take_only(role, [])
         if self._learns_pairs:
             pair_roles.choose_lists(self)
@@ -123,8 +123,8 @@ class Roles(Columns):
 
     def _choose_texts(self) -> None:
         """The text, and its pair if the model needs one or the table plainly has one."""
-        needs = "text_pair" in self.wanted.inputs
-        may = needs or "text_pair" in self.wanted.optional
+        needs = "text_pair" in self.schema.inputs
+        may = needs or "text_pair" in self.schema.optional
         if "text" in self.columns and ("text_pair" in self.columns or not needs):
             return
         if pair := self._named_pair():
@@ -133,11 +133,11 @@ class Roles(Columns):
             self.columns["text"], self.columns["text_pair"] = pair
             return
         self.by_name("text", names.TEXT)
-        if self.wanted.documents and not needs:
+        if self.schema.documents and not needs:
             self.by_name("text", [names.TEXT_NAMES])
         if "text" not in self.columns:
             prose, bare = self._prose(), not any(self.keys)
-            roles = ["text", "text_pair", *(x for x in self.wanted.optional if x == "negative")]
+            roles = ["text", "text_pair", *(x for x in self.schema.optional if x == "negative")]
             most = len(roles) if may and bare else 2 if needs else 0
             if 1 < len(prose) <= most and "text_pair" not in self.columns:
                 self.columns |= zip(roles, prose, strict=False)
@@ -177,12 +177,12 @@ class Roles(Columns):
             self.take_only("label", sorted({*spans, *empty}))
             return
         found = [column for column in tags if self.contents[column].holds_tags] or empty
-        if self.wanted.needs_label:  # or else a `label` may well be the class of a whole text
+        if self.schema.needs_label:  # or else a `label` may well be the class of a whole text
             found = found or tags or lists or self._lists_first(names.TAGS)
         self.columns |= zip(["label"], found, strict=False)
 
     def _choose_label(self) -> None:
-        kind, needed = self.wanted.label, self.wanted.needs_label
+        kind, needed = self.schema.label, self.schema.needs_label
         if kind in ("answers", "entities"):
             if not self.by_name("label", names.ANSWERS if kind == "answers" else []) and needed:
                 self.take_only("label", [])
@@ -204,17 +204,17 @@ class Roles(Columns):
 
     def _awaited(self) -> frozenset[str]:
         """The usual names of the roles that a table need not have, and that this one lacks."""
-        wanted, usual = self.wanted, {"text_pair": {"textpair"}}
-        if wanted.label == "scores":
+        schema, usual = self.schema, {"text_pair": {"textpair"}}
+        if schema.label == "scores":
             usual["text_pair"] = {"textpair"}.union(*names.MATCHING["text_pair"])
-        usual = {role: keys for role, keys in usual.items() if role in wanted.optional}
-        if "negative" in (*wanted.optional, *self.columns) and "negative" not in self.named:
+        usual = {role: keys for role, keys in usual.items() if role in schema.optional}
+        if "negative" in (*schema.optional, *self.columns) and "negative" not in self.named:
             usual["further negatives"] = {"negative"}
-        if wanted.documents and "text" not in self.named and "text_pair" not in self.columns:
+        if schema.documents and "text" not in self.named and "text_pair" not in self.columns:
             usual["title"] = {"title"}
-        if wanted.label:
+        if schema.label:
             usual["sample_weight"] = {"sampleweight"}
-        if wanted.label and not wanted.needs_label:
+        if schema.label and not schema.needs_label:
             usual["label"] = {"score", "answers", *names.LABEL[0], *names.SPANS, *names.TAGS[:2]}
         return frozenset().union(
             *(keys for role, keys in usual.items() if role not in self.columns)
@@ -234,7 +234,7 @@ class Roles(Columns):
         """Stop if a column that was passed over would do as well as the label that was chosen."""
         columns = self.columns
         inferred = "label" in columns and "label" not in self.named
-        if not inferred or self.wanted.label in ("entities", "answers"):
+        if not inferred or self.schema.label in ("entities", "answers"):
             return
         scored = "text_pair" in columns and self.contents[columns["label"]].has_fractions
         doubtful = "label" in self.guessed and not scored
@@ -256,7 +256,7 @@ class Roles(Columns):
         if len(table.roles) < len(table.names):
             header = "" if any(table.names) else " (no header)"
             # A program's log shows only warnings, and a misspelt column must not pass in silence.
-            odd = [c for c in left if self.wanted.label or self.keys[c] not in ANSWER_NAMES]
+            odd = [c for c in left if self.schema.label or self.keys[c] not in ANSWER_NAMES]
             level = logging.WARNING if odd and table.origin.name == IN_MEMORY else logging.INFO
             logger.log(level, "%s%s: %s.", table.origin.name, header, "; ".join(parts))
 
@@ -268,7 +268,7 @@ class Roles(Columns):
 
     def _pairs(self) -> list[tuple[str, str]]:
         """The usual names of two texts. Only to a model that needs two is `text` the second."""
-        if "text_pair" in self.wanted.inputs:
+        if "text_pair" in self.schema.inputs:
             return [*names.PAIRS, ("query", "text")]
         return names.PAIRS
 

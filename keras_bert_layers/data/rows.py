@@ -17,9 +17,9 @@ from keras_bert_layers.data.opening import open_table
 from keras_bert_layers.data.pairs import check_scores, one_pair_each
 from keras_bert_layers.data.records import UNANNOTATED
 from keras_bert_layers.data.roles import Roles
-from keras_bert_layers.data.source import IN_MEMORY, Losses, Origin
+from keras_bert_layers.data.source import IN_MEMORY, Origin, SkippedRows
 from keras_bert_layers.data.squad import with_answers
-from keras_bert_layers.data.table import Listed, Reading, Record, Table, Wanted
+from keras_bert_layers.data.table import Listed, Reading, Record, Schema, Table
 from keras_bert_layers.data.tagged import with_entities
 from keras_bert_layers.errors import InputError, argument, first_few, quote
 
@@ -111,42 +111,42 @@ class Located(NamedTuple):
         return f"{self.origin.unit} {self.line}"
 
 
-def located_rows(data: Any, wanted: Wanted, reading: Reading) -> Iterator[Located]:
-    table = open_table(data, wanted, reading)
+def located_rows(data: Any, schema: Schema, reading: Reading) -> Iterator[Located]:
+    table = open_table(data, schema, reading)
     if not table.sample:
         logger.warning("%s has no rows of data.", table.origin.name)
         return
-    roles, origin = Roles(table, wanted, reading), Origin(table.origin.name, table.origin.unit)
-    refuse_unasked_pairs(origin, wanted, roles.guessed)
+    roles, origin = Roles(table, schema, reading), Origin(table.origin.name, table.origin.unit)
+    refuse_unasked_pairs(origin, schema, roles.guessed)
     for line, cells in table.rows:
-        inputs = _inputs(table, roles, wanted, line, _with_joined_texts(roles, line, cells))
+        inputs = _inputs(table, roles, schema, line, _with_joined_texts(roles, line, cells))
         yield Located(inputs, _kept(roles, cells), origin, line)
 
 
-def stream_rows(data: Any, wanted: Wanted, reading: Reading) -> Iterator[tuple[Row, Row]]:
+def stream_rows(data: Any, schema: Schema, reading: Reading) -> Iterator[tuple[Row, Row]]:
     """Each row's inputs by role, and the columns that it keeps."""
-    return (row[:2] for row in located_rows(data, wanted, reading))
+    return (row[:2] for row in located_rows(data, schema, reading))
 
 
-def read_rows(data: Any, wanted: Wanted, reading: Reading) -> Rows:
+def read_rows(data: Any, schema: Schema, reading: Reading) -> Rows:
     """All the rows that can be learned from or scored. Those that are left out are counted."""
-    table = open_table(data, wanted, reading)
+    table = open_table(data, schema, reading)
     if not table.sample:
         raise InputError(f"{table.origin.name} has no rows of data.")
-    roles, losses = Roles(table, wanted, reading), Losses(table.origin)
-    kind = wanted.label if roles.labels else None
-    if reading.offsets and "entities" not in (wanted.label, *wanted.heads.values()):
+    roles, skipped = Roles(table, schema, reading), SkippedRows(table.origin)
+    kind = schema.label if roles.labels else None
+    if reading.offsets and "entities" not in (schema.label, *schema.heads.values()):
         raise InputError(f"{argument('offsets')} is for a file of spans.")
-    if reading.labels and wanted.label not in ("classes", "entities"):
+    if reading.labels and schema.label not in ("classes", "entities"):
         raise InputError(f"This model has no labels to name, so {argument('labels')} has no use.")
-    records = _accepted(table, roles, losses) if kind else table.rows
+    records = _accepted(table, roles, skipped) if kind else table.rows
     records = ((line, _with_joined_texts(roles, line, cells)) for line, cells in records)
-    if wanted.label in ("scores", "classes"):
-        records = one_pair_each(roles, records, losses)
+    if schema.label in ("scores", "classes"):
+        records = one_pair_each(roles, records, skipped)
     if kind == "entities":
-        found = with_entities(table, roles, records, reading.offsets, losses)
+        found = with_entities(table, roles, records, reading.offsets, skipped)
     else:
-        found = _labelled(table, roles, wanted, records)
+        found = _labelled(table, roles, schema, records)
     if kind == "answers":
         found = with_answers(table, found)
     lines, columns = [], dict[str, list[Any]]()
@@ -154,7 +154,7 @@ def read_rows(data: Any, wanted: Wanted, reading: Reading) -> Rows:
         lines.append(line)
         for role, value in (row | ({"kept": _kept(roles, cells)} if roles.kept else {})).items():
             columns.setdefault(role, []).append(value)
-    losses.warn()
+    skipped.warn()
     if not lines:
         raise InputError(f"{table.origin.name} has no annotated texts.")
     marks = kind == "classes" and isinstance(table.sample[0][roles.labels[0]], dict)
@@ -166,13 +166,13 @@ def read_rows(data: Any, wanted: Wanted, reading: Reading) -> Rows:
     numbered = {str(number): name for number, name in enumerate(classes)}
     listed = read_labels(reading.labels) if reading.labels else Listed({}, {})
     rows = Rows(table.origin, lines, columns, roles.guessed, listed.names, numbered)
-    each = {f"label/{x}": _for_head(table, rows, x, wanted, reading) for x in wanted.heads}
+    each = {f"label/{x}": _for_head(table, rows, x, schema, reading) for x in schema.heads}
     return replace(
         rows.adding(**each), descriptions=listed.descriptions, collection=table.collection
     )
 
 
-def _for_head(table: Table, rows: Rows, head: str, wanted: Wanted, reading: Reading) -> list[Any]:
+def _for_head(table: Table, rows: Rows, head: str, schema: Schema, reading: Reading) -> list[Any]:
     """Read the rows that have a label for one head, as a table of their own."""
     texts, cells = rows.get("words") or rows["text"], rows[f"label/{head}"]
     if len(texts) != len(rows):
@@ -180,7 +180,7 @@ def _for_head(table: Table, rows: Rows, head: str, wanted: Wanted, reading: Read
     records = (
         (rows.lines[n], [texts[n], cell, n]) for n, cell in enumerate(cells) if not is_absent(cell)
     )
-    own, kind = Table(table.origin, ["text", head, "index"], records), wanted.heads[head]
+    own, kind = Table(table.origin, ["text", head, "index"], records), schema.heads[head]
     if not own.sample:
         return [None] * len(rows)
     offsets = reading.offsets if kind == "entities" else None
@@ -188,13 +188,13 @@ def _for_head(table: Table, rows: Rows, head: str, wanted: Wanted, reading: Read
     if f"label/{head}" in table.roles:
         own.roles, columns = {"text": 0, "label": 1}, {}
     declared = Reading(columns, offsets=offsets, keep=["3"])
-    part = read_rows(own, Wanted(label=kind, words=wanted.words), declared)
+    part = read_rows(own, Schema(label=kind, words=schema.words), declared)
     found = {row.pop("kept")["index"]: row for row in part.records(*part.columns)}
     return [found.get(n) for n in range(len(rows))]
 
 
-def refuse_unasked_pairs(origin: Origin, wanted: Wanted, guessed: Collection[str]) -> None:
-    if "text_pair" in guessed and "text_pair" in wanted.optional:
+def refuse_unasked_pairs(origin: Origin, schema: Schema, guessed: Collection[str]) -> None:
+    if "text_pair" in guessed and "text_pair" in schema.optional:
         raise InputError(
             f"{origin.name} holds pairs, and the model does not say that it was trained on pairs. "
             f"Name both columns with {argument('text')} and {argument('text_pair')}, or only one. "
@@ -202,7 +202,7 @@ def refuse_unasked_pairs(origin: Origin, wanted: Wanted, guessed: Collection[str
         )
 
 
-def _accepted(table: Table, roles: Roles, losses: Losses) -> Iterator[Record]:
+def _accepted(table: Table, roles: Roles, skipped: SkippedRows) -> Iterator[Record]:
     """Without the rows that an annotation tool marks as rejected, not done, or done again."""
     verdict, annotation, task = (table.find(key) for key in ("answer", "annotationid", "id"))
     said = set() if verdict is None else {*Contents(table, verdict).values}
@@ -216,29 +216,29 @@ def _accepted(table: Table, roles: Roles, losses: Losses) -> Iterator[Record]:
     for line, cells in rows:
         text, label = cells[roles.columns.get("text", 0)], cells[roles.labels[0]]
         if prodigy and verdict not in (None, *roles.labels) and cells[verdict] in names.REJECTED:
-            losses.add("the annotator did not accept them", line, text)
+            skipped.add("the annotator did not accept them", line, text)
         elif label is UNANNOTATED or (last and not as_text(label)):
-            losses.add("nobody has annotated them", line, text)
+            skipped.add("nobody has annotated them", line, text)
         elif last and last[as_text(cells[task])] != line:
-            losses.add("the text was annotated again", line, text)
+            skipped.add("the text was annotated again", line, text)
         else:
             yield line, cells
 
 
 def _labelled(
-    table: Table, roles: Roles, wanted: Wanted, records: Iterable[Record]
+    table: Table, roles: Roles, schema: Schema, records: Iterable[Record]
 ) -> Iterator[tuple[int, Row, Sequence[Any]]]:
     blank = []
     for line, cells in records:
-        row = _inputs(table, roles, wanted, line, cells)
-        texts = (x for role, x in row.items() if role in wanted.inputs and role not in wanted.raw)
+        row = _inputs(table, roles, schema, line, cells)
+        texts = (x for role, x in row.items() if role in schema.inputs and role not in schema.raw)
         if any(isinstance(text, str) and not text.strip() for text in texts):
             blank.append(line)
             if any(isinstance(cell, str) and name_key(cell) in names.TOTALS for cell in cells):
                 raise table.origin.error(
                     line, "this looks like a row of totals, not data. Delete it."
                 )
-        if roles.labels and wanted.label == "classes":
+        if roles.labels and schema.label == "classes":
             row["label"] = _classes(table, roles.labels, line, cells)
         elif roles.labels:
             row["label"] = cells[roles.labels[0]]
@@ -256,17 +256,17 @@ def _with_joined_texts(roles: Roles, line: int, cells: Sequence[Any]) -> Sequenc
     return cells
 
 
-def _inputs(table: Table, roles: Roles, wanted: Wanted, line: int, cells: Sequence[Any]) -> Row:
+def _inputs(table: Table, roles: Roles, schema: Schema, line: int, cells: Sequence[Any]) -> Row:
     row = {}
     for role, column in roles.columns.items():
         cell = cells[column]
         if role == "label" or column in roles.labels:
             continue
-        if isinstance(cell, str) or role in wanted.raw or role not in wanted.all_inputs:
+        if isinstance(cell, str) or role in schema.raw or role not in schema.all_inputs:
             row[role] = cell
         elif isinstance(cell, bytes):
             row[role] = as_text(cell)
-        elif wanted.words and _is_words(cell):
+        elif schema.words and _is_words(cell):
             row["words"] = cell
         else:
             raise table.origin.error(line, f"{table.describe(column)} {not_a_text(cell)}")

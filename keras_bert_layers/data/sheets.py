@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from keras_bert_layers.data.cells import Typed
 from keras_bert_layers.data.header import MAX_TITLE_ROWS, Cells, filled, named_header
-from keras_bert_layers.data.source import Source
+from keras_bert_layers.data.source import InputFile
 from keras_bert_layers.data.table import Record
 from keras_bert_layers.errors import InputError, needing_extra
 
@@ -22,15 +22,15 @@ logger = logging.getLogger(__name__)
 MAX_WORKBOOK = 2_000_000_000  # bytes, unzipped
 
 
-def is_workbook(source: Source) -> bool:
+def is_workbook(source: InputFile) -> bool:
     return source.head.startswith(b"PK\x03\x04")
 
 
-def is_parquet(source: Source) -> bool:
+def is_parquet(source: InputFile) -> bool:
     return bool(re.match(rb"PAR1[\x00-\x1f]", source.head))
 
 
-def read_workbook(source: Source, known: Collection[str]) -> Iterator[Cells]:
+def read_workbook(source: InputFile, known: Collection[str]) -> Iterator[Cells]:
     """Yield the rows of the first visible sheet with `known` column names, or else with cells."""
     with needing_extra("openpyxl", "tables"):
         import openpyxl
@@ -65,7 +65,7 @@ def _rows(sheet: Any) -> Iterator[Cells]:
         yield number, [*map(Typed.of, values)] if any(values) or 0 in values else []
 
 
-def read_parquet(source: Source) -> tuple[Any, Iterator[Record]]:
+def read_parquet(source: InputFile) -> tuple[Any, Iterator[Record]]:
     """The file's Arrow schema, and its records."""
     with needing_extra("pyarrow.parquet", "tables"):
         from pyarrow import parquet
@@ -81,7 +81,7 @@ def read_parquet(source: Source) -> tuple[Any, Iterator[Record]]:
 
 
 @contextmanager
-def _opened(source: Source, kind: str) -> Iterator[IO[bytes]]:
+def _opened(source: InputFile, kind: str) -> Iterator[IO[bytes]]:
     """Open for random access: both formats keep their index at the end."""
     try:
         with source.binary() as stream:

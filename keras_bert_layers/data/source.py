@@ -81,7 +81,7 @@ class Origin:
         return InputError(f"{self.at(number)}: {cause}")
 
 
-class Losses:
+class SkippedRows:
     """What had to be left out, for one warning about each cause."""
 
     def __init__(self, origin: Origin) -> None:
@@ -98,7 +98,7 @@ class Losses:
             )
 
 
-class Source(Origin):
+class InputFile(Origin):
     """Input that can be previewed and then read: once from a pipe, any number of times else."""
 
     def __init__(self, path: PathLike | Url, encoding: str | None = None) -> None:

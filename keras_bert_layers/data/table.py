@@ -70,7 +70,7 @@ class Reading:
         return replace(self, split=None, use="dev")
 
 
-class Wanted(NamedTuple):
+class Schema(NamedTuple):
     """The roles that a model needs of a table.
 
     Attributes:

@@ -11,7 +11,7 @@ from keras_bert_layers.data.cells import as_text, is_absent, is_null, not_a_text
 from keras_bert_layers.data.conll import Tags, tags_of
 from keras_bert_layers.data.contents import Contents
 from keras_bert_layers.data.roles import Roles
-from keras_bert_layers.data.source import Losses
+from keras_bert_layers.data.source import SkippedRows
 from keras_bert_layers.data.squad import Found
 from keras_bert_layers.data.table import MISSING, Record, Table
 from keras_bert_layers.errors import InputError, argument, quote
@@ -25,13 +25,13 @@ Sentence = tuple[int, list[str], Tags, Sequence[Any]]  # its line, words, tags a
 
 
 def with_entities(
-    table: Table, roles: Roles, records: Iterable[Record], offsets: str | None, losses: Losses
+    table: Table, roles: Roles, records: Iterable[Record], offsets: str | None, skipped: SkippedRows
 ) -> Iterator[Found]:
     """Rows of `text` whose `label` is a tuple of entities, or of `words` whose is `Tags`."""
     text, label = (roles.columns[role] for role in ("text", "label"))
     records, words, tags = list(records), Contents(table, text), Contents(table, label)
     if tags.holds_spans or not (words.holds_lists or any(_items(x) for x in tags.cells)):
-        found = _with_spans(table, text, label, records, offsets, losses)
+        found = _with_spans(table, text, label, records, offsets, skipped)
     elif offsets:
         raise InputError(
             f"{table.origin.name} has words and tags, so {argument('offsets')} has no use."
@@ -47,7 +47,12 @@ def with_entities(
 
 
 def _with_spans(
-    table: Table, text: int, label: int, records: list[Record], offsets: str | None, losses: Losses
+    table: Table,
+    text: int,
+    label: int,
+    records: list[Record],
+    offsets: str | None,
+    skipped: SkippedRows,
 ) -> Iterator[Found]:
     rows, verdict = [], table.find("answer")
     for line, cells in records:
@@ -58,7 +63,7 @@ def _with_spans(
         if given is MISSING and verdict is not None and cells[verdict] == "accept":
             given = []  # Prodigy leaves out an empty list
         if is_absent(given):
-            losses.add("nobody has annotated them, which [] would show", line, body)
+            skipped.add("nobody has annotated them, which [] would show", line, body)
             continue
         try:
             rows.append((line, body, list(spans.parse(parsed(given))), cells))
@@ -74,7 +79,7 @@ def _with_spans(
         found = {span: spans.entity_of(body, span) for span in counting.offsets(body, given)}
         if lost := [span for span, entity in found.items() if entity is None]:
             cause = "the offsets of an entity do not match the text"
-            losses.add(cause, line, lost[0].text or (lost[0].start, lost[0].end, lost[0].type))
+            skipped.add(cause, line, lost[0].text or (lost[0].start, lost[0].end, lost[0].type))
             continue
         entities = sorted({*filter(None, found.values())}, key=lambda e: (e.start, e.end, e.type))
         yield line, {"text": body, "label": tuple(entities)}, cells

@@ -6,7 +6,7 @@ from typing import Any
 from apache_beam.ml.inference.base import ModelHandler, PredictionResult
 
 from keras_bert_layers.data.names import Row
-from keras_bert_layers.data.table import Wanted
+from keras_bert_layers.data.table import Schema
 from keras_bert_layers.errors import InputError, quote, without_secrets
 from keras_bert_layers.inference.manifest import find_export, read_manifest
 from keras_bert_layers.inference.predicting import Predictor
@@ -45,7 +45,7 @@ class ExportHandler(ModelHandler[Any, PredictionResult, LoadedExport]):
         manifest = read_manifest(version)
         task = task_named(manifest["task"], manifest["options"])
         task.signature_for(self.prompt)  # may raise
-        self.wanted = task.wanted(labelled=False)
+        self.schema = task.schema(labelled=False)
         self.version = in_full(version)
 
     def load_model(self) -> LoadedExport:
@@ -55,7 +55,7 @@ class ExportHandler(ModelHandler[Any, PredictionResult, LoadedExport]):
         self, batch: Sequence[Any], model: LoadedExport, inference_args: Row | None = None
     ) -> Iterable[PredictionResult]:
         self.validate_inference_args(inference_args)
-        answers = model.answer([_as_row(element, self.wanted) for element in batch])
+        answers = model.answer([_as_row(element, self.schema) for element in batch])
         model_id = without_secrets(self.version)
         return [PredictionResult(*pair, model_id) for pair in zip(batch, answers, strict=True)]
 
@@ -67,21 +67,21 @@ class ExportHandler(ModelHandler[Any, PredictionResult, LoadedExport]):
         return "keras_bert_layers"
 
 
-def _as_row(element: Any, wanted: Wanted) -> Row:
+def _as_row(element: Any, schema: Schema) -> Row:
     """A text, a tuple of the inputs in order, or a record that has them by name."""
-    names = wanted.all_inputs
+    names = schema.all_inputs
     if hasattr(element, "_asdict"):  # a named tuple, or one of Beam's rows
         element = element._asdict()
     if isinstance(element, Mapping):
-        if wanted.words and isinstance(element.get("words"), list | tuple):
+        if schema.words and isinstance(element.get("words"), list | tuple):
             return {"words": element["words"]}
         row = {name: element[name] for name in names if name in element}
     else:
         values = element if isinstance(element, tuple) else (element,)
         row = dict(zip(names, values, strict=False)) if len(values) <= len(names) else {}
-    texts = (value for name, value in row.items() if name not in wanted.raw)
-    if not (row.keys() >= {*wanted.inputs} and all(isinstance(x, str | bytes) for x in texts)):
+    texts = (value for name, value in row.items() if name not in schema.raw)
+    if not (row.keys() >= {*schema.inputs} and all(isinstance(x, str | bytes) for x in texts)):
         raise InputError(
-            f"This model takes {' and '.join(wanted.inputs)}, and an element is {quote(element)}."
+            f"This model takes {' and '.join(schema.inputs)}, and an element is {quote(element)}."
         )
     return row

@@ -107,15 +107,15 @@ def predict(
         predictor = predictor.with_prompt(columns.pop("prompt", None))
     if "batch_size" in columns:
         raise UnknownArgument("kbl.predict chooses its own batches; leave out `batch_size=`.")
-    wanted = predictor.task.wanted(labelled=False)
-    known = [*wanted.all_inputs, *["words"] * wanted.words, "encoding", "max_length"]
+    schema = predictor.task.schema(labelled=False)
+    known = [*schema.all_inputs, *["words"] * schema.words, "encoding", "max_length"]
     refuse_unknown(columns.keys() - {*STANDARD}, known, "kbl.predict")
     table = text if memory.is_table(text) or isinstance(text, os.PathLike) else None
     given = columns if table is not None else {"text": text} | columns
     sentences = memory.as_list(given.get("words", ())) if table is None else []
     if sentences and isinstance(sentences[0], str):
         raise InputError('words must hold a list for each sentence, as in [["in", "Oslo"]].')
-    rows = [row for row, _ in stream_rows(*given_by_keyword(table, wanted, given))]
+    rows = [row for row, _ in stream_rows(*given_by_keyword(table, schema, given))]
     for name, column in columns_in(predictor.task).items():  # now, while rows have their numbers
         column.tensor(name, [row[name] for row in rows])
     return list(progress("Predicting", predictor.stream(rows), unit="rows", total=len(rows)))

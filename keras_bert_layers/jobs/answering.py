@@ -24,7 +24,7 @@ def answers_for(predictor: Predictor, rows: Iterable[Located], suffix: str | Non
     `suffix` is that of the file that they go to, if any. A file of entities also gets their texts,
     without which it would mean nothing.
     """
-    with_text = bool(suffix) and predictor.task.wanted(labelled=False).words
+    with_text = bool(suffix) and predictor.task.schema(labelled=False).words
     if suffix == ".npy":
         predictor = predictor.with_arrays()
     asked, kept = tee(checked(rows, columns_in(predictor.task)))

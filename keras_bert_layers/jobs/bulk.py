@@ -11,7 +11,7 @@ from itertools import count, islice
 from keras_bert_layers.data.inputs import JOB, is_pipe, rows_in
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Located
-from keras_bert_layers.data.table import Reading, Wanted
+from keras_bert_layers.data.table import Reading, Schema
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.io import storage
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 PART_ROWS, PART_CHARACTERS = 10_000, 8_000_000
 
-Source = tuple[int, Place, list[str]]  # an input's number, the input, and its finished parts
+NumberedInput = tuple[int, Place, list[str]]  # an input's number, the input, and its finished parts
 
 _loaded: dict[str, Predictor] = {}  # this process's model, by its fingerprint
 _loading = threading.Lock()
@@ -58,7 +58,7 @@ def predict_in_parts(
     predictor = load()
     refuse_unanswerable(predictor, f".{format}", reading.keep)
     mark, task = predictor.fingerprint(), predictor.task
-    asked = task.wanted(labelled=False), columns_in(task), reading, len(inputs) > 1
+    asked = task.schema(labelled=False), columns_in(task), reading, len(inputs) > 1
     names = [file.name.encode(errors="replace").decode() for file in inputs]
     read = {name: x for name, x in asdict(reading).items() if name not in ("split", "use")}
     settings = {"model": mark, "inputs": names, "format": format} | read
@@ -104,7 +104,7 @@ class Answering:
 
     load: Callable[[], Predictor]
     model: str
-    wanted: Wanted
+    schema: Schema
     further: Mapping[str, Column]
     reading: Reading
     several: bool
@@ -113,7 +113,7 @@ class Answering:
     part_rows: int
 
     def pieces(self, number: int, file: Place) -> Iterator[Piece]:
-        rows = checked(rows_in(file, self.wanted, self.reading, self.several), self.further)
+        rows = checked(rows_in(file, self.schema, self.reading, self.several), self.further)
         for at in count():
             run, total, size = [], hashlib.sha256(self.model.encode()), 0
             for row in islice(rows, self.part_rows):
@@ -125,7 +125,7 @@ class Answering:
                 return
             yield Piece(f"part-{number:05d}-{at:05d}-{total.hexdigest()[:16]}.{self.format}", run)
 
-    def split(self, source: Source) -> Iterator[Piece]:
+    def split(self, source: NumberedInput) -> Iterator[Piece]:
         """Once an input has been read to its end, it is held to all its rows. Until then, as when
         a bad row stopped a pipeline, it is held only to those of its finished parts.
         """

@@ -98,7 +98,7 @@ def read_dev(
     task = model.task
     if calibrate_scores and getattr(task, "kind", REGRESSION) == REGRESSION:
         raise InputError(f"{argument('calibrate_scores', True)} is for a model with classes.")
-    as_read = read_rows(source, task.wanted(labelled=True), reading.for_dev())
+    as_read = read_rows(source, task.schema(labelled=True), reading.for_dev())
     if min_precision is not None:
         task = ready_to_abstain(task, as_read, min_precision)
     as_read = task.for_scoring(as_read)

@@ -13,8 +13,8 @@ from keras_bert_layers.data.judgements import find_judgements
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.opening import is_file, is_table_file
 from keras_bert_layers.data.rows import Rows, read_rows
-from keras_bert_layers.data.source import Source
-from keras_bert_layers.data.table import Reading, Wanted
+from keras_bert_layers.data.source import InputFile
+from keras_bert_layers.data.table import Reading, Schema
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.places import Place, place_of
@@ -34,25 +34,25 @@ def read(
 
     With no `dev`, some are held out.
     """
-    wanted = teacher.task.wanted(labelled=True)._replace(needs_label=False)
+    schema = teacher.task.schema(labelled=True)._replace(needs_label=False)
     if isinstance(teacher, Embedder):  # which also learns from single texts
-        wanted = wanted._replace(inputs=TEXT_ROLES[:1], optional=TEXT_ROLES[1:3])
+        schema = schema._replace(inputs=TEXT_ROLES[:1], optional=TEXT_ROLES[1:3])
     uses = [(train, reading), *[(dev, reading.for_dev())] * (dev is not None)]
-    parts = [_sources(given, wanted, own, out) for given, own in uses]
-    files = [source for part in parts for source in part if isinstance(source, Source)]
-    plain = [file for file in files if not is_table_file(file, wanted)]
+    parts = [_sources(given, schema, own, out) for given, own in uses]
+    files = [source for part in parts for source in part if isinstance(source, InputFile)]
+    plain = [file for file in files if not is_table_file(file, schema)]
     # Named columns are those of the tables. If no file shows itself to be one, they all are.
     plain = [] if reading.columns and len(plain) == sum(map(len, parts)) else plain
     found: list[list[Row]] = []
     for sources, (_, own) in zip(parts, uses, strict=True):
         found.append([])
         for source in sources:
-            rows = _lines(source, wanted) if source in plain else read_rows(source, wanted, own)
+            rows = _lines(source, schema) if source in plain else read_rows(source, schema, own)
             found[-1] += _records(teacher, teaching, rows)
             if rows.collection and own.use == "dev" and len(sources) > 1:
                 raise InputError(f"Judgements are scored alone, so give one {argument('dev')}.")
         if not found[-1]:
-            names = ", ".join(x.name for x in sources if isinstance(x, Source))
+            names = ", ".join(x.name for x in sources if isinstance(x, InputFile))
             raise InputError(f"There is no text in {names or 'the data'}.")
     every = [row for part in found for row in part]
     if len({frozenset(inputs_of(teacher, row)) for row in every}) > 1:
@@ -66,8 +66,8 @@ def read(
 
 def inputs_of(teacher: TaskModel, row: Row) -> Row:
     """The texts that the model reads in one pass. All else in a row is its label."""
-    wanted = teacher.task.wanted(labelled=False)
-    return {role: row[role] for role in wanted.all_inputs if role in row}
+    schema = teacher.task.schema(labelled=False)
+    return {role: row[role] for role in schema.all_inputs if role in row}
 
 
 def is_labelled(teacher: TaskModel, row: Row) -> bool:
@@ -97,7 +97,7 @@ def files_digest(given: Any, out: Place) -> str | None:
     return digest(find_files(entries, out)) if all(place_of(x).is_file() for x in entries) else None
 
 
-def _sources(given: Any, wanted: Wanted, reading: Reading, out: Place) -> list[Any]:
+def _sources(given: Any, schema: Schema, reading: Reading, out: Place) -> list[Any]:
     if memory.is_table(given):
         return [given]
     entries = [given] if is_file(given) else memory.as_list(given)
@@ -105,9 +105,9 @@ def _sources(given: Any, wanted: Wanted, reading: Reading, out: Place) -> list[A
         judged = [entry for entry in entries if find_judgements(entry, reading)]
         rest = [entry for entry in entries if entry not in judged]
         files = find_files(rest, out) if rest or not judged else []
-        return [*judged, *(Source(file, reading.encoding) for file in files)]
-    table = memory.from_list(entries, wanted)
-    if len(table.names) > len(wanted.inputs) and wanted.label != "scores":
+        return [*judged, *(InputFile(file, reading.encoding) for file in files)]
+    table = memory.from_list(entries, schema)
+    if len(table.names) > len(schema.inputs) and schema.label != "scores":
         raise InputError(
             f"Each row has {len(table.names)} texts, and this teacher reads one. To give labels, "
             "pass a DataFrame or a dict."
@@ -115,11 +115,11 @@ def _sources(given: Any, wanted: Wanted, reading: Reading, out: Place) -> list[A
     return [table]
 
 
-def _lines(source: Source, wanted: Wanted) -> Rows:
-    if len(wanted.inputs) > 1:
+def _lines(source: InputFile, schema: Schema) -> Rows:
+    if len(schema.inputs) > 1:
         raise InputError(
             f"{source.name} is plain text, and this teacher reads a "
-            f"{' and a '.join(wanted.inputs)}. Give a table with a column for each."
+            f"{' and a '.join(schema.inputs)}. Give a table with a column for each."
         )
     lines = read_corpus(source.path, encoding=source.encoding)
     return Rows.of([{"text": line} for line in lines if line])

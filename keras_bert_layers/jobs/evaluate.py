@@ -137,7 +137,7 @@ def evaluate(
     task = predictor.task if predictor else task_of(model)
     if isinstance(task, Custom | Pretrain):
         raise InputError(f"{model} is an export with no labels to score. Evaluate its model.")
-    rows = read_rows(path, task.wanted(labelled=True), reading)
+    rows = read_rows(path, task.schema(labelled=True), reading)
     rows = task.for_scoring(rows)
     predictor = predictor or predictor_of()
     predictor.require_readable(rows)

@@ -104,7 +104,7 @@ def finetune(
             name = encoder.source or "This model"
             raise InputError(f"{name} is no {kind.__name__}, so it has no such head to keep.")
         reader = checkpoint.task if keep_head else kind.TASK()
-        rows = read_rows(train, reader.wanted(labelled=True), reading)
+        rows = read_rows(train, reader.schema(labelled=True), reading)
         with training.scope():
             start = start_from(checkpoint, kind, rows, keep_head, flags, recipe.max_length, begun)
         tuned = start.model

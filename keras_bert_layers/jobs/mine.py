@@ -79,7 +79,7 @@ def mine(
         raise InputError("Mining searches by vectors, so its model must be an embedder.")
     columns = {"text": text, "text_pair": text_pair, "negative": negative, "label": label}
     reading = Reading.of(**columns, encoding=encoding, split=split)
-    rows = read_rows(train, task.wanted(labelled=True), reading)
+    rows = read_rows(train, task.schema(labelled=True), reading)
     if "label" in rows:
         raise InputError(
             f"{rows.origin.name} has scores, and mining takes only pairs that match. If all do, "

@@ -5,7 +5,7 @@ from typing import Any
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.opening import is_file
 from keras_bert_layers.data.rows import Rows
-from keras_bert_layers.data.source import Source
+from keras_bert_layers.data.source import InputFile
 from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.places import place_of
 from keras_bert_layers.io.provenance import plain_name
@@ -27,7 +27,7 @@ def fingerprint(role: str, source: Any, rows: Rows) -> tuple[str, str]:
     """
     if rows.collection:
         return role, digest(rows.collection.files)
-    if isinstance(rows.origin, Source) and is_file(source) and place_of(source).is_file():
+    if isinstance(rows.origin, InputFile) and is_file(source) and place_of(source).is_file():
         return role, digest([place_of(source)])
     columns = [rows[name] for name in sorted(rows.columns) if name != "label"]
     return f"{role}_rows", digest([], columns)

@@ -113,7 +113,7 @@ def dataset_for(
     if not (table is None or is_file(table) or memory.is_table(table) or isinstance(table, Rows)):
         raise InputError(
             f"The second argument is for a file or a table, not a {type(table).__name__}. Pass a "
-            f"column by name, as in {argument(task_of(model).wanted(True).inputs[0])}."
+            f"column by name, as in {argument(task_of(model).schema(True).inputs[0])}."
         )
     task = task_of(model)
     if isinstance(task, Pretrain):
@@ -186,20 +186,20 @@ def has_several_labels(model: keras.Model) -> bool:
 def _listed(model: keras.Model, table: Any, given: dict[str, Any]) -> tuple[Rows, dict[str, Any]]:
     """The rows, and those of the keywords that say how to make examples of them."""
     task = task_of(model)
-    wanted, own = task.wanted(labelled=True), isinstance(task, Custom)
+    schema, own = task.schema(labelled=True), isinstance(task, Custom)
     options = ["tokenizer", "max_length"] if own else []
-    options += ["class_weights"] if wanted.label == "classes" else []
-    columns = *wanted.all_inputs, *LABELS.get(wanted.label or "", ("labels",))
+    options += ["class_weights"] if schema.label == "classes" else []
+    columns = *schema.all_inputs, *LABELS.get(schema.label or "", ("labels",))
     known = [*columns, "label", *options, *SETTINGS, "sample_weight", "batch_size"]
     refuse_unknown(given, known, "This dataset")
     chosen = {name: given.pop(name, None) for name in options}
     if table is None and isinstance(task, Embed) and given.get("text_pair") is None:
-        wanted = wanted._replace(inputs=("text",))  # single texts, which learn vectors
+        schema = schema._replace(inputs=("text",))  # single texts, which learn vectors
     if own:
         given["labels"] = own_examples.labels_by_output(model, table, given.get("labels"))
     elif "labels" in given:
         given["labels"] = in_label_order(model, given["labels"])
-    rows = table if isinstance(table, Rows) else read_rows(*given_by_keyword(table, wanted, given))
+    rows = table if isinstance(table, Rows) else read_rows(*given_by_keyword(table, schema, given))
     return rows, chosen
 
 
@@ -210,7 +210,7 @@ def _drawn(model: keras.Model, table: Any, given: dict[str, Any]) -> Batches:
         given["corpus"] = table
     elif table is not None:
         column = {"text": given.get("text")}
-        rows = stream_rows(*given_by_keyword(table, model.task.wanted(True), column))
+        rows = stream_rows(*given_by_keyword(table, model.task.schema(True), column))
         given["text"] = [row.get("words", row.get("text")) for row, _ in rows]
     return pretraining.examples(model, **given)
 

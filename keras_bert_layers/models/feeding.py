@@ -16,7 +16,7 @@ from keras_bert_layers.data import memory
 from keras_bert_layers.data.judgements import find_judgements
 from keras_bert_layers.data.opening import given_by_keyword
 from keras_bert_layers.data.rows import Rows, read_rows, stream_rows
-from keras_bert_layers.data.table import Reading, Wanted
+from keras_bert_layers.data.table import Reading, Schema
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting import class_weights
 from keras_bert_layers.fitting.batching import ready_for_fit
@@ -113,10 +113,10 @@ def for_predict(model: keras.Model, given: Arguments) -> tuple[Arguments, int | 
     prefix = task.prefixes().get(task.signature_for(prompt), "")
     if is_dataset(x):
         return given | {"x": _tokenized(model, x, size, labelled=False, prefix=prefix)}, None
-    wanted = task.wanted(labelled=False)._replace(words=False)
-    table, columns = _columns(x, wanted)
-    rows = Rows.of([row for row, _ in stream_rows(*given_by_keyword(table, wanted, columns))])
-    texts = tuple(as_strings(rows[name]) for name in wanted.all_inputs if name in rows)
+    schema = task.schema(labelled=False)._replace(words=False)
+    table, columns = _columns(x, schema)
+    rows = Rows.of([row for row, _ in stream_rows(*given_by_keyword(table, schema, columns))])
+    texts = tuple(as_strings(rows[name]) for name in schema.all_inputs if name in rows)
     batches = tf.data.Dataset.from_tensor_slices(texts).batch(size or BATCH_SIZE)
     encode = tf.autograph.experimental.do_not_convert(lambda *x: _encode(model, x, prefix))
     tokens = batches.map(encode)
@@ -156,11 +156,11 @@ def _batched(model: keras.Model, given: Arguments, shuffle: bool, training: bool
             raise InputError("A tf.data dataset carries its own y and sample_weight.")
         return given | {"x": _tokenized(model, x, size, labelled=True)}
     given.pop("shuffle", None)
-    wanted = model.task.wanted(labelled=True)
-    table, columns = _columns(x, wanted)
-    if y is not None and wanted.label is None:
+    schema = model.task.schema(labelled=True)
+    table, columns = _columns(x, schema)
+    if y is not None and schema.label is None:
         raise InputError(f"A {type(model).__name__} makes its own targets; leave out y.")
-    if y is None and table is None and wanted.label and wanted.needs_label:
+    if y is None and table is None and schema.label and schema.needs_label:
         raise InputError("These texts need y, their labels. To give a file, make it a Path.")
     columns |= {} if y is None else {"label": y}
     batching = Batching(size or BATCH_SIZE, 0 if shuffle else None)
@@ -172,25 +172,25 @@ def _is_table(x: Any) -> bool:
     return memory.is_table(x) or isinstance(x, os.PathLike | Rows)
 
 
-def _columns(x: Any, wanted: Wanted) -> tuple[Any, dict[str, Any]]:
+def _columns(x: Any, schema: Schema) -> tuple[Any, dict[str, Any]]:
     """Keras's `x` as a table, or else as columns by role."""
     if _is_table(x):
         return x, {}
-    return None, memory.by_role(x, wanted.all_inputs, wanted.words)
+    return None, memory.by_role(x, schema.all_inputs, schema.words)
 
 
 def _split(model: keras.Model, rows: Arguments, share: float) -> tuple[Arguments, tuple[Any, ...]]:
     """As in Keras, the last rows are held out."""
-    wanted = model.task.wanted(labelled=True)
-    table, columns = _columns(rows["x"], wanted)
-    if wanted.label is None:  # documents, which make their own targets
-        texts = columns.get("text") or read_rows(table, Wanted(), Reading())["text"]
+    schema = model.task.schema(labelled=True)
+    table, columns = _columns(rows["x"], schema)
+    if schema.label is None:  # documents, which make their own targets
+        texts = columns.get("text") or read_rows(table, Schema(), Reading())["text"]
         first, last = (texts[part.start : part.stop] for part in _parts(len(texts), share))
         return {"x": (first,)}, ((last,),)
     if isinstance(model.task, Embed) and len(columns) == 1:  # single texts, which learn vectors
-        wanted = wanted._replace(inputs=("text",))
+        schema = schema._replace(inputs=("text",))
     columns |= {"label": rows["y"], "sample_weight": rows["sample_weight"]}
-    every = read_rows(*given_by_keyword(table, wanted, columns))
+    every = read_rows(*given_by_keyword(table, schema, columns))
     kept, held_out = map(every.take, _parts(len(every), share))
     return {"x": kept, "y": None, "sample_weight": None}, (held_out,)
 
@@ -202,7 +202,7 @@ def _parts(total: int, share: float) -> tuple[range, range]:
 
 
 def _encode(model: keras.Model, texts: Sequence[Any], prefix: str) -> tuple[Tensors, tf.Tensor]:
-    needed, optional = model.task.wanted(labelled=False)[:2]
+    needed, optional = model.task.schema(labelled=False)[:2]
     if not len(needed) <= len(texts) <= len(needed) + len(optional):
         raise InputError(
             f"This model takes {' and '.join(needed)}, not {len(texts)} texts in a row."

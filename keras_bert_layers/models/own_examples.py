@@ -15,7 +15,7 @@ from keras_bert_layers.data import memory
 from keras_bert_layers.data.cells import as_stored
 from keras_bert_layers.data.opening import is_file, open_table
 from keras_bert_layers.data.rows import Rows
-from keras_bert_layers.data.table import Reading, Wanted
+from keras_bert_layers.data.table import Reading, Schema
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.batching import Examples, collect
 from keras_bert_layers.fitting.losses import IGNORED
@@ -39,7 +39,7 @@ def labels_by_output(model: keras.Model, table: Any, given: Any) -> Any:
     if given is not None or table is None or not names:
         return given
     opened = is_file(table) or isinstance(table, list)
-    columns = open_table(table, Wanted(), Reading()).names if opened else memory.names_of(table)
+    columns = open_table(table, Schema(), Reading()).names if opened else memory.names_of(table)
     return {name: name for name in names} if {*names} <= {*map(str, columns)} else None
 
 

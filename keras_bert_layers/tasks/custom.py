@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 from keras_bert_layers.backend import keras, tf
-from keras_bert_layers.data.table import Wanted
+from keras_bert_layers.data.table import Schema
 from keras_bert_layers.layers.shapes import fill_padding, pad_to
 from keras_bert_layers.tasks.inputs import Column, further_inputs, preprocessors
 from keras_bert_layers.tasks.task import (
@@ -41,10 +41,10 @@ class Custom(Task):
         further = {name: [x.dtype, list(x.shape)] for name, x in further_inputs(model).items()}
         return cls(inputs=further, tokenizes=bool(preprocessors(model)))
 
-    def wanted(self, labelled: bool) -> Wanted:
+    def schema(self, labelled: bool) -> Schema:
         usual, raw = self.signatures()[DEFAULT], tuple(self.inputs)
         optional = () if self.tokenizes or self.pairs else ("text_pair",)
-        return Wanted(usual, optional, self.label if labelled else None, False, raw)
+        return Schema(usual, optional, self.label if labelled else None, False, raw)
 
     def signatures(self) -> dict[str, tuple[str, ...]]:
         if self.tokenizes:

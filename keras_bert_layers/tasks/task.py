@@ -13,7 +13,7 @@ import numpy as np
 from keras_bert_layers.backend import Tensor, keras, tf
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
-from keras_bert_layers.data.table import Wanted
+from keras_bert_layers.data.table import Schema
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.fitting.batching import CHUNK, Examples, collect
 from keras_bert_layers.fitting.objectives import Objective
@@ -125,7 +125,7 @@ class Task:
 
     name: ClassVar[str]  # as checkpoints and exports record it
     outputs: ClassVar[Mapping[str, Output]]  # of the model. A lone one may be returned bare
-    label: ClassVar[str | None] = "numbers"  # what a label holds: see `Wanted`
+    label: ClassVar[str | None] = "numbers"  # what a label holds: see `Schema`
     stored_if_set: ClassVar[tuple[str, ...]] = ()  # options that are left out at their defaults
     shaping: ClassVar[tuple[str, ...]] = ()  # options that data may settle, and that `build` reads
     fitted: ClassVar[Row] = {}  # options that suit only the present weights, each with its default
@@ -150,11 +150,15 @@ class Task:
 
     # From data to a loss.
 
-    def wanted(self, labelled: bool) -> Wanted:
+    def schema(self, labelled: bool) -> Schema:
         """The columns to read: the default signature's inputs, and those that others add."""
         usual, *others = self.signatures().values()
         more = {x: None for names in others if {*names} > {*usual} for x in names[len(usual) :]}
-        return Wanted(usual, tuple(more), self.label if labelled else None)
+        return Schema(usual, tuple(more), self.label if labelled else None)
+
+    def wanted(self, labelled: bool) -> Schema:
+        """As `schema`, for `serving/calibration.py` alone."""
+        return self.schema(labelled)
 
     def suited_to(self, rows: Rows) -> Self:
         """With the labels that some training data has. A subclass takes flags as keywords."""

@@ -75,7 +75,7 @@ def test_no_keep_head_starts_anew(finetune, tmp_path):
 
 
 def fits(task, labels, pairs=False, **flags):
-    rows = read_rows(table(labels, pairs), type(task)().wanted(True), Reading())
+    rows = read_rows(table(labels, pairs), type(task)().schema(True), Reading())
     return task.has_head_for(rows, **flags)
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from keras_bert_layers.data.corpus import find_files, read_corpus
 from keras_bert_layers.data.rows import read_rows, stream_rows
-from keras_bert_layers.data.table import Reading, Wanted
+from keras_bert_layers.data.table import Reading, Schema
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.tasks.classify.label_cells import named
 from keras_bert_layers.tasks.classify.labels import encode_targets, infer_targets
@@ -124,7 +124,7 @@ def test_two_readings_are_refused_and_the_advice_gives_each(write, content, advi
 
 def test_an_empty_text_and_one_that_equals_the_header_are_rows(write, log):
     path = write("a.csv", 'text\na\n""\ntext\n\nb\n\n')
-    assert read_rows(path, Wanted(label="classes", needs_label=False), Reading())["text"] == [
+    assert read_rows(path, Schema(label="classes", needs_label=False), Reading())["text"] == [
         *("a", "", "text", "b")
     ]
     assert "line 5: skipped as empty" in warnings(log)
@@ -269,7 +269,7 @@ def test_kept_columns_are_as_stored(write):
     path = write(
         "a.jsonl", '{"id": 7, "n": "007", "m": {"a": [1.5]}, "text": "x"}\n{"text": "y"}\n'
     )
-    kept = [kept for _, kept in stream_rows(path, Wanted(), Reading(keep=["ID", "2", "m", "text"]))]
+    kept = [kept for _, kept in stream_rows(path, Schema(), Reading(keep=["ID", "2", "m", "text"]))]
     assert kept[0] == {"id": 7, "n": "007", "m": {"a": [1.5]}, "text": "x"}
     assert kept[1] == {"id": None, "n": None, "m": None, "text": "y"}
     with pytest.raises(InputError, match="--keep key matches no column"):

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import keras_bert_layers as kbl
 from keras_bert_layers.data.rows import read_rows
-from keras_bert_layers.data.table import Reading, Wanted
+from keras_bert_layers.data.table import Reading, Schema
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.jobs import distill_rows
 from keras_bert_layers.tasks.classify import Classify
@@ -166,6 +166,6 @@ def test_each_row_of_a_table_has_its_own_vector(embedder, write, tmp_path, kbl_c
 
 
 def test_negatives_with_no_positives_are_refused():
-    wanted = Wanted(optional=("text_pair", "negative"), label="scores", needs_label=False)
+    schema = Schema(optional=("text_pair", "negative"), label="scores", needs_label=False)
     with pytest.raises(InputError, match="--negative goes with --text-pair"):
-        read_rows({"text": PROSE, "neg": REPLIES}, wanted, Reading())
+        read_rows({"text": PROSE, "neg": REPLIES}, schema, Reading())

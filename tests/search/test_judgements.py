@@ -181,7 +181,7 @@ def test_a_corpus_that_lacks_many_judged_documents_is_not_scored(tmp_path, prese
     corpus = {f"d{n}": "tea" for n in range(present)}
     folder = write_beir(tmp_path, corpus, QUERIES, test=judged)
     with pytest.raises(kbl.InputError, match=f"Nor are {missing - 1} more"):
-        read_rows(folder, Embed().wanted(True), Reading(use="test"))
+        read_rows(folder, Embed().schema(True), Reading(use="test"))
 
 
 def test_trecs_files_are_found_under_the_names_of_their_downloads():

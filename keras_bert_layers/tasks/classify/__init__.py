@@ -192,7 +192,7 @@ class Classify(Task):
 
     def with_targets(self, rows: Rows) -> Rows:
         """A target is a class's index, a list of labels' indices, or a score."""
-        refuse_unasked_pairs(rows.origin, self.wanted(True), rows.guessed)
+        refuse_unasked_pairs(rows.origin, self.schema(True), rows.guessed)
         cells = named(rows, self.labels, self.kind == MULTI_LABEL)
         if self.is_logit:
             cells = kept_head.with_numbers_for_marks(cells)

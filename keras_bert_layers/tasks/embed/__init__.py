@@ -15,7 +15,7 @@ from keras_bert_layers.data.cells import as_text
 from keras_bert_layers.data.names import MARKS, Row, is_number
 from keras_bert_layers.data.pairs import NO_NEGATIVE
 from keras_bert_layers.data.rows import Rows
-from keras_bert_layers.data.table import Wanted
+from keras_bert_layers.data.table import Schema
 from keras_bert_layers.errors import InputError, argument, first_few, quote
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.objectives import Objective
@@ -97,10 +97,10 @@ class Embed(Task):
         options["truncate_dim"] = self.cut_to or self.truncate_dim
         return options | {"prefix": self.prompts.get(name or "", "")}
 
-    def wanted(self, labelled: bool) -> Wanted:
+    def schema(self, labelled: bool) -> Schema:
         if labelled:
-            return Wanted(TEXTS[:2], TEXTS[2:], self.label, needs_label=False, documents=True)
-        return Wanted(documents=True)
+            return Schema(TEXTS[:2], TEXTS[2:], self.label, needs_label=False, documents=True)
+        return Schema(documents=True)
 
     def suited_to(
         self,

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from keras_bert_layers.backend import keras, tf
 from keras_bert_layers.data.names import Row
-from keras_bert_layers.data.table import Wanted
+from keras_bert_layers.data.table import Schema
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.losses import CrossEntropy
 from keras_bert_layers.fitting.objectives import Objective, OutputLosses
@@ -62,9 +62,9 @@ class Pretrain(Task):
             outputs["nsp_logits"] = body.add(nsp)(pooler(states))
         return outputs
 
-    def wanted(self, labelled: bool) -> Wanted:
+    def schema(self, labelled: bool) -> Schema:
         """A document to learn from may be a list of its sentences."""
-        return Wanted(words=True) if labelled else super().wanted(labelled)
+        return Schema(words=True) if labelled else super().schema(labelled)
 
     def objective(self) -> Objective:
         return OutputLosses({name: CrossEntropy() for name in list(self.outputs)[: 1 + self.nsp]})

@@ -11,7 +11,7 @@ from typing import Any
 from keras_bert_layers.backend import Tensor, keras, tf
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
-from keras_bert_layers.data.table import Wanted
+from keras_bert_layers.data.table import Schema
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.metrics.agreement import Agreement
@@ -91,9 +91,9 @@ class Several(Task):
             )
         return branch_out(body, self.heads)
 
-    def wanted(self, labelled: bool) -> Wanted:
+    def schema(self, labelled: bool) -> Schema:
         heads = {name: task.label or "" for name, task in self.learners.items() if labelled}
-        return Wanted(label=self.label if labelled else None, words=bool(self.taggers), heads=heads)
+        return Schema(label=self.label if labelled else None, words=bool(self.taggers), heads=heads)
 
     def with_targets(self, rows: Rows) -> Rows:
         return learning.with_targets(rows, self.learners, scored=False)

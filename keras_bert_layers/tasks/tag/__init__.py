@@ -12,7 +12,7 @@ import numpy as np
 from keras_bert_layers.backend import Tensor, keras, tf
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
-from keras_bert_layers.data.table import Wanted
+from keras_bert_layers.data.table import Schema
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.imitation import soft_choices, soft_classes
@@ -93,8 +93,8 @@ class Tag(TagOptions):
         spans = pointer.SpanScores(longest, name="spans", dtype="float32")
         return spans(pairs, starts, edge("span_ends"), body.inputs["padding_mask"])
 
-    def wanted(self, labelled: bool) -> Wanted:
-        return Wanted(label=self.label if labelled else None, words=True)
+    def schema(self, labelled: bool) -> Schema:
+        return Schema(label=self.label if labelled else None, words=True)
 
     def suited_to(self, rows: Rows, *, head: str | None = None) -> Self:
         if self.labels and head not in (None, self.head):

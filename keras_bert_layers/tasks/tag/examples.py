@@ -7,7 +7,7 @@ import numpy as np
 
 from keras_bert_layers.backend import tf
 from keras_bert_layers.data.rows import Rows
-from keras_bert_layers.data.source import Losses
+from keras_bert_layers.data.source import SkippedRows
 from keras_bert_layers.data.spans import Entity
 from keras_bert_layers.errors import argument
 from keras_bert_layers.fitting.batching import Examples, collect
@@ -27,7 +27,7 @@ INSIDE_A_TOKEN = "they begin or end inside a token, or have none"
 def in_windows(task: TagOptions, rows: Rows, tokenizer: Tokenizer) -> Examples:
     given = zip(rows["text"], rows["target"], strict=True)
     texts = [found or Annotated(text, (), 0) for text, found in given]
-    template, losses = tokenizer.template, Losses(rows.origin)
+    template, skipped = tokenizer.template, SkippedRows(rows.origin)
     make = _span_targets if task.max_entity_length else _tag_targets
 
     def encode(chunk: slice) -> tuple[Any, Any]:
@@ -36,7 +36,7 @@ def in_windows(task: TagOptions, rows: Rows, tokenizer: Tokenizer) -> Examples:
             np.fromiter(chain.from_iterable(tokens.ids for _, tokens in found), np.int32),
             [len(tokens.ids) for _, tokens in found],
         )
-        targets = np.concatenate([make(task, *row, losses) for row in found])
+        targets = np.concatenate([make(task, *row, skipped) for row in found])
         pieces, row = windows(Span.of(ids), *task.window(template, task.max_length))
         edge = np.full((1, *targets.shape[1:]), IGNORED, np.int32)  # for [CLS] and [SEP]
         bounds = zip(pieces.start.numpy(), (pieces.start + pieces.length).numpy(), strict=True)
@@ -46,12 +46,12 @@ def in_windows(task: TagOptions, rows: Rows, tokenizer: Tokenizer) -> Examples:
         return template.pack(pieces), (ragged, row + chunk.start)
 
     token_ids, segment_ids, (targets, origins) = collect(len(texts), encode)
-    losses.warn()
+    skipped.warn()
     return Examples(token_ids, segment_ids, targets, origins=origins.numpy())
 
 
 def _tag_targets(
-    task: TagOptions, row: Annotated, tokens: TextTokens, losses: Losses
+    task: TagOptions, row: Annotated, tokens: TextTokens, skipped: SkippedRows
 ) -> np.ndarray:
     """A label for each token that begins a word, in the tokenizer's sense.
 
@@ -77,7 +77,7 @@ def _tag_targets(
         elif taken[first:after].any():
             cause = f"they overlap a longer one, {cure}"
         if cause:
-            losses.add(cause, row.line, row.text[entity.start : entity.end])
+            skipped.add(cause, row.line, row.text[entity.start : entity.end])
             unsure[first - (not begins[touched[0]]) : after] = True
         else:
             taken[first:after] = True
@@ -91,7 +91,7 @@ def _tag_targets(
 
 
 def _span_targets(
-    task: TagOptions, row: Annotated, tokens: TextTokens, losses: Losses
+    task: TagOptions, row: Annotated, tokens: TextTokens, skipped: SkippedRows
 ) -> np.ndarray:
     """For each token, a code for each entity that starts there, and then zeros."""
     targets = np.zeros((len(tokens.ids), MOST_FROM_TOKEN), np.int32)
@@ -107,7 +107,7 @@ def _span_targets(
             code = (after - first - 1) * len(task.labels) + task.labels.index(entity.type)
             targets[first, targets[first].argmin()] = code + 1
             continue
-        losses.add(cause, row.line, row.text[entity.start : entity.end])
+        skipped.add(cause, row.line, row.text[entity.start : entity.end])
     return targets
 
 

@@ -68,13 +68,29 @@ def test_buckets_give_few_shapes_and_no_strings():
     assert all(s.shape.is_fully_defined() and s.dtype != tf.string for s in tf.nest.flatten(static))
 
 
-def test_a_users_metrics_and_a_stock_loss_still_work():
+def test_a_users_metrics_replace_our_accuracy():
     _, history = trained(accumulate=2, metrics=[kbl.Accuracy("hits")])
     assert set(history) == {"loss", "hits"}
-    model = kbl.Classifier(small_encoder(), 2)
-    model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-    history = model.fit(kbl.dataset(model, text=["a", "b"], labels=[0, 1]), verbose=0).history
-    assert history["loss"][0] == pytest.approx(np.log(2), abs=0.05)
+
+
+def test_a_stock_loss_has_its_own_value_and_gradient():
+    model = randomised(kbl.Classifier(small_encoder(), 3, dropout=0.0))
+    labels = [0, 2, 2]
+    batches = kbl.dataset(model, text=["tea", "bad film", "snow"], labels=labels, shuffle=False)
+    [(x, _)] = batches
+    odds = np.exp(model(x).numpy().astype(float))
+    probabilities = odds / odds.sum(1, keepdims=True)
+    bias = weights_of(model)["classifier/bias"]
+
+    # Summed, so that our own loss, which is a mean, could not pass for it.
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True, reduction="sum")
+    model.compile(keras.optimizers.SGD(0.5), loss)
+    history = model.fit(batches, verbose=0).history
+
+    expected_loss = -np.log(probabilities[np.arange(3), labels]).sum()
+    assert history["loss"] == pytest.approx([expected_loss], rel=1e-5)
+    gradient = (probabilities - np.eye(3)[labels]).sum(0)
+    assert_allclose(weights_of(model)["classifier/bias"], bias - 0.5 * gradient, atol=1e-5)
 
 
 def test_a_compiled_model_resumes_from_a_keras_file(plain, tmp_path):

@@ -12,7 +12,9 @@ from keras_bert_layers.backend import tf
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.inference import onednn
 
-X86, VNNI, BFLOAT16 = "x86-64", "VNNI", "bfloat16"
+X86 = "x86-64"
+VNNI = "VNNI"
+BFLOAT16 = "bfloat16"
 NO_VNNI = (
     "This CPU has no fast and exact int8 kernel, so the answers would be wrong, or take a thousand "
     "times as long. Use a CPU with VNNI or AMX, or a float32 export."
@@ -21,20 +23,24 @@ NO_BFLOAT16 = (
     "This CPU has no fast bfloat16 kernel. Use a CPU with AVX512-BF16 or AMX, or export without "
     "bfloat16."
 )
-ROWS, WIDTH = 16, 256
+# The size of the trial matmul.
+ROWS = 16
+WIDTH = 256
 
 
 def require(needs: list[str], where: object) -> None:
-    if fault := fault_of(tuple(needs)):
+    """Refuse an export whose needs this machine does not meet."""
+    fault = fault_of(tuple(needs))
+    if fault:
         raise InputError(f"{where} cannot run here. {fault}")
 
 
 @cache
 def fault_of(needs: tuple[str, ...]) -> str | None:
-    """Why this machine does not meet some needs, if it does not."""
+    """Say why this machine does not meet some needs, or return None if it does."""
     if X86 in needs and (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         return "It uses kernels that TensorFlow has only on Linux for x86-64."
-    if not {VNNI, BFLOAT16} & {*needs}:
+    if VNNI not in needs and BFLOAT16 not in needs:
         return None
     trial = tf.function(lambda: kernel_fault(needs), autograph=False).get_concrete_function()
     try:
@@ -44,7 +50,7 @@ def fault_of(needs: tuple[str, ...]) -> str | None:
 
 
 def kernel_fault(needs: Collection[str]) -> tf.Tensor:
-    """A graph that tries the kernels themselves. It gives "" if all is well.
+    """Build a graph that tries the kernels themselves. It gives a message, or "" if all is well.
 
     A CPU's flags would not do: they do not say which kernel this TensorFlow picks for them. Every
     CPU with bfloat16 has VNNI, which is safe to try anywhere, so that comes first.
@@ -52,11 +58,12 @@ def kernel_fault(needs: Collection[str]) -> tf.Tensor:
     fast = _is_packed_and_exact(_int8_product)
     if BFLOAT16 not in needs:
         return tf.where(fast, "", NO_VNNI)
-    return tf.where(tf.cond(fast, _has_bfloat16, lambda: tf.constant(False)), "", NO_BFLOAT16)
+    has_bfloat16 = tf.cond(fast, _has_bfloat16, lambda: tf.constant(False))
+    return tf.where(has_bfloat16, "", NO_BFLOAT16)
 
 
 def _has_bfloat16() -> tf.Tensor:
-    # Where oneDNN has no bfloat16 at all, a product would end the process, but a norm only raises.
+    # Where oneDNN has no bfloat16 at all, a matmul would end the process, but a norm only raises.
     # The server's log then shows this name.
     with tf.name_scope("this_export_needs_a_CPU_with_bfloat16"):
         ones = tf.ones((1, WIDTH), tf.bfloat16)
@@ -77,9 +84,8 @@ def _is_packed_and_exact(product: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]) -
         return weight - 127, tf.reduce_max(tf.abs(sums / (onednn.BYTE * 127 * WIDTH) - 1))
 
     first = tf.identity(127.0), tf.constant(1.0)
-    return (
-        tf.while_loop(lambda weight, _: weight >= 0, step, first, parallel_iterations=1)[1] < 0.01
-    )
+    _, error = tf.while_loop(lambda weight, _: weight >= 0, step, first, parallel_iterations=1)
+    return error < 0.01
 
 
 def _int8_product(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:

@@ -1,4 +1,4 @@
-"""TensorFlow's own oneDNN ops, which pack each matrix once and fuse what follows the product.
+"""TensorFlow's own oneDNN ops, which pack each matrix once and fuse what follows the matmul.
 
 They are private: they have no Python wrappers, and only builds for x86-64 have their kernels.
 Nothing public keeps packed weights between requests, or multiplies in int8 at any speed.
@@ -6,33 +6,52 @@ Nothing public keeps packed weights between requests, or multiplies in int8 at a
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-from keras_bert_layers.backend import tf
+import numpy as np
+
+from keras_bert_layers.backend import Tensor, tf
 from keras_bert_layers.layers.base import activate
 
-_PRODUCTS = "_MklBatchMatMulV2 _MklFusedBatchMatMulV2 _MklNativeFusedMatMul _QuantizedMatMul"
-OPS = frozenset([*_PRODUCTS.split(), "_MklLayerNorm", "_MklQuantizeV2", "_MklSoftmax"])
+OPS = frozenset(
+    [
+        "_MklBatchMatMulV2",
+        "_MklFusedBatchMatMulV2",
+        "_MklLayerNorm",
+        "_MklNativeFusedMatMul",
+        "_MklQuantizeV2",
+        "_MklSoftmax",
+        "_QuantizedMatMul",
+    ]
+)
 RENAMED = {"_kernel": "MklNameChangeOp"}  # the label under which most of the kernels are registered
 ACTIVATIONS = {"gelu": "GeluExact", "gelu_tanh": "GeluApproximate", "relu": "Relu"}
 BYTE = 255.0
 
 
 def product(
-    x: tf.Tensor, kernel: Any, bias: Any, activation: str | None = None, addend: tf.Tensor = None
+    x: tf.Tensor,
+    kernel: Tensor,
+    bias: Tensor,
+    activation: str | None = None,
+    addend: tf.Tensor = None,
 ) -> tf.Tensor:
     """`x @ kernel + bias`, then an activation or an addition."""
     if activation and activation not in ACTIVATIONS:
         return activate(product(x, kernel, bias), activation)
     more, fused = _after_bias(activation, addend)
-    attributes = {"T": x.dtype, "num_args": 1 + len(more), "is_filter_const": True}
-    attributes |= {"fused_ops": fused} | RENAMED
+    attributes = {
+        "T": x.dtype,
+        "num_args": 1 + len(more),
+        "is_filter_const": True,
+        "fused_ops": fused,
+        **RENAMED,
+    }
     inputs = [x, kernel, bias, *more]
     return _op("_MklNativeFusedMatMul", inputs, attributes, (None, kernel.shape[1]))
 
 
-def layer_norm(x: tf.Tensor, scale: Any, offset: Any, epsilon: float) -> tf.Tensor:
+def layer_norm(x: tf.Tensor, scale: Tensor, offset: Tensor, epsilon: float) -> tf.Tensor:
     attributes = {"T": x.dtype, "epsilon": float(epsilon)}
     return _op("_MklLayerNorm", [x, scale, offset], attributes, x.shape)
 
@@ -61,22 +80,28 @@ def to_bytes(x: tf.Tensor) -> tf.Tensor:
 def byte_product(
     x: tf.Tensor,
     kernel: tf.Tensor,
-    steps: Any,
-    bias: Any,
+    steps: np.ndarray,
+    bias: np.ndarray,
     activation: str | None = None,
     addend: tf.Tensor = None,
     as_bytes: tuple[float, float] | None = None,
     dtype: str = "float32",
 ) -> tf.Tensor:
-    """Bytes times an int8 `kernel` whose columns count in `steps`, and then as `product`.
+    """Multiply bytes by an int8 `kernel` with a scale for each column, and go on as `product`.
 
     The result is of `dtype`; or, given the values that 0 and 255 stand for, bytes again.
     """
     more, fused = _after_bias(activation, addend)
     limits = tf.constant(127 * steps, tf.float32)
     given = [x, tf.bitcast(kernel, tf.qint8), bias, *more, 0.0, BYTE, limits, limits]
-    inputs = [tf.convert_to_tensor(value) for value in (*given, *(as_bytes or ()))]
-    results = [tf.quint8, tf.float32, tf.float32] if as_bytes else [tf.as_dtype(dtype)]
+    if as_bytes:
+        given += as_bytes
+        results = [tf.quint8, tf.float32, tf.float32]
+        last_step = "Requantize"
+    else:
+        results = [tf.as_dtype(dtype)]
+        last_step = "Dequantize"
+    inputs = [tf.convert_to_tensor(value) for value in given]
     attributes = {
         "Tdevice_inputs": [],
         "Thost_inputs": [value.dtype for value in inputs],
@@ -84,7 +109,7 @@ def byte_product(
         "T1": tf.quint8,
         "T2": tf.qint8,
         "Tout": results[0],
-        "fused_ops": [*fused, "Requantize" if as_bytes else "Dequantize"],
+        "fused_ops": [*fused, last_step],
         "output_quant_mode": "MIN_FIRST",
     }
     return _op("_QuantizedMatMul", inputs, attributes, (None, kernel.shape[1]))
@@ -93,46 +118,64 @@ def byte_product(
 def imitated_byte_product(
     x: tf.Tensor,
     kernel: tf.Tensor,
-    steps: Any,
-    bias: Any,
+    steps: np.ndarray,
+    bias: np.ndarray,
     activation: str | None = None,
     addend: tf.Tensor = None,
     as_bytes: tuple[float, float] | None = None,
     dtype: str = "float32",
 ) -> tf.Tensor:
-    """The values of `byte_product`, by way of float32: for a CPU that cannot run the real one."""
+    """Compute `byte_product` by way of float32, for a CPU that cannot run the real one."""
     weights = tf.cast(kernel, tf.float32) * steps
     y = tf.matmul(tf.cast(tf.bitcast(x, tf.uint8), tf.float32), weights) + bias
-    y = activate(y, activation) if activation else y if addend is None else y + addend
+    if activation:
+        y = activate(y, activation)
+    elif addend is not None:
+        y += addend
     if as_bytes:
         return to_bytes((y - as_bytes[0]) * (BYTE / (as_bytes[1] - as_bytes[0])))
     return tf.cast(y, dtype)
 
 
 def _after_bias(activation: str | None, addend: tf.Tensor) -> tuple[list[tf.Tensor], list[str]]:
-    """A product's further inputs, and the names of what it fuses."""
+    """Return a matmul's further inputs, and the names of the ops that it fuses."""
     if addend is not None:
         return [addend], ["BiasAdd", "Add"]
-    return [], ["BiasAdd", ACTIVATIONS[activation]] if activation else ["BiasAdd"]
+    if activation:
+        return [], ["BiasAdd", ACTIVATIONS[activation]]
+    return [], ["BiasAdd"]
 
 
-def _op(kind: str, inputs: Sequence[Any], attributes: dict[str, Any], shape: Any) -> tf.Tensor:
-    """An op's first result. A node's name may not start with an underscore, as its type does."""
+def _op(
+    kind: str,
+    inputs: Sequence[Tensor],
+    attributes: Mapping[str, object],
+    shape: Sequence[int | None],
+) -> tf.Tensor:
+    """Add an op to the graph, and return its first result."""
     tensors = [tf.convert_to_tensor(value) for value in inputs]
     attrs = {key: _attribute(value) for key, value in attributes.items()}
     graph = tf.compat.v1.get_default_graph()
-    result = graph.create_op(kind, tensors, attrs=attrs, name=kind.lstrip("_")).outputs[0]
+    name = kind.lstrip("_")  # a node's name may not start with an underscore
+    result = graph.create_op(kind, tensors, attrs=attrs, name=name).outputs[0]
     result.set_shape(shape)
     return result
 
 
-def _attribute(value: Any) -> tf.compat.v1.AttrValue:
-    def field(item: Any) -> tuple[str, Any]:
-        if isinstance(item, tf.DType):
-            return "type", item.as_datatype_enum
-        return ("s", item.encode()) if isinstance(item, str) else (type(item).__name__[0], item)
+def _attribute(value: object) -> tf.compat.v1.AttrValue:
+    if not isinstance(value, list):
+        name, content = _proto_field(value)
+        return tf.compat.v1.AttrValue(**{name: content})
+    lists: dict[str, list[object]] = {}
+    for name, content in map(_proto_field, value):
+        lists.setdefault(name, []).append(content)
+    return tf.compat.v1.AttrValue(list=lists)
 
-    if not isinstance(value, list):  # its field is "b", "i" or "f" for a bool, an int or a float
-        return tf.compat.v1.AttrValue(**dict([field(value)]))
-    items = {field(value[0])[0]: [field(x)[1] for x in value]} if value else {}
-    return tf.compat.v1.AttrValue(list=items)
+
+def _proto_field(value: object) -> tuple[str, object]:
+    """Return the field of an `AttrValue` that holds such a value, and the value as it is held."""
+    if isinstance(value, tf.DType):
+        return "type", value.as_datatype_enum
+    if isinstance(value, str):
+        return "s", value.encode()
+    return {bool: "b", int: "i", float: "f"}[type(value)], value

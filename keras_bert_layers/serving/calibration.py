@@ -25,13 +25,16 @@ from keras_bert_layers.tasks.task import Task
 Source = Any  # a file, a table, or a list of texts or of pairs
 
 MOST_READ = 100_000  # rows, from the start of a file
-FEWEST, CALIBRATED, COMPARED = 16, 128, 256
+FEWEST = 16  # distinct rows
+CALIBRATED = 128  # rows, at most
+COMPARED = 256
 SPREAD = 4.0  # standard deviations that a range always covers, however few tokens were seen
 
 
 def sample(source: Source, task: Task, reading: Reading) -> tuple[list[Row], list[Row]]:
-    """Rows to calibrate on, and others to compare on."""
-    wanted, data = task.wanted(labelled=False), source
+    """Read rows to calibrate on, and others to compare on."""
+    wanted = task.wanted(labelled=False)
+    data = source
     if not (is_file(source) or memory.is_table(source)):
         columns = memory.by_role(list(source), (*wanted.inputs, *wanted.optional))
         data = given_by_keyword(None, wanted, columns)[0]
@@ -66,15 +69,21 @@ class Channels:
     """Running statistics of the columns of some matrices, and with `pairs` their covariance."""
 
     def __init__(self, pairs: bool) -> None:
-        self.count, self.pairs = 0, pairs
-        self._least, self._most, self._sum, self._squares = np.inf, -np.inf, 0.0, 0.0
+        self.pairs = pairs
+        self.count = 0
+        self._least = np.inf
+        self._most = -np.inf
+        self._sum = 0.0
+        self._squares = 0.0
         self._origin: Any = None  # near the mean, so that float32 is enough for the products
         self._products: Any = 0.0
 
     def add(self, x: np.ndarray) -> None:
         if self.pairs and len(x):
-            self._origin = x.mean(0) if self._origin is None else self._origin
-            self._products += (centred := x - self._origin).T @ centred
+            if self._origin is None:
+                self._origin = x.mean(0)
+            centred = x - self._origin
+            self._products += centred.T @ centred
         self.count += len(x)
         self._least = np.minimum(self._least, x.min(0, initial=np.inf))
         self._most = np.maximum(self._most, x.max(0, initial=-np.inf))
@@ -85,7 +94,7 @@ class Channels:
     def mean(self) -> np.ndarray:
         return np.asarray(self._sum / self.count)
 
-    def covariance(self, columns: Any = slice(None)) -> np.ndarray | None:
+    def covariance(self, columns: np.ndarray | slice = slice(None)) -> np.ndarray | None:
         if not self.pairs:
             return None
         drift = (self.mean - self._origin)[columns]
@@ -98,17 +107,17 @@ class Channels:
 
 
 class Recording(Fusable):
-    """float32 kernels that note each product's input in `inputs`, by the `id` of its layer."""
+    """float32 kernels that keep statistics of each dense layer's input, in `inputs`."""
 
     def __init__(self, covariances: bool = False) -> None:
         super().__init__(rounded=False)  # spare tokens would count as text
-        self.inputs: defaultdict[int, Channels] = defaultdict(lambda: Channels(covariances))
+        self.inputs: defaultdict[Linear, Channels] = defaultdict(lambda: Channels(covariances))
         self._lock = threading.Lock()  # a batch's halves run at once
 
     def dense(self, layer: Linear, x: tf.Tensor, activation: str | None = None) -> tf.Tensor:
         def note(values: np.ndarray) -> None:
             with self._lock:
-                self.inputs[id(layer)].add(values)
+                self.inputs[layer].add(values)
 
         with tf.control_dependencies([tf.numpy_function(note, [x], [])]):
             return super().dense(layer, x, activation)

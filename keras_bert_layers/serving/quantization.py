@@ -1,9 +1,9 @@
-"""int8 kernels with fixed scales, so that a row's answer never depends on its batch.
+"""Static int8 quantization: kernels with fixed scales, so that no answer depends on its batch.
 
 Each input channel is centred, and most of its range, in log terms, moves into the weights
 (SmoothQuant, Xiao et al. 2023). That scale and shift are folded into whatever makes the input.
-Nothing can be folded through the activation, after which a few channels are far louder than the
-rest. Those go through small float32 products, and the others pass between products as bytes.
+Nothing can be folded through the activation, after which a few outlier channels are far larger than
+the rest. Those go through small float32 matmuls, and the others pass between matmuls as bytes.
 """
 
 import math
@@ -24,11 +24,14 @@ from keras_bert_layers.serving.calibration import Channels
 # gave about 60% of the error of the paper's 0.5.
 ALPHA = 0.75
 GATED_ALPHA = 0.4  # the same after a gate, where it halved the error of two published models
-LOUD_SHARE = 1 / 48  # of the feed-forward layer: 64 channels in BERT-base
-LEAST_ACTIVATION, LEAST_SILU = -0.17, -0.28  # the minima of GELU and of SiLU
+OUTLIER_SHARE = 1 / 48  # of the feed-forward layer: 64 channels in BERT-base
+LEAST_GELU = -0.17  # the activations' minima
+LEAST_SILU = -0.28
 STEPS_PER_DOUBLING = 2
 DAMPING = 0.1  # of the mean variance, so that a few texts cannot mislead the rounding
 TINY = 1e-12
+
+Seen = Mapping[Linear, Channels]  # what calibration recorded of each layer's input
 
 
 class Code(NamedTuple):
@@ -42,8 +45,8 @@ class Code(NamedTuple):
         cls, limits: Sequence[np.ndarray], kernel: np.ndarray, alpha: float = ALPHA
     ) -> "Code":
         low, high = limits
-        reach, weight = (high - low) / 2, np.abs(kernel).max(1)
-        reach, weight = (np.maximum(x, max(1e-3 * x.max(), TINY)) for x in (reach, weight))
+        reach = _floored((high - low) / 2)
+        weight = _floored(np.abs(kernel).max(1))
         gain = weight ** (1 - alpha) / reach**alpha
         gain *= 127 / (reach * gain).max()
         return cls(gain, 128 - gain * (high + low) / 2)
@@ -60,55 +63,69 @@ class Product:
         mean: np.ndarray,
         covariance: np.ndarray | None,
     ) -> None:
-        integers, self.steps = _rounded(scaled := kernel / code.gain[:, None], axis=0)
+        scaled = kernel / code.gain[:, None]
+        integers, self.steps = _rounded(scaled, axis=0)
         if covariance is not None:
             integers = _rounded_in_turn(
                 scaled / self.steps, covariance * np.outer(code.gain, code.gain)
             )
         coded_mean = mean * code.gain + code.shift
-        self.bias = _single(bias + mean @ kernel - (coded_mean @ integers) * self.steps)
-        self.kernel, self.code = _variable(integers), code
+        self.bias = _float32(bias + mean @ kernel - (coded_mean @ integers) * self.steps)
+        self.kernel = _variable(integers)
+        self.code = code
 
     @property
     def operands(self) -> tuple[tf.Variable, np.ndarray, np.ndarray]:
         return self.kernel, self.steps, self.bias
 
 
-class FeedForward:
-    """A block's feed-forward products, with the loud channels between them set apart.
+class QuantizedFeedForward:
+    """A block's feed-forward matmuls, with the outlier channels between them kept in float32.
 
     Attributes:
-        ups: the products on the block's input: the one that is activated, and perhaps another.
-        between: the values that bytes 0 and 255 stand for, if the first product can give bytes.
+        ups: the matmuls on the block's input: the one that is activated, and perhaps another.
+        between: the values that bytes 0 and 255 stand for, if the first matmul can give bytes.
     """
 
-    def __init__(self, block: EncoderBlock, seen: Mapping[int, Channels]) -> None:
+    def __init__(self, block: EncoderBlock, seen: Seen) -> None:
         ups = [_values(layer) for layer in (block.ffn_gate, block.ffn_in) if layer is not None]
         down, down_bias = _values(block.ffn_out)
-        inputs, inner = seen[id(block.ffn_in)], seen[id(block.ffn_out)]
+        inputs = seen[block.ffn_in]
+        inner = seen[block.ffn_out]
         low, high = inner.range
-        order = np.argsort(high - low if block.gated else high)
-        loud, quiet = np.split(order[::-1], [math.ceil(LOUD_SHARE * len(order))])
-        self.loud_ups = [(_variable(_single(up[:, loud])), _single(bias[loud])) for up, bias in ups]
-        self.loud_down = _variable(_single(down[loud])), np.zeros(len(down_bias), "float32")
+        sizes = high - low if block.gated else high
+        largest_first = np.argsort(sizes)[::-1]
+        outliers, usual = np.split(largest_first, [math.ceil(OUTLIER_SHARE * len(sizes))])
 
-        ups, self.between = [(up[:, quiet], bias[quiet]) for up, bias in ups], None
+        self.outlier_ups = [
+            (_variable(_float32(up[:, outliers])), _float32(bias[outliers])) for up, bias in ups
+        ]
+        self.outlier_down = _variable(_float32(down[outliers])), np.zeros(len(down_bias), "float32")
+
+        self.between = None
         if block.gated:
-            code = Code.smoothed((low[quiet], high[quiet]), down[quiet], GATED_ALPHA)
+            code = Code.smoothed((low[usual], high[usual]), down[usual], GATED_ALPHA)
         else:
-            least = LEAST_SILU if block.activation == "silu" else LEAST_ACTIVATION
-            step = (max(high[quiet].max(), 0) - least) / (onednn.BYTE - 1)
-            # Blocks with one step share a kernel, of which oneDNN keeps a megabyte for each shape.
-            step = 2 ** (math.ceil(STEPS_PER_DOUBLING * math.log2(step)) / STEPS_PER_DOUBLING)
-            zero = math.ceil(-least / step)  # a whole byte, as most activations are near it
-            code = Code(np.full(len(quiet), 1 / step), np.full(len(quiet), zero))
+            step, zero = _scale_and_zero_point(high[usual].max(), block.activation)
+            code = Code(np.full(len(usual), 1 / step), np.full(len(usual), zero))
             if block.activation in onednn.ACTIVATIONS:
                 self.between = float(-zero * step), float((onednn.BYTE - zero) * step)
+
+        ups = [(up[:, usual], bias[usual]) for up, bias in ups]
         first = Code.smoothed(inputs.range, np.hstack([up for up, _ in ups]))
         self.ups = [Product(up, bias, first, inputs.mean, inputs.covariance()) for up, bias in ups]
         self.down = Product(
-            down[quiet], down_bias, code, inner.mean[quiet], inner.covariance(quiet)
+            down[usual], down_bias, code, inner.mean[usual], inner.covariance(usual)
         )
+
+
+def _scale_and_zero_point(highest: float, activation: str) -> tuple[float, int]:
+    """Choose one scale for all the channels that an activation gives."""
+    least = LEAST_SILU if activation == "silu" else LEAST_GELU
+    step = (max(highest, 0) - least) / (onednn.BYTE - 1)
+    # Blocks with one scale share a kernel, of which oneDNN keeps a megabyte for each shape.
+    step = 2 ** (math.ceil(STEPS_PER_DOUBLING * math.log2(step)) / STEPS_PER_DOUBLING)
+    return step, math.ceil(-least / step)  # a whole byte, as most activations are near zero
 
 
 class Quantized(Packed):
@@ -121,96 +138,110 @@ class Quantized(Packed):
     def __init__(
         self,
         layers: Iterable[object],
-        seen: Mapping[int, Channels],
+        seen: Seen,
         attention: str = "float32",
         imitated: bool = False,
     ) -> None:
         super().__init__(imitated=imitated)
         self.attention_dtype = attention
         self.multiply = onednn.imitated_byte_product if imitated else onednn.byte_product
-        self._products: dict[int, Product] = {}
-        self._feed_forward: dict[int, FeedForward] = {}
-        self._tables: dict[int, tuple[tf.Variable, tf.Variable]] = {}
+        self._attention: dict[Linear, Product] = {}
+        self._feed_forward: dict[Linear, QuantizedFeedForward] = {}
+        self._int8_tables: dict[int, tuple[tf.Variable, tf.Variable]] = {}  # by `id`
         self._normed: dict[object, tuple[LayerNorm, tf.Tensor]] = {}
         for layer in layers:
             if isinstance(layer, PositionSegmentEmbedding):
                 integers, steps = _rounded(layer.tokens.numpy(), axis=1)
-                self._tables[id(layer.tokens)] = _variable(integers), _variable(steps[:, None])
-            elif isinstance(layer, EncoderBlock) and id(layer.qkv) in seen:
+                self._int8_tables[id(layer.tokens)] = _variable(integers), _variable(steps[:, None])
+            elif isinstance(layer, EncoderBlock) and layer.qkv in seen:
                 self._add_attention(layer, seen)
-                both = id(layer.ffn_in), id(layer.ffn_out)
-                self._feed_forward |= dict.fromkeys(both, FeedForward(layer, seen))
+                feed_forward = QuantizedFeedForward(layer, seen)
+                self._feed_forward[layer.ffn_in] = feed_forward
+                self._feed_forward[layer.ffn_out] = feed_forward
 
-    def _add_attention(self, block: EncoderBlock, seen: Mapping[int, Channels]) -> None:
+    def _add_attention(self, block: EncoderBlock, seen: Seen) -> None:
         """Attention averages its values, so values that are already coded give coded heads."""
-        (qkv, qkv_bias), (out, out_bias) = _values(block.qkv), _values(block.attention_out)
-        inputs, heads = seen[id(block.qkv)], seen[id(block.attention_out)]
-        code, values = Code.smoothed(heads.range, out), slice(2 * len(out), None)
-        first = Code.smoothed(inputs.range, qkv)
-        qkv[:, values] *= code.gain
-        qkv_bias[values] = qkv_bias[values] * code.gain + code.shift
-        self._products[id(block.qkv)] = Product(
-            qkv, qkv_bias, first, inputs.mean, inputs.covariance()
+        qkv, qkv_bias = _values(block.qkv)
+        out, out_bias = _values(block.attention_out)
+        inputs = seen[block.qkv]
+        heads = seen[block.attention_out]
+        input_code = Code.smoothed(inputs.range, qkv)
+        head_code = Code.smoothed(heads.range, out)
+
+        values = slice(2 * len(out), None)
+        qkv[:, values] *= head_code.gain
+        qkv_bias[values] = qkv_bias[values] * head_code.gain + head_code.shift
+        self._attention[block.qkv] = Product(
+            qkv, qkv_bias, input_code, inputs.mean, inputs.covariance()
         )
-        self._products[id(block.attention_out)] = Product(
-            out, out_bias, code, heads.mean, heads.covariance()
+        self._attention[block.attention_out] = Product(
+            out, out_bias, head_code, heads.mean, heads.covariance()
         )
 
     def dense(self, layer: Linear, x: tf.Tensor, activation: str | None = None) -> tf.Tensor:
-        if product := self._products.get(id(layer)):
+        if layer in self._attention:
+            product = self._attention[layer]
             coded = self._coded(x, product.code)
             return self.multiply(coded, *product.operands, dtype=self.attention_dtype)
-        if not (parts := self._feed_forward.get(id(layer))):  # a block that no text reached
-            return super().dense(layer, x, activation)
-        first, *second = parts.ups
-        coded = self._coded(x, first.code)
-        loud = onednn.product(x, *parts.loud_ups[0], activation=activation)
-        if parts.between:
-            return self.multiply(coded, *first.operands, activation, as_bytes=parts.between), loud
-        if activation in onednn.ACTIVATIONS:
-            quiet = self.multiply(coded, *first.operands, activation)
-        else:
-            quiet = activate(self.multiply(coded, *first.operands), activation or "")
-        if second:
-            quiet *= self.multiply(coded, *second[0].operands)
-            loud *= onednn.product(x, *parts.loud_ups[1])
-        return self._coded(quiet, parts.down.code), loud
+        if layer in self._feed_forward and activation:
+            return self._inner(self._feed_forward[layer], x, activation)
+        return super().dense(layer, x, activation)  # a block that no text reached
 
     def gated(self, gate: Linear, layer: Linear, x: tf.Tensor, activation: str) -> tf.Tensor:
-        if id(layer) in self._feed_forward:
-            return self.dense(layer, x, activation)
+        if layer in self._feed_forward:
+            return self._inner(self._feed_forward[layer], x, activation)
         return super().gated(gate, layer, x, activation)
 
+    def _inner(
+        self, parts: QuantizedFeedForward, x: tf.Tensor, activation: str
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Return a feed-forward layer's activations for `add_dense`: bytes, and the outliers."""
+        first = parts.ups[0]
+        coded = self._coded(x, first.code)
+        outliers = onednn.product(x, *parts.outlier_ups[0], activation=activation)
+        if parts.between:
+            usual = self.multiply(coded, *first.operands, activation, as_bytes=parts.between)
+            return usual, outliers
+        if activation in onednn.ACTIVATIONS:
+            usual = self.multiply(coded, *first.operands, activation)
+        else:
+            usual = activate(self.multiply(coded, *first.operands), activation)
+        if len(parts.ups) == 2:  # gated
+            usual *= self.multiply(coded, *parts.ups[1].operands)
+            outliers *= onednn.product(x, *parts.outlier_ups[1])
+        return self._coded(usual, parts.down.code), outliers
+
     def add_dense(self, residual: tf.Tensor, layer: Linear, x: tf.Tensor, drop: Drop) -> tf.Tensor:
-        if product := self._products.get(id(layer)):
+        if layer in self._attention:
             coded = onednn.to_bytes(tf.cast(x, tf.float32))
-            return self.multiply(coded, *product.operands, addend=residual)
-        if not (parts := self._feed_forward.get(id(layer))):
-            return super().add_dense(residual, layer, x, drop)
-        quiet, loud = x
-        residual = onednn.product(loud, *parts.loud_down, addend=residual)
-        return self.multiply(quiet, *parts.down.operands, addend=residual)
+            return self.multiply(coded, *self._attention[layer].operands, addend=residual)
+        if layer in self._feed_forward:
+            parts = self._feed_forward[layer]
+            usual, outliers = x
+            residual = onednn.product(outliers, *parts.outlier_down, addend=residual)
+            return self.multiply(usual, *parts.down.operands, addend=residual)
+        return super().add_dense(residual, layer, x, drop)
 
     def norm(self, layer: LayerNorm, x: tf.Tensor) -> tf.Tensor:
-        """Always oneDNN's. Bytes would magnify the rounding by which plain ops differ from it."""
+        """Always use oneDNN's norm. Bytes would magnify the rounding by which plain ops differ."""
         y = onednn.layer_norm(x, value_of(layer.scale), bias_of(layer), layer.epsilon)
         self._normed[y.ref()] = layer, x
         return y
 
     def rows(self, table: tf.Tensor, ids: tf.Tensor | None) -> tf.Tensor:
-        if id(table) not in self._tables:
+        if id(table) not in self._int8_tables:
             return super().rows(table, ids)
-        integers, steps = (Kernels().rows(x, ids) for x in self._tables[id(table)])
+        integers, steps = (Kernels().rows(x, ids) for x in self._int8_tables[id(table)])
         return tf.cast(integers, tf.float32) * steps
 
     def _coded(self, x: tf.Tensor, code: Code) -> tf.Tensor:
-        """`x` as bytes. If a norm made it, repeating that with the code folded in is cheapest."""
+        """Quantize `x`. If a norm made it, repeat that norm with the code folded in."""
         if x.ref() not in self._normed:
-            return onednn.to_bytes(x * _single(code.gain) + _single(code.shift))
+            return onednn.to_bytes(x * _float32(code.gain) + _float32(code.shift))
         norm, before = self._normed[x.ref()]
         scale = value_of(norm.scale) * code.gain
         offset = bias_of(norm) * code.gain + code.shift
-        coded = onednn.layer_norm(before, _single(scale), _single(offset), norm.epsilon)
+        coded = onednn.layer_norm(before, _float32(scale), _float32(offset), norm.epsilon)
         return onednn.to_bytes(coded)
 
 
@@ -219,9 +250,9 @@ def _values(layer: Linear) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _rounded(matrix: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
-    """int8 values, and what one of them counts for in each row or column along `axis`."""
+    """Round to int8, and return also the scale of each row or column along `axis`."""
     steps = np.maximum(np.abs(matrix).max(axis, keepdims=True), TINY) / 127
-    return np.rint(matrix / steps).astype(np.int8), _single(steps.ravel())
+    return np.rint(matrix / steps).astype(np.int8), _float32(steps.ravel())
 
 
 def _rounded_in_turn(matrix: np.ndarray, covariance: np.ndarray) -> np.ndarray:
@@ -231,8 +262,9 @@ def _rounded_in_turn(matrix: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     """
     damped = covariance + DAMPING * max(covariance.diagonal().mean(), TINY) * np.eye(len(matrix))
     factor = np.linalg.cholesky(np.linalg.inv(damped))
-    shares = _single(factor / factor.diagonal())  # of each earlier row's error
-    integers, errors = np.empty(matrix.shape, np.int8), np.empty(matrix.shape, np.float32)
+    shares = _float32(factor / factor.diagonal())  # of each earlier row's error
+    integers = np.empty(matrix.shape, np.int8)
+    errors = np.empty(matrix.shape, np.float32)
     for row, values in enumerate(matrix):
         wanted = values - shares[row, :row] @ errors[:row]
         integers[row] = np.clip(np.rint(wanted), -127, 127)
@@ -240,7 +272,12 @@ def _rounded_in_turn(matrix: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     return integers
 
 
-def _single(values: np.ndarray) -> np.ndarray:
+def _floored(sizes: np.ndarray) -> np.ndarray:
+    """Raise each size to at least a thousandth of the largest."""
+    return np.maximum(sizes, max(1e-3 * sizes.max(), TINY))
+
+
+def _float32(values: np.ndarray) -> np.ndarray:
     return values.astype(np.float32)
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from keras_bert_layers.devices.hardware import Device
 
 SECONDS_PER_BLOCK = 2.2e-3  # the least that the host takes to launch an uncompiled block's ops
-SECONDS_PER_PRODUCT = {"CPU": 6e-11, "GPU": 1e-13, "TPU": 1e-13}  # for each token and weight
+SECONDS_PER_MULTIPLY = {"CPU": 6e-11, "GPU": 1e-13, "TPU": 1e-13}  # for each token and weight
 COMPILED_SHARE = {"float32": 0.75, "half": 0.25}  # of an uncompiled step's time
 SHORT_STEP = 0.015  # seconds. Up to here, a launch's own cost shows
 STEPS_PER_LAUNCH = 16
@@ -38,15 +38,18 @@ class Work:
         return 4 + 1.6 * self.blocks
 
     def token_seconds(self, device: Device) -> float:
-        return self.block_weights * SECONDS_PER_PRODUCT[device.kind]
+        return self.block_weights * SECONDS_PER_MULTIPLY[device.kind]
 
     def step_seconds(self, device: Device) -> float:
-        """Without XLA."""
+        """Estimate the time of a step without XLA."""
         return max(self.tokens * self.token_seconds(device), self.blocks * SECONDS_PER_BLOCK)
 
 
 def compiled_share(precision: str) -> float:
-    return COMPILED_SHARE["float32" if precision == "float32" else "half"]
+    """Return a compiled step's time, as a share of an uncompiled one's."""
+    if precision == "float32":
+        return COMPILED_SHARE["float32"]
+    return COMPILED_SHARE["half"]
 
 
 def repays_compiling(device: Device, work: Work, precision: str) -> bool:
@@ -65,7 +68,9 @@ def precision_and_xla(
         fastest = "mixed_bfloat16" if device.has_bfloat16 else "float32"
     if xla is None:
         xla = repays_compiling(device, work, fastest)
-    return ("float32" if precision == "auto" and not xla else fastest), xla
+    if precision == "auto" and not xla:
+        return "float32", xla
+    return fastest, xla
 
 
 def tokens_per_compilation(device: Device, work: Work, precision: str) -> float:
@@ -79,11 +84,14 @@ def steps_per_launch(device: Device, work: Work, precision: str) -> int:
 
 
 def activation_bytes(work: Work, tokens: float, precision: str, xla: bool) -> float:
-    """What a pass over so many tokens keeps for its gradient. XLA fuses about half of it away."""
+    """Estimate the memory that a pass over so many tokens keeps for its gradient."""
     values = tokens * work.blocks * (24 * work.hidden_size + 6 * work.intermediate_size)
-    return values * (4 if precision == "float32" else 2) / (2 if xla else 1)
+    if xla:  # which fuses about half of them away
+        values /= 2
+    bytes_per_value = 4 if precision == "float32" else 2
+    return values * bytes_per_value
 
 
 def free_bytes(memory: float, weights: int) -> float:
-    """What a model with so many weights leaves for its activations."""
+    """Estimate the memory that a model with so many weights leaves for its activations."""
     return USABLE_MEMORY * memory - BYTES_PER_WEIGHT * weights

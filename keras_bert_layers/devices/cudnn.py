@@ -8,13 +8,12 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 
-from keras_bert_layers.backend import Tensor, outside_all_scopes, tf
+from keras_bert_layers.backend import Gradient, Tensor, outside_all_scopes, tf
 from keras_bert_layers.layers.chunks import penalty
 from keras_bert_layers.layers.kernels import Kernels, Mask
 
@@ -24,7 +23,8 @@ TOLERANCE = 0.02  # of the relative error against float32. On an H100 it is abou
 ELEMENT_TYPES = {"bfloat16": "BF16", "float16": "F16"}
 LEAST_BIAS = {"bfloat16": -1e9, "float16": -6e4}  # minus infinity would give NaN
 # The axes of rows and of heads: in queries, keys and values (B, L, A, D), and in scores.
-IN_TOKENS, IN_SCORES = [0, 2], [0, 1]
+IN_TOKENS = [0, 2]
+IN_SCORES = [0, 1]
 
 
 def attention(
@@ -35,7 +35,7 @@ def attention(
     lengths: Tensor | None = None,
     bias: Tensor | None = None,
 ) -> Tensor:
-    """From three of (B, A, L, D) to a fourth.
+    """Run fused attention. The queries, keys, values and result are all (B, A, L, D).
 
     Args:
         lengths: (B,), each at least 1, as a row of none gives NaN.
@@ -44,15 +44,18 @@ def attention(
     rows, heads, length, _ = queries.shape
     by_head = tf.TensorSpec(queries.shape, queries.dtype)
     log_sums = tf.TensorSpec((rows, heads, length), tf.float32)
+    target = "__cudnn$fmhaSoftmax"
     biases = []
     if bias is not None:
+        target = "__cudnn$fmhaScaleBiasSoftmax"
         biases = [tf.cast(tf.maximum(bias, LEAST_BIAS[queries.dtype.name]), queries.dtype)]
-    ends = [] if lengths is None else [lengths, lengths]  # of the queries, and of the keys
-    target = "__cudnn$fmhaScaleBiasSoftmax" if biases else "__cudnn$fmhaSoftmax"
+    ends = []
+    if lengths is not None:
+        ends = [lengths, lengths]  # of the queries, and of the keys
     settings = _settings(queries, scale, padded=bool(ends))
 
     @tf.custom_gradient
-    def fused(*qkv: Tensor) -> tuple[Tensor, Any]:
+    def fused(*qkv: Tensor) -> tuple[Tensor, Gradient]:
         operands = [*qkv, *biases, *ends]
         output, sums = _call(target, operands, [by_head, log_sums], settings | _FORWARD)
         output = _swap_heads(output)
@@ -82,7 +85,7 @@ def works(length: int, size: int, with_bias: bool, dtype: str) -> bool:
 
 
 def _error(length: int, size: int, with_bias: bool, half: str) -> float:
-    """The largest relative error of the output and the gradients, on a whole row and half one."""
+    """Return the worst relative error of the output and gradients, on a full and a half row."""
     scale = size**-0.5
 
     @tf.function(jit_compile=True, autograph=False)
@@ -111,7 +114,12 @@ def _error(length: int, size: int, with_bias: bool, half: str) -> float:
     return float(np.max(errors(tf.cast(draws, half), lengths)))
 
 
-def _call(target: str, operands: list[Tensor], results: list[Any], settings: Any) -> list[Tensor]:
+def _call(
+    target: str,
+    operands: list[Tensor],
+    results: list[tf.TensorSpec],
+    settings: Mapping[str, object],
+) -> list[Tensor]:
     from tensorflow.compiler.tf2xla.python import xla
 
     workspace = tf.TensorSpec((0,), tf.uint8)  # XLA gives it its size
@@ -119,8 +127,8 @@ def _call(target: str, operands: list[Tensor], results: list[Any], settings: Any
     return xla.custom_call_v2(target, operands, [*results, workspace], config)[:-1]
 
 
-def _settings(queries: Tensor, scale: float, padded: bool) -> dict[str, Any]:
-    """It is given no dropout rate: TensorFlow aborts on one, as it passes no device number."""
+def _settings(queries: Tensor, scale: float, padded: bool) -> dict[str, object]:
+    """Configure the call, with no dropout: TensorFlow passes no device number, and would abort."""
     rows, heads, length, _ = queries.shape
     return {
         "algorithm": {
@@ -151,7 +159,7 @@ def _matmul(left_axis: int, right_axis: int, left_batch: list[int]) -> dict[str,
 
 
 def _swap_heads(x: Tensor) -> Tensor:
-    """Between (B, A, L, D) and (B, L, A, D). The call reads the second, and gives the first."""
+    """Swap (B, A, L, D) and (B, L, A, D). The call reads the second, and gives the first."""
     return tf.transpose(x, (0, 2, 1, 3))
 
 

@@ -1,4 +1,4 @@
-"""What a run computes on; and why a GPU that is there is not used."""
+"""Which devices a run computes on, and why TensorFlow cannot use a GPU that is there."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from keras_bert_layers.backend import tf
 
 log = logging.getLogger(__name__)
 
-NVIDIA, DISPLAY = "0x10de", "0x03"  # a PCI vendor, and a class of device
+NVIDIA = "0x10de"  # a PCI vendor
+DISPLAY = "0x03"  # a class of PCI device
 AMPERE = (8, 0)
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 TPU_MEMORY = 16e9  # of the smallest chips. TensorFlow does not say
@@ -37,7 +38,7 @@ class Device:
 
 
 def device_of(strategy: tf.distribute.Strategy) -> Device:
-    """Of several GPUs that differ, the oldest."""
+    """Return a strategy's kind of device. Of several GPUs that differ, that is the oldest."""
     if is_tpu(strategy):
         return Device("TPU")
     specs = _device_specs(strategy)
@@ -47,7 +48,7 @@ def device_of(strategy: tf.distribute.Strategy) -> Device:
 
 
 def device_holding(variable: tf.Variable) -> Device:
-    """Where a model with this weight answers: on its GPU, or else on the host."""
+    """Return the device that a model with this weight runs on: its GPU, or else the host."""
     spec = tf.DeviceSpec.from_string(variable.device)
     if spec.device_type != "GPU":
         return Device("CPU")
@@ -55,7 +56,7 @@ def device_holding(variable: tf.Variable) -> Device:
 
 
 def memory_of(strategy: tf.distribute.Strategy) -> float:
-    """The bytes that one replica can use."""
+    """Return the bytes that one replica can use."""
     kind = device_of(strategy).kind
     if kind == "TPU":
         return TPU_MEMORY
@@ -66,31 +67,39 @@ def memory_of(strategy: tf.distribute.Strategy) -> float:
 
 
 def _host_memory() -> int:
-    """The machine's, or a container's limit."""
+    """Return the machine's memory in bytes, or a container's limit if that is lower."""
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    limit = CONTAINER_LIMIT.read_text().strip() if CONTAINER_LIMIT.exists() else "max"
-    return physical if limit == "max" else min(physical, int(limit))
+    if not CONTAINER_LIMIT.exists():
+        return physical
+    limit = CONTAINER_LIMIT.read_text().strip()
+    if limit == "max":
+        return physical
+    return min(physical, int(limit))
 
 
 def _device_specs(strategy: tf.distribute.Strategy) -> list[tf.DeviceSpec]:
-    """This process's own."""
+    """List the devices of this process."""
     if not is_default(strategy):
         names = strategy.extended.worker_devices
+    elif tf.config.get_visible_devices("GPU"):
+        names = ["/GPU:0"]
     else:
-        names = ["/GPU:0" if tf.config.get_visible_devices("GPU") else "/CPU:0"]
+        names = ["/CPU:0"]
     return [tf.DeviceSpec.from_string(name) for name in names]
 
 
 def describe(strategy: tf.distribute.Strategy) -> str:
-    """Such as "2 x NVIDIA H100 on each of 4 workers"."""
+    """Describe the devices, as in "2 x NVIDIA H100 on each of 4 workers"."""
     kinds = Counter(map(_kind, _device_specs(strategy)))
     here = " and ".join(f"{count} x {kind}" for kind, count in kinds.items())
     workers = strategy.num_replicas_in_sync // kinds.total()
-    return f"{here} on each of {workers} workers" if workers > 1 else here
+    if workers > 1:
+        return f"{here} on each of {workers} workers"
+    return here
 
 
 def describe_precision(name: str) -> str:
-    """From Ampere on, NVIDIA's GPUs multiply float32 with a mantissa of ten bits by default."""
+    """Name a precision, and say if the GPU rounds float32, as from Ampere on it does by default."""
     details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
     able = any(gpu.get("compute_capability", (0, 0)) >= AMPERE for gpu in details)
     allowed = os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
@@ -101,7 +110,7 @@ def describe_precision(name: str) -> str:
 
 
 def is_default(strategy: tf.distribute.Strategy) -> bool:
-    """Whether it is the one that stands for no strategy."""
+    """Whether this is TensorFlow's default strategy, which distributes nothing."""
     return strategy is tf.distribute.get_strategy() and not tf.distribute.has_strategy()
 
 
@@ -124,12 +133,15 @@ def _details(device: tf.DeviceSpec) -> dict[str, Any]:
 @cache
 def warn_of_unusable_gpu() -> None:
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    if not (hidden or tf.config.list_physical_devices("GPU")) and (cure := gpu_cure(Path("/"))):
+    if hidden or tf.config.list_physical_devices("GPU"):
+        return
+    cure = gpu_cure(Path("/"))
+    if cure:
         log.warning("This machine has an NVIDIA GPU that TensorFlow cannot use. %s", cure)
 
 
 def gpu_cure(root: Path) -> str | None:
-    """For a TensorFlow that found no GPU: what to do, if the system under `root` shows one."""
+    """Say how to make TensorFlow find a GPU, if the system under `root` shows one."""
     on_bus = any(
         (card / "vendor").read_text().startswith(NVIDIA)
         and (card / "class").read_text().startswith(DISPLAY)
@@ -139,8 +151,10 @@ def gpu_cure(root: Path) -> str | None:
     reachable = in_wsl or (root / "dev/nvidiactl").exists()
     if not reachable and (root / "proc/driver/nvidia").exists():
         return "Its device files are missing: start the container with --gpus all."
+    if not reachable and on_bus:
+        return "Install NVIDIA's driver, so that nvidia-smi runs."
     if not reachable:
-        return "Install NVIDIA's driver, so that nvidia-smi runs." if on_bus else None
+        return None
     install = 'In your clone of keras-bert-layers, run: pip install ".[cuda]"'
     if not tf.test.is_built_with_cuda():
         return f"This build has no CUDA, so uninstall it. {install}"

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from keras_bert_layers.backend import HOST, tf
+from keras_bert_layers.backend import HOST, Size, Tensor, tf
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.fitting.losses import IGNORED
 from keras_bert_layers.layers.shapes import bucket_for, pad_to
@@ -28,7 +29,7 @@ class Share(NamedTuple):
     total: int = 1
 
     def starts(self, batch_size: int) -> range:
-        """Where each one's rows start in a global batch. The range's `step` is their number."""
+        """Return where each replica's rows start in a global batch. `step` is their number."""
         rows = batch_size // self.total
         return range(self.first * rows, (self.first + self.here) * rows, rows)
 
@@ -41,19 +42,19 @@ class Batches(Protocol):
 
     @property
     def max_length(self) -> int:
-        """No row is longer."""
+        """The most tokens in a row."""
 
     @property
     def mean_length(self) -> float:
-        """Of a row. Where rows are drawn as a run goes, they count as full."""
+        """The mean tokens in a row. Rows that are drawn as a run goes count as full."""
 
     def epoch(self, batch_size: int, seed: int | None, buckets: Buckets = None) -> Dataset:
-        """One pass. With a seed, each pass over it has a new order."""
+        """Return one epoch's batches. With a seed, each pass over them has a new order."""
 
     def stream(
-        self, batch_size: int, seed: Any, start: int, buckets: Buckets = None, share: Share = WHOLE
+        self, batch_size: int, seed: int, start: int, buckets: Buckets = None, share: Share = WHOLE
     ) -> Dataset:
-        """For each step from `start` on, a batch for each replica in the share.
+        """For each step from `start` on, give a batch for each replica in the share.
 
         A step's rows are a pure function of seed and step, however they are shared out.
         """
@@ -82,7 +83,7 @@ class Examples:
     segment_ids: tf.RaggedTensor
     targets: Any
     weights: Any = None
-    weigh: Callable[..., Any] | None = None
+    weigh: Callable[..., Tensor] | None = None
     truncated: int = 0
     origins: np.ndarray | None = None
     further: Mapping[str, tf.Tensor] = field(default_factory=dict)
@@ -106,11 +107,17 @@ class Examples:
     def epoch(self, batch_size: int, seed: int | None, buckets: Buckets = None) -> Dataset:
         self._check(batch_size)
         order = tf.data.Dataset.range(len(self))
-        order = order if seed is None else order.shuffle(len(self), seed)
+        if seed is not None:
+            order = order.shuffle(len(self), seed)
         return self._load(order.batch(min(batch_size, len(self))), batch_size, buckets)
 
     def stream(
-        self, batch_size: int, seed: Any, start: int, buckets: Buckets = None, share: Share = WHOLE
+        self,
+        batch_size: int,
+        seed: int | None,
+        start: int,
+        buckets: Buckets = None,
+        share: Share = WHOLE,
     ) -> Dataset:
         """With a seed of None, every epoch has the rows in their own order."""
 
@@ -124,19 +131,20 @@ class Examples:
 
         self._check(batch_size)
         starts = share.starts(batch_size)
-        first, skipped = divmod(start, -(-len(self) // batch_size))
+        first, skipped = divmod(start, math.ceil(len(self) / batch_size))
         order = tf.data.Dataset.counter(first).flat_map(epoch).skip(skipped)
         return self._load(order.flat_map(share_out), starts.step, buckets)
 
     def rows_by_step(self, batch_size: int, seed: int | None, steps: int) -> np.ndarray:
-        """(steps, batch_size): the numbers of the rows that `stream` gives, or -1 for none."""
-        per_epoch, spare = -(-len(self) // batch_size), (0, -len(self) % batch_size)
+        """Return the numbers of the rows that `stream` gives, or -1 for none: (steps, rows)."""
+        per_epoch = math.ceil(len(self) / batch_size)
+        spare = 0, -len(self) % batch_size
         with tf.device(HOST):
-            epochs = [self._order(seed, np.int64(n)) for n in range(-(-steps // per_epoch))]
+            epochs = [self._order(seed, np.int64(n)) for n in range(math.ceil(steps / per_epoch))]
         rows = np.concatenate([np.pad(order, spare, constant_values=-1) for order in epochs])
         return rows.reshape(-1, batch_size)[:steps]
 
-    def _order(self, seed: int | None, epoch: Any) -> tf.Tensor:
+    def _order(self, seed: int | None, epoch: Size) -> tf.Tensor:
         if seed is None:
             return tf.range(len(self))
         keys = tf.random.stateless_uniform([len(self)], tf.stack([np.int64(seed), epoch]))
@@ -154,41 +162,51 @@ class Examples:
             )
 
     def _load(self, order: Dataset, batch_size: int, buckets: Buckets) -> Dataset:
+        """Turn batches of row numbers into batches for `fit`."""
         lengths = self.token_ids.row_lengths()
-
-        def load(rows: tf.Tensor) -> tuple[Any, ...]:
-            least = self.padded_to or 1  # there may be no rows
-            width = tf.maximum(tf.reduce_max(tf.gather(lengths, rows)), least)
-
-            def take(values: Any, fill: int) -> tf.Tensor:
-                taken = values(rows) if callable(values) else tf.gather(values, rows)
-                if not isinstance(taken, tf.RaggedTensor):
-                    return taken
-                return pad_to(taken.to_tensor(fill), (None, tf.cast(width, tf.int32)), fill)
-
-            x = {
-                "token_ids": take(self.token_ids, 0),
-                "segment_ids": tf.cast(take(self.segment_ids, 0), tf.int32),
-                "padding_mask": tf.sequence_mask(tf.gather(lengths, rows), width, tf.int32),
-            }
-            x |= {name: take(values, 0) for name, values in self.further.items()}
-            y = tf.nest.map_structure(lambda values: take(values, IGNORED), self.targets)
-            if self.weights is None and buckets is None and not self.weigh:
-                return x, y
-            weights = tf.ones_like(rows, tf.float32)
-            if self.weights is not None:
-                weights = tf.nest.map_structure(lambda values: take(values, 0), self.weights)
-            return x, y, self.weigh(y, weights) if self.weigh else weights
-
-        def model_inputs(x: dict[str, tf.Tensor], y: Any, *weights: Any) -> tuple[Any, ...]:
-            tokens = {n: pad_to(x[n], (None, w)) if w else x[n] for n, w in self.widths.items()}
-            inputs = tokens | {name: x[name] for name in self.further}
-            return (inputs, y, *weights) if tf.nest.flatten(y) else (inputs,)
-
+        with_weights = self.weights is not None or buckets is not None or self.weigh is not None
+        batches = order.map(lambda rows: self._batch(rows, tf.gather(lengths, rows), with_weights))
         per_token = tf.nest.map_structure(lambda t: isinstance(t, tf.RaggedTensor), self.targets)
         rows = batch_size if self.full_batches else None
-        shaped = padded(order.map(load), rows, buckets, self.max_length, per_token, self.no_target)
-        return ready_for_fit(shaped.map(model_inputs))
+        batches = padded(batches, rows, buckets, self.max_length, per_token, self.no_target)
+        return ready_for_fit(batches.map(self._for_model))
+
+    def _batch(self, rows: tf.Tensor, lengths: tf.Tensor, with_weights: bool) -> tuple[Tensor, ...]:
+        """Return the inputs, targets and perhaps weights of some rows, padded to the longest."""
+        least = self.padded_to or 1  # there may be no rows
+        width = tf.maximum(tf.reduce_max(lengths), least)
+
+        def take(values: Tensor, fill: int) -> tf.Tensor:
+            taken = values(rows) if callable(values) else tf.gather(values, rows)
+            if not isinstance(taken, tf.RaggedTensor):
+                return taken
+            return pad_to(taken.to_tensor(fill), (None, tf.cast(width, tf.int32)), fill)
+
+        x = {
+            "token_ids": take(self.token_ids, 0),
+            "segment_ids": tf.cast(take(self.segment_ids, 0), tf.int32),
+            "padding_mask": tf.sequence_mask(lengths, width, tf.int32),
+        }
+        x |= {name: take(values, 0) for name, values in self.further.items()}
+        y = tf.nest.map_structure(lambda values: take(values, IGNORED), self.targets)
+        if not with_weights:
+            return x, y
+        weights = tf.ones_like(rows, tf.float32)
+        if self.weights is not None:
+            weights = tf.nest.map_structure(lambda values: take(values, 0), self.weights)
+        if self.weigh:
+            weights = self.weigh(y, weights)
+        return x, y, weights
+
+    def _for_model(self, x: dict[str, Tensor], y: Tensor, *weights: Tensor) -> tuple[Tensor, ...]:
+        """Keep the inputs that the model takes, each at its fixed length if it has one."""
+        inputs = {}
+        for name, width in self.widths.items():
+            inputs[name] = pad_to(x[name], (None, width)) if width else x[name]
+        inputs |= {name: x[name] for name in self.further}
+        if not tf.nest.flatten(y):
+            return (inputs,)
+        return inputs, y, *weights
 
 
 def padded(
@@ -196,7 +214,7 @@ def padded(
     batch_size: int | None,
     buckets: Buckets,
     longest: int,
-    per_token: Any,
+    per_token: bool | Mapping[str, bool],
     no_target: int = IGNORED,
 ) -> Dataset:
     """Give batches static shapes, if there are buckets.
@@ -204,17 +222,22 @@ def padded(
     `per_token` has the targets' structure, and says which of them have a value for each token.
     """
 
-    def to_bucket(x: Mapping[str, tf.Tensor], y: Any, *weights: tf.Tensor) -> tuple[Any, ...]:
-        """Added rows are all padding, and have no weight."""
+    def to_bucket(x: Mapping[str, tf.Tensor], y: Tensor, *weights: Tensor) -> tuple[Tensor, ...]:
+        """Pad a batch to its bucket. Added rows are all padding, and have no weight."""
         length = bucket_for(tf.shape(x["token_ids"])[1], buckets or ())
 
         def pad(values: tf.Tensor, has_tokens: bool, fill: int = 0) -> tf.Tensor:
-            sizes = batch_size, length if has_tokens else None
-            return pad_to(values, sizes, fill if values.dtype.is_integer else 0)
+            if not values.dtype.is_integer:
+                fill = 0
+            if has_tokens:
+                return pad_to(values, (batch_size, length), fill)
+            return pad_to(values, (batch_size,), fill)
 
-        y = tf.nest.map_structure(
-            lambda t, tokens: pad(t, tokens, IGNORED if tokens else no_target), y, per_token
-        )
+        def pad_targets(targets: tf.Tensor, has_tokens: bool) -> tf.Tensor:
+            fill = IGNORED if has_tokens else no_target
+            return pad(targets, has_tokens, fill)
+
+        y = tf.nest.map_structure(pad_targets, y, per_token)
         x = {name: pad(values, name in INPUT_NAMES) for name, values in x.items()}
         return x, y, *tf.nest.map_structure(lambda values: pad(values, False), weights)
 
@@ -233,7 +256,9 @@ def ready_for_fit(batches: Dataset, ahead: int = 2) -> Dataset:
     return batches.prefetch(ahead).with_options(options)
 
 
-def shared_out(strategy: tf.distribute.Strategy, stream: Callable[..., Dataset]) -> Any:
+def shared_out(
+    strategy: tf.distribute.Strategy, stream: Callable[..., Dataset]
+) -> tf.distribute.DistributedDataset:
     """Each worker makes only the rows of its own replicas, by calling `stream(share=...)`."""
 
     def own(context: tf.distribute.InputContext) -> Dataset:
@@ -255,7 +280,7 @@ def check_slots(batch_size: int, length: int) -> None:
 def collect(
     rows: int, make: Callable[[slice], tuple[dict[str, tf.Tensor], Any]], chunk: int = CHUNK
 ) -> tuple[Any, ...]:
-    """Ragged token ids, segment ids and extras, from the padded inputs of one chunk at a time."""
+    """Collect ragged token ids, segment ids and extras, from one padded chunk at a time."""
     if not rows:
         raise InputError("There are no rows to train on.")
     parts = []

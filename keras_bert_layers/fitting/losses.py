@@ -4,10 +4,11 @@ Keras's own divide by each replica's slots, so their value depends on padding an
 was split. Here a negative class id, such as -100, marks a slot with no target.
 """
 
-from typing import Any
+from typing import Any, TypeVar
 
 from keras_bert_layers.backend import (
     ON_TENSORFLOW,
+    Gradient,
     Tensor,
     keras,
     ops,
@@ -17,15 +18,19 @@ from keras_bert_layers.backend import (
 )
 
 IGNORED = -100
+T = TypeVar("T")
 
 
 def replica_count() -> int:
     """How many replicas are running the current step together."""
-    context = ON_TENSORFLOW and tf.distribute.get_replica_context()
+    if not ON_TENSORFLOW:
+        return 1
+    context = tf.distribute.get_replica_context()
     return context.num_replicas_in_sync if context else 1
 
 
-def sum_over_replicas(values: Any) -> Any:
+def sum_over_replicas(values: T) -> T:
+    """Sum a tensor, or each tensor of a nest, over the replicas."""
     if replica_count() == 1:
         return values
     return tf.distribute.get_replica_context().all_reduce("SUM", values)
@@ -46,10 +51,11 @@ class TargetLoss(keras.losses.Loss):
     def __call__(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> Tensor:
         weights = self.weights(y_true, sample_weight)
         total = self.total(y_true, y_pred, weights)
-        everyone = sum_over_replicas(ops.stop_gradient(ops.stack([total, ops.sum(weights)])))
-        mine, mean = (ops.divide_no_nan(value, everyone[1]) for value in (total, everyone[0]))
+        sums = sum_over_replicas(ops.stop_gradient(ops.stack([total, ops.sum(weights)])))
+        own_share = ops.divide_no_nan(total, sums[1])
+        mean = ops.divide_no_nan(sums[0], sums[1])
         # The gradient of this replica's share, with a value that makes Keras log the global mean.
-        return mine + ops.stop_gradient(mean / replica_count() - mine)
+        return own_share + ops.stop_gradient(mean / replica_count() - own_share)
 
     def get_config(self) -> dict[str, Any]:
         return {"name": self.name}
@@ -81,7 +87,7 @@ class CrossEntropy(TargetLoss):
 
 
 def _cross_entropy(ids: Tensor, logits: Tensor) -> Tensor:
-    """On a CPU, TensorFlow's own op takes three times as long as this over a vocabulary."""
+    """Return each row's loss. Over a vocabulary, TensorFlow's op takes a CPU thrice as long."""
     if not ON_TENSORFLOW:
         return ops.sparse_categorical_crossentropy(ids, logits, from_logits=True)
     if static_shapes_required():  # XLA fuses this, and its gradient has no scatter
@@ -90,7 +96,7 @@ def _cross_entropy(ids: Tensor, logits: Tensor) -> Tensor:
     targets = tf.stack([tf.range(tf.size(ids)), ids], axis=1)
 
     @tf.custom_gradient
-    def losses(logits: Tensor) -> tuple[Tensor, Any]:
+    def losses(logits: Tensor) -> tuple[Tensor, Gradient]:
         # Each op waits for the other readers of its input, so that it can work in place.
         gap = tf.reduce_max(logits, axis=1) - tf.gather_nd(logits, targets)
         with tf.control_dependencies([gap]):
@@ -108,8 +114,11 @@ def _cross_entropy(ids: Tensor, logits: Tensor) -> Tensor:
 
 @register
 class BinaryCrossEntropy(TargetLoss):
+    """Cross-entropy of each logit against a target from 0 to 1."""
+
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        y_pred = y_pred[:, 0] if len(y_true.shape) == 1 and y_pred.shape[-1] == 1 else y_pred
+        if len(y_true.shape) == 1 and y_pred.shape[-1] == 1:
+            y_pred = y_pred[:, 0]
         return ops.binary_crossentropy(ops.cast(y_true, "float32"), y_pred, from_logits=True)
 
 
@@ -120,7 +129,7 @@ class SquaredError(TargetLoss):
 
 
 class Ratio(keras.metrics.Metric):
-    """One running sum over another."""
+    """A metric that divides one running sum by another."""
 
     def __init__(self, name: str, **kwargs: Any) -> None:
         super().__init__(name=name, dtype="float32")
@@ -169,15 +178,18 @@ class OnProbabilities(keras.metrics.Metric):
             of two classes a metric with no averaging of its own scores the second.
     """
 
-    def __init__(self, metric: Any, several: bool, class_ids: bool) -> None:
+    def __init__(self, metric: keras.metrics.Metric, several: bool, class_ids: bool) -> None:
         if isinstance(metric, dict):
             metric = keras.saving.deserialize_keras_object(metric)
         super().__init__(name=metric.name, dtype="float32")
-        self.metric, self.several, self.class_ids = metric, several, class_ids
+        self.metric = metric
+        self.several = several
+        self.class_ids = class_ids
         self._direction = getattr(metric, "_direction", None)
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
-        logits, classes = ops.cast(y_pred, "float32"), y_pred.shape[-1]
+        logits = ops.cast(y_pred, "float32")
+        classes = y_pred.shape[-1]
         if self.several:
             y_true = ops.reshape(ops.cast(y_true, "float32"), (-1, classes))
             self.metric.update_state(y_true, ops.sigmoid(logits), sample_weight)
@@ -185,14 +197,18 @@ class OnProbabilities(keras.metrics.Metric):
         scores = ops.reshape(ops.softmax(logits), (-1, classes))
         one_hot = len(y_true.shape) == len(logits.shape) and y_true.shape[-1] == classes
         ids = ops.argmax(y_true, axis=-1) if one_hot else ops.cast(y_true, "int32")
-        weights, ids = (ops.reshape(x, (-1,)) for x in (real_targets(ids, sample_weight), ids))
+        weights = ops.reshape(real_targets(ids, sample_weight), (-1,))
+        ids = ops.reshape(ids, (-1,))
         truth = ops.maximum(ids, 0) if self.class_ids else ops.one_hot(ids, classes)
+
         settings = self.metric.get_config()
         by_class = "average" in settings or settings.get("class_id") is not None
         if classes == 2 and not (self.class_ids or by_class or "categorical" in self.name):
-            truth, scores = truth[:, 1:], scores[:, 1:]
-        by_entry = hasattr(self.metric, "thresholds") and settings.get("class_id") is None
-        self.metric.update_state(truth, scores, weights[:, None] if by_entry else weights)
+            truth = truth[:, 1:]
+            scores = scores[:, 1:]
+        if hasattr(self.metric, "thresholds") and settings.get("class_id") is None:
+            weights = weights[:, None]  # such a metric counts every entry of a row
+        self.metric.update_state(truth, scores, weights)
 
     def result(self) -> Tensor:
         return self.metric.result()
@@ -206,6 +222,7 @@ class OnProbabilities(keras.metrics.Metric):
 
 
 def hits(y_true: Tensor, y_pred: Tensor, weights: Tensor) -> Tensor:
+    """Return the total weight of the targets whose class has the top logit."""
     # Keras's argmax makes several more passes, to tell 0.0 from -0.0.
     argmax = tf.argmax if ON_TENSORFLOW else ops.argmax
     best = ops.reshape(ops.cast(argmax(y_pred, axis=-1), "int32"), ops.shape(y_true))
@@ -213,6 +230,7 @@ def hits(y_true: Tensor, y_pred: Tensor, weights: Tensor) -> Tensor:
 
 
 def real_targets(y_true: Tensor, sample_weight: Tensor | None) -> Tensor:
+    """Return each target's weight, which is 0 where its class id is negative."""
     return weighted(ops.cast(ops.greater_equal(y_true, 0), "float32"), sample_weight)
 
 

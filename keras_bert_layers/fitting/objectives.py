@@ -17,16 +17,20 @@ from keras_bert_layers.fitting.losses import (
 from keras_bert_layers.layers.lanes import Packing
 from keras_bert_layers.layers.shapes import pad_to
 
+Sums = tuple[Tensor, Tensor]  # of one term: its summed loss, and its correct predictions
+
 
 class Batch(NamedTuple):
+    """What a step is given. The first three are each a tensor, or a dict of tensors."""
+
     inputs: Any
     targets: Any
     weights: Any  # for rows or for targets, or None
-    packing: Packing | None = None  # of each piece, stacked, in a compiled step
+    packing: Packing | None = None  # of each micro-batch, stacked, in a compiled step
 
     @property
     def row_weights(self) -> Tensor:
-        """For an objective that weighs whole rows."""
+        """One weight for each row, for an objective that weighs whole rows."""
         if self.weights is None:
             return tf.ones(tf.shape(tf.nest.flatten(self.inputs)[0])[:1])
         if len(self.weights.shape) != 1:
@@ -42,7 +46,7 @@ class Term(NamedTuple):
 
 
 class Objective(ABC):
-    """A loss as sums and counts, so that a batch's pieces add up to exactly the whole.
+    """A loss as sums and counts, so that micro-batches add up to exactly the whole.
 
     The step minimises the weighted sum of each term's summed loss over its count.
 
@@ -66,22 +70,22 @@ class Objective(ABC):
 
     @abstractmethod
     def counts(self, batch: Batch) -> Sequence[Tensor]:
-        """Each term's number of targets, or their total weight."""
+        """Return each term's number of targets, or their total weight."""
 
     def model_mask(self, model: keras.Model, batch: Batch) -> Tensor:
-        """(rows, texts, length): the padding mask with which a compiled step calls the model."""
+        """Return the padding mask (rows, texts, length) that a compiled step gives the model."""
         return batch.inputs["padding_mask"][:, None]
 
     def scored(self, batch: Batch) -> Sequence[Tensor]:
-        """The denominator of each term's accuracy."""
+        """Return the denominator of each term's accuracy."""
         return self.counts(batch)
 
     @abstractmethod
-    def sums(self, model: keras.Model, batch: Batch, training: bool) -> tuple[Sequence[Any], Any]:
-        """Each term's `(summed loss, hits)`; and the outputs that a user's metrics should see."""
+    def sums(self, model: keras.Model, batch: Batch, training: bool) -> tuple[Sequence[Sums], Any]:
+        """Run the model. Return each term's `Sums`, and the outputs for a user's metrics."""
 
 
-class Slopes(NamedTuple):
+class CachedGradients(NamedTuple):
     """In place of a batch's targets: the loss's gradient at its vectors, and each row's share."""
 
     gradient: Tensor
@@ -91,8 +95,9 @@ class Slopes(NamedTuple):
 class Coupled(Objective):
     """A loss in which each row meets all the others of the global batch, through their vectors.
 
-    To split a batch, the step first finds every vector and the loss's gradient there. Each piece
-    then runs again, with the same dropout, and passes its part of that back (Gao et al. 2021).
+    A batch is split by gradient caching (Gao et al. 2021). The step first finds every vector and
+    the loss's gradient there. Each micro-batch then runs again, with the same dropout, and
+    backpropagates its part of that gradient.
     """
 
     def __init__(self) -> None:
@@ -100,65 +105,81 @@ class Coupled(Objective):
 
     @abstractmethod
     def vectors(self, model: keras.Model, batch: Batch, training: bool) -> Tensor:
-        """(rows, ...)."""
+        """Run the model, and return the vectors of each row: (rows, ...)."""
 
     @abstractmethod
     def total(self, vectors: Tensor, targets: Any, weights: Tensor) -> Tensor:
-        """The loss times the sum of the weights. A row of weight 0 must change nothing."""
+        """Return the loss times the sum of the weights. A row of weight 0 must change nothing."""
 
     def couples(self, batch: Batch) -> bool:
-        """False for a batch whose rows do not depend on each other after all."""
+        """Whether the rows of this batch do depend on each other."""
         return True
 
     def counts(self, batch: Batch) -> list[Tensor]:
         return [tf.reduce_sum(batch.row_weights)]
 
-    def sums(self, model: keras.Model, batch: Batch, training: bool) -> tuple[list[Any], Any]:
+    def sums(self, model: keras.Model, batch: Batch, training: bool) -> tuple[list[Sums], Any]:
         vectors = self.vectors(model, batch, training)
-        if not isinstance(batch.targets, Slopes):
+        if not isinstance(batch.targets, CachedGradients):
             return [(self.total(vectors, batch.targets, batch.row_weights), 0.0)], vectors
-        slope = tf.reduce_sum(vectors * batch.targets.gradient)
-        loss = tf.reduce_sum(batch.targets.loss) + (slope - tf.stop_gradient(slope))
+        # The cached loss as its value, with the cached gradient as its gradient.
+        surrogate = tf.reduce_sum(vectors * batch.targets.gradient)
+        loss = tf.reduce_sum(batch.targets.loss) + (surrogate - tf.stop_gradient(surrogate))
         return [(loss, 0.0)], vectors
 
-    def slopes(self, vectors: Tensor, batch: Batch) -> Slopes:
-        """The global loss and its gradient at this replica's rows, given all their vectors."""
-        mine = batch.row_weights
-        (everyone, targets, weights), own = _gather_over_replicas((vectors, batch.targets, mine))
+    def cached_gradients(self, vectors: Tensor, batch: Batch) -> CachedGradients:
+        """Find the global loss and its gradient at this replica's rows, given all their vectors."""
+        own_weights = batch.row_weights
+        gathered, own_rows = _gather_over_replicas((vectors, batch.targets, own_weights))
+        all_vectors, targets, weights = gathered
         with tf.GradientTape() as tape:
-            tape.watch(everyone)
-            total = self.total(everyone, targets, weights)
-        gradient = tf.gather(tf.convert_to_tensor(tape.gradient(total, everyone)), own)
-        return Slopes(gradient, total * tf.math.divide_no_nan(mine, tf.reduce_sum(weights)))
+            tape.watch(all_vectors)
+            total = self.total(all_vectors, targets, weights)
+        gradient = tf.gather(tf.convert_to_tensor(tape.gradient(total, all_vectors)), own_rows)
+        shares = tf.math.divide_no_nan(own_weights, tf.reduce_sum(weights))
+        return CachedGradients(gradient, total * shares)
 
 
-def _gather_over_replicas(columns: Any) -> tuple[Any, Tensor]:
-    """Every replica's rows as floats, with rows of zeros between them; and where this one's are."""
-    first, replicas = tf.nest.flatten(columns)[0], replica_count()
+def _gather_over_replicas(columns: tuple[Tensor, ...]) -> tuple[tuple[Tensor, ...], Tensor]:
+    """Return every replica's rows as floats, padded with zeros, and where this replica's are."""
+    first = tf.nest.flatten(columns)[0]
     columns = tf.nest.map_structure(lambda x: tf.cast(x, tf.float32), columns)
-    rows = most = first.shape[0] if static_shapes_required() else tf.shape(first)[0]
+    rows = first.shape[0] if static_shapes_required() else tf.shape(first)[0]
+    replicas = replica_count()
     if replicas == 1:
         return columns, tf.range(rows)
+
     here = tf.distribute.get_replica_context().replica_id_in_sync_group
     slot = tf.one_hot(here, replicas)
+    max_rows = rows
     if not static_shapes_required():
-        most = tf.cast(tf.reduce_max(sum_over_replicas(slot * tf.cast(rows, tf.float32))), tf.int32)
+        rows_of_each = sum_over_replicas(slot * tf.cast(rows, tf.float32))
+        max_rows = tf.cast(tf.reduce_max(rows_of_each), tf.int32)
 
     def placed(x: Tensor) -> Tensor:
-        alone = tf.reshape(slot, (-1, *[1] * x.shape.rank)) * pad_to(x, [most])
-        return tf.reshape(alone, (replicas * most, *x.shape[1:]))
+        """Put this replica's rows in its slot, with zeros in the others' slots."""
+        ones = [1] * x.shape.rank
+        alone = tf.reshape(slot, (-1, *ones)) * pad_to(x, [max_rows])
+        return tf.reshape(alone, (replicas * max_rows, *x.shape[1:]))
 
-    return sum_over_replicas(tf.nest.map_structure(placed, columns)), here * most + tf.range(rows)
+    gathered = sum_over_replicas(tf.nest.map_structure(placed, columns))
+    return gathered, here * max_rows + tf.range(rows)
 
 
 class OutputLosses(Objective):
-    """One of our losses on each output, given as to `compile`."""
+    """An objective with one of our losses on each output, given as they are to `compile`."""
 
-    def __init__(self, loss: Any, weights: Any = None) -> None:
+    def __init__(
+        self,
+        loss: TargetLoss | Mapping[str, TargetLoss],
+        weights: float | Mapping[str, float] | None = None,
+    ) -> None:
         self.as_keras = loss, weights
-        self.losses: Mapping[str, TargetLoss] = loss if isinstance(loss, Mapping) else {"": loss}
-        if not isinstance(weights, Mapping):
-            weights = {"": 1 if weights is None else weights}
+        self.losses = loss if isinstance(loss, Mapping) else {"": loss}
+        if weights is None:
+            weights = {}
+        elif not isinstance(weights, Mapping):
+            weights = {"": weights}
         self.terms = {
             name: Term(float(weights.get(name, 1)), isinstance(term, CrossEntropy))
             for name, term in self.losses.items()
@@ -171,26 +192,33 @@ class OutputLosses(Objective):
         """As with Keras's own metrics, weights change the loss and not the accuracy."""
         return self.counts(batch._replace(weights=None))
 
-    def sums(self, model: keras.Model, batch: Batch, training: bool) -> tuple[list[Any], Any]:
-        outputs, sums = model(batch.inputs, training=training), []
-        for name, loss in self.losses.items():
-            scored = _part(batch.targets, name), _part(outputs, name), self._weights(name, batch)
-            made_of = projection_of(scored[1])
-            if made_of and type(loss) is CrossEntropy:  # then the graph need not hold these logits
-                sums.append(projected_loss(made_of, scored[0], scored[2]))
-                continue
-            right = tf.constant(0.0)
-            if self.terms[name].has_accuracy:
-                right = hits(*scored[:2], loss.weights(scored[0], None))
-            # The loss overwrites the logits, if nothing else still needs them.
-            with tf.control_dependencies([right]):
-                sums.append((loss.total(*scored), right))
+    def sums(self, model: keras.Model, batch: Batch, training: bool) -> tuple[list[Sums], Any]:
+        outputs = model(batch.inputs, training=training)
+        sums = [self._sums_of(name, _part(outputs, name), batch) for name in self.losses]
         return sums, outputs
 
+    def _sums_of(self, name: str, logits: Tensor, batch: Batch) -> Sums:
+        loss = self.losses[name]
+        targets = _part(batch.targets, name)
+        weights = self._weights(name, batch)
+        projection = projection_of(logits)
+        if projection and type(loss) is CrossEntropy:  # then the graph need not hold these logits
+            return projected_loss(projection, targets, weights)
+        correct = tf.constant(0.0)
+        if self.terms[name].has_accuracy:
+            correct = hits(targets, logits, loss.weights(targets, None))
+        # The loss overwrites the logits, if nothing else still needs them.
+        with tf.control_dependencies([correct]):
+            return loss.total(targets, logits, weights), correct
+
     def _weights(self, name: str, batch: Batch) -> Tensor:
-        weights = batch.weights.get(name) if isinstance(batch.weights, Mapping) else batch.weights
+        weights = batch.weights
+        if isinstance(weights, Mapping):
+            weights = weights.get(name)
         return self.losses[name].weights(_part(batch.targets, name), weights)
 
 
-def _part(values: Any, output: str) -> Tensor:
-    return values[output] if isinstance(values, Mapping) else values
+def _part(values: Tensor | Mapping[str, Tensor], output: str) -> Tensor:
+    if isinstance(values, Mapping):
+        return values[output]
+    return values

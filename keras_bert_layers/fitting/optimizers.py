@@ -1,11 +1,10 @@
-"""BERT's optimizer: global clipping, a schedule of straight lines, and a rule for each weight."""
+"""BERT's optimizer: global clipping, a linear learning rate schedule, and AdamW, LAMB or Muon."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from keras_bert_layers.backend import (
     LEGACY,
@@ -24,8 +23,15 @@ from keras_bert_layers.fitting.updates import assign_locally, read, tf_variable
 from keras_bert_layers.layers.base import Level, set_untracked
 
 # Attributes that every Keras optimizer has, and that ours does not read.
-UNSUPPORTED = {"use_ema", "clipnorm", "clipvalue", "global_clipnorm", "weight_decay"}
-UNSUPPORTED |= {"gradient_accumulation_steps", "loss_scale_factor"}
+UNSUPPORTED = {
+    "clipnorm",
+    "clipvalue",
+    "global_clipnorm",
+    "gradient_accumulation_steps",
+    "loss_scale_factor",
+    "use_ema",
+    "weight_decay",
+}
 ALGORITHMS = ("adamw", "lamb", "muon")
 BETA_2 = 0.999
 
@@ -49,14 +55,14 @@ def optimizer(
             rate in use. If a callback sets it, the schedule goes on from that value.
         steps: the batches in the whole run, past which training is refused. By default a task
             model's `fit` supplies its own. A model or a loop of your own must give them.
-        warmup: the share of the steps over which the rate rises.
+        warmup: the share of the steps over which the learning rate rises.
         hold: the share for which it then stays at its peak, before it falls to zero.
         weight_decay: applies to matrices, and not to biases or norms.
         clip_norm: the limit on the norm of the whole gradient, summed over replicas; or None.
         algorithm: "adamw"; "lamb", for batches of thousands; or "muon", which learns faster from
             scratch. Muon trains the blocks' matrices, and AdamW all else at the same rate.
-        layer_decay: the share of the rate that the last block gets. Each block below gets that
-            share again, and then the embeddings. Heads get the whole rate.
+        layer_decay: the share of the learning rate that the last block gets. Each block below gets
+            that share again, and then the embeddings. Heads get the whole learning rate.
         beta_2: how much of its mean squared gradient AdamW or LAMB keeps in each step.
 
     Returns:
@@ -86,11 +92,30 @@ def optimizer(
         raise InputError(
             f"{argument('layer_decay')} must be above 0 and at most 1, not {layer_decay}."
         )
-    settings = learning_rate, int(steps or 0), warmup, weight_decay, clip_norm, algorithm
-    inner = BertOptimizer(*settings, layer_decay=layer_decay, hold=hold, beta_2=beta_2)
+    inner = BertOptimizer(
+        learning_rate,
+        steps=int(steps or 0),
+        warmup=warmup,
+        matrix_decay=weight_decay,
+        clip_norm=clip_norm,
+        algorithm=algorithm,
+        layer_decay=layer_decay,
+        hold=hold,
+        beta_2=beta_2,
+    )
     if keras.mixed_precision.global_policy().name != "mixed_float16":
         return inner
-    return keras.mixed_precision.LossScaleOptimizer(inner) if LEGACY else LossScaled(inner)
+    if LEGACY:
+        return keras.mixed_precision.LossScaleOptimizer(inner)
+    return LossScaled(inner)
+
+
+class _MuonUpdate(NamedTuple):
+    """One matrix's update, which waits to be batched with those of the same shape."""
+
+    state: list[Tensor]
+    grad: Tensor
+    rate: Tensor
 
 
 @register
@@ -105,7 +130,7 @@ class BertOptimizer(keras.optimizers.Optimizer):
     each call of `fit`.
     """
 
-    learning_rate: Any
+    learning_rate: Tensor
 
     def __init__(
         self,
@@ -127,16 +152,22 @@ class BertOptimizer(keras.optimizers.Optimizer):
             self._learning_rate = self._build_learning_rate(float(learning_rate))
         else:
             super().__init__(learning_rate=float(learning_rate), name=name)
-        self.steps, self.warmup, self.hold = steps, warmup, hold
-        self.start, self.fitted = start, fitted or not steps
-        self.matrix_decay, self.clip_norm, self.algorithm = matrix_decay, clip_norm, algorithm
-        self.layer_decay, self.beta_2 = layer_decay, beta_2
+        self.steps = steps
+        self.warmup = warmup
+        self.hold = hold
+        self.start = start
+        self.fitted = fitted or not steps
+        self.matrix_decay = matrix_decay
+        self.clip_norm = clip_norm
+        self.algorithm = algorithm
+        self.layer_decay = layer_decay
+        self.beta_2 = beta_2
         self.moments: list[Tensor] = []
         set_untracked(self, peak=tf.Variable(float(learning_rate), trainable=False))
         self.xla = False  # whether to compile the update
         self.summed = False  # whether gradients arrive already summed over replicas
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name in UNSUPPORTED and value:
             raise InputError(
                 f"kbl.optimizer would ignore {name}. Its own options are clip_norm and "
@@ -154,7 +185,8 @@ class BertOptimizer(keras.optimizers.Optimizer):
         super().build(variables)
         set_untracked(self, _places={})
         for variable in variables:
-            names, first = "m" if self._takes_muon(variable) else "mv", len(self.moments)
+            names = ["m"] if self._takes_muon(variable) else ["m", "v"]
+            first = len(self.moments)
             self.moments.extend(self.add_variable_from_reference(variable, name) for name in names)
             self._places[id(variable)] = range(first, len(self.moments))
         self._built = True
@@ -164,7 +196,7 @@ class BertOptimizer(keras.optimizers.Optimizer):
         return self.algorithm == "muon" and in_block and len(variable.shape) == 2
 
     def moments_of(self, variable: Tensor) -> list[Tensor]:
-        """The running means of a variable's gradient and of its square; none if it is frozen.
+        """Return the running means of a variable's gradient and its square, unless it is frozen.
 
         Muon keeps only the first.
         """
@@ -198,24 +230,29 @@ class BertOptimizer(keras.optimizers.Optimizer):
         return True
 
     def share_at(self, step: Tensor) -> Tensor:
-        """A step's rate as a share of the peak. Steps count from 0, and before them it is 1."""
+        """Return a step's learning rate as a share of the peak. Before step 0 that is 1."""
         step = tf.cast(step - self.start, tf.float32)
         warm, held = turning_points(self.steps, self.warmup, self.hold)
-        rising, falling = (step + 1) / max(warm, 1), (self.steps - step) / max(self.steps - held, 1)
+        rising = (step + 1) / max(warm, 1)
+        falling = (self.steps - step) / max(self.steps - held, 1)
         return tf.where(step < 0, 1.0, tf.clip_by_value(tf.minimum(rising, falling), 0, 1))
 
     def _advance_rate(self, step: Tensor) -> Tensor:
         """Put this step's rate in `learning_rate`, where Keras's callbacks read and change it."""
-        variable, peak = tf_variable(self.learning_rate), read(self.peak)
-        found, share = read(variable), self.share_at(step - 1)
+        variable = tf_variable(self.learning_rate)
+        peak = read(self.peak)
+        found = read(variable)
+        share = self.share_at(step - 1)
         # It holds the peak after a resumed run's restart, or in a file of an earlier release.
         untouched = (tf.abs(found - peak * share) <= 1e-4 * found) | (found == peak) | (share == 0)
+        # Otherwise a callback has set it, and the schedule goes on from the peak that it implies.
         implied = tf.math.divide_no_nan(found, share)
         rising = step - self.start <= round(self.warmup * self.steps)
         capped = tf.minimum(implied, tf.maximum(peak, found))  # never to more than was asked for
         peak = tf.where(untouched, peak, tf.where(rising, capped, implied))
         assign_locally(self.peak, peak)
-        assign_locally(variable, rate := peak * self.share_at(step))
+        rate = peak * self.share_at(step)
+        assign_locally(variable, rate)
         return rate
 
     def finalize_variable_values(self, var_list: Sequence[Tensor]) -> None:
@@ -242,7 +279,7 @@ class BertOptimizer(keras.optimizers.Optimizer):
         self,
         grads_and_vars: Iterable[tuple[Tensor, Tensor]],
         skip_gradients_aggregation: bool = False,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> Tensor:
         pairs = list(grads_and_vars)
         if not self.steps:
@@ -261,7 +298,10 @@ class BertOptimizer(keras.optimizers.Optimizer):
         grads = [tf.convert_to_tensor(grad) for grad, _ in pairs if grad is not None]
         if not (skip_gradients_aggregation or self.summed):
             grads = sum_over_replicas(grads)
-        update = partial(self._update, variables)
+
+        def update(grads: Sequence[Tensor]) -> None:
+            self._update(variables, grads)
+
         if self.xla and not static_shapes_required():
             update = tf.function(update, jit_compile=True, autograph=False)
         step = tf_variable(self.iterations)
@@ -281,22 +321,25 @@ class BertOptimizer(keras.optimizers.Optimizer):
         powers = [beta ** tf.cast(step + 1, tf.float32) for beta in (updates.BETA_1, self.beta_2)]
         rule = updates.lamb if self.algorithm == "lamb" else updates.adamw
         shares = rate_shares(variables, self.layer_decay)
-        stacks: dict[tuple[Any, ...], list[tuple[Any, ...]]] = {}
+        adam = updates.Adam(self.beta_2, *powers)
+        for_muon: dict[tuple[str, tuple[int, ...]], list[_MuonUpdate]] = {}
         for grad, variable, share in zip(grads, variables, shares, strict=True):
             decay = self.matrix_decay if len(variable.shape) > 1 else 0.0
             state = [tf_variable(part) for part in (variable, *self.moments_of(variable))]
             own_rate = rate if share == 1 else rate * share
-            if self._takes_muon(variable):  # whose products are sound in bfloat16, not float16
+            if self._takes_muon(variable):  # whose matmuls are sound in bfloat16, not float16
                 dtype = "bfloat16" if variable.level.block_dtype == "bfloat16" else "float32"
-                alike = stacks.setdefault((dtype, *variable.shape), [])
-                alike.append((state, grad * shrink, own_rate))
+                alike = for_muon.setdefault((dtype, tuple(variable.shape)), [])
+                alike.append(_MuonUpdate(state, grad * shrink, own_rate))
                 continue
             # Otherwise the decayed weights are computed first, and held through the whole step.
             with tf.control_dependencies([grad]):
-                adam = updates.Adam(self.beta_2, *powers)
                 updates.clipped(rule, state, grad, shrink, own_rate, decay, adam)
-        for (dtype, *_), alike in stacks.items():
-            states, clipped, rates = map(list, zip(*alike, strict=True))
+
+        for (dtype, _), alike in for_muon.items():
+            states = [update.state for update in alike]
+            clipped = [update.grad for update in alike]
+            rates = [update.rate for update in alike]
             with tf.control_dependencies(clipped):
                 updates.muon(states, clipped, rates, self.matrix_decay, dtype)
         for variable in variables:
@@ -305,43 +348,49 @@ class BertOptimizer(keras.optimizers.Optimizer):
 
     def get_config(self) -> dict[str, Any]:
         names = ["steps", "warmup", "matrix_decay", "clip_norm", "algorithm", "name"]
-        names += ["start", "fitted"] if self.fitted else []
+        if self.fitted:
+            names += ["start", "fitted"]
         usual = {"layer_decay": 1, "hold": 0, "beta_2": BETA_2}
         names += [name for name, value in usual.items() if getattr(self, name) != value]
-        peak = float((self.peak if self.iterations.numpy() else self.learning_rate).numpy())
-        return {"learning_rate": peak} | {name: getattr(self, name) for name in names}
+        peak = self.peak if self.iterations.numpy() else self.learning_rate
+        settings = {name: getattr(self, name) for name in names}
+        return {"learning_rate": float(peak.numpy())} | settings
 
 
 def turning_points(steps: int, warmup: float, hold: float) -> tuple[int, int]:
-    """How many steps are done when the rate stops rising, and when it starts to fall."""
+    """Return the steps done when the learning rate stops rising, and when it starts to fall."""
     return round(warmup * steps), round((warmup + hold) * steps)
 
 
 def rate_shares(variables: Sequence[Tensor], layer_decay: float) -> list[float]:
-    """Each variable's share of the rate, by how far below the heads it lies."""
+    """Return each variable's share of the learning rate, by how far below the heads it lies."""
     levels = [getattr(variable, "level", None) for variable in variables]
     if layer_decay != 1 and not any(levels):
         raise InputError(
             f"{argument('layer_decay')} has no use, as no block or embedding is trained."
         )
-    downwards = [*dict.fromkeys(filter(None, levels))][::-1]
+    downwards = reversed(dict.fromkeys(level for level in levels if level))
     depths = {level: level.depth or n for n, level in enumerate(downwards, 1)}
     return [layer_decay ** depths.get(level, 0) for level in levels]
 
 
-def _unwrapped(optimizer: Any) -> Any:
-    """The optimizer inside a `LossScaleOptimizer`; any other as it is."""
+def _unwrapped(optimizer: keras.optimizers.Optimizer) -> keras.optimizers.Optimizer:
+    """Return the optimizer inside a `LossScaleOptimizer`, or any other as it is."""
     return getattr(optimizer, "inner_optimizer", optimizer)
 
 
-def plan_fit(optimizer: Any, per_epoch: int | None, epochs: int, done: int) -> bool:
+def plan_fit(
+    optimizer: keras.optimizers.Optimizer | None, per_epoch: int | None, epochs: int, done: int
+) -> bool:
     """Tell our optimizer how long a `fit` is. True if the step must then be traced again."""
     inner = _unwrapped(optimizer)
     return isinstance(inner, BertOptimizer) and inner.plan(per_epoch, epochs, done)
 
 
 def compile_update(optimizer: keras.optimizers.Optimizer, xla: bool) -> None:
-    if isinstance(inner := _unwrapped(optimizer), BertOptimizer):
+    """Tell our optimizer whether XLA is to compile its update."""
+    inner = _unwrapped(optimizer)
+    if isinstance(inner, BertOptimizer):
         inner.xla = xla
 
 
@@ -354,7 +403,7 @@ def build_slots(optimizer: keras.optimizers.Optimizer, variables: Sequence[Tenso
 
 
 def state_of(outer: keras.optimizers.Optimizer, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Some weights and all that our optimizer keeps, under names that no Keras version changes.
+    """Name some weights and the optimizer's state, in a way that no Keras version changes.
 
     tf-keras shows its loss scale only as a value, so the variable comes from a private attribute.
     """
@@ -363,10 +412,14 @@ def state_of(outer: keras.optimizers.Optimizer, weights: Mapping[str, Tensor]) -
     for name, weight in weights.items():
         variables = weight, *inner.moments_of(weight)
         state |= zip((f"weight/{name}", f"m/{name}", f"v/{name}"), variables, strict=False)
-    if outer is not inner:
-        scale = outer._loss_scale.current_loss_scale if LEGACY else outer.dynamic_scale
-        age = outer.dynamic_counter if LEGACY else outer.step_counter
-        state |= {"loss_scale": scale, "loss_scale_age": age}
+    if outer is inner:
+        return state
+    if LEGACY:
+        state["loss_scale"] = outer._loss_scale.current_loss_scale
+        state["loss_scale_age"] = outer.dynamic_counter
+    else:
+        state["loss_scale"] = outer.dynamic_scale
+        state["loss_scale_age"] = outer.step_counter
     return state
 
 
@@ -380,7 +433,9 @@ if not LEGACY:
             super().__init__(inner_optimizer, **kwargs)
             inner_optimizer.summed = True
 
-        def apply(self, grads: Sequence[Tensor], trainable_variables: Any = None) -> None:
+        def apply(
+            self, grads: Sequence[Tensor], trainable_variables: Sequence[Tensor] | None = None
+        ) -> None:
             dense = {i: tf.convert_to_tensor(g) for i, g in enumerate(grads) if g is not None}
             summed = sum_over_replicas(dense)
             super().apply([summed.get(i) for i in range(len(grads))], trainable_variables)

@@ -8,20 +8,20 @@ import atexit
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from keras_bert_layers.backend import Tensor, tf
 
-QUIET, LONGEST = 0.1, 30.0  # seconds
+QUIET_SECONDS = 0.1  # with no call, after which the pipelines count as idle
+MAX_WAIT_SECONDS = 30.0
 
-_running: list[None] = []
+_running: list[None] = []  # an item for each call under way, as appending needs no lock
 _called_lately = threading.Event()
 
 
-def call_python(function: Callable[..., Any], inputs: Sequence[Tensor], types: Any) -> Any:
-    """`tf.numpy_function`, for a pure function."""
+def call_python(function: Callable[..., object], inputs: Sequence[Tensor], types: object) -> Tensor:
+    """Call a pure function as `tf.numpy_function` does."""
 
-    def noted(*arrays: Any) -> Any:
+    def noted(*arrays: object) -> object:
         _running.append(None)
         try:
             return function(*arrays)
@@ -34,7 +34,7 @@ def call_python(function: Callable[..., Any], inputs: Sequence[Tensor], types: A
 
 @atexit.register
 def _wait_until_quiet() -> None:
-    deadline = time.monotonic() + LONGEST
+    deadline = time.monotonic() + MAX_WAIT_SECONDS
     while (_running or _called_lately.is_set()) and time.monotonic() < deadline:
         _called_lately.clear()
-        time.sleep(QUIET)
+        time.sleep(QUIET_SECONDS)

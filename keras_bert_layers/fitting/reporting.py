@@ -5,7 +5,6 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
 
 from keras_bert_layers.backend import tf
 from keras_bert_layers.errors import InputError
@@ -16,26 +15,31 @@ from keras_bert_layers.io.storage import new_file
 
 
 class Reporter:
+    """Shows a run's progress line, and writes its TensorBoard logs."""
+
     def __init__(self, logs: Place, start: int, total: int) -> None:
         self.bar = progress("Training", unit="steps", total=total, initial=start, smoothing=0.05)
-        self.logs, self.shown = logs, start
+        self.logs = logs
+        self.shown = start
         self.local = tempfile.TemporaryDirectory(prefix="kbl-")  # for logs that go to a store
         folder = self.local.name if isinstance(logs, Url) else str(logs)
         self.writer = tf.summary.create_file_writer(folder)
-        self.since: tuple[float, int] | None = None
+        self.first_shown: tuple[float, int] | None = None  # the time, and the tokens by then
 
     def show(self, step: int, metrics: Mapping[str, float], tokens: int) -> None:
-        """Show the latest metrics. The rate leaves out the first step, which traces the graph."""
+        """Show the latest metrics. The speed leaves out the first step, which traces the graph."""
         shown = [f"{name} {value:.3f}" for name, value in metrics.items()]
-        if self.since:
-            rate = (tokens - self.since[1]) / (time.perf_counter() - self.since[0])
-            shown.append(f"{rate:,.0f} tokens/s")
-        self.since = self.since or (time.perf_counter(), tokens)
+        if self.first_shown:
+            start_time, start_tokens = self.first_shown
+            speed = (tokens - start_tokens) / (time.perf_counter() - start_time)
+            shown.append(f"{speed:,.0f} tokens/s")
+        else:
+            self.first_shown = time.perf_counter(), tokens
         self.bar.set_postfix_str(", ".join(shown), refresh=False)
         self.bar.update(step - self.shown)
         self.shown = step
 
-    def write(self, group: str, step: int, values: Mapping[str, Any]) -> None:
+    def write(self, group: str, step: int, values: Mapping[str, object]) -> None:
         with self.writer.as_default(step):
             for name, value in values.items():
                 if isinstance(value, float):
@@ -55,20 +59,25 @@ class Reporter:
 
 
 def draw_curves(
-    path: Place, train: Sequence[Mapping[str, Any]], dev: Sequence[Mapping[str, Any]]
+    path: Place, train: Sequence[Mapping[str, float]], dev: Sequence[Mapping[str, float]]
 ) -> None:
-    """Losses on the left, accuracies on the right. Held-out scores are dashed."""
+    """Plot losses on the left and accuracies on the right. Dev scores are dashed."""
     from matplotlib.figure import Figure
 
-    parts = [name for name in train[0] if name.endswith("_loss")]
-    names = [name for name in train[0] if name != "loss" or len(parts) != 1]  # a sum of one part
-    kinds = [kind for kind in ("loss", "accuracy") if any(n.endswith(kind) for n in train[0])]
+    names = list(train[0])
+    kinds = [kind for kind in ("loss", "accuracy") if any(name.endswith(kind) for name in names)]
+    if sum(name.endswith("_loss") for name in names) == 1:  # the total would repeat that one
+        names = [name for name in names if name != "loss"]
     figure = Figure(figsize=(5 * len(kinds), 3.6), layout="constrained")
     for axes, kind in zip(figure.subplots(1, len(kinds), squeeze=False)[0], kinds, strict=True):
-        for number, name in enumerate(name for name in names if name.endswith(kind)):
-            for rows, label, style in (train, name, "-"), (dev, f"{name}, dev", ".--"):
-                if points := [(row["step"], row[name]) for row in rows if name in row]:
-                    axes.plot(*zip(*points, strict=True), f"C{number}{style}", label=label)
+        of_kind = [name for name in names if name.endswith(kind)]
+        for number, name in enumerate(of_kind):
+            curves = (train, name, "-"), (dev, f"{name}, dev", ".--")
+            for records, label, style in curves:
+                steps = [record["step"] for record in records if name in record]
+                values = [record[name] for record in records if name in record]
+                if steps:
+                    axes.plot(steps, values, f"C{number}{style}", label=label)
         axes.set(xlabel="step", title=kind.capitalize())
         axes.grid(alpha=0.3)
         axes.legend(frameon=False)

@@ -31,13 +31,15 @@ from keras_bert_layers.io.storage import new_file, new_folder, optional_json, re
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-STATE, HISTORY = "state.safetensors", "history.json"
+STATE = "state.safetensors"
+HISTORY = "history.json"
 TEACHER = "teacher"
-TEACHER_OUTPUTS, LOGS = f"{TEACHER}/[0-9]*.safetensors", "logs/events.out.tfevents.*"
+TEACHER_OUTPUTS = f"{TEACHER}/[0-9]*.safetensors"
+LOGS = "logs/events.out.tfevents.*"
 
 
-def _as_recorded(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """As JSON gives them back. A URL that is signed anew is then the same setting."""
+def _as_recorded(settings: Mapping[str, object]) -> dict[str, object]:
+    """Return settings as JSON gives them back, without a URL's credentials, which may change."""
     recorded = json.loads(json.dumps(settings))
     for name, value in recorded.items():
         if isinstance(value, str):
@@ -46,6 +48,8 @@ def _as_recorded(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class RunFolder:
+    """Reads and writes one run's folder. `record` is its `run.json`."""
+
     def __init__(self, path: Place) -> None:
         self.path = path
         self.check_lock: Callable[[], None] = lambda: None
@@ -69,12 +73,13 @@ class RunFolder:
             self.record = self._read()
             yield
 
-    def begin(self, settings: Mapping[str, Any]) -> None:
+    def begin(self, settings: Mapping[str, object]) -> None:
         """Record the settings, and delete the teacher's outputs and logs made under other ones."""
         if self.steps():  # `check_settings` has compared them
             self.note(settings=settings)
             return
-        if self.record.get("id") != (fingerprint := digest([], _as_recorded(settings))):
+        fingerprint = digest([], _as_recorded(settings))
+        if self.record.get("id") != fingerprint:
             self.delete(TEACHER_OUTPUTS, LOGS)
         self.note(settings=settings, id=fingerprint)
 
@@ -87,7 +92,9 @@ class RunFolder:
         """Whether there is any work to lose."""
         return bool(self.steps() or {"files", "results"} & self.record.keys())
 
-    def check_settings(self, settings: Mapping[str, Any], unrecorded: Mapping[str, Any]) -> None:
+    def check_settings(
+        self, settings: Mapping[str, object], unrecorded: Mapping[str, object]
+    ) -> None:
         """Refuse to go on with a run that these settings would change.
 
         A setting that the record lacks came with a later release. It was as in `unrecorded`, or
@@ -117,11 +124,12 @@ class RunFolder:
             )
 
     def results(self) -> dict[str, Any] | None:
-        """A finished run's results, or None. Raises if its model is missing or has changed."""
+        """Return a finished run's results, or None. Raise if its model is gone or changed."""
         if "results" not in self.record:
             return None
         names = self.record.get("files", ["config.json", "model.safetensors"])
-        if missing := [name for name in names if not (self.path / name).exists()]:
+        missing = [name for name in names if not (self.path / name).exists()]
+        if missing:
             raise InputError(
                 f"The run in {self.path} has finished, but it now lacks {', '.join(missing)}. "
                 "Put that back, or name another folder to train again."
@@ -134,7 +142,8 @@ class RunFolder:
                 )
         return self.record["results"]
 
-    def note(self, **entries: Any) -> None:
+    def note(self, **entries: object) -> None:
+        """Add entries to `run.json`."""
         self.check_lock()
         self.record |= {"format_version": FORMAT_VERSION} | entries
         if "settings" in self.record:
@@ -142,17 +151,19 @@ class RunFolder:
         with new_file(self.path / "run.json") as path:
             write_json(path, self.record)
 
-    def reopen(self, **entries: Any) -> None:
+    def reopen(self, **entries: object) -> None:
         """Note that the run is no longer finished. Its model stays until the next is written."""
         self.record = {k: x for k, x in self.record.items() if k not in ("results", "digests")}
         self.note(**entries)
 
     def steps(self) -> list[int]:
-        """The steps that have a whole checkpoint, in order."""
+        """List the steps that have a whole checkpoint, in order."""
         return [step for step in self._begun() if (self._folder(step) / HISTORY).exists()]
 
-    def save(self, step: int, arrays: dict[str, np.ndarray], history: Mapping[str, Any]) -> None:
-        if broken := [name for name, array in arrays.items() if not np.isfinite(array).all()]:
+    def save(self, step: int, arrays: dict[str, np.ndarray], history: Mapping[str, object]) -> None:
+        """Write a checkpoint, unless some value in it is not finite."""
+        broken = [name for name, array in arrays.items() if not np.isfinite(array).all()]
+        if broken:
             raise TrainingError(f"{broken[0]} is not finite after step {step}. {self.advice()}")
         self.check_lock()
         with new_folder(self._folder(step), overwrite=True, mark=HISTORY) as folder:
@@ -187,11 +198,15 @@ class RunFolder:
             storage.sweep(parent)
 
     def advice(self) -> str:
+        """Say what to do about a run that has diverged."""
+        remedy = "Try a lower learning rate, or float32."
         steps = self.steps()
-        kept = f"The last good checkpoint is {self._folder(steps[-1])}. " if steps else ""
-        return f"{kept}Try a lower learning rate, or float32."
+        if not steps:
+            return remedy
+        return f"The last good checkpoint is {self._folder(steps[-1])}. {remedy}"
 
     def _begun(self) -> list[int]:
+        """List the steps that have a checkpoint, whole or not."""
         names = (entry.name.partition("-") for entry in entries(self.path / "checkpoints"))
         return sorted(int(n) for word, _, n in names if word == "step" and n.isdecimal())
 

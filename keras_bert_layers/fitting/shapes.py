@@ -9,11 +9,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from keras_bert_layers.backend import HOST, Tensor, keras, tf
+from keras_bert_layers.backend import HOST, Size, Tensor, keras, tf
 from keras_bert_layers.fitting.losses import IGNORED
 from keras_bert_layers.fitting.objectives import Batch
 from keras_bert_layers.layers.lanes import Packing, first_fit, row_lengths
@@ -28,17 +28,20 @@ PACKED_AT_ONCE = 1 << 22  # rows
 LANE_COUNTS = sizes_to(1 << 30, step=1, per_doubling=2)  # for data that has no plan
 PACKING_KEYS = ("lane_starts", "lane_owners")  # under which a batch's inputs carry its `Packing`
 
+T = TypeVar("T")
 EncoderMask = Callable[[Batch], Tensor]  # (rows, sequences, width): what the encoder sees of rows
 
 
 class Shape(NamedTuple):
+    """A static shape that a training step is compiled for."""
+
     length: int  # of the batch
     width: int  # of a lane: less, if the model cuts a row into several sequences
-    lanes: int | None  # in each piece of the batch. None leaves each sequence a lane of its own
+    lanes: int | None  # in each micro-batch. None leaves each sequence a lane of its own
 
 
 class Lengths(NamedTuple):
-    """Of a run's batches, with a row of each array for each replica and step."""
+    """The lengths in a run's batches. Each array has a row for each replica and step."""
 
     sequences: np.ndarray  # (batches, pieces, sequences): the tokens in each
     longest: np.ndarray  # (batches,): in any row
@@ -64,7 +67,7 @@ class Planner:
     second_shape: float
 
     def shapes(self, lengths: Lengths, longest: int) -> tuple[Shape, ...]:
-        """The cheapest one or two. `longest` is the most tokens in any row."""
+        """Choose the cheapest one or two shapes. `longest` is the most tokens in any row."""
         full = self.rounded(longest)
         if not lengths.exact:
             return self._from_sample(lengths.sequences, full)
@@ -84,22 +87,24 @@ class Planner:
             rare, rare_cost = self._holding(lengths.sequences[~short], full)
             cost = short.mean() * usual_cost + (1 - short.mean()) * rare_cost + self.second_shape
             if cost < least:
-                best, least = (usual, rare), cost
+                best = usual, rare
+                least = cost
         return best
 
     def rounded(self, length: int) -> int:
+        """Round a length up to one that a batch may have."""
         if self.buckets:
             return min((n for n in self.buckets if n >= length), default=max(self.buckets))
-        return min(-(-length // MULTIPLE) * MULTIPLE, max(length, self.most_length))
+        return min(math.ceil(length / MULTIPLE) * MULTIPLE, max(length, self.most_length))
 
     def _holding(self, sequences: np.ndarray, length: int) -> tuple[Shape, float]:
-        """The shape of this length that holds all of some batches, and its cost in tokens."""
+        """Return the shape of this length that holds all these batches, and its cost in tokens."""
         width = self.width_of(length)
         lanes = int(_lanes_needed(sequences, width).max())
         return Shape(length, width, lanes), sequences.shape[1] * lanes * self._cost(width)
 
     def _from_sample(self, sequences: np.ndarray, length: int) -> tuple[Shape, ...]:
-        """A batch that is fuller than any in the sample may come, and gets a lane for each row."""
+        """Choose shapes from a sample. A fuller batch may come, and gets a lane for each row."""
         _, pieces, rows = sequences.shape
         needed = _lanes_needed(sequences, length)
         lanes = max(math.ceil(needed.mean() + DEVIATIONS * needed.std()), int(needed.max()))
@@ -114,44 +119,53 @@ class Planner:
 
 def _lanes_needed(sequences: np.ndarray, width: int) -> np.ndarray:
     pieces = sequences.reshape(-1, sequences.shape[2]).astype(np.int32)
-    groups = np.array_split(pieces, -(-pieces.size // PACKED_AT_ONCE))
+    groups = np.array_split(pieces, math.ceil(pieces.size / PACKED_AT_ONCE))
     with tf.device(HOST):
         return np.concatenate([first_fit(tf.constant(x), width)[1] for x in groups if len(x)])
 
 
-def in_pieces(by_row: Any, pieces: int) -> Any:
+def in_pieces(by_row: Tensor, pieces: int) -> Tensor:
     """(..., rows, sequences) to (..., pieces, sequences). Pieces take the rows in turn."""
     *_, rows, count = tf.unstack(tf.shape(by_row))
     dealt = tf.reshape(by_row, (-1, rows // pieces, pieces, count))
     return tf.reshape(tf.transpose(dealt, (0, 2, 1, 3)), (-1, pieces, rows // pieces * count))
 
 
-def shaped(data: Any, shapes: Sequence[Shape], pieces: int, mask_of: EncoderMask) -> Any:
-    """A batch that is padded to one of the shapes' lengths, with whole pieces and its packing."""
+def shaped(
+    data: Any, shapes: Sequence[Shape], pieces: int, mask_of: EncoderMask
+) -> tuple[Any, ...]:
+    """Fill a batch up to equal micro-batches, and pack it. It has one of the shapes' lengths."""
     x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
-    rows = -(-x["token_ids"].shape[0] // pieces) * pieces
+    rows = math.ceil(x["token_ids"].shape[0] / pieces) * pieces
 
-    def filled(nest: Any, fill: int) -> Any:
-        return tf.nest.map_structure(lambda t: pad_to(t, [rows], fill * t.dtype.is_integer), nest)
+    def filled(nest: T, integer_fill: int) -> T:
+        def pad(values: Tensor) -> Tensor:
+            fill = integer_fill if values.dtype.is_integer else 0
+            return pad_to(values, [rows], fill)
 
-    weights = None if weights is None else filled(weights, 0)
+        return tf.nest.map_structure(pad, nest)
+
+    def lanes_for(needed: Tensor) -> Size:
+        if len(shapes) == 1:
+            return shapes[0].lanes
+        usual, rare = shapes
+        fits = (tf.shape(x["token_ids"])[1] == usual.length) & (needed <= usual.lanes)
+        return tf.where(fits, usual.lanes, rare.lanes)
+
+    if weights is not None:
+        weights = filled(weights, 0)
     batch = Batch(filled(x, 0), filled(y, IGNORED), weights)
+    inputs = batch.inputs
     if shapes[0].lanes:
-
-        def lanes_for(needed: Tensor) -> Any:
-            if len(shapes) == 1:
-                return shapes[0].lanes
-            usual, rare = shapes
-            fits = (tf.shape(x["token_ids"])[1] == usual.length) & (needed <= usual.lanes)
-            return tf.where(fits, usual.lanes, rare.lanes)
-
         packing = _packing(mask_of(batch), pieces, lanes_for)
-        batch = batch._replace(inputs=batch.inputs | dict(zip(PACKING_KEYS, packing, strict=True)))
-    return batch[:2] if weights is None else batch[:3]
+        inputs = inputs | dict(zip(PACKING_KEYS, packing, strict=True))
+    if weights is None:
+        return inputs, batch.targets
+    return inputs, batch.targets, weights
 
 
-def batch_of(data: Any) -> Batch:
-    """What Keras gives a step, with any packing taken out of its inputs."""
+def batch_of(data: object) -> Batch:
+    """Unpack what Keras gives a step, and take any packing out of its inputs."""
     batch = Batch(*keras.utils.unpack_x_y_sample_weight(data))
     if not (isinstance(batch.inputs, dict) and PACKING_KEYS[0] in batch.inputs):
         return batch
@@ -161,37 +175,46 @@ def batch_of(data: Any) -> Batch:
 
 
 def packed_unplanned(batch: Batch, mask_of: EncoderMask) -> Batch:
-    """For data that has no plan. Its lanes are rounded up, as each count of them compiles."""
+    """Pack a batch that has no plan. Its lanes are rounded up, as each count compiles anew."""
     mask = mask_of(batch)
     most = tf.maximum(tf.shape(mask)[0] * tf.shape(mask)[1], 1)
     packing = _packing(mask, 1, lambda needed: tf.minimum(bucket_for(needed, LANE_COUNTS), most))
     return batch._replace(packing=packing)
 
 
-def _packing(mask: Tensor, pieces: int, lanes_for: Callable[[Tensor], Any]) -> Packing:
-    """That of each piece, stacked."""
+def _packing(mask: Tensor, pieces: int, lanes_for: Callable[[Tensor], Size]) -> Packing:
+    """Pack each micro-batch, and stack the packings."""
     width = mask.shape[2] or tf.shape(mask)[2]
     lengths = tf.ensure_shape(in_pieces(row_lengths(mask), pieces)[0], (pieces, None))
     starts, needed = first_fit(lengths, width)
-    lanes = lanes_for(most := tf.reduce_max(needed))
+    most = tf.reduce_max(needed)
+    lanes = lanes_for(most)
     with tf.control_dependencies([tf.Assert(most <= lanes, ["A batch does not fit its plan."])]):
         owners = [Packing.of(starts[n], lengths[n], lanes, width).owners for n in range(pieces)]
     return Packing(starts, tf.stack(owners))
 
 
-def with_static_shape(function: Callable[..., Any], shapes: Sequence[Shape]) -> Callable[..., Any]:
-    """A function of a planned batch, which is traced for each shape, and calls the right one."""
+def with_static_shape(function: Callable[..., T], shapes: Sequence[Shape]) -> Callable[..., T]:
+    """Wrap a function of a planned batch, so that it is traced once for each of the shapes."""
 
-    def call(batch: Batch, *more: Tensor) -> Any:
-        known = [batch.inputs["token_ids"], *(batch.packing or ())[1:]]
-        if all(x.shape.is_fully_defined() for x in known):
+    def call(batch: Batch, *more: Tensor) -> T:
+        token_ids = batch.inputs["token_ids"]
+        is_static = token_ids.shape.is_fully_defined()
+        if batch.packing:
+            is_static &= batch.packing.owners.shape.is_fully_defined()
+        if is_static:
             return function(batch, *more)
+
         assert batch.packing, "only a plan of two shapes leaves them open, and it packs"
         usual, rare = shapes
-        sizes = tf.shape(known[0])[1], tf.shape(batch.packing.owners)[1]
-        is_rare = (sizes[0] != usual.length) | (sizes[1] != usual.lanes)
-        ways = [lambda x=x: function(_as_shape(batch, x), *more) for x in (usual, rare)]
-        return tf.switch_case(tf.cast(is_rare, tf.int32), ways)
+        length = tf.shape(token_ids)[1]
+        lanes = tf.shape(batch.packing.owners)[1]
+        is_rare = (length != usual.length) | (lanes != usual.lanes)
+        branches = [
+            lambda: function(_as_shape(batch, usual), *more),
+            lambda: function(_as_shape(batch, rare), *more),
+        ]
+        return tf.switch_case(tf.cast(is_rare, tf.int32), branches)
 
     return call
 

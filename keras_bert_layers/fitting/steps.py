@@ -1,8 +1,7 @@
 """The training and test step: exact under any split into replicas and micro-batches."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from keras_bert_layers.backend import LEGACY, Tensor, keras, static_shapes_required, tf
 from keras_bert_layers.devices.compiled_kernels import CompiledKernels
@@ -22,12 +21,16 @@ from keras_bert_layers.text.template import by_name
 
 KINDS = ("loss", "accuracy")  # the columns of a term's sums
 
+T = TypeVar("T")
+Data = tuple[Any, ...] | dict[str, Tensor]  # one batch, as Keras gives it to a step
+Totals = dict[str, tuple[float, float]]  # each metric's sum and count
+
 
 class Steps:
     """Runs an objective on a model's batches, and keeps the metrics.
 
     Args:
-        accumulate: the micro-batches that each replica cuts its rows into.
+        accumulate: for gradient accumulation, the micro-batches that a replica cuts its rows into.
         compiled_metrics: whether the user gave metrics, which then replace our accuracy.
         jit_compile: whether XLA compiles training. "auto" does where `fit` has planned `shapes`.
         dropout: a rate for every site of dropout, in place of its own.
@@ -51,7 +54,8 @@ class Steps:
         self.objective = objective
         self.accumulate = accumulate
         self.compiled_metrics = compiled_metrics
-        self.jit_compile, self.dropout = jit_compile, dropout
+        self.jit_compile = jit_compile
+        self.dropout = dropout
         self.shapes: tuple[Shape, ...] | None = None
         self.longest: int | None = None
         # Dropout is a function of these two. The optimizer's count would miss skipped steps.
@@ -59,12 +63,14 @@ class Steps:
         self.count = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.metrics = {"loss": Ratio("loss")}
         for name, term in objective.terms.items():
-            kinds = KINDS if term.has_accuracy and not compiled_metrics else ("loss",)
-            self.metrics |= {_label(name, kind): Ratio(_label(name, kind)) for kind in kinds}
+            labels = [_label(name, "loss")]
+            if term.has_accuracy and not compiled_metrics:
+                labels.append(_label(name, "accuracy"))
+            self.metrics |= {label: Ratio(label) for label in labels}
         self.tokens = tf.Variable(0, dtype=tf.int64, trainable=False)  # real ones, so far
 
     def variables(self, model: keras.Model) -> list[Tensor]:
-        """All that a step trains."""
+        """List all that a step trains."""
         return [*model.trainable_variables, *self.objective.variables.values()]
 
     @property
@@ -82,59 +88,78 @@ class Steps:
         even_pieces = self.accumulate == 1 or bool(self.shapes)
         return self.xla and is_default(self.strategy) and even_pieces and not self.compiled_metrics
 
-    def train(self, model: keras.Model, data: Any) -> None:
+    def train(self, model: keras.Model, data: Data) -> None:
+        """Run one training step."""
+
+        def step(batch: Batch) -> None:
+            self._train(model, batch)
+
         compile_update(model.optimizer, self.xla)
-        step = partial(self._train, model)
-        (self.compiled(model, step) if self.compiles_whole else step)(batch_of(data))
+        run = self.compiled(model, step) if self.compiles_whole else step
+        run(batch_of(data))
 
     def _train(self, model: keras.Model, batch: Batch) -> None:
         counts = self._counts(batch)
-        variables, optimizer = self.variables(model), model.optimizer
-        scaled = LEGACY and hasattr(optimizer, "get_scaled_loss")
-        seed, count = tf.convert_to_tensor(self.seed), tf.convert_to_tensor(self.count)
-        batch = self._uncoupled(model, batch, self.accumulate, (seed, count))
+        seed = tf.convert_to_tensor(self.seed)
+        step = tf.convert_to_tensor(self.count)
+        batch = self._uncoupled(model, batch, self.accumulate, (seed, step))
+        sums, *grads = self._accumulated(model, batch, counts, seed, step)
 
-        def differentiate(piece: Batch, counts: Tensor, seed: Tensor, draw: Tensor) -> Any:
-            # With remat, the gradient runs the blocks again, and needs the same kernels.
-            with using_kernels(self.kernels(model, piece)):
-                return sums_and_gradients(piece, counts, seed, draw)
+        if _scales_loss_in_tf_keras(model.optimizer):
+            grads = model.optimizer.get_unscaled_gradients(grads)
+        model.optimizer.apply_gradients(zip(grads, self.variables(model), strict=True))
+        self._record(sums, counts)
+        assign_locally(self.count, step + 1)
+        assign_locally(self.tokens, self.tokens + tf.cast(counts[-1], tf.int64))
 
-        def sums_and_gradients(piece: Batch, counts: Tensor, seed: Tensor, draw: Tensor) -> Any:
-            with tf.GradientTape() as tape, dropout_key(seed, draw, self.dropout):
+    def _accumulated(
+        self, model: keras.Model, batch: Batch, counts: Tensor, seed: Tensor, step: Tensor
+    ) -> list[Tensor]:
+        """Return the terms' sums and then each variable's gradient, over all the micro-batches."""
+        variables = self.variables(model)
+
+        def differentiate(
+            piece: Batch, counts: Tensor, seed: Tensor, draw: Tensor
+        ) -> tuple[list[Tensor], Any]:
+            kernels = using_kernels(self.kernels(model, piece))
+            with kernels, tf.GradientTape() as tape, dropout_key(seed, draw, self.dropout):
                 sums, outputs = self._sums(model, piece, training=True)
-                loss = self._loss(sums, counts)
-                if model.losses:
-                    loss += tf.add_n(model.losses) / (losses.replica_count() * self.accumulate)
-                if scaled or not LEGACY:
-                    loss = optimizer.get_scaled_loss(loss) if scaled else optimizer.scale_loss(loss)
+                loss = self._training_loss(model, sums, counts)
             sources = [tf_variable(variable) for variable in variables]
             grads = tape.gradient(loss, sources, unconnected_gradients="zero")
             return [sums, *map(tf.convert_to_tensor, grads)], outputs
 
         run = self.compiled(model, differentiate)
 
-        def gradients(part: Tensor) -> list[Tensor]:
+        def of_part(part: Tensor) -> list[Tensor]:
             piece = _micro_batch(batch, part, self.accumulate)
-            draw = count * self.accumulate + tf.cast(part, tf.int64)
+            draw = step * self.accumulate + tf.cast(part, tf.int64)
             results, outputs = run(piece, counts, seed, draw)
             self._update_metrics(model, piece, outputs)
             return results
 
         # Starting from zeros, XLA compiles the model only once. Without XLA they would only cost
         # time, and a user's metrics must make their variables outside a loop.
-        zeros, compiled = None, self.xla or static_shapes_required()
-        if self.accumulate > 1 and compiled and not self.compiled_metrics:
-            shapes = (len(self.objective.terms), len(KINDS)), *(x.shape for x in variables)
-            zeros = [tf.zeros(shape) for shape in shapes]
-        sums, *grads = _sum_over_parts(gradients, self.accumulate, zeros)
-        grads = optimizer.get_unscaled_gradients(grads) if scaled else grads
-        optimizer.apply_gradients(zip(grads, variables, strict=True))
-        self._record(sums, counts)
-        assign_locally(self.count, count + 1)
-        assign_locally(self.tokens, self.tokens + tf.cast(counts[-1], tf.int64))
+        zeros = None
+        is_compiled = self.xla or static_shapes_required()
+        if self.accumulate > 1 and is_compiled and not self.compiled_metrics:
+            zeros = [tf.zeros((len(self.objective.terms), len(KINDS)))]
+            zeros += [tf.zeros(variable.shape) for variable in variables]
+        return _sum_over_parts(of_part, self.accumulate, zeros)
 
-    def test(self, model: keras.Model, data: Any) -> None:
-        """Not compiled: a pass over held-out rows is too short to repay that."""
+    def _training_loss(self, model: keras.Model, sums: Tensor, counts: Tensor) -> Tensor:
+        """Return a micro-batch's share of the loss, with any regularizers and loss scaling."""
+        loss = self._loss(sums, counts)
+        if model.losses:
+            loss += tf.add_n(model.losses) / (losses.replica_count() * self.accumulate)
+        if not LEGACY:
+            return model.optimizer.scale_loss(loss)
+        if _scales_loss_in_tf_keras(model.optimizer):
+            return model.optimizer.get_scaled_loss(loss)
+        return loss
+
+    def test(self, model: keras.Model, data: Data) -> None:
+        """Score one batch. It is not compiled: held-out rows are too few to repay that."""
         batch = batch_of(data)
         counts = self._counts(batch)
         batch = self._uncoupled(model, batch, 1)
@@ -142,9 +167,12 @@ class Steps:
         self._update_metrics(model, batch, outputs)
         self._record(sums, counts)
 
-    def predict(self, model: keras.Model, data: Any) -> Any:
+    def predict(self, model: keras.Model, data: Data) -> Any:
+        """Run the model on one batch, under XLA."""
+
         def forward(batch: Batch) -> Any:
-            with using_kernels(CompiledKernels(_first(batch.packing), False, False)):
+            kernels = CompiledKernels(_first(batch.packing), has_cudnn=False, right_padded=False)
+            with using_kernels(kernels):
                 return model(batch.inputs, training=False)
 
         batch = Batch(batch_of(data).inputs, None, None)
@@ -152,8 +180,8 @@ class Steps:
             batch = packed_unplanned(batch, model.encoder_mask)
         return tf.function(forward, jit_compile=True, autograph=False)(batch)
 
-    def compiled(self, model: keras.Model, function: Callable[..., Any]) -> Callable[..., Any]:
-        """A function whose first argument is a batch, under XLA if training is."""
+    def compiled(self, model: keras.Model, function: Callable[..., T]) -> Callable[..., T]:
+        """Compile a function whose first argument is a batch, if training uses XLA."""
         if not self.xla or static_shapes_required():
             return function
         compiled = tf.function(function, jit_compile=True, autograph=False)
@@ -170,51 +198,58 @@ class Steps:
         right_padded = bool(self.shapes) and model.packs_rows
         return CompiledKernels(_first(piece.packing), has_cudnn, right_padded)
 
-    def _uncoupled(self, model: keras.Model, batch: Batch, parts: int, key: Any = ()) -> Batch:
-        """Give a `Coupled` loss's batch `Slopes` as its targets, so that its pieces can run apart.
+    def _uncoupled(
+        self, model: keras.Model, batch: Batch, parts: int, key: tuple[Tensor, Tensor] | None = None
+    ) -> Batch:
+        """For a `Coupled` loss, make `CachedGradients` the targets, so that the batch can be split.
 
-        In training, `key` is the seed and the step.
+        In training, `key` is dropout's seed and the step.
         """
         objective = self.objective
-        whole = parts * losses.replica_count() == 1
-        if whole or not (isinstance(objective, Coupled) and objective.couples(batch)):
+        is_split = parts * losses.replica_count() > 1
+        if not (is_split and isinstance(objective, Coupled) and objective.couples(batch)):
             return batch
 
-        def forward(piece: Batch, *drawn: Tensor) -> Tensor:
-            if not drawn:
-                return objective.vectors(model, piece, training=False)
+        def in_training(piece: Batch, seed: Tensor, draw: Tensor) -> Tensor:
             # The same kernels as in the second pass, so that they draw the same masks.
-            kernels = using_kernels(self.kernels(model, piece))
-            with kernels, dropout_key(drawn[0], drawn[1], self.dropout):
+            with using_kernels(self.kernels(model, piece)), dropout_key(seed, draw, self.dropout):
                 return objective.vectors(model, piece, training=True)
 
-        run = self.compiled(model, forward) if key else forward
+        run = self.compiled(model, in_training)
         rows = tf.range(tf.shape(batch.row_weights)[0])
 
         def vectors_of(part: Tensor) -> Tensor:
-            """One micro-batch's vectors in their rows of the whole batch, and zeros elsewhere."""
-            drawn = key and (key[0], key[1] * parts + tf.cast(part, tf.int64))
-            found = run(_micro_batch(batch, part, parts), *drawn)
+            """Put one micro-batch's vectors in their rows of the batch, with zeros elsewhere."""
+            piece = _micro_batch(batch, part, parts)
+            if key is None:
+                found = objective.vectors(model, piece, training=False)
+            else:
+                seed, step = key
+                found = run(piece, seed, step * parts + tf.cast(part, tf.int64))
             places = _micro_batch(Batch(rows, None, None), part, parts).inputs
             return tf.scatter_nd(places[:, None], found, (tf.size(rows), *found.shape[1:]))
 
         if parts == 1:
             vectors = vectors_of(tf.constant(0))
         else:
-            in_turn = {"fn_output_signature": tf.float32, "parallel_iterations": 1}
-            vectors = tf.reduce_sum(tf.map_fn(vectors_of, tf.range(parts), **in_turn), axis=0)
-        return batch._replace(targets=objective.slopes(vectors, batch))
+            each = tf.map_fn(
+                vectors_of, tf.range(parts), fn_output_signature=tf.float32, parallel_iterations=1
+            )
+            vectors = tf.reduce_sum(each, axis=0)
+        return batch._replace(targets=objective.cached_gradients(vectors, batch))
 
     def _counts(self, batch: Batch) -> Tensor:
-        """The sums over replicas of a batch's `counts`, its `scored` and its tokens."""
+        """Sum over the replicas the objective's `counts`, its `scored`, and the real tokens."""
         tokens = tf.reduce_sum(tf.cast(by_name(batch.inputs)["padding_mask"], tf.float32))
         counts = [*self.objective.counts(batch), *self.objective.scored(batch), tokens]
         return losses.sum_over_replicas(tf.stack(counts))
 
     def _sums(self, model: keras.Model, batch: Batch, training: bool) -> tuple[Tensor, Any]:
-        """(terms, 2): the summed loss and the hits. And the outputs, if metrics need them."""
+        """Return each term's loss and hits (terms, 2), and the outputs if metrics need them."""
         sums, outputs = self.objective.sums(model, batch, training)
-        return tf.stack(sums), outputs if self.compiled_metrics else None
+        if not self.compiled_metrics:
+            outputs = None
+        return tf.stack(sums), outputs
 
     def _update_metrics(self, model: keras.Model, batch: Batch, outputs: Any) -> None:
         if not self.compiled_metrics:
@@ -236,13 +271,14 @@ class Steps:
         self.metrics["loss"].update_state(self._loss(sums, counts) * counts[0], counts[0])
         for row, name in enumerate(self.objective.terms):
             for column, kind in enumerate(KINDS):
-                if (label := _label(name, kind)) != "loss" and label in self.metrics:
+                label = _label(name, kind)
+                if label != "loss" and label in self.metrics:
                     count = counts[column * len(self.objective.terms) + row]
                     self.metrics[label].update_state(sums[row, column], count)
 
 
-def evaluator(model: keras.Model, objective: Objective) -> Callable[..., Any]:
-    """From batches to an objective's losses and accuracies, however the model was compiled.
+def evaluator(model: keras.Model, objective: Objective) -> Callable[..., dict[str, Any]]:
+    """Make a function that scores batches by an objective, however the model was compiled.
 
     It runs in this process alone, so make it outside a strategy's scope. It is traced only once.
     A list that is given as `so_far` gets each metric's sum and count after every batch.
@@ -250,7 +286,7 @@ def evaluator(model: keras.Model, objective: Objective) -> Callable[..., Any]:
     steps = Steps(objective, accumulate=1, compiled_metrics=False)
     step = tf.function(lambda data: steps.test(model, data), autograph=False, reduce_retracing=True)
 
-    def evaluate(batches: Iterable[Any], so_far: list[Any] | None = None) -> dict[str, float]:
+    def evaluate(batches: Iterable[Data], so_far: list[Totals] | None = None) -> dict[str, float]:
         for metric in steps.metrics.values():
             metric.reset_state()
         for batch in batches:
@@ -264,34 +300,48 @@ def evaluator(model: keras.Model, objective: Objective) -> Callable[..., Any]:
     return evaluate
 
 
-def real_rows(batch: Batch, nest: Any) -> Any:
-    """Some tensors, without the rows that only fill up their batch."""
+def real_rows(batch: Batch, nest: T) -> T:
+    """Drop from some tensors the rows that only fill up their batch."""
     real = tf.reduce_any(tf.cast(by_name(batch.inputs)["padding_mask"], bool), 1)
     return _rows_of(nest, tf.where(real)[:, 0])
 
 
+def _scales_loss_in_tf_keras(optimizer: keras.optimizers.Optimizer) -> bool:
+    return LEGACY and hasattr(optimizer, "get_scaled_loss")
+
+
 def _first(packings: Packing | None) -> Packing | None:
-    return packings and Packing(packings.starts[0], packings.owners[0])
+    """Unstack the packing of a single micro-batch."""
+    if packings is None:
+        return None
+    return Packing(packings.starts[0], packings.owners[0])
 
 
-def _sum_over_parts(function: Callable[[Tensor], Any], parts: int, zeros: Any) -> Any:
+def _sum_over_parts(
+    function: Callable[[Tensor], list[Tensor]], parts: int, zeros: list[Tensor] | None
+) -> list[Tensor]:
     """Add up a function's results for each micro-batch's number, one after another.
 
     Given `zeros` to add them to, it traces `function` only once.
     """
 
-    def add(part: Tensor, so_far: Any) -> tuple[Tensor, Any]:
-        pair = so_far, function(part)
-        return part + 1, tf.nest.map_structure(lambda a, b: tf.ensure_shape(a + b, a.shape), *pair)
+    def add(part: Tensor, totals: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        pairs = zip(totals, function(part), strict=True)
+        return part + 1, [tf.ensure_shape(total + x, total.shape) for total, x in pairs]
 
-    if parts == 1:
-        return function(tf.constant(0))
     first = tf.constant(0)
-    start = (first, zeros) if zeros else (first + 1, function(first))
-    return tf.while_loop(lambda at, _: at < parts, add, start, parallel_iterations=1)[1]
+    if parts == 1:
+        return function(first)
+    if zeros:
+        start = first, zeros
+    else:
+        start = first + 1, function(first)
+    _, totals = tf.while_loop(lambda part, _: part < parts, add, start, parallel_iterations=1)
+    return totals
 
 
 def _micro_batch(batch: Batch, part: Tensor, parts: int) -> Batch:
+    """Take every `parts`-th row, from row `part` on."""
     if parts == 1:
         return batch
     first = tf.nest.flatten(batch.inputs)[0]
@@ -303,9 +353,12 @@ def _micro_batch(batch: Batch, part: Tensor, parts: int) -> Batch:
     return Batch(inputs, targets, weights, _rows_of(batch.packing, part[None]))
 
 
-def _rows_of(nest: Any, rows: Tensor) -> Any:
+def _rows_of(nest: T, rows: Tensor) -> T:
     return tf.nest.map_structure(lambda x: None if x is None else tf.gather(x, rows), nest)
 
 
 def _label(output: str, kind: str) -> str:
-    return f"{output.removesuffix('_logits')}_{kind}" if output else kind
+    """Name a metric, as in `mlm_loss`."""
+    if not output:
+        return kind
+    return f"{output.removesuffix('_logits')}_{kind}"

@@ -1,12 +1,12 @@
 """Choosing a `tf.distribute` strategy that `model.fit` works under."""
 
 import logging
+from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import tensorflow as tf
 
-from keras_bert_layers.backend import LEGACY
+from keras_bert_layers.backend import LEGACY, Tensor
 from keras_bert_layers.devices.hardware import warn_of_unusable_gpu
 from keras_bert_layers.errors import InputError, needing_extra
 from keras_bert_layers.fitting.workers import cluster_size
@@ -32,19 +32,19 @@ def strategy(name: str = "auto") -> tf.distribute.Strategy:
         ...     model = kbl.Classifier(kbl.load("google/bert_uncased_L-2_H-128_A-2").encoder, 2)
         ...     model.compile(kbl.optimizer(3e-4, steps=100))
     """
-    kind, _, detail = name.partition(":")
-    gpus = tf.config.get_visible_devices("GPU")
-    if kind != "tpu":
+    if name.partition(":")[0] != "tpu":
         warn_of_unusable_gpu()
+    gpus = tf.config.get_visible_devices("GPU")
     if name == "auto":
-        local = "mirrored" if len(gpus) > 1 else "one"
-        name = kind = "multi-worker" if cluster_size() > 1 else local
+        name = _automatic(len(gpus))
+    kind, _, detail = name.partition(":")
     if name == "one":
         return tf.distribute.get_strategy()
     if kind == "mirrored" and (not detail or (detail.isdigit() and int(detail) > 0)):
         if not gpus:
             log.warning("TensorFlow has no GPU, so the strategy %s runs on the CPU.", name)
-        return _mirror(*_devices("GPU" if gpus else "CPU", int(detail or 0)))
+        device_type = "GPU" if gpus else "CPU"
+        return _mirror(*_devices(device_type, int(detail or 0)))
     if name == "multi-worker":
         if not cluster_size():
             raise InputError("The multi-worker strategy needs a cluster in TF_CONFIG.")
@@ -54,6 +54,14 @@ def strategy(name: str = "auto") -> tf.distribute.Strategy:
     raise InputError(
         f"Unknown strategy {name!r}; use auto, one, mirrored, mirrored:N, multi-worker or tpu:NAME."
     )
+
+
+def _automatic(gpus: int) -> str:
+    if cluster_size() > 1:
+        return "multi-worker"
+    if gpus > 1:
+        return "mirrored"
+    return "one"
 
 
 # Each of these is made once. A second of the same kind breaks training on several GPUs, and on a
@@ -81,10 +89,13 @@ def _connect_to_tpu(name: str) -> tf.distribute.Strategy:
 def _join_cluster(on_gpus: bool) -> tf.distribute.Strategy:
     """Unless it is asked for NCCL, TensorFlow sends gradients round a gRPC ring."""
     kinds = tf.distribute.experimental.CommunicationImplementation
-    options = tf.distribute.experimental.CommunicationOptions(
-        implementation=kinds.NCCL if on_gpus else kinds.AUTO
-    )
-    log.info("Joining %d workers, by %s.", cluster_size(), "NCCL" if on_gpus else "gRPC")
+    implementation = kinds.AUTO
+    transport = "gRPC"
+    if on_gpus:
+        implementation = kinds.NCCL
+        transport = "NCCL"
+    options = tf.distribute.experimental.CommunicationOptions(implementation=implementation)
+    log.info("Joining %d workers, by %s.", cluster_size(), transport)
     try:
         return MultiWorkerMirroredStrategy(communication_options=options)
     except (ValueError, tf.errors.OpError) as error:
@@ -94,9 +105,9 @@ def _join_cluster(on_gpus: bool) -> tf.distribute.Strategy:
 class _KerasReduce:
     """Accepts two calls of `reduce` that Keras 3's `fit` makes and the stock strategies reject."""
 
-    experimental_local_results: Any
+    experimental_local_results: Callable[[Tensor], tuple[Tensor, ...]]
 
-    def reduce(self, reduce_op: Any, value: Any, axis: int | None = None) -> Any:
+    def reduce(self, reduce_op: str, value: Tensor, axis: int | None = None) -> Tensor:
         if not LEGACY and tf.nest.is_nested(value):
             # It averages a whole batch over replicas only to learn the shapes, which may differ.
             return tf.nest.map_structure(lambda v: self.experimental_local_results(v)[0], value)
@@ -115,6 +126,7 @@ class MultiWorkerMirroredStrategy(_KerasReduce, tf.distribute.MultiWorkerMirrore
 
 
 def _devices(kind: str, count: int) -> list[str]:
+    """Name `count` devices, or with 0 all of them. The CPU is cut into as many as are needed."""
     cpu = tf.config.list_physical_devices("CPU")[0]
     if kind == "CPU" and count > len(tf.config.get_logical_device_configuration(cpu) or [cpu]):
         try:

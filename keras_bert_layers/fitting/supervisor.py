@@ -1,4 +1,4 @@
-"""The callback that makes `model.fit` safe to stop: checkpoints, signals, and the best model."""
+"""The callback that makes `model.fit` safe to stop: checkpoints, signals and early stopping."""
 
 import copy
 import logging
@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -28,20 +29,23 @@ log = logging.getLogger(__name__)
 KEPT_CHECKPOINTS = 3
 LOOK_SECONDS = 1.0  # between looks at the device for the progress line
 
+Scores = dict[str, Any]  # by name. Most are floats
+
 
 @dataclass(frozen=True)
 class Validation:
-    """Call `score` every so many steps. Stop when it has not improved `patience` times.
+    """How to score the dev data, and for early stopping, how often it may fail to improve.
 
     Attributes:
+        score: is called `every` so many steps.
         main: names the score that decides. A loss is better when it is lower.
         data: a fingerprint of held-out data that may change when the run resumes.
         scores_start: whether the model can answer before any training, and so may be the best.
         by_epoch: whether `every` is an epoch.
     """
 
-    score: Callable[[], dict[str, Any]]
-    main: Callable[[dict[str, Any]], str]
+    score: Callable[[], Scores]
+    main: Callable[[Scores], str]
     every: int
     patience: int | None = None
     data: str | None = None
@@ -61,7 +65,7 @@ class Saving:
 
 
 class Supervisor(keras.callbacks.Callback):
-    """Watches one run.
+    """Watches one run: it reports, validates, saves checkpoints and stops early.
 
     Args:
         stepper: what runs the steps, and has their metrics.
@@ -79,13 +83,19 @@ class Supervisor(keras.callbacks.Callback):
         validation: Validation | None,
     ) -> None:
         super().__init__()
-        self.folder, self.workers, self.stepper, self.state = folder, workers, stepper, state
-        self.steps, self.saving, self.validation = steps, saving, validation
+        self.folder = folder
+        self.workers = workers
+        self.stepper = stepper
+        self.state = state
+        self.steps = steps
+        self.saving = saving
+        self.validation = validation
         self.window = max(1, min(50, steps // 20))  # steps that shown metrics are averaged over
         self.step = 0
         self.history: dict[str, Any] = {"train": [], "dev": []}
         self.signal = 0
-        self.looked, self.next_look = (0, time.monotonic()), 0
+        self.looked = 0, time.monotonic()  # the step and time of the last look at the metrics
+        self.next_look = 0
         self.reporter: Reporter | None = None
         self._writer = ThreadPoolExecutor(1, "checkpoints")
         self._writing: Future[None] | None = None
@@ -100,7 +110,8 @@ class Supervisor(keras.callbacks.Callback):
             self._first_weights = [(weight, np.array(weight.numpy())) for weight in weights]
         self.step = max(self.folder.steps(), default=0)
         self.looked = self.step, time.monotonic()
-        if len(set(found := self.workers.gather(self.step))) > 1:
+        found = self.workers.gather(self.step)
+        if len(set(found)) > 1:
             raise TrainingError(
                 f"The workers found checkpoints of steps {sorted(set(found))} in "
                 f"{self.folder.path}. They must all share that folder."
@@ -111,23 +122,23 @@ class Supervisor(keras.callbacks.Callback):
         if self.validation:
             self._resume_scores(self.validation, start)
 
-    def _resume_scores(self, validation: Validation, start: list[dict[str, Any]]) -> None:
+    def _resume_scores(self, validation: Validation, start: list[Scores]) -> None:
         later = [scores for scores in self.history["dev"] if scores["step"]]
         changed = bool(later) and self.history.get("dev_data") != validation.data
         if changed:
             log.info("The dev data has changed, so earlier dev scores are dropped.")
             later = []
         self.history |= {"dev": start + later, "dev_data": validation.data}
-        self._lost = {scores["step"] for scores in later} - {*self.folder.steps()}
+        self._lost = {scores["step"] for scores in later} - set(self.folder.steps())
         if changed:
             self._validate(validation)
 
     @property
-    def best(self) -> dict[str, Any] | None:
+    def best(self) -> Scores | None:
         """The step and scores of the best weights so far.
 
-        Of equals it is the most accurate, as a ranking may be perfect long before the classes are
-        right; and then the first that was trained.
+        Ties go to the higher accuracy, as a ranking may be perfect long before the classes are
+        right; and then to the earliest step after the start.
         """
         scored = [scores for scores in self.history["dev"] if scores["step"] not in self._lost]
         if not (self.validation and scored):
@@ -153,20 +164,26 @@ class Supervisor(keras.callbacks.Callback):
 
     @property
     def finished(self) -> bool:
-        patience, dev = self.validation and self.validation.patience, self.history["dev"]
-        stalled = bool(patience and self.best and len(dev) - 1 - dev.index(self.best) >= patience)
-        return self.step >= self.steps or stalled
+        return self.step >= self.steps or self._out_of_patience()
+
+    def _out_of_patience(self) -> bool:
+        if not (self.validation and self.validation.patience and self.best):
+            return False
+        dev = self.history["dev"]
+        since_best = len(dev) - 1 - dev.index(self.best)
+        return since_best >= self.validation.patience
 
     @contextmanager
     def watching(self) -> Iterator[None]:
         """Report progress, and turn SIGTERM and Ctrl-C into a checkpoint. A second one kills."""
 
-        def note(number: int, frame: Any) -> None:
+        def note(number: int, frame: FrameType | None) -> None:
             self.signal = number
             signal.signal(number, signal.SIG_DFL)
 
-        main = threading.current_thread() is threading.main_thread()
-        before = {n: signal.signal(n, note) for n in (signal.SIGTERM, signal.SIGINT) if main}
+        before = {}
+        if threading.current_thread() is threading.main_thread():
+            before = {n: signal.signal(n, note) for n in (signal.SIGTERM, signal.SIGINT)}
         if self.workers.is_chief:
             self.reporter = Reporter(self.folder.path / "logs", self.step, self.steps)
             if self.history["dev"] and not self.step:
@@ -180,13 +197,15 @@ class Supervisor(keras.callbacks.Callback):
             if self.reporter:
                 self.reporter.close()
 
-    def on_train_batch_end(self, batch: int, logs: Mapping[str, Any]) -> None:
+    def on_train_batch_end(self, batch: int, logs: Mapping[str, object]) -> None:
         self.step += 1
-        validating = self.validation and self._due(self.validation.every)
-        due = validating or self._due(self.window) or self.saving.due(self.step)
+        validation = None
+        if self.validation and self._due(self.validation.every):
+            validation = self.validation
+        due = validation or self._due(self.window) or self.saving.due(self.step)
         # Workers must all look at the same steps, so there a signal waits for the next look.
         if due or self.step >= self.next_look or (self.signal and not self.workers.several):
-            self._look(self.validation if validating else None)
+            self._look(validation)
 
     def _look(self, validation: Validation | None) -> None:
         """Read the metrics, then report, validate and save as is due.
@@ -200,7 +219,8 @@ class Supervisor(keras.callbacks.Callback):
             raise TrainingError(
                 f"The loss is {metrics['loss']} at step {self.step}. {self.folder.advice()}"
             )
-        pace = (self.step - self.looked[0]) / (time.monotonic() - self.looked[1])
+        last_step, last_time = self.looked
+        pace = (self.step - last_step) / (time.monotonic() - last_time)
         if self.reporter:
             self.reporter.show(self.step, metrics, int(self.stepper.tokens.numpy()))
         if validation:
@@ -211,8 +231,10 @@ class Supervisor(keras.callbacks.Callback):
                 metric.reset_state()
 
         signals, paces = zip(*self.workers.gather([self.signal, pace]), strict=True)
-        stop, best = max(signals), self.best["step"] if self.best else None
-        due = bool(stop) or self.saving.due(self.step) or best == self.step < self.steps
+        stop = max(signals)
+        best = self.best["step"] if self.best else None
+        is_new_best = best == self.step and self.step < self.steps
+        due = bool(stop) or self.saving.due(self.step) or is_new_best
         last = bool(stop) or self.finished
         self.workers.on_chief(lambda: self._keep_checkpoints(due, last, best))
         if stop:
@@ -233,14 +255,21 @@ class Supervisor(keras.callbacks.Callback):
             self._await_checkpoint()
 
     def _await_checkpoint(self) -> None:
-        """Raises whatever went wrong in writing it."""
-        writing, self._writing = self._writing, None
+        """Wait until the last checkpoint is written, and raise whatever went wrong in that."""
+        writing = self._writing
+        self._writing = None
         if writing:
             writing.result()
             if self.reporter:
                 self.reporter.flush()
 
-    def _write(self, step: int, arrays: Any, history: Any, best: int | None) -> None:
+    def _write(
+        self,
+        step: int,
+        arrays: dict[str, np.ndarray],
+        history: Mapping[str, object],
+        best: int | None,
+    ) -> None:
         self.folder.save(step, arrays, history)
         lasting = best or 0, self.saving.kept or 0
         self.folder.prune([*self.folder.steps()[-KEPT_CHECKPOINTS:], *lasting])
@@ -248,7 +277,7 @@ class Supervisor(keras.callbacks.Callback):
     def _due(self, every: int) -> bool:
         return self.step % every == 0 or self.step == self.steps
 
-    def _record(self, group: str, values: Mapping[str, Any]) -> None:
+    def _record(self, group: str, values: Mapping[str, object]) -> None:
         self.history[group].append({"step": self.step, **values})
         if self.reporter:
             self.reporter.write(group, self.step, values)
@@ -258,7 +287,7 @@ class Supervisor(keras.callbacks.Callback):
         if self.best and self.best["step"]:
             self._first_weights = []
 
-    def _scores(self, validation: Validation) -> dict[str, Any]:
+    def _scores(self, validation: Validation) -> Scores:
         # Workers may differ in the last digit, and must agree on when to stop.
         scores = self.workers.gather(validation.score())[0]
         if not self.step:

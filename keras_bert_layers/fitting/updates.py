@@ -8,14 +8,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from keras_bert_layers.backend import Tensor, static_shapes_required, tf
 
-BETA_1, EPSILON = 0.9, 1e-6
+BETA_1 = 0.9
+EPSILON = 1e-6
 MUON_MOMENTUM = 0.95
 NEWTON_SCHULZ = [(3.4445, -4.775, 2.0315)] * 5  # each round's polynomial
-ADAM_SIZE = 0.2  # the usual root mean square of Adam's steps, at a rate of 1
+ADAM_SIZE = 0.2  # the usual root mean square of Adam's steps, at a learning rate of 1
 FUSED_SIZE = 1 << 18  # for fewer values, compiling takes longer than it saves
 
 Rule = Callable[..., None]
@@ -29,29 +30,31 @@ class Adam(NamedTuple):
     power_2: Tensor
 
 
-def clipped(rule: Rule, state: list[Tensor], grad: Tensor, shrink: Tensor, *more: Any) -> None:
+def clipped(rule: Rule, state: list[Tensor], grad: Tensor, shrink: Tensor, *more: object) -> None:
     """Apply a rule to `grad * shrink`.
 
     On a CPU, XLA does that for a large weight in one pass over memory, where plain ops take four.
     """
     on_cpu = not (static_shapes_required() or tf.config.get_visible_devices("GPU"))
     plain = not (tf.distribute.has_strategy() or tf.executing_eagerly())
-    fused = on_cpu and plain and state[0].shape.num_elements() >= FUSED_SIZE
-    (_compiled() if fused else _apply)(rule, state, grad, shrink, *more)
+    if on_cpu and plain and state[0].shape.num_elements() >= FUSED_SIZE:
+        _compiled()(rule, state, grad, shrink, *more)
+    else:
+        _apply(rule, state, grad, shrink, *more)
 
 
-def _apply(rule: Rule, state: list[Tensor], grad: Tensor, shrink: Tensor, *more: Any) -> None:
+def _apply(rule: Rule, state: list[Tensor], grad: Tensor, shrink: Tensor, *more: object) -> None:
     rule(state, grad * shrink, *more)
 
 
 @cache
 def _compiled() -> Rule:
-    """One function for all weights, so that those of one shape share a compilation."""
+    """Return one function for all weights, so that those of one shape share a compilation."""
     return tf.function(_apply, jit_compile=True, autograph=False)
 
 
 def adamw(state: list[Tensor], grad: Tensor, rate: Tensor, decay: float, adam: Adam) -> None:
-    """Loshchilov and Hutter 2019."""
+    """Apply Adam with decoupled weight decay (Loshchilov and Hutter 2019)."""
     w, m, v = state
     if decay:
         assign_locally(w, read(w) * (1 - rate * decay))
@@ -71,7 +74,7 @@ def adamw(state: list[Tensor], grad: Tensor, rate: Tensor, decay: float, adam: A
 
 
 def lamb(state: list[Tensor], grad: Tensor, rate: Tensor, decay: float, adam: Adam) -> None:
-    """You et al. 2020: Adam's direction, with a length in proportion to each matrix's norm."""
+    """Step in Adam's direction, in proportion to the matrix's norm (You et al. 2020)."""
     weight, m, v = map(read, state)
     mean = BETA_1 * m + (1 - BETA_1) * grad
     square = adam.beta_2 * v + (1 - adam.beta_2) * tf.square(grad)
@@ -87,10 +90,10 @@ def lamb(state: list[Tensor], grad: Tensor, rate: Tensor, decay: float, adam: Ad
 def muon(
     states: list[list[Tensor]], grads: list[Tensor], rates: list[Tensor], decay: float, dtype: str
 ) -> None:
-    """Jordan et al. 2024: Nesterov momentum, with all its singular values brought near 1.
+    """Step by Nesterov momentum, with its singular values brought near 1 (Jordan et al. 2024).
 
     It takes all the matrices of one shape, so that their matmuls are batched. The step is scaled
-    to the size of Adam's, so that one rate suits both (Liu et al. 2025).
+    to the size of Adam's, so that one learning rate suits both (Liu et al. 2025).
     """
     directions = []
     for (_, m), grad in zip(states, grads, strict=True):
@@ -117,7 +120,7 @@ def _orthogonalized(x: Tensor) -> Tensor:
 
 
 def tf_variable(variable: Tensor) -> tf.Variable:
-    """The TensorFlow variable behind a Keras one."""
+    """Return the TensorFlow variable behind a Keras one."""
     return variable if isinstance(variable, tf.Variable) else variable.value
 
 

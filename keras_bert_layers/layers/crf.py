@@ -11,7 +11,7 @@ from keras_bert_layers.backend import Tensor, ops, register, tf
 from keras_bert_layers.layers.base import BertLayer, Shape
 from keras_bert_layers.layers.tags import allowed
 
-# Scores are the weights times this. At the encoder's rate, they would hardly move in a whole run.
+# Scores are the weights times this. At the encoder's learning rate, they would hardly move.
 GAIN = 30.0
 FORBIDDEN = -1e4
 LEAST_LOGIT = -50.0  # below a token's best. It keeps the sum over paths above zero
@@ -44,80 +44,122 @@ class Transitions(BertLayer):
 
 
 def even_scores(labels: Sequence[str]) -> Tensor:
-    """Scores for `decode` that rule out invalid sequences, and favour none of the others."""
+    """Make scores for `decode` that rule out invalid sequences, and favour none of the others."""
     return tf.where(allowed(tuple(labels)), 0.0, FORBIDDEN)
 
 
 def negative_log_likelihood(logits: Tensor, tags: Tensor, scores: Tensor) -> Tensor:
-    """(rows,), from logits (rows, slots, tags). The chain skips slots whose tag is negative."""
-    tags, size = tf.cast(tags, tf.int32), scores.shape[0]
+    """Return each row's loss, given logits (rows, slots, tags). Negative tags are skipped."""
+    tags = tf.cast(tags, tf.int32)
+    size = scores.shape[0]
     logits -= tf.stop_gradient(tf.reduce_max(logits, -1, keepdims=True))
     logits = tf.pad(logits, [[0, 0], [0, 0], [1, 0]])  # a column for the edge, which no slot takes
-    odds = tf.exp(tf.maximum(logits, LEAST_LOGIT)) * (1 - tf.one_hot(0, size))
-    chosen, moves = tf.one_hot(tf.where(tags < 0, -1, tags + 1), size), tf.exp(scores)
+    emissions = tf.exp(tf.maximum(logits, LEAST_LOGIT)) * (1 - tf.one_hot(0, size))
+    gold = tf.one_hot(tf.where(tags < 0, -1, tags + 1), size)
+    transitions = tf.exp(scores)
 
     def step(state: tuple[Tensor, ...], slot: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-        """`paths` are the forward algorithm's sums, scaled to add up to 1."""
-        (paths, last, loss), (odds, tag) = state, slot
-        real, longer = tf.reduce_sum(tag, -1, keepdims=True) > 0, paths @ moves * odds
+        """Advance the forward algorithm, whose sums `paths` are scaled to add up to 1."""
+        paths, last_tag, loss = state
+        emission, tag = slot
+        real = tf.reduce_sum(tag, -1, keepdims=True) > 0
+        longer = paths @ transitions * emission
         total = tf.reduce_sum(longer, -1, keepdims=True)
-        cost = tf.math.log(total) - tf.reduce_sum(last @ scores * tag, -1, keepdims=True)
-        new = longer / total, tag, loss + cost
-        return tuple(tf.where(real, x, old) for x, old in zip(new, state, strict=True))
+        cost = tf.math.log(total) - tf.reduce_sum(last_tag @ scores * tag, -1, keepdims=True)
+        advanced = longer / total, tag, loss + cost
+        return tuple(tf.where(real, new, old) for new, old in zip(advanced, state, strict=True))
 
     edge = tf.one_hot(tf.zeros(tf.shape(tags)[:1], tf.int32), size)
-    by_slot = tuple(tf.transpose(x, (1, 0, 2)) for x in (odds, chosen))
-    paths, last, loss = tf.foldl(step, by_slot, (edge, edge, tf.zeros_like(edge[:, :1])))
-    loss += tf.math.log(paths @ moves[:, :1]) - last @ scores[:, :1]
-    return loss[:, 0] - tf.reduce_sum(logits * chosen, (1, 2))
+    by_slot = tuple(tf.transpose(x, (1, 0, 2)) for x in (emissions, gold))
+    paths, last_tag, loss = tf.foldl(step, by_slot, (edge, edge, tf.zeros_like(edge[:, :1])))
+    loss += tf.math.log(paths @ transitions[:, :1]) - last_tag @ scores[:, :1]
+    return loss[:, 0] - tf.reduce_sum(logits * gold, (1, 2))
 
 
 def decode(logits: tf.RaggedTensor, scores: Tensor) -> tuple[Tensor, Tensor]:
-    """Flat: each row's likeliest sequence of tags (Viterbi), and each of those tags' probability.
+    """Return each row's likeliest tags (Viterbi) and each such tag's probability, both flat."""
+    lattice = _Lattice(logits, scores)
+    places, tags, probabilities = lattice.backward(*lattice.forward())
+    in_order = tf.math.invert_permutation(places)
+    return tf.gather(tags, in_order), tf.gather(probabilities, in_order)
 
-    Rows go longest first, so that at each step the rows that are left are the first ones.
-    """
-    lengths, order = tf.math.top_k(logits.row_lengths(), tf.cast(logits.nrows(), tf.int32))
-    starts, steps = tf.gather(logits.row_splits, order), tf.maximum(tf.reduce_max(lengths), 1)
-    first, moves, last = scores[0, 1:], scores[1:, 1:], scores[1:, 0]
 
-    def places(step: Tensor) -> Tensor:
-        return starts[: tf.math.count_nonzero(lengths > step, dtype=tf.int32)] + step
+class _Lattice:
+    """The two passes of `decode`. Rows go longest first, so each step has only the first rows."""
 
-    def update(state: Tensor, new: Tensor) -> Tensor:
-        return tf.ensure_shape(tf.concat([new, state[tf.shape(new)[0] :]], 0), state.shape)
+    def __init__(self, logits: tf.RaggedTensor, scores: Tensor) -> None:
+        self.logits = logits.values
+        self.lengths, order = tf.math.top_k(logits.row_lengths(), tf.cast(logits.nrows(), tf.int32))
+        self.starts = tf.gather(logits.row_splits, order)
+        self.steps = tf.maximum(tf.reduce_max(self.lengths), 1)
+        self.from_start = scores[0, 1:]
+        self.transitions = scores[1:, 1:]
+        self.to_end = scores[1:, 0]
+        self.zeros = tf.zeros_like(self.lengths, tf.float32)[:, None] * self.from_start
 
-    def forward(step: Tensor, best: Tensor, total: Tensor, *kept: Any) -> Any:
-        here = tf.gather(logits.values, places(step))
-        entering = tf.where(step == 0, first, moves)
-        rows = tf.shape(here)[0]
-        arriving = best[:rows, :, None] + entering
-        summed = tf.nn.log_softmax(tf.reduce_logsumexp(total[:rows, :, None] + entering, 1) + here)
-        kept = kept[0].write(step, tf.argmax(arriving, 1, tf.int32)), kept[1].write(step, summed)
-        top = tf.reduce_max(arriving, 1) + here
-        top -= tf.reduce_max(top, 1, keepdims=True)  # so that a long text loses no digits
-        return step + 1, update(best, top), update(total, summed), *kept
+    def forward(self) -> tuple[Tensor, tf.TensorArray, tf.TensorArray]:
+        """Return the best paths' last scores, each step's back pointers, and its log sums."""
 
-    def array(dtype: Any, *shape: int) -> tf.TensorArray:
-        return tf.TensorArray(dtype, steps, infer_shape=False, element_shape=(None, *shape))
+        def advance(
+            step: Tensor,
+            best: Tensor,
+            total: Tensor,
+            pointers: tf.TensorArray,
+            totals: tf.TensorArray,
+        ) -> tuple[Tensor, ...]:
+            emission = tf.gather(self.logits, self._places(step))
+            entering = tf.where(step == 0, self.from_start, self.transitions)
+            rows = tf.shape(emission)[0]
+            arriving = best[:rows, :, None] + entering
+            summed = tf.reduce_logsumexp(total[:rows, :, None] + entering, 1) + emission
+            summed = tf.nn.log_softmax(summed)
+            pointers = pointers.write(step, tf.argmax(arriving, 1, tf.int32))
+            totals = totals.write(step, summed)
+            top = tf.reduce_max(arriving, 1) + emission
+            top -= tf.reduce_max(top, 1, keepdims=True)  # so that a long text loses no digits
+            return step + 1, _with_first(best, top), _with_first(total, summed), pointers, totals
 
-    zeros, size = tf.zeros_like(lengths, tf.float32)[:, None] * first, first.shape[0]
-    state = 0, zeros, zeros, array(tf.int32, size), array(tf.float32, size)
-    _, best, _, pointers, totals = tf.while_loop(lambda step, *_: step < steps, forward, state)
+        size = self.from_start.shape[0]
+        arrays = self._array(tf.int32, size), self._array(tf.float32, size)
+        start = 0, self.zeros, self.zeros, *arrays
+        _, best, _, pointers, totals = tf.while_loop(lambda n, *_: n < self.steps, advance, start)
+        return best, pointers, totals
 
-    def backward(step: Tensor, tag: Tensor, rest: Tensor, *kept: Any) -> Any:
-        rows = tf.size(where := places(step))
-        now, after = tag[:rows], rest[:rows]
-        chance = tf.gather(tf.nn.softmax(totals.read(step) + after), now, batch_dims=1)
-        kept = tuple(x.write(step, new) for x, new in zip(kept, (where, now, chance), strict=True))
-        onward = moves + (tf.gather(logits.values, where) + after)[:, None]
-        onward = tf.nn.log_softmax(tf.reduce_logsumexp(onward, 2))
-        before = tf.gather(pointers.read(step), now, batch_dims=1)
-        return step - 1, update(tag, before), update(rest, onward), *kept
+    def backward(
+        self, best: Tensor, pointers: tf.TensorArray, totals: tf.TensorArray
+    ) -> list[Tensor]:
+        """Return each token's place in the flat logits, its tag, and that tag's probability."""
 
-    ending = steps - 1, tf.argmax(best + last, 1, tf.int32), zeros + last
-    arrays = array(tf.int32), array(tf.int32), array(tf.float32)
-    kept = tf.while_loop(lambda step, *_: step >= 0, backward, (*ending, *arrays))[3:]
-    where, tags, chances = (tf.reshape(x.concat(), [-1]) for x in kept)
-    back = tf.math.invert_permutation(where)
-    return tf.gather(tags, back), tf.gather(chances, back)
+        def retreat(
+            step: Tensor, tags: Tensor, rest: Tensor, *arrays: tf.TensorArray
+        ) -> tuple[Tensor, ...]:
+            places = self._places(step)
+            rows = tf.size(places)
+            tag = tags[:rows]
+            after = rest[:rows]
+            probability = tf.gather(tf.nn.softmax(totals.read(step) + after), tag, batch_dims=1)
+            results = places, tag, probability
+            written = [array.write(step, x) for array, x in zip(arrays, results, strict=True)]
+            onward = self.transitions + (tf.gather(self.logits, places) + after)[:, None]
+            onward = tf.nn.log_softmax(tf.reduce_logsumexp(onward, 2))
+            before = tf.gather(pointers.read(step), tag, batch_dims=1)
+            return step - 1, _with_first(tags, before), _with_first(rest, onward), *written
+
+        last_tags = tf.argmax(best + self.to_end, 1, tf.int32)
+        arrays = self._array(tf.int32), self._array(tf.int32), self._array(tf.float32)
+        start = self.steps - 1, last_tags, self.zeros + self.to_end, *arrays
+        _, _, _, *written = tf.while_loop(lambda step, *_: step >= 0, retreat, start)
+        return [tf.reshape(array.concat(), [-1]) for array in written]
+
+    def _places(self, step: Tensor) -> Tensor:
+        """Return where a step's tokens are in the flat logits."""
+        rows = tf.math.count_nonzero(self.lengths > step, dtype=tf.int32)
+        return self.starts[:rows] + step
+
+    def _array(self, dtype: tf.DType, *shape: int) -> tf.TensorArray:
+        return tf.TensorArray(dtype, self.steps, infer_shape=False, element_shape=(None, *shape))
+
+
+def _with_first(state: Tensor, new: Tensor) -> Tensor:
+    """Replace the first rows of a loop's state."""
+    return tf.ensure_shape(tf.concat([new, state[tf.shape(new)[0] :]], 0), state.shape)

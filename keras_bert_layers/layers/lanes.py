@@ -1,4 +1,4 @@
-"""Rows packed end to end into lanes, so that short rows need little padding (Krell et al. 2021).
+"""Sequence packing (Krell et al. 2021): rows lie end to end in lanes, and need little padding.
 
 A lane is as long as the batch. The embedding and the blocks see lanes in place of rows. Positions
 start again with each row, and a token attends only to those of its own row.
@@ -6,9 +6,9 @@ start again with each row, and a token attends only to those of its own row.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from keras_bert_layers.backend import Tensor, ops, static_shapes_required, tf
+from keras_bert_layers.backend import Size, Tensor, ops, static_shapes_required, tf
 from keras_bert_layers.layers.padding import Padded, gather
 
 
@@ -19,7 +19,7 @@ class Packing(NamedTuple):
     owners: Tensor  # (lanes, L): one more than the number of each slot's row, or 0 for none
 
     @classmethod
-    def of(cls, starts: Tensor, lengths: Tensor, lanes: Any, width: Any) -> Packing:
+    def of(cls, starts: Tensor, lengths: Tensor, lanes: Size, width: Size) -> Packing:
         numbers = tf.range(tf.size(starts)) + 1
         edges = tf.concat([starts, starts + lengths], 0)
         changes = tf.concat([numbers, -numbers], 0)
@@ -28,12 +28,12 @@ class Packing(NamedTuple):
 
 
 def row_lengths(mask: Tensor) -> Tensor:
-    """As far as each row's last real token."""
+    """Measure each row as far as its last real token."""
     ends = tf.where(tf.cast(mask, tf.bool), tf.range(tf.shape(mask)[-1]) + 1, 0)
     return tf.maximum(tf.reduce_max(ends, axis=-1), 0)
 
 
-def first_fit(lengths: Tensor, width: Any) -> tuple[Tensor, Tensor]:
+def first_fit(lengths: Tensor, width: Size) -> tuple[Tensor, Tensor]:
     """Put each row, longest first, in the first lane that has room for it.
 
     Args:
@@ -53,7 +53,8 @@ def first_fit(lengths: Tensor, width: Any) -> tuple[Tensor, Tensor]:
         starts += start[:, None] * tf.one_hot(order[:, number], rows, dtype=tf.int32)
         return number + 1, used + length * chosen, starts
 
-    zeros, any_shape = tf.zeros_like(lengths), tf.TensorShape([None, None])
+    zeros = tf.zeros_like(lengths)
+    any_shape = tf.TensorShape([None, None])
     _, used, starts = tf.while_loop(
         lambda number, *_: number < rows,
         place,
@@ -64,7 +65,7 @@ def first_fit(lengths: Tensor, width: Any) -> tuple[Tensor, Tensor]:
     return tf.ensure_shape(starts, lengths.shape), tf.maximum(lanes, 1)
 
 
-def fill_lanes(lengths: Tensor, lanes: Any, width: Any, rounds: Any) -> tuple[Tensor, Tensor]:
+def fill_lanes(lengths: Tensor, lanes: Size, width: Size, rounds: Size) -> tuple[Tensor, Tensor]:
     """Fill a given number of lanes from any number of rows, and leave the rest.
 
     In each round every lane takes the longest row that fits, the roomiest lane first. That is a few
@@ -86,17 +87,19 @@ def fill_lanes(lengths: Tensor, lanes: Any, width: Any, rounds: Any) -> tuple[Te
         # No lane's row comes before the one after the last lane's.
         pick = turn + tf.reduce_max(tf.where(earlier, first_that_fits - turn, 0), axis=1)
         served = tf.math.count_nonzero(pick < tf.size(waiting), dtype=tf.int32)
-        row, lane = tf.gather(waiting, pick[:served]), lane[:served]
+        row = tf.gather(waiting, pick[:served])
+        lane = lane[:served]
         first_slots = lane * width + tf.gather(used, lane)
         starts = tf.tensor_scatter_nd_update(starts, row[:, None], first_slots)
         used = tf.tensor_scatter_nd_add(used, lane[:, None], tf.gather(lengths, row))
         return number + 1, used, starts
 
-    def goes_on(number: Tensor, used: Tensor, starts: Tensor) -> Tensor:
+    def any_row_fits(number: Tensor, used: Tensor, starts: Tensor) -> Tensor:
         fitting = (starts < 0) & (lengths <= width - tf.reduce_min(used))
         return (number < rounds) & tf.reduce_any(fitting)
 
-    _, _, starts = tf.while_loop(goes_on, deal, (0, tf.zeros_like(turn), -tf.ones_like(lengths)))
+    empty = 0, tf.zeros_like(turn), -tf.ones_like(lengths)
+    _, _, starts = tf.while_loop(any_row_fits, deal, empty)
     taken = tf.cast(tf.where(starts >= 0)[:, 0], tf.int32)
     return taken, tf.gather(starts, taken)
 
@@ -114,7 +117,9 @@ class Lanes:
     """
 
     def __init__(self, row_mask: Tensor, packing: Packing, shared: Tensor | None = None) -> None:
-        self.rows, self.starts, self.shared = Padded(row_mask), packing.starts, shared
+        self.rows = Padded(row_mask)
+        self.starts = packing.starts
+        self.shared = shared
         self.count, self.width = ops.shape(packing.owners)
         row = tf.maximum(packing.owners - 1, 0)
         slots = tf.reshape(tf.range(self.count * self.width), (self.count, self.width))
@@ -124,23 +129,24 @@ class Lanes:
         self.owners = tf.where(self.mask, packing.owners, 0)
 
     def pack(self, x: Tensor) -> Tensor:
-        """A value for each slot of the rows, such as its token id, in the lanes."""
+        """Move a value for each slot, such as its token id, from the rows to the lanes."""
         return tf.gather(tf.reshape(x, [-1]), self._sources)
 
-    def visible(self, asking: Tensor) -> Tensor:
-        """(lanes, P, L): which keys are of the rows that some queries (lanes, P) belong to."""
+    def visible(self, query_owners: Tensor) -> Tensor:
+        """Return which keys are in each query's own row: (lanes, P) to (lanes, P, L)."""
         if self.shared is not None:  # in a lane of one row, one query can stand for all
-            own = tf.reduce_max(self.owners, axis=1, keepdims=True)
-            asking = tf.where(self.shared, asking, own)
-            asking = asking[:, : tf.where(self.shared, tf.shape(asking)[1], 1)]
-        return asking[:, :, None] == self.owners[:, None, :]
+            only_row = tf.reduce_max(self.owners, axis=1, keepdims=True)
+            query_owners = tf.where(self.shared, query_owners, only_row)
+            count = tf.where(self.shared, tf.shape(query_owners)[1], 1)
+            query_owners = query_owners[:, :count]
+        return query_owners[:, :, None] == self.owners[:, None, :]
 
     def unpack(self, tokens: Tensor, layout: Padded) -> tuple[Tensor, Padded]:
-        """From the lanes' matrix of tokens to that of the rows, and its layout."""
+        """Turn the lanes' matrix of tokens into the rows' matrix, and return its layout too."""
         return _in_rows(tokens, layout, self._slots(tf.range(self.width)), self.rows)
 
     def select(self, wanted: Tensor) -> Selection:
-        """The slots of each lane that hold the `wanted` positions (B, P) of its rows."""
+        """Find the slots of each lane that hold the `wanted` positions (B, P) of its rows."""
         slots = self._slots(wanted)
         counts = tf.math.unsorted_segment_sum(tf.ones_like(slots), slots, self.count * self.width)
         marked = tf.reshape(tf.minimum(counts, 1), (self.count, self.width))
@@ -153,17 +159,19 @@ class Lanes:
         return Selection(in_order, tf.gather(tf.reshape(ranks, [-1]), slots), self.rows.of(wanted))
 
     def _slots(self, positions: Tensor) -> Tensor:
-        """Past a row's end they are another row's, which the rows' mask then hides."""
+        """Find each row's slots. Those past its end are another row's, which the mask hides."""
         return tf.minimum(self.starts[:, None] + positions, self.count * self.width - 1)
 
 
 class Selection(NamedTuple):
+    """Where some wanted positions of the rows lie in the lanes."""
+
     slots: Tensor  # (lanes, Q). A lane that has fewer is filled up with others
     index: Tensor  # (B, P): where among all those each wanted position is
     rows: Padded  # the layout of the wanted positions
 
     def unpack(self, tokens: Tensor, layout: Padded) -> tuple[Tensor, Padded]:
-        """From the matrix of tokens at `slots` to that of the wanted positions, and its layout."""
+        """Turn the tokens at `slots` into those of the wanted positions, with their layout."""
         return _in_rows(tokens, layout, self.index, self.rows)
 
 

@@ -16,7 +16,7 @@ TOKEN_COUNTS = (
 
 
 class Padded:
-    """One token for every slot."""
+    """A layout with one token for every slot, padding included."""
 
     def __init__(self, mask: Tensor) -> None:
         self.mask = ops.cast(mask, "bool")  # (B, L)
@@ -41,17 +41,18 @@ class Padded:
         return ops.reshape(ops.transpose(x, (0, 2, 1, 3)), (-1, x.shape[1] * x.shape[3]))
 
     def token_index(self) -> Tensor:
-        """(B, L): where each slot's token is in the matrix."""
+        """Return where each slot's token is in the matrix: (B, L)."""
         return ops.reshape(ops.arange(self.rows * self.length), (self.rows, self.length))
 
     def of(self, positions: Tensor) -> "Padded":
-        """The layout of the tokens at `positions` (B, P)."""
+        """Return the layout of the tokens at `positions` (B, P)."""
         return Padded(ops.take_along_axis(self.mask, positions, axis=1))
 
     def select(self, tokens: Tensor, positions: Tensor) -> tuple[Tensor, "Padded"]:
-        """Those tokens, and their layout."""
+        """Return the tokens at `positions` (B, P), and their layout."""
         index = ops.take_along_axis(self.token_index(), positions, axis=1)
-        return (layout := self.of(positions)).pack(gather(tokens, index)), layout
+        layout = self.of(positions)
+        return layout.pack(gather(tokens, index)), layout
 
     def heads_at(self, heads: Tensor, positions: Tensor) -> Tensor:
         """(B, A, L, D) to (B, A, P, D)."""
@@ -59,7 +60,7 @@ class Padded:
 
 
 class Unpadded(Padded):
-    """Real tokens only. One gather both restores the padding and transposes the heads."""
+    """A layout of real tokens only. One gather restores the padding and transposes the heads."""
 
     def __init__(self, mask: Tensor) -> None:
         super().__init__(mask)
@@ -84,7 +85,8 @@ class Unpadded(Padded):
 
     def join_heads(self, x: Tensor) -> Tensor:
         _, heads, _, size = x.shape
-        row, slot = self.slots[:, None] // self.length, self.slots[:, None] % self.length
+        row = self.slots[:, None] // self.length
+        slot = self.slots[:, None] % self.length
         index = (row * heads + ops.arange(heads)) * self.length + slot  # (N, A)
         return ops.reshape(gather(ops.reshape(x, (-1, size)), index), (-1, heads * size))
 
@@ -93,7 +95,7 @@ class Unpadded(Padded):
 
 
 class Rounded(Unpadded):
-    """Real tokens, and a few spare ones that copy the first, so that the matrix has few sizes.
+    """A layout of real tokens and a few copies of the first, so that the matrix has few sizes.
 
     oneDNN keeps a kernel for each size that it meets. For a single token it would also lay the
     weights out anew.
@@ -108,17 +110,20 @@ class Rounded(Unpadded):
 
 
 def layout_for(x: Tensor, mask: Tensor | None, unpad: bool | None, rounded: bool = False) -> Padded:
+    """Choose a layout. By default it leaves out the padding wherever shapes may vary."""
     if mask is None:
         return Padded(ops.ones(ops.shape(x)[:2], "bool"))
     if unpad is None:
         unpad = not static_shapes_required()
     if not (unpad and ON_TENSORFLOW):
         return Padded(mask)
-    return Rounded(mask) if rounded else Unpadded(mask)
+    if rounded:
+        return Rounded(mask)
+    return Unpadded(mask)
 
 
 def gather(matrix: Tensor, index: Tensor) -> Tensor:
-    """Rows of a matrix, with a dense gradient. Any leading axes count as rows."""
+    """Take rows of a matrix, with a dense gradient. Any leading axes count as rows."""
     if not ON_TENSORFLOW:
         return ops.take(ops.reshape(matrix, (-1, matrix.shape[-1])), index, axis=0)
     # The reshape is free, and its gradient sums repeated rows. Left sparse, they would make

@@ -49,13 +49,16 @@ class SpanScores(BertLayer):
 def onwards(x: Tensor, count: int) -> Tensor:
     """(B, L, ...) to (B, L, count, ...): the values from each slot on, and zeros past the end."""
     index = ops.arange(ops.shape(x)[1])[:, None] + ops.arange(count)
-    padded = ops.pad(x, [[0, count] if axis == 1 else [0, 0] for axis in range(len(x.shape))])
-    return ops.take(padded, index, axis=1)
+    paddings = [[0, 0] for _ in x.shape]
+    paddings[1] = [0, count]
+    return ops.take(ops.pad(x, paddings), index, axis=1)
 
 
 def _rotated(x: Tensor) -> Tensor:
-    """Rotary positions (Su et al. 2021), with which a product depends on a span's length."""
+    """Apply rotary positions (Su et al. 2021), so that a dot product depends on a span's length."""
     rates = 10000 ** -np.linspace(0, 1, SIZE // 2, endpoint=False, dtype="float32")
     angles = ops.cast(ops.arange(ops.shape(x)[1]), "float32")[:, None] * rates
-    (a, b), cos, sin = ops.split(x, 2, axis=-1), ops.cos(angles), ops.sin(angles)
+    a, b = ops.split(x, 2, axis=-1)
+    cos = ops.cos(angles)
+    sin = ops.sin(angles)
     return ops.concatenate([a * cos - b * sin, a * sin + b * cos], axis=-1)

@@ -10,13 +10,16 @@ PADDING_LOGIT = -1e4
 
 @register
 class Pooling(BertLayer):
+    """Makes one vector of a text's states, by "cls", "mean" or "max" pooling."""
+
     def __init__(self, pooling: str, normalize: bool, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.pooling = pooling
         self.normalize = normalize
 
     def call(self, states: Tensor, padding_mask: Tensor) -> Tensor:
-        x, real = ops.cast(states, "float32"), ops.cast(padding_mask, "float32")[:, :, None]
+        x = ops.cast(states, "float32")
+        real = ops.cast(padding_mask, "float32")[:, :, None]
         if self.pooling == "cls" and len(x.shape) == 3:
             x = x[:, 0]
         elif self.pooling == "mean":  # states are zero at padding
@@ -31,17 +34,21 @@ class Pooling(BertLayer):
 
 @register
 class Finish(BertLayer):
+    """Normalises an embedder's vectors if asked, and truncates them to `size`."""
+
     def __init__(self, normalize: bool, size: int | None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.normalize = normalize
         self.size = size
 
     def call(self, x: Tensor) -> Tensor:
-        return (unit(x) if self.normalize else x)[:, : self.size]
+        if self.normalize:
+            x = unit(x)
+        return x[:, : self.size]
 
 
 def unit(x: Tensor) -> Tensor:
-    """Each vector at length 1."""
+    """Scale each vector to length 1."""
     return x * ops.rsqrt(ops.maximum(ops.sum(ops.square(x), axis=-1, keepdims=True), 1e-24))
 
 
@@ -55,13 +62,15 @@ class AfterFirst(BertLayer):
 
 @register
 class WithoutFirst(BertLayer):
+    """Drops the state of [CLS], which `AfterFirst` asked for."""
+
     def call(self, states: Tensor) -> Tensor:
         return states[:, 1:]
 
 
 @register
 class SpanLogits(BertLayer):
-    """Splits (B, L, 2) in two and rules padding out, so that the loss does not depend on it."""
+    """Splits (B, L, 2) into start and end logits, and masks the padding out of both."""
 
     def call(self, logits: Tensor, padding_mask: Tensor) -> tuple[Tensor, Tensor]:
         logits = ops.where(ops.cast(padding_mask, "bool")[:, :, None], logits, PADDING_LOGIT)

@@ -8,8 +8,11 @@ from typing import NamedTuple
 OUTSIDE = "O"
 # What some published models list among their tags, for tokens that are not words.
 FILLER = re.compile(r"(?i)[\[<]?(pad|unk|cls|sep|mask|start|stop|end|[bse]os)[\]>]?|x|-100")
-_PREFIXED, _SUFFIXED = re.compile(r"O|[BIMESLU]([-_].+)?"), re.compile(r"(.+)[-_]([BIMESLU])")
-_OPENS, _CLOSES, _PREFIXES = set("BSU"), set("ESLU"), set("BIMESLU")
+_PREFIXED = re.compile(r"O|[BIMESLU]([-_].+)?")
+_SUFFIXED = re.compile(r"(.+)[-_]([BIMESLU])")
+_OPENS = set("BSU")
+_CLOSES = set("ESLU")
+_PREFIXES = set("BIMESLU")
 
 
 class Parsed(NamedTuple):
@@ -40,24 +43,27 @@ def marks_spans(tags: Collection[str]) -> bool:
 
 
 def has_prefix(tag: str) -> bool:
-    """Or, as in `LOC-B`, a suffix."""
+    """Whether a tag has a prefix, as in `B-LOC`, or a suffix, as in `LOC-B`."""
     return bool(_PREFIXED.fullmatch(tag) or _SUFFIXED.fullmatch(tag))
 
 
 def parse_tag(tag: str, spans: bool) -> Parsed:
     if tag == OUTSIDE or (spans and FILLER.fullmatch(tag)):
         return Parsed()
-    if not (spans and has_prefix(tag)):
-        return Parsed(tag, "I" if spans else "S")
+    if not spans:
+        return Parsed(tag, "S")
+    if not has_prefix(tag):
+        return Parsed(tag, "I")
     if _PREFIXED.fullmatch(tag):
         return Parsed(tag[2:] or "WORD", tag[0])
     return Parsed(tag[:-2], tag[-1])
 
 
 def tag_types(labels: Sequence[str]) -> list[str]:
-    """In the order of the labels."""
+    """List the entity types that some tags name, in the order of the tags."""
     spans = marks_spans(labels)
-    return [kind for kind in dict.fromkeys(parse_tag(x, spans).type for x in labels) if kind]
+    types = dict.fromkeys(parse_tag(label, spans).type for label in labels)
+    return [kind for kind in types if kind]
 
 
 @lru_cache(maxsize=4)

@@ -9,7 +9,7 @@ from keras_bert_layers.layers.shapes import at_most
 
 
 def pool(logits: Tensor, owner: Tensor, texts: Tensor, mean: bool) -> Tensor:
-    """From each window's logits to each text's: their mean, or else a soft maximum."""
+    """Pool the logits of each text's windows, by their mean or else by a soft maximum."""
     counts = ops.maximum(ops.segment_sum(ops.ones_like(logits), owner, texts), 1.0)
     if mean:
         return ops.segment_sum(logits, owner, texts) / counts
@@ -35,8 +35,9 @@ class _Windows(BertLayer):
         return None
 
     def layout(self, padding_mask: Tensor) -> tuple[Padded, Tensor]:
-        """Of windows among rows; and those to run: where shapes may vary, only the real ones."""
-        layout = layout_for(padding_mask, ops.max(folded(padding_mask, self.size), axis=2), None)
+        """Return the windows' layout, and which to run: where shapes may vary, only real ones."""
+        has_tokens = ops.max(folded(padding_mask, self.size), axis=2)
+        layout = layout_for(padding_mask, has_tokens, unpad=None)
         slots = ops.arange(layout.rows * layout.length)
         slots = ops.reshape(slots, (layout.rows, layout.length, 1))
         return layout, layout.pack(slots)[:, 0]
@@ -44,10 +45,11 @@ class _Windows(BertLayer):
 
 @register
 class SplitWindows(_Windows):
-    """From one of the inputs, with a row for each text, to a row for each window."""
+    """Turns an input with a row for each text into one with a row for each window."""
 
     def call(self, inputs: Tensor, padding_mask: Tensor) -> Tensor:
-        x, (_, slots) = folded(inputs, self.size), self.layout(padding_mask)
+        x = folded(inputs, self.size)
+        _, slots = self.layout(padding_mask)
         return ops.take(ops.reshape(x, (-1, ops.shape(x)[2])), slots, axis=0)
 
     def compute_output_spec(self, inputs: Tensor, padding_mask: Tensor) -> Tensor:
@@ -56,7 +58,7 @@ class SplitWindows(_Windows):
 
 @register
 class PoolWindows(_Windows):
-    """From the logits of those rows to the texts'."""
+    """Turns the logits of windows into those of their texts."""
 
     def __init__(self, size: int, mean: bool, **kwargs: Any) -> None:
         super().__init__(size, **kwargs)
@@ -65,7 +67,7 @@ class PoolWindows(_Windows):
     def call(self, inputs: Tensor, padding_mask: Tensor) -> Tensor:
         layout, slots = self.layout(padding_mask)
         real = ops.take(ops.reshape(layout.mask, (-1,)), slots)
-        owner = ops.where(real, slots // layout.length, layout.rows)  # a text of no one's
+        owner = ops.where(real, slots // layout.length, layout.rows)  # padding goes to a spare text
         return pool(inputs, owner, layout.rows + 1, self.mean)[:-1]
 
     def compute_output_spec(self, inputs: Tensor, padding_mask: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.devices import choices
 from keras_bert_layers.devices.hardware import device_of
 from keras_bert_layers.fitting.batching import (
+    WHOLE,
     Batches,
     Buckets,
     Dataset,
@@ -73,6 +74,13 @@ class Feed:
     def has_steps(self) -> bool:
         """Whether any step's rows can be made alone. A corpus has an order only by its seed."""
         return self.seed is not None or isinstance(self.examples, Examples)
+
+    def stream(self, start: int, buckets: Buckets = None, share: Share = WHOLE) -> Dataset:
+        """Return the batches of each step from `start` on. The feed must have steps."""
+        if isinstance(self.examples, Examples):
+            return self.examples.stream(self.batch_size, self.seed, start, buckets, share)
+        assert self.seed is not None
+        return self.examples.stream(self.batch_size, self.seed, start, buckets, share)
 
 
 FEEDS: WeakKeyDictionary[Dataset, Feed] = WeakKeyDictionary()
@@ -134,7 +142,7 @@ def batches_of(model: keras.Model, feed: Feed, first: int, shapes: Sequence[Shap
 
     def stream(share: Share) -> Dataset:
         if feed.has_steps:
-            batches = feed.examples.stream(feed.batch_size, feed.seed, first, buckets, share)
+            batches = feed.stream(first, buckets, share)
         else:
             whole = feed.examples.epoch(feed.batch_size, None, buckets)
             batches = whole.flat_map(partial(_own_rows, share.starts(feed.batch_size)))
@@ -169,7 +177,7 @@ def _lengths(model: keras.Model, feed: Feed, steps: int) -> Lengths:
         filled = np.pad(by_row, ((0, 1), (0, 0)))  # row -1 fills up an epoch's last batch
         found = filled[examples.rows_by_step(feed.batch_size, feed.seed, steps)]
     else:
-        sample = examples.stream(feed.batch_size, feed.seed, 0)
+        sample = feed.stream(0)
         found = _measured(model, sample.take(max(SAMPLED_ROWS // feed.batch_size, 4)))
     rows, pieces = feed.batch_size // replicas, model.training_steps.accumulate
     found = found.reshape(-1, rows, found.shape[-1])

@@ -113,9 +113,9 @@ def test_half_precision_is_for_the_step_and_dev_scores_are_float32s(
 ):
     seen, transform = set(), EncoderBlock.transform
 
-    def noted(block, x, positions, training, *more):
-        seen.add((bool(training), x.dtype.name))
-        return transform(block, x, positions, training, *more)
+    def noted(block, x, positions, *more):
+        seen.add((bool(positions.training), x.dtype.name))
+        return transform(block, x, positions, *more)
 
     monkeypatch.setattr(EncoderBlock, "transform", noted)
     files = "--train", inputs / "table.tsv", "--dev", inputs / "table.tsv", "--out", tmp_path

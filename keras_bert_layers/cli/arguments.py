@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
-from keras_bert_layers.cli import flags, values
 from keras_bert_layers.errors import without_secrets
+from keras_bert_layers.jobs import flag_values, flags
 from keras_bert_layers.models.config import EXPORT_PRECISIONS, SIZES, TARGETS
 
 MODEL = "a Hugging Face Hub name, or a checkpoint's path or URL"
@@ -57,7 +57,7 @@ def _vocab(parser: argparse.ArgumentParser) -> None:
     add("corpus", nargs="+", metavar="CORPUS", help=CORPUS)
     add(
         "--size",
-        type=values.count,
+        type=flag_values.count,
         required=True,
         metavar="N",
         help="the most tokens; see --extend",
@@ -104,7 +104,7 @@ def _pretrain(parser: argparse.ArgumentParser) -> None:
         metavar="CORPUS",
         help="held-out text, which picks the best step",
     )
-    add("--mask-rate", type=values.fraction, metavar="R", help="default: the recipe's")
+    add("--mask-rate", type=flag_values.fraction, metavar="R", help="default: the recipe's")
     counted = "start a new masked LM's bias at the log of each token's frequency"
     add("--frequency-bias", action=argparse.BooleanOptionalAction, help=counted)
     near = "in a new BERT, start two heads of each lower block looking at a token's two neighbours"
@@ -128,7 +128,7 @@ def _finetune(parser: argparse.ArgumentParser) -> None:
     embed.add_argument("--pooling", choices=("cls", "mean", "max"), help=pooling)
     flags.add_prompt(embed)
     nested = "also train the first so many values of each vector, as in 256,128,64"
-    embed.add_argument("--dimensions", type=values.counts, metavar="N,...", help=nested)
+    embed.add_argument("--dimensions", type=flag_values.counts, metavar="N,...", help=nested)
     for task in (classify, embed):
         flags.split(task, "in --train (train)")
     for task in (classify, tag, qa, embed):
@@ -138,7 +138,7 @@ def _finetune(parser: argparse.ArgumentParser) -> None:
         add("--dev", metavar="FILE", help="score each epoch, and keep the best")
         add(
             "--patience",
-            type=values.count,
+            type=flag_values.count,
             metavar="N",
             help="stop after N epochs with no better score",
         )
@@ -161,7 +161,7 @@ def _finetune(parser: argparse.ArgumentParser) -> None:
     add("--head", choices=("linear", "cosine"), help=heads)
     add(
         "--class-weights",
-        type=values.class_weights,
+        type=flag_values.class_weights,
         metavar="W",
         help="balanced, or as in spam=5,ham=1",
     )
@@ -170,7 +170,7 @@ def _finetune(parser: argparse.ArgumentParser) -> None:
     fitted = "fit a temperature to --dev, and for multi-label a threshold for each label"
     add("--calibrate-scores", action="store_true", help=fitted)
     sure = "abstain on the least sure rows, so that the other answers have this precision"
-    add("--min-precision", type=values.fraction, metavar="P", help=sure)
+    add("--min-precision", type=flag_values.fraction, metavar="P", help=sure)
 
 
 def _mine(parser: argparse.ArgumentParser) -> None:
@@ -179,10 +179,10 @@ def _mine(parser: argparse.ArgumentParser) -> None:
     add("model", metavar="MODEL", help=f"{MODEL}; or an export")
     add("--train", required=True, metavar="FILE", help="pairs, or a folder of judgements")
     add("--out", required=True, metavar="FILE", help=FORMS)
-    add("--negatives", type=values.count, default=3, metavar="N", help="for each query (3)")
+    add("--negatives", type=flag_values.count, default=3, metavar="N", help="for each query (3)")
     below = "leave out what scores within this share of a positive's score, or above it (0.05)"
-    add("--margin", type=values.fraction, default=0.05, metavar="F", help=below)
-    add("--max-length", type=values.count, metavar="N", help="tokens in a text")
+    add("--margin", type=flag_values.fraction, default=0.05, metavar="F", help=below)
+    add("--max-length", type=flag_values.count, metavar="N", help="tokens in a text")
     flags.split(parser, "(train)")
     flags.overwrite(parser, "a file")
     flags.columns(parser, "text", "text-pair", "negative", "label")
@@ -198,7 +198,7 @@ def _distill(parser: argparse.ArgumentParser) -> None:
     add("--teacher", required=True, metavar="MODEL", help=MODEL)
     student.add_argument("--model", help="the student's encoder")
     student.add_argument(
-        "--layers", type=values.count, metavar="N", help="or N of the teacher's blocks"
+        "--layers", type=flag_values.count, metavar="N", help="or N of the teacher's blocks"
     )
     add("--train", required=True, nargs="+", metavar="FILE", help=f"{CORPUS}; they need no labels")
     add("--dev", metavar="FILE", help="to choose the best epoch; by default a part of --train")
@@ -263,9 +263,9 @@ def _export(parser: argparse.ArgumentParser) -> None:
     add("--out", required=True, metavar="BASE", help="writes BASE/<version>/")
     flags.answering(parser)
     read = "how much of a text is read (1000000)"
-    add("--max-characters", type=values.count, default=1_000_000, metavar="N", help=read)
+    add("--max-characters", type=flag_values.count, default=1_000_000, metavar="N", help=read)
     width = "a fixed width for lists of entities or masks; by default all are returned"
-    add("--max-results", type=values.count, metavar="N", help=width)
+    add("--max-results", type=flag_values.count, metavar="N", help=width)
     targets = "gpu is compiled, in half precision; x86 is the fastest on such a CPU (portable)"
     add("--target", choices=TARGETS, help=targets)
     precisions = "by default float32, or half precision for gpu; int8 is for CPUs with VNNI"

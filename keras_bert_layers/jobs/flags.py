@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from typing import Any
 
-from keras_bert_layers.cli import values
+from keras_bert_layers.jobs import flag_values
 from keras_bert_layers.models.config import PRECISIONS
 from keras_bert_layers.options import Option
 
@@ -46,41 +46,53 @@ def training(parser: argparse.ArgumentParser, by_recipe: bool = False) -> None:
     revision(parser)
     group = parser.add_argument_group("training")
     length, add = group.add_mutually_exclusive_group().add_argument, group.add_argument
-    length("--epochs", type=values.count, metavar="N")
-    length("--steps", type=values.count, metavar="N")
-    add("--batch-size", type=values.count, default=32, metavar="N", help="over all replicas (32)")
+    length("--epochs", type=flag_values.count, metavar="N")
+    length("--steps", type=flag_values.count, metavar="N")
+    add(
+        "--batch-size",
+        type=flag_values.count,
+        default=32,
+        metavar="N",
+        help="over all replicas (32)",
+    )
     add(
         "--learning-rate",
-        type=values.rate,
+        type=flag_values.rate,
         metavar="R",
         help="the peak; by default to suit the model",
     )
-    share: Any = {"type": values.fraction, "metavar": "F"}
+    share: Any = {"type": flag_values.fraction, "metavar": "F"}
     choice("--warmup", 0.1, "the share of the steps in which the rate rises", **share)
     choice("--hold", 0.0, "the share for which it then stays, before it falls", **share)
     choice("--weight-decay", 0.01, "of matrices", **share)
     lower = "the rate's share in the last block, and again in each below it (1)"
-    add("--layer-decay", type=values.rate, default=1.0, metavar="F", help=lower)
+    add("--layer-decay", type=flag_values.rate, default=1.0, metavar="F", help=lower)
     adapters = "freeze the encoder and train adapters of this rank, which --out/adapter gets too"
-    add("--lora", type=values.count, metavar="RANK", help=adapters)
+    add("--lora", type=flag_values.count, metavar="RANK", help=adapters)
     kinds = "lamb is for batches of thousands, and muon for training from scratch"
     choice("--optimizer", "adamw", kinds, choices=("adamw", "lamb", "muon"))
     choice("--beta-2", 0.999, "Adam's second beta", **share)
     choice("--dropout", None, "for this run; the saved model keeps its own", **share)
-    add("--max-length", type=values.count, metavar="N", help="tokens in a row or window")
+    add("--max-length", type=flag_values.count, metavar="N", help="tokens in a row or window")
     lowercase(add)
-    add("--seed", type=values.seed, default=0, metavar="N")
+    add("--seed", type=flag_values.seed, default=0, metavar="N")
     add("--strategy", default="auto", help="one, mirrored, mirrored:N, multi-worker or tpu:NAME")
     fastest = "auto takes mixed_bfloat16 with XLA where that is faster, and else float32 (auto)"
     add("--precision", choices=("auto", *PRECISIONS), default="auto", help=fastest)
     add(
-        "--accumulate", type=values.count, default=1, metavar="N", help="run each batch in N pieces"
+        "--accumulate",
+        type=flag_values.count,
+        default=1,
+        metavar="N",
+        help="run each batch in N pieces",
     )
     again = "compute each block twice, in far less memory; by default if memory would run short"
     add("--remat", action=argparse.BooleanOptionalAction, help=again)
     compiled = "compile the step; by default on a GPU, if the run is long enough to repay it"
     add("--xla", action=argparse.BooleanOptionalAction, help=compiled)
-    add("--checkpoint-every", type=values.count, default=1000, metavar="N", help="steps (1000)")
+    add(
+        "--checkpoint-every", type=flag_values.count, default=1000, metavar="N", help="steps (1000)"
+    )
 
 
 def lowercase(add: Callable[..., Any]) -> None:
@@ -94,7 +106,7 @@ def beam(parser: argparse.ArgumentParser) -> None:
 
 def answering(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--max-length", type=values.count, metavar="N", help="tokens in a row or window")
+    add("--max-length", type=flag_values.count, metavar="N", help="tokens in a row or window")
     revision(parser)
     no_answer(parser)
 
@@ -134,7 +146,7 @@ def split(parser: argparse.ArgumentParser, usual: str) -> None:
 
 def dimensions(parser: argparse.ArgumentParser) -> None:
     cut = "cut an embedder's vectors to so many values"
-    parser.add_argument("--dimensions", type=values.count, metavar="N", help=cut)
+    parser.add_argument("--dimensions", type=flag_values.count, metavar="N", help=cut)
 
 
 def prompts(parser: argparse.ArgumentParser) -> None:
@@ -158,7 +170,7 @@ def zero_shot(parser: argparse.ArgumentParser, also: str = "") -> None:
 def add_prompt(parser: argparse.ArgumentParser) -> None:
     named = "give an embedder a prompt, as in 'query=query: '"
     parser.add_argument(
-        "--add-prompt", action="append", type=values.prompt, metavar="NAME=TEXT", help=named
+        "--add-prompt", action="append", type=flag_values.prompt, metavar="NAME=TEXT", help=named
     )
 
 

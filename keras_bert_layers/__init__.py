@@ -12,13 +12,10 @@ from keras_bert_layers.fitting.losses import Accuracy, CrossEntropy
 from keras_bert_layers.fitting.optimizers import optimizer
 from keras_bert_layers.inference.predicting import predict
 from keras_bert_layers.jobs.evaluate import evaluate
-from keras_bert_layers.jobs.handler import beam_handler
-from keras_bert_layers.jobs.mine import mine
 from keras_bert_layers.layers import EncoderBlock, MaskedLMHead, NSPHead, PositionSegmentEmbedding
 from keras_bert_layers.models.config import BertConfig
 from keras_bert_layers.models.datasets import dataset
 from keras_bert_layers.models.encoder import Encoder
-from keras_bert_layers.models.multitask import MultiTask
 from keras_bert_layers.models.surgery import add_words
 from keras_bert_layers.models.task_models import (
     Classifier,
@@ -29,25 +26,29 @@ from keras_bert_layers.models.task_models import (
 )
 from keras_bert_layers.text.preprocessor import Preprocessor
 from keras_bert_layers.text.tokenizer import Tokenizer
+from keras_bert_layers.workflows import contract as _workflows
 
 if TYPE_CHECKING:
     from keras_bert_layers.fitting.strategies import strategy
-    from keras_bert_layers.jobs.distill import distill
     from keras_bert_layers.jobs.finetune import finetune
     from keras_bert_layers.jobs.pretrain import pretrain
     from keras_bert_layers.serving.exporting import export
+    from keras_bert_layers.workflows import *  # noqa: F403
+
+_workflows.register_workflows()
 
 __all__ = ["EncoderBlock", "MaskedLMHead", "NSPHead", "PositionSegmentEmbedding"]
 __all__ += ["BertConfig", "Encoder", "Preprocessor", "Tokenizer"]
-__all__ += ["Classifier", "Embedder", "MultiTask", "Pretrainer", "QuestionAnswerer", "Tagger"]
+__all__ += ["Classifier", "Embedder", "Pretrainer", "QuestionAnswerer", "Tagger"]
 __all__ += ["add_words", "load", "save", "to_kerashub"]
 __all__ += ["Accuracy", "CrossEntropy", "dataset", "optimizer", "strategy"]
-__all__ += ["InputError", "beam_handler", "evaluate", "export", "mine", "predict"]
-__all__ += ["distill", "finetune", "pretrain"]
+__all__ += ["InputError", "evaluate", "export", "predict"]
+__all__ += ["finetune", "pretrain"]
+__all__ += list(_workflows.public_names())
 
 
 def __getattr__(name: str) -> Any:
-    """The names whose modules cannot even be imported without TensorFlow, and the version."""
+    """Import on first use the names that need TensorFlow, the workflows' names and the version."""
     if name == "strategy":
         from keras_bert_layers.fitting.strategies import strategy
 
@@ -56,10 +57,6 @@ def __getattr__(name: str) -> Any:
         from keras_bert_layers.serving.exporting import export
 
         return export
-    if name == "distill":
-        from keras_bert_layers.jobs.distill import distill
-
-        return distill
     if name == "finetune":
         from keras_bert_layers.jobs.finetune import finetune
 
@@ -70,6 +67,8 @@ def __getattr__(name: str) -> Any:
         return pretrain
     if name == "__version__":
         return metadata.version("keras-bert-layers")
+    if name in _workflows.public_names():
+        return _workflows.public_names()[name]()
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -11,8 +11,8 @@ from tests.data import ROOT
 
 PACKAGE = ROOT / "keras_bert_layers"
 ORDER = [
-    *("__init__", "cli", "jobs", "serving", "inference", "checkpoints", "models", "tasks"),
-    *("fitting", "metrics", "data", "text", "devices", "layers", "io", "backend"),
+    *("__init__", "cli", "workflows", "jobs", "serving", "inference", "checkpoints", "models"),
+    *("tasks", "fitting", "metrics", "data", "text", "devices", "layers", "io", "backend"),
     *("activations", "options", "errors"),
 ]
 SOURCES = {
@@ -77,7 +77,8 @@ def test_nothing_is_imported_by_a_computed_name():
 def test_only_the_command_spells_its_flags():
     others = {"serving/instructions", "devices/hardware"}  # which spell Docker's and the server's
     spelling = {s for s in SOURCES if any(re.search(r"--[a-z]", text) for text in strings(s))}
-    assert {source for source in spelling if level(source) != "cli"} == others
+    commands = {s for s in SOURCES if re.fullmatch(r"cli/.*|workflows/\w+/commands|jobs/flags", s)}
+    assert spelling - commands == others
 
 
 def test_tasks_are_named_only_by_themselves_and_their_flags():
@@ -86,6 +87,7 @@ def test_tasks_are_named_only_by_themselves_and_their_flags():
     assert naming == {
         "__init__",
         "cli/arguments",
+        "cli/commands",
         "jobs/pretrain",
     }  # kbl.pretrain has a task's name
 

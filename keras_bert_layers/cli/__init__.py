@@ -17,6 +17,7 @@ from keras_bert_layers.errors import (
     spelling,
     without_secrets,
 )
+from keras_bert_layers.workflows.contract import register_workflows
 
 MOST_REMEMBERED = 10_000  # lines
 TRITON_MATMULS = "--xla_gpu_enable_triton_gemm"
@@ -38,9 +39,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         _import_tensorflow_quietly()
         _require_tensorflow_text()
-        from keras_bert_layers.cli import commands
+        from keras_bert_layers.cli.commands import print_result
 
-        getattr(commands, f"run_{arguments.command}")(arguments)
+        register_workflows()
+        result = arguments.run_command(arguments)
+        if result is not None:
+            print_result(result)
         with writing_results():
             sys.stdout.flush()
     except InputError as error:

@@ -5,16 +5,13 @@ import re
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
-from typing import Any
 
 from keras_bert_layers.errors import without_secrets
 from keras_bert_layers.jobs import flag_values, flags
+from keras_bert_layers.jobs.flags import CORPUS, FORMS, LABELS, MODEL, Commands
 from keras_bert_layers.models.config import EXPORT_PRECISIONS, SIZES, TARGETS
+from keras_bert_layers.workflows.contract import add_workflow_commands
 
-MODEL = "a Hugging Face Hub name, or a checkpoint's path or URL"
-CORPUS = "files, folders or globs, here or at a URL"
-LABELS = "names for numbered labels, one on each line"
-FORMS = "ending in .jsonl, .csv or .parquet"
 FLAG = re.compile(r"--?[A-Za-z]\S*")
 
 
@@ -44,15 +41,30 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("kbl", description="BERT for Keras and TensorFlow.")
     parser.add_argument("--version", action="version", version=version("keras-bert-layers"))
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    training = _vocab, _corpus, _pretrain, _finetune, _mine, _distill
-    for add_flags in (*training, _evaluate, _predict, _export, _check, _convert):
-        add_flags(_command(commands, add_flags.__name__[1:], add_flags.__doc__))
+    commands = Commands(parser)
+    _vocab(commands)
+    _corpus(commands)
+    _pretrain(commands)
+    _finetune(commands)
+    _evaluate(commands)
+    _predict(commands)
+    _export(commands)
+    _check(commands)
+    _convert(commands)
+    add_workflow_commands(commands)
     return parser
 
 
-def _vocab(parser: argparse.ArgumentParser) -> None:
-    """learn a WordPiece vocabulary, or extend a model's"""
+def _run(args: argparse.Namespace) -> flags.Result:
+    """Run one of the core's commands. Importing them imports TensorFlow."""
+    from keras_bert_layers.cli.commands import RUNS
+
+    return RUNS[args.command](args)
+
+
+def _vocab(commands: Commands) -> None:
+    summary = "learn a WordPiece vocabulary, or extend a model's"
+    parser = commands.add("vocab", summary, _run)
     add = parser.add_argument
     add("corpus", nargs="+", metavar="CORPUS", help=CORPUS)
     add(
@@ -72,8 +84,9 @@ def _vocab(parser: argparse.ArgumentParser) -> None:
     flags.encoding(parser)
 
 
-def _corpus(parser: argparse.ArgumentParser) -> None:
-    """tokenize text for pretraining; the same command again does what is missing"""
+def _corpus(commands: Commands) -> None:
+    summary = "tokenize text for pretraining; the same command again does what is missing"
+    parser = commands.add("corpus", summary, _run)
     add, start = parser.add_argument, parser.add_mutually_exclusive_group(required=True)
     add("corpus", nargs="+", metavar="CORPUS", help=CORPUS)
     start.add_argument("--vocab", metavar="DIR", help="the vocabulary that will be trained")
@@ -87,8 +100,9 @@ def _corpus(parser: argparse.ArgumentParser) -> None:
     flags.beam(parser)
 
 
-def _pretrain(parser: argparse.ArgumentParser) -> None:
-    """train with masked LM and next sentence prediction; the same command again resumes"""
+def _pretrain(commands: Commands) -> None:
+    summary = "train with masked LM and next sentence prediction; the same command again resumes"
+    parser = commands.add("pretrain", summary, _run)
     add = parser.add_argument
     kinds = "of text or Google's TFRecords; or what kbl corpus wrote"
     add("corpus", nargs="+", metavar="CORPUS", help=f"{CORPUS}, {kinds}")
@@ -116,13 +130,14 @@ def _pretrain(parser: argparse.ArgumentParser) -> None:
     flags.training(parser, by_recipe=True)
 
 
-def _finetune(parser: argparse.ArgumentParser) -> None:
-    """train a model for a task; the same command again resumes"""
-    tasks = parser.add_subparsers(dest="task", required=True, metavar="TASK")
-    classify = _command(tasks, "classify", "labels or scores for texts or pairs, from a table")
-    tag = _command(tasks, "tag", "entities or tags on words, from spans or CoNLL columns")
-    qa = _command(tasks, "qa", "answers from a context, from SQuAD JSON")
-    embed = _command(tasks, "embed", "vectors for search, from pairs, triplets or judgements")
+def _finetune(commands: Commands) -> None:
+    summary = "train a model for a task; the same command again resumes"
+    commands.add("finetune", summary, _run)
+    tasks = commands.subcommands("finetune", "task")
+    classify = tasks.add("classify", "labels or scores for texts or pairs, from a table")
+    tag = tasks.add("tag", "entities or tags on words, from spans or CoNLL columns")
+    qa = tasks.add("qa", "answers from a context, from SQuAD JSON")
+    embed = tasks.add("embed", "vectors for search, from pairs, triplets or judgements")
     flags.columns(embed, "text", "text-pair", "negative", "label")
     pooling = "default: an embedder's own, or else mean"
     embed.add_argument("--pooling", choices=("cls", "mean", "max"), help=pooling)
@@ -173,46 +188,11 @@ def _finetune(parser: argparse.ArgumentParser) -> None:
     add("--min-precision", type=flag_values.fraction, metavar="P", help=sure)
 
 
-def _mine(parser: argparse.ArgumentParser) -> None:
-    """find hard negatives with an embedder, and write rows of query, pos and neg"""
-    add = parser.add_argument
-    add("model", metavar="MODEL", help=f"{MODEL}; or an export")
-    add("--train", required=True, metavar="FILE", help="pairs, or a folder of judgements")
-    add("--out", required=True, metavar="FILE", help=FORMS)
-    add("--negatives", type=flag_values.count, default=3, metavar="N", help="for each query (3)")
-    below = "leave out what scores within this share of a positive's score, or above it (0.05)"
-    add("--margin", type=flag_values.fraction, default=0.05, metavar="F", help=below)
-    add("--max-length", type=flag_values.count, metavar="N", help="tokens in a text")
-    flags.split(parser, "(train)")
-    flags.overwrite(parser, "a file")
-    flags.columns(parser, "text", "text-pair", "negative", "label")
-    flags.add_prompt(parser)
-    flags.precision(parser)
-    flags.revision(parser)
-    flags.encoding(parser)
-
-
-def _distill(parser: argparse.ArgumentParser) -> None:
-    """teach a small model to answer as a large one does; the same command again resumes"""
-    add, student = parser.add_argument, parser.add_mutually_exclusive_group(required=True)
-    add("--teacher", required=True, metavar="MODEL", help=MODEL)
-    student.add_argument("--model", help="the student's encoder")
-    student.add_argument(
-        "--layers", type=flag_values.count, metavar="N", help="or N of the teacher's blocks"
+def _evaluate(commands: Commands) -> None:
+    summary = (
+        "score a model on a labelled file, a folder of judgements or a corpus, as one JSON object"
     )
-    add("--train", required=True, nargs="+", metavar="FILE", help=f"{CORPUS}; they need no labels")
-    add("--dev", metavar="FILE", help="to choose the best epoch; by default a part of --train")
-    add("--labels", metavar="FILE", help=LABELS)
-    flags.columns(parser, "text", "text-pair", "negative", "label", "question", "context")
-    flags.split(parser, "in --train (train)")
-    flags.offsets(parser)
-    flags.no_answer(parser)
-    flags.encoding(parser)
-    flags.training(parser)
-
-
-def _evaluate(parser: argparse.ArgumentParser) -> None:
-    """score a model on a labelled file, a folder of judgements or a corpus, as one JSON object"""
+    parser = commands.add("evaluate", summary, _run)
     parser.add_argument("model", metavar="MODEL", help=f"{MODEL}; or an export")
     parser.add_argument("file", metavar="FILE")
     parser.add_argument("--errors", metavar="FILE", help=f"for the wrong rows, {FORMS}")
@@ -232,8 +212,9 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     flags.answering(parser)
 
 
-def _predict(parser: argparse.ArgumentParser) -> None:
-    """answer texts, as one line of JSON for each"""
+def _predict(commands: Commands) -> None:
+    summary = "answer texts, as one line of JSON for each"
+    parser = commands.add("predict", summary, _run)
     add = parser.add_argument
     add("model", metavar="MODEL", help=f"{MODEL}; or an export")
     add("texts", nargs="*", metavar="TEXT", help="two for each row if the model takes two")
@@ -256,8 +237,9 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     flags.answering(parser)
 
 
-def _export(parser: argparse.ArgumentParser) -> None:
-    """write the next version of a SavedModel for TF Serving"""
+def _export(commands: Commands) -> None:
+    summary = "write the next version of a SavedModel for TF Serving"
+    parser = commands.add("export", summary, _run)
     add = parser.add_argument
     add("model", metavar="MODEL", help=MODEL)
     add("--out", required=True, metavar="BASE", help="writes BASE/<version>/")
@@ -290,13 +272,15 @@ def _export(parser: argparse.ArgumentParser) -> None:
     add("--overwrite", action="store_true", help=breaking)
 
 
-def _check(parser: argparse.ArgumentParser) -> None:
-    """verify that an export suits stock TF Serving"""
+def _check(commands: Commands) -> None:
+    summary = "verify that an export suits stock TF Serving"
+    parser = commands.add("check", summary, _run)
     parser.add_argument("export", metavar="EXPORT")
 
 
-def _convert(parser: argparse.ArgumentParser) -> None:
-    """write a checkpoint in another format"""
+def _convert(commands: Commands) -> None:
+    summary = "write a checkpoint in another format"
+    parser = commands.add("convert", summary, _run)
     add = parser.add_argument
     add("source", metavar="SOURCE", help=MODEL)
     add("--to", required=True, choices=("huggingface", "google", "keras", "kerashub"))
@@ -304,7 +288,3 @@ def _convert(parser: argparse.ArgumentParser) -> None:
     flags.zero_shot(parser)
     flags.revision(parser)
     flags.overwrite(parser, "a model")
-
-
-def _command(commands: Any, name: str, summary: str | None) -> argparse.ArgumentParser:
-    return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)

@@ -24,17 +24,15 @@ from keras_bert_layers.io.spreading import for_workers
 from keras_bert_layers.jobs.answering import answers_for, column_names, refuse_unanswerable
 from keras_bert_layers.jobs.bulk import predict_in_parts
 from keras_bert_layers.jobs.corpus import tokenize_corpus
-from keras_bert_layers.jobs.distill import distill
 from keras_bert_layers.jobs.evaluate import evaluate
-from keras_bert_layers.jobs.finetune import READING as FILE_FLAGS
 from keras_bert_layers.jobs.finetune import finetune
-from keras_bert_layers.jobs.mine import mine
+from keras_bert_layers.jobs.flags import Run, keywords
+from keras_bert_layers.jobs.model_flags import MODEL_FLAGS, model_from_flags
 from keras_bert_layers.jobs.pretrain import pretrain
 from keras_bert_layers.jobs.results import as_json, guard_for, table_writer
 from keras_bert_layers.jobs.vocab import extend, learn
 from keras_bert_layers.metrics.classes import abridged
 from keras_bert_layers.models.embedder_uses import with_dimensions, with_labels
-from keras_bert_layers.models.task_model import OurModel, set_options
 from keras_bert_layers.serving.checking import check
 from keras_bert_layers.serving.exporting import READING, export
 from keras_bert_layers.serving.instructions import instructions
@@ -45,44 +43,33 @@ def run_vocab(args: Namespace) -> None:
     common = args.corpus, args.size, place_of(args.out)
     reading = _given(args, "encoding", "text")
     if args.extend:
-        _print(extend(*common, source=args.extend, revision=args.revision, **reading))
+        print_result(extend(*common, source=args.extend, revision=args.revision, **reading))
     elif args.revision:
         raise InputError("--revision goes with --extend.")
     else:
-        _print(learn(*common, lowercase=not args.cased, **reading))
+        print_result(learn(*common, lowercase=not args.cased, **reading))
 
 
 def run_corpus(args: Namespace) -> None:
     casing = {} if args.lowercase is None else {"lowercase": args.lowercase}
     tokenizer = Tokenizer.load(args.vocab or args.model, revision=args.revision, **casing)
     options = _given(args, "encoding", "text", "beam", "overwrite")
-    _print(tokenize_corpus(args.corpus, tokenizer, args.out, **options))
+    print_result(tokenize_corpus(args.corpus, tokenizer, args.out, **options))
 
 
 def run_pretrain(args: Namespace) -> None:
-    options = _all_given(args)
+    options = keywords(args)
     options["nsp"] = not options.pop("no_nsp")
-    _print(pretrain(**options))
+    print_result(pretrain(**options))
 
 
 def run_finetune(args: Namespace) -> None:
-    _print(finetune(**_all_given(args)))
-
-
-def run_mine(args: Namespace) -> None:
-    options = _given(args, "negatives", "margin", "max_length", "precision", "overwrite")
-    options |= _given(args, *FILE_FLAGS)
-    _print(mine(_model(args), args.train, args.out, **options))
-
-
-def run_distill(args: Namespace) -> None:
-    _print(distill(**_all_given(args)))
+    print_result(finetune(**keywords(args)))
 
 
 def run_evaluate(args: Namespace) -> None:
-    options = _given(args, "max_length", "errors", "keep", "overwrite", "kind", *FILE_FLAGS)
-    options |= _given(args, "dimensions", "rerank", "run", "precision")
-    _print(abridged(evaluate(_model(args), args.file, **options)))
+    options = keywords(args, without=(*MODEL_FLAGS, "file"))
+    print_result(abridged(evaluate(model_from_flags(args), args.file, **options)))
 
 
 def run_predict(args: Namespace) -> None:
@@ -107,7 +94,7 @@ def run_predict(args: Namespace) -> None:
             raise InputError("--out DIR/ goes with --input.")
         options = _given(args, "overwrite", "beam")
         options["format"] = args.format or "jsonl"
-        _print(
+        print_result(
             predict_in_parts(partial(_predictor, _pinned(args)), inputs, reading, out, **options)
         )
         return
@@ -127,12 +114,12 @@ def run_predict(args: Namespace) -> None:
         write(answers, lambda: column_names(predictor, args.keep))
         return
     for answer in answers:
-        _print(answer)
+        print_result(answer)
 
 
 def run_export(args: Namespace) -> None:
     args.labels = args.labels and read_labels(args.labels)  # once, as it may be a pipe
-    model = _model(args)
+    model = model_from_flags(args)
     options = _given(args, "max_length", "max_characters", "max_results", "precision", "xla")
     options |= _given(args, "target", "calibrate", "pairs", "prompt", *READING)
     options |= _given(args, "examples", "warm_up", "labels", "kind", "dimensions", "overwrite")
@@ -144,7 +131,7 @@ def run_export(args: Namespace) -> None:
 
 def run_check(args: Namespace) -> None:
     report = check(args.export)
-    _print(report)
+    print_result(report)
     if report["problems"]:
         sys.exit(1)
 
@@ -157,23 +144,8 @@ def run_convert(args: Namespace) -> None:
     _show(str(out))
 
 
-def _model(args: Namespace) -> OurModel | str:
-    """The model's name, or the model itself if a flag changes it."""
-    prompts = dict(getattr(args, "add_prompt", None) or ())
-    may_decline = getattr(args, "allow_no_answer", False)
-    if not (may_decline or args.revision or prompts):
-        return args.model
-    head = GivenHead(**_given(args, "labels", "kind"))
-    model = load_as_stored(args.model, head, revision=args.revision)
-    if may_decline:
-        set_options(model, "allow_no_answer", allow_no_answer=True)
-    if prompts:
-        set_options(model, "add_prompt", prompts=getattr(model, "prompts", {}) | prompts)
-    return model
-
-
 def _predictor(args: Namespace) -> Predictor:
-    model = _model(args)
+    model = model_from_flags(args)
     if isinstance(model, str) and not find_export(model):
         model = load_as_stored(model, GivenHead(args.labels, args.kind))
     model = with_labels(with_dimensions(model, args.dimensions), args.labels, args.kind)
@@ -210,19 +182,27 @@ def _typed_rows(
     return given_by_keyword(None, schema, columns)
 
 
-def _all_given(args: Namespace) -> dict[str, Any]:
-    """For a function that has a keyword for each of its command's flags."""
-    return {name: value for name, value in vars(args).items() if name != "command"}
-
-
 def _given(args: Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names if name in args}
 
 
-def _print(value: Any) -> None:
+def print_result(value: object) -> None:
     _show(as_json(value))
 
 
 def _show(text: str) -> None:
     with writing_results():
         print(text)
+
+
+RUNS: dict[str, Run] = {
+    "vocab": run_vocab,
+    "corpus": run_corpus,
+    "pretrain": run_pretrain,
+    "finetune": run_finetune,
+    "evaluate": run_evaluate,
+    "predict": run_predict,
+    "export": run_export,
+    "check": run_check,
+    "convert": run_convert,
+}

@@ -1,7 +1,11 @@
-"""The flags that several commands share. Each function adds its own to a parser."""
+"""What commands are made of: the table of commands, and the flags that several of them share.
+
+Nothing heavy is imported here, so that `kbl --help` is quick.
+"""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Any
 
 from keras_bert_layers.jobs import flag_values
@@ -29,12 +33,59 @@ def add_option(parser: argparse._ActionsContainer, name: str, option: Option) ->
     parser.add_argument(
         flag,
         action="append" if option.repeated else "store",
-        type=values.for_argparse(parse),
+        type=flag_values.for_argparse(parse),
         choices=option.choices,
         default=option.default,
         metavar=metavar,
         help=option.help,
     )
+
+
+MODEL = "a Hugging Face Hub name, or a checkpoint's path or URL"
+CORPUS = "files, folders or globs, here or at a URL"
+LABELS = "names for numbered labels, one on each line"
+FORMS = "ending in .jsonl, .csv or .parquet"
+
+Result = Mapping[str, object] | None  # a command prints it as one line of JSON
+Run = Callable[[argparse.Namespace], Result]
+
+
+class Commands:
+    """The subcommands of a parser, each with the function that runs it."""
+
+    def __init__(self, parser: argparse.ArgumentParser, dest: str = "command") -> None:
+        self._parsers = parser.add_subparsers(dest=dest, required=True, metavar=dest.upper())
+        self._subcommands: dict[str, Commands] = {}
+
+    def add(self, name: str, summary: str, run: Run | None = None) -> argparse.ArgumentParser:
+        """Add a command, and return its parser. Without `run`, its parent command's is used."""
+        parser = self._parsers.add_parser(
+            name, help=summary, description=summary, allow_abbrev=False
+        )
+        if run:
+            parser.set_defaults(run_command=run)
+        return parser
+
+    def parser(self, name: str) -> argparse.ArgumentParser:
+        """Return the parser of a command that has been added, to give it more flags."""
+        return self._parsers.choices[name]
+
+    def subcommands(self, name: str, dest: str = "task") -> "Commands":
+        """Return the commands under one, as `classify` is under `finetune`."""
+        if name not in self._subcommands:
+            self._subcommands[name] = Commands(self.parser(name), dest)
+        return self._subcommands[name]
+
+    def wrap(self, name: str, wrapper: Callable[[Run, argparse.Namespace], Result]) -> None:
+        """Run a command through `wrapper`, which is given the function that ran it until now."""
+        parser = self.parser(name)
+        parser.set_defaults(run_command=partial(wrapper, parser.get_default("run_command")))
+
+
+def keywords(args: argparse.Namespace, without: Collection[str] = ()) -> dict[str, Any]:
+    """Return a command's arguments, for a function that has a keyword for each."""
+    left_out = {"command", "run_command", *without}
+    return {name: value for name, value in vars(args).items() if name not in left_out}
 
 
 def training(parser: argparse.ArgumentParser, by_recipe: bool = False) -> None:

@@ -1,0 +1,19 @@
+"""Several heads on one encoder."""
+
+from typing import TYPE_CHECKING
+
+from keras_bert_layers.workflows.contract import Workflow, add_workflow
+
+if TYPE_CHECKING:
+    from keras_bert_layers.models.multitask import MultiTask
+
+    __all__ = ["MultiTask"]
+
+
+def _import_multitask() -> object:
+    from keras_bert_layers.models.multitask import MultiTask
+
+    return MultiTask
+
+
+add_workflow(Workflow(public_names={"MultiTask": _import_multitask}))

@@ -4,11 +4,11 @@ from types import SimpleNamespace
 
 from keras_bert_layers.data.rows import read_rows, stream_rows
 from keras_bert_layers.data.table import Reading, Schema
-from keras_bert_layers.tasks.classify import Classify
-from keras_bert_layers.tasks.embed import Embed
-from keras_bert_layers.tasks.qa import AnswerQuestions
-from keras_bert_layers.tasks.tag import Tag
+from keras_bert_layers.tasks.classify.task import Classify
+from keras_bert_layers.tasks.embed.task import Embed
+from keras_bert_layers.tasks.qa.task import AnswerQuestions
 from keras_bert_layers.tasks.tag.labels import annotated
+from keras_bert_layers.tasks.tag.task import Tag
 
 
 def rows_for(task, path, **flags):

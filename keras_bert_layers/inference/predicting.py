@@ -42,7 +42,7 @@ from keras_bert_layers.models.surgery import on_host
 from keras_bert_layers.models.task_models import Classifier, Embedder, Tagger
 from keras_bert_layers.tasks import lost_text
 from keras_bert_layers.tasks.custom import columns_in
-from keras_bert_layers.tasks.pretrain import Pretrain
+from keras_bert_layers.tasks.pretrain.task import Pretrain
 from keras_bert_layers.tasks.reply_size import TOO_LARGE
 from keras_bert_layers.tasks.task import DEFAULT, Task
 from keras_bert_layers.text.tokenizer import Texts, Tokenizer, as_strings

@@ -14,10 +14,10 @@ from keras_bert_layers.jobs.heads import Start
 from keras_bert_layers.jobs.overlap import Overlap, without_training_rows
 from keras_bert_layers.metrics.classes import abridged
 from keras_bert_layers.models.task_model import TaskModel
-from keras_bert_layers.tasks.classify import Classify
 from keras_bert_layers.tasks.classify.abstaining import abstaining, ready_to_abstain
 from keras_bert_layers.tasks.classify.calibration import calibrated
 from keras_bert_layers.tasks.classify.labels import REGRESSION
+from keras_bert_layers.tasks.classify.task import Classify
 from keras_bert_layers.tasks.lost_text import require_readable
 from keras_bert_layers.tasks.task import Scored
 

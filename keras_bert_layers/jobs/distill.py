@@ -33,11 +33,11 @@ from keras_bert_layers.models.settling import lower_case_if_uncased
 from keras_bert_layers.models.shared_weights import drop_fitted_options
 from keras_bert_layers.models.surgery import rebuild, spaced_blocks, with_fewer_blocks
 from keras_bert_layers.models.task_model import OurModel, TaskModel, set_options
-from keras_bert_layers.tasks.classify import Classify, TeachClassify
-from keras_bert_layers.tasks.embed import Embed
+from keras_bert_layers.tasks.classify.task import Classify, TeachClassify
+from keras_bert_layers.tasks.embed.task import Embed
 from keras_bert_layers.tasks.embed.teaching import TeachEmbed
-from keras_bert_layers.tasks.qa import AnswerQuestions, TeachAnswering
-from keras_bert_layers.tasks.tag import Tag, TeachTag
+from keras_bert_layers.tasks.qa.task import AnswerQuestions, TeachAnswering
+from keras_bert_layers.tasks.tag.task import Tag, TeachTag
 from keras_bert_layers.tasks.task import Tensors
 from keras_bert_layers.tasks.teaching import Teaching
 

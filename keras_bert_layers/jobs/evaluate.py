@@ -25,8 +25,8 @@ from keras_bert_layers.models.precision import computing_in
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.models.task_models import Embedder, Pretrainer
 from keras_bert_layers.tasks.custom import Custom, task_of
-from keras_bert_layers.tasks.pretrain import Pretrain
 from keras_bert_layers.tasks.pretrain.scores import score_corpus
+from keras_bert_layers.tasks.pretrain.task import Pretrain
 
 
 def evaluate(

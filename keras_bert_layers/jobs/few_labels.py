@@ -11,8 +11,8 @@ from keras_bert_layers.models.rebuilding_heads import copy_head
 from keras_bert_layers.models.task_model import OurModel
 from keras_bert_layers.models.task_models import Classifier, Embedder
 from keras_bert_layers.models.training_batches import TrainingBatches
-from keras_bert_layers.tasks.classify import Classify
 from keras_bert_layers.tasks.classify.labels import REGRESSION
+from keras_bert_layers.tasks.classify.task import Classify
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from keras_bert_layers.models.settling import Openness
 from keras_bert_layers.models.task_model import OurModel, TaskModel
 from keras_bert_layers.models.task_models import Classifier, Embedder
 from keras_bert_layers.models.training_batches import TrainingBatches
-from keras_bert_layers.tasks.classify import Classify
+from keras_bert_layers.tasks.classify.task import Classify
 
 log = logging.getLogger(__name__)
 

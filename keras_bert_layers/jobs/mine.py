@@ -13,8 +13,8 @@ from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.jobs.results import guard_for, table_writer
-from keras_bert_layers.tasks.embed import Embed
 from keras_bert_layers.tasks.embed.scores import collection_of
+from keras_bert_layers.tasks.embed.task import Embed
 
 log = logging.getLogger(__name__)
 

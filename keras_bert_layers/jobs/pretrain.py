@@ -33,12 +33,12 @@ from keras_bert_layers.models.config import BertConfig
 from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.fingerprint import settings_of, weights_digest
 from keras_bert_layers.models.task_models import Pretrainer
-from keras_bert_layers.tasks.pretrain import can_have_nsp
 from keras_bert_layers.tasks.pretrain.examples import MASK_RATE, examples
 from keras_bert_layers.tasks.pretrain.pairs import TooFewDocuments
 from keras_bert_layers.tasks.pretrain.records import is_record_file
 from keras_bert_layers.tasks.pretrain.scores import BATCH_SIZE, Scorer
 from keras_bert_layers.tasks.pretrain.store import INDEX, Store, find_corpus
+from keras_bert_layers.tasks.pretrain.task import can_have_nsp
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)

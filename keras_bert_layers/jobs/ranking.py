@@ -13,11 +13,12 @@ from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.io.outputs import OutputFile
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.metrics.positive import named_positive
-from keras_bert_layers.tasks.classify import Classify
 from keras_bert_layers.tasks.classify.labels import MULTI_CLASS
 from keras_bert_layers.tasks.classify.relevance import LOGIT, relevance
-from keras_bert_layers.tasks.embed import Embed, scores
+from keras_bert_layers.tasks.classify.task import Classify
+from keras_bert_layers.tasks.embed import scores
 from keras_bert_layers.tasks.embed.search import Hits
+from keras_bert_layers.tasks.embed.task import Embed
 from keras_bert_layers.tasks.task import Scored
 
 RUN_NAME = "kbl"

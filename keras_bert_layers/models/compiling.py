@@ -15,7 +15,7 @@ from keras_bert_layers.fitting.losses import (
     CrossEntropy,
     OnProbabilities,
 )
-from keras_bert_layers.tasks.pretrain import Pretrain
+from keras_bert_layers.tasks.pretrain.task import Pretrain
 from keras_bert_layers.tasks.task import Task
 
 log = logging.getLogger(__name__)

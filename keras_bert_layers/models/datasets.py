@@ -23,11 +23,11 @@ from keras_bert_layers.models import own_examples
 from keras_bert_layers.models.compiling import on_tpu
 from keras_bert_layers.models.feeds import FEEDS, Feed, Made
 from keras_bert_layers.tasks.custom import Custom, task_of
-from keras_bert_layers.tasks.embed import Embed
+from keras_bert_layers.tasks.embed.task import Embed
 from keras_bert_layers.tasks.inputs import Column, tokenizer_of
 from keras_bert_layers.tasks.lost_text import warn_of_lost_text
-from keras_bert_layers.tasks.pretrain import Pretrain
 from keras_bert_layers.tasks.pretrain import examples as pretraining
+from keras_bert_layers.tasks.pretrain.task import Pretrain
 from keras_bert_layers.tasks.several import Several
 
 # The keywords that may hold a label, by what labels hold.

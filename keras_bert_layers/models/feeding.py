@@ -31,9 +31,9 @@ from keras_bert_layers.models.datasets import (
 from keras_bert_layers.models.feeds import FEEDS, is_dataset
 from keras_bert_layers.models.remaking import settled_by, up_to_date
 from keras_bert_layers.models.training_batches import TrainingBatches
-from keras_bert_layers.tasks.classify import Classify
 from keras_bert_layers.tasks.classify.graph_labels import graph_targets
-from keras_bert_layers.tasks.embed import Embed
+from keras_bert_layers.tasks.classify.task import Classify
+from keras_bert_layers.tasks.embed.task import Embed
 from keras_bert_layers.tasks.task import Tensors
 from keras_bert_layers.text.tokenizer import as_strings
 

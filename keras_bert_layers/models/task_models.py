@@ -17,12 +17,12 @@ from keras_bert_layers.models import cosine_head
 from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.rebuilding_heads import copy_head, unannounced, with_task
 from keras_bert_layers.models.task_model import TaskModel
-from keras_bert_layers.tasks.classify import Classify
-from keras_bert_layers.tasks.embed import Embed
-from keras_bert_layers.tasks.pretrain import Pretrain
-from keras_bert_layers.tasks.qa import AnswerQuestions
-from keras_bert_layers.tasks.tag import Tag
+from keras_bert_layers.tasks.classify.task import Classify
+from keras_bert_layers.tasks.embed.task import Embed
+from keras_bert_layers.tasks.pretrain.task import Pretrain
+from keras_bert_layers.tasks.qa.task import AnswerQuestions
 from keras_bert_layers.tasks.tag.options import LONGEST_ENTITY
+from keras_bert_layers.tasks.tag.task import Tag
 
 log = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference.fusing import Fusable
 from keras_bert_layers.layers.base import Linear
-from keras_bert_layers.tasks.pretrain import Pretrain, with_a_mask
+from keras_bert_layers.tasks.pretrain.task import Pretrain, with_a_mask
 from keras_bert_layers.tasks.tag.words import join_words
 from keras_bert_layers.tasks.task import Task
 

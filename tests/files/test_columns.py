@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from keras_bert_layers.data import json_records
 from keras_bert_layers.data.source import HEAD, MAX_RECORD
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.tasks.classify import Classify
 from keras_bert_layers.tasks.classify.labels import infer_targets
+from keras_bert_layers.tasks.classify.task import Classify
 from tests.reading import read_labelled, rows_for, stream
 
 TEXTS = ["It’s a café, naïve", 'He said "no"; twice', "NA", "null", "007", "two\nlines"]

@@ -11,7 +11,7 @@ from keras_bert_layers.data.rows import read_rows
 from keras_bert_layers.data.table import Reading, Schema
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.jobs import distill_rows
-from keras_bert_layers.tasks.classify import Classify
+from keras_bert_layers.tasks.classify.task import Classify
 from keras_bert_layers.tasks.embed.teaching import TeachEmbed
 from tests.files.test_checks import CASES, LABELS, REPLIES
 from tests.files.test_columns import as_csv

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import keras_bert_layers as kbl
 from keras_bert_layers.data.rows import read_rows
 from keras_bert_layers.data.table import Reading
-from keras_bert_layers.tasks.embed import Embed
+from keras_bert_layers.tasks.embed.task import Embed
 from tests.data import ROOT
 from tests.helpers import small_encoder
 from tests.judgements import write_beir, write_trec

@@ -15,7 +15,7 @@ from keras_bert_layers.inference.manifest import MANIFEST, read_manifest
 from keras_bert_layers.serving.checking import check
 from keras_bert_layers.serving.inspection import ops_of
 from keras_bert_layers.serving.loader import LoaderError, Request, read_graph
-from keras_bert_layers.tasks.pretrain import with_a_mask
+from keras_bert_layers.tasks.pretrain.task import with_a_mask
 from tests.data import ROOT
 from tests.helpers import KBL, VOCABULARY, WORDS, randomised, run, slow_except, small_encoder
 from tests.serving.support import (

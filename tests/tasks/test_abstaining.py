@@ -7,7 +7,8 @@ from scipy.stats import binomtest, norm
 
 import keras_bert_layers as kbl
 from keras_bert_layers.data.rows import Rows
-from keras_bert_layers.tasks.classify import Classify, abstaining
+from keras_bert_layers.tasks.classify import abstaining
+from keras_bert_layers.tasks.classify.task import Classify
 from tests.helpers import published, randomised, small_encoder
 
 TASK = Classify(labels=["a", "b"], kind="multi-class", abstain_below=0.0)

@@ -10,7 +10,8 @@ from sklearn.metrics import f1_score, log_loss, precision_recall_curve
 import keras_bert_layers as kbl
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.metrics.classes import Reliability
-from keras_bert_layers.tasks.classify import Classify, calibration
+from keras_bert_layers.tasks.classify import calibration
+from keras_bert_layers.tasks.classify.task import Classify
 from tests.helpers import small_encoder
 
 RNG = np.random.default_rng(0)

@@ -7,7 +7,7 @@ from sklearn.metrics import ndcg_score
 
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import keras
-from keras_bert_layers.tasks.embed import Embed
+from keras_bert_layers.tasks.embed.task import Embed
 from tests.helpers import VOCABULARY, randomised, small_encoder
 from tests.reading import read_pairs
 

@@ -10,7 +10,8 @@ import keras_bert_layers as kbl
 from keras_bert_layers.data.spans import Entity
 from keras_bert_layers.layers.tags import marks_spans
 from keras_bert_layers.metrics.entities import entity_scores
-from keras_bert_layers.tasks.tag import Tag, schemes
+from keras_bert_layers.tasks.tag import schemes
+from keras_bert_layers.tasks.tag.task import Tag
 from keras_bert_layers.tasks.tag.words import join_words, joined
 from tests.data import ROOT
 from tests.helpers import VOCABULARY, randomised, small_encoder

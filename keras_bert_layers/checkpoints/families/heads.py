@@ -6,12 +6,12 @@ from typing import Any
 
 from keras_bert_layers.backend import keras
 from keras_bert_layers.models.task_model import TaskModel
-from keras_bert_layers.tasks.classify import FITTED, Classify
-from keras_bert_layers.tasks.embed import Embed
-from keras_bert_layers.tasks.pretrain import Pretrain
-from keras_bert_layers.tasks.qa import AnswerQuestions
+from keras_bert_layers.tasks.classify.task import FITTED, Classify
+from keras_bert_layers.tasks.embed.task import Embed
+from keras_bert_layers.tasks.pretrain.task import Pretrain
+from keras_bert_layers.tasks.qa.task import AnswerQuestions
 from keras_bert_layers.tasks.several import Several
-from keras_bert_layers.tasks.tag import Tag
+from keras_bert_layers.tasks.tag.task import Tag
 
 Options = Mapping[str, Any]  # as a file has them
 # For "huggingface", "google" and "kerashub": what the format calls each of our layers or weights.

@@ -28,7 +28,7 @@ from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.kinds import MODELS
 from keras_bert_layers.models.task_model import OurModel, all_weights
 from keras_bert_layers.models.task_models import Embedder, Tagger
-from keras_bert_layers.tasks.classify import Classify
+from keras_bert_layers.tasks.classify.task import Classify
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)

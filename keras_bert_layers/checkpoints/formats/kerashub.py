@@ -19,9 +19,9 @@ from keras_bert_layers.io.model_files import NOTES_FILE, kerashub_settings
 from keras_bert_layers.io.storage import optional_json, read_json, reading, write_json
 from keras_bert_layers.models.config import BertConfig
 from keras_bert_layers.models.task_model import OurModel, TaskModel, all_weights
-from keras_bert_layers.tasks.classify import Classify
-from keras_bert_layers.tasks.embed import Embed
-from keras_bert_layers.tasks.pretrain import Pretrain
+from keras_bert_layers.tasks.classify.task import Classify
+from keras_bert_layers.tasks.embed.task import Embed
+from keras_bert_layers.tasks.pretrain.task import Pretrain
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)

@@ -20,10 +20,10 @@ from keras_bert_layers.io.storage import optional_json, reading
 from keras_bert_layers.models.embedder_uses import names_of_outputs
 from keras_bert_layers.models.task_model import OurModel
 from keras_bert_layers.models.task_models import Classifier, Embedder
-from keras_bert_layers.tasks.classify import Classify
 from keras_bert_layers.tasks.classify.labels import MULTI_CLASS, MULTI_LABEL, REGRESSION
-from keras_bert_layers.tasks.qa import AnswerQuestions
-from keras_bert_layers.tasks.tag import Tag
+from keras_bert_layers.tasks.classify.task import Classify
+from keras_bert_layers.tasks.qa.task import AnswerQuestions
+from keras_bert_layers.tasks.tag.task import Tag
 
 Settings = dict[str, Any]  # a transformers config
 

@@ -15,7 +15,7 @@ from keras_bert_layers.io import model_files
 from keras_bert_layers.io.model_files import BODY_CONFIG, MODEL_CONFIG, MODULES, SETFIT
 from keras_bert_layers.io.storage import optional_json, read_json, reading, write_json
 from keras_bert_layers.models.task_models import Embedder
-from keras_bert_layers.tasks.embed import Embed
+from keras_bert_layers.tasks.embed.task import Embed
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ import numpy as np
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.metrics.intervals import wilson
-from keras_bert_layers.tasks.classify import Classify
 from keras_bert_layers.tasks.classify.labels import MULTI_CLASS
 from keras_bert_layers.tasks.classify.scores import are_right
+from keras_bert_layers.tasks.classify.task import Classify
 from keras_bert_layers.tasks.task import Predict, Task, answers_to
 
 # The normal quantile of a one-sided 99% bound. The threshold is the best of many, and new rows

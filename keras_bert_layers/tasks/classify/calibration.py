@@ -8,7 +8,7 @@ import numpy as np
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.metrics.classes import best_threshold
-from keras_bert_layers.tasks.classify import Classify
+from keras_bert_layers.tasks.classify.task import Classify
 from keras_bert_layers.tasks.task import Predict, answers_to
 
 log = logging.getLogger(__name__)

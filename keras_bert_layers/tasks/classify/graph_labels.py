@@ -5,7 +5,7 @@ from __future__ import annotations
 from keras_bert_layers.backend import tf
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.losses import IGNORED
-from keras_bert_layers.tasks.classify import Classify
+from keras_bert_layers.tasks.classify.task import Classify
 
 
 def graph_targets(task: Classify, labels: tf.Tensor) -> tf.Tensor:

@@ -16,12 +16,13 @@ from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.metrics.agreement import Agreement
 from keras_bert_layers.tasks.body import Body
-from keras_bert_layers.tasks.classify import Classify
-from keras_bert_layers.tasks.embed import Embed
+from keras_bert_layers.tasks.classify.task import Classify
+from keras_bert_layers.tasks.embed.task import Embed
 from keras_bert_layers.tasks.lost_text import FLAGS
 from keras_bert_layers.tasks.several import learning, scores
 from keras_bert_layers.tasks.several.branches import branch_out, layers_of
-from keras_bert_layers.tasks.tag import Tag, answers
+from keras_bert_layers.tasks.tag import answers
+from keras_bert_layers.tasks.tag.task import Tag
 from keras_bert_layers.tasks.task import (
     DEFAULT,
     Output,

@@ -1,0 +1,1 @@
+"""Sentence embeddings, for search and for matching."""

@@ -21,13 +21,13 @@ from benchmarks.in_transformers import in_transformers
 from benchmarks.parts import Buried, Part
 from keras_bert_layers.data.corpus import read_corpus
 from keras_bert_layers.devices.compiled_kernels import without_some_keys
-from keras_bert_layers.fitting import imitation
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.inference.predicting import Predictor
-from keras_bert_layers.jobs.teacher import record
 from keras_bert_layers.layers.kernels import Kernels
 from keras_bert_layers.tasks.tag.scores import shared_entities
 from keras_bert_layers.text.sentences import split_sentences
+from keras_bert_layers.workflows.distillation import imitation
+from keras_bert_layers.workflows.distillation.teacher import record
 from tests.reading import read_pairs, read_squad
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
@@ -205,7 +205,7 @@ def taught_tiny(tuning):
         train, dev = args.data / tuning.train.name, args.data / tuning.dev.name
         recipe, scores = {"model": TINY, "epochs": tuning.epochs, "learning_rate": tuning.rate}, []
         for seed in range(tuning.seeds):
-            with mock.patch("keras_bert_layers.jobs.distill.record", record_once):
+            with mock.patch("keras_bert_layers.workflows.distillation.job.record", record_once):
                 out = folder / f"seed-{seed}"
                 report = kbl.distill(SST2_TEACHER, train, out, dev=dev, seed=seed, **recipe)
             scores.append(report["student"]["accuracy"])

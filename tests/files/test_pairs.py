@@ -10,9 +10,9 @@ import keras_bert_layers as kbl
 from keras_bert_layers.data.rows import read_rows
 from keras_bert_layers.data.table import Reading, Schema
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.jobs import distill_rows
 from keras_bert_layers.tasks.classify.task import Classify
-from keras_bert_layers.tasks.embed.teaching import TeachEmbed
+from keras_bert_layers.workflows.distillation import rows as distill_rows
+from keras_bert_layers.workflows.distillation.teaching_embedders import TeachEmbed
 from tests.files.test_checks import CASES, LABELS, REPLIES
 from tests.files.test_columns import as_csv
 from tests.files.test_meaning import PROSE, lines_of

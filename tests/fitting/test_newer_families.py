@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import keras
-from keras_bert_layers.models.surgery import rebuild, with_fewer_blocks
+from keras_bert_layers.models.surgery import rebuild
+from keras_bert_layers.workflows.distillation.student import with_fewer_blocks
 from tests.helpers import (
     NEWER,
     newer_encoder,

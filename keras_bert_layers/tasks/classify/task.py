@@ -15,9 +15,8 @@ from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows, refuse_unasked_pairs
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.fitting.batching import CHUNK, Examples
-from keras_bert_layers.fitting.imitation import soft_choices, soft_classes
 from keras_bert_layers.fitting.losses import IGNORED, BinaryCrossEntropy, CrossEntropy, SquaredError
-from keras_bert_layers.fitting.objectives import Batch, Objective, OutputLosses
+from keras_bert_layers.fitting.objectives import Objective, OutputLosses
 from keras_bert_layers.layers import windows
 from keras_bert_layers.layers.heads import Cosines
 from keras_bert_layers.metrics.agreement import RANKS, Agreement, same
@@ -41,7 +40,6 @@ from keras_bert_layers.tasks.task import (
     answers_to,
     text_or_pairs,
 )
-from keras_bert_layers.tasks.teaching import Teaching
 from keras_bert_layers.text.tokenizer import Tokenizer, as_strings
 
 # The options that are fitted to trained weights, each with the value that leaves it out.
@@ -349,27 +347,3 @@ class Classify(Task):
         if self.kind == REGRESSION:
             return RANKS
         return same("same labels", lambda row: set(row.get("labels", [row.get("label")])), 0.97)
-
-
-class TeachClassify(Teaching):
-    task: Classify
-
-    def loss(self, ours: Tensors, theirs: Tensors, batch: Batch) -> Tensor:
-        if self.task.kind == MULTI_CLASS:
-            return soft_classes(ours["logits"], theirs["logits"])
-        each = soft_choices if self.task.kind == MULTI_LABEL else tf.math.squared_difference
-        return tf.reduce_mean(each(ours["logits"], theirs["logits"]), axis=1)
-
-    def recorded(self, target: Any) -> Row:
-        if self.task.kind == REGRESSION:
-            return {"labels": target}
-        return {"labels": np.take(self.task.labels, np.int64(target)).tolist()}
-
-    def start(self, head: Mapping[str, Any], teachers: Mapping[str, Any], outputs: Tensors) -> None:
-        """A new head starts from how often the teacher gives each label."""
-        answers = outputs["logits"]
-        if self.task.kind == MULTI_CLASS:
-            answers = tf.nn.softmax(answers)
-        elif self.task.kind == MULTI_LABEL or self.task.is_logit:
-            answers = tf.sigmoid(answers)
-        self.task.start(head, [(answers.numpy(), None)])

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass
+from typing import ClassVar, Self
 
 import numpy as np
 
-from keras_bert_layers.backend import Tensor, tf
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.errors import InputError, argument, quote
 from keras_bert_layers.fitting.batching import Examples
-from keras_bert_layers.fitting.imitation import soft_classes
 from keras_bert_layers.fitting.losses import CrossEntropy
-from keras_bert_layers.fitting.objectives import Batch, Objective, OutputLosses
+from keras_bert_layers.fitting.objectives import Objective, OutputLosses
 from keras_bert_layers.layers.pooling import PADDING_LOGIT, SpanLogits
 from keras_bert_layers.metrics.agreement import Agreement, same
 from keras_bert_layers.metrics.intervals import share_interval
@@ -37,7 +34,6 @@ from keras_bert_layers.tasks.task import (
     Tensors,
     answers_to,
 )
-from keras_bert_layers.tasks.teaching import Teaching
 from keras_bert_layers.text.sentences import HAS_CHINESE
 from keras_bert_layers.text.tokenizer import Tokenizer
 
@@ -136,21 +132,3 @@ class AnswerQuestions(Task):
 
     def agreement(self) -> Agreement:
         return same("same answer", lambda row: row["answer"], 0.9)
-
-
-class TeachAnswering(Teaching):
-    def loss(self, ours: Tensors, theirs: Tensors, batch: Batch) -> Tensor:
-        real = batch.inputs["padding_mask"] > 0
-        each = [soft_classes(ours[x], tf.where(real, theirs[x], PADDING_LOGIT)) for x in OUTPUTS]
-        return tf.add_n(each) / len(OUTPUTS)
-
-    def settled_by(self, rows: Sequence[Row]) -> Task:
-        unanswered = any("target" in row and not row["target"] for row in rows)
-        if unanswered and self.task.allow_no_answer is None:
-            return replace(self.task, allow_no_answer=True)
-        return self.task
-
-    def recorded(self, target: Any) -> Row:
-        found = [answer for answer in target if answer.start is not None]
-        stored = {"text": [x.text for x in found], "answer_start": [x.start for x in found]}
-        return {"answers": stored} if found or not target else {}

@@ -9,21 +9,20 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from keras_bert_layers.backend import Tensor, keras, tf
+from keras_bert_layers.backend import Tensor, keras
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.table import Schema
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.batching import Examples
-from keras_bert_layers.fitting.imitation import soft_choices, soft_classes
 from keras_bert_layers.fitting.losses import CrossEntropy
-from keras_bert_layers.fitting.objectives import Batch, Objective, OutputLosses
+from keras_bert_layers.fitting.objectives import Objective, OutputLosses
 from keras_bert_layers.layers import crf, pointer
 from keras_bert_layers.metrics.agreement import Agreement
 from keras_bert_layers.tasks import frequencies
 from keras_bert_layers.tasks.body import Body
 from keras_bert_layers.tasks.tag import answers, examples, labels, schemes, scores
-from keras_bert_layers.tasks.tag.losses import Likelihood, Ranking, real_spans
+from keras_bert_layers.tasks.tag.losses import Likelihood, Ranking
 from keras_bert_layers.tasks.tag.needs import needs_of
 from keras_bert_layers.tasks.tag.options import HEADS, TagOptions
 from keras_bert_layers.tasks.tag.words import BETWEEN, in_words, join_words
@@ -38,12 +37,9 @@ from keras_bert_layers.tasks.task import (
     Setup,
     Tensors,
 )
-from keras_bert_layers.tasks.teaching import Teaching
-from keras_bert_layers.text.sentences import split_sentences
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 FIRST_SPAN_LOGIT = -8.0  # the log-odds of 1 in 3,000: few spans are an entity of a given type
-USUAL_WORDS = 25.0  # every word counts alike, and a usual sentence about as much as a row's label
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,29 +183,3 @@ class Tag(TagOptions):
 
     def agreement(self) -> Agreement:
         return Agreement("entity F1", scores.shared_entities, 0.95)
-
-
-class TeachTag(Teaching):
-    task: Tag
-
-    def loss(self, ours: Tensors, theirs: Tensors, batch: Batch) -> Tensor:
-        if self.task.max_entity_length:
-            real = real_spans(batch.targets, self.task.max_entity_length)
-            each = tf.where(real, soft_choices(ours["logits"], theirs["logits"]), 0.0)
-            return tf.reduce_sum(each, (1, 2, 3))
-        each = tf.where(batch.targets >= 0, soft_classes(ours["logits"], theirs["logits"]), 0.0)
-        return tf.reduce_sum(each, 1) / USUAL_WORDS
-
-    def recorded(self, target: Any) -> Row:
-        return {"entities": [[start, end, kind] for kind, start, end in target.entities]}
-
-    def pieces(self, text: str) -> list[str]:
-        return [sentence.strip() for sentence in split_sentences(text)]
-
-    def start(self, head: Mapping[str, Any], teachers: Mapping[str, Any], outputs: Tensors) -> None:
-        """From how often the teacher gives each tag. No output shows a CRF's transitions."""
-        best = tf.argmax(outputs["logits"].flat_values, axis=-1)
-        if self.task.head != "spans":
-            self.task.start(head, [(best.numpy(), None)])
-        if "crf" in head:
-            head["crf"].set_weights(teachers["crf"].get_weights())

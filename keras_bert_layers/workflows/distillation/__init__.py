@@ -6,13 +6,13 @@ from keras_bert_layers.workflows.contract import Workflow, add_workflow
 from keras_bert_layers.workflows.distillation.commands import add_commands
 
 if TYPE_CHECKING:
-    from keras_bert_layers.jobs.distill import distill
+    from keras_bert_layers.workflows.distillation.job import distill
 
     __all__ = ["distill"]
 
 
 def _import_distill() -> object:
-    from keras_bert_layers.jobs.distill import distill
+    from keras_bert_layers.workflows.distillation.job import distill
 
     return distill
 

@@ -32,6 +32,6 @@ def add_commands(commands: flags.Commands) -> None:
 
 
 def _run_distill(args: Namespace) -> flags.Result:
-    from keras_bert_layers.jobs.distill import distill
+    from keras_bert_layers.workflows.distillation.job import distill
 
     return distill(**flags.keywords(args))

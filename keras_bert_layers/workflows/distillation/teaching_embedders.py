@@ -10,12 +10,16 @@ from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.batching import Examples
-from keras_bert_layers.fitting.imitation import LABELS_WEIGHT, Imitation, relative_error
 from keras_bert_layers.fitting.objectives import Batch, Objective
 from keras_bert_layers.tasks.embed.losses import Similarity, end_to_end
 from keras_bert_layers.tasks.embed.task import TEXTS, Embed
 from keras_bert_layers.tasks.task import Tensors
-from keras_bert_layers.tasks.teaching import Ask, Teaching
+from keras_bert_layers.workflows.distillation.imitation import (
+    LABELS_WEIGHT,
+    Imitation,
+    relative_error,
+)
+from keras_bert_layers.workflows.distillation.teaching import Ask, Teaching
 
 
 class TaughtSimilarity(Similarity):

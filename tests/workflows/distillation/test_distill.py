@@ -12,12 +12,12 @@ import keras_bert_layers as kbl
 from keras_bert_layers.backend import tf
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.inference.runner import Runner
-from keras_bert_layers.jobs import distill_rows
-from keras_bert_layers.jobs import teacher as recording
 from keras_bert_layers.jobs.training import Training
-from keras_bert_layers.models.surgery import with_fewer_blocks
 from keras_bert_layers.tasks.tag.scores import shared_entities
-from keras_bert_layers.tasks.teaching import Teaching
+from keras_bert_layers.workflows.distillation import rows as distill_rows
+from keras_bert_layers.workflows.distillation import teacher as recording
+from keras_bert_layers.workflows.distillation.student import with_fewer_blocks
+from keras_bert_layers.workflows.distillation.teaching import Teaching
 from tests.data import ROOT
 from tests.helpers import VOCABULARY, WORDS, randomised, run_python, small_encoder, weights_of
 
@@ -89,7 +89,7 @@ def test_states_are_matched_on_two_devices_under_xla_and_remat(tmp_path, legacy)
         import sys
         import keras_bert_layers as kbl
         kbl.strategy("mirrored:2")
-        from tests.cli.test_distill import check_states_loss
+        from tests.workflows.distillation.test_distill import check_states_loss
         check_states_loss(sys.argv[1], strategy="mirrored:2", xla=True, remat=True)
     """
     run_python(code, tmp_path, TF_USE_LEGACY_KERAS=legacy)

@@ -22,7 +22,7 @@ from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.models.task_models import Embedder
 from keras_bert_layers.tasks.lost_text import TEXT_ROLES
 from keras_bert_layers.tasks.tag.words import join_words
-from keras_bert_layers.tasks.teaching import Teaching
+from keras_bert_layers.workflows.distillation.teaching import Teaching
 
 HELD_OUT, MOST_HELD_OUT = 0.05, 1000
 

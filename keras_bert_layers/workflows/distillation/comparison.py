@@ -14,12 +14,12 @@ from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.errors import argument
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.jobs.cards import plain_scores
-from keras_bert_layers.jobs.distill_rows import inputs_of, is_labelled
 from keras_bert_layers.jobs.overlap import Overlap, without_training_rows
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.tasks.classify.calibration import calibrated
 from keras_bert_layers.tasks.classify.task import Classify
 from keras_bert_layers.tasks.lost_text import require_readable
+from keras_bert_layers.workflows.distillation.rows import inputs_of, is_labelled
 
 log = logging.getLogger(__name__)
 

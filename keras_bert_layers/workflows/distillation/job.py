@@ -13,16 +13,13 @@ from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError, argument, refuse_unknown
 from keras_bert_layers.fitting.batching import Examples
-from keras_bert_layers.fitting.imitation import LiveTeacher
 from keras_bert_layers.fitting.run_folder import TEACHER, TEACHER_OUTPUTS
 from keras_bert_layers.fitting.supervisor import Validation
 from keras_bert_layers.io.places import PathLike
-from keras_bert_layers.jobs import distill_rows, origins
-from keras_bert_layers.jobs.distill_scores import Comparison
+from keras_bert_layers.jobs import origins
 from keras_bert_layers.jobs.finetune import READING, usual_epochs
 from keras_bert_layers.jobs.plans import Plan
 from keras_bert_layers.jobs.recipes import SETTINGS, Recipe
-from keras_bert_layers.jobs.teacher import record, recorded
 from keras_bert_layers.jobs.training import Training
 from keras_bert_layers.layers.base import set_untracked
 from keras_bert_layers.models.compiling import usual_rate
@@ -31,15 +28,25 @@ from keras_bert_layers.models.encoder import policy
 from keras_bert_layers.models.fingerprint import settings_of, weights_digest
 from keras_bert_layers.models.settling import lower_case_if_uncased
 from keras_bert_layers.models.shared_weights import drop_fitted_options
-from keras_bert_layers.models.surgery import rebuild, spaced_blocks, with_fewer_blocks
+from keras_bert_layers.models.surgery import rebuild
 from keras_bert_layers.models.task_model import OurModel, TaskModel, set_options
-from keras_bert_layers.tasks.classify.task import Classify, TeachClassify
+from keras_bert_layers.tasks.classify.task import Classify
 from keras_bert_layers.tasks.embed.task import Embed
-from keras_bert_layers.tasks.embed.teaching import TeachEmbed
-from keras_bert_layers.tasks.qa.task import AnswerQuestions, TeachAnswering
-from keras_bert_layers.tasks.tag.task import Tag, TeachTag
+from keras_bert_layers.tasks.qa.task import AnswerQuestions
+from keras_bert_layers.tasks.tag.task import Tag
 from keras_bert_layers.tasks.task import Tensors
-from keras_bert_layers.tasks.teaching import Teaching
+from keras_bert_layers.workflows.distillation import rows as distill_rows
+from keras_bert_layers.workflows.distillation.comparison import Comparison
+from keras_bert_layers.workflows.distillation.imitation import LiveTeacher
+from keras_bert_layers.workflows.distillation.student import spaced_blocks, with_fewer_blocks
+from keras_bert_layers.workflows.distillation.teacher import record, recorded
+from keras_bert_layers.workflows.distillation.teaching import (
+    TeachAnswering,
+    TeachClassify,
+    Teaching,
+    TeachTag,
+)
+from keras_bert_layers.workflows.distillation.teaching_embedders import TeachEmbed
 
 log = logging.getLogger(__name__)
 

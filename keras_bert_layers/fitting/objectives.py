@@ -57,7 +57,7 @@ class Objective(ABC):
         splittable: False if a row's loss depends on the other rows, so that a batch must not be
             divided among replicas or micro-batches.
         exclusive: whether its targets would mean nothing to another loss, or to a metric.
-        teachers: other models that it runs on each batch.
+        other_models: the models that it runs on each batch, beside the one that is trained.
         as_keras: `compile`'s `loss` and `loss_weights`, if they can say the same.
     """
 
@@ -65,7 +65,7 @@ class Objective(ABC):
     variables: Mapping[str, Tensor] = {}
     splittable = True
     exclusive = False
-    teachers: Sequence[keras.Model] = ()
+    other_models: Sequence[keras.Model] = ()
     as_keras: tuple[Any, Any] = None, None
 
     @abstractmethod

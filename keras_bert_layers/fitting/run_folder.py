@@ -33,9 +33,8 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 STATE = "state.safetensors"
 HISTORY = "history.json"
-TEACHER = "teacher"
-TEACHER_OUTPUTS = f"{TEACHER}/[0-9]*.safetensors"
-LOGS = "logs/events.out.tfevents.*"
+# Patterns for the files that a run makes from its settings, which are stale under any others.
+DERIVED_FILES = ["logs/events.out.tfevents.*"]
 
 
 def _as_recorded(settings: Mapping[str, object]) -> dict[str, object]:
@@ -74,13 +73,13 @@ class RunFolder:
             yield
 
     def begin(self, settings: Mapping[str, object]) -> None:
-        """Record the settings, and delete the teacher's outputs and logs made under other ones."""
+        """Record the settings, and delete the files that were derived from other ones."""
         if self.steps():  # `check_settings` has compared them
             self.note(settings=settings)
             return
         fingerprint = digest([], _as_recorded(settings))
         if self.record.get("id") != fingerprint:
-            self.delete(TEACHER_OUTPUTS, LOGS)
+            self.delete(*DERIVED_FILES)
         self.note(settings=settings, id=fingerprint)
 
     def delete(self, *patterns: str) -> None:

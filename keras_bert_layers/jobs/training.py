@@ -17,6 +17,7 @@ from keras_bert_layers.data.names import Row
 from keras_bert_layers.devices.hardware import describe, describe_precision
 from keras_bert_layers.errors import InputError, TrainingError, argument
 from keras_bert_layers.fitting.batching import Batches, check_batch_size
+from keras_bert_layers.fitting.objectives import Objective
 from keras_bert_layers.fitting.optimizers import build_slots, optimizer, state_of, turning_points
 from keras_bert_layers.fitting.reporting import draw_curves
 from keras_bert_layers.fitting.run_folder import RunFolder
@@ -181,6 +182,7 @@ class Training:
         plan: Plan,
         validation: Validation | None = None,
         save_last: bool = False,
+        objective: Objective | None = None,
     ) -> Row:
         """Train from the last checkpoint to the end, and leave the best weights in the model.
 
@@ -212,6 +214,7 @@ class Training:
             keras.mixed_precision.set_global_policy("float32")
             model.compile(
                 updater,
+                objective,
                 accumulate=recipe.accumulate,
                 dropout=recipe.dropout,
                 jit_compile=way.xla,
@@ -235,7 +238,7 @@ class Training:
         supervisor.resume(model.trainable_weights)
         if not supervisor.finished:
             feed, left = replace(feed, first=supervisor.step), steps - supervisor.step
-            models = model, *stepper.objective.teachers
+            models = model, *stepper.objective.other_models
             with supervisor.watching(), computing_in(way.precision, models):
                 model.fit(
                     feed, steps_per_epoch=left, callbacks=[supervisor], verbose=0, shuffle=False

@@ -60,7 +60,6 @@ class TaskModel(WithOptions):
     train_function: Any
     training_steps: Steps | None = None
     steps_per_call = 1  # Keras's `steps_per_execution`, which the two Kerases keep differently
-    _lesson: Objective | None = None  # what it minimises while a teacher teaches it
     _compile_again: Callable[[], None] | None = None
 
     def __init__(self, encoder: Encoder, layers: Layers | None = None, /, **kwargs: Any) -> None:
@@ -148,7 +147,7 @@ class TaskModel(WithOptions):
         return objective.as_keras if objective else (None, None)
 
     def _own_objective(self) -> Objective | None:
-        return self._lesson or self.task.objective()
+        return self.task.objective()
 
     def rate_factor(self) -> float:
         """How much the usual learning rate should rise for this head."""
@@ -182,17 +181,24 @@ class TaskModel(WithOptions):
         """
         as_given = {"loss": loss, "accumulate": accumulate, "dropout": dropout} | kwargs
         replicas = self.distribute_strategy.num_replicas_in_sync if ON_TENSORFLOW else 1
-        self._refuse_beside_own_loss(loss, kwargs)
-        own = self.default_loss()[0]
+        own_objective = self._own_objective()
+        own, own_weights = self.default_loss()
+        if isinstance(loss, Objective):  # a job's, which takes the place of the task's
+            own_objective = loss
+            own, own_weights = loss.as_keras
+            loss = None
+        self._refuse_beside_own_loss(own_objective, loss, kwargs)
         loss = compiling.on_logits(loss, own)
         if loss is None:
-            loss, weights = self.default_loss()
+            loss = own
             if kwargs.get("loss_weights") is None:
-                kwargs["loss_weights"] = weights
+                kwargs["loss_weights"] = own_weights
         kwargs["loss_weights"] = compiling.weights_by_output(kwargs.get("loss_weights"), loss)
         with self._scope():
             optimizer = compiling.with_usual_rate(optimizer, self)
-            objective = self._objective(loss, kwargs["loss_weights"]) if accumulate > 0 else None
+            objective = None
+            if accumulate > 0:
+                objective = self._objective(own_objective, loss, kwargs["loss_weights"])
             if self._overrides_loss and isinstance(loss, CrossEntropy):
                 kwargs.setdefault("metrics", ["accuracy"])
             for key in {"metrics", "weighted_metrics"} & kwargs.keys():
@@ -230,9 +236,10 @@ class TaskModel(WithOptions):
                 steps = Steps(objective, accumulate, metrics, jit_compile, dropout)
             set_untracked(self, training_steps=steps)
 
-    def _refuse_beside_own_loss(self, loss: Any, given: Mapping[str, Any]) -> None:
+    def _refuse_beside_own_loss(
+        self, objective: Objective | None, loss: Any, given: Mapping[str, Any]
+    ) -> None:
         """Where a head's targets are not its outputs' classes, nothing of Keras's can read them."""
-        objective = self._own_objective()
         coupled = isinstance(objective, Coupled) and not loss
         exclusive = objective and (objective.exclusive or coupled)
         if not exclusive or self._overrides_loss:
@@ -273,14 +280,14 @@ class TaskModel(WithOptions):
         windows = next((x for x in self.layers if isinstance(x, SplitWindows)), None)
         return mask if windows is None else folded(mask[:, 0], windows.size)
 
-    def _objective(self, loss: Any, weights: Any) -> Objective | None:
+    def _objective(self, own: Objective | None, loss: Any, weights: Any) -> Objective | None:
         """None leaves the step to Keras: for a stock loss, or a subclass's `compute_loss`."""
         if not ON_TENSORFLOW or self._overrides_loss:
             return None
         terms = loss.values() if isinstance(loss, Mapping) else [loss]
         if all(isinstance(term, TargetLoss) for term in terms):
             return OutputLosses(loss, weights)
-        return self._own_objective() if loss is None else None
+        return own if loss is None else None
 
     def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         shared_weights.refuse_moving_other_heads(self, self.joined_heads())

@@ -83,7 +83,7 @@ class Imitation(Objective):
         live: LiveTeacher | None = None,
     ) -> None:
         self.loss, self.names, self.own, self.live = loss, names, own, live
-        self.teachers = [live.model] if live else []
+        self.other_models = [live.model] if live else []
         terms = own.terms.items() if own else ()
         self.terms = {"teacher": Term()} | ({"states": Term(STATES_WEIGHT)} if live else {})
         self.terms |= {name or "labels": Term(x.weight * LABELS_WEIGHT) for name, x in terms}

@@ -13,7 +13,6 @@ from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError, argument, refuse_unknown
 from keras_bert_layers.fitting.batching import Examples
-from keras_bert_layers.fitting.run_folder import TEACHER, TEACHER_OUTPUTS
 from keras_bert_layers.fitting.supervisor import Validation
 from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.jobs import origins
@@ -21,7 +20,6 @@ from keras_bert_layers.jobs.finetune import READING, usual_epochs
 from keras_bert_layers.jobs.plans import Plan
 from keras_bert_layers.jobs.recipes import SETTINGS, Recipe
 from keras_bert_layers.jobs.training import Training
-from keras_bert_layers.layers.base import set_untracked
 from keras_bert_layers.models.compiling import usual_rate
 from keras_bert_layers.models.datasets import examples_of
 from keras_bert_layers.models.encoder import policy
@@ -37,6 +35,7 @@ from keras_bert_layers.tasks.tag.task import Tag
 from keras_bert_layers.tasks.task import Tensors
 from keras_bert_layers.workflows.distillation import rows as distill_rows
 from keras_bert_layers.workflows.distillation.comparison import Comparison
+from keras_bert_layers.workflows.distillation.files import TEACHER, TEACHER_OUTPUTS
 from keras_bert_layers.workflows.distillation.imitation import LiveTeacher
 from keras_bert_layers.workflows.distillation.student import spaced_blocks, with_fewer_blocks
 from keras_bert_layers.workflows.distillation.teacher import record, recorded
@@ -160,7 +159,6 @@ def distill(
         log.info("%d rows, of which %d have labels.", len(rows), count)
         ask = partial(_ask, teacher, student, teaching, training)
         examples, objective = teaching.lesson(Rows.of([{"target": None} | x for x in rows]), ask)
-        set_untracked(student, _lesson=objective)
         training.settle_length(student, examples, teacher if layers else None)
 
         per_epoch = math.ceil(len(examples) / recipe.batch_size)
@@ -173,7 +171,9 @@ def distill(
             every=per_epoch,
             scores_start=start is None,  # with the teacher's own head
         )
-        reached = {"step": training.fit(student, examples, plan, validation)["step"]}
+        reached = {
+            "step": training.fit(student, examples, plan, validation, objective=objective)["step"]
+        }
         report = training.workers.on_chief(comparison.finish)
         training.workers.on_chief(lambda: training.folder.delete(TEACHER_OUTPUTS))
         return training.save_model(student, reached | report, origin)

@@ -155,6 +155,16 @@ def object_sharing() -> ModuleType:
     return serialization_lib
 
 
+def metrics_list_class() -> Any:
+    """Return Keras 3's private class for the metrics that it compiled itself.
+
+    Its callbacks look nowhere else to learn whether a metric should rise or fall.
+    """
+    from keras.src.trainers.compile_utils import MetricsList
+
+    return MetricsList
+
+
 def uncalled_twin(layer: keras.layers.Layer) -> keras.layers.Layer:
     """A layer with the same weights, and no record of calls.
 

@@ -4,13 +4,17 @@ Keras's own divide by each replica's slots, so their value depends on padding an
 was split. Here a negative class id, such as -100, marks a slot with no target.
 """
 
+from collections.abc import Iterable
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from keras_bert_layers.backend import (
+    LEGACY,
     ON_TENSORFLOW,
     Gradient,
     Tensor,
     keras,
+    metrics_list_class,
     ops,
     register,
     static_shapes_required,
@@ -166,6 +170,33 @@ class Accuracy(Ratio):
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
         weights = real_targets(y_true, sample_weight)
         super().update_state(hits(y_true, y_pred, weights), ops.sum(weights))
+
+
+def directions_of(names: Iterable[str]) -> list[keras.metrics.Metric]:
+    """Return what a model must list among its metrics, for callbacks to monitor these by name.
+
+    A loss should fall, and any other metric rise. tf-keras's callbacks tell that from the name.
+    """
+    if LEGACY:
+        return []
+
+    class Directions(metrics_list_class()):  # type: ignore[misc]
+        """Holds no state, and adds nothing to the logs."""
+
+        def update_state(self, *args: object, **kwargs: object) -> None:
+            pass
+
+        def reset_state(self) -> None:
+            pass
+
+        def result(self) -> dict[str, Tensor]:
+            return {}
+
+    entries = [
+        SimpleNamespace(name=name, _direction="down" if name.endswith("loss") else "up")
+        for name in names
+    ]
+    return [Directions(entries, name="directions")]
 
 
 @register

@@ -67,6 +67,7 @@ class Steps:
             if term.has_accuracy and not compiled_metrics:
                 labels.append(_label(name, "accuracy"))
             self.metrics |= {label: Ratio(label) for label in labels}
+        self.directions = losses.directions_of(self.metrics)
         self.tokens = tf.Variable(0, dtype=tf.int64, trainable=False)  # real ones, so far
 
     def variables(self, model: keras.Model) -> list[Tensor]:

@@ -25,7 +25,7 @@ from keras_bert_layers.fitting.losses import CrossEntropy, TargetLoss
 from keras_bert_layers.fitting.objectives import Batch, Coupled, Objective, OutputLosses
 from keras_bert_layers.fitting.optimizers import build_slots, plan_fit
 from keras_bert_layers.fitting.shapes import batch_of
-from keras_bert_layers.fitting.steps import KINDS, Steps, real_rows
+from keras_bert_layers.fitting.steps import Steps, real_rows
 from keras_bert_layers.io.storage import check_version
 from keras_bert_layers.layers.base import named_weights, set_untracked
 from keras_bert_layers.layers.windows import SplitWindows, folded
@@ -300,11 +300,6 @@ class TaskModel(WithOptions):
         if not isinstance(given["x"], Feed):  # a job starts its model before any checkpoint loads
             self.start(TrainingBatches(given))
         self._before_training()
-        for callback in getattr(callbacks := given.get("callbacks"), "callbacks", callbacks) or ():
-            # Keras 3 learns which way is better only from metrics that it compiled itself.
-            monitor = str(getattr(callback, "monitor", ""))
-            if not LEGACY and getattr(callback, "mode", None) == "auto" and monitor.endswith(KINDS):
-                callback.mode = "min" if monitor.endswith("loss") else "max"
         self._trace_anew_for(train=given["x"], test=given.get("validation_data"))
         return super().fit(**launching(self, given) if ON_TENSORFLOW else given)
 
@@ -381,7 +376,7 @@ class TaskModel(WithOptions):
         # Keras 3 keeps the metrics of an earlier `compile`, which our step no longer updates.
         stale = ("loss",) if self.training_steps.compiled_metrics else ("loss", "compile_metrics")
         theirs = (metric for metric in stock if not metric.name.endswith(stale))
-        return [*self.training_steps.metrics.values(), *theirs]
+        return [*self.training_steps.metrics.values(), *theirs, *self.training_steps.directions]
 
     @without_autograph
     def train_step(self, *args: Any) -> Any:

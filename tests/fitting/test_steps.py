@@ -73,6 +73,25 @@ def test_a_users_metrics_replace_our_accuracy():
     assert set(history) == {"loss", "hits"}
 
 
+@pytest.mark.eager
+@pytest.mark.parametrize(("monitor", "best"), [("val_mlm_loss", min), ("mlm_accuracy", max)])
+def test_a_callback_knows_which_way_is_better_and_is_not_rewritten(monitor, best):
+    model = randomised(kbl.Pretrainer(small_encoder(num_layers=1), nsp=False))
+    model.compile(keras.optimizers.Adam(3e-3))
+    batches = kbl.dataset(model, corpus=["tea tea tea tea tea tea"] * 8, batch_size=4).take(2)
+    callback = keras.callbacks.ReduceLROnPlateau(monitor, min_delta=0)
+    history = model.fit(batches, validation_data=batches, epochs=4, callbacks=[callback], verbose=0)
+    values = history.history[monitor]
+    assert min(values) < max(values) and callback.best == best(values)
+    assert callback.mode == "auto"
+    assert {name.removeprefix("val_") for name in history.history} == {
+        "loss",
+        "mlm_loss",
+        "mlm_accuracy",
+        "learning_rate",
+    }
+
+
 def test_a_stock_loss_has_its_own_value_and_gradient():
     model = randomised(kbl.Classifier(small_encoder(), 3, dropout=0.0))
     labels = [0, 2, 2]

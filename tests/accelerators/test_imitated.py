@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from contextlib import ExitStack
 from unittest import mock
 
 import fsspec
@@ -10,6 +11,7 @@ import tensorflow as tf
 import yaml
 
 import keras_bert_layers as kbl
+from keras_bert_layers.devices.exactness import exact_float32
 from keras_bert_layers.devices.hardware import Device, describe_precision
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.serving import loader
@@ -40,17 +42,40 @@ def test_an_export_is_tied_to_no_device_of_the_training_machine(tmp_path):
     assert {node.device for node in nodes_of(loader.read_graph(export))} == {"", "/device:CPU:0"}
 
 
-def test_answers_are_computed_without_tensorfloat_32_and_training_says_when_it_is_on(monkeypatch):
-    enabled, seen = tf.config.experimental.tensor_float_32_execution_enabled, []
+@pytest.mark.parametrize("gpus", [[], ["a GPU"]])
+def test_tensorfloat_32_is_off_only_while_a_gpu_computes_an_answer(gpus):
+    enabled = tf.config.experimental.tensor_float_32_execution_enabled
+    seen = []
 
     def signature(text):
         seen.append(enabled())
         return {"embedding": tf.zeros((1, 2)), "truncated": tf.constant([False])}
 
     functions = mock.MagicMock(device=Device("CPU"), __getitem__=lambda _, name: signature)
-    list(Predictor(small_model("embed").task, functions).stream([{"text": "a"}]))
-    assert seen == [False] and enabled()
+    answers = Predictor(small_model("embed").task, functions).stream([{"text": "a"}])
+    with mock.patch.object(tf.config, "get_visible_devices", return_value=gpus):
+        next(answers)
+    assert seen == [not gpus] and enabled()
 
+
+@pytest.mark.parametrize("before", [True, False])
+def test_answers_that_overlap_or_fail_leave_tensorfloat_32_as_it_was(before, monkeypatch):
+    settings = tf.config.experimental
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: ["a GPU"])
+    settings.enable_tensor_float_32_execution(before)
+    try:
+        first = ExitStack()
+        first.enter_context(exact_float32())
+        with pytest.raises(KeyError), exact_float32():
+            first.close()  # as another thread that began earlier would
+            assert not settings.tensor_float_32_execution_enabled()
+            raise KeyError
+        assert settings.tensor_float_32_execution_enabled() == before
+    finally:
+        settings.enable_tensor_float_32_execution(True)
+
+
+def test_training_says_when_tensorfloat_32_is_on(monkeypatch):
     monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [(7, 5)])
     details = {"get_device_details": lambda gpu: {"compute_capability": gpu}}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -149,9 +149,6 @@ class Examples:
             return tf.range(len(self))
         keys = tf.random.stateless_uniform([len(self)], tf.stack([np.int64(seed), epoch]))
         return tf.argsort(keys, stable=True)
-
-    def batches_of_targets(self) -> Iterator[np.ndarray]:
-        return (y.numpy() for _, y, *_ in self.epoch(1024, None))
 
     def _check(self, batch_size: int) -> None:
         if self.compared and min(batch_size, len(self)) < 2:

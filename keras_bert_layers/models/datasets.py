@@ -22,6 +22,7 @@ from keras_bert_layers.fitting.losses import BinaryCrossEntropy, CrossEntropy
 from keras_bert_layers.models import own_examples
 from keras_bert_layers.models.compiling import on_tpu
 from keras_bert_layers.models.feeds import FEEDS, Feed, Made
+from keras_bert_layers.models.training_batches import TrainingBatches
 from keras_bert_layers.tasks.custom import Custom, task_of
 from keras_bert_layers.tasks.embed.task import Embed
 from keras_bert_layers.tasks.inputs import Column, tokenizer_of
@@ -165,7 +166,7 @@ def examples_of(model: keras.Model, rows: Rows, class_weights: Any = None) -> Ex
     examples = _weighted(model.task.examples(rows, model.tokenizer), rows)
     if class_weights is not None:
         several = has_several_labels(model)
-        targets = examples.batches_of_targets()
+        targets = (batch.targets for batch in TrainingBatches.of(examples))
         table = by_class.table_of(class_weights, model.labels, targets, several)
         examples = replace(examples, weigh=partial(by_class.weigh, table, several))
     warn_of_lost_text(model.tokenizer, examples)

@@ -49,6 +49,13 @@ def test_balanced_class_weights_give_each_class_an_equal_say(caplog):
     assert "1 of 4 rows were truncated to 8 tokens" in caplog.text
 
 
+def test_a_row_of_no_weight_does_not_count_towards_balanced_class_weights():
+    model = kbl.Classifier(small_encoder(), 2)
+    columns = {"text": list("abcd"), "labels": [0, 0, 0, 1], "sample_weight": [1, 1, 0, 1]}
+    [(_, _, weights)] = kbl.dataset(model, class_weights="balanced", shuffle=False, **columns)
+    assert_allclose(weights, [3 / 4, 3 / 4, 0, 3 / 2])
+
+
 def test_scores_are_scikit_learns_and_scipys():
     actual, predicted = RNG.integers(0, 3, (2, 200))
     report = scores.class_scores(list("abc"), actual, predicted)

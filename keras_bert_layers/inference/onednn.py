@@ -56,6 +56,14 @@ def layer_norm(x: tf.Tensor, scale: Tensor, offset: Tensor, epsilon: float) -> t
     return _op("_MklLayerNorm", [x, scale, offset], attributes, x.shape)
 
 
+def layer_norm_arguments(y: tf.Tensor) -> tuple[tf.Tensor, np.ndarray, np.ndarray, float] | None:
+    """If `layer_norm` made a tensor, with constant weights, read its arguments from the graph."""
+    if y.op.type != "_MklLayerNorm":
+        return None
+    x, scale, offset = y.op.inputs
+    return x, tf.get_static_value(scale), tf.get_static_value(offset), y.op.get_attr("epsilon")
+
+
 def softmax_of_scores(
     queries: tf.Tensor, keys: tf.Tensor, scale: float, bias: tf.Tensor
 ) -> tf.Tensor:

@@ -148,7 +148,6 @@ class Quantized(Packed):
         self._attention: dict[Linear, Product] = {}
         self._feed_forward: dict[Linear, QuantizedFeedForward] = {}
         self._int8_tables: dict[int, tuple[tf.Variable, tf.Variable]] = {}  # by `id`
-        self._normed: dict[object, tuple[LayerNorm, tf.Tensor]] = {}
         for layer in layers:
             if isinstance(layer, PositionSegmentEmbedding):
                 integers, steps = _rounded(layer.tokens.numpy(), axis=1)
@@ -224,9 +223,7 @@ class Quantized(Packed):
 
     def norm(self, layer: LayerNorm, x: tf.Tensor) -> tf.Tensor:
         """Always use oneDNN's norm. Bytes would magnify the rounding by which plain ops differ."""
-        y = onednn.layer_norm(x, value_of(layer.scale), bias_of(layer), layer.epsilon)
-        self._normed[y.ref()] = layer, x
-        return y
+        return onednn.layer_norm(x, value_of(layer.scale), bias_of(layer), layer.epsilon)
 
     def rows(self, table: tf.Tensor, ids: tf.Tensor | None) -> tf.Tensor:
         if id(table) not in self._int8_tables:
@@ -236,13 +233,13 @@ class Quantized(Packed):
 
     def _coded(self, x: tf.Tensor, code: Code) -> tf.Tensor:
         """Quantize `x`. If a norm made it, repeat that norm with the code folded in."""
-        if x.ref() not in self._normed:
+        norm = onednn.layer_norm_arguments(x)
+        if norm is None:
             return onednn.to_bytes(x * _float32(code.gain) + _float32(code.shift))
-        norm, before = self._normed[x.ref()]
-        scale = value_of(norm.scale) * code.gain
-        offset = bias_of(norm) * code.gain + code.shift
-        coded = onednn.layer_norm(before, _float32(scale), _float32(offset), norm.epsilon)
-        return onednn.to_bytes(coded)
+        before, scale, offset, epsilon = norm
+        scale = _float32(scale * code.gain)
+        offset = _float32(offset * code.gain + code.shift)
+        return onednn.to_bytes(onednn.layer_norm(before, scale, offset, epsilon))
 
 
 def _values(layer: Linear) -> tuple[np.ndarray, np.ndarray]:

@@ -16,7 +16,6 @@ from keras_bert_layers.serving.checking import check
 from keras_bert_layers.serving.inspection import ops_of
 from keras_bert_layers.serving.loader import LoaderError, Request, read_graph
 from keras_bert_layers.tasks.pretrain.task import with_a_mask
-from tests.data import ROOT
 from tests.helpers import KBL, VOCABULARY, WORDS, randomised, run, slow_except, small_encoder
 from tests.serving.support import (
     MODELS,
@@ -202,14 +201,23 @@ def test_a_cpu_without_vnni_is_refused_and_no_server_loads_there(isa, quantized,
 
 @pytest.mark.slow
 def test_the_command_calibrates_on_a_training_file_and_scores_the_export(tmp_path, kbl_command):
-    file = ROOT / "training" / "data" / "entities.conll"
-    tags = sorted({line.split()[-1] for line in file.read_text("utf-8").splitlines() if line})
-    kbl.save(randomised(kbl.Tagger(small_encoder(), tags)), model := tmp_path / "model")
+    sentences = [text.split() for text in TEXTS]
+    tags = [[{"oslo": "B-LOC", "who": "B-PER"}.get(word, "O") for word in x] for x in sentences]
+    file = tmp_path / "entities.conll"
+    with file.open("w") as lines:
+        for words, own_tags in zip(sentences, tags, strict=True):
+            print(*map("{}\t{}\n".format, words, own_tags), sep="", file=lines)
+    keras.utils.set_random_seed(0)
+    tagger = kbl.Tagger(small_encoder(), ["O", "B-LOC", "B-PER"])
+    tagger.compile(kbl.optimizer(1e-2))
+    tagger.fit(file, epochs=12, verbose=0)
+    kbl.save(tagger, model := tmp_path / "model")
+    assert kbl_command("evaluate", model, file)[0]["f1"] == 1
+
     flags = ("--precision", "int8", "--calibrate", file, "--out", export := tmp_path / "export")
-    assert "entity F1" in "\n".join(kbl_command("export", model, *flags))
+    assert "1.0000 (entity F1" in "\n".join(kbl_command("export", model, *flags))
     if not cpu.fault_of((cpu.VNNI,)):
-        [exact], [rounded] = (kbl_command("evaluate", source, file) for source in (model, export))
-        assert rounded["accuracy"] == pytest.approx(exact["accuracy"], abs=0.03)
+        assert kbl_command("evaluate", export, file)[0]["f1"] == 1
 
 
 @pytest.mark.parametrize(

@@ -74,6 +74,15 @@ def test_nothing_is_imported_by_a_computed_name():
     ] == []
 
 
+def test_there_are_at_most_four_context_variables():
+    """What a function needs is handed to it, wherever Keras leaves a way to do that."""
+    made = []
+    for source, tree in TREES.items():
+        calls = (ast.unparse(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call))
+        made += [source for call in calls if re.search(r"ContextVar|threading\.local", call)]
+    assert "layers/kernels" in made and len(made) <= 4, made
+
+
 def test_only_the_command_spells_its_flags():
     others = {"serving/instructions", "devices/hardware"}  # which spell Docker's and the server's
     spelling = {s for s in SOURCES if any(re.search(r"--[a-z]", text) for text in strings(s))}

@@ -22,7 +22,6 @@ from keras_bert_layers.io.places import in_full, place_of
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.io.spreading import for_workers
 from keras_bert_layers.jobs.answering import answers_for, column_names, refuse_unanswerable
-from keras_bert_layers.jobs.bulk import predict_in_parts
 from keras_bert_layers.jobs.corpus import tokenize_corpus
 from keras_bert_layers.jobs.evaluate import evaluate
 from keras_bert_layers.jobs.finetune import finetune
@@ -37,6 +36,7 @@ from keras_bert_layers.serving.checking import check
 from keras_bert_layers.serving.exporting import READING, export
 from keras_bert_layers.serving.instructions import instructions
 from keras_bert_layers.text.tokenizer import Tokenizer
+from keras_bert_layers.workflows.bulk.job import predict_in_parts
 
 
 def run_vocab(args: Namespace) -> None:

@@ -51,7 +51,7 @@ def spread(work: Work, sources: Sequence[Any], beam: str | None, label: str, **b
 
 def _pipeline() -> ModuleType:
     with needing_extra("apache_beam", "beam"):
-        import keras_bert_layers.io.pipeline as pipeline
+        import keras_bert_layers.workflows.bulk.pipeline as pipeline
     return pipeline
 
 

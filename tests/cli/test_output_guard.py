@@ -17,9 +17,9 @@ import keras_bert_layers as kbl
 from keras_bert_layers.checkpoints import formats
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.jobs import results, vocab
-from tests.bulk.support import contents
 from tests.helpers import randomised, small_encoder
 from tests.judgements import random_collection, write_beir
+from tests.workflows.bulk.support import contents
 
 pytestmark = pytest.mark.eager
 

@@ -14,8 +14,8 @@ import pytest
 import keras_bert_layers as kbl
 from keras_bert_layers.fitting.run_folder import RunFolder
 from keras_bert_layers.io.places import place_of
-from tests.bulk.support import answers_in, contents
 from tests.helpers import randomised, small_encoder
+from tests.workflows.bulk.support import answers_in, contents
 
 pytest.importorskip("aiohttp")
 pytestmark = pytest.mark.eager

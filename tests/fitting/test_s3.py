@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
-from tests.bulk.support import answers_in
 from tests.fitting.support import pretraining, weights
 from tests.helpers import KBL, run, slow_except
 from tests.s3 import FETCH, FILL, KILLED
+from tests.workflows.bulk.support import answers_in
 
 
 class InStore:

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import keras_bert_layers as kbl
-from keras_bert_layers.jobs import bulk
 from keras_bert_layers.tasks.pretrain import tokenizing
+from keras_bert_layers.workflows.bulk import job as bulk
 from tests.helpers import WORDS, randomised, small_encoder
 
 

@@ -23,10 +23,10 @@ from keras_bert_layers.io.spreading import Tick, for_workers, spread
 from keras_bert_layers.io.storage import remove_file
 from keras_bert_layers.jobs.answering import answers_for, checked, refuse_unanswerable
 from keras_bert_layers.jobs.parquet import unify_parquet, widened
-from keras_bert_layers.jobs.parts import Parts
 from keras_bert_layers.jobs.results import require_writer, write_rows
 from keras_bert_layers.tasks.custom import columns_in
 from keras_bert_layers.tasks.inputs import Column
+from keras_bert_layers.workflows.bulk.parts import Parts
 
 log = logging.getLogger(__name__)
 

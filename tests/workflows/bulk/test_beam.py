@@ -9,15 +9,15 @@ import pytest
 
 import keras_bert_layers as kbl
 from keras_bert_layers.inference.predicting import Predictor
-from keras_bert_layers.io.pipeline import LOCAL_RUNNER
-from keras_bert_layers.jobs import bulk
 from keras_bert_layers.tasks.pretrain import tokenizing
-from tests.bulk.support import answers_in, contents
+from keras_bert_layers.workflows.bulk import job as bulk
+from keras_bert_layers.workflows.bulk.pipeline import LOCAL_RUNNER
 from tests.fitting.cluster import private_network
 from tests.fitting.support import weights
 from tests.helpers import run, slow_except
 from tests.serving.support import difference
 from tests.shortcuts import AS_THIS_PROCESS
+from tests.workflows.bulk.support import answers_in, contents
 
 beam = pytest.importorskip("apache_beam")
 RETRYING = "--runner=BundleBasedDirectRunner"
@@ -27,8 +27,8 @@ RETRYING = "--runner=BundleBasedDirectRunner"
 IN_PIECES = """
 import contextlib, json, os, sys
 from keras_bert_layers.cli import main
-from keras_bert_layers.io import pipeline
-from keras_bert_layers.jobs import bulk
+from keras_bert_layers.workflows.bulk import pipeline
+from keras_bert_layers.workflows.bulk import job as bulk
 from keras_bert_layers.tasks.pretrain import tokenizing
 
 def noting(split, finish, *rest, run=pipeline.run_pipeline, notes=sys.argv[2]):
@@ -131,7 +131,7 @@ def test_a_workers_refusal_is_the_commands(corpus, pretrainer, tmp_path, kbl_com
     (corpus / "d.jsonl").unlink()
     with mock.patch.object(tokenizing, "write_shard"):  # as if to a disk of the worker's own
         assert "must see that same folder" in kbl_command(*making, "", status=2)
-    monkeypatch.setitem(sys.modules, "keras_bert_layers.io.pipeline", None)
+    monkeypatch.setitem(sys.modules, "keras_bert_layers.workflows.bulk.pipeline", None)
     assert 'pip install ".[beam]"' in kbl_command(*making, "", status=2)
 
 

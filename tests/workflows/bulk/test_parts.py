@@ -16,11 +16,11 @@ import pytest
 import keras_bert_layers as kbl
 from keras_bert_layers.data.inputs import find_inputs
 from keras_bert_layers.inference.predicting import Predictor
-from keras_bert_layers.jobs import bulk
 from keras_bert_layers.jobs.parquet import unify_parquet, write_parquet
-from tests.bulk.support import answers_in, contents, times
+from keras_bert_layers.workflows.bulk import job as bulk
 from tests.reading import read_labelled
 from tests.serving.support import difference
+from tests.workflows.bulk.support import answers_in, contents, times
 
 IDS = [*map(str, range(45))]
 TEXTS = [f"tea {n}\nis good" if n < 32 else f"snow {n}" for n in range(45)]

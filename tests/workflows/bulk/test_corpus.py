@@ -22,11 +22,11 @@ from keras_bert_layers.tasks.pretrain.encoding import chinese_tokens
 from keras_bert_layers.tasks.pretrain.examples import examples
 from keras_bert_layers.tasks.pretrain.store import Store
 from keras_bert_layers.text.sentences import HAS_CHINESE, split_sentences
-from tests.bulk.support import contents, times
 from tests.data import ROOT
 from tests.fitting.support import weights
 from tests.fitting.test_resume import STORED
 from tests.helpers import TINY, VOCABULARY, published, slow_except
+from tests.workflows.bulk.support import contents, times
 
 DATA = ROOT / "training" / "data"
 SPLITTERS = {"WordPiece": TINY, "a token with a space": TINY, "BPE": "answerdotai/ModernBERT-base"}

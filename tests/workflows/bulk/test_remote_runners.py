@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 
 beam = pytest.importorskip("apache_beam")
-pipeline = pytest.importorskip("keras_bert_layers.io.pipeline")
+pipeline = pytest.importorskip("keras_bert_layers.workflows.bulk.pipeline")
 DASK = "--runner=apache_beam.runners.dask.dask_runner.DaskRunner"
 
 

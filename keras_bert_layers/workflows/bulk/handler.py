@@ -28,5 +28,5 @@ def beam_handler(export: PathLike, *, prompt: str | None = None) -> Any:
         ('Good tea.', ['embedding'])
     """
     with needing_extra("apache_beam", "beam"):
-        from keras_bert_layers.inference.beam_handler import ExportHandler
+        from keras_bert_layers.workflows.bulk.export_handler import ExportHandler
     return ExportHandler(export, prompt)

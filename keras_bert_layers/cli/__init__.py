@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 from collections.abc import Sequence
-from typing import Any
 
 from keras_bert_layers.cli.arguments import flag, parse
 from keras_bert_layers.cli.standard_output import writing_results
@@ -22,7 +21,7 @@ from keras_bert_layers.workflows.contract import register_workflows
 MOST_REMEMBERED = 10_000  # lines
 TRITON_MATMULS = "--xla_gpu_enable_triton_gemm"
 LOADED = b"\0"
-# Another process, which outlives an abort. It shows what it was sent, unless told that all is well.
+# A process that collects the import's messages, and shows them if the import aborts this process.
 WITNESS = f"""
 import sys
 said = sys.stdin.buffer.read()
@@ -35,16 +34,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(argv)
     _set_up_output()
     _compile_sooner()
-    as_before = spelling.set(flag)
+    usual_spelling = spelling.set(flag)
     try:
         _import_tensorflow_quietly()
         _require_tensorflow_text()
-        from keras_bert_layers.cli.commands import print_result
+        from keras_bert_layers.cli.commands import print_json
 
         register_workflows()
         result = arguments.run_command(arguments)
         if result is not None:
-            print_result(result)
+            print_json(result)
         with writing_results():
             sys.stdout.flush()
     except InputError as error:
@@ -60,7 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:  # the system's refusal, where nothing has explained it
         return _fail(2, f"error: {error}")
     finally:
-        spelling.reset(as_before)
+        spelling.reset(usual_spelling)
     return 0
 
 
@@ -80,17 +79,20 @@ class _Handler(logging.Handler):
         from tqdm import tqdm
 
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        if (line := prefix + without_secrets(record.getMessage())) not in self.said:
+        line = prefix + without_secrets(record.getMessage())
+        if line not in self.said:
             tqdm.write(line, sys.stderr)
         if len(self.said) < MOST_REMEMBERED:
             self.said.add(line)
 
 
 def _import_tensorflow_quietly() -> None:
-    """Its libraries write banners while they load, before they read the log level."""
-    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3" or "tensorflow" in sys.modules:
+    """Hide the banners that its libraries write as they load, before they read the log level."""
+    log_level = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if log_level != "3" or "tensorflow" in sys.modules:
         return
-    standard_error, command = os.dup(2), [sys.executable, "-I", "-S", "-c", WITNESS]
+    standard_error = os.dup(2)
+    command = [sys.executable, "-I", "-S", "-c", WITNESS]
     with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as witness:
         assert witness.stdin
         os.dup2(witness.stdin.fileno(), 2)
@@ -115,9 +117,10 @@ def _require_tensorflow_text() -> None:
 
 
 def _compile_sooner() -> None:
-    """Left to cuBLAS, a GPU's matmuls are as fast, and XLA need not tune a kernel for each."""
+    """Leave a GPU's matmuls to cuBLAS. It is as fast, and XLA need not tune a kernel for each."""
     flags = os.environ.get("XLA_FLAGS", "")
-    if TRITON_MATMULS not in flags and (not flags or flags.startswith("--")):  # else it is a file
+    names_a_file = bool(flags) and not flags.startswith("--")
+    if TRITON_MATMULS not in flags and not names_a_file:
         os.environ["XLA_FLAGS"] = f"{flags} {TRITON_MATMULS}=false".strip()
 
 
@@ -126,13 +129,8 @@ def _set_up_output() -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).addFilter(lambda record: record.levelno >= logging.ERROR)
-    for name in ("common", "worker.sdk_worker"):  # they print a worker's error, and so do we
-        logging.getLogger(f"apache_beam.runners.{name}").addFilter(
-            lambda x: x.levelno < logging.ERROR
-        )
     ours = logging.getLogger("keras_bert_layers")
     ours.handlers, ours.propagate = [_Handler()], False
     ours.setLevel(logging.INFO)
-    stdout: Any = sys.stdout
-    if hasattr(stdout, "reconfigure"):
-        stdout.reconfigure(encoding="utf-8")
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(encoding="utf-8")

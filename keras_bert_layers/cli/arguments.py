@@ -27,9 +27,9 @@ def flag(keyword: str, value: object = None) -> str:
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = build_parser()
     words = [*(sys.argv[1:] if argv is None else argv)]
-    if "--beam" in words[:-1]:  # argparse would take its value for a flag of ours
-        at = words.index("--beam")
-        words[at : at + 2] = [f"--beam={words[at + 1]}"]
+    for name in flags.TAKING_FLAGS & set(words[:-1]):
+        at = words.index(name)
+        words[at : at + 2] = [f"{name}={words[at + 1]}"]
     arguments, rest = parser.parse_known_args(words)
     if arguments.command == "predict" and not any(map(FLAG.fullmatch, rest)):
         arguments.texts += rest  # argparse loses positional arguments that follow a flag
@@ -97,7 +97,6 @@ def _corpus(commands: Commands) -> None:
     flags.revision(parser)
     flags.columns(parser, "text", more=", in a table")
     flags.encoding(parser)
-    flags.beam(parser)
 
 
 def _pretrain(commands: Commands) -> None:
@@ -220,11 +219,8 @@ def _predict(commands: Commands) -> None:
     add("texts", nargs="*", metavar="TEXT", help="two for each row if the model takes two")
     tables = "tables, or a text on each line: files, folders, globs or URLs; - is standard input"
     add("--input", nargs="+", action="extend", metavar="FILE", help=tables)
-    parts = "or DIR/, for parts that the same command again resumes"
-    add("--out", metavar="FILE", help=f"for the answers, {FORMS}; for vectors, also .npy; {parts}")
-    add("--format", choices=("jsonl", "csv", "parquet", "npy"), help="of the parts (jsonl)")
-    flags.overwrite(parser, "a file, or any parts,")
-    flags.beam(parser)
+    add("--out", metavar="FILE", help=f"for the answers, {FORMS}; for vectors, also .npy")
+    flags.overwrite(parser, "a file")
     flags.keep(parser, "answer")
     flags.columns(
         parser, "text", "text-pair", "question", "context", more="; without --input, a value"

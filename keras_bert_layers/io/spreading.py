@@ -1,12 +1,12 @@
-"""Bulk work in pieces: one after another in this process, or as an Apache Beam pipeline."""
+"""Work in pieces that can be resumed, and that a `Spreader` does one by one or hands to workers."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from types import ModuleType
-from typing import Any, Protocol
+from itertools import chain
+from typing import Protocol, TypeVar
 
-from keras_bert_layers.errors import InputError, needing_extra
-from keras_bert_layers.io.places import Place, in_full, place_of
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.io.places import Place
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.io.remote import READERS
 from keras_bert_layers.io.storage import new_file, optional_json, write_json
@@ -14,45 +14,55 @@ from keras_bert_layers.io.storage import new_file, optional_json, write_json
 Tick = Callable[[int], object]  # is told how many more units are done
 
 
-class Work(Protocol):
-    """Beam pickles this for its workers, and may run either method twice, even at once.
+class NamedPiece(Protocol):
+    @property
+    def name(self) -> str:
+        """The name of the piece's file, which is made from its contents."""
 
-    Where pieces begin depends on the data alone. A piece's `name` is its file's, and is made
-    from its contents.
+
+SourceT = TypeVar("SourceT", contravariant=True)
+PieceT = TypeVar("PieceT", bound=NamedPiece)
+
+
+class Work(Protocol[SourceT, PieceT]):
+    """A spreader may pickle this for its workers, and may run either method twice, even at once.
+
+    Where pieces begin depends on the data alone.
     """
 
-    def split(self, source: Any) -> Iterator[Any]:
+    def split(self, source: SourceT) -> Iterator[PieceT]:
         """Read a source, yield the pieces that are not finished, and write its listing."""
 
-    def finish(self, piece: Any, tick: Tick) -> None:
+    def finish(self, piece: PieceT, tick: Tick) -> None:
         """Write one piece's file."""
 
 
-def for_workers(places: Sequence[Place], beam: str | None) -> list[Place]:
-    """The places as a pipeline's workers must name them. Call it before anything is written: it
-    refuses options that cannot be used, and places that those workers could not reach.
-    """
-    if beam is None:
+class Spreader:
+    """Does some work in this process, a piece at a time. A subclass may hand it to workers."""
+
+    def for_workers(self, places: Sequence[Place]) -> list[Place]:
+        """Return the places as the workers must name them, or raise if they cannot reach one.
+
+        Call it before anything is written.
+        """
         return list(places)
-    _pipeline().check_pipeline(beam, places)
-    return [place_of(in_full(place)) for place in places]
+
+    def run(
+        self,
+        work: Work[SourceT, PieceT],
+        sources: Sequence[SourceT],
+        label: str,
+        unit: str,
+        total: int | None = None,
+    ) -> None:
+        """Finish every piece of the sources. The other arguments describe the progress bar."""
+        with progress(label, unit=unit, total=total) as bar:
+            for source in sources:
+                for piece in work.split(source):
+                    work.finish(piece, bar.update)
 
 
-def spread(work: Work, sources: Sequence[Any], beam: str | None, label: str, **bar: Any) -> None:
-    """`beam` holds a pipeline's options. `bar` is for the progress that is shown without one."""
-    if beam is not None:
-        _pipeline().run_pipeline(work.split, work.finish, sources, beam, label, bar["unit"])
-        return
-    with progress(label, **bar) as shown:
-        for source in sources:
-            for piece in work.split(source):
-                work.finish(piece, shown.update)
-
-
-def _pipeline() -> ModuleType:
-    with needing_extra("apache_beam", "beam"):
-        import keras_bert_layers.workflows.bulk.pipeline as pipeline
-    return pipeline
+IN_THIS_PROCESS = Spreader()
 
 
 class Listings:
@@ -70,14 +80,20 @@ class Listings:
                 write_json(path, {"pieces": names})
 
     def whole(self, sources: int, present: Iterable[str]) -> list[str] | None:
-        """The names of all the pieces, if every source is listed and every piece is `present`."""
+        """Return the names of all the pieces, or None if a listing or a piece is missing."""
         with ThreadPoolExecutor(READERS) as pool:
-            listed = [*pool.map(self.get, range(sources))]
-        names = [name for pieces in listed for name in pieces or ()]
-        return None if None in listed or {*names} - {*present} else names
+            listings = list(pool.map(self.get, range(sources)))
+        if None in listings:
+            return None
+        names = list(chain.from_iterable(listing or () for listing in listings))
+        if set(names) - set(present):
+            return None
+        return names
 
     def at_end(self, sources: int, present: Iterable[str]) -> list[str]:
-        if (names := self.whole(sources, present)) is None:
+        """As `whole`, once the work has ended: raises if anything is missing."""
+        names = self.whole(sources, present)
+        if names is None:
             raise InputError(
                 f"The work has ended, but some of it is not in {self.folder.parent}. Every worker "
                 "must see that same folder, as they do a URL."

@@ -6,7 +6,7 @@ from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.locks import locked
 from keras_bert_layers.io.places import PathLike, place_of
-from keras_bert_layers.io.spreading import for_workers
+from keras_bert_layers.io.spreading import IN_THIS_PROCESS, Spreader
 from keras_bert_layers.tasks.lost_text import warn_of_unknown
 from keras_bert_layers.tasks.pretrain.records import is_record_file
 from keras_bert_layers.tasks.pretrain.store import find_corpus
@@ -21,18 +21,18 @@ def tokenize_corpus(
     *,
     encoding: str | None = None,
     text: str | None = None,
-    beam: str | None = None,
+    spreader: Spreader = IN_THIS_PROCESS,
     overwrite: bool = False,
 ) -> Row:
-    """Returns the corpus's counts. A finished one is changed only with `overwrite`."""
+    """Write a corpus, and return its counts. A finished one changes only with `overwrite`."""
     folder = place_of(out)
     check_folder(folder)
     files = find_corpus(corpus, folder)
     if files[0].is_dir() or is_record_file(files[0]):
         raise InputError(f"{files[0]} is tokenized already. Give it to kbl pretrain as it is.")
-    for_workers([folder, *files], beam)  # which may refuse, before the lock makes the folder
+    spreader.for_workers([folder, *files])  # which may refuse, before the lock makes the folder
     with locked(folder):
-        store = prepare(files, tokenizer, folder, encoding, text, beam, overwrite)
+        store = prepare(files, tokenizer, folder, encoding, text, spreader, overwrite)
     warn_of_unknown(tokenizer, store.unknown_rate)
     counts = {name: store.facts[name] for name in ("documents", "sentences", "tokens", "unknown")}
     return {"corpus": str(folder)} | counts

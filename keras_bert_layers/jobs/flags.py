@@ -45,6 +45,8 @@ MODEL = "a Hugging Face Hub name, or a checkpoint's path or URL"
 CORPUS = "files, folders or globs, here or at a URL"
 LABELS = "names for numbered labels, one on each line"
 FORMS = "ending in .jsonl, .csv or .parquet"
+# The flags whose value itself looks like flags, which argparse would take for ours.
+TAKING_FLAGS: set[str] = set()
 
 Result = Mapping[str, object] | None  # a command prints it as one line of JSON
 Run = Callable[[argparse.Namespace], Result]
@@ -148,11 +150,6 @@ def training(parser: argparse.ArgumentParser, by_recipe: bool = False) -> None:
 
 def lowercase(add: Callable[..., Any]) -> None:
     add("--lowercase", action=argparse.BooleanOptionalAction, help="override the model's casing")
-
-
-def beam(parser: argparse.ArgumentParser) -> None:
-    piped = "run as an Apache Beam pipeline, with these pipeline options in quotes"
-    parser.add_argument("--beam", metavar="OPTIONS", help=piped)
 
 
 def answering(parser: argparse.ArgumentParser) -> None:

@@ -27,6 +27,10 @@ log = logging.getLogger(__name__)
 Write = Callable[[Iterable[Row], Callable[[], Iterable[str]]], None]
 
 
+class UnknownSuffix(InputError):
+    """An output's name does not end in the suffix of a format that can be written."""
+
+
 def guard_for(data: Iterable[object], models: Iterable[object], overwrite: bool) -> Guard:
     """The guard of a job that reads this data with these models. Either may be in memory.
 
@@ -54,9 +58,9 @@ def table_writer(path: PathLike, guard: Guard, vectors: bool = False) -> Write:
     place = place_of(path)
     suffix = place.suffix.lower()
     if suffix not in FORMS or (suffix == ".npy" and not vectors):
-        raise InputError(
+        raise UnknownSuffix(
             f"{place} must be a file whose name ends in .jsonl, .csv or .parquet"
-            + (", or .npy; or a folder, with a slash at its end." if vectors else ".")
+            + (", or .npy." if vectors else ".")
         )
     require_writer(suffix)
     output = guard.file(place)

@@ -11,6 +11,7 @@ from pyarrow import parquet
 
 import keras_bert_layers as kbl
 from keras_bert_layers.cli import commands
+from keras_bert_layers.jobs import from_flags
 from tests.serving.support import place_tagger, small_model
 
 
@@ -23,7 +24,8 @@ def classifier():
 def run(classifier, kbl_command, tmp_path, monkeypatch):
     """The command, in a folder with `rows.csv`, on a model that is traced only once."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(commands, "_model", lambda args: classifier)
+    for module in (commands, from_flags):
+        monkeypatch.setattr(module, "model_from_flags", lambda args: classifier)
     (tmp_path / "rows.csv").write_text("text,label\ngood tea,good\nbad tea,bad\n")
     return lambda line, **options: kbl_command(*line.split(), **options)
 

@@ -14,7 +14,7 @@ from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.outputs import Guard
 from keras_bert_layers.io.places import Place, briefly_on_disk, entries, size_of
 from keras_bert_layers.io.remote import READERS
-from keras_bert_layers.io.spreading import Listings, Tick, for_workers, spread
+from keras_bert_layers.io.spreading import IN_THIS_PROCESS, Listings, Spreader, Tick
 from keras_bert_layers.io.storage import new_file, read_json, remove_file, sweep, write_json
 from keras_bert_layers.tasks.pretrain.encoding import Encoding
 from keras_bert_layers.tasks.pretrain.shards import (
@@ -53,7 +53,7 @@ def prepare(
     folder: Place,
     encoding: str | None = None,
     column: str | None = None,
-    beam: str | None = None,
+    spreader: Spreader = IN_THIS_PROCESS,
     overwrite: bool = True,
 ) -> Store:
     """Open the corpus in `folder`, first making it that of these files and this tokenizer.
@@ -82,10 +82,10 @@ def prepare(
     _update(config, splitting_of(tokenizer), config.exists() and read_json(config))
     for part in ("shards", "work"):
         sweep(folder / part)
-    *placed, out = for_workers([*files, folder], beam)
+    *placed, out = spreader.for_workers([*files, folder])
     work = Tokenizing(out, mark, encoding, column, SHARD_CHARACTERS, frozenset(finished or ()))
     sources = [*enumerate(_groups(placed))]
-    spread(work, sources, beam, "Tokenizing", unit="tokens")
+    spreader.run(work, sources, "Tokenizing", unit="tokens")
 
     present = {entry.name for entry in entries(folder / "shards")}
     names = work.listings.at_end(len(sources), present)

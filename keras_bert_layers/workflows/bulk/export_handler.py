@@ -1,7 +1,6 @@
 """An export as a `ModelHandler`, for Apache Beam's `RunInference`."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 from apache_beam.ml.inference.base import ModelHandler, PredictionResult
 
@@ -17,7 +16,9 @@ BATCH_ROWS = 4096  # the most. Beam grows its batches towards that while they st
 
 
 class LoadedExport:
-    """To share a model between processes Beam hands over a proxy, which has only the methods, and
+    """A predictor behind one method.
+
+    To share a model between processes, Beam hands over a proxy. That has only the methods, and
     pickles what they take and return.
     """
 
@@ -28,7 +29,7 @@ class LoadedExport:
         return list(self._predictor.stream(rows))
 
 
-class ExportHandler(ModelHandler[Any, PredictionResult, LoadedExport]):
+class ExportHandler(ModelHandler[object, PredictionResult, LoadedExport]):
     """`RunInference` loads it once in each process, whose threads share it."""
 
     def __init__(self, export: PathLike, prompt: str | None) -> None:
@@ -37,10 +38,11 @@ class ExportHandler(ModelHandler[Any, PredictionResult, LoadedExport]):
         self.update_model_path(str(export))
 
     def update_model_path(self, model_path: str | None = None) -> None:
-        """The version is chosen here, so that a newer one cannot appear between two workers."""
+        """Choose the version now, so that a newer one cannot appear between two workers."""
         if not model_path:
             return
-        if (version := find_export(model_path)) is None:
+        version = find_export(model_path)
+        if version is None:
             raise InputError(f"{model_path} is not an export. Make one with kbl.export.")
         manifest = read_manifest(version)
         task = task_named(manifest["task"], manifest["options"])
@@ -52,7 +54,7 @@ class ExportHandler(ModelHandler[Any, PredictionResult, LoadedExport]):
         return LoadedExport(Predictor.of(self.version).with_prompt(self.prompt))
 
     def run_inference(
-        self, batch: Sequence[Any], model: LoadedExport, inference_args: Row | None = None
+        self, batch: Sequence[object], model: LoadedExport, inference_args: Row | None = None
     ) -> Iterable[PredictionResult]:
         self.validate_inference_args(inference_args)
         answers = model.answer([_as_row(element, self.schema) for element in batch])
@@ -67,20 +69,23 @@ class ExportHandler(ModelHandler[Any, PredictionResult, LoadedExport]):
         return "keras_bert_layers"
 
 
-def _as_row(element: Any, schema: Schema) -> Row:
-    """A text, a tuple of the inputs in order, or a record that has them by name."""
-    names = schema.all_inputs
+def _as_row(element: object, schema: Schema) -> Row:
+    """Make a row of a text, a tuple of the inputs in order, or a record that has them by name."""
     if hasattr(element, "_asdict"):  # a named tuple, or one of Beam's rows
         element = element._asdict()
     if isinstance(element, Mapping):
         if schema.words and isinstance(element.get("words"), list | tuple):
             return {"words": element["words"]}
-        row = {name: element[name] for name in names if name in element}
+        row = {name: element[name] for name in schema.all_inputs if name in element}
+    elif not isinstance(element, tuple):
+        row = {schema.all_inputs[0]: element}
+    elif len(element) <= len(schema.all_inputs):
+        row = dict(zip(schema.all_inputs, element, strict=False))
     else:
-        values = element if isinstance(element, tuple) else (element,)
-        row = dict(zip(names, values, strict=False)) if len(values) <= len(names) else {}
-    texts = (value for name, value in row.items() if name not in schema.raw)
-    if not (row.keys() >= {*schema.inputs} and all(isinstance(x, str | bytes) for x in texts)):
+        row = {}
+    texts = [value for name, value in row.items() if name not in schema.raw]
+    has_inputs = all(name in row for name in schema.inputs)
+    if not (has_inputs and all(isinstance(text, str | bytes) for text in texts)):
         raise InputError(
             f"This model takes {' and '.join(schema.inputs)}, and an element is {quote(element)}."
         )

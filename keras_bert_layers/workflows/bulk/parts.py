@@ -38,9 +38,27 @@ NEXT = ".next"
 PART = re.compile(r"part-\d+-\d+-[0-9a-f]{16}\.\w+")
 
 
+def part_name(input_number: int, part_number: int, fingerprint: str, format: str) -> str:
+    return f"part-{input_number:05d}-{part_number:05d}-{fingerprint[:16]}.{format}"
+
+
+def input_number(name: str) -> int:
+    """Return which input a part answers."""
+    return int(name.split("-")[1])
+
+
+def part_number(name: str) -> int:
+    """Return a part's place among those of its input."""
+    return int(name.split("-")[2])
+
+
 class Parts:
+    """A folder of parts, with its notes."""
+
     def __init__(self, folder: Place) -> None:
-        self.folder, self.job, self.success = folder, folder / JOB, folder / "_SUCCESS"
+        self.folder = folder
+        self.job = folder / JOB
+        self.success = folder / "_SUCCESS"
         self.notes = self.job.parent
         self.listings = Listings(self.notes)
 
@@ -58,7 +76,8 @@ class Parts:
             self._take_over(successor)
         if overwrite or not successor.names():
             successor._discard()
-        if not successor.names() and not (overwrite and self.names()):
+        replacing = successor.names() or (overwrite and self.names())
+        if not replacing:
             self._begin(settings)
             yield self
             return
@@ -77,7 +96,7 @@ class Parts:
             path.touch()
 
     def _begin(self, settings: Row) -> None:
-        """If no part has been written yet, the earlier settings are discarded."""
+        """Record the settings. If no part has been written yet, the earlier ones are discarded."""
         names = self.names()
         if names:
             self._compare(settings)
@@ -94,7 +113,8 @@ class Parts:
         sizes = self.sizes(names)
         with ThreadPoolExecutor(READERS) as pool:
             found = dict(zip(names, pool.map(size_of, map(self.file, names)), strict=True))
-        if damaged := [x for x in names if found[x] != sizes[x].get("bytes")]:
+        damaged = [name for name in names if found[name] != sizes[name].get("bytes")]
+        if damaged:
             raise InputError(
                 f"These parts in {self.folder} have changed since they were written: "
                 f"{first_few(damaged)}. Delete or move them, and they are made again."
@@ -128,8 +148,10 @@ class Parts:
             with new_file(self.notes / "sizes" / name, tidy=False) as note:
                 write_json(note, {"rows": rows, "bytes": path.stat().st_size})
 
-    def sizes(self, names: list[str]) -> dict[str, Row]:
-        def read(name: str) -> Row:
+    def sizes(self, names: list[str]) -> dict[str, dict[str, int]]:
+        """Return the `rows` and `bytes` that were noted for each part."""
+
+        def read(name: str) -> dict[str, int]:
             return optional_json(self.notes / "sizes" / name)
 
         with ThreadPoolExecutor(READERS) as pool:
@@ -150,7 +172,7 @@ class Parts:
         before = record.get("settings", {})
         if before.get("model") != settings["model"]:
             raise self.refusal("with another model, length or prompt")
-        # Each part's name holds it to its rows, so an input may be renamed, or be signed anew.
+        # A part's name identifies its rows, so an input may be renamed, or its URL signed anew.
         count = len(before.get("inputs", settings["inputs"]))
         if count != len(settings["inputs"]):
             raise self.refusal(f"from {count} inputs, not {len(settings['inputs'])}")
@@ -168,7 +190,7 @@ class Parts:
 
 
 def _files_under(folder: Place) -> list[str]:
-    """Their relative paths, without hidden ones."""
+    """Return the relative paths of a folder's files, without hidden ones."""
     names = []
     for entry in entries(folder):
         if entry.name.startswith("."):

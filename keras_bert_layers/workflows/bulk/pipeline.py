@@ -4,9 +4,10 @@ import logging
 import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 from urllib.parse import urlsplit
 
 import apache_beam as beam
@@ -14,12 +15,15 @@ from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions, 
 from apache_beam.runners.direct.direct_runner import BundleBasedDirectRunner, SwitchingDirectRunner
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.runners.portability.portable_runner import PortableRunner
-from apache_beam.runners.runner import create_runner
+from apache_beam.runners.runner import PipelineResult, PipelineRunner, create_runner
 
 from keras_bert_layers.errors import InputError, TrainingError, argument, spelling
-from keras_bert_layers.io.places import Place, on_disk
+from keras_bert_layers.io.places import Place, in_full, on_disk, place_of
+from keras_bert_layers.io.spreading import PieceT, SourceT, Spreader, Tick, Work
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 # Beam's own default would download a program and run it.
 LOCAL_RUNNER = "FnApiRunner"
@@ -29,44 +33,65 @@ LOOPBACK = ("localhost", "127.0.0.1", "::1")
 PINNED = ("keras", "tensorflow", "tensorflow-text")  # which decide the tokens and the answers
 
 
-def check_pipeline(given: str, places: Sequence[Place]) -> None:
-    """Refuse a pipeline whose work would be lost, or done by other versions than this machine's."""
-    runner, options = _parsed(given)
-    if _runs_here(runner, options):
-        return
-    for place in places:
-        if isinstance(place, Path):
-            raise InputError(
-                f"{place} is on this machine, and the workers of {type(runner).__name__} are not. "
-                f"Give a URL, such as gs://...; or if they all mount it, local://{place.absolute()}"
-            )
-    _require_pins(options.view_as(SetupOptions))
+@dataclass(frozen=True)
+class BeamSpreader(Spreader):
+    """Hands work to a pipeline. `options` are Beam's, as they would be typed in a shell."""
+
+    options: str
+
+    def for_workers(self, places: Sequence[Place]) -> list[Place]:
+        """Refuse a pipeline whose work would be lost, or done by other versions than ours."""
+        runner, options = _parse(self.options)
+        if not _runs_here(runner, options):
+            _refuse_local_paths(places, runner)
+            _require_pins(options.view_as(SetupOptions))
+        return [place_of(in_full(place)) for place in places]
+
+    def run(
+        self,
+        work: Work[SourceT, PieceT],
+        sources: Sequence[SourceT],
+        label: str,
+        unit: str,
+        total: int | None = None,
+    ) -> None:
+        # These loggers print a worker's error, and so does the command.
+        for name in ("common", "worker.sdk_worker"):
+            logging.getLogger(f"apache_beam.runners.{name}").addFilter(_is_below_error)
+        run_pipeline(work.split, work.finish, sources, self.options, label, unit)
+
+
+def _is_below_error(record: logging.LogRecord) -> bool:
+    return record.levelno < logging.ERROR
 
 
 def run_pipeline(
-    split: Callable[[Any], Iterator[Any]],
-    finish: Callable[[Any, Any], None],
-    sources: Sequence[Any],
-    given: str,
+    split: Callable[[SourceT], Iterator[PieceT]],
+    finish: Callable[[PieceT, Tick], None],
+    sources: Sequence[SourceT],
+    typed_options: str,
     label: str,
     unit: str,
 ) -> None:
-    runner, options = _parsed(given)
+    runner, options = _parse(typed_options)
     counter = beam.metrics.Metrics.counter("keras_bert_layers", unit)
-    pieces_of, finished = (partial(_spelled, spelling.get(), x) for x in (split, finish))
+    split_on_worker = partial(_call_with_spelling, spelling.get(), split)
+    finish_on_worker = partial(_call_with_spelling, spelling.get(), finish)
     log.info("%s on Beam's %s.", label, type(runner).__name__)
     try:
         with _Pipeline(runner, options) as pipeline:
-            every = pipeline | beam.Create([*sources, *BLANKS]) | beam.Filter(lambda x: bool(x))
-            pieces = every | "Split" >> beam.FlatMap(pieces_of)
+            padded = pipeline | beam.Create([*sources, *BLANKS])
+            real = padded | beam.Filter(lambda source: bool(source))
+            pieces = real | "Split" >> beam.FlatMap(split_on_worker)
             # Without a shuffle, whichever worker reads a file would finish all its pieces. On Dask,
             # `Reshuffle` leaves them there too.
             by_name = pieces | beam.Map(lambda piece: (piece.name, piece)) | beam.GroupByKey()
             shuffled = by_name | beam.MapTuple(lambda _, alike: next(iter(alike)))
-            _ = shuffled | label >> beam.Map(finished, counter.inc)
+            _ = shuffled | label >> beam.Map(finish_on_worker, counter.inc)
     except Exception as error:  # runners pass a worker's error on as text, in types of their own
         cause = f"{type(error).__name__}: {error}"
-        if ours := re.findall(r"InputError: (.*?)(?: \[while running .*)?$", cause, re.MULTILINE):
+        ours = re.findall(r"InputError: (.*?)(?: \[while running .*)?$", cause, re.MULTILINE)
+        if ours:
             raise InputError(ours[-1]) from error
         raise TrainingError(
             f"Beam's pipeline failed; what it had finished is kept. {cause[-2000:]}"
@@ -76,8 +101,8 @@ def run_pipeline(
 class _Pipeline(beam.Pipeline):
     """Shows the job's id as soon as the runner has taken it."""
 
-    def run(self, *given: Any, **more: Any) -> Any:
-        result = super().run(*given, **more)
+    def run(self, test_runner_api: bool | str = "AUTO") -> PipelineResult:
+        result = super().run(test_runner_api)
         job = getattr(result, "_job_id", None)  # runners with a job server keep it private
         if hasattr(result, "job_id"):
             job = result.job_id()
@@ -86,7 +111,16 @@ class _Pipeline(beam.Pipeline):
         return result
 
 
-def _runs_here(runner: Any, options: PipelineOptions) -> bool:
+def _refuse_local_paths(places: Sequence[Place], runner: PipelineRunner) -> None:
+    for place in places:
+        if isinstance(place, Path):
+            raise InputError(
+                f"{place} is on this machine, and the workers of {type(runner).__name__} are not. "
+                f"Give a URL, such as gs://...; or if they all mount it, local://{place.absolute()}"
+            )
+
+
+def _runs_here(runner: PipelineRunner, options: PipelineOptions) -> bool:
     """Whether the workers are processes on this machine."""
     if isinstance(runner, PortableRunner):
         runner.default_environment(options)  # which chooses LOOPBACK if the cluster is local
@@ -98,8 +132,9 @@ def _runs_here(runner: Any, options: PipelineOptions) -> bool:
 
 
 def _require_pins(setup: SetupOptions) -> None:
-    """Workers that install this package would take the newest of all that it needs."""
-    if not any(Path(x).name.startswith("keras_bert_layers") for x in setup.extra_packages or ()):
+    """Refuse workers that would install this package with the newest of its dependencies."""
+    packages = [Path(package).name for package in setup.extra_packages or ()]
+    if not any(name.startswith("keras_bert_layers") for name in packages):
         return
     listed = ""
     if setup.requirements_file:
@@ -114,15 +149,17 @@ def _require_pins(setup: SetupOptions) -> None:
         )
 
 
-def _spelled(spell: Any, function: Callable[..., Any], *given: Any) -> Any:
+def _call_with_spelling(
+    spell: Callable[[str, object], str], function: Callable[..., T], *arguments: object
+) -> T:
     """Call a function on a worker, whose messages then name flags as the caller typed them."""
     spelling.set(spell)
-    return function(*given)
+    return function(*arguments)
 
 
-def _parsed(given: str) -> tuple[Any, PipelineOptions]:
+def _parse(typed_options: str) -> tuple[PipelineRunner, PipelineOptions]:
     try:
-        options = PipelineOptions(shlex.split(given))
+        options = PipelineOptions(shlex.split(typed_options))
         runner = create_runner(options.view_as(StandardOptions).runner or LOCAL_RUNNER)
     except (ImportError, ValueError, AttributeError) as error:
         raise InputError(f"{argument('beam')} cannot be used: {error}") from error

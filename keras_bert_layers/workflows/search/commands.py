@@ -26,7 +26,7 @@ def add_commands(commands: flags.Commands) -> None:
 
 
 def _run_mine(args: Namespace) -> flags.Result:
+    from keras_bert_layers.jobs.from_flags import MODEL_FLAGS, model_from_flags
     from keras_bert_layers.jobs.mine import mine
-    from keras_bert_layers.jobs.model_flags import MODEL_FLAGS, model_from_flags
 
     return mine(model_from_flags(args), **flags.keywords(args, without=MODEL_FLAGS))

@@ -16,8 +16,10 @@ import pytest
 import keras_bert_layers as kbl
 from keras_bert_layers.data.inputs import find_inputs
 from keras_bert_layers.inference.predicting import Predictor
-from keras_bert_layers.jobs.parquet import unify_parquet, write_parquet
+from keras_bert_layers.io.spreading import IN_THIS_PROCESS
+from keras_bert_layers.jobs.parquet import write_parquet
 from keras_bert_layers.workflows.bulk import job as bulk
+from keras_bert_layers.workflows.bulk.parquet import unify_parquet
 from tests.reading import read_labelled
 from tests.serving.support import difference
 from tests.workflows.bulk.support import answers_in, contents, times
@@ -61,7 +63,7 @@ def test_a_stopped_job_keeps_its_parts_and_answers_each_row_once(predict, export
         predict(status=130)
     first = times(out, "part-*")
     assert len(first) == 2 and not (out / "_SUCCESS").exists()
-    with mock.patch.object(bulk, "spread", side_effect=bulk.spread) as spread:
+    with mock.patch.object(IN_THIS_PROCESS, "run", side_effect=IN_THIS_PROCESS.run) as spread:
         assert predict() == [{"out": str(out), "rows": 45, "parts": 6, "kept": 2}]
     assert spread.call_args.kwargs["total"] == 25  # from which the time left is told
     assert first.items() < times(out, "part-*").items() and (out / "_SUCCESS").exists()

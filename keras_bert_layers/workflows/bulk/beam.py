@@ -1,12 +1,27 @@
-"""The way into a user's own Apache Beam pipeline. Beam is imported only when it is called."""
+"""The ways into Apache Beam. It is an extra, so it is imported only when one of them is called."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from keras_bert_layers.errors import needing_extra
 from keras_bert_layers.io.places import PathLike
+from keras_bert_layers.io.spreading import IN_THIS_PROCESS, Spreader
+
+if TYPE_CHECKING:
+    from keras_bert_layers.workflows.bulk.export_handler import ExportHandler
 
 
-def beam_handler(export: PathLike, *, prompt: str | None = None) -> Any:
+def spreader_for(pipeline_options: str | None) -> Spreader:
+    """Return a spreader that runs a pipeline with these options, or without them no pipeline."""
+    if pipeline_options is None:
+        return IN_THIS_PROCESS
+    with needing_extra("apache_beam", "beam"):
+        from keras_bert_layers.workflows.bulk.pipeline import BeamSpreader
+    return BeamSpreader(pipeline_options)
+
+
+def beam_handler(export: PathLike, *, prompt: str | None = None) -> ExportHandler:
     """An export as a `ModelHandler`, for `RunInference` in an Apache Beam pipeline of your own.
 
     Each worker process loads it once. An element is a text, a tuple such as `(question, context)`,

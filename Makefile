@@ -34,7 +34,7 @@ test-all: install
 	$(PYTEST) --traced
 
 test-gpu: install
-	$(BIN)/pytest --gpu --traced tests/accelerators/test_on_a_gpu.py tests/accelerators/test_compiled.py
+	TF_FORCE_GPU_ALLOW_GROWTH=true $(BIN)/pytest --gpu --traced tests/accelerators/test_on_a_gpu.py tests/accelerators/test_compiled.py
 
 lint: install
 	$(BIN)/ruff check .

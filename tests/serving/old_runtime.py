@@ -36,7 +36,7 @@ def batches_for(export) -> list[Request]:
 
 
 def outputs_under(python, export, batches):
-    results = run_batches(export, batches, python=python)
+    results = run_batches(export, batches, python=python, xla=read_manifest(export)["xla"])
     return [{key: x.tolist() for key, x in outputs.items()} for outputs in results]
 
 

@@ -59,7 +59,7 @@ def test_half_precision_is_near_float32_and_float32_is_the_cpus(case):
 def test_a_gpu_export_answers_as_its_model_does(task, tmp_path, monkeypatch):
     model = model_of(task)
     export = kbl.export(model, tmp_path, target="gpu")
-    monkeypatch.setattr(loader, "NO_GPU", {})  # TensorFlow's C++ loader gets the GPU, as in a server
+    monkeypatch.setattr(loader, "NO_GPU", {})  # the C++ loader gets the GPU, as in a server
     requests = [Request("serving_default", rows_for(task, n, seed=n)) for n in (1, 2, 30, 400)]
     found = served(export, requests, xla=True)
     assert share_that_agrees(found, predicted(model, requests), 2e-2) > 0.9

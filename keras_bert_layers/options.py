@@ -8,10 +8,12 @@ is imported here, because `kbl --help` reads these declarations.
         batch_size: int = option(32, "over all replicas (32)", range=COUNT)
 """
 
+import copy
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, TypeVar
 
@@ -73,6 +75,7 @@ class Option:
         parse: turns a flag's text into the value, where there is no `range`. Raises `InputError`.
         repeated: whether the flag may be given several times, which makes a list.
         metavar: what the help calls the flag's value.
+        traits: whatever else its owner needs to know of it.
     """
 
     default: object = None
@@ -83,6 +86,7 @@ class Option:
     parse: Callable[[str], object] | None = None
     repeated: bool = False
     metavar: str | None = None
+    traits: Collection[Enum] = ()
 
     def check(self, name: str, value: object) -> object:
         """Return the value as a plain Python one, or raise. None stands for "not given"."""
@@ -108,6 +112,7 @@ def option(
     parse: Callable[[str], object] | None = None,
     repeated: bool = False,
     metavar: str | None = None,
+    traits: Collection[Enum] = (),
 ) -> T:
     """Declare a dataclass field. `Option` explains the arguments."""
     declaration = Option(
@@ -119,8 +124,12 @@ def option(
         parse=parse,
         repeated=repeated,
         metavar=metavar,
+        traits=traits,
     )
-    return dataclasses.field(default=default, metadata={"option": declaration})
+    metadata = {"option": declaration}
+    if isinstance(default, list | dict):  # of which each instance needs its own
+        return dataclasses.field(default_factory=lambda: copy.copy(default), metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 def declared_options(owner: "type[DataclassInstance]") -> dict[str, Option]:

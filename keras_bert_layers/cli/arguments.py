@@ -10,9 +10,30 @@ from keras_bert_layers.errors import without_secrets
 from keras_bert_layers.jobs import flag_values, flags
 from keras_bert_layers.jobs.flags import CORPUS, FORMS, LABELS, MODEL, Commands
 from keras_bert_layers.models.config import EXPORT_PRECISIONS, SIZES, TARGETS
+from keras_bert_layers.options import FRACTION, Option
+from keras_bert_layers.tasks.entry import TaskEntry, fine_tuned_tasks
 from keras_bert_layers.workflows.contract import add_workflow_commands
 
 FLAG = re.compile(r"--?[A-Za-z]\S*")
+
+# The flags of `kbl finetune` that a task's entry may ask for.
+JOB_FLAGS = {
+    "labels": Option(help=LABELS, metavar="FILE"),
+    "offsets": flags.OFFSETS,
+    "class_weights": Option(
+        help="balanced, or as in spam=5,ham=1", parse=flag_values.class_weights, metavar="W"
+    ),
+    "calibrate_scores": Option(
+        default=False,
+        help="fit a temperature to --dev, and for multi-label a threshold for each label",
+        switch=True,
+    ),
+    "min_precision": Option(
+        help="abstain on the least sure rows, so that the other answers have this precision",
+        range=FRACTION,
+        metavar="P",
+    ),
+}
 
 
 def flag(keyword: str, value: object = None) -> str:
@@ -133,58 +154,31 @@ def _finetune(commands: Commands) -> None:
     summary = "train a model for a task; the same command again resumes"
     commands.add("finetune", summary, _run)
     tasks = commands.subcommands("finetune", "task")
-    classify = tasks.add("classify", "labels or scores for texts or pairs, from a table")
-    tag = tasks.add("tag", "entities or tags on words, from spans or CoNLL columns")
-    qa = tasks.add("qa", "answers from a context, from SQuAD JSON")
-    embed = tasks.add("embed", "vectors for search, from pairs, triplets or judgements")
-    flags.columns(embed, "text", "text-pair", "negative", "label")
-    pooling = "default: an embedder's own, or else mean"
-    embed.add_argument("--pooling", choices=("cls", "mean", "max"), help=pooling)
-    flags.add_prompt(embed)
-    nested = "also train the first so many values of each vector, as in 256,128,64"
-    embed.add_argument("--dimensions", type=flag_values.counts, metavar="N,...", help=nested)
-    for task in (classify, embed):
-        flags.split(task, "in --train (train)")
-    for task in (classify, tag, qa, embed):
-        add = task.add_argument
-        add("--model", required=True, help=MODEL)
-        add("--train", required=True, metavar="FILE")
-        add("--dev", metavar="FILE", help="score each epoch, and keep the best")
-        add(
-            "--patience",
-            type=flag_values.count,
-            metavar="N",
-            help="stop after N epochs with no better score",
-        )
-        add("--freeze", type=int, metavar="N", help="leave the embeddings and N blocks unchanged")
-        kept = "go on from the model's own head, with any new labels; by default, if it fits"
-        add("--keep-head", action=argparse.BooleanOptionalAction, help=kept)
-        flags.encoding(task)
-        flags.training(task)
-    flags.columns(classify, "text", "text-pair", "label")
-    flags.columns(tag, "text", "label")
-    flags.columns(qa, "question", "context", "label")
-    flags.offsets(tag)
-    heads = "crf learns which tag follows which; spans lets entities nest (default: tokens)"
-    tag.add_argument("--head", choices=("tokens", "crf", "spans"), help=heads)
-    for task in (classify, tag):
-        task.add_argument("--labels", metavar="FILE", help=LABELS)
-    add, kinds = classify.add_argument, ("multi-class", "multi-label", "regression")
-    add("--kind", choices=kinds, help="default: inferred from the labels")
+    for name, entry in fine_tuned_tasks().items():
+        _finetune_task(tasks.add(name, entry.summary or ""), entry)
+    for name in ("classify", "embed"):
+        flags.split(tasks.parser(name), "in --train (train)")
     heads = "cosine starts from the labels' names; it is the default for an embedder and few rows"
-    add("--head", choices=("linear", "cosine"), help=heads)
-    add(
-        "--class-weights",
-        type=flag_values.class_weights,
-        metavar="W",
-        help="balanced, or as in spam=5,ham=1",
-    )
-    ways = "what to read of a text over --max-length: by default windows, if over a tenth are"
-    add("--long-texts", choices=("start", "ends", "windows"), help=ways)
-    fitted = "fit a temperature to --dev, and for multi-label a threshold for each label"
-    add("--calibrate-scores", action="store_true", help=fitted)
-    sure = "abstain on the least sure rows, so that the other answers have this precision"
-    add("--min-precision", type=flag_values.fraction, metavar="P", help=sure)
+    tasks.parser("classify").add_argument("--head", choices=("linear", "cosine"), help=heads)
+
+
+def _finetune_task(parser: argparse.ArgumentParser, entry: TaskEntry) -> None:
+    add = parser.add_argument
+    add("--model", required=True, help=MODEL)
+    add("--train", required=True, metavar="FILE")
+    add("--dev", metavar="FILE", help="score each epoch, and keep the best")
+    early = "stop after N epochs with no better score"
+    add("--patience", type=flag_values.count, metavar="N", help=early)
+    add("--freeze", type=int, metavar="N", help="leave the embeddings and N blocks unchanged")
+    kept = "go on from the model's own head, with any new labels; by default, if it fits"
+    add("--keep-head", action=argparse.BooleanOptionalAction, help=kept)
+    flags.encoding(parser)
+    flags.columns(parser, *(role.replace("_", "-") for role in entry.columns))
+    for name, option in entry.options.flags().items():
+        flags.add_option(parser, name, option)
+    for name in entry.job_flags:
+        flags.add_option(parser, name, JOB_FLAGS[name])
+    flags.training(parser)
 
 
 def _evaluate(commands: Commands) -> None:

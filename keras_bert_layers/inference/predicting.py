@@ -41,6 +41,7 @@ from keras_bert_layers.models.precision import check_precision
 from keras_bert_layers.models.surgery import on_host
 from keras_bert_layers.models.task_models import Classifier, Embedder, Tagger
 from keras_bert_layers.tasks import lost_text
+from keras_bert_layers.tasks.abilities import TakesWords, signature_for
 from keras_bert_layers.tasks.custom import columns_in
 from keras_bert_layers.tasks.pretrain.task import Pretrain
 from keras_bert_layers.tasks.reply_size import TOO_LARGE
@@ -201,7 +202,7 @@ class Predictor:
 
     def with_prompt(self, name: str | None) -> Predictor:
         """One that answers with a prompt's signature. None asks for the model's default."""
-        name = self.task.signature_for(name)
+        name = signature_for(self.task, name)
         if name == DEFAULT:
             return self
         if name not in self.inputs:
@@ -241,7 +242,9 @@ class Predictor:
         """Answer rows in order, holding only a few chunks of them at a time."""
         chunking = chunking_for(self.functions.device)
         asked, sent = itertools.tee(rows)
-        requests = (self.task.request(row, self.inputs) for row in sent)
+        requests = sent
+        if isinstance(self.task, TakesWords):
+            requests = (self.task.request(row, self.inputs) for row in sent)
         chunks = map(self._traced_for, chunks_of(requests, chunking))
         for replies in in_threads(self._replies, chunks, chunking.threads):
             for outputs in replies:

@@ -22,6 +22,7 @@ from keras_bert_layers.layers import PositionSegmentEmbedding
 from keras_bert_layers.layers.shapes import fill_padding, pad_to
 from keras_bert_layers.models.encoder import check_vocabulary
 from keras_bert_layers.models.task_model import TaskModel
+from keras_bert_layers.tasks.abilities import ChecksHead, prefixes_of, signature_for
 from keras_bert_layers.tasks.custom import task_of
 from keras_bert_layers.tasks.inputs import further_inputs, preprocessors, tokenizer_of
 from keras_bert_layers.tasks.reply_size import MOST_CELLS
@@ -57,7 +58,7 @@ class Signatures:
             raise InputError(f"{argument('pairs', True)} does not suit a model that takes {takes}.")
         changes: Row = {"pairs": True} if pairs else {}
         if prompt is not None:
-            task.signature_for(prompt)  # raises if the model has no such prompt
+            signature_for(task, prompt)  # raises if the model has no such prompt
             changes["default_prompt"] = prompt
         self.task = replace(task, **changes)
         self.inputs = self.task.signatures()
@@ -81,7 +82,8 @@ class Signatures:
         )
         self.run = self._runner_for(passes)
         head = model.head if isinstance(model, TaskModel) else {}
-        task.require_ready(head)
+        if isinstance(task, ChecksHead):
+            task.require_ready(head)
         self.setup = Setup(tokenizer, max_length, max_results, head, self.run.outputs, max_cells)
         self.names = [*self.inputs] if text_layers else [*self.inputs, "tokens"]
         self._traced: dict[Any, Any] = {}
@@ -89,7 +91,7 @@ class Signatures:
 
     def __getitem__(self, name: str) -> Any:
         """The concrete function of a text signature, or of `tokens`. Equal signatures share one."""
-        prefix = self.task.prefixes().get(name, "")
+        prefix = prefixes_of(self.task).get(name, "")
         key = name if name == "tokens" else (prefix, self.inputs[name])
         with self._tracing:
             if key in self._traced:

@@ -14,6 +14,7 @@ from keras_bert_layers.models.task_models import (
     QuestionAnswerer,
     Tagger,
 )
+from keras_bert_layers.tasks.abilities import prefixes_of
 from keras_bert_layers.tasks.task import DEFAULT
 
 PIPELINES = {
@@ -123,7 +124,7 @@ def _ancestors(base: Row | None) -> Iterator[Row]:
 def _example(model: TaskModel) -> str:
     texts = {"question": "Where was she born?", "text_pair": "She was a mathematician."}
     given = {name: texts.get(name, model.task.sample) for name in model.task.signatures()[DEFAULT]}
-    if "query" in model.task.prefixes():
+    if "query" in prefixes_of(model.task):
         given["prompt"] = "query"
     elif isinstance(model, Embedder) and model.prompts:
         given["prompt"] = model.default_prompt or "none"

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from inspect import Parameter, signature
 from typing import Any
 
 from keras_bert_layers.backend import keras
@@ -29,10 +28,10 @@ from keras_bert_layers.models.datasets import examples_of
 from keras_bert_layers.models.feeds import Feed
 from keras_bert_layers.models.fingerprint import settings_of, weights_digest
 from keras_bert_layers.models.kinds import MODELS
-from keras_bert_layers.models.multitask import MultiTask
 from keras_bert_layers.models.task_model import OurModel, TaskModel
-from keras_bert_layers.models.task_models import Classifier, Pretrainer
+from keras_bert_layers.models.task_models import Classifier
 from keras_bert_layers.models.training_batches import TrainingBatches
+from keras_bert_layers.tasks.entry import fine_tuned_tasks
 
 COLUMNS = ("text", "text_pair", "negative", "label", "question", "context")
 READING = (*COLUMNS, "labels", "encoding", "offsets", "split")
@@ -154,16 +153,15 @@ def finetune(
 
 
 def _model_for(task: str) -> type[TaskModel]:
-    tasks = [name for name, kind in MODELS.items() if kind not in (Pretrainer, MultiTask)]
+    tasks = fine_tuned_tasks()
     if task not in tasks:
-        raise InputError(f"The task is one of {', '.join(sorted(tasks))}, not {task!r}.")
+        raise InputError(f"The task is one of {', '.join(tasks)}, not {task!r}.")
     return MODELS[task]
 
 
 def _flags_of(kind: type[TaskModel]) -> list[str]:
     """The keywords that only this task has."""
-    parameters = signature(kind.TASK.suited_to).parameters.values()
-    names = [x.name for x in parameters if x.kind is Parameter.KEYWORD_ONLY]
+    names = list(kind.TASK.flags())
     if kind is Classifier:
         names.append("head")
     return names

@@ -28,17 +28,6 @@ rate = for_argparse(RATE.parse)
 fraction = for_argparse(FRACTION.parse)
 
 
-def counts(text: str) -> list[float]:
-    return [count(part) for part in text.split(",")]
-
-
-def prompt(text: str) -> tuple[str, str]:
-    name, sign, prefix = text.partition("=")
-    if not sign:
-        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=TEXT")
-    return name, prefix
-
-
 def class_weights(text: str) -> str | dict[str, float]:
     if text.lower() == "balanced":
         return "balanced"

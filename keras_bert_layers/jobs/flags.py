@@ -11,6 +11,8 @@ from typing import Any
 from keras_bert_layers.jobs import flag_values
 from keras_bert_layers.models.config import PRECISIONS
 from keras_bert_layers.options import Option
+from keras_bert_layers.tasks.classify.options import KINDS
+from keras_bert_layers.tasks.embed.options import ADD_PROMPT
 
 
 def add_option(parser: argparse._ActionsContainer, name: str, option: Option) -> None:
@@ -45,6 +47,10 @@ MODEL = "a Hugging Face Hub name, or a checkpoint's path or URL"
 CORPUS = "files, folders or globs, here or at a URL"
 LABELS = "names for numbered labels, one on each line"
 FORMS = "ending in .jsonl, .csv or .parquet"
+OFFSETS = Option(
+    help="what the offsets of spans count, where it could be either",
+    choices=("code-points", "utf-16"),
+)
 # The flags whose value itself looks like flags, which argparse would take for ours.
 TAKING_FLAGS: set[str] = set()
 
@@ -176,8 +182,7 @@ def keep(parser: argparse.ArgumentParser, where: str) -> None:
 
 
 def offsets(parser: argparse.ArgumentParser) -> None:
-    counted = "what the offsets of spans count, where it could be either"
-    parser.add_argument("--offsets", choices=("code-points", "utf-16"), help=counted)
+    add_option(parser, "offsets", OFFSETS)
 
 
 def overwrite(parser: argparse.ArgumentParser, what: str) -> None:
@@ -210,16 +215,12 @@ def zero_shot(parser: argparse.ArgumentParser, also: str = "") -> None:
         "description, which make an embedder a classifier"
     )
     parser.add_argument("--labels", metavar="FILE", help=also + listed)
-    kinds = "multi-class", "multi-label", "regression"
     kind = "of that head, or of that classifier, which is multi-class by default"
-    parser.add_argument("--kind", choices=kinds, help=kind)
+    parser.add_argument("--kind", choices=KINDS, help=kind)
 
 
 def add_prompt(parser: argparse.ArgumentParser) -> None:
-    named = "give an embedder a prompt, as in 'query=query: '"
-    parser.add_argument(
-        "--add-prompt", action="append", type=flag_values.prompt, metavar="NAME=TEXT", help=named
-    )
+    add_option(parser, "add_prompt", ADD_PROMPT)
 
 
 def columns(parser: argparse.ArgumentParser, *names: str, more: str = "") -> None:

@@ -13,7 +13,9 @@ from keras_bert_layers.models.settling import Openness
 from keras_bert_layers.models.task_model import OurModel, TaskModel
 from keras_bert_layers.models.task_models import Classifier, Embedder
 from keras_bert_layers.models.training_batches import TrainingBatches
+from keras_bert_layers.tasks.abilities import NamedLabels
 from keras_bert_layers.tasks.classify.task import Classify
+from keras_bert_layers.tasks.options import FITTED
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +52,7 @@ class Start:
 
     def unscored_labels(self, dev: Rows) -> list[str]:
         """Those of the added labels, or entity types, that the dev rows lack."""
-        if not self.added_labels:
+        if not (self.added_labels and isinstance(self.model.task, NamedLabels)):
             return []
         old: Any = getattr(self.checkpoint.task, "types", self.checkpoint.labels)
         return [name for name in self.model.task.absent_labels(dev) if name not in old]
@@ -98,7 +100,7 @@ def start_from(
             flags.setdefault("long_texts", begun.get("the model's long_texts", "start"))
     encoder = checkpoint.encoder
     before = checkpoint.task if keep_head else kind.TASK()
-    task = before.suited_to(rows, **flags)
+    task = before.suited_to(rows, flags)
     usual_length = task.max_length and encoder.config.modest(task.max_length)
     task = replace(task, max_length=max_length or usual_length)
     cosine = isinstance(task, Classify) and few_labels.wants_cosine(
@@ -112,7 +114,7 @@ def start_from(
         model = kind(encoder, **task.options())
     model.openness = Openness(given=frozenset(flags), new=not keep_head)
     model.settle(rows)
-    fitted = {name: getattr(before, name) for name in before.fitted}
+    fitted = before.values_of(FITTED)
     return Start(checkpoint, model, keep_head, fitted)
 
 
@@ -130,13 +132,16 @@ def _keeps_head(
         return False
     if asked is not None:
         return asked
-    fits = checkpoint.task.has_head_for(rows, **flags)
+    task = checkpoint.task
+    fits = not isinstance(task, NamedLabels) or task.has_head_for(rows, flags)
     if not fits:
         log.info("The model's own head does not fit %s, so the head is new.", rows.origin.name)
     return fits
 
 
 def _refuse_forgetting(checkpoint: TaskModel, rows: Rows) -> None:
+    if not isinstance(checkpoint.task, NamedLabels):
+        return
     absent = checkpoint.task.absent_labels(rows)
     if absent:
         raise InputError(

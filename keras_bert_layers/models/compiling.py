@@ -15,7 +15,6 @@ from keras_bert_layers.fitting.losses import (
     CrossEntropy,
     OnProbabilities,
 )
-from keras_bert_layers.tasks.pretrain.task import Pretrain
 from keras_bert_layers.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -63,7 +62,7 @@ def with_usual_rate(optimizer: Any, model: keras.Model) -> Any:
 def check_rate(model: keras.Model) -> None:
     inner = getattr(model.optimizer, "inner_optimizer", model.optimizer)
     kind = getattr(inner, "algorithm", type(inner).__name__.lower())
-    from_scratch = isinstance(model.task, Pretrain) and not model.encoder.source
+    from_scratch = model.task.label is None and not model.encoder.source
     if kind not in ADAPTIVE or from_scratch or not model.encoder.blocks[-1].trainable:
         return
     # Times one, as NumPy cannot read a scalar that is mirrored over devices.

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from inspect import signature
 from typing import Any
 from weakref import ref
 
@@ -14,22 +13,19 @@ import numpy as np
 from keras_bert_layers.backend import keras, tf
 from keras_bert_layers.data import memory
 from keras_bert_layers.data.opening import SETTINGS, given_by_keyword, is_file
-from keras_bert_layers.data.rows import Rows, read_rows, stream_rows
+from keras_bert_layers.data.rows import Rows, read_rows
 from keras_bert_layers.errors import InputError, argument, first_few, refuse_unknown
 from keras_bert_layers.fitting import class_weights as by_class
 from keras_bert_layers.fitting.batching import Batches, Buckets, Examples, check_batch_size
-from keras_bert_layers.fitting.losses import BinaryCrossEntropy, CrossEntropy
 from keras_bert_layers.models import own_examples
 from keras_bert_layers.models.compiling import on_tpu
 from keras_bert_layers.models.feeds import FEEDS, Feed, Made
+from keras_bert_layers.models.settling import WithOptions
 from keras_bert_layers.models.training_batches import TrainingBatches
-from keras_bert_layers.tasks.custom import Custom, task_of
-from keras_bert_layers.tasks.embed.task import Embed
+from keras_bert_layers.tasks.abilities import DrawsExamples, WeighsClasses
+from keras_bert_layers.tasks.custom import task_of
 from keras_bert_layers.tasks.inputs import Column, tokenizer_of
 from keras_bert_layers.tasks.lost_text import warn_of_lost_text
-from keras_bert_layers.tasks.pretrain import examples as pretraining
-from keras_bert_layers.tasks.pretrain.task import Pretrain
-from keras_bert_layers.tasks.several import Several
 
 # The keywords that may hold a label, by what labels hold.
 LABELS = {"entities": ("words", "tags", "entities"), "answers": ("answers",)}
@@ -117,12 +113,12 @@ def dataset_for(
             f"column by name, as in {argument(task_of(model).schema(True).inputs[0])}."
         )
     task = task_of(model)
-    if isinstance(task, Pretrain):
+    if isinstance(task, DrawsExamples):
         if columns.pop("sample_weight", None) is not None:
             raise InputError("Pretraining draws its own rows, so it takes no sample_weight.")
-        return _batches(model, _drawn(model, table, columns), batching)
+        return _batches(model, task.draw_examples(model, table, columns), batching)
     rows, chosen = _listed(model, table, columns)
-    if isinstance(task, Custom):
+    if not isinstance(model, WithOptions):
         examples = _weighted(own_examples.examples(model, rows, **chosen), rows)
         warn_of_lost_text(tokenizer_of(model, chosen["tokenizer"]), examples)
         return _batches(model, examples, batching)
@@ -175,26 +171,24 @@ def examples_of(model: keras.Model, rows: Rows, class_weights: Any = None) -> Ex
 
 def has_several_labels(model: keras.Model) -> bool:
     """Whether a row may have several. A model with no classes to weigh is refused."""
-    if isinstance(model.task, Several):
-        raise InputError("Each head has its own classes, so give sample_weight, as a dict by head.")
-    loss = model.default_loss()[0]
-    has_classes = isinstance(loss, CrossEntropy | BinaryCrossEntropy)
-    if getattr(model, "kind", "") == "regression" or not has_classes:
+    task = model.task
+    classes = task.classes_per_target() if isinstance(task, WeighsClasses) else None
+    if classes is None:
         raise InputError(f"This {type(model).__name__} has no classes to weigh.")
-    return isinstance(loss, BinaryCrossEntropy)
+    return classes == "several"
 
 
 def _listed(model: keras.Model, table: Any, given: dict[str, Any]) -> tuple[Rows, dict[str, Any]]:
     """The rows, and those of the keywords that say how to make examples of them."""
     task = task_of(model)
-    schema, own = task.schema(labelled=True), isinstance(task, Custom)
+    schema, own = task.schema(labelled=True), not isinstance(model, WithOptions)
     options = ["tokenizer", "max_length"] if own else []
-    options += ["class_weights"] if schema.label == "classes" else []
+    options += task.dataset_keywords
     columns = *schema.all_inputs, *LABELS.get(schema.label or "", ("labels",))
     known = [*columns, "label", *options, *SETTINGS, "sample_weight", "batch_size"]
     refuse_unknown(given, known, "This dataset")
     chosen = {name: given.pop(name, None) for name in options}
-    if table is None and isinstance(task, Embed) and given.get("text_pair") is None:
+    if table is None and task.pair_optional and given.get("text_pair") is None:
         schema = schema._replace(inputs=("text",))  # single texts, which learn vectors
     if own:
         given["labels"] = own_examples.labels_by_output(model, table, given.get("labels"))
@@ -204,22 +198,10 @@ def _listed(model: keras.Model, table: Any, given: dict[str, Any]) -> tuple[Rows
     return rows, chosen
 
 
-def _drawn(model: keras.Model, table: Any, given: dict[str, Any]) -> Batches:
-    known = [name for name in signature(pretraining.examples).parameters if name != "model"]
-    refuse_unknown(given, known, "This dataset")
-    if is_file(table):
-        given["corpus"] = table
-    elif table is not None:
-        column = {"text": given.get("text")}
-        rows = stream_rows(*given_by_keyword(table, model.task.schema(True), column))
-        given["text"] = [row.get("words", row.get("text")) for row, _ in rows]
-    return pretraining.examples(model, **given)
-
-
 def in_label_order(model: keras.Model, column: Any) -> Any:
     """A DataFrame with a column for each label, in the model's order. Others stay as they are."""
     labels, columns = getattr(model, "labels", ()), getattr(column, "columns", ())
-    if len(columns) and isinstance(task_of(model), Several):  # a column for each head
+    if len(columns) and task_of(model).labels_by_output:
         return {name: column[name] for name in columns}
     exact = {*map(str, columns)} == {*labels}
     key = str if exact else lambda name: str(name).strip().casefold()

@@ -31,10 +31,8 @@ from keras_bert_layers.models.datasets import (
 from keras_bert_layers.models.feeds import FEEDS, is_dataset
 from keras_bert_layers.models.remaking import settled_by, up_to_date
 from keras_bert_layers.models.training_batches import TrainingBatches
-from keras_bert_layers.tasks.classify.graph_labels import graph_targets
-from keras_bert_layers.tasks.classify.task import Classify
-from keras_bert_layers.tasks.embed.task import Embed
-from keras_bert_layers.tasks.task import Tensors
+from keras_bert_layers.tasks.abilities import ReadsGraphLabels, prefixes_of, signature_for
+from keras_bert_layers.tasks.task import Task, Tensors
 from keras_bert_layers.text.tokenizer import as_strings
 
 log = logging.getLogger(__name__)
@@ -110,7 +108,7 @@ def for_predict(model: keras.Model, given: Arguments) -> tuple[Arguments, int | 
     if "mask_positions" in model.input:
         raise InputError("To fill the masks in texts, use `kbl.predict(model, texts)`.")
     size = given.pop("batch_size", None)
-    prefix = task.prefixes().get(task.signature_for(prompt), "")
+    prefix = prefixes_of(task).get(signature_for(task, prompt), "")
     if is_dataset(x):
         return given | {"x": _tokenized(model, x, size, labelled=False, prefix=prefix)}, None
     schema = task.schema(labelled=False)._replace(words=False)
@@ -127,7 +125,7 @@ def for_predict(model: keras.Model, given: Arguments) -> tuple[Arguments, int | 
         log.warning(
             "%d of %d rows were truncated to %d tokens. %s", cut, len(rows), longest, windows
         )
-    width = longest if any(output.per_token for output in task.outputs.values()) else None
+    width = longest if _per_token(task) else None
     shape = (size or BATCH_SIZE, longest) if on_tpu(model) else (None, width)
     padded = tokens.map(lambda inputs, _: {k: pad_to(x, shape) for k, x in inputs.items()})
     return given | {"x": ready_for_fit(padded)}, len(rows) if on_tpu(model) else None
@@ -168,6 +166,10 @@ def _batched(model: keras.Model, given: Arguments, shuffle: bool, training: bool
     return given | {"x": dataset_for(model, table, columns, batching, settles=training)}
 
 
+def _per_token(task: Task) -> bool:
+    return any(output.per_token for output in task.outputs.values())
+
+
 def _is_table(x: Any) -> bool:
     return memory.is_table(x) or isinstance(x, os.PathLike | Rows)
 
@@ -187,7 +189,7 @@ def _split(model: keras.Model, rows: Arguments, share: float) -> tuple[Arguments
         texts = columns.get("text") or read_rows(table, Schema(), Reading())["text"]
         first, last = (texts[part.start : part.stop] for part in _parts(len(texts), share))
         return {"x": (first,)}, ((last,),)
-    if isinstance(model.task, Embed) and len(columns) == 1:  # single texts, which learn vectors
+    if model.task.pair_optional and len(columns) == 1:  # single texts, which learn vectors
         schema = schema._replace(inputs=("text",))
     columns |= {"label": rows["y"], "sample_weight": rows["sample_weight"]}
     every = read_rows(*given_by_keyword(table, schema, columns))
@@ -225,7 +227,7 @@ def _tokenized(
             "A TPU needs batches of one shape, which a tf.data dataset of strings does not give. "
             "Give lists, or use kbl.dataset."
         )
-    if labelled and not isinstance(task, Classify | Embed):
+    if labelled and not isinstance(task, ReadsGraphLabels):
         raise InputError(
             f"A {type(model).__name__}'s targets are made along with its tokens, so it cannot "
             "learn from a tf.data dataset of strings. Give it lists, or use kbl.dataset."
@@ -252,8 +254,7 @@ def _tokenized(
             return inputs
         if not rest:
             raise InputError("This dataset has no labels: its elements must be (texts, labels).")
-        targets = graph_targets(task, rest[0]) if isinstance(task, Classify) else rest[0]
-        return inputs, targets, *rest[1:]
+        return inputs, task.graph_targets(rest[0]), *rest[1:]
 
     return ready_for_fit((data.batch(size) if size else data).map(tokens))
 
@@ -274,7 +275,7 @@ def _with_class_weight(model: keras.Model, given: Arguments, named: bool) -> Arg
             FEEDS[given["x"]] = replace(feed, then=(*feed.then, weighted))
     elif given.get("y") is not None:
         given["sample_weight"] = ops.convert_to_numpy(weigh(given["y"], given.get("sample_weight")))
-    elif getattr(model, "kind", None) == "multi-class":  # a generator, which Keras weighs itself
+    elif not several and not _per_token(model.task):  # a generator, which Keras weighs itself
         return given | {"class_weight": dict(enumerate(table.tolist()))}
     else:
         raise InputError("With a generator, yield sample weights in place of class_weight.")

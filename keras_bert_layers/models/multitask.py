@@ -17,10 +17,10 @@ from keras_bert_layers.models.rebuilding_heads import unannounced
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.models.task_models import Classifier, Embedder, Tagger
 from keras_bert_layers.models.training_batches import taken
+from keras_bert_layers.tasks.options import SHAPES_MODEL, Need
 from keras_bert_layers.tasks.several import Several
 from keras_bert_layers.tasks.several.branches import with_paths
 from keras_bert_layers.tasks.several.learning import is_labelled, own_rows
-from keras_bert_layers.tasks.task import Need
 
 JOINABLE: dict[str, type[TaskModel]] = {x.TASK.name: x for x in (Classifier, Tagger, Embedder)}
 
@@ -151,9 +151,8 @@ class MultiTask(TaskModel):
             self.openness = replace(self.openness, settled=True)
         for head, own in self._with_rows(rows):
             head.settle(own)
-        for name, task in self.task.heads.items():
-            if any(getattr(task, x) != getattr(old.heads[name], x) for x in task.shaping):
-                self._build_again(self.task)
+        if self.task.values_of(SHAPES_MODEL) != old.values_of(SHAPES_MODEL):
+            self._build_again(self.task)
 
     def _with_rows(self, rows: Rows | None) -> Iterator[tuple[TaskModel, Rows | None]]:
         """Each head that learns, with any of the rows that have its labels."""

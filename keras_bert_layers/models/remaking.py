@@ -7,6 +7,7 @@ from typing import Any
 from keras_bert_layers.backend import keras
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.models.feeds import FEEDS, Made, is_dataset
+from keras_bert_layers.tasks.options import SHAPES_EXAMPLES
 
 
 def _made(x: Any) -> Made | None:
@@ -48,7 +49,7 @@ def up_to_date(model: keras.Model, x: Any) -> Any:
     if made is None:
         return x
     if made.is_for(model):
-        same = made.task.example_options() == model.task.example_options()
+        same = made.task.values_of(SHAPES_EXAMPLES) == model.task.values_of(SHAPES_EXAMPLES)
     elif type(made.task) is type(model.task):
         same = made.task == model.task and made.tokenizer == model.tokenizer
     else:

@@ -13,7 +13,8 @@ from typing import Any, ClassVar, Self
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.layers.base import set_untracked
 from keras_bert_layers.models.encoder import Encoder, TokenModel
-from keras_bert_layers.tasks.task import Need, Task
+from keras_bert_layers.tasks.options import SHAPES_MODEL, Need
+from keras_bert_layers.tasks.task import Task
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -77,7 +78,7 @@ class WithOptions(TokenModel):
     def _change(self, **options: Any) -> None:
         old = self.task
         new = replace(old, **options)
-        if any(getattr(old, name) != getattr(new, name) for name in old.shaping):
+        if old.values_of(SHAPES_MODEL) != new.values_of(SHAPES_MODEL):
             self._build_again(new)
         self.task = new
 

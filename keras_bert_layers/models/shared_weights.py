@@ -9,6 +9,7 @@ from weakref import WeakSet
 
 from keras_bert_layers.backend import keras
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.tasks.options import FITTED
 
 log = logging.getLogger(__name__)
 
@@ -29,10 +30,11 @@ def drop_fitted_options(trained: keras.Model) -> None:
     """Drop each threshold and temperature that was fitted to weights which are about to change."""
     for model in list(TASK_MODELS):
         task = model.task
-        stale = [name for name, unset in task.fitted.items() if getattr(task, name) != unset]
+        defaults = task.defaults_of(FITTED)
+        stale = [name for name, unset in defaults.items() if getattr(task, name) != unset]
         if stale and _is_moved_by(trained, model):
             log.warning("Training changes the weights, so this is dropped: %s.", ", ".join(stale))
-            model.task = replace(task, **task.fitted)
+            model.task = replace(task, **defaults)
 
 
 def _is_moved_by(trained: keras.Model, model: keras.Model) -> bool:

@@ -53,8 +53,6 @@ log = logging.getLogger(__name__)
 class TaskModel(WithOptions):
     """The encoder is shared, not copied."""
 
-    DEFAULT_LENGTH = 1 << 30  # capped by the tokenizer's
-
     head: dict[str, keras.layers.Layer]
     max_length: int
     train_function: Any
@@ -109,7 +107,7 @@ class TaskModel(WithOptions):
         positions = encoder.config.max_positions
         if given is None:
             usual = encoder.tokenizer.max_length if encoder.tokenizer else positions
-            return encoder.config.modest(min(cls.DEFAULT_LENGTH, usual))
+            return encoder.config.modest(min(cls.TASK.default_length, usual))
         if not 8 <= given <= positions:
             raise InputError(f"max_length must be from 8 to {positions}, not {given}.")
         return int(given)

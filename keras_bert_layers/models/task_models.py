@@ -209,7 +209,6 @@ class QuestionAnswerer(TaskModel):
     """
 
     TASK = AnswerQuestions
-    DEFAULT_LENGTH = 384
 
     def __init__(
         self,

@@ -33,14 +33,14 @@ SPREAD = 4.0  # standard deviations that a range always covers, however few toke
 
 def sample(source: Source, task: Task, reading: Reading) -> tuple[list[Row], list[Row]]:
     """Read rows to calibrate on, and others to compare on."""
-    wanted = task.wanted(labelled=False)
+    wanted = task.schema(labelled=False)
     data = source
     if not (is_file(source) or memory.is_table(source)):
         columns = memory.by_role(list(source), (*wanted.inputs, *wanted.optional))
         data = given_by_keyword(None, wanted, columns)[0]
     rows: Iterable[Row]
     if wanted.words and is_file(source):  # which may be a tagger's training file
-        found = read_rows(data, task.wanted(labelled=True)._replace(needs_label=False), reading)
+        found = read_rows(data, task.schema(labelled=True)._replace(needs_label=False), reading)
         texts = found.get("text") or (join_words(words)[0] for words in found["words"])
         rows = ({"text": text} for text in texts)
     else:

@@ -41,6 +41,7 @@ from keras_bert_layers.serving.narrowing import half_agreement, narrowed
 from keras_bert_layers.serving.publishing import add_version
 from keras_bert_layers.serving.samples import sample_requests, shape_requests, try_out
 from keras_bert_layers.serving.warmup import WARMUP, write_warmup
+from keras_bert_layers.tasks.abilities import signature_for
 from keras_bert_layers.tasks.reply_size import MOST_CELLS, MOST_JOINED_CELLS
 from keras_bert_layers.tasks.task import DEFAULT
 from keras_bert_layers.text.tokenizer import Tokenizer
@@ -139,7 +140,7 @@ def export(
     options: dict[str, Any] = {"pairs": pairs, "prompt": prompt, "max_cells": max_cells}
     signatures_with = partial(Signatures, model, tokenizer, *limits, **options)
     exact = signatures_with(passes=Passes(precision=chosen.passes.precision and "float32"))
-    exact.task.signature_for(prompt)  # raises if the model needs a prompt and has none
+    signature_for(exact.task, prompt)  # raises if the model needs a prompt and has none
     if xla and not can_compile(model):
         raise InputError(f"XLA cannot run a model's strings; leave out {argument('xla', True)}.")
     computed = chosen.passes.precision or exact.embedding.dtype_policy.name

@@ -5,13 +5,15 @@ Its further inputs are further columns, and its answers are its own outputs.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from keras_bert_layers.backend import keras, tf
 from keras_bert_layers.data.table import Schema
 from keras_bert_layers.layers.shapes import fill_padding, pad_to
+from keras_bert_layers.options import option
 from keras_bert_layers.tasks.inputs import Column, further_inputs, preprocessors
+from keras_bert_layers.tasks.options import STORED_IF_SET
 from keras_bert_layers.tasks.task import (
     DEFAULT,
     Axis,
@@ -30,11 +32,11 @@ class Custom(Task):
 
     name = "custom"
     outputs: ClassVar = {}  # each model has its own
-    stored_if_set = ("inputs", "tokenizes", "pairs", "max_length")
 
-    inputs: dict[str, Any] = field(default_factory=dict)
-    tokenizes: bool = False
-    pairs: bool = False
+    max_length: int | None = option(None, traits=[STORED_IF_SET])
+    inputs: dict[str, Any] = option({}, traits=[STORED_IF_SET])
+    tokenizes: bool = option(False, traits=[STORED_IF_SET])
+    pairs: bool = option(False, traits=[STORED_IF_SET])
 
     @classmethod
     def of(cls, model: keras.Model) -> Self:

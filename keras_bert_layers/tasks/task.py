@@ -1,10 +1,13 @@
-"""What a task is. The rest of the package knows tasks only through this class."""
+"""What a task is: a head, a way to learn, and a way to answer.
+
+The rest of the package knows a task only through `Task`, and through `abilities.py`.
+"""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -14,20 +17,22 @@ from keras_bert_layers.backend import Tensor, keras, tf
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.table import Schema
-from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.fitting.batching import CHUNK, Examples, collect
 from keras_bert_layers.fitting.objectives import Objective
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.metrics.agreement import COSINE, Agreement
-from keras_bert_layers.tasks.body import Body
+from keras_bert_layers.tasks.body import Body, Layers
 from keras_bert_layers.tasks.frequencies import Targets
 from keras_bert_layers.tasks.inputs import Column
+from keras_bert_layers.tasks.options import Need, Options, TaskOptions
 from keras_bert_layers.tasks.reply_size import MOST_CELLS
+from keras_bert_layers.tasks.stored_head import StoredHead
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
 Tensors = dict[str, Tensor]
+Texts = Sequence[str] | Tensor
 Axis = Enum("Axis", ["ROW", "TOKEN", "MASK", "LABEL", "FEATURE"])
 DEFAULT = "serving_default"  # the name of a signature
 
@@ -74,14 +79,6 @@ class Prepared(NamedTuple):
     shrink: Callable[[Tensors], Tensors] = dict
 
 
-class Need(NamedTuple):
-    """A value that training calls for in an option, and a clause that says why."""
-
-    option: str
-    value: Any
-    reason: str
-
-
 class Predict(Protocol):
     """What answers rows, for a model or for an export."""
 
@@ -116,39 +113,116 @@ class Scored(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Task:
-    """One kind of model. Its fields are the model's options, which are all that an export has.
+class Learning(TaskOptions):
+    """From labelled rows to a loss. The defaults suit a task that learns a number from a text.
 
-    A new task gives `build`, `objective`, `finish` and `score`. The other methods suit one that
-    learns a number from a text.
+    Attributes:
+        label: how its labels are read, or None if it makes its own targets.
+        rate_factor: what the usual learning rate is multiplied by for this head.
+        dataset_keywords: further keywords that `kbl.dataset` takes for this task.
+        pair_optional: whether columns that are given by keyword may lack the second texts.
+        labels_by_output: whether its labels are a dict, with a column for each output.
     """
 
-    name: ClassVar[str]  # as checkpoints and exports record it
-    outputs: ClassVar[Mapping[str, Output]]  # of the model. A lone one may be returned bare
-    label: ClassVar[str | None] = "numbers"  # what a label holds: see `Schema`
-    stored_if_set: ClassVar[tuple[str, ...]] = ()  # options that are left out at their defaults
-    shaping: ClassVar[tuple[str, ...]] = ()  # options that data may settle, and that `build` reads
-    fitted: ClassVar[Row] = {}  # options that suit only the present weights, each with its default
-    lists: ClassVar[tuple[str, ...]] = ()  # an answer's tensors whose width is `results_width`
+    label: ClassVar[str | None] = "numbers"
+    rate_factor: ClassVar[float] = 1.0
+    dataset_keywords: ClassVar[tuple[str, ...]] = ()
+    pair_optional: ClassVar[bool] = False
+    labels_by_output: ClassVar[bool] = False
+
+    def suited_to(self, rows: Rows, flags: Options) -> Self:
+        """Return the options for fine-tuning on these rows, with those of its `flags` given."""
+        return replace(self, **flags)
+
+    def needs(self, rows: Rows, tokenizer: Tokenizer, new: bool) -> list[Need]:
+        """Return what training a `new` head, or a trained one, on the rows asks of the options."""
+        return []
+
+    def with_targets(self, rows: Rows) -> Rows:
+        """Check the labels against the options, and add each row's as its `target`."""
+        numbers = Column("float32").array("label", rows["label"])
+        return rows.adding(target=numbers.tolist())
+
+    def encode(
+        self, tokenizer: Tokenizer, text: Texts, text_pair: Texts | None
+    ) -> tuple[Tensors, Tensor]:
+        """Return the model's inputs, with a row for each text, and which texts were truncated."""
+        return tokenizer.encode(text, text_pair, self.max_length, special_tokens=False)
+
+    def examples(self, rows: Rows, tokenizer: Tokenizer) -> Examples:
+        """Tokenize rows that have their targets."""
+        targets = tf.constant(rows["target"])
+        return tokenized(self, tokenizer, rows["text"], rows.get("text_pair"), targets)
+
+    def objective(self) -> Objective | None:
+        """Return what `compile` minimises when it is given no loss."""
+        return None
+
+    def start(self, head: Layers, targets: Targets) -> None:
+        """Give a new head its first weights, from batches of its training targets."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answering(TaskOptions):
+    """From a text to its answer, and from answers to scores.
+
+    Attributes:
+        lists: the tensors of an answer whose width is `Setup.results_width`.
+        sample: a text to try the model with.
+    """
+
+    lists: ClassVar[tuple[str, ...]] = ()
     sample: ClassVar[str] = "Ada Lovelace was born in London."
-    rate_factor: ClassVar[float] = 1.0  # of the usual learning rate
 
-    max_length: int | None = None
+    def signatures(self) -> dict[str, tuple[str, ...]]:
+        """Return the inputs of each way of asking."""
+        return {DEFAULT: ("text",)}
 
-    @classmethod
-    def option_names(cls) -> list[str]:
-        return [field.name for field in fields(cls)]
+    def prepare(self, setup: Setup, texts: Tensors) -> Prepared:
+        """Turn a request into the model's inputs, in the graph."""
+        inputs, truncated = setup.tokenizer.encode(
+            texts["text"], texts.get("text_pair"), setup.max_length, special_tokens=False
+        )
+        return Prepared(inputs, truncated)
 
-    def options(self) -> Row:
-        unset = asdict(type(self)())
-        values = asdict(self).items()
-        return {k: x for k, x in values if k not in self.stored_if_set or x != unset[k]}
+    def finish(self, setup: Setup, outputs: Tensors, prepared: Prepared) -> Tensors:
+        """Turn the model's outputs into answers: dense tensors, with a row for each text."""
+        return outputs
 
-    def build(self, body: Body) -> Any:
-        """Put the head on an encoder, and return the model's outputs."""
+    def decode(self, answer: Row, asked: Row) -> Row:
+        """Turn one row of those tensors into what `kbl.predict` gives."""
+        return answer
+
+    def score(self, rows: Rows, predict: Predict) -> Scored:
+        """Answer rows that have their targets, and report how well."""
         raise NotImplementedError
 
-    # From data to a loss.
+    def main_score(self, report: Row) -> str:
+        """Return the name of the score that picks the best epoch: by default the first."""
+        return next(iter(report))
+
+    def agreement(self) -> Agreement:
+        """Return how to compare two such models without labels."""
+        return COSINE
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task(Learning, Answering):
+    """One kind of model. A new task gives `outputs`, `build`, `objective`, `finish` and `score`.
+
+    Attributes:
+        outputs: the model's. A lone one may be returned bare.
+        stored: what checkpoints call its head. By default its weights keep our own names.
+        default_length: the most tokens that a new model reads, unless it is told otherwise.
+    """
+
+    outputs: ClassVar[Mapping[str, Output]]
+    stored: ClassVar[StoredHead] = StoredHead(own_names=True)
+    default_length: ClassVar[int] = 1 << 30  # so the tokenizer's limit decides
+
+    def build(self, body: Body) -> Tensor | Tensors:
+        """Put the head on an encoder, and return the model's outputs."""
+        raise NotImplementedError
 
     def schema(self, labelled: bool) -> Schema:
         """The columns to read: the default signature's inputs, and those that others add."""
@@ -156,119 +230,26 @@ class Task:
         more = {x: None for names in others if {*names} > {*usual} for x in names[len(usual) :]}
         return Schema(usual, tuple(more), self.label if labelled else None)
 
-    def wanted(self, labelled: bool) -> Schema:
-        """As `schema`, for `serving/calibration.py` alone."""
-        return self.schema(labelled)
-
-    def suited_to(self, rows: Rows) -> Self:
-        """With the labels that some training data has. A subclass takes flags as keywords."""
-        return self
-
-    def has_head_for(self, rows: Rows, **flags: Any) -> bool:
-        """Whether this trained head suits some new data. Raises if that is unclear."""
-        return True
-
-    def absent_labels(self, rows: Rows) -> list[str]:
-        """The labels of this trained head that some data lacks, and would make it forget."""
-        return []
-
-    def needs(self, rows: Rows, tokenizer: Tokenizer, new: bool) -> list[Need]:
-        """What training a `new` head, or a trained one, on some rows asks of the options."""
-        return []
-
-    def needs_when_new(self) -> list[Need]:
-        """What training a new head asks of them, whatever the data."""
-        return []
-
-    def with_targets(self, rows: Rows) -> Rows:
-        """Check the labels against the options, and add each row's as its `target`."""
-        return rows.adding(target=Column("float32").tensor("label", rows["label"]).numpy().tolist())
-
     def for_scoring(self, rows: Rows) -> Rows:
         """As `with_targets`, for rows that are only scored."""
         return self.with_targets(rows)
 
-    def example_options(self) -> Any:
-        """The values of the options that data may settle, and that `examples` reads."""
-        return None
 
-    def examples(self, rows: Rows, tokenizer: Tokenizer) -> Examples:
-        targets = tf.constant(rows["target"])
-        return self.tokenized(tokenizer, rows["text"], rows.get("text_pair"), targets)
+def tokenized(
+    task: Learning,
+    tokenizer: Tokenizer,
+    texts: Sequence[str],
+    pairs: Sequence[str] | None,
+    targets: object,
+    chunk: int = CHUNK,
+) -> Examples:
+    """Make an example of each text or pair with the task's `encode`, `chunk` of them at a time."""
 
-    def objective(self) -> Objective | None:
-        """What `compile` minimises when it is given no loss."""
-        return None
+    def encode(part: slice) -> tuple[Tensors, Tensor]:
+        return task.encode(tokenizer, texts[part], pairs and pairs[part])
 
-    def start(self, head: Mapping[str, keras.layers.Layer], targets: Targets) -> None:
-        """Give a new head its first weights, from batches of its training targets."""
-
-    # From a text to its answer.
-
-    def require_ready(self, head: Mapping[str, keras.layers.Layer]) -> None:
-        """Raise if the head's answers would mean nothing yet."""
-
-    def signatures(self) -> dict[str, tuple[str, ...]]:
-        """The inputs of each way of asking."""
-        return {DEFAULT: ("text",)}
-
-    def prefixes(self) -> dict[str, str]:
-        """For each signature that has one, what is put before the text."""
-        return {}
-
-    def signature_for(self, prompt: str | None) -> str:
-        if prompt is not None:
-            raise InputError(
-                f"{argument('prompt', prompt)} is not one of this model's: it has none."
-            )
-        return DEFAULT
-
-    def request(self, asked: Row, signatures: Collection[str]) -> Row:
-        """A row as one of the signatures takes it."""
-        return asked
-
-    def prepare(self, setup: Setup, texts: Tensors) -> Prepared:
-        given = texts["text"], texts.get("text_pair"), setup.max_length
-        return Prepared(*setup.tokenizer.encode(*given, special_tokens=False))
-
-    def finish(self, setup: Setup, outputs: Tensors, prepared: Prepared) -> Tensors:
-        """The answers, as dense tensors with a row for each text."""
-        return outputs
-
-    def decode(self, answer: Row, asked: Row) -> Row:
-        """One row of those, as `kbl.predict` gives it."""
-        return answer
-
-    # From answers to figures.
-
-    def score(self, rows: Rows, predict: Predict) -> Scored:
-        """The report's first entry picks the best epoch, unless `main_score` names another."""
-        raise NotImplementedError
-
-    def main_score(self, report: Row) -> str:
-        return next(iter(report))
-
-    def agreement(self) -> Agreement:
-        """How to compare two such models without labels."""
-        return COSINE
-
-    def encode(self, tokenizer: Tokenizer, text: Any, text_pair: Any) -> tuple[Tensors, Tensor]:
-        """The model's inputs, with a row for each text, and which of those were truncated."""
-        return tokenizer.encode(text, text_pair, self.max_length, special_tokens=False)
-
-    def tokenized(
-        self,
-        tokenizer: Tokenizer,
-        text: Sequence[str],
-        pair: Sequence[str] | None,
-        targets: Any,
-        chunk: int = CHUNK,
-    ) -> Examples:
-        def encode(part: slice) -> tuple[Tensors, Tensor]:
-            return self.encode(tokenizer, text[part], pair and pair[part])
-
-        token_ids, segment_ids, cut = collect(len(text), encode, chunk)
-        return Examples(token_ids, segment_ids, targets, truncated=int(np.sum(cut)))
+    token_ids, segment_ids, truncated = collect(len(texts), encode, chunk)
+    return Examples(token_ids, segment_ids, targets, truncated=int(np.sum(truncated)))
 
 
 def text_or_pairs(pairs: bool) -> dict[str, tuple[str, ...]]:

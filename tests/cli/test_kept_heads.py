@@ -76,7 +76,7 @@ def test_no_keep_head_starts_anew(finetune, tmp_path):
 
 def fits(task, labels, pairs=False, **flags):
     rows = read_rows(table(labels, pairs), type(task)().schema(True), Reading())
-    return task.has_head_for(rows, **flags)
+    return task.has_head_for(rows, flags)
 
 
 def test_a_head_for_other_labels_or_another_kind_does_not_fit():

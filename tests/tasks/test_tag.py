@@ -123,7 +123,7 @@ def test_an_unseen_or_mistyped_tag_is_reported_with_its_line(tmp_path):
 
 
 def suited_to(path, **options):
-    return Tag().suited_to(rows_for(Tag(), path), **options)
+    return Tag().suited_to(rows_for(Tag(), path), options)
 
 
 def test_a_part_of_speech_named_o_stays_and_numbers_need_names(tmp_path):

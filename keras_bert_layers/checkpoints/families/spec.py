@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from keras_bert_layers.checkpoints.families.heads import Names
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.storage import reading
 from keras_bert_layers.models.config import BertConfig
 from keras_bert_layers.models.designs import DESIGNS
+from keras_bert_layers.tasks.stored_head import Names
 
 Settings = Mapping[str, Any]  # a config, as its file has it
 

@@ -99,7 +99,7 @@ def described(
         _warn_of_missing_layers(checkpoint, HEADS[promised], implied)
     if checkpoint.task and config.rotary_base and tokenizer and not options.get("max_length"):
         # A trained head reads as much as in transformers, and not just what a new one would.
-        usual = MODELS[checkpoint.task].DEFAULT_LENGTH
+        usual = MODELS[checkpoint.task].TASK.default_length
         options["max_length"] = min(tokenizer.max_length, config.max_positions, usual)
     return replace(checkpoint, options=options)
 

@@ -21,6 +21,7 @@ from keras_bert_layers.models.config import BertConfig
 from keras_bert_layers.models.task_model import OurModel, TaskModel, all_weights
 from keras_bert_layers.tasks.classify.task import Classify
 from keras_bert_layers.tasks.embed.task import Embed
+from keras_bert_layers.tasks.options import STORED_IF_SET
 from keras_bert_layers.tasks.pretrain.task import Pretrain
 from keras_bert_layers.text.tokenizer import Tokenizer
 
@@ -197,7 +198,11 @@ def write(model: OurModel, folder: Path) -> None:
     theirs = _their_tokenizer(tokenizer) if tokenizer else None
     notes = replace(Notes.of(model, UNSTATED), pooler="pooler/kernel" in all_weights(model))
     if isinstance(model, TaskModel):
-        lost = [name for name in ("labels", *model.task.stored_if_set) if name in notes.options]
+        lost = [
+            name
+            for name in ("labels", *model.task.defaults_of(STORED_IF_SET))
+            if name in notes.options
+        ]
         if lost:
             warn_of_loss("KerasHub", lost)
         task, layers = _their_task(model, backbone)

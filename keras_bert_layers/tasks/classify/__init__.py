@@ -1,1 +1,21 @@
 """Classification and regression, of texts and of pairs."""
+
+from keras_bert_layers.tasks.classify.options import ClassifyOptions
+from keras_bert_layers.tasks.entry import TaskEntry, add_task
+
+
+def _import_task() -> type:
+    from keras_bert_layers.tasks.classify.task import Classify
+
+    return Classify
+
+
+add_task(
+    TaskEntry(
+        ClassifyOptions,
+        _import_task,
+        summary="labels or scores for texts or pairs, from a table",
+        columns=("text", "text_pair", "label"),
+        job_flags=("labels", "class_weights", "calibrate_scores", "min_precision"),
+    )
+)

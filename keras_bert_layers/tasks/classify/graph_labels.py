@@ -5,10 +5,10 @@ from __future__ import annotations
 from keras_bert_layers.backend import tf
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.losses import IGNORED
-from keras_bert_layers.tasks.classify.task import Classify
+from keras_bert_layers.tasks.classify.options import ClassifyOptions
 
 
-def graph_targets(task: Classify, labels: tf.Tensor) -> tf.Tensor:
+def targets_of(task: ClassifyOptions, labels: tf.Tensor) -> tf.Tensor:
     """Names become indices. As in a list, a number is a name where the names are numbers."""
     numbered = all(name.removeprefix("-").isdecimal() for name in task.labels)
     named = labels.dtype == tf.string or (numbered and labels.dtype.is_integer)

@@ -20,10 +20,10 @@ from keras_bert_layers.tasks.classify.label_cells import (
     spelling,
     split,
 )
+from keras_bert_layers.tasks.classify.options import KINDS, MULTI_CLASS, MULTI_LABEL, REGRESSION
 
 logger = logging.getLogger(__name__)
 
-MULTI_CLASS, MULTI_LABEL, REGRESSION = KINDS = ("multi-class", "multi-label", "regression")
 
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 MISSING = re.compile(r"[-–—?.]+|#?n/?a|nan|null|<na>|\\n")

@@ -11,8 +11,6 @@ from keras_bert_layers.tasks.task import Tensors
 from keras_bert_layers.text.template import INPUT_NAMES, Span, windows
 from keras_bert_layers.text.tokenizer import Tokenizer
 
-WAYS = ("start", "ends", "windows")
-
 
 def read(
     tokenizer: Tokenizer, text: Any, text_pair: Any, max_length: int, way: str

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -21,15 +21,27 @@ from keras_bert_layers.layers import windows
 from keras_bert_layers.layers.heads import Cosines
 from keras_bert_layers.metrics.agreement import RANKS, Agreement, same
 from keras_bert_layers.tasks import frequencies
+from keras_bert_layers.tasks.abilities import (
+    ChecksHead,
+    NamedLabels,
+    ReadsGraphLabels,
+    WeighsClasses,
+)
 from keras_bert_layers.tasks.body import VECTORS, Body
-from keras_bert_layers.tasks.classify import cosines, kept_head, long_texts, relevance
+from keras_bert_layers.tasks.classify import cosines, graph_labels, kept_head, long_texts, relevance
 from keras_bert_layers.tasks.classify import labels as label_rules
 from keras_bert_layers.tasks.classify.label_cells import named
-from keras_bert_layers.tasks.classify.labels import KINDS, MULTI_CLASS, MULTI_LABEL, REGRESSION
+from keras_bert_layers.tasks.classify.options import (
+    MULTI_CLASS,
+    MULTI_LABEL,
+    REGRESSION,
+    ClassifyOptions,
+)
 from keras_bert_layers.tasks.classify.scores import score, score_abstaining
+from keras_bert_layers.tasks.classify.stored import STORED
+from keras_bert_layers.tasks.options import FITTED, Need, Options
 from keras_bert_layers.tasks.task import (
     Axis,
-    Need,
     Output,
     Predict,
     Prepared,
@@ -39,56 +51,28 @@ from keras_bert_layers.tasks.task import (
     Tensors,
     answers_to,
     text_or_pairs,
+    tokenized,
 )
 from keras_bert_layers.text.tokenizer import Tokenizer, as_strings
 
-# The options that are fitted to trained weights, each with the value that leaves it out.
-FITTED: Row = {"temperature": 1.0, "thresholds": None, "abstain_below": None}
 MOST_CUT = 0.1  # of a new model's training rows. With more, it reads windows
 
 
 @dataclass(frozen=True, kw_only=True)
-class Classify(Task):
-    """The options are `Classifier`'s. With no `kind`, it is yet to be suited to its data.
+class Classify(ClassifyOptions, Task, NamedLabels, WeighsClasses, ReadsGraphLabels, ChecksHead):
+    """A target is a class's index, a list of labels' indices, or a score."""
 
-    Attributes:
-        vectors: for a cosine head, how its embedder makes them, and the `prefix` of its texts.
-        zero_shot: whether that head has seen only its labels' names.
-        none_logit: for that head, the logit of "none of these", which only abstaining weighs.
-    """
-
-    name = "classify"
     outputs: ClassVar = {"logits": Output((Axis.ROW, Axis.LABEL))}
+    stored = STORED
     label = "classes"
-    shaping = ("long_texts",)
-    fitted: ClassVar = FITTED
-    stored_if_set = ("sigmoid", "logit", "long_texts", "vectors", "zero_shot", *FITTED)
-    stored_if_set += ("none_logit",)
-
-    labels: list[str] = field(default_factory=list)
-    kind: str = ""
-    pairs: bool = False
-    dropout: float | None = None
-    sigmoid: bool = False
-    logit: bool = False
-    long_texts: str = "start"
-    temperature: float = 1.0
-    thresholds: list[float] | None = None
-    abstain_below: float | None = None
-    vectors: Row | None = None
-    zero_shot: bool = False
-    none_logit: float | None = None
-
-    def __post_init__(self) -> None:
-        least = self.abstain_below
-        if least is not None and not (self.kind == MULTI_CLASS and 0 <= least <= 1):
-            raise InputError("abstain_below is a score from 0 to 1, for a multi-class model.")
+    dataset_keywords = ("class_weights",)
 
     @property
     def rate_factor(self) -> float:  # type: ignore[override]
         return 3.0 if self.kind == MULTI_LABEL else 1.0
 
     def build(self, body: Body) -> Tensor:
+        self.require_consistent()
         self._check()
         inputs, mask = body.inputs, body.inputs["padding_mask"]
         size, pooled = self.max_length or body.config.max_positions, self.long_texts == "windows"
@@ -106,38 +90,17 @@ class Classify(Task):
         return logits
 
     def _check(self) -> None:
-        kind, count = self.kind, len(self.labels)
-        if kind not in KINDS:
-            raise InputError(f"kind must be one of {KINDS}, not {kind!r}.")
+        kind = self.kind
         if self.vectors and (self.pairs or kind == REGRESSION or self.dropout is not None):
             raise InputError(
                 "An Embedder's cosine head chooses among two or more labels for single texts, and "
                 "has no dropout. For a linear head, give its .encoder, or "
                 f"{argument('head', 'linear')} to the command."
             )
-        if kind != MULTI_LABEL and (kind == REGRESSION) != (count == 1):
-            raise InputError(f"A {kind} model cannot have {count} labels.")
-        if self.is_logit and kind != REGRESSION:
-            raise InputError(
-                f"{'sigmoid' if self.sigmoid else 'logit'} is for regression, not {kind}."
-            )
-        if self.long_texts not in long_texts.WAYS:
-            raise InputError(
-                f"long_texts must be one of {long_texts.WAYS}, not {self.long_texts!r}."
-            )
-        if not self.temperature > 0 or (self.temperature != 1 and kind == REGRESSION):
-            raise InputError("temperature is a positive number, for a model that has classes.")
-        if self.thresholds is not None and (kind != MULTI_LABEL or len(self.thresholds) != count):
-            raise InputError("thresholds are for multi-label, with one for each label.")
 
-    def suited_to(
-        self,
-        rows: Rows,
-        *,
-        kind: str | None = None,
-        long_texts: str | None = None,
-    ) -> Self:
+    def suited_to(self, rows: Rows, flags: Options) -> Self:
         """A trained model's new labels follow its old ones."""
+        kind = flags.get("kind")
         rows = named(rows, self.labels, self.kind == MULTI_LABEL)
         if not self.kind:
             kind, names = label_rules.infer_targets(rows, kind)
@@ -147,11 +110,11 @@ class Classify(Task):
         else:
             raise InputError(f"This model is {self.kind}, and not {kind}.")
         task = replace(self, kind=kind, labels=[*names] or ["score"], pairs="text_pair" in rows)
-        task = replace(task, long_texts=long_texts or self.long_texts)
+        task = replace(task, long_texts=flags.get("long_texts", self.long_texts))
         # Thresholds are one for each label, and the others are as stale once training begins.
-        return replace(task, **self.fitted)
+        return replace(task, **self.defaults_of(FITTED))
 
-    def has_head_for(self, rows: Rows, **flags: Any) -> bool:
+    def has_head_for(self, rows: Rows, flags: Options) -> bool:
         pairs = "text_pair" in rows
         if flags.get("kind") not in (None, self.kind) or (self.pairs and not pairs):
             return False
@@ -169,11 +132,6 @@ class Classify(Task):
             return []
         rows = named(rows, self.labels, self.kind == MULTI_LABEL, strict=False)
         return kept_head.absent_labels(rows, self.kind, self.labels)
-
-    @property
-    def is_logit(self) -> bool:
-        """Whether its one output is a logit, as a reranker's is."""
-        return self.sigmoid or self.logit
 
     def needs(self, rows: Rows, tokenizer: Tokenizer, new: bool) -> list[Need]:
         found = []
@@ -211,9 +169,6 @@ class Classify(Task):
         targets = dict(zip(known, self.with_targets(rows.take(known))["target"], strict=True))
         return rows.adding(target=[targets.get(row, IGNORED) for row in range(len(rows))])
 
-    def example_options(self) -> Any:
-        return self.long_texts
-
     def examples(self, rows: Rows, tokenizer: Tokenizer) -> Examples:
         blank: Any = {MULTI_CLASS: 0, MULTI_LABEL: [], REGRESSION: 0.0}[self.kind]
         targets = [blank if target is None else target for target in rows["target"]]
@@ -224,7 +179,7 @@ class Classify(Task):
             )
         values = self._multi_hot(targets) if self.kind == MULTI_LABEL else tf.constant(targets)
         at_once = 64 if self.long_texts == "windows" else CHUNK  # each is padded to its longest
-        return self.tokenized(tokenizer, rows["text"], rows.get("text_pair"), values, at_once)
+        return tokenized(self, tokenizer, rows["text"], rows.get("text_pair"), values, at_once)
 
     def _multi_hot(self, targets: Sequence[Sequence[int]]) -> Callable[[Tensor], Tensor]:
         """A batch's rows of 0 and 1, as all rows times all labels may not fit in memory."""
@@ -237,6 +192,14 @@ class Classify(Task):
             return tf.scatter_nd(places, tf.ones_like(taken.values, tf.float32), shape)
 
         return of_batch
+
+    def graph_targets(self, labels: tf.Tensor) -> tf.Tensor:
+        return graph_labels.targets_of(self, labels)
+
+    def classes_per_target(self) -> Literal["one", "several"] | None:
+        if self.kind == REGRESSION:
+            return None
+        return "several" if self.kind == MULTI_LABEL else "one"
 
     def objective(self) -> Objective:
         if self.kind == MULTI_CLASS:

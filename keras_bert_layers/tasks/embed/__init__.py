@@ -1,1 +1,20 @@
 """Sentence embeddings, for search and for matching."""
+
+from keras_bert_layers.tasks.embed.options import EmbedOptions
+from keras_bert_layers.tasks.entry import TaskEntry, add_task
+
+
+def _import_task() -> type:
+    from keras_bert_layers.tasks.embed.task import Embed
+
+    return Embed
+
+
+add_task(
+    TaskEntry(
+        EmbedOptions,
+        _import_task,
+        summary="vectors for search, from pairs, triplets or judgements",
+        columns=("text", "text_pair", "negative", "label"),
+    )
+)

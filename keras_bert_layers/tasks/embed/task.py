@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -20,63 +19,35 @@ from keras_bert_layers.errors import InputError, argument, first_few, quote
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.objectives import Objective
 from keras_bert_layers.layers.pooling import Finish
+from keras_bert_layers.tasks.abilities import Prompts, ReadsGraphLabels
 from keras_bert_layers.tasks.body import VECTORS, Body
 from keras_bert_layers.tasks.classify.labels import REGRESSION, encode_targets, numeral
 from keras_bert_layers.tasks.embed import losses, scores
+from keras_bert_layers.tasks.embed.options import EmbedOptions
 from keras_bert_layers.tasks.embed.search import Searcher
+from keras_bert_layers.tasks.embed.stored import STORED
 from keras_bert_layers.tasks.inputs import Column
-from keras_bert_layers.tasks.task import DEFAULT, Axis, Output, Predict, Scored, Task
+from keras_bert_layers.tasks.options import Options
+from keras_bert_layers.tasks.task import DEFAULT, Axis, Output, Predict, Scored, Task, tokenized
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
-POOLINGS = ("cls", "mean", "max")
-SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
 TEXTS = ("text", "text_pair", "negative")
 AS_IT_IS = "none"  # as a prompt's name
 DOCUMENT_PROMPTS = ("document", "passage", "corpus")  # sentence-transformers' names, in its order
 
 
 @dataclass(frozen=True, kw_only=True)
-class Embed(Task):
-    """The options are `Embedder`'s. A target is a pair's score, or a single text's vector.
+class Embed(EmbedOptions, Task, Prompts, ReadsGraphLabels):
+    """A target is a pair's score, or a single text's vector."""
 
-    Attributes:
-        cut_to: how many values of a vector are given. They are normalised again if it was.
-        include_prompt: False for a model that was trained to leave prompts out of its pooling.
-    """
-
-    name = "embed"
     outputs: ClassVar = {"embedding": Output((Axis.ROW, Axis.FEATURE))}
     label = "scores"
-    stored_if_set = (
-        *("dense", "truncate_dim", "prompts", "default_prompt", "similarity"),
-        *("dimensions", "cut_to", "include_prompt"),
-    )
-
-    pooling: str = "mean"
-    normalize: bool = True
-    dense: list[Any] = field(default_factory=list)
-    truncate_dim: int | None = None
-    prompts: dict[str, str] = field(default_factory=dict)
-    default_prompt: str | None = None
-    similarity: str = "cosine"
-    dimensions: list[int] = field(default_factory=list)
-    cut_to: int | None = None
-    include_prompt: bool = True
-
-    def __post_init__(self) -> None:
-        if not self.include_prompt and any(self.prompts.values()):
-            raise InputError(
-                "This model leaves prompts out of its pooling (include_prompt is false), which is "
-                "not supported. It can only be used without prompts."
-            )
+    stored = STORED
+    pair_optional = True  # single texts learn given vectors
 
     def build(self, body: Body) -> Tensor:
-        if self.pooling not in POOLINGS:
-            raise InputError(f"pooling must be one of {POOLINGS}, not {self.pooling!r}.")
-        if self.similarity not in SIMILARITIES:
-            raise InputError(f"similarity must be one of {SIMILARITIES}, not {self.similarity!r}.")
         if self.default_prompt is not None and self.default_prompt not in self.prompts:
             raise InputError(
                 f"The default prompt {self.default_prompt!r} is not among the prompts."
@@ -102,22 +73,17 @@ class Embed(Task):
             return Schema(TEXTS[:2], TEXTS[2:], self.label, needs_label=False, documents=True)
         return Schema(documents=True)
 
-    def suited_to(
-        self,
-        rows: Rows,
-        *,
-        pooling: str | None = None,
-        add_prompt: Iterable[tuple[str, str]] = (),
-        dimensions: Sequence[int] | None = None,
-    ) -> Self:
+    def suited_to(self, rows: Rows, flags: Options) -> Self:
         loss = "scores, for CoSENT" if "label" in rows else "in-batch negatives"
         log.info("%s: %d pairs, with %s.", rows.origin.name, len(rows), loss)
         for row in rows.first().records(*TEXTS, "label"):
             log.info("  %s", " + ".join(map(quote, row.values())))
-        prompts = self.prompts | dict(add_prompt)
-        if sizes := sorted({*(dimensions or self.dimensions)}, reverse=True):
+        prompts = self.prompts | dict(flags.get("add_prompt", ()))
+        if sizes := sorted({*(flags.get("dimensions") or self.dimensions)}, reverse=True):
             log.info("Matryoshka sizes, beside the whole: %s.", first_few(sizes, 20))
-        return replace(self, pooling=pooling or self.pooling, prompts=prompts, dimensions=sizes)
+        return replace(
+            self, pooling=flags.get("pooling", self.pooling), prompts=prompts, dimensions=sizes
+        )
 
     def with_targets(self, rows: Rows) -> Rows:
         if "label" not in rows or "text_pair" not in rows:
@@ -140,11 +106,11 @@ class Embed(Task):
             prefix = self.prefixes()[DEFAULT] if targets else ""
             column = targets and Column("float32", np.shape(targets[0]))
             vectors = column.tensor("labels", targets) if column else ()
-            return self.tokenized(tokenizer, [prefix + x for x in rows["text"]], None, vectors)
+            return tokenized(self, tokenizer, [prefix + x for x in rows["text"]], None, vectors)
         columns = [rows[role] for role in TEXTS if role in rows]
         first, later = (self.prompts.get(x or "", "") for x in self.prompt_names(bool(targets)))
         each = [
-            self.tokenized(tokenizer, [(later if n else first) + x for x in column], None, ())
+            tokenized(self, tokenizer, [(later if n else first) + x for x in column], None, ())
             for n, column in enumerate(columns)
         ]
         if cut := sum(part.truncated for part in each):
@@ -160,6 +126,9 @@ class Embed(Task):
         found |= {"score": tf.constant(targets)} if targets else {}
         joined = losses.end_to_end([part.token_ids for part in each], found)
         return replace(joined, compared=not any(rows.get("negative") or ()))
+
+    def graph_targets(self, labels: tf.Tensor) -> tf.Tensor:
+        return labels
 
     def objective(self) -> Objective:
         return losses.Similarity(self.similarity, self.normalize, self.dimensions)

@@ -4,19 +4,27 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from typing import ClassVar
+from inspect import signature
+from typing import Any, ClassVar
 
 from keras_bert_layers.backend import keras, tf
 from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.opening import given_by_keyword, is_file
+from keras_bert_layers.data.rows import stream_rows
 from keras_bert_layers.data.table import Schema
-from keras_bert_layers.errors import InputError
+from keras_bert_layers.errors import InputError, refuse_unknown
+from keras_bert_layers.fitting.batching import Batches
 from keras_bert_layers.fitting.losses import CrossEntropy
 from keras_bert_layers.fitting.objectives import Objective, OutputLosses
 from keras_bert_layers.layers import MaskedLMHead, NSPHead
 from keras_bert_layers.layers.pooling import AfterFirst, WithoutFirst
 from keras_bert_layers.layers.shapes import pad_to
 from keras_bert_layers.metrics.agreement import Agreement, same
+from keras_bert_layers.tasks.abilities import DrawsExamples
 from keras_bert_layers.tasks.body import Body
+from keras_bert_layers.tasks.pretrain import examples
+from keras_bert_layers.tasks.pretrain.options import PretrainOptions
+from keras_bert_layers.tasks.pretrain.stored import STORED
 from keras_bert_layers.tasks.reply_size import within_limit
 from keras_bert_layers.tasks.task import Axis, Output, Prepared, Setup, Task, Tensors, text_or_pairs
 from keras_bert_layers.text.sentences import CHINESE
@@ -25,22 +33,18 @@ CANDIDATES = 5
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pretrain(Task):
-    """The options are `Pretrainer`'s. Its examples are drawn from a corpus: see `examples.py`."""
+class Pretrain(PretrainOptions, Task, DrawsExamples):
+    """Its examples are drawn from a corpus: see `examples.py`."""
 
-    name = "pretrain"
     outputs: ClassVar = {
         "mlm_logits": Output((Axis.ROW, Axis.MASK, Axis.LABEL)),
         "nsp_logits": Output((Axis.ROW, Axis.LABEL)),
     }
     label = None
-    stored_if_set = ("pairs",)
+    stored = STORED
     lists = ("tokens", "scores")
     sample = "Ada Lovelace was born in [MASK]."
     rate_factor = 10 / 3
-
-    nsp: bool = True
-    pairs: bool = False  # which only an export sets
 
     def build(self, body: Body) -> Tensors:
         config, dtype = body.config, body.dtype
@@ -65,6 +69,17 @@ class Pretrain(Task):
     def schema(self, labelled: bool) -> Schema:
         """A document to learn from may be a list of its sentences."""
         return Schema(words=True) if labelled else super().schema(labelled)
+
+    def draw_examples(self, model: keras.Model, table: object, keywords: dict[str, Any]) -> Batches:
+        known = [name for name in signature(examples.examples).parameters if name != "model"]
+        refuse_unknown(keywords, known, "This dataset")
+        if is_file(table):
+            keywords["corpus"] = table
+        elif table is not None:
+            column = {"text": keywords.get("text")}
+            rows = stream_rows(*given_by_keyword(table, self.schema(True), column))
+            keywords["text"] = [row.get("words", row.get("text")) for row, _ in rows]
+        return examples.examples(model, **keywords)
 
     def objective(self) -> Objective:
         return OutputLosses({name: CrossEntropy() for name in list(self.outputs)[: 1 + self.nsp]})

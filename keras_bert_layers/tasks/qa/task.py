@@ -10,7 +10,7 @@ import numpy as np
 
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
-from keras_bert_layers.errors import InputError, argument, quote
+from keras_bert_layers.errors import argument, quote
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.losses import CrossEntropy
 from keras_bert_layers.fitting.objectives import Objective, OutputLosses
@@ -19,12 +19,14 @@ from keras_bert_layers.metrics.agreement import Agreement, same
 from keras_bert_layers.metrics.intervals import share_interval
 from keras_bert_layers.metrics.squad import answer_scores
 from keras_bert_layers.tasks.body import Body
+from keras_bert_layers.tasks.options import Need, Options
 from keras_bert_layers.tasks.qa import answers, examples
 from keras_bert_layers.tasks.qa.answers import OUTPUTS
+from keras_bert_layers.tasks.qa.options import QuestionOptions
+from keras_bert_layers.tasks.qa.stored import STORED
 from keras_bert_layers.tasks.task import (
     DEFAULT,
     Axis,
-    Need,
     Output,
     Predict,
     Prepared,
@@ -41,25 +43,21 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class AnswerQuestions(Task):
-    """The options are `QuestionAnswerer`'s. A target is a question's answers, perhaps none."""
+class AnswerQuestions(QuestionOptions, Task):
+    """A target is a question's answers, perhaps none."""
 
-    name = "qa"
     outputs: ClassVar = dict.fromkeys(OUTPUTS, Output((Axis.ROW, Axis.TOKEN), PADDING_LOGIT))
     label = "answers"
-
-    allow_no_answer: bool | None = None
-    max_answer_length: int = 30
+    stored = STORED
+    default_length = 384
 
     def build(self, body: Body) -> Tensors:
-        if self.max_answer_length < 1:
-            raise InputError(f"max_answer_length must be positive, not {self.max_answer_length}.")
         states = body.for_tokens(body.states())
         both = body.logits(2, "span")(states)
         logits = SpanLogits(dtype="float32")(both, body.inputs["padding_mask"])
         return dict(zip(OUTPUTS, logits, strict=True))
 
-    def suited_to(self, rows: Rows) -> Self:
+    def suited_to(self, rows: Rows, flags: Options) -> Self:
         unanswered = sum(not found for found in rows["label"])
         log.info("%d questions, of which %d have no answer.", len(rows), unanswered)
         for row in rows.first().records("question", "context", "label"):

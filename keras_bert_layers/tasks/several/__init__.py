@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 from keras_bert_layers.backend import Tensor, keras, tf
 from keras_bert_layers.data.names import Row
@@ -15,10 +15,12 @@ from keras_bert_layers.data.table import Schema
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.metrics.agreement import Agreement
+from keras_bert_layers.tasks.abilities import ChecksHead, TakesWords, WeighsClasses, prefixes_of
 from keras_bert_layers.tasks.body import Body
 from keras_bert_layers.tasks.classify.task import Classify
 from keras_bert_layers.tasks.embed.task import Embed
 from keras_bert_layers.tasks.lost_text import FLAGS
+from keras_bert_layers.tasks.options import Trait
 from keras_bert_layers.tasks.several import learning, scores
 from keras_bert_layers.tasks.several.branches import branch_out, layers_of
 from keras_bert_layers.tasks.tag import answers
@@ -41,13 +43,14 @@ TAKEN = ("text", "words", "count", "invalid", *FLAGS, "rows", "confidence", "lin
 
 
 @dataclass(frozen=True, kw_only=True)
-class Several(Task):
+class Several(Task, WeighsClasses, TakesWords, ChecksHead):
     """`tasks` has each head's `task` and `options`, by its name.
 
     The model has an output of that name for each. An answer's tensors are called `NAME.FIELD`.
     """
 
     name = "multitask"
+    labels_by_output = True
     label = "heads"
 
     tasks: dict[str, Row] = field(default_factory=dict)
@@ -102,8 +105,12 @@ class Several(Task):
     def for_scoring(self, rows: Rows) -> Rows:
         return learning.with_targets(rows, self.learners, scored=True)
 
-    def example_options(self) -> Any:
-        return [task.example_options() for task in self.learners.values()]
+    def values_of(self, trait: Trait) -> dict[str, Any]:
+        """Return the heads' options that have this trait, each as `HEAD.OPTION`."""
+        return _flat({name: task.values_of(trait) for name, task in self.heads.items()})
+
+    def classes_per_target(self) -> NoReturn:
+        raise InputError("Each head has its own classes, so give sample_weight, as a dict by head.")
 
     def examples(self, rows: Rows, tokenizer: Tokenizer) -> Examples:
         return learning.examples(rows, self.learners, tokenizer)
@@ -113,7 +120,8 @@ class Several(Task):
 
     def require_ready(self, head: Mapping[str, keras.layers.Layer]) -> None:
         for name, task in self.heads.items():
-            task.require_ready(layers_of(head, name))
+            if isinstance(task, ChecksHead):
+                task.require_ready(layers_of(head, name))
 
     def signatures(self) -> dict[str, tuple[str, ...]]:
         return Tag().signatures() if self.taggers else super().signatures()
@@ -174,7 +182,7 @@ def _check(name: str, task: Task) -> None:
     causes = {
         "takes pairs": len(task.signatures()[DEFAULT]) > 1,
         "puts a prompt before its text": any(
-            [*task.prefixes().values(), getattr(task, "prefix", "")]
+            [*prefixes_of(task).values(), getattr(task, "prefix", "")]
         ),
         "has long_texts": getattr(task, "long_texts", "start") != "start",
     }

@@ -14,7 +14,7 @@ from keras_bert_layers.layers.pointer import MOST_FROM_TOKEN
 from keras_bert_layers.layers.shapes import pad_to
 from keras_bert_layers.layers.tags import marks_spans, parse_tag
 from keras_bert_layers.tasks.reply_size import within_limit
-from keras_bert_layers.tasks.tag.options import TagOptions
+from keras_bert_layers.tasks.tag.tag_set import TagSet
 from keras_bert_layers.tasks.tag.words import joined
 from keras_bert_layers.tasks.task import Prepared, Setup, Tensors
 from keras_bert_layers.text.code_points import excerpts, ragged
@@ -72,7 +72,7 @@ def split(setup: Setup, texts: Tensors) -> Split:
     return Split(text, setup.tokenizer.split(text, special_tokens=False), numbers, spaced)
 
 
-def prepare(task: TagOptions, setup: Setup, texts: Split) -> Prepared:
+def prepare(task: TagSet, setup: Setup, texts: Split) -> Prepared:
     (text, tokens, numbers, spaced), template = texts, setup.tokenizer.template
     row, starts = tokens.ids.value_rowids(), tokens.starts.values
     fresh, by_token = row != previous(row, -1), task.inside_words or task.head == "spans"
@@ -101,7 +101,7 @@ def prepare(task: TagOptions, setup: Setup, texts: Split) -> Prepared:
     return Prepared(template.pack(pieces), None, cut, partial(_likeliest, task))
 
 
-def _likeliest(task: TagOptions, outputs: Tensors) -> Tensors:
+def _likeliest(task: TagSet, outputs: Tensors) -> Tensors:
     """Of each token's logits, those that can matter."""
     if task.head == "spans":
         rows, slots = tf.unstack(tf.shape(outputs["logits"])[:2])
@@ -116,7 +116,7 @@ def _likeliest(task: TagOptions, outputs: Tensors) -> Tensors:
     return {"label": tf.argmax(scores, -1, tf.int32), "score": tf.reduce_max(scores, -1)}
 
 
-def finish(task: TagOptions, setup: Setup, outputs: Tensors, cut: Cut) -> Tensors:
+def finish(task: TagSet, setup: Setup, outputs: Tensors, cut: Cut) -> Tensors:
     each, tokens = {name: tf.gather_nd(x, cut.places) for name, x in outputs.items()}, cut.tokens
     found = (
         _from_spans(task, each, cut) if task.head == "spans" else _from_tags(task, setup, each, cut)
@@ -137,7 +137,7 @@ def finish(task: TagOptions, setup: Setup, outputs: Tensors, cut: Cut) -> Tensor
     return tables | {"count": tf.minimum(count, width), "truncated": count > width}
 
 
-def _from_tags(task: TagOptions, setup: Setup, each: Tensors, cut: Cut) -> Found:
+def _from_tags(task: TagSet, setup: Setup, each: Tensors, cut: Cut) -> Found:
     """A unit takes the tag of its first token. An entity's score is its units' mean."""
     tokens, begins, first = cut.tokens, cut.begins, indices(cut.begins)
     if "logits" in each:
@@ -171,7 +171,7 @@ def _from_tags(task: TagOptions, setup: Setup, each: Tensors, cut: Cut) -> Found
     )
 
 
-def _from_spans(task: TagOptions, each: Tensors, cut: Cut) -> Found:
+def _from_spans(task: TagSet, each: Tensors, cut: Cut) -> Found:
     """Every span of whole units whose logit is positive."""
     tokens, begins, types = cut.tokens, cut.begins, len(task.labels)
     codes = (task.max_entity_length or 0) * types

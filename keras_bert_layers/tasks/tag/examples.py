@@ -16,7 +16,7 @@ from keras_bert_layers.layers.pointer import MOST_FROM_TOKEN
 from keras_bert_layers.layers.tags import allowed, marks_spans
 from keras_bert_layers.tasks.tag import schemes
 from keras_bert_layers.tasks.tag.alignment import TextTokens, aligned
-from keras_bert_layers.tasks.tag.options import TagOptions
+from keras_bert_layers.tasks.tag.tag_set import TagSet
 from keras_bert_layers.tasks.tag.words import Annotated
 from keras_bert_layers.text.template import Span, windows
 from keras_bert_layers.text.tokenizer import Tokenizer
@@ -24,7 +24,7 @@ from keras_bert_layers.text.tokenizer import Tokenizer
 INSIDE_A_TOKEN = "they begin or end inside a token, or have none"
 
 
-def in_windows(task: TagOptions, rows: Rows, tokenizer: Tokenizer) -> Examples:
+def in_windows(task: TagSet, rows: Rows, tokenizer: Tokenizer) -> Examples:
     given = zip(rows["text"], rows["target"], strict=True)
     texts = [found or Annotated(text, (), 0) for text, found in given]
     template, skipped = tokenizer.template, SkippedRows(rows.origin)
@@ -51,7 +51,7 @@ def in_windows(task: TagOptions, rows: Rows, tokenizer: Tokenizer) -> Examples:
 
 
 def _tag_targets(
-    task: TagOptions, row: Annotated, tokens: TextTokens, skipped: SkippedRows
+    task: TagSet, row: Annotated, tokens: TextTokens, skipped: SkippedRows
 ) -> np.ndarray:
     """A label for each token that begins a word, in the tokenizer's sense.
 
@@ -91,7 +91,7 @@ def _tag_targets(
 
 
 def _span_targets(
-    task: TagOptions, row: Annotated, tokens: TextTokens, skipped: SkippedRows
+    task: TagSet, row: Annotated, tokens: TextTokens, skipped: SkippedRows
 ) -> np.ndarray:
     """For each token, a code for each entity that starts there, and then zeros."""
     targets = np.zeros((len(tokens.ids), MOST_FROM_TOKEN), np.int32)
@@ -111,7 +111,7 @@ def _span_targets(
     return targets
 
 
-def _in_window(task: TagOptions, targets: np.ndarray, start: int, end: int) -> np.ndarray:
+def _in_window(task: TagSet, targets: np.ndarray, start: int, end: int) -> np.ndarray:
     """A CRF's window must be a valid sequence, so it leaves out an entity that its edge cuts."""
     part = targets[start:end]
     if task.head == "crf":

@@ -13,13 +13,13 @@ from keras_bert_layers.data.source import Origin
 from keras_bert_layers.errors import InputError, argument, first_few, quote
 from keras_bert_layers.layers.tags import FILLER, OUTSIDE, has_prefix, marks_spans, parse_tag
 from keras_bert_layers.tasks.tag import schemes
-from keras_bert_layers.tasks.tag.options import TagOptions
+from keras_bert_layers.tasks.tag.tag_set import TagSet
 from keras_bert_layers.tasks.tag.words import Annotated, as_spans
 
 log = logging.getLogger(__name__)
 
 
-def annotated(rows: Rows, task: TagOptions, strict: bool = True) -> list[Annotated]:
+def annotated(rows: Rows, task: TagSet, strict: bool = True) -> list[Annotated]:
     """Each row's entities. With `strict`, all must be of types that the model has."""
     known, names = {"", *task.types}, rows.names_for(task.labels)
     if "words" not in rows:
@@ -46,7 +46,7 @@ def annotated(rows: Rows, task: TagOptions, strict: bool = True) -> list[Annotat
     return [as_spans(words, tags.names, spans, line) for words, tags, line in each]
 
 
-def tags_in(rows: Rows, task: TagOptions) -> list[Tags]:
+def tags_in(rows: Rows, task: TagSet) -> list[Tags]:
     """Each sentence's tags, with names for numbers, and each in one spelling."""
     names, origin, sentences = rows.names_for(task.labels), rows.origin, rows["label"]
     if names:
@@ -85,7 +85,7 @@ def _spellings(origin: Origin, counts: Counter[str], known: Sequence[str]) -> di
 
 
 def _check_scheme(
-    rows: Rows, task: TagOptions, sentences: Sequence[Tags], lines: Mapping[str, int]
+    rows: Rows, task: TagSet, sentences: Sequence[Tags], lines: Mapping[str, int]
 ) -> None:
     """Tags that a user lists, or that the model already has, are meant as they are written."""
     written = {tag for sentence in rows["label"] for tag in sentence.names}
@@ -95,7 +95,7 @@ def _check_scheme(
         check_tags(rows.origin, counts, lines, fitting)
 
 
-def labels_for(task: TagOptions, rows: Rows, texts: Sequence[Annotated]) -> list[str]:
+def labels_for(task: TagSet, rows: Rows, texts: Sequence[Annotated]) -> list[str]:
     """Those of a new model; or a trained one's, and after them any new ones in the same scheme."""
     tags = sorted({tag for x in tags_in(rows, task) for tag in x.names}) if "words" in rows else []
     plain, name, types = not marks_spans(tags), rows.origin.name, _shown(rows.origin, texts)

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
+from keras_bert_layers.tasks.options import Need
 from keras_bert_layers.tasks.tag.alignment import aligned
-from keras_bert_layers.tasks.tag.options import LONGEST_ENTITY, TagOptions
+from keras_bert_layers.tasks.tag.options import LONGEST_ENTITY
+from keras_bert_layers.tasks.tag.tag_set import TagSet
 from keras_bert_layers.tasks.tag.words import Annotated
-from keras_bert_layers.tasks.task import Need
 from keras_bert_layers.text.sentences import HAS_CHINESE
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 
-def needs_of(task: TagOptions, tokenizer: Tokenizer, texts: Sequence[Annotated]) -> list[Need]:
+def needs_of(task: TagSet, tokenizer: Tokenizer, texts: Sequence[Annotated]) -> list[Need]:
     if not task.marks_entities or task.inside_words:
         return []
     lengths = []

@@ -1,36 +1,47 @@
-"""A tagger's options, and what follows from them."""
+"""A tagger's options."""
 
 from dataclasses import dataclass, field
 
-from keras_bert_layers.layers.tags import marks_spans, tag_types
-from keras_bert_layers.tasks.task import Task
-from keras_bert_layers.text.template import Template
+from keras_bert_layers.errors import InputError
+from keras_bert_layers.options import option
+from keras_bert_layers.tasks.options import (
+    SHAPES_EXAMPLES,
+    SHAPES_MODEL,
+    STORED_IF_SET,
+    TaskOptions,
+)
 
-HEADS = ("tokens", "crf", "spans")
-LONGEST_ENTITY = 32
+LONGEST_ENTITY = 32  # in tokens, by default
+# The options that suit only some heads, and those heads.
+HEADS_FOR = {
+    "inside_words": ("tokens", "crf"),
+    "valid_tags": ("tokens",),
+    "max_entity_length": ("spans",),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
-class TagOptions(Task):
-    """Those of `Tagger`. With no `labels`, they are yet to be suited to their data."""
+class TagOptions(TaskOptions):
+    """`Tagger` explains each. With no `labels`, they have yet to be suited to their data."""
+
+    name = "tag"
 
     labels: list[str] = field(default_factory=list)
     dropout: float | None = None
-    head: str = "tokens"
-    inside_words: bool = False
-    valid_tags: bool = False
-    max_entity_length: int | None = None
+    head: str = option(
+        "tokens",
+        "crf learns which tag follows which; spans lets entities nest (default: tokens)",
+        choices=("tokens", "crf", "spans"),
+        traits=[STORED_IF_SET],
+    )
+    inside_words: bool = option(False, traits=[STORED_IF_SET, SHAPES_EXAMPLES])
+    valid_tags: bool = option(False, traits=[STORED_IF_SET])
+    max_entity_length: int | None = option(
+        None, traits=[STORED_IF_SET, SHAPES_MODEL, SHAPES_EXAMPLES]
+    )
 
-    @property
-    def marks_entities(self) -> bool:
-        """False for tags that name each word, such as parts of speech."""
-        return self.head == "spans" or marks_spans(self.labels)
-
-    @property
-    def types(self) -> list[str]:
-        return self.labels if self.head == "spans" else tag_types(self.labels)
-
-    def window(self, template: Template, max_length: int | None) -> tuple[int, int]:
-        """The tokens in a window, and how many of them it shares with the next."""
-        room = template.room(max_length or 512)
-        return room, min(max(room // 4, 2 * (self.max_entity_length or 0)), room // 2)
+    def require_consistent(self) -> None:
+        """Refuse an option that this head does not read."""
+        for name, heads in HEADS_FOR.items():
+            if getattr(self, name) and self.head not in heads:
+                raise InputError(f"{name} has no use with the head {self.head!r}.")

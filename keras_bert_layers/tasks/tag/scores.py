@@ -11,12 +11,12 @@ from keras_bert_layers.metrics.entities import entity_scores
 from keras_bert_layers.metrics.intervals import share_interval
 from keras_bert_layers.tasks.tag import schemes
 from keras_bert_layers.tasks.tag.answers import entities_of, outermost
-from keras_bert_layers.tasks.tag.options import TagOptions
+from keras_bert_layers.tasks.tag.tag_set import TagSet
 from keras_bert_layers.tasks.tag.words import Annotated, in_words, join_words
 from keras_bert_layers.tasks.task import Predict, Scored, answers_to, collapse
 
 
-def score(task: TagOptions, data: Rows, predict: Predict) -> Scored:
+def score(task: TagSet, data: Rows, predict: Predict) -> Scored:
     """Where a file gives words, entities are compared in words, and `accuracy` is over those."""
     texts: list[Annotated] = data["target"]
     by_word = all(text.words for text in texts)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
@@ -20,21 +20,24 @@ from keras_bert_layers.fitting.objectives import Objective, OutputLosses
 from keras_bert_layers.layers import crf, pointer
 from keras_bert_layers.metrics.agreement import Agreement
 from keras_bert_layers.tasks import frequencies
+from keras_bert_layers.tasks.abilities import NamedLabels, TakesWords, WeighsClasses
 from keras_bert_layers.tasks.body import Body
+from keras_bert_layers.tasks.options import Need, Options
 from keras_bert_layers.tasks.tag import answers, examples, labels, schemes, scores
 from keras_bert_layers.tasks.tag.losses import Likelihood, Ranking
 from keras_bert_layers.tasks.tag.needs import needs_of
-from keras_bert_layers.tasks.tag.options import HEADS, TagOptions
+from keras_bert_layers.tasks.tag.stored import STORED
+from keras_bert_layers.tasks.tag.tag_set import TagSet
 from keras_bert_layers.tasks.tag.words import BETWEEN, in_words, join_words
 from keras_bert_layers.tasks.task import (
     DEFAULT,
     Axis,
-    Need,
     Output,
     Predict,
     Prepared,
     Scored,
     Setup,
+    Task,
     Tensors,
 )
 from keras_bert_layers.text.tokenizer import Tokenizer
@@ -43,23 +46,17 @@ FIRST_SPAN_LOGIT = -8.0  # the log-odds of 1 in 3,000: few spans are an entity o
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tag(TagOptions):
+class Tag(TagSet, Task, NamedLabels, WeighsClasses, TakesWords):
     """A target is an `Annotated` text."""
 
-    name = "tag"
     outputs: ClassVar = {"logits": Output((Axis.ROW, Axis.TOKEN, Axis.LABEL))}
     label = "entities"
-    stored_if_set = ("head", "inside_words", "valid_tags", "max_entity_length")
-    shaping = ("max_entity_length",)
+    stored = STORED
     lists = tuple(f"{name}s" for name in answers.FIELDS)
     rate_factor = 5 / 3
 
     def build(self, body: Body) -> Tensor:
-        if self.head not in HEADS:
-            raise InputError(f"head must be one of {HEADS}, not {self.head!r}.")
-        heads = {"inside_words": HEADS[:2], "valid_tags": HEADS[:1], "max_entity_length": HEADS[2:]}
-        for option in (x for x in heads if getattr(self, x) and self.head not in heads[x]):
-            raise InputError(f"{option} has no use with the head {self.head!r}.")
+        self.require_consistent()
         states = body.for_tokens(body.states())
         states = body.dropout(self.dropout, per_token=True)(states)
         if self.head == "spans":
@@ -92,14 +89,15 @@ class Tag(TagOptions):
     def schema(self, labelled: bool) -> Schema:
         return Schema(label=self.label if labelled else None, words=True)
 
-    def suited_to(self, rows: Rows, *, head: str | None = None) -> Self:
+    def suited_to(self, rows: Rows, flags: Options) -> Self:
+        head = flags.get("head")
         if self.labels and head not in (None, self.head):
             raise InputError(f"This model's head is {self.head}, and not {head}.")
         task = replace(self, head=head or self.head)
         texts = labels.annotated(rows, task, strict=False)
         return replace(task, labels=labels.labels_for(task, rows, texts))
 
-    def has_head_for(self, rows: Rows, **flags: Any) -> bool:
+    def has_head_for(self, rows: Rows, flags: Options) -> bool:
         same_head = flags.get("head") in (None, self.head)
         return same_head and not self._types_in(rows).isdisjoint(self.types)
 
@@ -114,20 +112,15 @@ class Tag(TagOptions):
     def needs(self, rows: Rows, tokenizer: Tokenizer, new: bool) -> list[Need]:
         return needs_of(self, tokenizer, labels.annotated(rows, self))
 
-    def needs_when_new(self) -> list[Need]:
-        if self.head == "tokens" and self.marks_entities:
-            return [Need("valid_tags", True, "The tags mark entities")]
-        return []
-
     def with_targets(self, rows: Rows) -> Rows:
         texts = labels.annotated(rows, self)
         return rows.adding(text=[row.text for row in texts], target=texts)
 
-    def example_options(self) -> Any:
-        return self.inside_words, self.max_entity_length
-
     def examples(self, rows: Rows, tokenizer: Tokenizer) -> Examples:
         return examples.in_windows(self, rows, tokenizer)
+
+    def classes_per_target(self) -> Literal["one"] | None:
+        return "one" if self.head == "tokens" else None
 
     def objective(self) -> Objective:
         if self.head == "tokens":

@@ -11,6 +11,7 @@ from keras_bert_layers.inference.manifest import find_export, read_manifest
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.io.places import PathLike, in_full
 from keras_bert_layers.models.kinds import task_named
+from keras_bert_layers.tasks.abilities import signature_for
 
 BATCH_ROWS = 4096  # the most. Beam grows its batches towards that while they stay quick
 
@@ -46,7 +47,7 @@ class ExportHandler(ModelHandler[object, PredictionResult, LoadedExport]):
             raise InputError(f"{model_path} is not an export. Make one with kbl.export.")
         manifest = read_manifest(version)
         task = task_named(manifest["task"], manifest["options"])
-        task.signature_for(self.prompt)  # may raise
+        signature_for(task, self.prompt)  # may raise
         self.schema = task.schema(labelled=False)
         self.version = in_full(version)
 

@@ -19,7 +19,7 @@ from tokenizers import AddedToken, Regex, normalizers, processors
 import keras_bert_layers as kbl
 from keras_bert_layers.checkpoints.formats.huggingface_tokenizer import write
 from keras_bert_layers.io.model_files import needed
-from keras_bert_layers.serving.ops import STOCK_OPS
+from keras_bert_layers.serving.inspection import STOCK_OPS
 from keras_bert_layers.text.characters import characters_of, decompositions
 from keras_bert_layers.text.code_points import decode, encode
 from keras_bert_layers.text.composition import Composition

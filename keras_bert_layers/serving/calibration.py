@@ -22,7 +22,7 @@ from keras_bert_layers.tasks.pretrain.task import Pretrain, with_a_mask
 from keras_bert_layers.tasks.tag.words import join_words
 from keras_bert_layers.tasks.task import Task
 
-Source = Any  # a file, a table, or a list of texts or of pairs
+CalibrationData = object  # a file, any kind of table, or a list of texts or of pairs
 
 MOST_READ = 100_000  # rows, from the start of a file
 FEWEST = 16  # distinct rows
@@ -31,23 +31,24 @@ COMPARED = 256
 SPREAD = 4.0  # standard deviations that a range always covers, however few tokens were seen
 
 
-def sample(source: Source, task: Task, reading: Reading) -> tuple[list[Row], list[Row]]:
+def sample(data: CalibrationData, task: Task, reading: Reading) -> tuple[list[Row], list[Row]]:
     """Read rows to calibrate on, and others to compare on."""
-    wanted = task.schema(labelled=False)
-    data = source
-    if not (is_file(source) or memory.is_table(source)):
-        columns = memory.by_role(list(source), (*wanted.inputs, *wanted.optional))
-        data = given_by_keyword(None, wanted, columns)[0]
-    rows: Iterable[Row]
-    if wanted.words and is_file(source):  # which may be a tagger's training file
-        found = read_rows(data, task.schema(labelled=True)._replace(needs_label=False), reading)
-        texts = found.get("text") or (join_words(words)[0] for words in found["words"])
-        rows = ({"text": text} for text in texts)
-    else:
-        rows = (row for row, _ in stream_rows(data, wanted, reading))
+    rows = _read(data, task, reading)
     if isinstance(task, Pretrain):
         rows = (row | {"text": with_a_mask(row["text"])} for row in rows)
     return split(rows)
+
+
+def _read(data: Any, task: Task, reading: Reading) -> Iterable[Row]:
+    schema = task.schema(labelled=False)
+    if schema.words and is_file(data):  # which may be a training file, with a word on each line
+        found = read_rows(data, task.schema(labelled=True)._replace(needs_label=False), reading)
+        texts = found.get("text") or (join_words(words)[0] for words in found["words"])
+        return ({"text": text} for text in texts)
+    if not (is_file(data) or memory.is_table(data)):
+        columns = memory.by_role(list(data), (*schema.inputs, *schema.optional))
+        data = given_by_keyword(None, schema, columns)[0]
+    return (row for row, _ in stream_rows(data, schema, reading))
 
 
 def split(rows: Iterable[Row]) -> tuple[list[Row], list[Row]]:
@@ -75,15 +76,17 @@ class Channels:
         self._most = -np.inf
         self._sum = 0.0
         self._squares = 0.0
-        self._origin: Any = None  # near the mean, so that float32 is enough for the products
-        self._products: Any = 0.0
+        self._origin: np.ndarray | None = (
+            None  # near the mean, so that float32 is enough for the products
+        )
+        self._products = np.zeros((), "float32")
 
     def add(self, x: np.ndarray) -> None:
         if self.pairs and len(x):
             if self._origin is None:
                 self._origin = x.mean(0)
             centred = x - self._origin
-            self._products += centred.T @ centred
+            self._products = self._products + centred.T @ centred
         self.count += len(x)
         self._least = np.minimum(self._least, x.min(0, initial=np.inf))
         self._most = np.maximum(self._most, x.max(0, initial=-np.inf))
@@ -95,7 +98,7 @@ class Channels:
         return np.asarray(self._sum / self.count)
 
     def covariance(self, columns: np.ndarray | slice = slice(None)) -> np.ndarray | None:
-        if not self.pairs:
+        if self._origin is None:
             return None
         drift = (self.mean - self._origin)[columns]
         return self._products[columns][:, columns] / self.count - np.outer(drift, drift)

@@ -1,9 +1,11 @@
 """Whether a new version of an export would break the clients of the one that is served."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import tensorflow as tf
+from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef, TensorInfo
+from tensorflow.types.experimental import ConcreteFunction
 
 from keras_bert_layers.errors import InputError, argument, first_few
 from keras_bert_layers.inference.manifest import GRAPH, MANIFEST, read_manifest, versions
@@ -22,18 +24,20 @@ class Signature(NamedTuple):
     outputs: Specs
 
     @classmethod
-    def of_function(cls, function: Any) -> Self:
+    def of_function(cls, function: ConcreteFunction) -> Self:
         outputs = function.structured_outputs.items()
         specs = {name: tf.TensorSpec(x.shape, x.dtype) for name, x in outputs}
         return cls(function.structured_input_signature[1], specs)
 
     @classmethod
-    def of_definition(cls, definition: Any) -> Self:
+    def of_definition(cls, definition: SignatureDef) -> Self:
         return cls(_specs(definition.inputs), _specs(definition.outputs))
 
 
-def refuse_to_break_clients(base: Place, task: Task, functions: Mapping[str, Any]) -> None:
-    """A version may add signatures, outputs and last labels. All else must stay."""
+def refuse_to_break_clients(
+    base: Place, task: Task, functions: Mapping[str, ConcreteFunction]
+) -> None:
+    """Refuse a new version that does more than add signatures, outputs and last labels."""
     whole = {number: x for number, x in versions(base).items() if (x / GRAPH).exists()}
     if not whole:
         return
@@ -87,8 +91,9 @@ def _task_changes(old: Task, new: Task) -> Iterator[str]:
 
 def _signature_changes(old: Signature, new: Signature, task: Task) -> Iterator[str]:
     if old.inputs.keys() != new.inputs.keys():
-        names = [" and ".join(sorted(signature.inputs)) for signature in (new, old)]
-        yield "would take {}, and not {}".format(*names)
+        new_names = " and ".join(sorted(new.inputs))
+        old_names = " and ".join(sorted(old.inputs))
+        yield f"would take {new_names}, and not {old_names}"
         return
     if len(old.outputs) == 1 and len(new.outputs) > 1:
         yield "would give several outputs, where REST gives a lone one without its name"
@@ -115,7 +120,7 @@ def _fits(old: tf.TensorSpec, new: tf.TensorSpec, same_width: bool) -> bool:
     return not same_width or old.shape.is_compatible_with(new.shape)
 
 
-def _specs(tensors: Mapping[str, Any]) -> Specs:
+def _specs(tensors: Mapping[str, TensorInfo]) -> Specs:
     return {name: tf.TensorSpec(x.tensor_shape, x.dtype) for name, x in tensors.items()}
 
 

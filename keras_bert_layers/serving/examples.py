@@ -1,7 +1,6 @@
 """Requests as serialized `tf.train.Example`s, with a feature for each of a signature's inputs."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import tensorflow as tf
@@ -16,7 +15,10 @@ NUMBER_LISTS = (("float_list", "FloatList", tf.float32), ("int64_list", "Int64Li
 
 
 def taking_examples(signature: ConcreteFunction) -> ConcreteFunction:
-    """A request fails if one of its records is damaged or lacks a feature. Others may be there."""
+    """Wrap a signature, so that it takes records.
+
+    A request fails if one of its records is damaged or lacks a feature. Other features are ignored.
+    """
     specs = signature.structured_input_signature[1]
     texts = {name: x for name, x in specs.items() if x.dtype == tf.string}
     features = {name: tf.io.FixedLenFeature(x.shape[1:], tf.string) for name, x in texts.items()}
@@ -29,46 +31,40 @@ def taking_examples(signature: ConcreteFunction) -> ConcreteFunction:
         # An Example is also a SequenceExample's context. Its own parser would quote a damaged
         # record in its error, which is then no valid UTF-8.
         found = tf.io.parse_sequence_example(records, features)[0]
-        with tf.control_dependencies([*found.values()]):
+        with tf.control_dependencies(list(found.values())):
             records = tf.identity(records)
-        found |= {
-            name: _numbers(records, name, x) for name, x in specs.items() if name not in texts
-        }
+        for name, spec in specs.items():
+            if name not in texts:
+                found[name] = _numbers(records, name, spec)
         return signature(**{name: x[:-1] for name, x in found.items()})
 
     return tf.function(answer, autograph=False).get_concrete_function(**own)
 
 
-def as_examples(inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """The request of that signature for the same rows."""
-    rows = (dict(zip(inputs, row, strict=True)) for row in zip(*inputs.values(), strict=True))
-    features = ({name: _feature(value) for name, value in row.items()} for row in rows)
-    records = [tf.train.Example(features={"feature": row}).SerializeToString() for row in features]
+def as_examples(inputs: Mapping[str, Iterable[object]]) -> dict[str, np.ndarray]:
+    """Turn a request's columns into the same request for the signature that takes records."""
+    records = []
+    for row in zip(*inputs.values(), strict=True):
+        features = {name: _feature(value) for name, value in zip(inputs, row, strict=True)}
+        records.append(tf.train.Example(features={"feature": features}).SerializeToString())
     return {EXAMPLES: np.array(records, object)}
 
 
-def _stored_as(dtype: tf.DType) -> tf.DType:
-    return dtype if dtype == tf.string else tf.float32 if dtype.is_floating else tf.int64
-
-
 def _numbers(records: tf.Tensor, name: str, spec: tf.TensorSpec) -> tf.Tensor:
-    """A feature from either list of numbers. TensorFlow's parsers of Examples take only one."""
-    features = _field(records, "Example", "features")[1][:, 0]
-    entries = _field(features, "Features", "feature")[1]
-    keys = _field(entries, "Features.FeatureEntry", "key")[1][..., 0]
-    values = _field(entries, "Features.FeatureEntry", "value")[1][..., 0]
-    feature = tf.strings.reduce_join(tf.where(keys == name, values, ""), axis=1)
-
+    """Read a feature from either list of numbers. TensorFlow's parsers take only one of them."""
+    feature = _feature_named(records, name)
     size = spec.shape[1:].num_elements()
     counts = []
     lists = []
     exact = []
     for field, message, dtype in NUMBER_LISTS:
-        count, stored = _field(_field(feature, "Feature", field)[1][:, 0], message, "value", dtype)
+        number_list = _field(feature, "Feature", field)[1][:, 0]
+        count, stored = _field(number_list, message, "value", dtype)
         stored = pad_to(stored[:, :size], (None, size))
+        converted = tf.cast(stored, spec.dtype)
         counts.append(count)
-        lists.append(tf.cast(stored, spec.dtype))
-        exact.append(spec.dtype.is_floating | tf.reduce_all(tf.cast(lists[-1], dtype) == stored))
+        lists.append(converted)
+        exact.append(spec.dtype.is_floating | tf.reduce_all(tf.cast(converted, dtype) == stored))
     floats, integers = counts
     whole = tf.reduce_all((tf.maximum(floats, integers) == size) & (floats + integers == size))
     refusal = f"{name} takes {spec.dtype.name}, and each record must have {size} of them."
@@ -76,16 +72,27 @@ def _numbers(records: tf.Tensor, name: str, spec: tf.TensorSpec) -> tf.Tensor:
         return tf.reshape(tf.where(floats[:, None] > 0, *lists), (-1, *spec.shape[1:]))
 
 
+def _feature_named(records: tf.Tensor, name: str) -> tf.Tensor:
+    """Return each record's serialized feature of that name, or "" if it has none."""
+    features = _field(records, "Example", "features")[1][:, 0]
+    entries = _field(features, "Features", "feature")[1]
+    keys = _field(entries, "Features.FeatureEntry", "key")[1][..., 0]
+    values = _field(entries, "Features.FeatureEntry", "value")[1][..., 0]
+    return tf.strings.reduce_join(tf.where(keys == name, values, ""), axis=1)
+
+
 def _field(
     messages: tf.Tensor, message: str, field: str, dtype: tf.DType = tf.string
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """How many values a field has in each message; and those, padded on a further axis."""
+    """Return a field's number of values in each message, and those, padded on a further axis."""
     sizes, [values] = tf.io.decode_proto(messages, f"tensorflow.{message}", [field], [dtype])
     return sizes[..., 0], values
 
 
-def _feature(value: Any) -> dict[str, Any]:
+def _feature(value: object) -> tf.train.Feature:
     values = tf.reshape(value, [-1])
-    stored = tf.cast(values, _stored_as(values.dtype))
-    kind = {tf.string: "bytes_list", tf.float32: "float_list", tf.int64: "int64_list"}[stored.dtype]
-    return {kind: {"value": stored.numpy().tolist()}}
+    if values.dtype == tf.string:
+        return tf.train.Feature(bytes_list={"value": values.numpy().tolist()})
+    if values.dtype.is_floating:
+        return tf.train.Feature(float_list={"value": tf.cast(values, tf.float32).numpy().tolist()})
+    return tf.train.Feature(int64_list={"value": tf.cast(values, tf.int64).numpy().tolist()})

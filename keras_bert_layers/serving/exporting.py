@@ -10,6 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+from tensorflow.types.experimental import ConcreteFunction
 
 from keras_bert_layers.backend import HOST, keras, layers_within
 from keras_bert_layers.data.table import Reading
@@ -18,7 +19,15 @@ from keras_bert_layers.devices.passes import Passes
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.inference.fusing import Fusable
-from keras_bert_layers.inference.manifest import ABOUT, FORMAT_VERSION, GRAPH, MANIFEST
+from keras_bert_layers.inference.manifest import (
+    ABOUT,
+    FORMAT_VERSION,
+    GRAPH,
+    MANIFEST,
+    Limits,
+    Manifest,
+    MeasuredAgreement,
+)
 from keras_bert_layers.inference.packed import Packed
 from keras_bert_layers.inference.requests import checked
 from keras_bert_layers.inference.signatures import Signatures, can_compile
@@ -31,7 +40,7 @@ from keras_bert_layers.models.fingerprint import origin_of
 from keras_bert_layers.models.surgery import on_host, rebuild
 from keras_bert_layers.models.task_model import OurModel
 from keras_bert_layers.serving import targets
-from keras_bert_layers.serving.calibration import Source
+from keras_bert_layers.serving.calibration import CalibrationData
 from keras_bert_layers.serving.compatibility import refuse_to_break_clients
 from keras_bert_layers.serving.examples import EXAMPLES, as_examples, taking_examples
 from keras_bert_layers.serving.inspection import nodes_of
@@ -46,8 +55,11 @@ from keras_bert_layers.tasks.reply_size import MOST_CELLS, MOST_JOINED_CELLS
 from keras_bert_layers.tasks.task import DEFAULT
 from keras_bert_layers.text.tokenizer import Tokenizer
 
-MOST_CHARACTERS, MOST_RESULTS = 100_000_000, 100_000
+MOST_CHARACTERS = 100_000_000
+MOST_RESULTS = 100_000
 READING = ("text", "text_pair", "question", "context", "encoding")
+
+Functions = dict[str, ConcreteFunction]  # by the names of their signatures
 
 
 def export(
@@ -61,11 +73,11 @@ def export(
     precision: str | None = None,
     xla: bool | None = None,
     target: str | None = None,
-    calibrate: Source | None = None,
+    calibrate: CalibrationData | None = None,
     pairs: bool = False,
     prompt: str | None = None,
     dimensions: int | None = None,
-    labels: Any = None,
+    labels: PathLike | Sequence[str] | Mapping[str, str] | None = None,
     kind: str | None = None,
     examples: bool = False,
     warm_up: Sequence[str] | None = None,
@@ -123,108 +135,98 @@ def export(
     folder = place_of(base)
     if (folder / GRAPH).exists():
         raise InputError(f"{base} is one version of an export; name the folder above it.")
-    results_fit = max_results is None or 1 <= max_results <= MOST_RESULTS
-    if not (1 <= max_characters <= MOST_CHARACTERS and results_fit):
-        raise InputError(
-            f"{argument('max_characters')} and {argument('max_results')} must be positive, "
-            f"and at most {MOST_CHARACTERS:,} and {MOST_RESULTS:,}."
-        )
+    _check_limits(max_characters, max_results)
     chosen = targets.choose(model, target, precision, xla, calibrate is not None)
     columns = _calibration_reading(reading, calibrate)
     model = with_labels(with_dimensions(model, dimensions), labels, kind)
     origin = origin_of(model)
     model = _to_export(model, chosen)
 
-    limits = max_length, max_characters, max_results
-    max_cells = MOST_JOINED_CELLS if chosen.name == "gpu" else MOST_CELLS
-    options: dict[str, Any] = {"pairs": pairs, "prompt": prompt, "max_cells": max_cells}
-    signatures_with = partial(Signatures, model, tokenizer, *limits, **options)
-    exact = signatures_with(passes=Passes(precision=chosen.passes.precision and "float32"))
+    # The model in float32, which every other form must agree with.
+    signatures_with = partial(
+        Signatures,
+        model,
+        tokenizer,
+        max_length,
+        max_characters,
+        max_results,
+        pairs=pairs,
+        prompt=prompt,
+        max_cells=MOST_JOINED_CELLS if chosen.name == "gpu" else MOST_CELLS,
+    )
+    exact = signatures_with(passes=Passes(precision="float32" if chosen.passes.precision else None))
     signature_for(exact.task, prompt)  # raises if the model needs a prompt and has none
     if xla and not can_compile(model):
         raise InputError(f"XLA cannot run a model's strings; leave out {argument('xla', True)}.")
-    computed = chosen.passes.precision or exact.embedding.dtype_policy.name
-    if chosen.needs:
-        computed = "int8" if cpu.VNNI in chosen.needs else precision or "float32"
-    added = [ABOUT, *[EXAMPLES] * examples]
-    if taken := {*added} & {*exact.names}:
-        raise InputError(
-            f"An export has a signature {taken.pop()}, so rename the prompt of that name."
-        )
+    computed = _precision_of(chosen, exact)
     for_gpus = not chosen.needs and (chosen.name == "gpu" or bool(xla) or computed != "float32")
-    warmed = _warmed(warm_up or (), [*exact.names, *added], for_gpus)
+    warmed = _warmed(warm_up or (), _signature_names(exact, examples), for_gpus)
     served = _functions(exact, examples) | {ABOUT: _about({})}
 
-    def spare_clients() -> None:
+    def check_clients() -> None:
         if not overwrite:
             refuse_to_break_clients(folder, exact.task, served)
 
-    spare_clients()
+    check_clients()
     with exact_float32():
         try_out(exact, isinstance(model, OurModel))
         signatures, agreement = _for_target(signatures_with, exact, chosen, calibrate, columns)
 
     functions = _functions(signatures, examples)
-    requests = sample_requests(exact)
-    if examples:
-        requests[EXAMPLES] = as_examples(requests[DEFAULT])
-    # Only the raw variables: a Keras model would bring its optimizer, and copies of its weights
-    # that the server's loader cannot find.
-    root = tf.Module()
-    used = (v for function in (signatures.run, *functions.values()) for v in function.variables)
-    root.weights = list({v.ref(): v for v in used}.values())
-    root.tables = [  # such as a StringLookup's
-        value
-        for layer in layers_within(model)
-        for value in vars(layer).values()
-        if isinstance(value, tf.saved_model.experimental.TrackableResource)
-    ]
-    weights = root.weights if chosen.is_narrow else model.weights
-    if chosen.is_narrow:
-        root.guard = targets.Guard(chosen.needs)
-
-    inputs = {key: list(f.structured_input_signature[1]) for key, f in functions.items()}
-    manifest: dict[str, Any] = {
-        "format_version": FORMAT_VERSION,
-        "task": signatures.task.name,
-        "options": signatures.task.options(),
-        "signatures": inputs | {ABOUT: ["text"]},
-        "limits": {
-            "max_length": signatures.run.max_length,
-            "max_characters": max_characters,
-            "max_results": max_results,
-        },
-        "precision": computed,
-        "xla": signatures.run.passes.compiled,
-        "target": chosen.name,
-        "needs": chosen.needs,
-        "agreement": agreement,
-        "weight_bytes": sum(math.prod(w.shape) * tf.as_dtype(w.dtype).size for w in weights),
-        "warm_up": warmed,
-        "provenance": origin,
-    }
-    if signatures.task.lists:
-        manifest["limits"]["max_cells"] = max_cells
-    functions[ABOUT], requests[ABOUT] = _about(manifest), {"text": [""]}
-    warm_ups = [Request("tokens", request) for request in shape_requests(signatures)]
-    warm_ups += [Request(name, requests[name]) for name in warmed]
+    root = _root(model, signatures, functions, chosen)
+    inputs = {name: list(f.structured_input_signature[1]) for name, f in functions.items()}
+    manifest = Manifest(
+        format_version=FORMAT_VERSION,
+        task=signatures.task.name,
+        options=signatures.task.options(),
+        signatures=inputs | {ABOUT: ["text"]},
+        limits=_limits(signatures, max_characters),
+        precision=computed,
+        xla=signatures.run.passes.compiled,
+        target=chosen.name,
+        needs=chosen.needs,
+        agreement=agreement,
+        weight_bytes=_bytes_of(root.weights if chosen.is_narrow else model.weights),
+        warm_up=warmed,
+        provenance=origin,
+    )
+    functions[ABOUT] = _about(manifest)
+    warm_ups = _warm_up_requests(exact, signatures, warmed)
 
     def write(scratch: Path) -> None:
-        tf.saved_model.save(root, str(scratch), functions)
-        _slim(scratch / GRAPH, functions)
-        (scratch / MANIFEST).parent.mkdir()
-        write_json(scratch / MANIFEST, manifest)
-        write_warmup(scratch / WARMUP, warm_ups)
-        if chosen.name == "gpu":
-            (scratch / BATCHING).write_text(BATCHING_PARAMETERS, "utf-8")
-        spare_clients()  # another export may have added a version meanwhile
+        _write(scratch, root, functions, manifest, warm_ups)
+        check_clients()  # another export may have added a version meanwhile
 
     version = add_version(folder, write)
-    return version if isinstance(version, Path) else version.text
+    if isinstance(version, Path):
+        return version
+    return version.text
+
+
+def _check_limits(max_characters: int, max_results: int | None) -> None:
+    results_fit = max_results is None or 1 <= max_results <= MOST_RESULTS
+    if not (1 <= max_characters <= MOST_CHARACTERS and results_fit):
+        raise InputError(
+            f"{argument('max_characters')} and {argument('max_results')} must be positive, "
+            f"and at most {MOST_CHARACTERS:,} and {MOST_RESULTS:,}."
+        )
+
+
+def _calibration_reading(
+    reading: Mapping[str, str | int | None], calibrate: CalibrationData | None
+) -> Reading:
+    """Check the keywords that say how to read a file of calibration texts."""
+    for name in reading:
+        if name not in READING:
+            raise TypeError(f"export() got an unexpected keyword argument {name!r}")
+    given = {name: value for name, value in reading.items() if value is not None}
+    if given and not isinstance(calibrate, str | os.PathLike):
+        raise InputError(f"{argument(min(given))} is for a file given as {argument('calibrate')}.")
+    return Reading.of(**given)
 
 
 def _to_export(model: keras.Model, target: targets.Target) -> keras.Model:
-    """On the host. One of ours is also in float32, with any adapter merged."""
+    """Put a model on the host. One of ours is also put in float32, with any adapter merged."""
     model = on_host(model)
     if isinstance(model, OurModel):
         if policy(model.encoder).name != "float32" or model.encoder.has_lora:
@@ -236,14 +238,38 @@ def _to_export(model: keras.Model, target: targets.Target) -> keras.Model:
     return model
 
 
+def _precision_of(target: targets.Target, exact: Signatures) -> str:
+    """Name the precision that the export will compute in."""
+    if cpu.VNNI in target.needs:
+        return "int8"
+    if cpu.BFLOAT16 in target.needs:
+        return "mixed_bfloat16"
+    if target.needs:
+        return "float32"
+    return target.passes.precision or exact.embedding.dtype_policy.name
+
+
+def _signature_names(signatures: Signatures, examples: bool) -> list[str]:
+    """List the model's own signatures, and then those that an export adds."""
+    added = [ABOUT]
+    if examples:
+        added.append(EXAMPLES)
+    for name in added:
+        if name in signatures.names:
+            raise InputError(
+                f"An export has a signature {name}, so rename the prompt of that name."
+            )
+    return [*signatures.names, *added]
+
+
 def _for_target(
     signatures_with: Callable[..., Signatures],
     exact: Signatures,
     target: targets.Target,
-    calibrate: Source | None,
+    calibrate: CalibrationData | None,
     columns: Reading,
-) -> tuple[Signatures, dict[str, Any] | None]:
-    """The signatures to save; and unless they are in float32, their agreement with `exact`."""
+) -> tuple[Signatures, MeasuredAgreement | None]:
+    """Return the signatures to save, and unless they are in float32, how they agree with it."""
     if target.is_narrow:
         kernels, agreement = narrowed(signatures_with, exact, target.needs, calibrate, columns)
         return signatures_with(kernels=kernels), agreement
@@ -258,27 +284,81 @@ def _for_target(
     return signatures, half_agreement(signatures, exact, calibrate, columns)
 
 
-def _functions(signatures: Signatures, examples: bool) -> dict[str, Any]:
+def _functions(signatures: Signatures, examples: bool) -> Functions:
     functions = {name: signatures[name] for name in signatures.names}
     if examples:
         functions[EXAMPLES] = taking_examples(functions[DEFAULT])
     return functions
 
 
+def _root(
+    model: keras.Model, signatures: Signatures, functions: Functions, target: targets.Target
+) -> tf.Module:
+    """Collect what the functions read, as the object to save.
+
+    It holds only the raw variables. A Keras model would bring its optimizer, and copies of its
+    weights that the server's loader cannot find.
+    """
+    variables: dict[object, tf.Variable] = {}
+    for function in (signatures.run, *functions.values()):
+        variables |= {variable.ref(): variable for variable in function.variables}
+    resource = tf.saved_model.experimental.TrackableResource  # such as a StringLookup's table
+    tables = []
+    for layer in layers_within(model):
+        tables += [value for value in vars(layer).values() if isinstance(value, resource)]
+
+    root = tf.Module()
+    root.weights = list(variables.values())
+    root.tables = tables
+    if target.is_narrow:
+        root.guard = targets.Guard(target.needs)
+    return root
+
+
+def _limits(signatures: Signatures, max_characters: int) -> Limits:
+    limits = Limits(
+        max_length=signatures.run.max_length,
+        max_characters=max_characters,
+        max_results=signatures.setup.max_results,
+    )
+    if signatures.task.lists:
+        limits["max_cells"] = signatures.setup.max_cells
+    return limits
+
+
+def _bytes_of(weights: Sequence[tf.Variable]) -> int:
+    return sum(math.prod(weight.shape) * tf.as_dtype(weight.dtype).size for weight in weights)
+
+
 def _warmed(asked: Sequence[str], names: list[str], for_gpus: bool) -> list[str]:
-    asked = [asked] if isinstance(asked, str) else [*dict.fromkeys(asked)]
+    """Choose the signatures that a server runs as it loads."""
+    if not asked:
+        return names if for_gpus else [DEFAULT]
+    if isinstance(asked, str):
+        asked = [asked]
     if EXAMPLES in asked and EXAMPLES not in names:
         raise InputError(f"{argument('warm_up', EXAMPLES)} needs {argument('examples', True)}.")
-    if unknown := [name for name in asked if name not in names]:
-        raise InputError(
-            f"{argument('warm_up', unknown[0])} is none of this export's signatures: "
-            f"{', '.join(names)}."
-        )
-    return asked or (names if for_gpus else [DEFAULT])
+    for name in asked:
+        if name not in names:
+            raise InputError(
+                f"{argument('warm_up', name)} is none of this export's signatures: "
+                f"{', '.join(names)}."
+            )
+    return list(dict.fromkeys(asked))
 
 
-def _about(manifest: Mapping[str, Any]) -> Any:
-    """The manifest for each row. The REST API cannot call a signature that has no input."""
+def _warm_up_requests(exact: Signatures, saved: Signatures, warmed: list[str]) -> list[Request]:
+    """Make a request for each compiled shape, and then one for each signature to warm up."""
+    inputs = sample_requests(exact)
+    inputs[ABOUT] = {"text": [""]}
+    if EXAMPLES in warmed and EXAMPLES not in inputs:
+        inputs[EXAMPLES] = as_examples(inputs[DEFAULT])
+    requests = [Request("tokens", request) for request in shape_requests(saved)]
+    return requests + [Request(name, inputs[name]) for name in warmed]
+
+
+def _about(manifest: Mapping[str, object]) -> ConcreteFunction:
+    """Make a signature that gives the manifest for each row. REST cannot call one with no input."""
     content = json.dumps(manifest)
     specs = {"text": tf.TensorSpec((None,), tf.string, "text")}
 
@@ -288,7 +368,19 @@ def _about(manifest: Mapping[str, Any]) -> Any:
     return tf.function(answer, autograph=False).get_concrete_function(**specs)
 
 
-def _slim(graph: Path, functions: Mapping[str, Any]) -> None:
+def _write(
+    folder: Path, root: tf.Module, functions: Functions, manifest: Manifest, warm_ups: list[Request]
+) -> None:
+    tf.saved_model.save(root, str(folder), functions)
+    _slim(folder / GRAPH, functions)
+    (folder / MANIFEST).parent.mkdir()
+    write_json(folder / MANIFEST, manifest)
+    write_warmup(folder / WARMUP, warm_ups)
+    if manifest["target"] == "gpu":
+        (folder / BATCHING).write_text(BATCHING_PARAMETERS, "utf-8")
+
+
+def _slim(graph: Path, functions: Functions) -> None:
     """Rewrite a saved graph so that it suits any server, and takes less of its memory.
 
     Equal signatures come to name the same tensors, as a session packs the weights for each set
@@ -307,12 +399,3 @@ def _slim(graph: Path, functions: Mapping[str, Any]) -> None:
         if first != name:
             defined[name].CopyFrom(defined[first])
     graph.write_bytes(saved.SerializeToString())
-
-
-def _calibration_reading(reading: dict[str, Any], calibrate: Source | None) -> Reading:
-    if unknown := [name for name in reading if name not in READING]:
-        raise TypeError(f"export() got an unexpected keyword argument {unknown[0]!r}")
-    given = {name: value for name, value in reading.items() if value is not None}
-    if given and not isinstance(calibrate, str | os.PathLike):
-        raise InputError(f"{argument(min(given))} is for a file given as {argument('calibrate')}.")
-    return Reading.of(**given)

@@ -1,13 +1,14 @@
 """What can be told about an export without running it. Each function yields problems."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import tensorflow as tf
-from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
+from tensorflow.core.framework.node_def_pb2 import NodeDef
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, TensorInfo
 
 from keras_bert_layers.inference import onednn
+from keras_bert_layers.inference.manifest import Manifest
 from keras_bert_layers.serving.loader import signatures_of
 from keras_bert_layers.serving.session import STRING, TYPES
 
@@ -62,12 +63,16 @@ _TEXT = """
 STOCK_OPS = frozenset((_STRUCTURE + _ARRAYS + _MATHS + _NETWORKS + _STRINGS + _TEXT).split())
 
 # Beside the weights, an export holds its graph and the tokenizer's tables.
-SPARE_SHARE, SPARE_BYTES = 0.05, 5_000_000
+SPARE_SHARE = 0.05
+SPARE_BYTES = 5_000_000
 
 
-def nodes_of(graph: MetaGraphDef) -> list[Any]:
-    functions = graph.graph_def.library.function
-    return [*graph.graph_def.node, *(node for f in functions for node in f.node_def)]
+def nodes_of(graph: MetaGraphDef) -> list[NodeDef]:
+    """List a graph's nodes, and those of its functions."""
+    nodes = list(graph.graph_def.node)
+    for function in graph.graph_def.library.function:
+        nodes += function.node_def
+    return nodes
 
 
 def ops_of(graph: MetaGraphDef) -> set[str]:
@@ -76,7 +81,7 @@ def ops_of(graph: MetaGraphDef) -> set[str]:
 
 
 def needs_xla(graph: MetaGraphDef) -> bool:
-    """`jit_compile=True` leaves no trace in a graph but this private attribute."""
+    """Whether some part must be compiled. Only a private attribute says so."""
     parts = [*nodes_of(graph), *graph.graph_def.library.function]
     return any("_XlaMustCompile" in part.attr and part.attr["_XlaMustCompile"].b for part in parts)
 
@@ -85,9 +90,11 @@ def size_of(export: Path) -> int:
     return sum(file.stat().st_size for file in export.rglob("*") if file.is_file())
 
 
-def graph_problems(graph: MetaGraphDef, manifest: Mapping[str, Any]) -> Iterator[str]:
-    allowed = STOCK_OPS | onednn.OPS if manifest["target"] == "x86" else STOCK_OPS
-    if unknown := ops_of(graph) - allowed:
+def graph_problems(graph: MetaGraphDef, manifest: Manifest) -> Iterator[str]:
+    unknown = ops_of(graph) - STOCK_OPS
+    if manifest["target"] == "x86":
+        unknown -= onednn.OPS
+    if unknown:
         yield f"These ops are not known to work on stock servers: {', '.join(sorted(unknown))}."
     if needs_xla(graph) and not manifest["xla"]:
         yield (
@@ -95,11 +102,12 @@ def graph_problems(graph: MetaGraphDef, manifest: Mapping[str, Any]) -> Iterator
             "Remove jit_compile=True from the model, or export with xla=True."
         )
     devices = {node.device for node in nodes_of(graph)}
-    if pinned := sorted(device for device in devices if not _on_every_server(device)):
+    pinned = sorted(device for device in devices if not _on_every_server(device))
+    if pinned:
         yield f"The graph is tied to devices that a server may lack: {', '.join(pinned)}."
 
 
-def signature_problems(graph: MetaGraphDef, manifest: Mapping[str, Any]) -> Iterator[str]:
+def signature_problems(graph: MetaGraphDef, manifest: Manifest) -> Iterator[str]:
     signatures = signatures_of(graph)
     for name, inputs in manifest["signatures"].items():
         if name not in signatures or set(signatures[name].inputs) != set(inputs):
@@ -107,12 +115,14 @@ def signature_problems(graph: MetaGraphDef, manifest: Mapping[str, Any]) -> Iter
     for name, signature in signatures.items():
         for role, tensors in (("input", signature.inputs), ("output", signature.outputs)):
             for key, info in sorted(tensors.items()):
-                if fault := _tensor_fault(info):
+                fault = _tensor_fault(info)
+                if fault:
                     yield f"The {role} {key} of {name} {fault}."
 
 
-def size_problems(export: Path, manifest: Mapping[str, Any]) -> Iterator[str]:
-    size, weights = size_of(export), manifest["weight_bytes"]
+def size_problems(export: Path, manifest: Manifest) -> Iterator[str]:
+    size = size_of(export)
+    weights = manifest["weight_bytes"]
     if size > weights * (1 + SPARE_SHARE) + SPARE_BYTES:
         yield (
             f"The export takes {size / 1e6:.1f} MB for {weights / 1e6:.1f} MB of weights. "
@@ -120,7 +130,7 @@ def size_problems(export: Path, manifest: Mapping[str, Any]) -> Iterator[str]:
         )
 
 
-def _tensor_fault(info: Any) -> str | None:
+def _tensor_fault(info: TensorInfo) -> str | None:
     if not info.name:
         return "is ragged or sparse, which a server cannot send"
     if info.dtype != STRING and info.dtype not in TYPES:

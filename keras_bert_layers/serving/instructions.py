@@ -5,23 +5,23 @@ import io
 import json
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from keras_bert_layers.inference.manifest import ABOUT, read_manifest
-from keras_bert_layers.io.places import PathLike, place_of
+from keras_bert_layers.inference.manifest import ABOUT, Manifest, read_manifest
+from keras_bert_layers.io.places import PathLike, Place, place_of
 from keras_bert_layers.models.kinds import task_named
 from keras_bert_layers.tasks.custom import columns_in
+from keras_bert_layers.tasks.task import DEFAULT
 
 XLA_FLAGS = ("--xla_cpu_compilation_enabled=true", "--xla_gpu_compilation_enabled=true")
 NO_RETRIES = "--max_num_load_retries=0"  # retrying a broken version keeps the next one waiting
 # In a store, a version can be seen for some seconds before its last file is there.
 RETRIES = ("--max_num_load_retries=12", "--load_retry_interval_micros=5000000")
 ONE_THREAD = "--tensorflow_intra_op_parallelism=1"  # a batch still runs as two halves
-# Or recent GPUs round float32's products. XLA's Triton kernels would not read the first variable.
+# Or recent GPUs round float32's matmuls. XLA's Triton kernels would not read the first variable.
 EXACT = {"NVIDIA_TF32_OVERRIDE": "0", "XLA_FLAGS": "--xla_gpu_enable_triton_gemm=false"}
 SERVERS_OWN = "gs://"  # the one store that a stock server reads
 FETCH = (
@@ -41,7 +41,8 @@ max_enqueued_batches { value: 16 }
 """
 # A request holds one of the server's threads while it waits, and gRPC refuses any more.
 THREADS = ("--grpc_max_threads=256", "--rest_api_num_threads=256")
-GRPC_PORT, REST_PORT = 8500, 8501
+GRPC_PORT = 8500
+REST_PORT = 8501
 EXAMPLE = {
     "text_pair": "She wrote about an engine.",
     "question": "Where was she born?",
@@ -50,14 +51,19 @@ EXAMPLE = {
 
 
 def variables(target: str) -> dict[str, str]:
-    """A CPU server's environment: oneDNN packs each matrix once, and threads share freed memory."""
-    packing = {"TF_ONEDNN_ASSUME_FROZEN_WEIGHTS": "1"} if target == "portable" else {}
-    return {"TF_ENABLE_ONEDNN_OPTS": "1"} | packing | {"MALLOC_ARENA_MAX": "2"}
+    """Return the environment for a server on a CPU."""
+    environment = {"TF_ENABLE_ONEDNN_OPTS": "1"}
+    if target == "portable":
+        environment["TF_ONEDNN_ASSUME_FROZEN_WEIGHTS"] = "1"  # so oneDNN packs each matrix once
+    environment["MALLOC_ARENA_MAX"] = "2"  # so threads share freed memory
+    return environment
 
 
-def server_flags(manifest: Mapping[str, Any], version: str) -> list[list[str]]:
-    """Those that an export needs, in lines. `version` is its folder, as the server sees it."""
-    lines = [list(XLA_FLAGS)] if manifest["xla"] else []
+def server_flags(manifest: Manifest, version: str) -> list[list[str]]:
+    """List the flags that an export needs, in lines. `version` is its folder on the server."""
+    lines = []
+    if manifest["xla"]:
+        lines.append(list(XLA_FLAGS))
     if manifest["target"] == "gpu":
         settings = f"--batching_parameters_file={version}/{BATCHING.as_posix()}"
         lines += [["--enable_batching", settings], list(THREADS)]
@@ -65,58 +71,80 @@ def server_flags(manifest: Mapping[str, Any], version: str) -> list[list[str]]:
 
 
 def instructions(version: PathLike) -> str:
-    """The path on a line of its own, then commands to paste into a POSIX shell."""
-    manifest = read_manifest(place := place_of(version))
-    base = place.absolute().parent if isinstance(place, Path) else place.parent
-    name = re.sub(r"[^A-Za-z0-9_-]+", "_", base.name).strip("_-") or "model"  # safe in a URL
+    """Return the path on a line of its own, and then commands to paste into a POSIX shell."""
+    place = place_of(version)
+    manifest = read_manifest(place)
+    if isinstance(place, Path):
+        place = place.absolute()
+    name = re.sub(r"[^A-Za-z0-9_-]+", "_", place.parent.name).strip("_-") or "model"  # for a URL
 
-    for_gpus = manifest["target"] == "gpu" or manifest["xla"] or manifest["precision"] != "float32"
-    on_gpu = for_gpus and not manifest["needs"]
-    ports = [word for port in (GRPC_PORT, REST_PORT) for word in ("-p", f"127.0.0.1:{port}:{port}")]
-    environment = (EXACT if on_gpu else variables(manifest["target"])) | {"MODEL_NAME": name}
-    fetch = []
-    if not (isinstance(base, Path) or str(base).startswith(SERVERS_OWN)):
-        base = Path(name).absolute()
-        copy = ["python", "-c", FETCH], [str(place), str(base / place.name)]
-        fetch.append(f"# A stock server cannot read this store, so copy it:\n{_command([*copy])}")
-    flags = [NO_RETRIES] if isinstance(base, Path) else [f"--model_base_path={base}", *RETRIES]
-    serve = [
-        ["docker", "run", "--rm", *(["--gpus", "all"] if on_gpu else []), *ports],
-        *([["--mount", _mount(base, f"/models/{name}")]] if isinstance(base, Path) else []),
-        *(["-e", f"{key}={value}"] for key, value in environment.items()),
-        [f"{IMAGE}-gpu" if on_gpu else IMAGE, *flags],
-        *server_flags(
-            manifest, f"/models/{name}/{place.name}" if isinstance(base, Path) else str(place)
-        ),
-    ]
+    parts = [str(version), *_notes(manifest)]
+    if not (isinstance(place, Path) or str(place).startswith(SERVERS_OWN)):
+        copy = Path(name).absolute() / place.name
+        fetch = _command([["python", "-c", FETCH], [str(place), str(copy)]])
+        parts.append(f"# A stock server cannot read this store, so copy it:\n{fetch}")
+        place = copy
+    parts.append(_how_to_serve(manifest, place, name))
+    parts.append(_how_to_ask(manifest, name))
+    return "\n\n".join(parts)
 
+
+def _how_to_serve(manifest: Manifest, version: Place, name: str) -> str:
+    suits_gpus = (
+        manifest["target"] == "gpu" or manifest["xla"] or manifest["precision"] != "float32"
+    )
+    title = "# Serve it"
+    docker = ["docker", "run", "--rm"]
+    image = IMAGE
+    environment = variables(manifest["target"])
+    if suits_gpus and not manifest["needs"]:
+        title += " on a GPU"
+        docker += ["--gpus", "all"]
+        image += "-gpu"
+        environment = EXACT
+    for port in (GRPC_PORT, REST_PORT):
+        docker += ["-p", f"127.0.0.1:{port}:{port}"]
+
+    lines = [docker]
+    if isinstance(version, Path):
+        lines.append(["--mount", _mount(version.parent, f"/models/{name}")])
+        flags = [NO_RETRIES]
+        on_server = f"/models/{name}/{version.name}"
+    else:
+        title += ", from a server that can read this store and has its credentials"
+        flags = [f"--model_base_path={version.parent}", *RETRIES]
+        on_server = str(version)
+    for key, value in (environment | {"MODEL_NAME": name}).items():
+        lines.append(["-e", f"{key}={value}"])
+    lines += [[image, *flags], *server_flags(manifest, on_server)]
+    return f"{title}:\n{_command(lines)}"
+
+
+def _how_to_ask(manifest: Manifest, name: str) -> str:
     task = task_named(manifest["task"], manifest["options"])
     example = EXAMPLE | {"text": task.sample}
-    for column, further in columns_in(task).items():
-        example[column] = np.asarray(further.sample(example.get(column, example["text"]))).tolist()
-    row = {column: example[column] for column in manifest["signatures"]["serving_default"]}
-    ask = [
+    for key, column in columns_in(task).items():
+        text = example.get(key, example["text"])
+        example[key] = np.asarray(column.sample(text)).tolist()
+    row = {key: example[key] for key in manifest["signatures"][DEFAULT]}
+    lines = [
         ["curl", f"http://127.0.0.1:{REST_PORT}/v1/models/{name}:predict"],
         ["-d", json.dumps({"instances": [row]})],
     ]
-    where = " on a GPU" if on_gpu else ""
-    if not isinstance(base, Path):
-        where += ", from a server that can read this store and has its credentials"
-    parts = [version, *_notes(manifest), *fetch, f"# Serve it{where}:\n{_command(serve)}"]
-    return "\n\n".join(map(str, [*parts, f"# Ask it:\n{_command(ask)}"]))
+    return f"# Ask it:\n{_command(lines)}"
 
 
-def _notes(manifest: Mapping[str, Any]) -> Iterator[str]:
-    if found := manifest["agreement"]:
+def _notes(manifest: Manifest) -> Iterator[str]:
+    agreement = manifest["agreement"]
+    if agreement:
         yield (
-            f"# Agreement with float32 on {found['compared_on']} unseen texts: "
-            f"{found['value']:.4f} ({found['measure']})."
+            f"# Agreement with float32 on {agreement['compared_on']} unseen texts: "
+            f"{agreement['value']:.4f} ({agreement['measure']})."
         )
     if manifest["precision"] == "int8":
         yield f"# On a server with two cores, add {ONE_THREAD}. Short requests gain most."
-    if cold := [
-        name for name in manifest["signatures"] if name not in (*manifest["warm_up"], ABOUT)
-    ]:
+    cold = [name for name in manifest["signatures"] if name not in (*manifest["warm_up"], ABOUT)]
+    if cold:
         yield (
             f"# Not warmed up: {', '.join(cold)}. If clients will call one, export with --warm-up "
             "for each signature that they use."
@@ -126,7 +154,7 @@ def _notes(manifest: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _mount(source: Path, target: str) -> str:
-    """Docker reads this value as one CSV record, so that a path may hold a comma or a quote."""
+    """Write a mount as Docker reads it: as one CSV record, in which a path may hold a comma."""
     record = io.StringIO()
     csv.writer(record).writerow(["type=bind", f"source={source}", f"target={target}", "readonly"])
     return record.getvalue().removesuffix("\r\n")

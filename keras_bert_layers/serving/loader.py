@@ -8,12 +8,12 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf import saved_model_pb2
-from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, SignatureDef
 
 from keras_bert_layers.io.places import Place
 
@@ -22,13 +22,14 @@ SCRIPT = Path(__file__).with_name("session.py")
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "-1"}
 
 Outputs = dict[str, np.ndarray]  # strings are bytes
+Values = np.ndarray | Sequence[object]  # one input of a request
 
 
 class Request(NamedTuple):
     """One request. Each input is an array, or a list of texts or of rows of ids."""
 
     signature: str
-    inputs: Mapping[str, Any]
+    inputs: Mapping[str, Values]
 
 
 class Trial(NamedTuple):
@@ -44,7 +45,7 @@ class LoaderError(RuntimeError):
 
 
 def read_graph(export: Place) -> MetaGraphDef:
-    """The MetaGraphDef that a server would load."""
+    """Read the MetaGraphDef that a server would load."""
     try:
         saved = saved_model_pb2.SavedModel.FromString((export / "saved_model.pb").read_bytes())
     except (OSError, DecodeError) as error:
@@ -55,9 +56,10 @@ def read_graph(export: Place) -> MetaGraphDef:
     raise LoaderError("saved_model.pb has no graph with the tag serve")
 
 
-def signatures_of(graph: MetaGraphDef) -> dict[str, Any]:
-    """The SignatureDefs that a client can call."""
-    return {key: value for key, value in sorted(graph.signature_def.items()) if key[:2] != "__"}
+def signatures_of(graph: MetaGraphDef) -> dict[str, SignatureDef]:
+    """Return the signatures that a client can call."""
+    names = [name for name in sorted(graph.signature_def) if not name.startswith("__")]
+    return {name: graph.signature_def[name] for name in names}
 
 
 def try_batches(
@@ -69,14 +71,17 @@ def try_batches(
         xla: allow compilation, as the server's flags do.
         python: the interpreter of the environment whose TensorFlow libraries are to be used.
     """
-    signatures, runs = signatures_of(read_graph(export)), []
+    signatures = signatures_of(read_graph(export))
+    runs = []
     for name, inputs in batches:
         signature = signatures[name]
         feeds = {signature.inputs[key].name: _array(value) for key, value in inputs.items()}
-        runs.append((feeds, {key: info.name for key, info in sorted(signature.outputs.items())}))
+        fetches = {key: info.name for key, info in sorted(signature.outputs.items())}
+        runs.append((feeds, fetches))
 
     with tempfile.TemporaryDirectory() as folder:
-        job, reply = Path(folder, "job"), Path(folder, "reply")
+        job = Path(folder, "job")
+        reply = Path(folder, "reply")
         job.write_bytes(pickle.dumps((os.fsencode(export), xla, runs)))
         # -P: the script's neighbours are no top-level modules.
         command = [python, "-P", str(SCRIPT), str(job), str(reply)]
@@ -91,7 +96,7 @@ def try_batches(
     return Trial([_error(x) if isinstance(x, str) else x for x in results], libraries, peaks)
 
 
-def _array(values: Any) -> np.ndarray:
+def _array(values: Values) -> np.ndarray:
     if isinstance(values, np.ndarray):
         return values
     if all(isinstance(value, str | bytes) for value in values):
@@ -100,7 +105,10 @@ def _array(values: Any) -> np.ndarray:
 
 
 def _error(message: str) -> LoaderError:
-    """The first line says what happened. Of the nodes that follow, the first is where."""
+    """Shorten TensorFlow's message to its first line, and the first node that it names."""
     first, _, rest = message.partition("\n")
-    where = "".join(f", at {name}" for name in re.findall(r"\{\{node (\S+)\}\}", rest)[:1])
-    return LoaderError(first[:400].rstrip(". ") + where)
+    summary = first[:400].rstrip(". ")
+    node = re.search(r"\{\{node (\S+)\}\}", rest)
+    if node:
+        summary += f", at {node[1]}"
+    return LoaderError(summary)

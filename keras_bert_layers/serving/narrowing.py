@@ -3,15 +3,15 @@
 import logging
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from keras_bert_layers.backend import layers_within
+from keras_bert_layers.backend import keras, layers_within
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference import cpu
+from keras_bert_layers.inference.manifest import MeasuredAgreement
 from keras_bert_layers.inference.packed import Packed
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.inference.signatures import Signatures
@@ -20,6 +20,7 @@ from keras_bert_layers.layers.pooling import PADDING_LOGIT
 from keras_bert_layers.metrics.agreement import COSINE
 from keras_bert_layers.models.task_model import OurModel
 from keras_bert_layers.serving import calibration, samples
+from keras_bert_layers.serving.calibration import CalibrationData
 from keras_bert_layers.serving.quantization import Quantized
 
 log = logging.getLogger(__name__)
@@ -31,16 +32,21 @@ class Comparison:
     """Compares other signatures with the `exact` ones: on some rows, or else on built-in texts."""
 
     def __init__(self, exact: Signatures, rows: list[Row]) -> None:
-        self.rows, self.count = rows, len(rows or samples.VARIED)
-        built_in = COSINE._replace(measure="cosine of the outputs on built-in texts")
-        self.measure, self._score, self.poor = exact.task.agreement() if rows else built_in
+        self.rows = rows
+        if rows:
+            self.count = len(rows)
+            agreement = exact.task.agreement()
+        else:
+            self.count = len(samples.VARIED)
+            agreement = COSINE._replace(measure="cosine of the outputs on built-in texts")
+        self.measure, self._score, self.poor = agreement
         self._expected = self._outputs("float32", exact)
 
     def score(self, name: str, signatures: Signatures) -> float:
         return self._score(self._expected, self._outputs(name, signatures))
 
-    def report(self, name: str, value: float, instead: str, seen: int = 0) -> dict[str, Any]:
-        """The manifest's `agreement`. A poor one stops the export, and advises what to use."""
+    def report(self, name: str, value: float, instead: str, seen: int = 0) -> MeasuredAgreement:
+        """Return the manifest's `agreement`. A poor one stops the export, and says what to use."""
         if not value >= self.poor:
             cure = "Use"
             if seen:
@@ -58,8 +64,9 @@ class Comparison:
                 f"cannot show whether {name} agrees. Give {argument('calibrate')} more varied "
                 "texts."
             )
-        sizes = {"calibrated_on": seen, "compared_on": self.count}
-        return {"measure": self.measure, "value": value} | sizes
+        return MeasuredAgreement(
+            measure=self.measure, value=value, calibrated_on=seen, compared_on=self.count
+        )
 
     def _outputs(self, name: str, signatures: Signatures) -> list[Row]:
         if self.rows:
@@ -68,11 +75,12 @@ class Comparison:
 
 
 def half_agreement(
-    half: Signatures, exact: Signatures, source: calibration.Source | None, reading: Reading
-) -> dict[str, Any]:
-    """How a model in half precision agrees with `exact`."""
-    seen, unseen = _sample(source, exact, reading)
-    comparison, name = Comparison(exact, seen + unseen), str(half.run.passes.precision)
+    half: Signatures, exact: Signatures, data: CalibrationData | None, reading: Reading
+) -> MeasuredAgreement:
+    """Measure how a model in half precision agrees with `exact`."""
+    seen, unseen = _sample(data, exact, reading)
+    comparison = Comparison(exact, seen + unseen)
+    name = str(half.run.passes.precision)
     other = "mixed_bfloat16" if name == "mixed_float16" else "mixed_float16"
     instead = f"{argument('precision', other)} or {argument('precision', 'float32')}"
     return comparison.report(name, comparison.score(name, half), instead)
@@ -82,57 +90,66 @@ def narrowed(
     signatures_with: Callable[..., Signatures],
     exact: Signatures,
     needs: list[str],
-    source: calibration.Source | None,
+    data: CalibrationData | None,
     reading: Reading,
-) -> tuple[Packed, dict[str, Any]]:
-    """A CPU's kernels for some needs, and how they agree with `exact` on texts they never saw.
+) -> tuple[Packed, MeasuredAgreement]:
+    """Make a CPU's int8 or bfloat16 kernels, and compare them with `exact` on unseen texts.
 
     `signatures_with` makes the model's signatures, given `kernels`.
     """
-    seen, unseen = _sample(source, exact, reading)
-    half = "bfloat16" if cpu.BFLOAT16 in needs else "float32"
-    name = "int8" if cpu.VNNI in needs else half
-    if name != "int8":
-        seen, unseen = [], seen + unseen
+    seen, unseen = _sample(data, exact, reading)
+    dtype = "bfloat16" if cpu.BFLOAT16 in needs else "float32"
+    name = "int8" if cpu.VNNI in needs else dtype
+    if name != "int8":  # which alone is calibrated
+        unseen = seen + unseen
+        seen = []
     imitated = bool(cpu.fault_of(tuple(needs)))
     if imitated:
         log.warning("This CPU cannot serve %s, so the comparison imitates it in float32.", name)
 
-    def maker(careful: bool) -> Callable[..., Packed]:
-        if name != "int8":
-            return partial(Packed, half)
-        recording = calibration.Recording(covariances=careful)
-        _answers("Calibrating", signatures_with(kernels=recording), seen)
-        return partial(Quantized, layers_within(exact.run.model), recording.inputs, half)
-
     comparison = Comparison(exact, unseen)
-    aim = INT8_COSINE if (name, comparison.measure) == ("int8", COSINE.measure) else comparison.poor
+    aim = comparison.poor
+    if name == "int8" and comparison.measure == COSINE.measure:
+        aim = INT8_COSINE
     if _has_newer_block(exact.run.model):
         comparison.poor = aim
-    for careful in (False, True) if name == "int8" else (False,):
-        make = maker(careful)
+
+    def tried(make: Callable[..., Packed]) -> tuple[Packed, float]:
         kernels = make()
-        tried = make(imitated=True) if imitated else kernels
-        value = comparison.score(name, signatures_with(kernels=tried))
-        if value >= aim:
-            break
-        if name == "int8" and not careful:
+        runnable = make(imitated=True) if imitated else kernels
+        return kernels, comparison.score(name, signatures_with(kernels=runnable))
+
+    def calibrated(covariances: bool) -> Callable[..., Packed]:
+        recording = calibration.Recording(covariances)
+        _answers("Calibrating", signatures_with(kernels=recording), seen)
+        return partial(Quantized, layers_within(exact.run.model), recording.inputs, dtype)
+
+    if name == "int8":
+        kernels, value = tried(calibrated(covariances=False))
+        if not value >= aim:
             message = "The %s is %.4f, so the weights are rounded with more care."
             log.info(message, comparison.measure, value)
+            kernels, value = tried(calibrated(covariances=True))
+    else:
+        kernels, value = tried(partial(Packed, dtype))
     instead = f"{argument('target', 'x86')} in float32"
     return kernels, comparison.report(name, value, instead, len(seen))
 
 
 def _sample(
-    source: calibration.Source | None, exact: Signatures, reading: Reading
+    data: CalibrationData | None, exact: Signatures, reading: Reading
 ) -> tuple[list[Row], list[Row]]:
-    return ([], []) if source is None else calibration.sample(source, exact.task, reading)
+    if data is None:
+        return [], []
+    return calibration.sample(data, exact.task, reading)
 
 
-def _has_newer_block(model: Any) -> bool:
+def _has_newer_block(model: keras.Model) -> bool:
     """Whether int8 must reach its aim. For BERT's block, the task's own limit is enough."""
-    design = isinstance(model, OurModel) and model.encoder.config.design
-    return bool(design and (design.gated or design.relative or design.repeated))
+    if not isinstance(model, OurModel):
+        return False
+    design = model.encoder.config.design
+    return bool(design.gated or design.relative or design.repeated)
 
 
 def _answers(label: str, signatures: Signatures, rows: list[Row]) -> list[Row]:
@@ -141,13 +158,15 @@ def _answers(label: str, signatures: Signatures, rows: list[Row]) -> list[Row]:
 
 
 def _raw_outputs(signatures: Signatures) -> list[Row]:
-    """The model's outputs for some texts that may not be its kind of text.
+    """Return the model's outputs for the built-in texts, which may not be its kind of text.
 
     Logits that only rule a token out would swamp the others. And a head's lone number
     may lie near zero, so it is compared across the texts.
     """
-    rows = [samples.outputs_of(signatures, number) for number in range(len(samples.VARIED))]
-    rows = [{name: x[x != PADDING_LOGIT] for name, x in row.items()} for row in rows]
+    rows = []
+    for number in range(len(samples.VARIED)):
+        outputs = samples.outputs_of(signatures, number)
+        rows.append({name: x[x != PADDING_LOGIT] for name, x in outputs.items()})
     if all(x.size == 1 for x in rows[0].values()):
         return [{name: np.concatenate([row[name] for row in rows]) for name in rows[0]}]
     return rows

@@ -1,11 +1,11 @@
 """Awkward rows for a signature, and what must hold of its answers under server-side batching."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from keras_bert_layers.data.names import Row
+from keras_bert_layers.inference.manifest import Limits, Manifest
 from keras_bert_layers.models.kinds import task_named
 from keras_bert_layers.serving.examples import EXAMPLES, as_examples
 from keras_bert_layers.serving.loader import LoaderError, Outputs, Request
@@ -25,48 +25,63 @@ TEXTS = {
 }
 HUGE = 10_000_000  # bytes
 
+Cells = dict[str, bytes | list[int]]  # a row's text or ids, for each input
+
 
 class Probe:
-    """Tests a signature on each row alone, all rows with repeats, one row four times, and none."""
+    """Tests a signature on each row alone, all rows with repeats, one row four times, and none.
 
-    def __init__(self, signature: str, inputs: Sequence[str], manifest: Mapping[str, Any]) -> None:
+    Attributes:
+        plans: for each case, the names of the rows in its request.
+        batches: the request of each case.
+        large: a request of full rows, enough for two passes at once.
+    """
+
+    def __init__(self, signature: str, inputs: Sequence[str], manifest: Manifest) -> None:
         self.signature = signature
         self.half_precision = manifest["precision"].startswith("mixed")
-        records = signature == EXAMPLES and inputs == [EXAMPLES]
-        inputs = manifest["signatures"][DEFAULT] if records else inputs
-        task, ids = task_named(manifest["task"], manifest["options"]), signature == "tokens"
-        # Unless their width is fixed, these are as wide as each request needs.
-        fixed = manifest["limits"]["max_results"] and not manifest.get(
-            "batch"
-        )  # as older ones have
-        self.lists = () if fixed or ids else task.lists
+        self._takes_records = signature == EXAMPLES and inputs == [EXAMPLES]
+        if self._takes_records:
+            inputs = manifest["signatures"][DEFAULT]
+        task = task_named(manifest["task"], manifest["options"])
         further = columns_in(task)
-        texts = [] if ids else [key for key, x in further.items() if x.dtype == "string"]
-        varied = [key for key in inputs if key not in further or key in texts]
-        self.rows = _id_rows(varied) if ids else _text_rows(varied, manifest["limits"])
+
+        # These outputs are as wide as each request needs. With `batch`, they always were.
+        has_fixed_width = manifest["limits"]["max_results"] and not manifest.get("batch")
+        self.lists = task.lists
+        if has_fixed_width or signature == "tokens":
+            self.lists = ()
+
+        if signature == "tokens":
+            self.rows = _id_rows([key for key in inputs if key not in further])
+        else:
+            texts = [key for key in inputs if further.get(key, Column()).dtype == "string"]
+            self.rows = _text_rows(texts, manifest["limits"])
+        self._columns = {key: self._column(key, further.get(key)) for key in inputs}
+
         names = list(self.rows)
-        self.plans = {name: [name] for name in names} | {
-            "a mixed batch": [*reversed(names), *names[:3]],
-            "a repeated row": names[:1] * 4,
-            "an empty batch": [],
-        }
-        columns = {}
-        for key in inputs:
-            values = [row.get(key) for row in self.rows.values()]
-            if ids and key in varied:
-                columns[key] = np.array(values, np.int32)
-            else:
-                columns[key] = _input_array(values, further.get(key, Column()))
+        self.plans = {name: [name] for name in names}
+        self.plans["a mixed batch"] = [*reversed(names), *names[:3]]
+        self.plans["a repeated row"] = names[:1] * 4
+        self.plans["an empty batch"] = []
+        self.batches = [self._request(plan) for plan in self.plans.values()]
+        self.large = self._request(names[-1:] * 4)
 
-        def request(plan: Sequence[str]) -> Request:
-            chosen = {key: x[[names.index(name) for name in plan]] for key, x in columns.items()}
-            return Request(signature, as_examples(chosen) if records else chosen)
+    def _column(self, key: str, further: Column | None) -> np.ndarray:
+        values = [row.get(key) for row in self.rows.values()]
+        if self.signature == "tokens" and further is None:
+            return np.array(values, np.int32)
+        return _input_array(values, further or Column())
 
-        self.batches = [*map(request, self.plans.values())]
-        self.large = request(names[-1:] * 4)  # full rows, enough for two passes at once
+    def _request(self, plan: Sequence[str]) -> Request:
+        numbers = [list(self.rows).index(name) for name in plan]
+        inputs = {key: column[numbers] for key, column in self._columns.items()}
+        if self._takes_records:
+            inputs = as_examples(inputs)
+        return Request(self.signature, inputs)
 
     def problems(self, results: Sequence[Outputs | LoaderError]) -> Iterator[str]:
-        """Given the result of each of `batches`, one sentence for each kind of fault."""
+        """Given the result of each of `batches`, yield one sentence for each kind of fault."""
         cases: dict[str, list[str]] = {}
         for fault, case in dict.fromkeys(self._faults(results)):
             cases.setdefault(fault, []).append(case)
@@ -75,10 +90,10 @@ class Probe:
             yield f"On {first}{more}, {self.signature} {fault}."
 
     def _faults(self, results: Sequence[Outputs | LoaderError]) -> Iterator[tuple[str, str]]:
+        """Yield each fault, with the case that shows it."""
         alone: dict[str, Outputs] = {}
         first_error = None  # later ones mostly repeat it, with other shapes
-        answered = (outputs for outputs in results if isinstance(outputs, dict))
-        width = max((x[key].shape[1] for x in answered for key in self.lists), default=0)
+        width = self._widest_list(results)
         for (case, plan), outputs in zip(self.plans.items(), results, strict=True):
             if isinstance(outputs, LoaderError):
                 first_error = first_error or outputs
@@ -87,25 +102,40 @@ class Probe:
             outputs = outputs | {key: _widened(outputs[key], width) for key in self.lists}
             usual = next(iter(alone.values()), outputs)
             faults = list(_output_faults(outputs, len(plan), usual))
-            yield from ((fault, case) for fault in faults)
             if faults:
-                continue
-            if case in self.rows:
+                yield from ((fault, case) for fault in faults)
+            elif case in self.rows:
                 alone[case] = outputs
-                continue
-            for index, name in enumerate(plan):
-                row = {key: values[index : index + 1] for key, values in outputs.items()}
-                for key in self._changed(alone[name], row) if name in alone else ():
+            else:
+                for key in self._changed_in_batch(plan, outputs, alone):
                     yield f"gives a row's {key} another value than it has alone", case
 
+    def _widest_list(self, results: Sequence[Outputs | LoaderError]) -> int:
+        widths = [0]
+        for outputs in results:
+            if not isinstance(outputs, LoaderError):
+                widths += [outputs[key].shape[1] for key in self.lists]
+        return max(widths)
+
+    def _changed_in_batch(
+        self, plan: Sequence[str], outputs: Outputs, alone: dict[str, Outputs]
+    ) -> Iterator[str]:
+        for index, name in enumerate(plan):
+            if name in alone:
+                row = {key: values[index : index + 1] for key, values in outputs.items()}
+                yield from self._changed(alone[name], row)
+
     def _changed(self, alone: Outputs, together: Outputs) -> list[str]:
+        """Name the outputs in which two answers to one row differ by more than rounding."""
         floats = [key for key, values in alone.items() if values.dtype.kind == "f"]
-        exact = [k for k in alone if k not in floats and not np.array_equal(alone[k], together[k])]
-        if self.half_precision and exact:
+        others = [key for key in alone if key not in floats]
+        unequal = [key for key in others if not np.array_equal(alone[key], together[key])]
+        if self.half_precision and unequal:
             # Rounding can tip a near tie, and the scores follow the choice.
-            return [key for key in exact if alone[key].dtype == bool]
+            return [key for key in unequal if alone[key].dtype == bool]
         margin = 5e-2 if self.half_precision else 1e-3
-        return exact + [k for k in floats if not np.allclose(alone[k], together[k], margin, margin)]
+        far = [key for key in floats if not np.allclose(alone[key], together[key], margin, margin)]
+        return unequal + far
 
 
 def _widened(values: np.ndarray, width: int) -> np.ndarray:
@@ -115,12 +145,12 @@ def _widened(values: np.ndarray, width: int) -> np.ndarray:
     return wide
 
 
-def _input_array(rows: list[Any], column: Column) -> np.ndarray:
-    """One input of every row. One that the rows leave out is zero, or an ordinary text."""
+def _input_array(rows: Sequence[object], column: Column) -> np.ndarray:
+    """Make one input of every row. One that the rows leave out is zero, or an ordinary text."""
     if column.dtype != "string":
         return np.zeros((len(rows), *column.shape), column.dtype)
     texts = np.array([ORDINARY if text is None else text for text in rows], object)
-    return np.tile(texts.reshape(-1, *[1] * len(column.shape)), (1, *column.shape))
+    return np.repeat(texts, math.prod(column.shape)).reshape(len(rows), *column.shape)
 
 
 def _output_faults(outputs: Outputs, rows: int, usual: Outputs) -> Iterator[str]:
@@ -139,9 +169,9 @@ def _is_utf8(text: bytes) -> bool:
     return text.decode(errors="replace").encode() == text
 
 
-def _text_rows(inputs: Sequence[str], limits: Mapping[str, int]) -> dict[str, Row]:
-    """Only one row has many tokens, as each window costs a large model seconds."""
-    ordinary = dict.fromkeys(inputs, ORDINARY)
+def _text_rows(inputs: Sequence[str], limits: Limits) -> dict[str, Cells]:
+    """Make awkward rows. Only one has many tokens, as each window costs a large model seconds."""
+    ordinary: Cells = dict.fromkeys(inputs, ORDINARY)
     rows = {"an ordinary text": ordinary}
     for name, text in TEXTS.items():
         rows[name] = dict.fromkeys(inputs, text)
@@ -154,20 +184,24 @@ def _text_rows(inputs: Sequence[str], limits: Mapping[str, int]) -> dict[str, Ro
     return rows | {"a text longer than a window": ordinary | {inputs[-1]: long}}
 
 
-def _id_rows(inputs: Sequence[str]) -> dict[str, Row]:
-    """Rows of one width, since a server batches no others."""
-    ordinary = {
+def _id_rows(inputs: Sequence[str]) -> dict[str, Cells]:
+    """Make awkward rows of ids. They have one width, since a server batches no others."""
+    ordinary: Cells = {
         "token_ids": [2, 4, 1, 4, 1, 3],
         "segment_ids": [0] * 6,
         "padding_mask": [1] * 6,
         "mask_positions": [1, 3],
     }
     wild = [-1, 2**31 - 1, -(2**31), 2, 1, 0]
-    changes: dict[str, Row] = {
+    changes: dict[str, Cells] = {
         "ordinary ids": {},
         "a padded row": {"token_ids": [2, 4, 3, 0, 0, 0], "padding_mask": [1, 1, 1, 0, 0, 0]},
         "only padding": {"token_ids": [0] * 6, "padding_mask": [0] * 6},
         "a mask with gaps": {"padding_mask": [0, 1, 0, 7, -1, 0]},
         "ids out of range": {"token_ids": wild, "segment_ids": wild, "mask_positions": wild[:2]},
     }
-    return {name: {k: (ordinary | new)[k] for k in inputs} for name, new in changes.items()}
+    rows = {}
+    for name, change in changes.items():
+        row = ordinary | change
+        rows[name] = {key: row[key] for key in inputs}
+    return rows

@@ -25,7 +25,7 @@ def add_version(base: Place, write: Callable[[Path], None]) -> Place:
 
 
 def _rename(scratch: Path, base: Path) -> Path:
-    """A rename never replaces a folder with files in it, so of two exports one must try again."""
+    """Rename a folder to the next version. If another export takes that number, try again."""
     while True:
         target = base / str(max(versions(base), default=0) + 1)
         try:
@@ -36,10 +36,11 @@ def _rename(scratch: Path, base: Path) -> Path:
 
 
 def _upload(scratch: Path, base: Url) -> Url:
-    """A store cannot rename a folder. The slow upload is hidden, and the graph moves in last."""
+    """Upload under a hidden name, and move the graph in last, as a store renames no folder."""
     found = versions(base)
     for number in found:
-        hidden, version = base / f"{SCRATCH_PREFIX}{number}", base / number
+        hidden = base / f"{SCRATCH_PREFIX}{number}"
+        version = base / number
         if hidden.exists() and not (version / GRAPH).exists():
             version.remove()
     sweep(base)

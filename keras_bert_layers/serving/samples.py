@@ -1,7 +1,6 @@
 """Made-up requests for a model that is being exported: to warm it up, and to try it."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -9,10 +8,12 @@ import tensorflow as tf
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.inference.compiled_runner import CompiledRunner
 from keras_bert_layers.inference.signatures import Signatures
+from keras_bert_layers.serving.loader import Values
 from keras_bert_layers.tasks.task import DEFAULT
 
 SAMPLE = "A short [MASK] to warm up with. 这是一句话。"
-SHORT, LONGER = "a", "The tea in Oslo is very good, and so is the coffee. " * 2
+SHORT = "a"
+LONGER = "The tea in Oslo is very good, and so is the coffee. " * 2
 VARIED = (
     SAMPLE,
     LONGER,
@@ -28,7 +29,7 @@ VARIED = (
 
 
 def outputs_of(signatures: Signatures, number: int) -> dict[str, np.ndarray]:
-    """The model's own floats for one of `VARIED`. Further inputs get the texts before it."""
+    """Return the model's own floats for one of `VARIED`. A second text is the one before it."""
     names = signatures.inputs[DEFAULT]
     texts = {name: [VARIED[number - place]] for place, name in enumerate(names)}
     values = texts | _further_inputs(signatures, [VARIED[number]])
@@ -37,16 +38,21 @@ def outputs_of(signatures: Signatures, number: int) -> dict[str, np.ndarray]:
     return {name: x.numpy() for name, x in outputs.items() if x.dtype.is_floating}
 
 
-def sample_requests(signatures: Signatures) -> dict[str, dict[str, Any]]:
-    """The inputs of one request for each signature."""
-    values = {k: x.numpy() for k, x in signatures.setup.tokenizer(SAMPLE, max_length=8).items()}
-    values |= {"mask_positions": np.ones((1, 1), np.int32)} | _further_inputs(signatures, [SAMPLE])
-    inputs = {key: signatures[key].structured_input_signature[1] for key in signatures.names}
-    return {key: {name: values.get(name, [SAMPLE]) for name in inputs[key]} for key in inputs}
+def sample_requests(signatures: Signatures) -> dict[str, Mapping[str, Values]]:
+    """Make the inputs of one request for each signature."""
+    tokens = signatures.setup.tokenizer(SAMPLE, max_length=8)
+    values: dict[str, Values] = {name: x.numpy() for name, x in tokens.items()}
+    values["mask_positions"] = np.ones((1, 1), np.int32)
+    values |= _further_inputs(signatures, [SAMPLE])
+    requests: dict[str, Mapping[str, Values]] = {}
+    for signature in signatures.names:
+        inputs = signatures[signature].structured_input_signature[1]
+        requests[signature] = {name: values.get(name, [SAMPLE]) for name in inputs}
+    return requests
 
 
-def shape_requests(signatures: Signatures) -> list[dict[str, Any]]:
-    """For `tokens`: a request that fills each of a compiled model's shapes."""
+def shape_requests(signatures: Signatures) -> list[dict[str, np.ndarray]]:
+    """Make a request to `tokens` that fills each of a compiled model's shapes."""
     if not isinstance(signatures.run, CompiledRunner):
         return []
     one_row = sample_requests(signatures)["tokens"]
@@ -57,7 +63,9 @@ def shape_requests(signatures: Signatures) -> list[dict[str, Any]]:
     }
     requests = []
     for shape in signatures.run.shapes:
-        request = {name: np.repeat(x, shape.lanes, axis=0) for name, x in one_row.items()}
+        request = {
+            name: np.repeat(np.asarray(x), shape.lanes, axis=0) for name, x in one_row.items()
+        }
         for name, value in token.items():
             request[name] = np.full((shape.lanes, shape.width), value, np.int32)
         requests.append(request)
@@ -87,14 +95,17 @@ def _refuse_mixed_rows(signatures: Signatures) -> None:
         inputs = {name: tf.constant(values.get(name, texts)) for name in signatures.inputs[DEFAULT]}
         return {name: x[0].numpy() for name, x in signatures[DEFAULT](**inputs).items()}
 
-    alone, padded = first_row(SHORT), first_row(SHORT, LONGER)
+    alone = first_row(SHORT)
+    padded = first_row(SHORT, LONGER)
     margin = 1e-3 if signatures.embedding.compute_dtype == "float32" else 5e-2
 
-    def same(a: Any, b: Any) -> bool:
-        floats = np.shape(a) == np.shape(b) and np.asarray(a).dtype.kind == "f"
-        return np.allclose(a, b, margin, margin, equal_nan=True) if floats else np.array_equal(a, b)
+    def same(a: np.ndarray, b: np.ndarray) -> bool:
+        if np.shape(a) == np.shape(b) and np.asarray(a).dtype.kind == "f":
+            return np.allclose(a, b, margin, margin, equal_nan=True)
+        return np.array_equal(a, b)
 
-    if changed := [name for name in alone if not same(alone[name], padded[name])]:
+    changed = [name for name in alone if not same(alone[name], padded[name])]
+    if changed:
         raise InputError(
             f"A row's {' and '.join(changed)} depends on the other rows in its batch. Usually a "
             "layer reads the padding: GlobalMaxPooling1D, for one, ignores the mask. "
@@ -102,8 +113,10 @@ def _refuse_mixed_rows(signatures: Signatures) -> None:
         )
 
 
-def _further_inputs(signatures: Signatures, texts: Sequence[str]) -> dict[str, Any]:
-    """A row for each text, of the inputs that no tokenizer gives."""
-    columns = signatures.run.further
-    rows = {name: [column.sample(text) for text in texts] for name, column in columns.items()}
-    return {name: x if columns[name].dtype == "string" else np.array(x) for name, x in rows.items()}
+def _further_inputs(signatures: Signatures, texts: Sequence[str]) -> dict[str, Values]:
+    """Make a row for each text, of the inputs that no tokenizer gives."""
+    inputs: dict[str, Values] = {}
+    for name, column in signatures.run.further.items():
+        rows = [column.sample(text) for text in texts]
+        inputs[name] = rows if column.dtype == "string" else np.array(rows)
+    return inputs

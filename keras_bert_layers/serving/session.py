@@ -5,11 +5,14 @@ results. It must import neither TensorFlow nor this package, since Python's load
 faults that the server does not.
 """
 
+from __future__ import annotations
+
 import ctypes
 import importlib.util
 import pickle
 import re
 import sys
+from collections.abc import Callable, Collection
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
@@ -29,10 +32,11 @@ DISABLE_XLA = "_ZN10tensorflow21DisableXlaCompilationEv"
 
 # The TF_DataType of all that the REST API can carry.
 TYPES = {1: "f4", 2: "f8", 3: "i4", 4: "u1", 5: "i2", 6: "i1", 9: "i8", 10: "?", 22: "u4", 23: "u8"}
-STRING, STRING_BYTES = 7, 24  # a TF_TString
+STRING = 7
+STRING_BYTES = 24  # of a TF_TString
 
 P = c_void_p
-PROTOTYPES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
+PROTOTYPES: dict[str, tuple[type | None, ...]] = {  # the result, then the arguments
     "NewStatus": (P,),
     "DeleteStatus": (None, P),
     "NewBufferFromString": (P, c_char_p, c_size_t),
@@ -58,6 +62,9 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {  # the result, then the arguments
     "StringGetSize": (c_size_t, P),
 }
 
+Arrays = dict[str, np.ndarray]
+Run = tuple[Arrays, dict[str, str]]  # the feeds and the fetches
+
 
 class Refused(Exception):
     """TensorFlow returned an error status."""
@@ -70,7 +77,7 @@ class Port(ctypes.Structure):
 
 
 class Session:
-    """Threads may share one, as a server's do."""
+    """A loaded export. Threads may share one, as a server's do."""
 
     def __init__(self, export: bytes, xla: bool) -> None:
         for name in ("libtensorflow_framework", "libtensorflow_cc"):  # the second needs the first
@@ -78,7 +85,8 @@ class Session:
             self.c = ctypes.CDLL(str(file), ctypes.RTLD_GLOBAL)
         for name, (result, *arguments) in PROTOTYPES.items():
             function = getattr(self.c, f"TF_{name}")
-            function.restype, function.argtypes = result, arguments
+            function.restype = result
+            function.argtypes = arguments
         if not xla:
             getattr(self.c, DISABLE_XLA)()
 
@@ -87,7 +95,8 @@ class Session:
             if file.stem in TEXT_LIBRARIES:
                 self._checked(self.c.TF_LoadLibrary, bytes(file))
         self.libraries_mb = memory_mb()
-        options, tags = self.c.TF_NewSessionOptions(), _array(c_char_p, [b"serve"])
+        options = self.c.TF_NewSessionOptions()
+        tags = _array(c_char_p, [b"serve"])
         self.session = self._checked(
             self.c.TF_LoadSessionFromSavedModel, options, None, export, tags, 1, self.graph, None
         )
@@ -110,15 +119,17 @@ class Session:
         finally:
             self.c.TF_DeleteBuffer(buffer)
             for tensor, array in zip(given, feeds.values(), strict=True):
-                for string in self._strings(tensor, array.size) if array.dtype == object else ():
-                    self.c.TF_StringDealloc(string)
+                if array.dtype == object:
+                    for string in self._strings(tensor, array.size):
+                        self.c.TF_StringDealloc(string)
             for tensor in filter(None, [*given, *results]):
                 self.c.TF_DeleteTensor(tensor)
 
-    def _checked(self, function: Any, *arguments: Any) -> Any:
+    def _checked(self, function: Callable[..., object], *arguments: object) -> object:
         status = self.c.TF_NewStatus()
         result = function(*arguments, status)
-        failed, message = self.c.TF_GetCode(status), self.c.TF_Message(status)
+        failed = self.c.TF_GetCode(status)
+        message = self.c.TF_Message(status)
         self.c.TF_DeleteStatus(status)
         if failed:
             raise Refused(message.decode(errors="replace"))
@@ -126,7 +137,8 @@ class Session:
 
     def _port(self, tensor_name: str) -> Port:
         name, _, index = tensor_name.partition(":")
-        if not (operation := self.c.TF_GraphOperationByName(self.graph, name.encode())):
+        operation = self.c.TF_GraphOperationByName(self.graph, name.encode())
+        if not operation:
             raise Refused(f"The graph has no tensor {tensor_name!r}")
         return Port(operation, int(index or 0))
 
@@ -144,7 +156,8 @@ class Session:
         return tensor
 
     def _values(self, tensor: int) -> np.ndarray:
-        c, code = self.c, self.c.TF_TensorType(tensor)
+        c = self.c
+        code = c.TF_TensorType(tensor)
         if code != STRING and code not in TYPES:
             raise Refused("An output has a type that the REST API cannot carry")
         shape = [c.TF_Dim(tensor, axis) for axis in range(c.TF_NumDims(tensor))]
@@ -158,7 +171,7 @@ class Session:
         return array
 
     def _strings(self, tensor: int, count: int) -> range:
-        """The address of each string in a tensor."""
+        """Return the address of each string in a tensor."""
         start = self.c.TF_TensorData(tensor) or 0
         return range(start, start + count * STRING_BYTES, STRING_BYTES)
 
@@ -170,27 +183,29 @@ def _folder_of(package: str) -> Path:
     return Path(spec.origin).parent
 
 
-def _array(kind: Any, values: Any) -> Any:
+def _array(kind: Any, values: Collection[object]) -> ctypes.Array[Any]:
     return (kind * len(values))(*values)
 
 
 def memory_mb(kind: str = "VmRSS") -> int:
-    """This process's resident size, or as "VmHWM" its highest so far. It is 0 outside Linux."""
+    """Return this process's resident size, or as "VmHWM" its peak. It is 0 outside Linux."""
     status = Path("/proc/self/status")
-    found = re.search(rf"{kind}:\s*(\d+)", status.read_text() if status.exists() else "")
+    if not status.exists():
+        return 0
+    found = re.search(rf"{kind}:\s*(\d+)", status.read_text())
     return int(found[1]) // 1024 if found else 0
 
 
-def work(export: bytes, xla: bool, runs: list[Any]) -> tuple[list[Any], list[int]] | str:
-    """Each run's outputs or error message; or one message, if the export does not load.
+def work(export: bytes, xla: bool, runs: list[Run]) -> tuple[list[Arrays | str], list[int]] | str:
+    """Return each run's outputs or error message; or one message, if the export does not load.
 
-    Also the memory before loading, and the highest so far after loading and after each run.
+    Also return the memory before loading, and the peak after loading and after each run.
     """
     try:
         session = Session(export, xla)
     except Refused as error:
         return str(error)
-    results: list[Any] = []
+    results: list[Arrays | str] = []
     memory = [session.libraries_mb, memory_mb("VmHWM")]
     for feeds, fetches in runs:
         try:

@@ -25,6 +25,8 @@ ANY_GPU = Device("GPU")
 
 
 class Target(NamedTuple):
+    """The kind of server that an export is for, and how its model runs there."""
+
     name: str
     needs: list[str]  # of the server's CPU
     passes: Passes
@@ -42,13 +44,9 @@ def choose(
     xla: bool | None,
     calibrated: bool,
 ) -> Target:
-    """What the arguments of `export` mean."""
-    for name, value, known in (
-        ("precision", precision, EXPORT_PRECISIONS),
-        ("target", target, TARGETS),
-    ):
-        if value not in (None, *known):
-            raise InputError(f"{argument(name)} must be one of {', '.join(known)}; not {value!r}.")
+    """Check the arguments of `export`, and return the target that they mean."""
+    _check_choice("precision", precision, EXPORT_PRECISIONS)
+    _check_choice("target", target, TARGETS)
     int8 = precision in ("int8", "int8_bfloat16")
     if target is None:
         target = "x86" if int8 else "portable"
@@ -74,9 +72,15 @@ def choose(
     return Target(target, [cpu.X86, *X86_NEEDS[precision or "float32"]], Passes())
 
 
+def _check_choice(name: str, value: str | None, known: Sequence[str]) -> None:
+    if value is not None and value not in known:
+        raise InputError(f"{argument(name)} must be one of {', '.join(known)}; not {value!r}.")
+
+
 def _half_precision_for(model: keras.Model) -> str:
-    """Float16 is the more exact, and every GPU has it. But in a pre-norm model, such as ModernBERT,
-    the residual stream grows towards its limit.
+    """Choose float16, which is the more exact and which every GPU has, unless it could overflow.
+
+    In a pre-norm model, such as ModernBERT, the residual stream grows towards float16's limit.
     """
     blocks = (layer for layer in layers_within(model) if isinstance(layer, EncoderBlock))
     return "mixed_bfloat16" if any(block.norm == "pre" for block in blocks) else "mixed_float16"

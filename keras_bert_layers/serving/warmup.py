@@ -16,7 +16,7 @@ MAX_RECORDS = 1000  # a server refuses more
 
 
 def write_warmup(path: Path, requests: Iterable[Request]) -> None:
-    """One PredictionLog for each request."""
+    """Write a PredictionLog for each request."""
     with tf.io.TFRecordWriter(str(path)) as writer:
         for signature, inputs in requests:
             request = _field(1, _field(3, signature.encode()))  # model_spec.signature_name
@@ -27,7 +27,7 @@ def write_warmup(path: Path, requests: Iterable[Request]) -> None:
 
 
 def read_warmup(path: Path) -> list[Request]:
-    """The requests in a warm-up file. A ValueError's message completes "The file ..."."""
+    """Read the requests in a warm-up file. A ValueError's message completes "The file ..."."""
     if not path.is_file():
         raise ValueError("is missing")
     try:
@@ -43,20 +43,27 @@ def _request(log: bytes) -> Request:
     (request,) = _fields(log, 6, 1)
     inputs = {}
     for entry in _fields(request, 2):
-        (name,), (tensor,) = _fields(entry, 1), _fields(entry, 2)
+        (name,) = _fields(entry, 1)
+        (tensor,) = _fields(entry, 2)
         inputs[name.decode()] = tf.make_ndarray(TensorProto.FromString(tensor))
     return Request(b"".join(_fields(request, 1, 3)).decode() or "serving_default", inputs)
 
 
 def _fields(message: bytes, number: int, *inner: int) -> list[bytes]:
-    """The payloads at a path of field numbers."""
+    """Return the payloads at a path of field numbers."""
     found = [f.data for f in UnknownFieldSet(Empty.FromString(message)) if f.field_number == number]
-    return [payload for part in found for payload in _fields(part, *inner)] if inner else found
+    if not inner:
+        return found
+    payloads = []
+    for part in found:
+        payloads += _fields(part, *inner)
+    return payloads
 
 
 def _field(number: int, payload: bytes) -> bytes:
-    """A length-delimited protobuf field. A few are not worth a dependency on the server's API."""
-    header, size = bytearray([number << 3 | 2]), len(payload)
+    """Encode a length-delimited protobuf field, which spares a dependency on the server's API."""
+    header = bytearray([number << 3 | 2])
+    size = len(payload)
     while size > 0x7F:
         header.append(size & 0x7F | 0x80)
         size >>= 7

@@ -10,14 +10,13 @@ import numpy as np
 
 from keras_bert_layers.backend import ops
 from keras_bert_layers.checkpoints.families import BERT, Family, Naming
-from keras_bert_layers.checkpoints.families.heads import HEADS, StoredHead
 from keras_bert_layers.checkpoints.tensors import FLOATS, StoredTensor
 from keras_bert_layers.errors import InputError, first_few
 from keras_bert_layers.io.storage import reading
 from keras_bert_layers.layers.base import blank_weights
 from keras_bert_layers.models.config import BertConfig
 from keras_bert_layers.models.encoder import Encoder
-from keras_bert_layers.models.kinds import MODELS
+from keras_bert_layers.models.kinds import MODELS, head_named, stored_heads
 from keras_bert_layers.models.task_model import OurModel, all_weights
 from keras_bert_layers.text.tokenizer import Tokenizer
 from keras_bert_layers.text.vocabulary import SPECIAL_TOKENS
@@ -47,11 +46,11 @@ class Checkpoint:
 
     @property
     def naming(self) -> Naming:
-        return Naming(self.form, HEADS[self.task] if self.task else StoredHead(), self.family)
+        return Naming(self.form, head_named(self.task), self.family)
 
     def head_names(self, task: str, *paths: str) -> list[str]:
         """What these weights would be called if the checkpoint were for that task."""
-        return Naming(self.form, HEADS[task], self.family).names(*paths)
+        return Naming(self.form, head_named(task), self.family).names(*paths)
 
     def holds(self, *paths: str) -> bool:
         """Whether there is a tensor of any of these weights."""
@@ -138,12 +137,12 @@ def _check_unused(checkpoint: Checkpoint, unused: Sequence[str]) -> None:
     """Refuse unused tensors that could change the model's answers, and warn of the rest."""
     source, task = checkpoint.source, checkpoint.task
     of_other_heads = set()
-    for other, head in HEADS.items():
+    for other, head in stored_heads().items():
         optional = (f"{layer}/{leaf}" for layer in head.optional for leaf in ("kernel", "bias"))
         of_other_heads.update(checkpoint.head_names(other, *head.identifying_weights, *optional))
     unknown = [name for name in unused if name not in of_other_heads and "pooler" not in name]
     # Layers outside the encoder may lie before or after a head that was trained on labels.
-    if not (task and MODELS[task].TASK.label and HEADS[task].identifying_weights):
+    if not (task and MODELS[task].TASK.label and head_named(task).identifying_weights):
         [table] = checkpoint.naming.names("embedding/tokens")
         encoder = re.split("(?<=[./])", table)[0]
         unknown = [name for name in unknown if name.startswith(encoder)]

@@ -1,16 +1,16 @@
 """Which task a checkpoint is for. Its tensors decide; its config only breaks ties."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from keras_bert_layers.checkpoints.assembly import Checkpoint
 from keras_bert_layers.checkpoints.families import Family
-from keras_bert_layers.checkpoints.families.heads import HEADS, Options
 from keras_bert_layers.checkpoints.notes import Notes
 from keras_bert_layers.errors import InputError, first_few
-from keras_bert_layers.models.kinds import MODELS
+from keras_bert_layers.models.kinds import MODELS, head_named, stored_heads
+from keras_bert_layers.tasks.options import Options
 
 log = logging.getLogger(__name__)
 
@@ -19,8 +19,8 @@ def promised_by(settings: Mapping[str, Any], family: Family) -> tuple[str | None
     """The task that a config's `architectures` names, and the options that its class means."""
     known = {
         family.class_prefix + name: (task, means)
-        for task in HEADS
-        for name, means in HEADS[task].classes.items()
+        for task in stored_heads()
+        for name, means in head_named(task).classes.items()
         if family.has_class(name)
     }
     classes = [name.removeprefix("TF") for name in settings.get("architectures") or ()]
@@ -40,7 +40,7 @@ def with_head(
     task = _task(body, promised or notes.task, stated)
     if task is None:
         return body
-    checkpoint, head = replace(body, task=task), HEADS[task]
+    checkpoint, head = replace(body, task=task), head_named(task)
     # Another library may have given the model a new head and carried our notes along.
     options = dict(notes.options) if task == notes.task else {}
     options = {k: x for k, x in options.items() if _is_shown(checkpoint, head.own_weights.get(k))}
@@ -57,11 +57,14 @@ def _is_shown(checkpoint: Checkpoint, weight: str | None) -> bool:
 
 
 def _task(body: Checkpoint, promised: str | None, stated: Options) -> str | None:
-    names = {task: body.head_names(task, *head.identifying_weights) for task, head in HEADS.items()}
-    found = [task for task in HEADS if body.tensors.keys() & names[task]]
-    if promised and replace(body, task=promised).holds(*HEADS[promised].own_weights.values()):
+    names = {
+        task: body.head_names(task, *head.identifying_weights)
+        for task, head in stored_heads().items()
+    }
+    found = [task for task in stored_heads() if body.tensors.keys() & names[task]]
+    if promised and replace(body, task=promised).holds(*head_named(promised).own_weights.values()):
         return promised
-    if promised and (promised in found or not (found or HEADS[promised].identifying_weights)):
+    if promised and (promised in found or not (found or head_named(promised).identifying_weights)):
         return promised
     if promised and names[promised]:
         log.warning(
@@ -72,7 +75,9 @@ def _task(body: Checkpoint, promised: str | None, stated: Options) -> str | None
         return None
     alike = [task for task in found if names[task] == names[found[0]]]
     if len(alike) > 2:  # as ModernBERT's heads are
-        classes = (body.family.class_prefix + next(iter(HEADS[task].classes)) for task in alike)
+        classes = (
+            body.family.class_prefix + next(iter(head_named(task).classes)) for task in alike
+        )
         raise InputError(
             f'{body.source} does not say which head it has. In its config, set "architectures" to '
             f"a list of one of {', '.join(classes)}."
@@ -85,11 +90,15 @@ def has_tags(labels: Sequence[object]) -> bool:
     return any(str(label).startswith(("B-", "I-")) for label in labels)
 
 
+def texts_and_tokens(tasks: Iterable[str]) -> tuple[str, str]:
+    """Of two tasks, return the one that labels texts, and then the one that labels tokens."""
+    of_texts, of_tokens = sorted(tasks, key=lambda task: MODELS[task].TASK().outputs_per_token)
+    return of_texts, of_tokens
+
+
 def _texts_or_tokens(body: Checkpoint, tasks: Sequence[str], stated: Options) -> str:
     """Choose between a classifier and a tagger, whose heads have the same tensors."""
-    of_texts, of_tokens = sorted(
-        tasks, key=lambda task: any(x.per_token for x in MODELS[task].TASK.outputs.values())
-    )
+    of_texts, of_tokens = texts_and_tokens(tasks)
     # Only a head for texts uses a pooler. So it is none if the pooler is missing or was not trained
     # with it, and it is one if the pooler has a name that belongs to such a head.
     pooler = next(iter(body.head_names(of_texts, "pooler/kernel")), "")
@@ -98,7 +107,9 @@ def _texts_or_tokens(body: Checkpoint, tasks: Sequence[str], stated: Options) ->
     if body.trained or stated.get("kind") or pooler not in body.naming.names("pooler/kernel"):
         return of_texts
     prefix = body.family.class_prefix
-    first, second = (prefix + next(iter(HEADS[task].classes)) for task in (of_texts, of_tokens))
+    first, second = (
+        prefix + next(iter(head_named(task).classes)) for task in (of_texts, of_tokens)
+    )
     raise InputError(
         f"{body.source} does not say whether its head labels texts or tokens. In its config, set "
         f'"architectures" to ["{first}"] for texts, or to ["{second}"] for tokens.'

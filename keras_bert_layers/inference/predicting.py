@@ -15,7 +15,6 @@ import numpy as np
 from keras_bert_layers.backend import HOST, keras, layers_within, tf
 from keras_bert_layers.checkpoints import GivenHead, load, load_as_stored
 from keras_bert_layers.checkpoints.families import Naming
-from keras_bert_layers.checkpoints.families.heads import HEADS
 from keras_bert_layers.data import memory
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.opening import given_by_keyword
@@ -43,7 +42,7 @@ from keras_bert_layers.models.task_models import Classifier, Embedder, Tagger
 from keras_bert_layers.tasks import lost_text
 from keras_bert_layers.tasks.abilities import TakesWords, signature_for
 from keras_bert_layers.tasks.custom import columns_in
-from keras_bert_layers.tasks.pretrain.task import Pretrain
+from keras_bert_layers.tasks.pretrain.stored import STORED as PRETRAINING_HEADS
 from keras_bert_layers.tasks.reply_size import TOO_LARGE
 from keras_bert_layers.tasks.task import DEFAULT, Task
 from keras_bert_layers.text.tokenizer import Texts, Tokenizer, as_strings
@@ -167,7 +166,7 @@ class Predictor:
             model = load(model)
         if isinstance(model, Encoder) and tokenizer is None:
             paths = ("mlm/dense/kernel", "mlm/norm/scale", "mlm/bias")
-            missing = ", ".join(Naming("huggingface", HEADS[Pretrain.name]).names(*paths))
+            missing = ", ".join(Naming("huggingface", PRETRAINING_HEADS).names(*paths))
             raise InputError(
                 f"{model.source or 'This encoder'} has no head to predict with: filling masks "
                 f"needs {missing}. Fine-tune it, or for vectors wrap it in kbl.Embedder."

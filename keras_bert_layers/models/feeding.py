@@ -32,7 +32,7 @@ from keras_bert_layers.models.feeds import FEEDS, is_dataset
 from keras_bert_layers.models.remaking import settled_by, up_to_date
 from keras_bert_layers.models.training_batches import TrainingBatches
 from keras_bert_layers.tasks.abilities import ReadsGraphLabels, prefixes_of, signature_for
-from keras_bert_layers.tasks.task import Task, Tensors
+from keras_bert_layers.tasks.task import Tensors
 from keras_bert_layers.text.tokenizer import as_strings
 
 log = logging.getLogger(__name__)
@@ -125,7 +125,7 @@ def for_predict(model: keras.Model, given: Arguments) -> tuple[Arguments, int | 
         log.warning(
             "%d of %d rows were truncated to %d tokens. %s", cut, len(rows), longest, windows
         )
-    width = longest if _per_token(task) else None
+    width = longest if task.outputs_per_token else None
     shape = (size or BATCH_SIZE, longest) if on_tpu(model) else (None, width)
     padded = tokens.map(lambda inputs, _: {k: pad_to(x, shape) for k, x in inputs.items()})
     return given | {"x": ready_for_fit(padded)}, len(rows) if on_tpu(model) else None
@@ -164,10 +164,6 @@ def _batched(model: keras.Model, given: Arguments, shuffle: bool, training: bool
     batching = Batching(size or BATCH_SIZE, 0 if shuffle else None)
     columns["sample_weight"] = weights
     return given | {"x": dataset_for(model, table, columns, batching, settles=training)}
-
-
-def _per_token(task: Task) -> bool:
-    return any(output.per_token for output in task.outputs.values())
 
 
 def _is_table(x: Any) -> bool:
@@ -275,7 +271,7 @@ def _with_class_weight(model: keras.Model, given: Arguments, named: bool) -> Arg
             FEEDS[given["x"]] = replace(feed, then=(*feed.then, weighted))
     elif given.get("y") is not None:
         given["sample_weight"] = ops.convert_to_numpy(weigh(given["y"], given.get("sample_weight")))
-    elif not several and not _per_token(model.task):  # a generator, which Keras weighs itself
+    elif not several and not model.task.outputs_per_token:  # a generator, which Keras weighs itself
         return given | {"class_weight": dict(enumerate(table.tolist()))}
     else:
         raise InputError("With a generator, yield sample weights in place of class_weight.")

@@ -6,7 +6,7 @@ from typing import Any
 from keras_bert_layers.backend import register
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.models.multitask import MultiTask
-from keras_bert_layers.models.task_model import TaskModel
+from keras_bert_layers.models.task_model import OurModel, TaskModel
 from keras_bert_layers.models.task_models import (
     Classifier,
     Embedder,
@@ -16,10 +16,11 @@ from keras_bert_layers.models.task_models import (
 )
 from keras_bert_layers.tasks.custom import Custom
 from keras_bert_layers.tasks.entry import TASKS
+from keras_bert_layers.tasks.stored_head import StoredHead
 from keras_bert_layers.tasks.task import Task
 
 
-def _model_for(task: type[Task]) -> type[TaskModel]:
+def model_for(task: type[Task]) -> type[TaskModel]:
     """Return a task's model class. A task that has none of its own gets a plain one."""
     for model in (Classifier, Tagger, QuestionAnswerer, Embedder, Pretrainer):
         if model.TASK is task:
@@ -29,9 +30,27 @@ def _model_for(task: type[Task]) -> type[TaskModel]:
 
 
 MODELS: dict[str, type[TaskModel]] = {
-    name: _model_for(entry.import_task()) for name, entry in TASKS.items()
+    name: model_for(entry.import_task()) for name, entry in TASKS.items()
 }
 MODELS[MultiTask.TASK.name] = MultiTask
+
+
+def stored_heads() -> dict[str, StoredHead]:
+    """Return how each task's head is stored, by the task's name."""
+    return {name: model.TASK.stored for name, model in MODELS.items()}
+
+
+def head_named(task: str | None) -> StoredHead:
+    """Return how a task's head is stored. None stands for a bare encoder."""
+    if task is None or task not in MODELS:
+        return StoredHead()
+    return MODELS[task].TASK.stored
+
+
+def head_of(model: OurModel) -> StoredHead:
+    if isinstance(model, TaskModel):
+        return model.task.stored
+    return StoredHead()
 
 
 def task_named(name: str, options: Mapping[str, Any]) -> Task:

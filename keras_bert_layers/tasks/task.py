@@ -220,6 +220,11 @@ class Task(Learning, Answering):
     stored: ClassVar[StoredHead] = StoredHead(own_names=True)
     default_length: ClassVar[int] = 1 << 30  # so the tokenizer's limit decides
 
+    @property
+    def outputs_per_token(self) -> bool:
+        """Whether any of its outputs has a value for each token."""
+        return any(output.per_token for output in self.outputs.values())
+
     def build(self, body: Body) -> Tensor | Tensors:
         """Put the head on an encoder, and return the model's outputs."""
         raise NotImplementedError

@@ -13,13 +13,14 @@ import tensorflow as tf
 
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import keras, register
-from keras_bert_layers.checkpoints.families.heads import HEADS, StoredHead
 from keras_bert_layers.fitting.objectives import Objective, Term
 from keras_bert_layers.fitting.supervisor import Supervisor
 from keras_bert_layers.models.kinds import MODELS
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.serving.checking import check
 from keras_bert_layers.serving.loader import Request
+from keras_bert_layers.tasks.entry import TASKS, TaskEntry
+from keras_bert_layers.tasks.stored_head import StoredHead
 from keras_bert_layers.tasks.task import Axis, Output, Scored, Task
 from tests.files.test_columns import as_csv
 from tests.helpers import small_encoder, weights_of
@@ -30,6 +31,10 @@ from tests.serving.support import difference, id_batch, run_batches
 class Count(Task):
     name = "count"
     outputs: ClassVar = {"weights": Output((Axis.ROW, Axis.TOKEN, Axis.FEATURE), at_padding=-1)}
+    stored = StoredHead(
+        {"huggingface": {"weigher": "counter"}, "google": {"weigher": "cls/counter"}},
+        identifying_weights=("weigher/kernel",),
+    )
 
     unit: str = "cups"
 
@@ -81,8 +86,7 @@ COUNTS = [text.count("tea") for text in TEXTS]
 @pytest.fixture(scope="module", autouse=True)
 def registered():
     with pytest.MonkeyPatch.context() as patch:
-        names = {"huggingface": {"weigher": "counter"}, "google": {"weigher": "cls/counter"}}
-        patch.setitem(HEADS, Count.name, StoredHead(names, ("weigher/kernel",)))
+        patch.setitem(TASKS, Count.name, TaskEntry(Count, lambda: Count, "count a word"))
         patch.setitem(MODELS, Count.name, Counter)
         yield
 

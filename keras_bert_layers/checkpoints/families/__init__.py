@@ -10,9 +10,10 @@ import numpy as np
 from keras_bert_layers.backend import Tensor, ops
 from keras_bert_layers.checkpoints.families import bert, modernbert, relative, rotary
 from keras_bert_layers.checkpoints.families.bert import BERT
-from keras_bert_layers.checkpoints.families.heads import StoredHead
 from keras_bert_layers.checkpoints.families.spec import Family
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.models.fingerprint import in_body
+from keras_bert_layers.tasks.stored_head import StoredHead
 
 FAMILIES = (
     *(BERT, bert.DISTILBERT, bert.ROBERTA, bert.XLM_ROBERTA, bert.CAMEMBERT, bert.ELECTRA),
@@ -79,6 +80,17 @@ class Stored:
             yield name, np.ascontiguousarray(part)
 
 
+def _is_of_head(path: str) -> bool:
+    return not (in_body(path) or path.startswith("pooler/"))
+
+
+def _under_own_name(path: str) -> Stored:
+    """Name a head's weight by its path, in PyTorch's style and below `heads.`."""
+    below_heads = "heads/" + path.removeprefix("heads/")
+    name = re.sub("/kernel$", "/weight", below_heads).replace("/", ".")
+    return Stored((name,), transposed=path.endswith("/kernel"))
+
+
 class Naming(NamedTuple):
     """The names of a family's weights and a head's, in a format."""
 
@@ -88,9 +100,8 @@ class Naming(NamedTuple):
 
     def stored(self, path: str) -> Stored:
         """How the format stores the weight at one of our paths, such as `block_0/qkv/kernel`."""
-        if path.startswith("heads/") and self.form == "huggingface":  # of a MultiTask
-            name = re.sub("/kernel$", "/weight", path).replace("/", ".")
-            return Stored((name,), path.endswith("/kernel"))
+        if self.head.own_names and self.form == "huggingface" and _is_of_head(path):
+            return _under_own_name(path)
         table = self._table()
         key = re.sub(r"^block_\d+", "block_{n}", path)
         leaf = ""

@@ -12,13 +12,13 @@ import numpy as np
 from keras_bert_layers.backend import tf
 from keras_bert_layers.checkpoints.assembly import Checkpoint
 from keras_bert_layers.checkpoints.families import BERT, Naming
-from keras_bert_layers.checkpoints.families.heads import head_of
 from keras_bert_layers.checkpoints.heads import promised_by, with_head
 from keras_bert_layers.checkpoints.notes import Notes, warn_of_loss
 from keras_bert_layers.checkpoints.tensors import StoredTensor
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.model_files import GOOGLE_CONFIG, NOTES_FILE, prefix_named
 from keras_bert_layers.io.storage import read_json, reading, write_json
+from keras_bert_layers.models.kinds import head_of
 from keras_bert_layers.models.task_model import OurModel, all_weights
 from keras_bert_layers.text.tokenizer import Tokenizer
 from keras_bert_layers.text.vocabulary import is_uncased, write_vocabulary

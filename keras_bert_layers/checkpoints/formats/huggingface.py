@@ -11,7 +11,6 @@ import safetensors.numpy
 
 from keras_bert_layers.checkpoints.assembly import POOLER, Checkpoint
 from keras_bert_layers.checkpoints.families import Family, Naming, family_of
-from keras_bert_layers.checkpoints.families.heads import HEADS, Options, StoredHead, head_of
 from keras_bert_layers.checkpoints.families.spec import Settings
 from keras_bert_layers.checkpoints.formats import (
     huggingface_tokenizer,
@@ -25,10 +24,10 @@ from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.model_files import CARD, GOOGLE_CONFIG, MODEL_CONFIG, MODULES, modules_of
 from keras_bert_layers.io.storage import optional_json, read_json, reading, write_json
 from keras_bert_layers.models.encoder import Encoder
-from keras_bert_layers.models.kinds import MODELS
+from keras_bert_layers.models.kinds import MODELS, head_named, head_of
 from keras_bert_layers.models.task_model import OurModel, all_weights
-from keras_bert_layers.models.task_models import Embedder, Tagger
-from keras_bert_layers.tasks.classify.task import Classify
+from keras_bert_layers.tasks.options import Options
+from keras_bert_layers.tasks.stored_head import StoredHead
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -91,12 +90,12 @@ def described(
             options |= {"kind": "regression", "sigmoid": _has_sigmoid(settings, options)}
         if not (options["sigmoid"] or stated["kind"]):  # a cross-encoder that gives its logit raw
             options["logit"] = True
-    if checkpoint.task == Classify.name and "pairs" not in options:
+    if "pairs" in head_named(checkpoint.task).shown_by_config and "pairs" not in options:
         options["pairs"] = any(map(ENTAILMENT.search, map(str, options["labels"])))
     if "allow_no_answer" in known and "allow_no_answer" not in options:
         options["allow_no_answer"] = _names_squad_2(folder / CARD) or None
     if promised:
-        _warn_of_missing_layers(checkpoint, HEADS[promised], implied)
+        _warn_of_missing_layers(checkpoint, head_named(promised), implied)
     if checkpoint.task and config.rotary_base and tokenizer and not options.get("max_length"):
         # A trained head reads as much as in transformers, and not just what a new one would.
         usual = MODELS[checkpoint.task].TASK.default_length
@@ -156,7 +155,8 @@ def settings_for(model: OurModel) -> dict[str, Any]:
 
     settings: dict[str, object] = {"model_type": family.model_type, "architectures": [architecture]}
     settings |= family.settings_of(encoder.config)
-    if isinstance(model, Tagger) and not encoder.config.design.tagger_head_dropout:
+    tags_tokens = "dropout" in head.in_config and model.task.outputs_per_token
+    if tags_tokens and not encoder.config.design.tagger_head_dropout:
         settings.pop(family.head_dropout, None)  # or it would be read back as the tagger's own
     settings |= _head_settings(options, head, family)
     unstated = {name: value for name, value in options.items() if name not in head.in_config}
@@ -173,7 +173,8 @@ def settings_for(model: OurModel) -> dict[str, Any]:
 
 def _class_suffix(head: StoredHead, options: Options, family: Family) -> str:
     """Choose transformers' class for a head, or the bare "Model" if it has none that fits."""
-    only_ours = options.get("head") == "spans" or options.keys() & head.own_weights.keys()
+    only_ours = options.keys() & head.own_weights.keys()
+    only_ours |= {name for name, value in head.own_values.items() if options.get(name) == value}
     classes = [name for name, implied in head.classes.items() if implied.items() <= options.items()]
     if classes and not only_ours and family.has_class(classes[0]):
         return classes[0]
@@ -200,7 +201,7 @@ def write(model: OurModel, folder: Path) -> None:
         log.info("%s has no pooler, so the encoder's is left out.", *settings["architectures"])
     prefix = "" if head.classes else f"{family.prefix}."
     tensors = {name.removeprefix(prefix): x for name, x in naming.tensors(weights)}
-    if isinstance(model, Embedder):
+    if head.sentence_modules:
         tensors = sentence_transformers.write(model, tensors, folder)
     safetensors.numpy.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
 

@@ -10,7 +10,6 @@ from types import ModuleType
 from keras_bert_layers.backend import Tensor, keras
 from keras_bert_layers.checkpoints.assembly import Checkpoint
 from keras_bert_layers.checkpoints.families import Naming
-from keras_bert_layers.checkpoints.families.heads import Options, head_of
 from keras_bert_layers.checkpoints.heads import with_head
 from keras_bert_layers.checkpoints.notes import Notes, warn_of_loss
 from keras_bert_layers.checkpoints.tensors import StoredTensor, in_hdf5
@@ -18,11 +17,9 @@ from keras_bert_layers.errors import InputError, needing_extra
 from keras_bert_layers.io.model_files import NOTES_FILE, kerashub_settings
 from keras_bert_layers.io.storage import optional_json, read_json, reading, write_json
 from keras_bert_layers.models.config import BertConfig
+from keras_bert_layers.models.kinds import head_of, stored_heads
 from keras_bert_layers.models.task_model import OurModel, TaskModel, all_weights
-from keras_bert_layers.tasks.classify.task import Classify
-from keras_bert_layers.tasks.embed.task import Embed
-from keras_bert_layers.tasks.options import STORED_IF_SET
-from keras_bert_layers.tasks.pretrain.task import Pretrain
+from keras_bert_layers.tasks.options import STORED_IF_SET, Options
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -43,13 +40,6 @@ UNSTATED = (
     *("activation", "layer_norm_epsilon", "attention_dropout", "initializer_range"),
     "head_dropout",
 )
-# KerasHub's task classes, under every name that they have had, and our task for each.
-TASKS = {
-    "BertTextClassifier": Classify.name,
-    "BertClassifier": Classify.name,
-    "BertMaskedLM": Pretrain.name,
-    "BertTextEmbedder": Embed.name,
-}
 MLM_DIFFERENCE = (
     "KerasHub's masked-LM head has the exact GELU and a LayerNorm epsilon of 1e-5, whatever "
     "the encoder has. Ours follows the encoder, so the two give slightly different logits."
@@ -71,19 +61,28 @@ def read(folder: Path, source: str, tokenizer: Tokenizer | None) -> Checkpoint:
     if not record:
         return body
     with reading(folder / "task.json"):
-        task = TASKS.get(record["class_name"])
+        tasks = _tasks_by_class()
+        task = tasks.get(record["class_name"])
         if task is None:
-            raise InputError(f"A {record['class_name']} is not one of {', '.join(TASKS)}.")
+            raise InputError(f"A {record['class_name']} is not one of {', '.join(tasks)}.")
         if task != notes.task:
-            notes = Notes(task, _our_options(task, record["config"]))
+            notes = Notes(task, _our_options(record["class_name"], record["config"]))
     return with_head(body, notes)
 
 
-def _our_options(task: str, settings: Options) -> dict[str, object]:
+def _tasks_by_class() -> dict[str, str]:
+    """Return our task for each of KerasHub's task classes, under every name that it has had."""
+    tasks: dict[str, str] = {}
+    for task, head in stored_heads().items():
+        tasks |= dict.fromkeys(head.kerashub_classes, task)
+    return tasks
+
+
+def _our_options(their_class: str, settings: Options) -> dict[str, object]:
     """Translate the config of a KerasHub task into our task model's options."""
-    if task == Embed.name:
+    if their_class == "BertTextEmbedder":
         return {"pooling": settings["pooling_mode"], "normalize": settings["normalize"]}
-    if task == Pretrain.name:
+    if their_class == "BertMaskedLM":
         log.warning(MLM_DIFFERENCE)
         return {}
     activation = settings.get("activation") or "linear"
@@ -188,7 +187,7 @@ def backbone_of(model: OurModel) -> keras.Model:
 
 def write(model: OurModel, folder: Path) -> None:
     """Write a preset: of a task, or of the backbone for an Encoder."""
-    if isinstance(model, TaskModel) and model.task.name not in TASKS.values():
+    if isinstance(model, TaskModel) and not model.task.stored.kerashub_classes:
         raise InputError(
             f"KerasHub has no BERT {type(model).__name__}, so the head would be lost. Save "
             '`model.encoder`, or use the format "huggingface".'
@@ -224,12 +223,13 @@ def _their_task(
     model: TaskModel, backbone: keras.Model
 ) -> tuple[keras.Model, dict[str, keras.layers.Layer]]:
     """Build KerasHub's counterpart of a task model. Also returns its head's layers, to fill."""
-    if model.task.name == Embed.name:
+    their_class = model.task.stored.kerashub_classes[0]
+    if their_class == "BertTextEmbedder":
         if model.dense or model.truncate_dim:
             raise InputError("KerasHub's embedder has no dense layers and no truncate_dim.")
         options = {"pooling_mode": model.pooling, "normalize": model.normalize}
         return _models().BertTextEmbedder(backbone, **options), {}
-    if model.task.name == Pretrain.name:
+    if their_class == "BertMaskedLM":
         if model.nsp:
             raise InputError(
                 "KerasHub has no next sentence prediction. Save `model.with_nsp(False)` or "

@@ -12,7 +12,6 @@ import safetensors.numpy
 from keras_bert_layers.backend import ops
 from keras_bert_layers.checkpoints.assembly import Checkpoint
 from keras_bert_layers.checkpoints.families import Family, Naming
-from keras_bert_layers.checkpoints.families.heads import HEADS, StoredHead, head_of
 from keras_bert_layers.checkpoints.families.spec import Settings
 from keras_bert_layers.checkpoints.formats import (
     huggingface,
@@ -21,7 +20,6 @@ from keras_bert_layers.checkpoints.formats import (
     sentence_transformers,
 )
 from keras_bert_layers.checkpoints.formats.peft_head import (
-    TASK_TYPES,
     Adapter,
     GivenHead,
     settings_over,
@@ -39,8 +37,8 @@ from keras_bert_layers.io.storage import (
     write_json,
 )
 from keras_bert_layers.models.fingerprint import base_digest, in_body
+from keras_bert_layers.models.kinds import head_named, head_of
 from keras_bert_layers.models.task_model import OurModel, all_weights
-from keras_bert_layers.models.task_models import Embedder
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 Arrays = dict[str, np.ndarray]
@@ -82,7 +80,7 @@ def read(
         settings[family.config_names["vocab_size"]] = _table_rows(base, adapter, tokenizer)
 
     task = promised_by(settings, family)[0] or settings.get(SECTION, {}).get("task")
-    naming = Naming(huggingface.FORM, HEADS.get(task or "", StoredHead()), family)
+    naming = Naming(huggingface.FORM, head_named(task), family)
     weights = all_weights(start)
     arrays = dict(naming.tensors({k: x for k, x in weights.items() if naming.names(k)}))
     with reading(path):
@@ -217,7 +215,7 @@ def write(model: OurModel, folder: Path) -> None:
     adapter = encoder.blocks[0].adapter
     naming = Naming(huggingface.FORM, head_of(model), family)
     head = _head_tensors(model, naming)
-    if isinstance(model, Embedder):
+    if naming.head.sentence_modules:
         head = sentence_transformers.write(model, head, folder)
     pairs = _pairs(model, naming)
     prefix = "" if naming.head.classes else f"{family.prefix}."
@@ -227,7 +225,7 @@ def write(model: OurModel, folder: Path) -> None:
     modules = (name.removeprefix(prefix).rpartition(".")[0] for name in head)
     [architecture] = settings["architectures"]
     task, _ = promised_by(settings, family)
-    task_type = TASK_TYPES.get(task or "") if naming.head.classes else "FEATURE_EXTRACTION"
+    task_type = head_named(task).peft_type if naming.head.classes else "FEATURE_EXTRACTION"
     source = encoder.source or ""
     if Path(source).exists():
         source = str(Path(source).absolute())

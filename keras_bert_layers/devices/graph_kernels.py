@@ -7,33 +7,15 @@ user's own loop gets the plain kernels.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 from keras_bert_layers.backend import Gradient, Tensor, tf
 from keras_bert_layers.layers.base import ROOT_HALF, LayerNorm, Linear
-from keras_bert_layers.layers.kernels import Training
+from keras_bert_layers.layers.kernels import Projection, Training
 from keras_bert_layers.layers.lanes import Lanes, Packing, first_fit, row_lengths
 from keras_bert_layers.layers.padding import Padded, Unpadded, gather
 
 SHORT_ROW = 128  # up to here, attention over padding costs too little to pack rows
 MOST_FILL = 0.5  # the share of real tokens from which a batch gains nothing from lanes
-
-
-class Projection(NamedTuple):
-    """The factors of logits over the vocabulary: `states @ table' + bias`."""
-
-    states: Tensor  # (N, H)
-    table: Tensor  # (V, H)
-    bias: Tensor
-
-
-def projection_of(logits: Tensor) -> Projection | None:
-    """Return the factors that a masked LM's head sent along with its logits, if it did.
-
-    They travel on the tensor, as a Keras mask does. Logits that a model has changed since are a new
-    tensor, which rightly has none.
-    """
-    return getattr(logits, "kbl_projection", None)
 
 
 class GraphKernels(Training):
@@ -74,10 +56,9 @@ class GraphKernels(Training):
         return tf.ensure_shape(tf.reshape(normed, tf.shape(x)), x.shape)
 
     def token_logits(self, x: Tensor, table: Tensor, bias: Tensor, layout: Padded) -> Tensor:
-        logits = super().token_logits(x, table, bias, layout)
         if table.dtype != tf.float16:  # in which most tokens' probabilities would underflow
-            logits.kbl_projection = Projection(x, table, bias)
-        return logits
+            self.projection = Projection(x, table, bias)
+        return super().token_logits(x, table, bias, layout)
 
 
 def _packed_if_sparse(mask: Tensor) -> Lanes:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from keras_bert_layers.backend import Tensor, keras, static_shapes_required, tf
-from keras_bert_layers.devices.graph_kernels import projected_loss, projection_of
+from keras_bert_layers.devices.graph_kernels import projected_loss
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.losses import (
     CrossEntropy,
@@ -14,6 +14,7 @@ from keras_bert_layers.fitting.losses import (
     replica_count,
     sum_over_replicas,
 )
+from keras_bert_layers.layers.kernels import Kernels
 from keras_bert_layers.layers.lanes import Packing
 from keras_bert_layers.layers.shapes import pad_to
 
@@ -27,6 +28,7 @@ class Batch(NamedTuple):
     targets: Any
     weights: Any  # for rows or for targets, or None
     packing: Packing | None = None  # of each micro-batch, stacked, in a compiled step
+    kernels: Kernels | None = None  # that a training step runs the model on
 
     @property
     def row_weights(self) -> Tensor:
@@ -167,13 +169,20 @@ def _gather_over_replicas(columns: tuple[Tensor, ...]) -> tuple[tuple[Tensor, ..
 
 
 class OutputLosses(Objective):
-    """An objective with one of our losses on each output, given as they are to `compile`."""
+    """An objective with one of our losses on each output, given as they are to `compile`.
+
+    Args:
+        vocabulary_output: an output that is a `MaskedLMHead`'s, unchanged. Its cross-entropy is
+            then computed from that head's inputs, so that the graph need not hold the logits.
+    """
 
     def __init__(
         self,
         loss: TargetLoss | Mapping[str, TargetLoss],
         weights: float | Mapping[str, float] | None = None,
+        vocabulary_output: str | None = None,
     ) -> None:
+        self.vocabulary_output = vocabulary_output
         self.as_keras = loss, weights
         self.losses = loss if isinstance(loss, Mapping) else {"": loss}
         if weights is None:
@@ -201,8 +210,8 @@ class OutputLosses(Objective):
         loss = self.losses[name]
         targets = _part(batch.targets, name)
         weights = self._weights(name, batch)
-        projection = projection_of(logits)
-        if projection and type(loss) is CrossEntropy:  # then the graph need not hold these logits
+        projection = batch.kernels.projection if batch.kernels else None
+        if projection and name == self.vocabulary_output and type(loss) is CrossEntropy:
             return projected_loss(projection, targets, weights)
         correct = tf.constant(0.0)
         if self.terms[name].has_accuracy:

@@ -122,8 +122,10 @@ class Steps:
         def differentiate(
             piece: Batch, counts: Tensor, seed: Tensor, draw: Tensor
         ) -> tuple[list[Tensor], Any]:
-            kernels = using_kernels(self.kernels(model, piece))
-            with kernels, tf.GradientTape() as tape, dropout_key(seed, draw, self.dropout):
+            kernels = self.kernels(model, piece)
+            piece = piece._replace(kernels=kernels)
+            masks = dropout_key(seed, draw, self.dropout)
+            with using_kernels(kernels), masks, tf.GradientTape() as tape:
                 sums, outputs = self._sums(model, piece, training=True)
                 loss = self._training_loss(model, sums, counts)
             sources = [tf_variable(variable) for variable in variables]

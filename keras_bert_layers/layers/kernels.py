@@ -31,6 +31,14 @@ class Mask(NamedTuple):
     learned: bool = False  # whether the bias needs a gradient
 
 
+class Projection(NamedTuple):
+    """The factors of logits over the vocabulary: `states @ table' + bias`."""
+
+    states: Tensor  # (N, H)
+    table: Tensor  # (V, H)
+    bias: Tensor
+
+
 class Kernels:
     """Plain Keras ops, on any backend and with gradients. Each `x` is a matrix of tokens."""
 
@@ -38,6 +46,7 @@ class Kernels:
     rounded = False  # whether batches are padded to a few shapes
     longest: int | None = None  # the most tokens in a row, if the caller knows that
     lanes: Lanes | None = None  # what `pack_rows` last made
+    projection: Projection | None = None  # what `token_logits` was last given, if a loss may use it
 
     def layout(self, x: Tensor, mask: Tensor | None, unpad: bool | None) -> Padded:
         """Choose how a batch (B, L, H) becomes a matrix of tokens."""

@@ -202,7 +202,7 @@ def _described(heads: Mapping[str, TaskModel]) -> dict[str, dict[str, Any]]:
 
 
 def _labelled_for(head: str, batches: Iterable[Batch]) -> Iterator[Batch]:
-    for inputs, targets, weights, _ in batches:
+    for inputs, targets, weights, *_ in batches:
         own = weights.get(head) if isinstance(weights, Mapping) else weights
         rows = is_labelled(targets[head]).numpy()
         if rows.any():

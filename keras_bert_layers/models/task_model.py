@@ -283,9 +283,12 @@ class TaskModel(WithOptions):
         if not ON_TENSORFLOW or self._overrides_loss:
             return None
         terms = loss.values() if isinstance(loss, Mapping) else [loss]
-        if all(isinstance(term, TargetLoss) for term in terms):
-            return OutputLosses(loss, weights)
-        return own if loss is None else None
+        if not all(isinstance(term, TargetLoss) for term in terms):
+            return own if loss is None else None
+        vocabulary_output = None
+        if isinstance(own, OutputLosses) and not self.overrides("call", "__call__"):
+            vocabulary_output = own.vocabulary_output  # which a subclass could have changed
+        return OutputLosses(loss, weights, vocabulary_output)
 
     def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         shared_weights.refuse_moving_other_heads(self, self.joined_heads())

@@ -18,9 +18,8 @@ from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference.fusing import Fusable
 from keras_bert_layers.layers.base import Linear
-from keras_bert_layers.tasks.pretrain.task import Pretrain, with_a_mask
-from keras_bert_layers.tasks.tag.words import join_words
-from keras_bert_layers.tasks.task import Task
+from keras_bert_layers.tasks.abilities import AdaptsCalibration, TakesWords
+from keras_bert_layers.tasks.task import DEFAULT, Task
 
 CalibrationData = object  # a file, any kind of table, or a list of texts or of pairs
 
@@ -34,17 +33,19 @@ SPREAD = 4.0  # standard deviations that a range always covers, however few toke
 def sample(data: CalibrationData, task: Task, reading: Reading) -> tuple[list[Row], list[Row]]:
     """Read rows to calibrate on, and others to compare on."""
     rows = _read(data, task, reading)
-    if isinstance(task, Pretrain):
-        rows = (row | {"text": with_a_mask(row["text"])} for row in rows)
+    if isinstance(task, AdaptsCalibration):
+        rows = map(task.for_calibration, rows)
     return split(rows)
 
 
 def _read(data: Any, task: Task, reading: Reading) -> Iterable[Row]:
     schema = task.schema(labelled=False)
-    if schema.words and is_file(data):  # which may be a training file, with a word on each line
+    if isinstance(task, TakesWords) and schema.words and is_file(data):
+        # It may be a training file, with a word on each line.
         found = read_rows(data, task.schema(labelled=True)._replace(needs_label=False), reading)
-        texts = found.get("text") or (join_words(words)[0] for words in found["words"])
-        return ({"text": text} for text in texts)
+        if found.get("text"):
+            return ({"text": text} for text in found["text"])
+        return (task.request({"words": words}, [DEFAULT]) for words in found["words"])
     if not (is_file(data) or memory.is_table(data)):
         columns = memory.by_role(list(data), (*schema.inputs, *schema.optional))
         data = given_by_keyword(None, schema, columns)[0]

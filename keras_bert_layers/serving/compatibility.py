@@ -7,16 +7,15 @@ import tensorflow as tf
 from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef, TensorInfo
 from tensorflow.types.experimental import ConcreteFunction
 
-from keras_bert_layers.errors import InputError, argument, first_few
+from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference.manifest import GRAPH, MANIFEST, read_manifest, versions
 from keras_bert_layers.io.places import Place
 from keras_bert_layers.models.kinds import task_named
 from keras_bert_layers.serving.loader import LoaderError, read_graph, signatures_of
+from keras_bert_layers.tasks.abilities import breaking_changes, width_may_change
 from keras_bert_layers.tasks.task import Task
 
 Specs = Mapping[str, tf.TensorSpec]
-# Options that change what an output means, but not its name or shape.
-MEANINGS = ("kind", "sigmoid", "normalize", "similarity", "default_prompt")
 
 
 class Signature(NamedTuple):
@@ -59,34 +58,13 @@ def _changes(last: Place, task: Task, new: Mapping[str, Signature]) -> Iterator[
         return
     if (last / MANIFEST).exists():
         manifest = read_manifest(last)
-        yield from _task_changes(task_named(manifest["task"], manifest["options"]), task)
+        yield from breaking_changes(task_named(manifest["task"], manifest["options"]), task)
     for name, definition in definitions.items():
         if name not in new:
             yield f"there would be no signature {name}"
             continue
         for change in _signature_changes(Signature.of_definition(definition), new[name], task):
             yield f"the signature {name} {change}"
-
-
-def _task_changes(old: Task, new: Task) -> Iterator[str]:
-    if old.name != new.name:
-        yield f"the task would be {new.name}, and not {old.name}"
-        return
-    for option in MEANINGS:
-        before = getattr(old, option, None)
-        after = getattr(new, option, None)
-        if before != after:
-            yield f"{option} would be {after!r}, and not {before!r}"
-    before = list(getattr(old, "labels", ()))
-    after = list(getattr(new, "labels", ()))
-    if after[: len(before)] != before and getattr(old, "kind", "") != "regression":
-        yield f"the labels would be {first_few(after, 10)}, and not {first_few(before, 10)}"
-    heads = getattr(new, "heads", {})
-    for name, head in getattr(old, "heads", {}).items():
-        if name not in heads:
-            yield f"there would be no head {name}"
-            continue
-        yield from (f"in {name}, {change}" for change in _task_changes(head, heads[name]))
 
 
 def _signature_changes(old: Signature, new: Signature, task: Task) -> Iterator[str]:
@@ -104,20 +82,14 @@ def _signature_changes(old: Signature, new: Signature, task: Task) -> Iterator[s
         for name, spec in sorted(before.items()):
             if name not in after:
                 yield f"would not give {name}"
-            elif not _fits(spec, after[name], _has_own_width(name, task)):
+            elif not _fits(spec, after[name], width_may_change(task, name)):
                 yield f"would {verb} {name} as {_shown(after[name])}, and not {_shown(spec)}"
 
 
-def _has_own_width(name: str, task: Task) -> bool:
-    """Whether a tensor's width is set by something else than the labels, or a list's padding."""
-    head = getattr(task, "heads", {}).get(name.partition(".")[0], task)
-    return not (hasattr(head, "labels") or head.lists)
-
-
-def _fits(old: tf.TensorSpec, new: tf.TensorSpec, same_width: bool) -> bool:
+def _fits(old: tf.TensorSpec, new: tf.TensorSpec, any_width: bool) -> bool:
     if old.dtype != new.dtype:
         return False
-    return not same_width or old.shape.is_compatible_with(new.shape)
+    return any_width or old.shape.is_compatible_with(new.shape)
 
 
 def _specs(tensors: Mapping[str, TensorInfo]) -> Specs:

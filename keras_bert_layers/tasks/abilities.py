@@ -6,13 +6,13 @@ Code above `tasks/` asks whether a task has an ability, and never which task it 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
-from typing import Any, Literal
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, Literal, Self
 
 from keras_bert_layers.backend import keras, tf
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
-from keras_bert_layers.errors import InputError, argument
+from keras_bert_layers.errors import InputError, argument, first_few
 from keras_bert_layers.fitting.batching import Batches
 from keras_bert_layers.tasks.body import Layers
 from keras_bert_layers.tasks.options import Options
@@ -83,6 +83,55 @@ class Prompts(ABC):
     @abstractmethod
     def signature_for(self, prompt: str | None) -> str:
         """Return the signature that uses a prompt. Raises if there is none, or one is needed."""
+
+
+class AdaptsCalibration(ABC):
+    """A plain text would not show whether two of its models agree."""
+
+    @abstractmethod
+    def for_calibration(self, row: Row) -> Row:
+        """Return the row that an int8 or half-precision export is tried on in its place."""
+
+
+class ChecksVersions(ABC):
+    """Its options can change what an export's answers mean, while their names and types stay."""
+
+    @abstractmethod
+    def breaking_changes(self, old: Self) -> Iterator[str]:
+        """Yield a clause for each change from an older version that would break its clients."""
+
+    def width_may_change(self, output: str) -> bool:
+        """Whether a new version may give this tensor another width, as one more label would."""
+        return False
+
+
+def breaking_changes(old: Task, new: Task) -> Iterator[str]:
+    """`ChecksVersions.breaking_changes`, for any two tasks."""
+    if old.name != new.name:
+        yield f"the task would be {new.name}, and not {old.name}"
+    elif isinstance(old, ChecksVersions) and isinstance(new, ChecksVersions):
+        yield from new.breaking_changes(old)
+
+
+def width_may_change(task: Task, output: str) -> bool:
+    """`ChecksVersions.width_may_change`, for any task. The width of a list is only padding."""
+    if isinstance(task, ChecksVersions):
+        return task.width_may_change(output)
+    return bool(task.lists)
+
+
+def changed_options(old: Task, new: Task, *names: str) -> Iterator[str]:
+    for name in names:
+        before = getattr(old, name)
+        after = getattr(new, name)
+        if before != after:
+            yield f"{name} would be {after!r}, and not {before!r}"
+
+
+def changed_labels(old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
+    """Labels may be added at the end, and must otherwise stay."""
+    if list(new[: len(old)]) != list(old):
+        yield f"the labels would be {first_few(new, 10)}, and not {first_few(old, 10)}"
 
 
 def prefixes_of(task: Task) -> Mapping[str, str]:

@@ -50,3 +50,16 @@ def test_a_step_has_the_loss_and_gradient_of_the_plain_layers(family):
     for name, weight in weights_of(model).items():
         gradient = tf.convert_to_tensor(expected[name])
         assert_allclose(before[name] - weight, gradient, atol=1e-5, err_msg=name)
+
+
+@pytest.mark.eager
+def test_logits_that_a_subclass_has_changed_are_the_ones_that_its_loss_reads():
+    class Flat(kbl.Pretrainer):
+        def call(self, inputs, training=None):
+            return {"mlm_logits": 0 * super().call(inputs, training=training)["mlm_logits"]}
+
+    model = randomised(Flat(small_encoder(pooler=False), nsp=False))
+    x, ids, _ = batch()
+    model.compile(keras.optimizers.SGD(1.0))
+    history = model.fit(tf.data.Dataset.from_tensors((x, {"mlm_logits": ids})), verbose=0).history
+    assert history["loss"] == pytest.approx([np.log(model.encoder.config.vocab_size)], 1e-5)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -23,9 +23,12 @@ from keras_bert_layers.metrics.agreement import RANKS, Agreement, same
 from keras_bert_layers.tasks import frequencies
 from keras_bert_layers.tasks.abilities import (
     ChecksHead,
+    ChecksVersions,
     NamedLabels,
     ReadsGraphLabels,
     WeighsClasses,
+    changed_labels,
+    changed_options,
 )
 from keras_bert_layers.tasks.body import VECTORS, Body
 from keras_bert_layers.tasks.classify import cosines, graph_labels, kept_head, long_texts, relevance
@@ -59,7 +62,9 @@ MOST_CUT = 0.1  # of a new model's training rows. With more, it reads windows
 
 
 @dataclass(frozen=True, kw_only=True)
-class Classify(ClassifyOptions, Task, NamedLabels, WeighsClasses, ReadsGraphLabels, ChecksHead):
+class Classify(
+    ClassifyOptions, Task, NamedLabels, WeighsClasses, ReadsGraphLabels, ChecksHead, ChecksVersions
+):
     """A target is a class's index, a list of labels' indices, or a score."""
 
     outputs: ClassVar = {"logits": Output((Axis.ROW, Axis.LABEL))}
@@ -305,6 +310,14 @@ class Classify(ClassifyOptions, Task, NamedLabels, WeighsClasses, ReadsGraphLabe
 
     def main_score(self, report: Row) -> str:
         return "f1" if self.kind == MULTI_LABEL else super().main_score(report)
+
+    def breaking_changes(self, old: Self) -> Iterator[str]:
+        yield from changed_options(old, self, "kind", "sigmoid")
+        if old.kind != REGRESSION:
+            yield from changed_labels(old.labels, self.labels)
+
+    def width_may_change(self, output: str) -> bool:
+        return True
 
     def agreement(self) -> Agreement:
         if self.kind == REGRESSION:

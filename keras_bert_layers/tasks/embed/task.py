@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
@@ -19,7 +20,12 @@ from keras_bert_layers.errors import InputError, argument, first_few, quote
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.objectives import Objective
 from keras_bert_layers.layers.pooling import Finish
-from keras_bert_layers.tasks.abilities import Prompts, ReadsGraphLabels
+from keras_bert_layers.tasks.abilities import (
+    ChecksVersions,
+    Prompts,
+    ReadsGraphLabels,
+    changed_options,
+)
 from keras_bert_layers.tasks.body import VECTORS, Body
 from keras_bert_layers.tasks.classify.labels import REGRESSION, encode_targets, numeral
 from keras_bert_layers.tasks.embed import losses, scores
@@ -39,7 +45,7 @@ DOCUMENT_PROMPTS = ("document", "passage", "corpus")  # sentence-transformers' n
 
 
 @dataclass(frozen=True, kw_only=True)
-class Embed(EmbedOptions, Task, Prompts, ReadsGraphLabels):
+class Embed(EmbedOptions, Task, Prompts, ReadsGraphLabels, ChecksVersions):
     """A target is a pair's score, or a single text's vector."""
 
     outputs: ClassVar = {"embedding": Output((Axis.ROW, Axis.FEATURE))}
@@ -148,6 +154,9 @@ class Embed(EmbedOptions, Task, Prompts, ReadsGraphLabels):
         if name in DOCUMENT_PROMPTS and self.prompts[name]:
             return self.prompts | {"document": self.prompts[name]}
         return self.prompts
+
+    def breaking_changes(self, old: Self) -> Iterator[str]:
+        return changed_options(old, self, "normalize", "similarity", "default_prompt")
 
     def prefixes(self) -> dict[str, str]:
         """Each prompt has a signature of its own name."""

@@ -20,7 +20,7 @@ from keras_bert_layers.layers import MaskedLMHead, NSPHead
 from keras_bert_layers.layers.pooling import AfterFirst, WithoutFirst
 from keras_bert_layers.layers.shapes import pad_to
 from keras_bert_layers.metrics.agreement import Agreement, same
-from keras_bert_layers.tasks.abilities import DrawsExamples
+from keras_bert_layers.tasks.abilities import AdaptsCalibration, DrawsExamples
 from keras_bert_layers.tasks.body import Body
 from keras_bert_layers.tasks.pretrain import examples
 from keras_bert_layers.tasks.pretrain.options import PretrainOptions
@@ -33,7 +33,7 @@ CANDIDATES = 5
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pretrain(PretrainOptions, Task, DrawsExamples):
+class Pretrain(PretrainOptions, Task, DrawsExamples, AdaptsCalibration):
     """Its examples are drawn from a corpus: see `examples.py`."""
 
     outputs: ClassVar = {
@@ -82,7 +82,10 @@ class Pretrain(PretrainOptions, Task, DrawsExamples):
         return examples.examples(model, **keywords)
 
     def objective(self) -> Objective:
-        return OutputLosses({name: CrossEntropy() for name in list(self.outputs)[: 1 + self.nsp]})
+        losses = {"mlm_logits": CrossEntropy()}
+        if self.nsp:
+            losses["nsp_logits"] = CrossEntropy()
+        return OutputLosses(losses, vocabulary_output="mlm_logits")
 
     def signatures(self) -> dict[str, tuple[str, ...]]:
         return text_or_pairs(self.pairs)
@@ -120,6 +123,9 @@ class Pretrain(PretrainOptions, Task, DrawsExamples):
         each = map(zip, answer["tokens"][: answer["count"]], answer["scores"])
         masks = [[{"token": token, "score": score} for token, score in mask] for mask in each]
         return {"masks": masks} | ({"is_next": answer["is_next"]} if "is_next" in answer else {})
+
+    def for_calibration(self, row: Row) -> Row:
+        return row | {"text": with_a_mask(row["text"])}
 
     def agreement(self) -> Agreement:
         return same("same best tokens", lambda row: [x[0]["token"] for x in row["masks"]], 0.85)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 from keras_bert_layers.backend import Tensor, keras, tf
 from keras_bert_layers.data.names import Row
@@ -15,7 +15,15 @@ from keras_bert_layers.data.table import Schema
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.metrics.agreement import Agreement
-from keras_bert_layers.tasks.abilities import ChecksHead, TakesWords, WeighsClasses, prefixes_of
+from keras_bert_layers.tasks.abilities import (
+    ChecksHead,
+    ChecksVersions,
+    TakesWords,
+    WeighsClasses,
+    breaking_changes,
+    prefixes_of,
+    width_may_change,
+)
 from keras_bert_layers.tasks.body import Body
 from keras_bert_layers.tasks.classify.task import Classify
 from keras_bert_layers.tasks.embed.task import Embed
@@ -43,7 +51,7 @@ TAKEN = ("text", "words", "count", "invalid", *FLAGS, "rows", "confidence", "lin
 
 
 @dataclass(frozen=True, kw_only=True)
-class Several(Task, WeighsClasses, TakesWords, ChecksHead):
+class Several(Task, WeighsClasses, TakesWords, ChecksHead, ChecksVersions):
     """`tasks` has each head's `task` and `options`, by its name.
 
     The model has an output of that name for each. An answer's tensors are called `NAME.FIELD`.
@@ -168,6 +176,20 @@ class Several(Task, WeighsClasses, TakesWords, ChecksHead):
 
     def score(self, rows: Rows, predict: Predict) -> Scored:
         return scores.score(rows, self.learners, predict)
+
+    def breaking_changes(self, old: Self) -> Iterator[str]:
+        for name, head in old.heads.items():
+            if name not in self.heads:
+                yield f"there would be no head {name}"
+                continue
+            for change in breaking_changes(head, self.heads[name]):
+                yield f"in {name}, {change}"
+
+    def width_may_change(self, output: str) -> bool:
+        head = self.heads.get(output.partition(".")[0])
+        if head is None:
+            return bool(self.lists)
+        return width_may_change(head, output)
 
     def agreement(self) -> Agreement:
         return scores.worst_of({name: task.agreement() for name, task in self.heads.items()})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar, Literal, Self
@@ -20,7 +20,13 @@ from keras_bert_layers.fitting.objectives import Objective, OutputLosses
 from keras_bert_layers.layers import crf, pointer
 from keras_bert_layers.metrics.agreement import Agreement
 from keras_bert_layers.tasks import frequencies
-from keras_bert_layers.tasks.abilities import NamedLabels, TakesWords, WeighsClasses
+from keras_bert_layers.tasks.abilities import (
+    ChecksVersions,
+    NamedLabels,
+    TakesWords,
+    WeighsClasses,
+    changed_labels,
+)
 from keras_bert_layers.tasks.body import Body
 from keras_bert_layers.tasks.options import Need, Options
 from keras_bert_layers.tasks.tag import answers, examples, labels, schemes, scores
@@ -46,7 +52,7 @@ FIRST_SPAN_LOGIT = -8.0  # the log-odds of 1 in 3,000: few spans are an entity o
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tag(TagSet, Task, NamedLabels, WeighsClasses, TakesWords):
+class Tag(TagSet, Task, NamedLabels, WeighsClasses, TakesWords, ChecksVersions):
     """A target is an `Annotated` text."""
 
     outputs: ClassVar = {"logits": Output((Axis.ROW, Axis.TOKEN, Axis.LABEL))}
@@ -173,6 +179,12 @@ class Tag(TagSet, Task, NamedLabels, WeighsClasses, TakesWords):
 
     def main_score(self, report: Row) -> str:
         return "f1" if self.marks_entities else "accuracy"
+
+    def breaking_changes(self, old: Self) -> Iterator[str]:
+        return changed_labels(old.labels, self.labels)
+
+    def width_may_change(self, output: str) -> bool:
+        return True
 
     def agreement(self) -> Agreement:
         return Agreement("entity F1", scores.shared_entities, 0.95)

@@ -27,7 +27,7 @@ from keras_bert_layers.layers.kernels import Kernels
 from keras_bert_layers.tasks.tag.scores import shared_entities
 from keras_bert_layers.text.sentences import split_sentences
 from keras_bert_layers.workflows.distillation import imitation
-from keras_bert_layers.workflows.distillation.teacher import record
+from keras_bert_layers.workflows.distillation.teacher import write_outputs
 from tests.reading import read_pairs, read_squad
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
@@ -198,14 +198,15 @@ def taught_tiny(tuning):
     """A recipe for `sst2` with a teacher added, whose outputs all such runs share."""
 
     def run(args, folder):
-        def record_once(teacher, examples, place):
-            record(teacher, examples, kept := args.out / "sst2-teacher")
+        def write_once(teacher, examples, place, precision):
+            kept = args.out / "sst2-teacher"
+            write_outputs(teacher, examples, kept, precision)
             shutil.copytree(kept, place, dirs_exist_ok=True)
 
         train, dev = args.data / tuning.train.name, args.data / tuning.dev.name
         recipe, scores = {"model": TINY, "epochs": tuning.epochs, "learning_rate": tuning.rate}, []
         for seed in range(tuning.seeds):
-            with mock.patch("keras_bert_layers.workflows.distillation.job.record", record_once):
+            with mock.patch(f"{write_outputs.__module__}.write_outputs", write_once):
                 out = folder / f"seed-{seed}"
                 report = kbl.distill(SST2_TEACHER, train, out, dev=dev, seed=seed, **recipe)
             scores.append(report["student"]["accuracy"])

@@ -6,6 +6,7 @@ is first used, so that models can be built, loaded and saved where there is no T
 """
 
 import os
+import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import keras
+import numpy as np
 from keras import ops as ops
 
 from keras_bert_layers.errors import InputError, needing_extra
@@ -141,6 +143,38 @@ def refuse_other_keras(inputs: Tensor) -> None:
             "This is a tf_keras layer inside a Keras 3 model. Unset TF_USE_LEGACY_KERAS, "
             "or build the model with tf_keras."
         )
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed every global generator for a block, and then put each back where it was.
+
+    Keras and TensorFlow have no public way to read their generators' states.
+    """
+    from keras.src.backend.common.global_state import GLOBAL_STATE_TRACKER
+    from tensorflow.python.eager.context import context
+
+    attributes = [
+        (context(), "_seed"),
+        (context(), "_rng"),
+        (GLOBAL_STATE_TRACKER, "global_random_seed"),
+        (GLOBAL_STATE_TRACKER, "global_seed_generator"),
+    ]
+    if LEGACY:
+        from tf_keras.src.backend import _SEED_GENERATOR
+
+        attributes.append((_SEED_GENERATOR, "generator"))
+    values = [getattr(owner, name, None) for owner, name in attributes]
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    keras.utils.set_random_seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        for (owner, name), value in zip(attributes, values, strict=True):
+            setattr(owner, name, value)
 
 
 def object_sharing() -> ModuleType:

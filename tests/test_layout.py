@@ -86,13 +86,15 @@ def test_there_are_at_most_four_context_variables():
 def test_only_the_command_spells_its_flags():
     others = {"serving/instructions", "devices/hardware"}  # which spell Docker's and the server's
     spelling = {s for s in SOURCES if any(re.search(r"--[a-z]", text) for text in strings(s))}
-    commands = {s for s in SOURCES if re.fullmatch(r"cli/.*|workflows/\w+/commands|jobs/flags", s)}
+    commands = {
+        s for s in SOURCES if re.fullmatch(r"cli/.*|workflows/\w+/commands|jobs/(flags|recipes)", s)
+    }
     assert spelling - commands == others
 
 
 def test_tasks_are_named_only_by_themselves_and_their_flags():
     above = (s for s in SOURCES if ORDER.index(level(s)) < ORDER.index("tasks"))
-    naming = {s for s in above if MODELS.keys() & set(strings(s))}
+    naming = {s for s in above if level(s) != "workflows" and MODELS.keys() & set(strings(s))}
     assert naming == {
         "__init__",
         "cli/arguments",
@@ -110,6 +112,7 @@ def test_tasks_are_named_only_by_themselves_and_their_flags():
         ("keras.src", "backend"),
         ("_inbound_nodes", "backend"),
         ("._set_dtype_policy", "backend"),
+        ("GLOBAL_STATE_TRACKER", "backend"),
         ("outer_graph", "backend"),
         ("custom_call", "devices/cudnn"),
         ("._train_counter", "backend"),

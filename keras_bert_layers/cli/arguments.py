@@ -9,30 +9,19 @@ from importlib.metadata import version
 from keras_bert_layers.errors import without_secrets
 from keras_bert_layers.jobs import flag_values, flags
 from keras_bert_layers.jobs.flags import CORPUS, FORMS, LABELS, MODEL, Commands
-from keras_bert_layers.models.config import EXPORT_PRECISIONS, SIZES, TARGETS
-from keras_bert_layers.options import FRACTION, Option
+from keras_bert_layers.jobs.recipes import FinetuneOptions, PretrainingOptions
+from keras_bert_layers.models.config import EXPORT_PRECISIONS, TARGETS
+from keras_bert_layers.options import Option, declared_options
 from keras_bert_layers.tasks.entry import TaskEntry, fine_tuned_tasks
 from keras_bert_layers.workflows.contract import add_workflow_commands
 
 FLAG = re.compile(r"--?[A-Za-z]\S*")
 
+FINETUNE_OPTIONS = declared_options(FinetuneOptions)
 # The flags of `kbl finetune` that a task's entry may ask for.
-JOB_FLAGS = {
+JOB_FLAGS = FINETUNE_OPTIONS | {
     "labels": Option(help=LABELS, metavar="FILE"),
     "offsets": flags.OFFSETS,
-    "class_weights": Option(
-        help="balanced, or as in spam=5,ham=1", parse=flag_values.class_weights, metavar="W"
-    ),
-    "calibrate_scores": Option(
-        default=False,
-        help="fit a temperature to --dev, and for multi-label a threshold for each label",
-        switch=True,
-    ),
-    "min_precision": Option(
-        help="abstain on the least sure rows, so that the other answers have this precision",
-        range=FRACTION,
-        metavar="P",
-    ),
 }
 
 
@@ -114,7 +103,7 @@ def _corpus(commands: Commands) -> None:
     start.add_argument("--model", help="or the model that will be continued")
     add("--out", required=True, metavar="DIR")
     flags.overwrite(parser, "a finished corpus")
-    flags.lowercase(add)
+    flags.as_in_training(parser, "lowercase")
     flags.revision(parser)
     flags.columns(parser, "text", more=", in a table")
     flags.encoding(parser)
@@ -127,23 +116,10 @@ def _pretrain(commands: Commands) -> None:
     kinds = "of text or Google's TFRecords; or what kbl corpus wrote"
     add("corpus", nargs="+", metavar="CORPUS", help=f"{CORPUS}, {kinds}")
     add("--model", help=f"continue from {MODEL}")
-    add("--vocab", metavar="DIR", help="start afresh with this vocabulary")
-    add("--size", choices=SIZES, help="and this size")
-    add("--family", choices=("bert", "modernbert"), help="and this kind of block (bert)")
-    recipes = "the defaults of other flags: fast from scratch, and paper with --model"
-    add("--recipe", choices=("fast", "paper"), help=recipes)
-    add(
-        "--dev",
-        nargs="+",
-        metavar="CORPUS",
-        help="held-out text, which picks the best step",
-    )
-    add("--mask-rate", type=flag_values.fraction, metavar="R", help="default: the recipe's")
-    counted = "start a new masked LM's bias at the log of each token's frequency"
-    add("--frequency-bias", action=argparse.BooleanOptionalAction, help=counted)
-    near = "in a new BERT, start two heads of each lower block looking at a token's two neighbours"
-    add("--neighbour-start", action=argparse.BooleanOptionalAction, help=near)
-    add("--whole-words", action="store_true", help="mask all the pieces of a word together")
+    add("--dev", nargs="+", metavar="CORPUS", help="held-out text, which picks the best step")
+    for name, option in declared_options(PretrainingOptions).items():
+        flags.add_option(parser, name, option)
+    add("--family", choices=("bert", "modernbert"), help="a new model's kind of block (bert)")
     add("--no-nsp", action="store_true", help="train the masked LM alone")
     flags.columns(parser, "text", more=", in a table")
     flags.encoding(parser)
@@ -167,11 +143,8 @@ def _finetune_task(parser: argparse.ArgumentParser, entry: TaskEntry) -> None:
     add("--model", required=True, help=MODEL)
     add("--train", required=True, metavar="FILE")
     add("--dev", metavar="FILE", help="score each epoch, and keep the best")
-    early = "stop after N epochs with no better score"
-    add("--patience", type=flag_values.count, metavar="N", help=early)
-    add("--freeze", type=int, metavar="N", help="leave the embeddings and N blocks unchanged")
-    kept = "go on from the model's own head, with any new labels; by default, if it fits"
-    add("--keep-head", action=argparse.BooleanOptionalAction, help=kept)
+    for name in ("patience", "freeze", "keep_head"):
+        flags.add_option(parser, name, FINETUNE_OPTIONS[name])
     flags.encoding(parser)
     flags.columns(parser, *(role.replace("_", "-") for role in entry.columns))
     for name, option in entry.options.flags().items():

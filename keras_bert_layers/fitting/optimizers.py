@@ -19,6 +19,7 @@ from keras_bert_layers.backend import (
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.fitting import updates
 from keras_bert_layers.fitting.losses import sum_over_replicas
+from keras_bert_layers.fitting.options import ALGORITHMS, BETA_2
 from keras_bert_layers.fitting.updates import assign_locally, read, tf_variable
 from keras_bert_layers.layers.base import Level, set_untracked
 
@@ -32,8 +33,6 @@ UNSUPPORTED = {
     "use_ema",
     "weight_decay",
 }
-ALGORITHMS = ("adamw", "lamb", "muon")
-BETA_2 = 0.999
 
 
 def optimizer(

@@ -1,7 +1,6 @@
 """A fine-tuning run's dev rows: they score each epoch, and then may calibrate the model."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows, read_rows
@@ -12,6 +11,7 @@ from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.jobs import origins
 from keras_bert_layers.jobs.heads import Start
 from keras_bert_layers.jobs.overlap import Overlap, without_training_rows
+from keras_bert_layers.jobs.recipes import FinetuneOptions
 from keras_bert_layers.metrics.classes import abridged
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.tasks.classify.abstaining import abstaining, ready_to_abstain
@@ -42,7 +42,7 @@ class Dev:
     def score(self) -> Row:
         return abridged(self._scored(self._with_own_labels()).report)
 
-    def finish(self, step: int) -> Row:
+    def finish(self, step: object) -> Row:
         """Fit what was asked for to the weights that were kept. Returns the run's results."""
         model = self.model
         fitted: Row = {}
@@ -58,7 +58,7 @@ class Dev:
             fitted |= {"min_precision": self.min_precision, "abstain_below": model.abstain_below}
         scored = self._scored(self.rows)
         scored.warn_of_collapse()
-        return {"step": step} | abridged(scored.report) | fitted | self.overlap.report()
+        return {"step": step} | abridged(scored.report) | fitted
 
     def _scored(self, rows: Rows) -> Scored:
         return self.model.task.score(rows, Predictor.of(self.model))
@@ -71,29 +71,15 @@ class Dev:
         return self.rows.take([row for row, target in targets if target != IGNORED])
 
 
-def check_dev_flags(
-    dev: Any, patience: int | None, calibrate_scores: bool, min_precision: float | None
-) -> None:
-    if patience is not None and not (type(patience) is int and patience > 0):
-        raise InputError(f"{argument('patience')} is a positive whole number, not {patience!r}.")
-    if dev is not None:
-        return
-    if patience:
-        raise InputError(f"Early stopping needs {argument('dev')}.")
-    if calibrate_scores:
-        raise InputError(f"{argument('calibrate_scores', True)} needs {argument('dev')}.")
-    if min_precision is not None:
-        raise InputError(f"{argument('min_precision')} needs {argument('dev')}.")
-
-
 def read_dev(
     start: Start,
-    source: Any,
+    source: object,
     reading: Reading,
     train: Rows,
-    calibrate_scores: bool,
-    min_precision: float | None,
+    options: FinetuneOptions,
 ) -> Dev:
+    calibrate_scores = options.calibrate_scores
+    min_precision = options.min_precision
     model = start.model
     task = model.task
     if calibrate_scores and getattr(task, "kind", REGRESSION) == REGRESSION:

@@ -9,20 +9,21 @@ from typing import Any
 from keras_bert_layers.backend import keras
 from keras_bert_layers.checkpoints import GivenHead, load_as_stored
 from keras_bert_layers.data.memory import as_list
-from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.opening import is_file
 from keras_bert_layers.data.rows import Rows, read_rows
 from keras_bert_layers.data.table import Reading
-from keras_bert_layers.errors import InputError, argument, refuse_unknown, require_switches
+from keras_bert_layers.data.types import Report
+from keras_bert_layers.errors import InputError, argument, refuse_unknown
+from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.supervisor import Validation
 from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.jobs import few_labels, origins
-from keras_bert_layers.jobs.dev_rows import Dev, check_dev_flags, read_dev
+from keras_bert_layers.jobs.dev_rows import Dev, read_dev
 from keras_bert_layers.jobs.heads import Start, start_from
 from keras_bert_layers.jobs.plans import Plan
-from keras_bert_layers.jobs.recipes import SETTINGS, Recipe
-from keras_bert_layers.jobs.training import Training
+from keras_bert_layers.jobs.recipes import RECIPE_KEYWORDS, FinetuneOptions, Recipe, Settings
+from keras_bert_layers.jobs.skeleton import Identity, Job, Setup, usual_epochs
 from keras_bert_layers.models.compiling import usual_rate
 from keras_bert_layers.models.datasets import examples_of
 from keras_bert_layers.models.feeds import Feed
@@ -40,10 +41,10 @@ READING = (*COLUMNS, "labels", "encoding", "offsets", "split")
 def finetune(
     task: str,
     model: keras.Model | PathLike,
-    train: Any,
+    train: object,
     out: PathLike,
     *,
-    dev: Any = None,
+    dev: object = None,
     freeze: int | None = None,
     patience: int | None = None,
     keep_head: bool | None = None,
@@ -51,7 +52,7 @@ def finetune(
     min_precision: float | None = None,
     class_weights: str | Mapping[str, float] | None = None,
     **settings: Any,
-) -> Row:
+) -> Report:
     """Fine-tune a model, as `kbl finetune` does. The same call again resumes.
 
     Args:
@@ -80,76 +81,172 @@ def finetune(
         ['bad', 'good']
     """
     kind = _model_for(task)
-    own_flags = _flags_of(kind)
-    refuse_unknown(settings, [*READING, *SETTINGS, *own_flags], f"kbl.finetune({task!r})")
-    require_switches(keep_head=keep_head, calibrate_scores=calibrate_scores)
+    known = [*READING, *RECIPE_KEYWORDS, *_flags_of(kind)]
+    refuse_unknown(settings, known, f"kbl.finetune({task!r})")
     if isinstance(class_weights, Mapping):  # whose keys and values may be NumPy's
-        class_weights = dict(
-            zip(as_list([*class_weights]), map(float, class_weights.values()), strict=True)
-        )
-    check_dev_flags(dev, patience, calibrate_scores, min_precision)
-    recipe = Recipe(**{name: settings[name] for name in SETTINGS if name in settings})
-    reading = Reading.of(**{name: settings.get(name) for name in READING})
-    flags = {name: settings[name] for name in own_flags if settings.get(name) is not None}
-    with Training(out, recipe) as training:
-        begun = training.begun_with()
+        labels = as_list(list(class_weights))
+        class_weights = dict(zip(labels, map(float, class_weights.values()), strict=True))
+    options = FinetuneOptions(
+        freeze=freeze,
+        patience=patience,
+        keep_head=keep_head,
+        calibrate_scores=calibrate_scores,
+        min_precision=min_precision,
+        class_weights=class_weights,
+    )
+    if dev is None:
+        _refuse_what_needs_dev(options)
+    recipe = Recipe.among(settings)
+    return Finetuning(kind, model, train, dev, options, settings).run(out, recipe)
+
+
+class Finetuning(Job):
+    """The steps of `finetune`. `keywords` are its further ones."""
+
+    checkpoint: OurModel
+    rows: Rows
+    start: Start
+    dev: Dev | None = None
+    data: dict[str, origins.DataOrigin]
+
+    def __init__(
+        self,
+        kind: type[TaskModel],
+        source: object,
+        train: object,
+        dev: object,
+        options: FinetuneOptions,
+        keywords: Settings,
+    ) -> None:
+        self.kind = kind
+        self.source = source
+        self.train_source = train
+        self.dev_source = dev
+        self.options = options
+        self.keywords = {name: keywords.get(name) for name in (*READING, *_flags_of(kind))}
+        self.reading = Reading.of(**{name: keywords.get(name) for name in READING})
+        given = [name for name in _flags_of(kind) if keywords.get(name) is not None]
+        self.task_flags = {name: keywords[name] for name in given}
+
+    def load(self) -> None:
         # An adapter's files may not say what its head means, which matters if that may be kept.
-        head = GivenHead(reading.labels, flags.get("kind"), [] if keep_head is False else [task])
-        checkpoint = training.open(model, partial(load_as_stored, given=head))
-        encoder = checkpoint.encoder
-        if encoder.tokenizer is None:
-            raise InputError(f"{encoder.source or 'This model'} has no vocabulary.")
-        if keep_head and not isinstance(checkpoint, kind):
-            name = encoder.source or "This model"
-            raise InputError(f"{name} is no {kind.__name__}, so it has no such head to keep.")
-        reader = checkpoint.task if keep_head else kind.TASK()
-        rows = read_rows(train, reader.schema(labelled=True), reading)
-        with training.scope():
-            start = start_from(checkpoint, kind, rows, keep_head, flags, recipe.max_length, begun)
-        tuned = start.model
-        rows = tuned.task.with_targets(rows)
-        held_out = None
-        if dev is not None:
-            held_out = read_dev(start, dev, reading, rows, calibrate_scores, min_precision)
+        kept_heads = [] if self.options.keep_head is False else [self.kind.TASK.name]
+        head = GivenHead(self.reading.labels, self.task_flags.get("kind"), kept_heads)
+        opener = partial(load_as_stored, given=head)
+        self.checkpoint = self.training.open(self.source, self.recipe.revision, opener)
+        name = self.checkpoint.encoder.source or "This model"
+        if self.checkpoint.encoder.tokenizer is None:
+            raise InputError(f"{name} has no vocabulary.")
+        if self.options.keep_head and not isinstance(self.checkpoint, self.kind):
+            raise InputError(f"{name} is no {self.kind.__name__}, so it has no such head to keep.")
 
-        contents, data = _identified(start, train, rows, dev, held_out)
-        choices: Row = {"freeze": freeze, "patience": patience, "keep_head": start.keeps_head}
-        choices |= {"calibrate_scores": calibrate_scores, "class_weights": class_weights}
-        choices |= {name: _recorded(settings.get(name)) for name in (*READING, *own_flags)}
-        # The precision is not among the settings, so that one that fails can be lowered.
-        finished = training.begin(task, contents, choices)
-        if finished:
-            _refuse_other_precision(out, finished.get("min_precision"), min_precision)
-            return finished
-        origin = {"job": f"finetune {task}", "base": origins.of_model(checkpoint), "data": data}
-        if freeze is not None:
-            encoder.freeze(freeze)
-        if recipe.lora is not None:
-            encoder.enable_lora(recipe.lora)
-        examples = examples_of(tuned, rows, class_weights)
-        training.settle_length(tuned, examples, checkpoint if start.keeps_head else None)
-        start.set_first_weights(rows, TrainingBatches({"x": Feed(examples, 1, None)}))
+    def read(self) -> None:
+        task = self.checkpoint.task if self.options.keep_head else self.kind.TASK()
+        self.rows = read_rows(self.train_source, task.schema(labelled=True), self.reading)
 
-        per_epoch = math.ceil(len(examples) / recipe.batch_size)
-        validation = None
-        if held_out:
-            validation = Validation(
-                held_out.score,
-                tuned.task.main_score,
-                every=per_epoch,
-                patience=patience,
-                data=held_out.fingerprint,
-                scores_start=start.can_answer and not held_out.trained_the_start,
+    def build(self) -> TaskModel:
+        """Settle the task on the training rows. Only then can any rows' labels become targets."""
+        begun = self.training.begun_with()
+        with self.training.scope():
+            self.start = start_from(
+                self.checkpoint,
+                self.kind,
+                self.rows,
+                self.options.keep_head,
+                self.task_flags,
+                self.recipe.max_length,
+                begun,
             )
-        plan = _plan(start, recipe, len(rows), per_epoch)
-        results = training.fit(tuned, examples, plan, validation, save_last=bool(min_precision))
-        if results["step"] == 0 and not (calibrate_scores or min_precision):
-            tuned.task = replace(tuned.task, **start.fitted)  # their weights are back
-        if held_out:
-            results = training.workers.on_chief(partial(held_out.finish, results["step"]))
-        if start.added_labels:
-            results = results | {"added_labels": start.added_labels}
-        return training.save_model(tuned, results, origin)
+        model = self.start.model
+        self.rows = model.task.with_targets(self.rows)
+        if self.dev_source is not None:
+            self.dev = read_dev(self.start, self.dev_source, self.reading, self.rows, self.options)
+        if self.options.freeze is not None:
+            model.encoder.freeze(self.options.freeze)
+        return model
+
+    def identify(self) -> Identity:
+        fingerprints = _model_fingerprints(self.start, self.rows)
+        sources = {"train": (self.train_source, self.rows)}
+        if self.dev:
+            sources["dev"] = self.dev_source, self.dev.as_read
+        else:
+            fingerprints["dev"] = None
+        self.data = {}
+        for role, (source, rows) in sources.items():
+            key, fingerprint = origins.fingerprint(role, source, rows)
+            fingerprints[key] = fingerprint
+            self.data[role] = origins.of_data(source, len(rows), fingerprint)
+
+        # `min_precision` is left out, so that one that cannot be reached can be lowered.
+        choices: Settings = {
+            "freeze": self.options.freeze,
+            "patience": self.options.patience,
+            "keep_head": self.start.keeps_head,
+            "calibrate_scores": self.options.calibrate_scores,
+            "class_weights": self.options.class_weights,
+        }
+        choices |= {name: _as_flag_gives(value) for name, value in self.keywords.items()}
+        return Identity(
+            task=self.kind.TASK.name,
+            fingerprints=fingerprints,
+            choices=choices,
+            command=f"finetune {self.kind.TASK.name}",
+            sources={"base": self.checkpoint},
+        )
+
+    def set_up(self) -> Setup:
+        start = self.start
+        examples = examples_of(start.model, self.rows, self.options.class_weights)
+        self.training.settle_length(
+            start.model, examples, self.checkpoint if start.keeps_head else None
+        )
+        start.set_first_weights(self.rows, TrainingBatches({"x": Feed(examples, 1, None)}))
+        setup = Setup(examples=examples, plan=self._plan(examples), data=self.data)
+        if self.dev is None:
+            return setup
+        validation = Validation(
+            self.dev.score,
+            start.model.task.main_score,
+            every=self.steps_in_epoch(examples),
+            patience=self.options.patience,
+            data=self.dev.fingerprint,
+            scores_start=start.can_answer and not self.dev.trained_the_start,
+        )
+        save_last = bool(self.options.min_precision)
+        return replace(setup, validation=validation, overlap=self.dev.overlap, save_last=save_last)
+
+    def report(self, best: Report) -> Report:
+        model = self.start.model
+        fits_anew = self.options.calibrate_scores or self.options.min_precision
+        if best["step"] == 0 and not fits_anew:  # the weights that these were fitted to are back
+            model.task = replace(model.task, **self.start.fitted)
+        results = best
+        if self.dev:
+            results = self.training.workers.on_chief(partial(self.dev.finish, best["step"]))
+        if self.start.added_labels:
+            results = results | {"added_labels": self.start.added_labels}
+        return results
+
+    def report_again(self, results: Report) -> Report:
+        had = results.get("min_precision")
+        if had != self.options.min_precision:
+            flag = f"{'with' if had else 'without'} {argument('min_precision', had)}"
+            out = self.training.folder.path
+            raise InputError(f"The run in {out} has finished, {flag}. Name another folder.")
+        return results
+
+    def _plan(self, examples: Examples) -> Plan:
+        start = self.start
+        steps = self.steps_in_epoch(examples)
+        epochs = usual_epochs(start.model, steps)
+        rate = usual_rate(start.model)
+        if start.is_cosine:
+            epochs = min(epochs, few_labels.most_epochs(len(self.rows), len(start.model.labels)))
+            rate *= few_labels.share_of_rate(len(self.rows))
+        if start.keeps_head:
+            rate = min(rate, _earlier_rate(start.model, self.recipe))
+        return self.plan(steps * self.recipe.batch_size, epochs, rate, start.model.max_length)
 
 
 def _model_for(task: str) -> type[TaskModel]:
@@ -167,68 +264,42 @@ def _flags_of(kind: type[TaskModel]) -> list[str]:
     return names
 
 
-def _recorded(setting: Any) -> Any:
-    """A keyword's value, as the command's flag gives it."""
-    if isinstance(setting, Mapping):
-        return [[name, value] for name, value in setting.items()]
-    if is_file(setting) or isinstance(setting, int):
-        return str(setting)
-    return setting
+def _refuse_what_needs_dev(options: FinetuneOptions) -> None:
+    if options.patience:
+        raise InputError(f"Early stopping needs {argument('dev')}.")
+    if options.calibrate_scores:
+        raise InputError(f"{argument('calibrate_scores', True)} needs {argument('dev')}.")
+    if options.min_precision is not None:
+        raise InputError(f"{argument('min_precision')} needs {argument('dev')}.")
 
 
-def _identified(
-    start: Start, train: Any, rows: Rows, dev: Any, held_out: Dev | None
-) -> tuple[Row, Row]:
-    """The fingerprints by which the run knows its model and data; and the data, for the card."""
+def _as_flag_gives(value: object) -> object:
+    """Return a keyword's value as the command's flag gives it, so that the two share a run."""
+    if isinstance(value, Mapping):
+        return [list(item) for item in value.items()]
+    if is_file(value) or isinstance(value, int):
+        return str(value)
+    return value
+
+
+def _model_fingerprints(start: Start, rows: Rows) -> Settings:
     first: OurModel = start.checkpoint
     if not (start.keeps_head or start.is_cosine):
         first = first.encoder
-    contents: Row = {"model": weights_digest(first)} | settings_of(start.model, "model")
+    fingerprints: Settings = {"model": weights_digest(first)} | settings_of(start.model, "model")
     if start.is_cosine and not start.keeps_head:
-        contents["descriptions"] = digest([], rows.descriptions)
-    sources = {"train": (train, rows)}
-    if held_out:
-        sources["dev"] = dev, held_out.as_read
-    else:
-        contents["dev"] = None
-    data = {}
-    for role, (source, own) in sources.items():
-        key, fingerprint = origins.fingerprint(role, source, own)
-        contents[key] = fingerprint
-        data[role] = origins.of_data(source, len(own), fingerprint)
-    return contents, data
+        fingerprints["descriptions"] = digest([], rows.descriptions)
+    return fingerprints
 
 
-def _refuse_other_precision(out: PathLike, had: float | None, asked: float | None) -> None:
-    if had != asked:
-        flag = f"{'with' if had else 'without'} {argument('min_precision', had)}"
-        raise InputError(f"The run in {out} has finished, {flag}. Name another folder.")
-
-
-def _plan(start: Start, recipe: Recipe, rows: int, per_epoch: int) -> Plan:
-    model = start.model
-    epochs = usual_epochs(model.encoder.config.hidden_size, per_epoch)
-    rate = usual_rate(model)
-    if start.is_cosine:
-        epochs = min(epochs, few_labels.most_epochs(rows, len(model.labels)))
-        rate *= few_labels.share_of_rate(rows)
-    if start.keeps_head:
-        rate = min(rate, _first_rate(start, recipe))
-    steps = recipe.steps or per_epoch * (recipe.epochs or epochs)
-    return Plan(steps, recipe.learning_rate or rate, model.max_length)
-
-
-def _first_rate(start: Start, recipe: Recipe) -> float:
-    """The learning rate of the run that trained a kept head, if that was a run like this one."""
-    provenance = start.model.encoder.provenance
-    record = provenance.record if provenance else {}
+def _earlier_rate(model: TaskModel, recipe: Recipe) -> float:
+    """Return the learning rate of the run that trained a kept head, if it was a run like this."""
+    if not model.encoder.provenance:
+        return math.inf
+    record = model.encoder.provenance.record
     settings = record.get("settings", {})
-    alike = bool(settings.get("lora")) == bool(recipe.lora)
-    if not (alike and str(record.get("job")).startswith("finetune")):
+    if not str(record.get("job")).startswith("finetune"):
+        return math.inf
+    if bool(settings.get("lora")) != bool(recipe.lora):
         return math.inf
     return settings.get("learning_rate", math.inf)
-
-
-def usual_epochs(width: int, per_epoch: int) -> int:
-    """Three, or for a small file as many as give the model enough steps to learn anything."""
-    return min(max(math.ceil((400 if width <= 512 else 100) / per_epoch), 3), 40)

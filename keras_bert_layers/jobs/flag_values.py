@@ -2,10 +2,11 @@
 
 import argparse
 from collections.abc import Callable
+from functools import wraps
 from typing import TypeVar
 
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.options import COUNT, FRACTION, RATE, SEED
+from keras_bert_layers.options import COUNT, FRACTION
 
 T = TypeVar("T")
 
@@ -13,6 +14,7 @@ T = TypeVar("T")
 def for_argparse(parse: Callable[[str], T]) -> Callable[[str], T]:
     """Wrap a parser of a flag's text, so that argparse shows the message of its `InputError`."""
 
+    @wraps(parse)  # argparse names it in the message for any other error
     def convert(text: str) -> T:
         try:
             return parse(text)
@@ -23,13 +25,4 @@ def for_argparse(parse: Callable[[str], T]) -> Callable[[str], T]:
 
 
 count = for_argparse(COUNT.parse)
-seed = for_argparse(SEED.parse)
-rate = for_argparse(RATE.parse)
 fraction = for_argparse(FRACTION.parse)
-
-
-def class_weights(text: str) -> str | dict[str, float]:
-    if text.lower() == "balanced":
-        return "balanced"
-    pairs = (item.rpartition("=") for item in text.split(","))
-    return {name.strip(): rate(weight) for name, _, weight in pairs}

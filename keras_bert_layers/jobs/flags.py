@@ -5,12 +5,14 @@ Nothing heavy is imported here, so that `kbl --help` is quick.
 
 import argparse
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from keras_bert_layers.jobs import flag_values
+from keras_bert_layers.jobs.recipes import PAPER, Recipe, Trait
 from keras_bert_layers.models.config import PRECISIONS
-from keras_bert_layers.options import Option
+from keras_bert_layers.options import Option, declared_options
 from keras_bert_layers.tasks.classify.options import KINDS
 from keras_bert_layers.tasks.embed.options import ADD_PROMPT
 
@@ -97,71 +99,31 @@ def keywords(args: argparse.Namespace, without: Collection[str] = ()) -> dict[st
 
 
 def training(parser: argparse.ArgumentParser, by_recipe: bool = False) -> None:
-    def choice(name: str, usual: object, meaning: str, **kind: Any) -> None:
-        default, shown = (None, "the recipe's") if by_recipe else (usual, usual or "the model's")
-        add(name, default=default, help=f"{meaning} ({0 if default == 0 else shown})", **kind)
-
+    """Add a flag for each option of a `Recipe`. With `by_recipe`, --recipe gives the defaults."""
     parser.add_argument("--out", required=True, metavar="DIR")
-    revision(parser)
     group = parser.add_argument_group("training")
-    length, add = group.add_mutually_exclusive_group().add_argument, group.add_argument
-    length("--epochs", type=flag_values.count, metavar="N")
-    length("--steps", type=flag_values.count, metavar="N")
-    add(
-        "--batch-size",
-        type=flag_values.count,
-        default=32,
-        metavar="N",
-        help="over all replicas (32)",
-    )
-    add(
-        "--learning-rate",
-        type=flag_values.rate,
-        metavar="R",
-        help="the peak; by default to suit the model",
-    )
-    share: Any = {"type": flag_values.fraction, "metavar": "F"}
-    choice("--warmup", 0.1, "the share of the steps in which the rate rises", **share)
-    choice("--hold", 0.0, "the share for which it then stays, before it falls", **share)
-    choice("--weight-decay", 0.01, "of matrices", **share)
-    lower = "the rate's share in the last block, and again in each below it (1)"
-    add("--layer-decay", type=flag_values.rate, default=1.0, metavar="F", help=lower)
-    adapters = "freeze the encoder and train adapters of this rank, which --out/adapter gets too"
-    add("--lora", type=flag_values.count, metavar="RANK", help=adapters)
-    kinds = "lamb is for batches of thousands, and muon for training from scratch"
-    choice("--optimizer", "adamw", kinds, choices=("adamw", "lamb", "muon"))
-    choice("--beta-2", 0.999, "Adam's second beta", **share)
-    choice("--dropout", None, "for this run; the saved model keeps its own", **share)
-    add("--max-length", type=flag_values.count, metavar="N", help="tokens in a row or window")
-    lowercase(add)
-    add("--seed", type=flag_values.seed, default=0, metavar="N")
-    add("--strategy", default="auto", help="one, mirrored, mirrored:N, multi-worker or tpu:NAME")
-    fastest = "auto takes mixed_bfloat16 with XLA where that is faster, and else float32 (auto)"
-    add("--precision", choices=("auto", *PRECISIONS), default="auto", help=fastest)
-    add(
-        "--accumulate",
-        type=flag_values.count,
-        default=1,
-        metavar="N",
-        help="run each batch in N pieces",
-    )
-    again = "compute each block twice, in far less memory; by default if memory would run short"
-    add("--remat", action=argparse.BooleanOptionalAction, help=again)
-    compiled = "compile the step; by default on a GPU, if the run is long enough to repay it"
-    add("--xla", action=argparse.BooleanOptionalAction, help=compiled)
-    add(
-        "--checkpoint-every", type=flag_values.count, default=1000, metavar="N", help="steps (1000)"
-    )
+    length = group.add_mutually_exclusive_group()
+    for name, option in declared_options(Recipe).items():
+        if name in PAPER:
+            option = _with_recipes_default(option, PAPER[name], by_recipe)
+        add_option(length if Trait.LENGTH in option.traits else group, name, option)
 
 
-def lowercase(add: Callable[..., Any]) -> None:
-    add("--lowercase", action=argparse.BooleanOptionalAction, help="override the model's casing")
+def _with_recipes_default(option: Option, usual: object, by_recipe: bool) -> Option:
+    if by_recipe:
+        return replace(option, help=f"{option.help} (the recipe's)")
+    shown = "the model's" if usual is None else usual
+    return replace(option, default=usual, help=f"{option.help} ({shown})")
+
+
+def as_in_training(parser: argparse.ArgumentParser, *names: str) -> None:
+    """Add flags that mean the same here as in the commands that train."""
+    for name in names:
+        add_option(parser, name, declared_options(Recipe)[name])
 
 
 def answering(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--max-length", type=flag_values.count, metavar="N", help="tokens in a row or window")
-    revision(parser)
+    as_in_training(parser, "max_length", "revision")
     no_answer(parser)
 
 
@@ -190,7 +152,7 @@ def overwrite(parser: argparse.ArgumentParser, what: str) -> None:
 
 
 def revision(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--revision", help="the model's branch, tag or commit on the Hub")
+    as_in_training(parser, "revision")
 
 
 def split(parser: argparse.ArgumentParser, usual: str) -> None:

@@ -1,41 +1,49 @@
 """Pretraining on a corpus, from scratch or from a checkpoint."""
 
 import logging
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache, partial
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Self
 
 from keras_bert_layers.backend import keras
 from keras_bert_layers.checkpoints import load
 from keras_bert_layers.data.corpus import are_documents, write_documents
 from keras_bert_layers.data.memory import as_list
-from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.opening import is_file
-from keras_bert_layers.errors import InputError, argument, refuse_unknown, require_switches
+from keras_bert_layers.data.types import Report, figure
+from keras_bert_layers.errors import InputError, argument, refuse_unknown
 from keras_bert_layers.fitting.batching import Batches
 from keras_bert_layers.fitting.run_folder import RunFolder
-from keras_bert_layers.fitting.supervisor import Validation
+from keras_bert_layers.fitting.supervisor import Scores, Validation
 from keras_bert_layers.io.digests import digest, ends_digest
 from keras_bert_layers.io.model_files import PROVENANCE
 from keras_bert_layers.io.places import PathLike, Place, lasting_folder, place_of
 from keras_bert_layers.io.storage import optional_json, remove_folder
 from keras_bert_layers.jobs import origins
-from keras_bert_layers.jobs.overlap import without_training_files
+from keras_bert_layers.jobs.overlap import Overlap, without_training_files
 from keras_bert_layers.jobs.plans import Plan
-from keras_bert_layers.jobs.recipes import RECIPES, SETTINGS, Recipe, pretraining_rate
-from keras_bert_layers.jobs.training import Training
+from keras_bert_layers.jobs.recipes import (
+    RECIPE_KEYWORDS,
+    RECIPES,
+    PretrainingOptions,
+    Recipe,
+    Settings,
+)
+from keras_bert_layers.jobs.skeleton import Identity, Job, Setup
 from keras_bert_layers.models.compiling import rate_for_lora
 from keras_bert_layers.models.config import BertConfig
 from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.fingerprint import settings_of, weights_digest
+from keras_bert_layers.models.task_model import OurModel
 from keras_bert_layers.models.task_models import Pretrainer
-from keras_bert_layers.tasks.pretrain.examples import MASK_RATE, examples
+from keras_bert_layers.tasks.pretrain.examples import Sampler, examples
+from keras_bert_layers.tasks.pretrain.options import MASK_RATE
 from keras_bert_layers.tasks.pretrain.pairs import TooFewDocuments
-from keras_bert_layers.tasks.pretrain.records import is_record_file
+from keras_bert_layers.tasks.pretrain.records import Records, is_record_file
 from keras_bert_layers.tasks.pretrain.scores import BATCH_SIZE, Scorer
 from keras_bert_layers.tasks.pretrain.store import INDEX, Store, find_corpus
 from keras_bert_layers.tasks.pretrain.task import can_have_nsp
@@ -48,7 +56,7 @@ CLEAR_RISE = 0.05  # in the held-out loss, which also wavers by a little from on
 
 
 def pretrain(
-    corpus: Any,
+    corpus: object,
     out: PathLike,
     *,
     model: keras.Model | PathLike | None = None,
@@ -56,7 +64,7 @@ def pretrain(
     size: str | None = None,
     family: str | None = None,
     recipe: str | None = None,
-    dev: Any = None,
+    dev: object = None,
     nsp: bool = True,
     frequency_bias: bool | None = None,
     neighbour_start: bool | None = None,
@@ -65,7 +73,7 @@ def pretrain(
     encoding: str | None = None,
     text: str | None = None,
     **settings: Any,
-) -> Row:
+) -> Report:
     """Pretrain with masked LM and next sentence prediction, as `kbl pretrain` does.
 
     The same call again resumes.
@@ -98,160 +106,277 @@ def pretrain(
         >>> kbl.pretrain(documents, out="oolong", model=encoder, nsp=False, steps=2)["step"]
         2
     """
-    refuse_unknown(settings, SETTINGS, "kbl.pretrain")
-    require_switches(nsp=nsp, whole_words=whole_words)
-    require_switches(frequency_bias=frequency_bias, neighbour_start=neighbour_start)
+    refuse_unknown(settings, RECIPE_KEYWORDS, "kbl.pretrain")
     asked = Recipe(**settings)
+    options = PretrainingOptions(
+        vocab=vocab,
+        size=size,
+        family=family,
+        recipe=recipe,
+        nsp=nsp,
+        frequency_bias=frequency_bias,
+        neighbour_start=neighbour_start,
+        mask_rate=mask_rate,
+        whole_words=whole_words,
+    )
     continued = model is not None
-    if continued == bool(vocab) or bool(vocab) != bool(size):
-        afresh = f"{argument('vocab')} and {argument('size')} to start afresh"
-        raise InputError(f"Give either {argument('model')} to continue, or {afresh}.")
-    if recipe not in (None, *RECIPES):
-        raise InputError(f"{argument('recipe')} is one of {', '.join(RECIPES)}, not {recipe!r}.")
-    if continued and family:
+    _refuse_mixed_starts(options, asked, continued)
+
+    folder = place_of(out)
+    train = Corpus.find(corpus, folder)
+    held_out = None
+    if dev is not None:
+        held_out = Corpus.find(dev, folder).without(train)
+    if not asked.steps and (not asked.epochs or train.is_records):
+        for_text = f"for text, {argument('epochs')} will also do"
+        raise InputError(f"Say how long to train with {argument('steps')}; {for_text}.")
+
+    recipe = recipe or _usual_recipe(folder, continued)
+    options = _with_defaults(options, recipe, continued, train)
+    job = Pretraining(model, train, held_out, options, {"encoding": encoding, "column": text})
+    return job.run(out, asked.with_defaults(RECIPES[recipe]))
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Files of text or of TFRecords, or folders of tokens.
+
+    Attributes:
+        name: as it was given. Documents in memory have none, as a card must not quote them.
+        overlap: for held-out text, how many of its files were left out as training files.
+    """
+
+    name: object
+    files: list[Place]
+    overlap: Overlap | None = None
+
+    @classmethod
+    def find(cls, given: object, out: Place) -> Self:
+        sources = as_list([given] if is_file(given) else given)
+        if not are_documents(sources):
+            return cls(given, find_corpus(sources, out))
+        written = write_documents(sources, lasting_folder() / "documents.jsonl")
+        return cls(None, find_corpus([written], out))
+
+    def without(self, train: "Corpus") -> Self:
+        files, overlap = without_training_files(self.files, train.files)
+        return replace(self, files=files, overlap=overlap if overlap.shared else None)
+
+    @cached_property
+    def is_tokenized(self) -> bool:
+        return self.files[0].is_dir()
+
+    @cached_property
+    def is_records(self) -> bool:
+        return not self.is_tokenized and is_record_file(self.files[0])
+
+    def fingerprint(self) -> str:
+        if self.is_tokenized:
+            return Store(self.files).fingerprint
+        if self.is_records:  # which are too large to read on each restart
+            return ends_digest(self.files)
+        return digest(self.files)
+
+
+class Pretraining(Job):
+    """The steps of `pretrain`. `reading` has the keywords that say how to read files of text."""
+
+    extendable = True
+
+    checkpoint: OurModel | None
+    model: Pretrainer
+    fingerprints: Settings
+    examples: Sampler | Records
+    scorer: Scorer | None = None
+
+    def __init__(
+        self,
+        source: object,
+        train: Corpus,
+        dev: Corpus | None,
+        options: PretrainingOptions,
+        reading: Settings,
+    ) -> None:
+        self.source = source
+        self.train = train
+        self.dev = dev
+        self.options = options
+        self.reading = reading
+
+    def load(self) -> None:
+        self.checkpoint = None
+        if self.source is not None:
+            self.checkpoint = self.training.open(self.source, self.recipe.revision)
+
+    def read(self) -> None:
+        """Take the corpus's fingerprint. It is tokenized only once the run has its folder."""
+        if not self.train.is_records:
+            self.fingerprints = {"corpus": self.train.fingerprint(), "records": None}
+            return
+        self.fingerprints = {"corpus": None, "records": self.train.fingerprint()}
+        if self.training.folder.record.get("settings", {}).get("corpus"):
+            # An earlier release began this run, and knew TFRecords by all their bytes.
+            self.fingerprints["corpus"] = digest(self.train.files)
+
+    def build(self) -> Pretrainer:
+        with self.training.scope():
+            if self.checkpoint is None:
+                self.model = _new(self.options, self.recipe)
+            else:
+                self.model = _continued(self.checkpoint, self.options.nsp)
+        if self.options.neighbour_start:
+            self.model.encoder.start_at_neighbours()
+        return self.model
+
+    def identify(self) -> Identity:
+        fingerprints = self.fingerprints | {
+            "vocabulary": digest([], self.model.tokenizer.get_config()),
+            "model": self.checkpoint and weights_digest(self.model.encoder),
+            **settings_of(self.model, "model"),
+            "heads": self.checkpoint and weights_digest(self.checkpoint),
+        }
+        names = "recipe", "size", "family", "nsp", "frequency_bias", "neighbour_start"
+        choices = {name: getattr(self.options, name) for name in names}
+        return Identity(
+            task="pretrain",
+            fingerprints=fingerprints,
+            choices=choices | self._masking | self.reading,
+            command="pretrain",
+            sources={"base": self.checkpoint},
+        )
+
+    def set_up(self) -> Setup:
+        self.examples = self._training_examples()
+        plan = self.plan(self.examples.size, 1, self._usual_rate(), self.examples.max_length)
+        fingerprint = self.fingerprints["corpus"] or self.fingerprints["records"]
+        data = {"train": origins.of_data(self.train.name, self.examples.size, fingerprint)}
+        held_out = self._dev_examples(self.dev) if self.dev else None
+        self._announce(plan)
+        if self.options.frequency_bias:
+            self.model.start_from_frequencies(self.examples.stream(BATCH_SIZE, self.recipe.seed, 0))
+        if self.dev is None or held_out is None:
+            return Setup(examples=self.examples, plan=plan, data=data)
+
+        fingerprint = self.dev.fingerprint()
+        data["dev"] = origins.of_data(self.dev.name, held_out.size, fingerprint)
+        self.scorer = Scorer(self.model, held_out)
+        checkpoint = self.checkpoint
+        has_trained_heads = isinstance(checkpoint, Pretrainer) and checkpoint.nsp >= self.model.nsp
+        validation = Validation(
+            self.scorer.quick,
+            lambda scores: "mlm_loss",
+            every=_scored_every(plan.steps),
+            data=fingerprint,
+            scores_start=has_trained_heads,
+            by_epoch=False,
+        )
+        overlap = self.dev.overlap
+        return Setup(
+            examples=self.examples, plan=plan, data=data, validation=validation, overlap=overlap
+        )
+
+    def report(self, best: Report) -> Report:
+        folder = self.training.folder.path
+        results = best
+        if self.scorer and self.training.workers.is_chief:
+            _warn_of_overfitting(self.training.history["dev"])
+            step = _keep_better(self.model, best, folder, self.scorer.held_out)
+            results = {"step": step} | self.scorer.final(self.examples)
+        if not self.train.is_tokenized:  # the finished folder is for sharing, and tokens show text
+            self.training.workers.on_chief(partial(remove_folder, folder / CORPUS, INDEX))
+        return results
+
+    def report_again(self, results: Report) -> Report:
+        """Score the finished model on the dev text, which may be other than the run's own."""
+        if self.dev is None:
+            return results
+        trained_on = self._training_examples(finished=True)
+        held_out = self._dev_examples(self.dev)
+        scores = Scorer(load(self.training.folder.path), held_out).final(trained_on)
+        if self.dev.overlap:
+            scores |= self.dev.overlap.report()
+        return {"step": results["step"]} | scores
+
+    @property
+    def _masking(self) -> Settings:
+        return {"mask_rate": self.options.mask_rate, "whole_words": self.options.whole_words}
+
+    def _training_examples(self, finished: bool = False) -> Sampler | Records:
+        make = partial(examples, self.model, max_length=self.recipe.max_length, **self._masking)
+        files = self.train.files
+        if self.train.is_tokenized:
+            if self.dev and not self.dev.is_tokenized:  # then `reading` is for the dev text
+                return make(corpus=files)
+            return make(corpus=files, **self.reading)  # which refuses any such keyword
+        if finished:
+            return make(corpus=files, store=self._scratch_folder(), **self.reading)
+        store = self.training.folder.path / CORPUS
+        prepare = cache(partial(make, corpus=files, store=store, **self.reading))
+        self.training.workers.on_chief(lambda: prepare().max_length)
+        if self.train.is_records or self.training.workers.is_chief:
+            return prepare()
+        return make(corpus=[store])
+
+    def _dev_examples(self, dev: Corpus) -> Sampler | Records:
+        log.info("Reading %s.", argument("dev"))
+        keywords: Settings = {}
+        if not dev.is_tokenized:
+            keywords = self.reading | {"store": self._scratch_folder()}
+        try:
+            return examples(
+                self.model, corpus=dev.files, max_length=self.recipe.max_length, **keywords
+            )
+        except TooFewDocuments as error:
+            raise InputError(f"In {argument('dev')}: {error}") from error
+
+    def _scratch_folder(self) -> Path:
+        return Path(self.training.cleanup.enter_context(TemporaryDirectory()), CORPUS)
+
+    def _usual_rate(self) -> float:
+        width = self.model.encoder.config.hidden_size
+        if self.checkpoint is not None:
+            rate = 1e-4 if width <= 512 else 3e-5
+            return rate_for_lora(rate) if self.recipe.lora else rate
+        if self.options.recipe == "fast":
+            return 0.32 / width
+        return min(max(1e-3 * (128 / width) ** 1.3, 1e-4), 1e-3)
+
+    def _announce(self, plan: Plan) -> None:
+        """Show each of the recipe's choices as the argument that would change it."""
+        folder = self.training.folder
+        settings = dict(self.training.settings)
+        settings["learning_rate"] = plan.learning_rate
+        if folder.steps():
+            settings["learning_rate"] = folder.record["plan"]["learning_rate"]
+        if settings["dropout"] is None:
+            settings["dropout"] = self.model.encoder.config.dropout
+        names = ["learning_rate", *RECIPES[settings["recipe"]]]
+        if self.train.is_records:
+            names.remove("mask_rate")
+        shown = " ".join(argument(name, settings[name]) for name in names)
+        log.info("The %s recipe: %s", settings["recipe"], shown)
+        passes = plan.steps * self.recipe.batch_size / self.examples.size
+        log.info("The run sees its corpus about %s times.", f"{float(f'{passes:.2g}'):,g}")
+
+
+def _refuse_mixed_starts(options: PretrainingOptions, recipe: Recipe, continued: bool) -> None:
+    """Check that the options are all for a new model, or all for one that is continued."""
+    afresh = bool(options.vocab)
+    if continued == afresh or afresh != bool(options.size):
+        to_start = f"{argument('vocab')} and {argument('size')} to start afresh"
+        raise InputError(f"Give either {argument('model')} to continue, or {to_start}.")
+    if continued and options.family:
         raise InputError(f"{argument('family')} is for a new model, and this one has its own.")
-    if neighbour_start and (continued or family == "modernbert"):
+    if options.neighbour_start and (continued or options.family == "modernbert"):
         raise InputError(f"{argument('neighbour_start', True)} is for a new BERT, so leave it out.")
-    if asked.lora and not continued:
+    if recipe.lora and not continued:
         raise InputError(
             f"{argument('lora')} adapts a trained model: name one with {argument('model')}."
         )
-    folder = place_of(out)
-    files = _files_of(corpus, folder)
-    dev_files: list[Place] = []
-    overlap = None
-    if dev is not None:
-        dev_files, overlap = without_training_files(_files_of(dev, folder), files)
-    tokenized = files[0].is_dir()
-    raw_dev = bool(dev_files) and not dev_files[0].is_dir()
-    records = not tokenized and is_record_file(files[0])
-    if not asked.steps and (not asked.epochs or records):
-        for_text = f"for text, {argument('epochs')} will also do"
-        raise InputError(f"Say how long to train with {argument('steps')}; {for_text}.")
-    recipe = recipe or _usual_recipe(folder, continued)
-    usual = RECIPES[recipe]
-    family = None if family == "bert" else family
-    asked = asked.with_defaults(usual)
-    if frequency_bias is None:
-        frequency_bias = usual["frequency_bias"] and not continued
-    if neighbour_start is None:  # ModernBERT's positions are relative from the start
-        neighbour_start = usual["neighbour_start"] and not (continued or family)
-    if mask_rate is None:
-        mask_rate = MASK_RATE if records else usual["mask_rate"]
-    masking: Row = {"mask_rate": mask_rate, "whole_words": whole_words}
-    reading: Row = {"encoding": encoding, "column": text}
-    with Training(out, asked, lasting=True) as training, TemporaryDirectory() as scratch:
-        stored = training.open(model) if continued else None
-        with training.scope():
-            if stored is None:
-                pretrainer = _new(vocab, size, family, nsp, asked)
-            else:
-                pretrainer = _continued(stored, nsp)
-        encoder = pretrainer.encoder
-        if neighbour_start:
-            encoder.start_at_neighbours()
-        # TFRecords are too large to read on each restart, but an earlier release knew them only so.
-        whole = not records or training.folder.record.get("settings", {}).get("corpus")
-        contents: Row = {
-            "corpus": Store(files).fingerprint if tokenized else digest(files) if whole else None,
-            "records": ends_digest(files) if records else None,
-            "vocabulary": digest([], pretrainer.tokenizer.get_config()),
-            "model": stored and weights_digest(encoder),
-        }
-        contents |= settings_of(pretrainer, "model")
-        contents["heads"] = stored and weights_digest(stored)
-        choices = {"recipe": recipe, "size": size, "family": family, "nsp": nsp}
-        choices |= {"frequency_bias": frequency_bias, "neighbour_start": neighbour_start}
-        choices |= masking | reading
-        finished = training.begin("pretrain", contents, choices)
-        if finished and not dev_files:
-            return finished
-
-        base = stored and origins.of_model(stored)
-        make = partial(examples, pretrainer, max_length=asked.max_length)
-        for_training = partial(make, **masking)
-        if tokenized:  # then the settings for reading are the held-out text's, or are refused
-            batches = for_training(corpus=files, **({} if raw_dev else reading))
-        elif finished:
-            batches = for_training(corpus=files, store=Path(scratch, CORPUS), **reading)
-        else:
-            prepared = cache(partial(for_training, corpus=files, store=folder / CORPUS, **reading))
-            training.workers.on_chief(lambda: prepared().max_length)
-            own = records or training.workers.is_chief
-            batches = prepared() if own else for_training(corpus=[folder / CORPUS])
-        steps = asked.steps or math.ceil((asked.epochs or 1) * batches.size / asked.batch_size)
-        usual_rate = pretraining_rate(recipe, encoder.config.hidden_size, continued)
-        if asked.lora:
-            encoder.enable_lora(asked.lora)
-            usual_rate = rate_for_lora(usual_rate)
-        plan = Plan(steps, asked.learning_rate or usual_rate, batches.max_length)
-
-        as_text: Row = reading | {"store": Path(scratch, "dev")} if raw_dev else {}
-        held_out = _held_out(partial(make, corpus=dev_files, **as_text)) if dev_files else None
-        counts = overlap.report() if overlap and overlap.shared else {}
-        if finished and held_out:
-            return {"step": finished["step"]} | Scorer(load(out), held_out).final(batches) | counts
-        _announce(training, pretrainer, plan, steps * asked.batch_size / batches.size, records)
-        if frequency_bias:
-            pretrainer.start_from_frequencies(batches.stream(BATCH_SIZE, asked.seed, 0))
-        mark = contents["corpus"] or contents["records"]
-        data = {"train": origins.of_data(_name_of(corpus), batches.size, mark)}
-        if held_out is None:
-            results = training.fit(pretrainer, batches, plan)
-        else:
-            by_bytes = ends_digest if raw_dev and is_record_file(dev_files[0]) else digest
-            mark = by_bytes(dev_files) if raw_dev else Store(dev_files).fingerprint
-            data["dev"] = origins.of_data(_name_of(dev), held_out.size, mark)
-            scorer = Scorer(pretrainer, held_out)
-            has_its_heads = isinstance(stored, Pretrainer) and stored.nsp >= pretrainer.nsp
-            validation = Validation(
-                scorer.quick,
-                lambda scores: "mlm_loss",
-                every=_scored_every(steps),
-                data=mark,
-                scores_start=has_its_heads,
-                by_epoch=False,
-            )
-            results = training.fit(pretrainer, batches, plan, validation)
-            if training.workers.is_chief:
-                _warn_of_overfitting(training.history["dev"])
-                step = _keep_better(pretrainer, results, folder, held_out)
-                results = {"step": step} | scorer.final(batches) | counts
-        if not tokenized:  # the finished folder is for sharing, and tokens show the text
-            training.workers.on_chief(partial(remove_folder, folder / CORPUS, INDEX))
-        origin = {"job": "pretrain", "base": base, "data": data}
-        return training.save_model(pretrainer, results, origin)
-
-
-def _files_of(corpus: Any, out: Place) -> list[Place]:
-    sources = [corpus] if is_file(corpus) else as_list(corpus)
-    if are_documents(sources):
-        sources = [write_documents(sources, lasting_folder() / "documents.jsonl")]
-    return find_corpus(sources, out)
-
-
-def _name_of(corpus: Any) -> Any:
-    """None for documents in memory, as a card must not quote them."""
-    return None if not is_file(corpus) and are_documents(as_list(corpus)) else corpus
-
-
-def _keep_better(model: Pretrainer, best: Row, folder: Place, held_out: Batches) -> int:
-    """A run whose length was changed may already have a model. Returns the better one's step."""
-    step = optional_json(folder / PROVENANCE).get("scores", {}).get("step")
-    if step is None or model.encoder.has_lora:  # merged weights cannot go back under an adapter
-        return best["step"]
-    earlier = load(folder)
-    if Scorer(earlier, held_out).quick()["mlm_loss"] >= best["mlm_loss"]:
-        return best["step"]
-    log.warning("The run's earlier model, of step %d, still scores best, so it stays.", step)
-    sources = earlier.named_weights()
-    for path, weight in model.named_weights().items():
-        weight.assign(sources[path].numpy())
-    return step
 
 
 def _usual_recipe(out: Place, continued: bool) -> str:
-    """A run that has begun keeps its recipe, which was the paper's before there was a choice."""
+    """Name the default recipe. A run that has begun keeps its own, at first always the paper's."""
     # `Training` refuses a bad folder, once it has joined any other workers, which would else wait.
     with suppress(InputError):
         folder = RunFolder(out)
@@ -260,58 +385,77 @@ def _usual_recipe(out: Place, continued: bool) -> str:
     return "paper" if continued else "fast"
 
 
-def _held_out(make: Callable[[], Any]) -> Any:
-    log.info("Reading %s.", argument("dev"))
-    try:
-        return make()
-    except TooFewDocuments as error:
-        raise InputError(f"In {argument('dev')}: {error}") from error
+def _with_defaults(
+    options: PretrainingOptions, recipe: str, continued: bool, corpus: Corpus
+) -> PretrainingOptions:
+    """Fill in from the recipe what is not given. The default family is recorded as None."""
+    usual = RECIPES[recipe]
+    options = replace(options, recipe=recipe)
+    if options.family == "bert":
+        options = replace(options, family=None)
+    if options.frequency_bias is None:
+        options = replace(options, frequency_bias=usual["frequency_bias"] and not continued)
+    if options.neighbour_start is None:  # ModernBERT's positions are relative from the start
+        is_new_bert = not (continued or options.family)
+        options = replace(options, neighbour_start=usual["neighbour_start"] and is_new_bert)
+    if options.mask_rate is None:
+        options = replace(options, mask_rate=MASK_RATE if corpus.is_records else usual["mask_rate"])
+    return options
+
+
+def _new(options: PretrainingOptions, recipe: Recipe) -> Pretrainer:
+    assert options.vocab and options.size
+    casing: Settings = {}
+    if recipe.lowercase is not None:
+        casing["lowercase"] = recipe.lowercase
+    tokenizer = Tokenizer.load(options.vocab, revision=recipe.revision, **casing)
+    family = options.family or "bert"
+    config = BertConfig.named(options.size, vocab_size=len(tokenizer.vocabulary), family=family)
+    nsp = options.nsp and config.design.nsp and not tokenizer.template.two_separators
+    return Pretrainer(Encoder(config, tokenizer, pooler=nsp), nsp=nsp)
+
+
+def _continued(checkpoint: OurModel, nsp: bool) -> Pretrainer:
+    """Use the checkpoint's own heads where it has them. Pretrainer warns of any that are new."""
+    source = checkpoint.encoder.source or "This model"
+    if nsp and not can_have_nsp(checkpoint.encoder):
+        log.info("%s has no next sentence prediction, so the masked LM trains alone.", source)
+        nsp = False
+    if not isinstance(checkpoint, Pretrainer):
+        return Pretrainer(checkpoint.encoder, nsp=nsp)
+    if checkpoint.nsp == nsp:
+        return checkpoint
+    return checkpoint.with_nsp(nsp)
 
 
 def _scored_every(steps: int) -> int:
-    """Ten times in a run, but often enough in a long one, and at little cost in a short one."""
+    """Score ten times in a run, but often enough in a long one, and cheaply in a short one."""
     return min(max(steps // 10, 50), 1000)
 
 
-def _announce(
-    training: Training, model: Pretrainer, plan: Plan, passes: float, records: bool
-) -> None:
-    """Show each of the recipe's choices as the argument that would change it."""
-    settings: Row = training.settings | {"learning_rate": plan.learning_rate}
-    if training.folder.steps():
-        settings["learning_rate"] = training.folder.record["plan"]["learning_rate"]
-    if settings["dropout"] is None:
-        settings["dropout"] = model.encoder.config.dropout
-    names = ["learning_rate", *RECIPES[settings["recipe"]]]
-    shown = (argument(x, settings[x]) for x in names if not (records and x == "mask_rate"))
-    log.info("The %s recipe: %s", settings["recipe"], " ".join(shown))
-    log.info("The run sees its corpus about %s times.", f"{float(f'{passes:.2g}'):,g}")
+def _keep_better(model: Pretrainer, best: Report, folder: Place, held_out: Batches) -> object:
+    """Return the step to report. If a run made longer scored better before, put that model back."""
+    step = optional_json(folder / PROVENANCE).get("scores", {}).get("step")
+    if step is None or model.encoder.has_lora:  # merged weights cannot go back under an adapter
+        return best["step"]
+    earlier = load(folder)
+    if figure(Scorer(earlier, held_out).quick(), "mlm_loss") >= figure(best, "mlm_loss"):
+        return best["step"]
+    log.warning("The run's earlier model, of step %d, still scores best, so it stays.", step)
+    sources = earlier.named_weights()
+    for path, weight in model.named_weights().items():
+        weight.assign(sources[path].numpy())
+    return step
 
 
-def _warn_of_overfitting(dev: Sequence[Row]) -> None:
+def _warn_of_overfitting(dev: Sequence[Scores]) -> None:
     lowest = min(dev, key=lambda scores: scores["mlm_loss"], default=None)
     if lowest and dev[-1]["mlm_loss"] > lowest["mlm_loss"] + CLEAR_RISE:
         log.warning(
             "The held-out loss rose from %.3f at step %d to %.3f, so the model has begun to learn "
             "its corpus by heart. Give it more text, fewer steps, or some %s.",
-            *(lowest["mlm_loss"], lowest["step"], dev[-1]["mlm_loss"], argument("dropout")),
+            lowest["mlm_loss"],
+            lowest["step"],
+            dev[-1]["mlm_loss"],
+            argument("dropout"),
         )
-
-
-def _new(vocabulary: Any, size: Any, family: str | None, nsp: bool, recipe: Recipe) -> Pretrainer:
-    changes: dict[str, Any] = {} if recipe.lowercase is None else {"lowercase": recipe.lowercase}
-    tokenizer = Tokenizer.load(vocabulary, revision=recipe.revision, **changes)
-    config = BertConfig.named(size, vocab_size=len(tokenizer.vocabulary), family=family or "bert")
-    nsp = nsp and config.design.nsp and not tokenizer.template.two_separators
-    return Pretrainer(Encoder(config, tokenizer, pooler=nsp), nsp=nsp)
-
-
-def _continued(stored: Any, nsp: bool) -> Pretrainer:
-    """The checkpoint's own heads where it has them. Pretrainer warns of any that are new."""
-    source = stored.encoder.source or "This model"
-    if nsp and not can_have_nsp(stored.encoder):
-        log.info("%s has no next sentence prediction, so the masked LM trains alone.", source)
-        nsp = False
-    if not isinstance(stored, Pretrainer):
-        return Pretrainer(stored.encoder, nsp=nsp)
-    return stored if stored.nsp == nsp else stored.with_nsp(nsp)

@@ -22,6 +22,7 @@ from keras_bert_layers.tasks.lost_text import warn_of_unknown
 from keras_bert_layers.tasks.pretrain import pairs
 from keras_bert_layers.tasks.pretrain.encoding import chinese_tokens
 from keras_bert_layers.tasks.pretrain.masking import Masker
+from keras_bert_layers.tasks.pretrain.options import MASK_RATE
 from keras_bert_layers.tasks.pretrain.records import Records, for_fit, is_record_file
 from keras_bert_layers.tasks.pretrain.shards import Tokenized
 from keras_bert_layers.tasks.pretrain.store import Store, find_corpus
@@ -29,7 +30,7 @@ from keras_bert_layers.tasks.pretrain.tokenizing import prepare
 
 log = logging.getLogger(__name__)
 
-DEFAULT_LENGTH, MASK_RATE = 128, 0.15
+DEFAULT_LENGTH = 128
 # Steps are drawn together until they have this many slots. NumPy then works long enough without
 # Python's lock for several threads to gain, and its arrays still fit in a core's cache.
 BLOCK_SLOTS = 1 << 17

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from keras_bert_layers.options import option
 from keras_bert_layers.tasks.options import STORED_IF_SET, TaskOptions
 
+MASK_RATE = 0.15  # Devlin et al. 2019
+
 
 @dataclass(frozen=True, kw_only=True)
 class PretrainOptions(TaskOptions):

@@ -88,7 +88,7 @@ class Comparison:
                 scored.warn_of_collapse()
                 side |= plain_scores(scored.report)
             report[name] = side
-        return report | self.overlap.report()
+        return report
 
     def _calibrate(self) -> None:
         theirs, ours = self.teacher.task, self.student.task

@@ -19,7 +19,6 @@ from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.places import Place, place_of
 from keras_bert_layers.models.task_model import TaskModel
-from keras_bert_layers.models.task_models import Embedder
 from keras_bert_layers.tasks.lost_text import TEXT_ROLES
 from keras_bert_layers.tasks.tag.words import join_words
 from keras_bert_layers.workflows.distillation.teaching import Teaching
@@ -34,9 +33,7 @@ def read(
 
     With no `dev`, some are held out.
     """
-    schema = teacher.task.schema(labelled=True)._replace(needs_label=False)
-    if isinstance(teacher, Embedder):  # which also learns from single texts
-        schema = schema._replace(inputs=TEXT_ROLES[:1], optional=TEXT_ROLES[1:3])
+    schema = teaching.schema()
     uses = [(train, reading), *[(dev, reading.for_dev())] * (dev is not None)]
     parts = [_sources(given, schema, own, out) for given, own in uses]
     files = [source for part in parts for source in part if isinstance(source, InputFile)]
@@ -77,7 +74,7 @@ def is_labelled(teacher: TaskModel, row: Row) -> bool:
 def fingerprint(teaching: Teaching, rows: Sequence[Row]) -> str:
     def recorded(row: Row) -> Row:
         texts = {role: row[role] for role in TEXT_ROLES if role in row}
-        return texts | (teaching.recorded(row["target"]) if "target" in row else {})
+        return texts | (teaching.for_fingerprint(row["target"]) if "target" in row else {})
 
     return digest([], [*map(recorded, rows)])
 

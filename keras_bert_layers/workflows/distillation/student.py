@@ -1,7 +1,6 @@
 """The student: a copy of the teacher with fewer blocks, or its head on another encoder."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -9,11 +8,13 @@ from keras_bert_layers.backend import ops
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.layers.base import blank_weights
 from keras_bert_layers.models.encoder import Encoder
+from keras_bert_layers.models.settling import lower_case_if_uncased
 from keras_bert_layers.models.task_model import TaskModel, all_weights
+from keras_bert_layers.tasks.task import Task
 
 
 def spaced_blocks(encoder: Encoder, count: int) -> list[int]:
-    """The numbers of some evenly spaced blocks, of which the last is the encoder's last.
+    """Return the numbers of some evenly spaced blocks, of which the last is the encoder's last.
 
     Where the first block has no norm of its own, it is kept too, as no other can take its place.
     """
@@ -25,19 +26,47 @@ def spaced_blocks(encoder: Encoder, count: int) -> list[int]:
     return np.linspace(0, total - 1, count).round().astype(int).tolist()
 
 
-def with_fewer_blocks(model: TaskModel, count: int, **options: Any) -> TaskModel:
-    """A copy that has only the `spaced_blocks`."""
-    old, sources = model.encoder, all_weights(model)
+def with_fewer_blocks(model: TaskModel, count: int, **options: object) -> TaskModel:
+    """Return a copy of a model that has only its `spaced_blocks`."""
+    old = model.encoder
     numbers = spaced_blocks(old, count)
-    wide = tuple(n for n in range(count) if not old.config.has_window(numbers[n]))
+    global_blocks = None
+    if old.config.window:
+        global_blocks = tuple(n for n in range(count) if not old.config.has_window(numbers[n]))
     with blank_weights():
-        config = replace(old.config, num_layers=count, global_blocks=old.config.window and wide)
+        config = replace(old.config, num_layers=count, global_blocks=global_blocks)
         encoder = Encoder(config, old.tokenizer, pooler=old.pooler is not None)
         new = type(model)(encoder, **model.options() | options)
     new.count_as_trained()
-    kept = {f"block_{n}": old.blocks[number].name for n, number in enumerate(numbers)}
+
+    sources = all_weights(model)
+    old_names = {f"block_{n}": old.blocks[number].name for n, number in enumerate(numbers)}
     for path, variable in all_weights(new).items():
         layer, slash, rest = path.partition("/")
-        layer = old.blocks[-1].name if rest.startswith("final_norm") else kept.get(layer, layer)
+        if rest.startswith("final_norm"):
+            layer = old.blocks[-1].name
+        else:
+            layer = old_names.get(layer, layer)
         variable.assign(ops.convert_to_numpy(sources[layer + slash + rest]))
     return new
+
+
+def on_encoder(teacher: TaskModel, task: Task, encoder: Encoder) -> TaskModel:
+    """Return a model of the teacher's kind on another encoder, with a new head for this task."""
+    if encoder.tokenizer is None:
+        raise InputError(f"{encoder.source} has no vocabulary.")
+    if is_by_token(teacher) and not teacher.tokenizer.lowercase:
+        encoder.open_casing = False
+    lower_case_if_uncased(encoder)
+    tokenizer = encoder.tokenizer.replace(max_length=teacher.tokenizer.max_length)
+    if is_by_token(teacher) and tokenizer != teacher.tokenizer:
+        raise InputError(
+            f"A {type(teacher).__name__} teaches token by token, and {encoder.source} has another "
+            f"tokenizer than the teacher. Name one with the same, or use {argument('layers')}."
+        )
+    return type(teacher)(encoder, **task.options())
+
+
+def is_by_token(model: TaskModel) -> bool:
+    """Return whether a model has an output for each token."""
+    return any(output.per_token for output in model.task.outputs.values())

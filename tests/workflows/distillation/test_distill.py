@@ -16,8 +16,8 @@ from keras_bert_layers.jobs.training import Training
 from keras_bert_layers.tasks.tag.scores import shared_entities
 from keras_bert_layers.workflows.distillation import rows as distill_rows
 from keras_bert_layers.workflows.distillation import teacher as recording
+from keras_bert_layers.workflows.distillation.job import TEACHING
 from keras_bert_layers.workflows.distillation.student import with_fewer_blocks
-from keras_bert_layers.workflows.distillation.teaching import Teaching
 from tests.data import ROOT
 from tests.helpers import VOCABULARY, WORDS, randomised, run_python, small_encoder, weights_of
 
@@ -215,7 +215,7 @@ def test_a_new_multi_label_head_starts_at_the_teachers_odds(tmp_path):
 
 
 def rows_from(teacher, train, dev=None, **flags):
-    teaching, reading = Teaching(teacher.task), Reading.of(**flags)
+    teaching, reading = TEACHING[teacher.task.name](teacher.task), Reading.of(**flags)
     return list(distill_rows.read(teacher, teaching, train, dev, reading, Path("no-run"))[:2])
 
 

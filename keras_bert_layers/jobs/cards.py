@@ -3,56 +3,42 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
 
-from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.types import Report
+from keras_bert_layers.jobs.recipes import Settings
 from keras_bert_layers.models.task_model import TaskModel
-from keras_bert_layers.models.task_models import (
-    Classifier,
-    Embedder,
-    Pretrainer,
-    QuestionAnswerer,
-    Tagger,
-)
-from keras_bert_layers.tasks.abilities import prefixes_of
+from keras_bert_layers.tasks.abilities import DrawsExamples, Prompts
 from keras_bert_layers.tasks.task import DEFAULT
 
-PIPELINES = {
-    Classifier: "text-classification",
-    Tagger: "token-classification",
-    QuestionAnswerer: "question-answering",
-    Embedder: "sentence-similarity",
-    Pretrainer: "fill-mask",
-}
 MOST_LABELS = 200
 
 
-def plain_scores(report: Mapping[str, Any], within: str = "") -> Row:
-    """A report's numbers and intervals, side by side. Those of single classes are left out."""
-    found: Row = {}
+def plain_scores(report: Mapping[str, object], prefix: str = "") -> Report:
+    """Flatten a report to its numbers and intervals. Those of single classes are left out."""
+    found: Report = {}
     for name, value in report.items():
         if isinstance(value, Mapping) and name != "classes":
-            found |= plain_scores(value, f"{within}{name}.")
+            found |= plain_scores(value, f"{prefix}{name}.")
         elif isinstance(value, int | float | str) or name.endswith("_interval"):
-            found[within + name] = value
+            found[prefix + name] = value
     return found
 
 
-def card_for(model: TaskModel, facts: Row) -> str:
+def card_for(model: TaskModel, facts: Settings) -> str:
+    """Return a card's text. `facts` are those of `keras_bert_layers_provenance.json`."""
     from huggingface_hub import ModelCard, ModelCardData
 
-    pipeline = next((tag for kind, tag in PIPELINES.items() if isinstance(model, kind)), None)
     front = ModelCardData(
         library_name="keras-bert-layers",
         base_model=_hub_repository(facts["base"]),
-        pipeline_tag=pipeline,
+        pipeline_tag=model.task.pipeline_tag,
         tags=[model.encoder.config.family],
     )
-    body = "\n\n".join(_sections(model, facts))
+    body = "\n\n".join(_paragraphs(model, facts))
     return str(ModelCard(f"---\n{front.to_yaml()}\n---\n\n{body}\n"))
 
 
-def _sections(model: TaskModel, facts: Row) -> Iterator[str]:
+def _paragraphs(model: TaskModel, facts: Settings) -> Iterator[str]:
     config = model.encoder.config
     yield f"# {type(model).__name__}"
     yield (
@@ -60,23 +46,9 @@ def _sections(model: TaskModel, facts: Row) -> Iterator[str]:
         f"{config.hidden_size}, and it reads {model.max_length} tokens at a time."
     )
     yield "## Use"
-    yield "With keras-bert-layers installed, in this folder:"
-    yield f"```python\nimport keras_bert_layers as kbl\n\n{_example(model)}\n```"
-    if labels := getattr(model, "labels", None):
-        more = f"The first {MOST_LABELS} of its" if len(labels) > MOST_LABELS else "Its"
-        yield f"{more} labels are {', '.join(map(_code, labels[:MOST_LABELS]))}."
-
+    yield from _use(model)
     yield "## Origin"
-    bases = [("Teacher", facts["teacher"])] if facts.get("teacher") else []
-    bases += [("Its base" if n else "Base", x) for n, x in enumerate(_ancestors(facts["base"]))]
-    rows = [[role, x["name"], x["revision"], x.get("fingerprint")] for role, x in bases]
-    new = "It was trained from random weights."
-    yield _table(["Model", "Name", "Revision on the Hub", "Fingerprint"], rows) if rows else new
-    data = ([role, x["name"], x["rows"], x["fingerprint"]] for role, x in facts["data"].items())
-    yield _table(["Data", "Name", "Rows", "Fingerprint"], data)
-    if isinstance(model, Pretrainer):
-        yield "A corpus is counted in rows of the training length."
-
+    yield from _origin(model, facts)
     yield "## Scores"
     if "dev" in facts["data"]:
         yield " ".join(_about_dev_scores(facts["scores"]))
@@ -89,8 +61,46 @@ def _sections(model: TaskModel, facts: Row) -> Iterator[str]:
     yield _table(["Software", "Version"], facts["versions"].items())
 
 
-def _about_dev_scores(scores: Row) -> Iterator[str]:
-    """The sentences that say which rows, and which weights, were scored."""
+def _use(model: TaskModel) -> Iterator[str]:
+    yield "With keras-bert-layers installed, in this folder:"
+    yield f"```python\nimport keras_bert_layers as kbl\n\n{_example(model)}\n```"
+    labels = getattr(model, "labels", None)
+    if not labels:
+        return
+    listed = ", ".join(map(_code, labels[:MOST_LABELS]))
+    if len(labels) > MOST_LABELS:
+        yield f"The first {MOST_LABELS} of its labels are {listed}."
+    else:
+        yield f"Its labels are {listed}."
+
+
+def _origin(model: TaskModel, facts: Settings) -> Iterator[str]:
+    models = []
+    for role, known in _source_models(facts):
+        models.append([role, known["name"], known["revision"], known.get("fingerprint")])
+    if models:
+        yield _table(["Model", "Name", "Revision on the Hub", "Fingerprint"], models)
+    else:
+        yield "It was trained from random weights."
+    data = []
+    for role, known in facts["data"].items():
+        data.append([role, known["name"], known["rows"], known["fingerprint"]])
+    yield _table(["Data", "Name", "Rows", "Fingerprint"], data)
+    if isinstance(model.task, DrawsExamples):
+        yield "A corpus is counted in rows of the training length."
+
+
+def _source_models(facts: Settings) -> Iterator[tuple[str, Settings]]:
+    """Yield each model that the run began with, and its role. The base and its bases come last."""
+    for role, fact in facts.items():
+        if role != "base" and isinstance(fact, dict) and "fingerprint" in fact:
+            yield role.capitalize(), fact
+    for number, ancestor in enumerate(_ancestors(facts["base"])):
+        yield "Its base" if number else "Base", ancestor
+
+
+def _about_dev_scores(scores: Report) -> Iterator[str]:
+    """Yield the sentences that say which rows, and which weights, were scored."""
     shared = scores.get("dev_rows_in_train", 0)
     if scores.get("scored_on_training_rows"):
         yield "Every dev row is also a training row."
@@ -107,15 +117,15 @@ def _about_dev_scores(scores: Row) -> Iterator[str]:
     yield "An interval is a 95% confidence interval."
 
 
-def _hub_repository(base: Row | None) -> str | None:
-    """The repository of the nearest ancestor that is on the Hub, without any subfolder."""
+def _hub_repository(base: Settings | None) -> str | None:
+    """Return the repository of the nearest ancestor on the Hub, without any subfolder."""
     for ancestor in _ancestors(base):
         if ancestor["revision"]:
             return "/".join(ancestor["name"].split("/")[:2])
     return None
 
 
-def _ancestors(base: Row | None) -> Iterator[Row]:
+def _ancestors(base: Settings | None) -> Iterator[Settings]:
     while base:
         yield base
         base = base.get("base")
@@ -124,10 +134,9 @@ def _ancestors(base: Row | None) -> Iterator[Row]:
 def _example(model: TaskModel) -> str:
     texts = {"question": "Where was she born?", "text_pair": "She was a mathematician."}
     given = {name: texts.get(name, model.task.sample) for name in model.task.signatures()[DEFAULT]}
-    if "query" in prefixes_of(model.task):
-        given["prompt"] = "query"
-    elif isinstance(model, Embedder) and model.prompts:
-        given["prompt"] = model.default_prompt or "none"
+    prompt = model.task.example_prompt() if isinstance(model.task, Prompts) else None
+    if prompt:
+        given["prompt"] = prompt
     arguments = ", ".join(f"{name}={json.dumps(text)}" for name, text in given.items())
     return (
         f'model = kbl.load(".")\nprint(kbl.predict(model, {arguments}))\n'
@@ -135,23 +144,32 @@ def _example(model: TaskModel) -> str:
     )
 
 
-def _table(head: list[str], rows: Iterable[Iterable[Any]]) -> str:
-    """The first cell of a row is a word of ours. Any other may be a user's."""
-    cells = ([first, *(_code(x).replace("|", r"\|") for x in rest)] for first, *rest in rows)
-    return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *cells))
+def _table(head: list[str], rows: Iterable[Iterable[object]]) -> str:
+    """Write a Markdown table. A row's first cell is a word of ours; any other may be a user's."""
+    lines = [head, ["---"] * len(head)]
+    for first, *rest in rows:
+        lines.append([str(first), *(_code(cell).replace("|", r"\|") for cell in rest)])
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def _code(value: Any) -> str:
-    """A value on one line, as a code span, inside which Markdown and HTML mean nothing."""
+def _code(value: object) -> str:
+    """Write a value on one line, as a code span, inside which Markdown and HTML mean nothing."""
     if value is None:
         return ""
-    plain = isinstance(value, str) and value.isprintable() and value == value.strip() != ""
-    text = value if plain else json.dumps(_rounded(value), ensure_ascii=False)
-    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
-    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+    if isinstance(value, str) and value and value.isprintable() and value == value.strip():
+        text = value
+    else:
+        text = json.dumps(_rounded(value), ensure_ascii=False)
+    if "`" not in text:
+        return f"`{text}`"
+    longest_run = max(len(run) for run in re.findall("`+", text))
+    fence = "`" * (longest_run + 1)
+    return f"{fence} {text} {fence}"
 
 
-def _rounded(value: Any) -> Any:
+def _rounded(value: object) -> object:
     if isinstance(value, list):
-        return [*map(_rounded, value)]
-    return float(f"{value:.4g}") if isinstance(value, float) else value
+        return [_rounded(item) for item in value]
+    if isinstance(value, float):
+        return float(f"{value:.4g}")
+    return value

@@ -23,10 +23,9 @@ from keras_bert_layers.models.embedder_uses import with_dimensions, with_labels
 from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.precision import computing_in
 from keras_bert_layers.models.task_model import TaskModel
-from keras_bert_layers.models.task_models import Embedder, Pretrainer
+from keras_bert_layers.models.task_models import Embedder
+from keras_bert_layers.tasks.abilities import DrawsExamples
 from keras_bert_layers.tasks.custom import Custom, task_of
-from keras_bert_layers.tasks.pretrain.scores import score_corpus
-from keras_bert_layers.tasks.pretrain.task import Pretrain
 
 
 def evaluate(
@@ -117,7 +116,7 @@ def evaluate(
     model = with_dimensions(model, dimensions)
     if kind is not None or isinstance(model, Embedder):
         model = with_labels(model, listed, kind)
-    if isinstance(model, Pretrainer):
+    if isinstance(model, TaskModel) and isinstance(model.task, DrawsExamples):
         given = columns | {"errors": errors, "labels": labels, "offsets": offsets}
         given |= {"split": split, "rerank": rerank, "run": run}
         if stray := [name for name, value in given.items() if value is not None and name != "text"]:
@@ -125,7 +124,7 @@ def evaluate(
                 f"A corpus has no labels or wrong rows, so {argument(stray[0])} has no use."
             )
         with computing_in(precision, [model]):
-            return score_corpus(model, path, max_length, reading)
+            return model.task.score_corpus(model, path, max_length, reading)
     if isinstance(model, Encoder):
         raise InputError("An Encoder has no head to score. Fine-tune it first.")
     if not (exported or isinstance(model, TaskModel)):
@@ -135,7 +134,7 @@ def evaluate(
     predictor_of = partial(Predictor.of, model, max_length=max_length, precision=precision)
     predictor = predictor_of() if exported else None
     task = predictor.task if predictor else task_of(model)
-    if isinstance(task, Custom | Pretrain):
+    if isinstance(task, Custom | DrawsExamples):
         raise InputError(f"{model} is an export with no labels to score. Evaluate its model.")
     rows = read_rows(path, task.schema(labelled=True), reading)
     rows = task.for_scoring(rows)

@@ -46,7 +46,6 @@ from keras_bert_layers.models.fingerprint import saved_digest
 from keras_bert_layers.models.precision import computing_in
 from keras_bert_layers.models.surgery import rebuild
 from keras_bert_layers.models.task_model import OurModel, TaskModel
-from keras_bert_layers.models.task_models import Embedder
 
 log = logging.getLogger(__name__)
 
@@ -194,14 +193,17 @@ class Training:
     # Fitting.
 
     def settle_length(self, model: TaskModel, examples: Batches, start: TaskModel | None) -> None:
-        """Once the examples are made: an embedder answers as long texts as the one it came from."""
+        """Say if training reads less than the encoder could, and set the length to answer at.
+
+        Call it once the examples are made. `start` is the model whose head is kept, if any.
+        """
         config = model.encoder.config
         if self.recipe.max_length or config.modest(config.max_positions) == config.max_positions:
             return
         if examples.max_length >= model.max_length:
             message = "Training reads %d tokens at a time; %s raises that, up to %d."
             log.info(message, model.max_length, argument("max_length"), config.max_positions)
-        if isinstance(start, Embedder):
+        if start and start.task.keeps_length:
             model.max_length = start.max_length
 
     def fit(

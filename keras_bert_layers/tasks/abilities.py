@@ -12,11 +12,13 @@ from typing import Any, Literal, Self
 from keras_bert_layers.backend import keras, tf
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.data.table import Reading
+from keras_bert_layers.data.types import Report
 from keras_bert_layers.errors import InputError, argument, first_few
 from keras_bert_layers.fitting.batching import Batches
 from keras_bert_layers.tasks.body import Layers
 from keras_bert_layers.tasks.options import Options
-from keras_bert_layers.tasks.task import DEFAULT, Task
+from keras_bert_layers.tasks.task import DEFAULT, Predict, Task
 
 
 class NamedLabels(ABC):
@@ -56,6 +58,42 @@ class DrawsExamples(ABC):
     def draw_examples(self, model: keras.Model, table: object, keywords: dict[str, Any]) -> Batches:
         """Return the training data, given the arguments of `kbl.dataset`."""
 
+    @abstractmethod
+    def score_corpus(
+        self, model: keras.Model, corpus: object, max_length: int | None, reading: Reading
+    ) -> Report:
+        """Return the model's losses on examples that are drawn from held-out text."""
+
+
+class Calibrates(ABC):
+    """Its scores can be fitted to held-out rows, so that they are probabilities."""
+
+    @abstractmethod
+    def has_classes(self) -> bool:
+        """Return whether, with these options, it has such scores."""
+
+    @abstractmethod
+    def is_calibrated(self) -> bool: ...
+
+    @abstractmethod
+    def calibrated(self, rows: Rows, predict: Predict) -> Self:
+        """Return the task with a `temperature`, and any thresholds, that fit these rows."""
+
+
+class Abstains(ABC):
+    """It can decline to answer the rows of which it is least sure."""
+
+    @abstractmethod
+    def ready_to_abstain(self, dev: Rows, precision: float) -> Self | None:
+        """Return the task with a threshold of 0, or None if with these options it cannot abstain.
+
+        Raises if the rows are too few to show such a precision.
+        """
+
+    @abstractmethod
+    def abstaining(self, dev: Rows, predict: Predict, precision: float) -> Self:
+        """Return the task with the `abstain_below` at which the rows reach this precision."""
+
 
 class TakesWords(ABC):
     """A text may be given as a list of its words."""
@@ -83,6 +121,10 @@ class Prompts(ABC):
     @abstractmethod
     def signature_for(self, prompt: str | None) -> str:
         """Return the signature that uses a prompt. Raises if there is none, or one is needed."""
+
+    @abstractmethod
+    def example_prompt(self) -> str | None:
+        """Return the prompt that a card's example names, or None if there are no prompts."""
 
 
 class AdaptsCalibration(ABC):
@@ -132,6 +174,15 @@ def changed_labels(old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
     """Labels may be added at the end, and must otherwise stay."""
     if list(new[: len(old)]) != list(old):
         yield f"the labels would be {first_few(new, 10)}, and not {first_few(old, 10)}"
+
+
+def ready_to_abstain(task: Task, dev: Rows, precision: float) -> Task:
+    """`Abstains.ready_to_abstain`, for any task. Raises for one that cannot abstain."""
+    ready = task.ready_to_abstain(dev, precision) if isinstance(task, Abstains) else None
+    if ready is None:
+        asked = argument("min_precision", precision)
+        raise InputError(f"{asked} is for a model that chooses one class for each row.")
+    return ready
 
 
 def prefixes_of(task: Task) -> Mapping[str, str]:

@@ -214,11 +214,16 @@ class Task(Learning, Answering):
         outputs: the model's. A lone one may be returned bare.
         stored: what checkpoints call its head. By default its weights keep our own names.
         default_length: the most tokens that a new model reads, unless it is told otherwise.
+        keeps_length: whether a tuned model answers texts as long as its checkpoint did, even if it
+            was trained on shorter ones.
+        pipeline_tag: the Hugging Face Hub's name for the task, which a card gives.
     """
 
     outputs: ClassVar[Mapping[str, Output]]
     stored: ClassVar[StoredHead] = StoredHead(own_names=True)
     default_length: ClassVar[int] = 1 << 30  # so the tokenizer's limit decides
+    keeps_length: ClassVar[bool] = False
+    pipeline_tag: ClassVar[str | None] = None
 
     @property
     def outputs_per_token(self) -> bool:

@@ -2,20 +2,22 @@
 
 import math
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.metrics.intervals import wilson
-from keras_bert_layers.tasks.classify.labels import MULTI_CLASS
+from keras_bert_layers.tasks.classify.options import ClassifyOptions
 from keras_bert_layers.tasks.classify.scores import are_right
-from keras_bert_layers.tasks.classify.task import Classify
-from keras_bert_layers.tasks.task import Predict, Task, answers_to
+from keras_bert_layers.tasks.task import Predict, answers_to
 
 # The normal quantile of a one-sided 99% bound. The threshold is the best of many, and new rows
 # are a sample too, so with a 95% bound the precision would be missed over one time in ten.
 SURENESS = 2.33
+
+OptionsT = TypeVar("OptionsT", bound=ClassifyOptions)
 
 
 def fewest_rows(precision: float) -> int:
@@ -23,11 +25,9 @@ def fewest_rows(precision: float) -> int:
     return math.ceil(SURENESS**2 * precision / (1 - precision))
 
 
-def ready_to_abstain(task: Task, dev: Rows, precision: float) -> Classify:
-    """The task with a threshold of 0, if these rows can show such a precision."""
+def require_enough_rows(dev: Rows, precision: float) -> None:
+    """Raise unless these rows could show such a precision."""
     asked = argument("min_precision", precision)
-    if not (isinstance(task, Classify) and task.kind == MULTI_CLASS):
-        raise InputError(f"{asked} is for a model that chooses one class for each row.")
     if not 0 < precision < 1:
         raise InputError(f"{asked} must be above 0 and below 1.")
     if len(dev) < fewest_rows(precision):
@@ -36,10 +36,9 @@ def ready_to_abstain(task: Task, dev: Rows, precision: float) -> Classify:
             f"{fewest_rows(precision):,} answered ones to support {asked}. Give more, or ask for "
             "less."
         )
-    return replace(task, abstain_below=0.0)
 
 
-def abstaining(task: Classify, dev: Rows, predict: Predict, precision: float) -> Classify:
+def abstaining(task: OptionsT, dev: Rows, predict: Predict, precision: float) -> OptionsT:
     """With the threshold that the rows support."""
     answers = list(answers_to(dev.records("text", "text_pair"), predict))
     confidence = np.array([answer.get("confidence", answer["score"]) for answer in answers])

@@ -2,21 +2,24 @@
 
 import logging
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.metrics.classes import best_threshold
-from keras_bert_layers.tasks.classify.task import Classify
+from keras_bert_layers.tasks.classify.options import ClassifyOptions
 from keras_bert_layers.tasks.task import Predict, answers_to
 
 log = logging.getLogger(__name__)
 
 COLDEST, HOTTEST = 0.1, 10.0
 
+OptionsT = TypeVar("OptionsT", bound=ClassifyOptions)
 
-def calibrated(task: Classify, rows: Rows, predict: Predict) -> Classify:
+
+def calibrated(task: OptionsT, rows: Rows, predict: Predict) -> OptionsT:
     """For a model that has none: the temperature, and for multi-label the thresholds."""
     answers = answers_to(rows.records("text", "text_pair"), predict)
     scores = np.array([np.fromiter(answer["scores"].values(), np.float32) for answer in answers])

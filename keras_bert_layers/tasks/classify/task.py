@@ -22,6 +22,8 @@ from keras_bert_layers.layers.heads import Cosines
 from keras_bert_layers.metrics.agreement import RANKS, Agreement, same
 from keras_bert_layers.tasks import frequencies
 from keras_bert_layers.tasks.abilities import (
+    Abstains,
+    Calibrates,
     ChecksHead,
     ChecksVersions,
     NamedLabels,
@@ -31,7 +33,15 @@ from keras_bert_layers.tasks.abilities import (
     changed_options,
 )
 from keras_bert_layers.tasks.body import VECTORS, Body
-from keras_bert_layers.tasks.classify import cosines, graph_labels, kept_head, long_texts, relevance
+from keras_bert_layers.tasks.classify import (
+    abstaining,
+    calibration,
+    cosines,
+    graph_labels,
+    kept_head,
+    long_texts,
+    relevance,
+)
 from keras_bert_layers.tasks.classify import labels as label_rules
 from keras_bert_layers.tasks.classify.label_cells import named
 from keras_bert_layers.tasks.classify.options import (
@@ -63,12 +73,21 @@ MOST_CUT = 0.1  # of a new model's training rows. With more, it reads windows
 
 @dataclass(frozen=True, kw_only=True)
 class Classify(
-    ClassifyOptions, Task, NamedLabels, WeighsClasses, ReadsGraphLabels, ChecksHead, ChecksVersions
+    ClassifyOptions,
+    Task,
+    NamedLabels,
+    WeighsClasses,
+    ReadsGraphLabels,
+    ChecksHead,
+    ChecksVersions,
+    Calibrates,
+    Abstains,
 ):
     """A target is a class's index, a list of labels' indices, or a score."""
 
     outputs: ClassVar = {"logits": Output((Axis.ROW, Axis.LABEL))}
     stored = STORED
+    pipeline_tag = "text-classification"
     label = "classes"
     dataset_keywords = ("class_weights",)
 
@@ -310,6 +329,24 @@ class Classify(
 
     def main_score(self, report: Row) -> str:
         return "f1" if self.kind == MULTI_LABEL else super().main_score(report)
+
+    def has_classes(self) -> bool:
+        return self.kind != REGRESSION
+
+    def is_calibrated(self) -> bool:
+        return self.temperature != 1 or self.thresholds is not None
+
+    def calibrated(self, rows: Rows, predict: Predict) -> Self:
+        return calibration.calibrated(self, rows, predict)
+
+    def ready_to_abstain(self, dev: Rows, precision: float) -> Self | None:
+        if self.kind != MULTI_CLASS:
+            return None
+        abstaining.require_enough_rows(dev, precision)
+        return replace(self, abstain_below=0.0)
+
+    def abstaining(self, dev: Rows, predict: Predict, precision: float) -> Self:
+        return abstaining.abstaining(self, dev, predict, precision)
 
     def breaking_changes(self, old: Self) -> Iterator[str]:
         yield from changed_options(old, self, "kind", "sigmoid")

@@ -51,6 +51,8 @@ class Embed(EmbedOptions, Task, Prompts, ReadsGraphLabels, ChecksVersions):
     outputs: ClassVar = {"embedding": Output((Axis.ROW, Axis.FEATURE))}
     label = "scores"
     stored = STORED
+    pipeline_tag = "sentence-similarity"
+    keeps_length = True
     pair_optional = True  # single texts learn given vectors
 
     def build(self, body: Body) -> Tensor:
@@ -170,6 +172,13 @@ class Embed(EmbedOptions, Task, Prompts, ReadsGraphLabels, ChecksVersions):
         prompts = self.prompts_with_document() if "document" in self.prompts else self.prompts
         usual = prompts.get(self.default_prompt or "", "")
         return {DEFAULT: usual} | ({AS_IT_IS: ""} if usual else {}) | prompts
+
+    def example_prompt(self) -> str | None:
+        if "query" in self.prefixes():
+            return "query"
+        if self.prompts:
+            return self.default_prompt or AS_IT_IS
+        return None
 
     def signatures(self) -> dict[str, tuple[str, ...]]:
         return dict.fromkeys(self.prefixes(), ("text",))

@@ -11,7 +11,8 @@ from keras_bert_layers.backend import keras, tf
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.opening import given_by_keyword, is_file
 from keras_bert_layers.data.rows import stream_rows
-from keras_bert_layers.data.table import Schema
+from keras_bert_layers.data.table import Reading, Schema
+from keras_bert_layers.data.types import Report
 from keras_bert_layers.errors import InputError, refuse_unknown
 from keras_bert_layers.fitting.batching import Batches
 from keras_bert_layers.fitting.losses import CrossEntropy
@@ -24,6 +25,7 @@ from keras_bert_layers.tasks.abilities import AdaptsCalibration, DrawsExamples
 from keras_bert_layers.tasks.body import Body
 from keras_bert_layers.tasks.pretrain import examples
 from keras_bert_layers.tasks.pretrain.options import PretrainOptions
+from keras_bert_layers.tasks.pretrain.scores import score_corpus
 from keras_bert_layers.tasks.pretrain.stored import STORED
 from keras_bert_layers.tasks.reply_size import within_limit
 from keras_bert_layers.tasks.task import Axis, Output, Prepared, Setup, Task, Tensors, text_or_pairs
@@ -42,6 +44,7 @@ class Pretrain(PretrainOptions, Task, DrawsExamples, AdaptsCalibration):
     }
     label = None
     stored = STORED
+    pipeline_tag = "fill-mask"
     lists = ("tokens", "scores")
     sample = "Ada Lovelace was born in [MASK]."
     rate_factor = 10 / 3
@@ -80,6 +83,11 @@ class Pretrain(PretrainOptions, Task, DrawsExamples, AdaptsCalibration):
             rows = stream_rows(*given_by_keyword(table, self.schema(True), column))
             keywords["text"] = [row.get("words", row.get("text")) for row, _ in rows]
         return examples.examples(model, **keywords)
+
+    def score_corpus(
+        self, model: keras.Model, corpus: object, max_length: int | None, reading: Reading
+    ) -> Report:
+        return score_corpus(model, corpus, max_length, reading)
 
     def objective(self) -> Objective:
         losses = {"mlm_logits": CrossEntropy()}

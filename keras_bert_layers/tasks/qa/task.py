@@ -49,6 +49,7 @@ class AnswerQuestions(QuestionOptions, Task):
     outputs: ClassVar = dict.fromkeys(OUTPUTS, Output((Axis.ROW, Axis.TOKEN), PADDING_LOGIT))
     label = "answers"
     stored = STORED
+    pipeline_tag = "question-answering"
     default_length = 384
 
     def build(self, body: Body) -> Tensors:

@@ -58,6 +58,7 @@ class Tag(TagSet, Task, NamedLabels, WeighsClasses, TakesWords, ChecksVersions):
     outputs: ClassVar = {"logits": Output((Axis.ROW, Axis.TOKEN, Axis.LABEL))}
     label = "entities"
     stored = STORED
+    pipeline_tag = "token-classification"
     lists = tuple(f"{name}s" for name in answers.FIELDS)
     rate_factor = 5 / 3
 

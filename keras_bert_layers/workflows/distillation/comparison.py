@@ -16,8 +16,7 @@ from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.jobs.cards import plain_scores
 from keras_bert_layers.jobs.overlap import Overlap, without_training_rows
 from keras_bert_layers.models.task_model import TaskModel
-from keras_bert_layers.tasks.classify.calibration import calibrated
-from keras_bert_layers.tasks.classify.task import Classify
+from keras_bert_layers.tasks.abilities import Calibrates
 from keras_bert_layers.tasks.lost_text import require_readable
 from keras_bert_layers.workflows.distillation.rows import inputs_of, is_labelled
 
@@ -82,7 +81,7 @@ class Comparison:
         measured = {"measure": agreement.measure, "value": value, "rows": len(self.texts)}
         report: Row = {"agreement": measured}
         for name, model in {"teacher": self.teacher, "student": self.student}.items():
-            side = {"parameters": int(model.count_params()), "rows_per_second": timed[name][1]}
+            side: Row = {"parameters": int(model.count_params()), "rows_per_second": timed[name][1]}
             if self.scored:
                 scored = model.task.score(self.scored, Predictor.of(model))
                 scored.warn_of_collapse()
@@ -91,13 +90,15 @@ class Comparison:
         return report
 
     def _calibrate(self) -> None:
-        theirs, ours = self.teacher.task, self.student.task
-        if not (isinstance(theirs, Classify) and isinstance(ours, Classify)):
+        task = self.teacher.task
+        if not (isinstance(task, Calibrates) and task.is_calibrated()):
             return
-        is_calibrated = theirs.temperature != 1 or theirs.thresholds is not None
-        if is_calibrated and len(self.scored) >= FEWEST_SCORED and not self.overlap.is_whole:
-            log.info("The teacher is calibrated, so the student is too, on the held-out labels.")
-            self.student.task = calibrated(ours, self.scored, Predictor.of(self.student))
+        if len(self.scored) < FEWEST_SCORED or self.overlap.is_whole:
+            return
+        log.info("The teacher is calibrated, so the student is too, on the held-out labels.")
+        student = self.student
+        assert isinstance(student.task, Calibrates)
+        student.task = student.task.calibrated(self.scored, Predictor.of(student))
 
     @cached_property
     def _teachers(self) -> tuple[list[Row], float]:

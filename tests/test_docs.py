@@ -3,6 +3,8 @@
 import re
 import runpy
 import shlex
+from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +13,7 @@ from keras_bert_layers.data.corpus import read_corpus
 from tests.data import ROOT
 from tests.files.test_entities import shown
 from tests.helpers import TINY, published, slow_except
+from tests.manual_inputs import provide
 from tests.reading import read_labelled, read_squad
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -53,13 +56,59 @@ def test_each_example_of_a_file_is_read(tmp_path):
     assert [*read_corpus(tmp_path / "corpus.txt")].count(None) == 2
 
 
+def commands_of(page):
+    """The words after `kbl`, of each command on a page."""
+    lines = "\n".join(blocks(page, "(?:sh|bash|console)")).replace("\\\n", " ").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("kbl ")]
+
+
 def test_commands_parse():
-    scripts = [text for page in PAGES for text in blocks(page, "(?:sh|bash|console)")]
-    lines = "\n".join(scripts).replace("\\\n", " ").splitlines()
-    commands = [shlex.split(line, comments=True) for line in lines if line.startswith("kbl ")]
+    commands = [words for page in PAGES for words in commands_of(page)]
     assert len(commands) > 10
     for words in commands:
-        assert parse(words[1:]).command == words[1]
+        assert parse(words).command == words[0]
+
+
+# Values that would take hours, or need a larger model than the stand-in.
+SMALLER = {
+    "--steps": {"100000": "2", "10000": "2", "1000": "2", "3000": "4"},
+    "--size": {"base": "tiny", "8000": "300", "500": "5"},
+    "--layers": {"4": "1"},
+    "--dimensions": {"192,96": "112,96"},
+}
+
+
+def runs_here(words):
+    """Whether a command needs no cloud store, and no process of its own for devices or workers."""
+    return not any(word.startswith(("gs://", "--beam", "--strategy")) for word in words)
+
+
+WITH_COMMANDS = [page for page in PAGES if any(map(runs_here, commands_of(page)))]
+
+
+@pytest.fixture(scope="module")
+def stand_ins(tmp_path_factory):
+    return tmp_path_factory.mktemp("stand-ins")
+
+
+@pytest.mark.slow
+@pytest.mark.graph
+@pytest.mark.parametrize("page", WITH_COMMANDS, ids=lambda page: page.name)
+def test_commands_run_in_the_order_of_their_page(page, empty_folder, stand_ins, kbl_command):
+    for command in filter(runs_here, commands_of(page)):
+        words = command[:1]
+        outputs = []
+        for flag, word in pairwise(command):
+            words.append(SMALLER.get(flag, {}).get(word, word))
+            if flag in ("--out", "--errors", "--run"):
+                outputs.append(Path(word))
+            else:
+                provide(word, stand_ins)
+        printed = kbl_command(*words)
+        assert printed or outputs, command
+        assert all(output.exists() for output in outputs), command
+        if words[0] == "check":
+            assert printed[0]["problems"] == []
 
 
 @pytest.mark.slow

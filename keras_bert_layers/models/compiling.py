@@ -14,6 +14,7 @@ from keras_bert_layers.fitting.losses import (
     BinaryCrossEntropy,
     CrossEntropy,
     OnProbabilities,
+    TargetLoss,
 )
 from keras_bert_layers.tasks.task import Task
 
@@ -27,46 +28,62 @@ THRESHOLDED = re.compile(
 ERRORS = re.compile(r"mse|mae|(root)?mean(squared|absolute)error")
 ONE_HOT = re.compile(r"(topk)?categoricalaccuracy")
 CURVES = re.compile(r"auc|s(ensitivity|pecificity)at.*")
-OUR_LOSSES: dict[str, Any] = dict.fromkeys(("sparsecategoricalcrossentropy", "scce"), CrossEntropy)
-OUR_LOSSES |= dict.fromkeys(("binarycrossentropy", "bce"), BinaryCrossEntropy)
-STOCK_LOSSES = {"cce": "CategoricalCrossentropy"} | {
-    f"{kind}crossentropy".lower(): f"{kind}Crossentropy"
-    for kind in ("Categorical", "CategoricalFocal", "BinaryFocal")
+# What takes the place of a loss that is given by such a name.
+OUR_LOSSES: dict[str, type[TargetLoss]] = {
+    "sparsecategoricalcrossentropy": CrossEntropy,
+    "scce": CrossEntropy,
+    "binarycrossentropy": BinaryCrossEntropy,
+    "bce": BinaryCrossEntropy,
 }
-KERAS_RATE = 1e-3  # the default of Adam and its kin
-# For these, the rate alone decides the size of a step.
+STOCK_LOSSES = {
+    "cce": "CategoricalCrossentropy",
+    "categoricalcrossentropy": "CategoricalCrossentropy",
+    "categoricalfocalcrossentropy": "CategoricalFocalCrossentropy",
+    "binaryfocalcrossentropy": "BinaryFocalCrossentropy",
+}
+KERAS_RATE = 1e-3  # the default learning rate of Adam and its kin
+# For these, the learning rate alone decides the size of a step.
 ADAPTIVE = ("adam", "adamw", "muon", "nadam", "rmsprop")
+# The learning rate up to each width. Narrow models need larger steps (Turc et al. 2019).
+RATES = {256: 3e-4, 512: 1e-4, 768: 3e-5, math.inf: 2e-5}
 
 
 def usual_rate(model: keras.Model) -> float:
-    """Narrow models need larger steps (Turc et al. 2019)."""
+    """Return the learning rate that suits fine-tuning this model."""
     width = model.encoder.config.hidden_size
-    rate = 3e-4 if width <= 256 else 1e-4 if width <= 512 else 3e-5 if width <= 768 else 2e-5
-    return (rate_for_lora(rate) if model.encoder.has_lora else rate) * model.rate_factor()
+    rate = next(rate for widest, rate in RATES.items() if width <= widest)
+    if model.encoder.has_lora:
+        rate = rate_for_lora(rate)
+    return rate * model.rate_factor()
 
 
 def rate_for_lora(rate: float) -> float:
-    """An adapter starts at zero, and needs about twenty times the rate of a whole model."""
+    """Raise a whole model's learning rate for an adapter, which starts at zero."""
     return min(20 * rate, 1e-3)
 
 
-def with_usual_rate(optimizer: Any, model: keras.Model) -> Any:
-    """Keras's default rate would wipe out what a large encoder knows."""
-    if isinstance(optimizer, str):
-        named, optimizer = optimizer.lower(), keras.optimizers.get(optimizer)
-        if named in ADAPTIVE:
-            optimizer.learning_rate = usual_rate(model)
-    return optimizer
+def with_usual_rate(
+    optimizer: str | keras.optimizers.Optimizer, model: keras.Model
+) -> keras.optimizers.Optimizer:
+    """Make an optimizer that is given by name. Keras's default rate would ruin a large encoder."""
+    if not isinstance(optimizer, str):
+        return optimizer
+    made = keras.optimizers.get(optimizer)
+    if optimizer.lower() in ADAPTIVE:
+        made.learning_rate = usual_rate(model)
+    return made
 
 
 def check_rate(model: keras.Model) -> None:
+    """Warn of a learning rate that is far too high, and refuse it if it is Keras's default."""
     inner = getattr(model.optimizer, "inner_optimizer", model.optimizer)
     kind = getattr(inner, "algorithm", type(inner).__name__.lower())
     from_scratch = model.task.label is None and not model.encoder.source
     if kind not in ADAPTIVE or from_scratch or not model.encoder.blocks[-1].trainable:
         return
     # Times one, as NumPy cannot read a scalar that is mirrored over devices.
-    rate, usual = float(ops.convert_to_numpy(1 * inner.learning_rate)), usual_rate(model)
+    rate = float(ops.convert_to_numpy(1 * inner.learning_rate))
+    usual = usual_rate(model)
     if rate <= 10.1 * usual:
         return
     doubt = (
@@ -78,24 +95,29 @@ def check_rate(model: keras.Model) -> None:
     log.warning(doubt)
 
 
-def weights_by_output(weights: Any, loss: Any) -> Any:
-    """`loss_weights` as a dict for several losses, or a number for one. A list has their order."""
-    names = list(loss) if isinstance(loss, Mapping) else None
+def weights_by_output(weights: Any, loss: object) -> object:
+    """Turn `loss_weights` into a dict for several losses, or into a number for one."""
     if weights is None or isinstance(loss, list | tuple):
         return weights
+    names = list(loss) if isinstance(loss, Mapping) else []
     if isinstance(weights, Mapping):
-        if names and weights.keys() <= {*names}:
+        if names and weights.keys() <= set(names):
             return dict.fromkeys(names, 1.0) | dict(weights)
     else:
         values = list(weights) if hasattr(weights, "__len__") else [weights]
-        if len(values) == len(names or [loss]):
-            return dict(zip(names, map(float, values), strict=True)) if names else float(values[0])
+        if names and len(values) == len(names):
+            return dict(zip(names, map(float, values), strict=True))
+        if not names and len(values) == 1:
+            return float(values[0])
     wanted = f"a weight for each of {', '.join(names)}" if names else "one number"
     raise InputError(f"loss_weights must be {wanted}, not {weights!r}.")
 
 
-def on_logits(loss: Any, own: Any) -> Any:
-    """A loss that is named takes logits. `own` is the model's, or None if it gives vectors."""
+def on_logits(loss: object, own: object) -> object:
+    """Make each loss that is given by name take logits, and refuse any other that would not.
+
+    `own` is the model's own loss, or None if the model gives vectors.
+    """
     if isinstance(loss, Mapping) and "class_name" in loss:
         loss = keras.losses.get(dict(loss))
     if isinstance(loss, Mapping):
@@ -105,21 +127,20 @@ def on_logits(loss: Any, own: Any) -> Any:
     if loss is None or own is None or not _expects(PROBABILISTIC, loss):
         return loss
     name = _name(loss)
-    if not hasattr(loss, "get_config") and name in OUR_LOSSES | STOCK_LOSSES:
-        ours = OUR_LOSSES.get(name)
-        return ours() if ours else getattr(keras.losses, STOCK_LOSSES[name])(from_logits=True)
+    is_named = not hasattr(loss, "get_config")
+    if is_named and name in OUR_LOSSES:
+        return OUR_LOSSES[name]()
+    if is_named and name in STOCK_LOSSES:
+        return getattr(keras.losses, STOCK_LOSSES[name])(from_logits=True)
     raise InputError(
-        f"The loss {loss if isinstance(loss, str) else _shown(loss)} expects probabilities, but "
+        f"The loss {_shown(loss)} expects probabilities, but "
         "this model gives logits. If its class takes from_logits=True, pass that. Or leave the "
         "loss out, for the model's own."
     )
 
 
-def metrics_for(metrics: Any, loss: Any, own: Any, weighted: bool) -> Any:
-    """Metrics that can read this model's logits. `own` is the model's own loss.
-
-    Keras's "accuracy" would count padding as targets, and read several labels as one.
-    """
+def metrics_for(metrics: object, loss: object, own: object, weighted: bool) -> object:
+    """Adapt some metrics, so that they read this model's logits. `own` is its own loss."""
     if isinstance(metrics, Mapping):
         return {
             name: metrics_for(part, _of(loss, name), _of(own, name), weighted)
@@ -127,42 +148,55 @@ def metrics_for(metrics: Any, loss: Any, own: Any, weighted: bool) -> Any:
         }
     if isinstance(metrics, list | tuple):
         return [metrics_for(metric, loss, own, weighted) for metric in metrics]
-    several = any(isinstance(x, BinaryCrossEntropy) for x in (loss, own))
+    several = isinstance(loss, BinaryCrossEntropy) or isinstance(own, BinaryCrossEntropy)
     if metrics in ("accuracy", "acc"):
-        name = f"weighted_{metrics}" if weighted else metrics
+        # Keras's would count padding as targets, and read several labels as one.
+        name = f"weighted_{metrics}" if weighted else str(metrics)
         if several:
             return keras.metrics.BinaryAccuracy(name, threshold=0.0)
-        return Accuracy(name) if isinstance(loss, CrossEntropy) else metrics
-    if metrics is None or not (several or isinstance(own, CrossEntropy | Mapping)):
+        if isinstance(loss, CrossEntropy):
+            return Accuracy(name)
         return metrics
-    kinds = [PROBABILISTIC, THRESHOLDED, CURVES, *[ERRORS] * isinstance(loss, BinaryCrossEntropy)]
+    has_classes = several or isinstance(own, CrossEntropy | Mapping)
+    if metrics is None or not has_classes:
+        return metrics
+    return _on_probabilities(metrics, loss, several)
+
+
+def _on_probabilities(given: keras.metrics.Metric, loss: object, several: bool) -> object:
+    """Wrap one metric, or its name or function, if it expects probabilities."""
     if isinstance(loss, CrossEntropy):  # so the targets are the numbers of classes
-        if _expects(ONE_HOT, metrics):
-            raise InputError(f"{_name(metrics)} reads rows of 0 and 1. Use its sparse form.")
-        if type(metrics) is keras.metrics.AUC and getattr(metrics, "_from_logits", False):
-            metrics = keras.metrics.AUC.from_config(metrics.get_config() | {"from_logits": False})
-    if not any(_expects(kind, metrics) for kind in kinds):
-        return metrics
-    metric = keras.metrics.get(metrics)
+        if _expects(ONE_HOT, given):
+            raise InputError(f"{_name(given)} reads rows of 0 and 1. Use its sparse form.")
+        if type(given) is keras.metrics.AUC and getattr(given, "_from_logits", False):
+            given = keras.metrics.AUC.from_config(given.get_config() | {"from_logits": False})
+    kinds = [PROBABILISTIC, THRESHOLDED, CURVES]
+    if isinstance(loss, BinaryCrossEntropy):
+        kinds.append(ERRORS)
+    if not any(_expects(kind, given) for kind in kinds):
+        return given
+
+    metric = keras.metrics.get(given)
     if not isinstance(metric, keras.metrics.Metric):
         metric = keras.metrics.MeanMetricWrapper(metric, name=metric.__name__)
     if several and getattr(metric, "threshold", 0) is None:  # F1Score would take the best label
         metric.threshold = 0.5
-    return OnProbabilities(metric, several, class_ids=_name(metrics).startswith("sparse"))
+    return OnProbabilities(metric, several, class_ids=_name(given).startswith("sparse"))
 
 
-def refuse_tag_counts(task: Task, metrics: Any) -> None:
-    """Such a metric counts tags, of which most are O, so it would flatter a model of no use."""
+def refuse_tag_counts(task: Task, metrics: object) -> None:
+    """Refuse a metric that counts tags. Most are O, so it would flatter a model of no use."""
     if not getattr(task, "marks_entities", False):
         return
-    for metric in tf.nest.flatten(metrics) if ON_TENSORFLOW else keras.tree.flatten(metrics):
+    flatten = tf.nest.flatten if ON_TENSORFLOW else keras.tree.flatten
+    for metric in flatten(metrics):
         if metric is None or not _is_stock(metric):
             continue
         if THRESHOLDED.fullmatch(_name(metric)) or CURVES.fullmatch(_name(metric)):
-            shown = metric if isinstance(metric, str) else _shown(metric)
             raise InputError(
-                f"The metric {shown} would count single tags, O among them, and not entities. "
-                "Leave it out: kbl.evaluate gives the precision, recall and F1 of entities."
+                f"The metric {_shown(metric)} would count single tags, O among them, and not "
+                "entities. Leave it out: kbl.evaluate gives the precision, recall and F1 of "
+                "entities."
             )
 
 
@@ -170,7 +204,7 @@ def on_tpu(model: keras.Model) -> bool:
     return ON_TENSORFLOW and is_tpu(model.distribute_strategy)
 
 
-def refuse_unweighted_on_tpu(model: keras.Model, metrics: Any) -> None:
+def refuse_unweighted_on_tpu(model: keras.Model, metrics: object) -> None:
     if on_tpu(model) and not all(isinstance(x, Accuracy | None) for x in tf.nest.flatten(metrics)):
         raise InputError(
             "On a TPU, plain metrics would count the rows that fill up a batch. Give them as "
@@ -178,11 +212,13 @@ def refuse_unweighted_on_tpu(model: keras.Model, metrics: Any) -> None:
         )
 
 
-def _of(losses: Any, output: str) -> Any:
-    return losses.get(output) if isinstance(losses, Mapping) else losses
+def _of(losses: object, output: str) -> object:
+    if isinstance(losses, Mapping):
+        return losses.get(output)
+    return losses
 
 
-def _expects(kind: re.Pattern[str], item: Any) -> bool:
+def _expects(kind: re.Pattern[str], item: object) -> bool:
     """Whether a loss or a metric is one of Keras's of this kind, and not set up for logits."""
     if not (_is_stock(item) and kind.fullmatch(_name(item))):
         return False
@@ -192,13 +228,16 @@ def _expects(kind: re.Pattern[str], item: Any) -> bool:
     return not (settings.get("from_logits") or at_zero)
 
 
-def _is_stock(item: Any) -> bool:
+def _is_stock(item: object) -> bool:
     return isinstance(item, str) or item.__module__.partition(".")[0] in ("keras", "tf_keras")
 
 
-def _shown(item: Any) -> str:
+def _shown(item: object) -> str:
+    """Name a loss or a metric as the user gave it: as a string, a function or an instance."""
+    if isinstance(item, str):
+        return item
     return getattr(item, "__name__", type(item).__name__)
 
 
-def _name(item: Any) -> str:
-    return (item if isinstance(item, str) else _shown(item)).replace("_", "").lower()
+def _name(item: object) -> str:
+    return _shown(item).replace("_", "").lower()

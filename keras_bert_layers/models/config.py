@@ -21,8 +21,8 @@ EXPORT_PRECISIONS = (*PRECISIONS, "int8", "int8_bfloat16")
 TARGETS = ("portable", "x86", "gpu")
 OPTIONAL = {name for design in DESIGNS.values() for name in design.settings}
 GLOBAL_EVERY = 3
-MODEST_LENGTH = 512
-ALBERT_TABLES = 128
+ROTARY_DEFAULT_LENGTH = 512
+ALBERT_EMBEDDING_SIZE = 128
 
 
 class _Default(int):
@@ -39,7 +39,7 @@ class BertConfig:
     Only some families have the arguments after `family`. For them, None is the family's default.
 
     Args:
-        vocab_size: the rows of the token table.
+        vocab_size: the rows of the token embedding matrix.
         hidden_size: the width of each token's state.
         num_layers: the number of blocks.
         num_heads: of attention. They must divide `hidden_size`.
@@ -102,47 +102,64 @@ class BertConfig:
     num_tasks: int | None = None
 
     def __post_init__(self) -> None:
-        own = _design_of(self.family).settings
-        if isinstance(self.num_segments, _Default):
-            object.__setattr__(self, "num_segments", 2 if self.design.segments else 0)
-        if self.num_segments and not self.design.segments:
-            raise InputError(f"The family {self.family!r} has no segments.")
-        if self.design.repeated and self.embedding_size is None:
-            object.__setattr__(self, "embedding_size", ALBERT_TABLES)
-        for name in sorted(OPTIONAL):
-            if getattr(self, name) is None:
-                object.__setattr__(self, name, own.get(name))
-            elif name not in own:
-                raise InputError(f"The family {self.family!r} has no {name}.")
+        self._fill_in_family_defaults()
         for field in fields(self):
-            if getattr(self, field.name) is not None or field.default is not None:
-                _check(field.name, field.type, getattr(self, field.name))
+            value = getattr(self, field.name)
+            if value is not None or field.default is not None:
+                _check(field.name, field.type, value)
         if self.hidden_size % self.num_heads:
             raise InputError(f"{self.num_heads} heads do not divide a width of {self.hidden_size}.")
-        if (buckets := self.relative_buckets) and (distance := self.relative_distance):
-            least = min(buckets // 4 + 2, self.max_positions)  # a quarter of the rows are exact
-            if buckets % 2 or buckets < 4 or not least <= distance <= 1 << 16:
-                raise InputError(
-                    f"relative_buckets must be even and at least 4, and relative_distance from "
-                    f"{least} to 65,536; they are {buckets} and {distance}."
-                )
+        if self.relative_buckets and self.relative_distance:
+            self._check_relative(self.relative_buckets, self.relative_distance)
         if self.global_blocks is not None:
-            numbers, usual = {*self.global_blocks}, range(0, self.num_layers, GLOBAL_EVERY)
-            if not numbers <= {*range(self.num_layers)}:
-                raise InputError(f"global_blocks must be numbers from 0 to {self.num_layers - 1}.")
-            kept = None if numbers == {*usual} else tuple(sorted(numbers))
-            object.__setattr__(self, "global_blocks", kept)
+            self._normalise_global_blocks(set(self.global_blocks))
+
+    def _set(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)  # as the class is frozen
+
+    def _fill_in_family_defaults(self) -> None:
+        design = _design_of(self.family)
+        if isinstance(self.num_segments, _Default):
+            self._set("num_segments", 2 if design.segments else 0)
+        if self.num_segments and not design.segments:
+            raise InputError(f"The family {self.family!r} has no segments.")
+        if design.repeated and self.embedding_size is None:
+            self._set("embedding_size", ALBERT_EMBEDDING_SIZE)
+        for name in sorted(OPTIONAL):
+            if getattr(self, name) is None:
+                self._set(name, design.settings.get(name))
+            elif name not in design.settings:
+                raise InputError(f"The family {self.family!r} has no {name}.")
+
+    def _check_relative(self, buckets: int, distance: int) -> None:
+        least = min(buckets // 4 + 2, self.max_positions)  # a quarter of the rows are exact
+        if buckets % 2 or buckets < 4 or not least <= distance <= 1 << 16:
+            raise InputError(
+                f"relative_buckets must be even and at least 4, and relative_distance from "
+                f"{least} to 65,536; they are {buckets} and {distance}."
+            )
+
+    def _normalise_global_blocks(self, numbers: set[int]) -> None:
+        """Sort the numbers, or store None if they are the default ones."""
+        if not numbers <= set(range(self.num_layers)):
+            raise InputError(f"global_blocks must be numbers from 0 to {self.num_layers - 1}.")
+        if numbers == set(range(0, self.num_layers, GLOBAL_EVERY)):
+            self._set("global_blocks", None)
+        else:
+            self._set("global_blocks", tuple(sorted(numbers)))
 
     @property
     def design(self) -> Design:
         return DESIGNS[self.family]
 
     def modest(self, length: int) -> int:
-        """A default length to train on. Rotary positions allow far more than memory does."""
-        return min(length, MODEST_LENGTH) if self.rotary_base else length
+        """Cap a length to train on by default. Rotary positions allow far more than memory does."""
+        if self.rotary_base:
+            return min(length, ROTARY_DEFAULT_LENGTH)
+        return length
 
     def dropout_of_head(self, per_token: bool = False) -> float:
-        """The rate before the last layer of a head that has none of its own."""
+        """Return the dropout rate before a head's last layer, if the head sets none itself."""
         if self.head_dropout is None or (per_token and not self.design.tagger_head_dropout):
             return self.dropout
         return self.head_dropout
@@ -153,7 +170,7 @@ class BertConfig:
         return block not in self.global_blocks
 
     def stored(self) -> dict[str, Any]:
-        """The fields, without those that the family lacks, and `head_dropout` only if it is set."""
+        """Return the fields to save: those that the family has, and `head_dropout` if it is set."""
         lacking = OPTIONAL - self.design.settings.keys()
         if self.head_dropout is None:
             lacking.add("head_dropout")
@@ -178,10 +195,13 @@ class BertConfig:
         if size not in SIZES:
             raise InputError(f"Unknown size {size!r}; choose from {', '.join(SIZES)}.")
         layers, width = SIZES[size]
-        shape: dict[str, Any] = {"num_layers": layers, "hidden_size": width}
         design = _design_of(changes.get("family", "bert"))
-        inner = 64 * round(width / 24) if design.gated else 4 * width
-        shape |= {"num_heads": width // 64, "intermediate_size": inner}
+        shape = {
+            "num_layers": layers,
+            "hidden_size": width,
+            "num_heads": width // 64,
+            "intermediate_size": 64 * round(width / 24) if design.gated else 4 * width,
+        }
         return cls(**{**shape, **design.usual, **changes})
 
 
@@ -191,7 +211,7 @@ def _design_of(family: str) -> Design:
     return DESIGNS[family]
 
 
-def _check(name: str, kind: Any, value: Any) -> None:
+def _check(name: str, kind: object, value: Any) -> None:
     if name.endswith("activation"):
         check_activation(value)
     elif name == "pooling" and value not in ("cls", "mean"):
@@ -200,7 +220,8 @@ def _check(name: str, kind: Any, value: Any) -> None:
         if not (isinstance(value, int | float) and value > 1):
             raise InputError(f"{name} must be a number above 1, not {value!r}.")
     elif kind in (int, int | None):
-        if not (type(value) is int and value >= (name not in ("num_segments", "num_tasks"))):
+        least = 0 if name in ("num_segments", "num_tasks") else 1
+        if not (type(value) is int and value >= least):
             raise InputError(f"{name} must be a positive integer, not {value!r}.")
     elif kind in (float, float | None) and not (isinstance(value, int | float) and 0 <= value < 1):
         raise InputError(f"{name} must be at least 0 and below 1, not {value!r}.")

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 
 @dataclass(frozen=True)
@@ -39,8 +38,8 @@ class Design:
     fused_qkv: bool = False
     nsp: bool = False
     tagger_head_dropout: bool = True
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    usual: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, object] = field(default_factory=dict)
+    usual: Mapping[str, object] = field(default_factory=dict)
 
 
 _NO_DROPOUT = {"dropout": 0.0, "attention_dropout": 0.0}

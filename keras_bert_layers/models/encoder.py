@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from keras_bert_layers.backend import LEGACY, ON_TENSORFLOW, Tensor, keras, ops, register, tf
 from keras_bert_layers.errors import InputError, refuse_unknown
+from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.io.provenance import Provenance
 from keras_bert_layers.io.storage import check_version
 from keras_bert_layers.layers.adapter import QUERIES_AND_VALUES, WHOLE, adapt
@@ -34,7 +35,7 @@ def token_inputs() -> dict[str, Tensor]:
 class TokenModel(keras.Model):
     """A functional model whose inputs are a tokenizer's."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         super().__init__(*args, **kwargs)
         if ON_TENSORFLOW and not LEGACY:
             self.jit_compile = False
@@ -52,32 +53,36 @@ class TokenModel(keras.Model):
             kwargs["jit_compile"] = False
         super().compile(*args, **kwargs)
 
-    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, inputs: Tensor, *args: object, **kwargs: object) -> Tensor:
         return super().__call__(by_name(inputs), *args, **kwargs)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         # TensorFlow skips setting an equal value, and so would not unfreeze.
         if name == "trainable":
             keras.Model.trainable.fset(self, value)
         super().__setattr__(name, value)
 
-    def export(self, filepath: Any, *args: Any, **kwargs: Any) -> Any:
+    def export(self, filepath: PathLike, *args: object, **kwargs: object) -> object:
         if not LEGACY:
             return super().export(filepath, *args, **kwargs)
-        refuse_unknown([*["format"] * len(args), *kwargs], ["filepath"], "tf-keras's export")
+        given = ["format", *kwargs] if args else list(kwargs)
+        refuse_unknown(given, ["filepath"], "tf-keras's export")
         archive = keras.export.ExportArchive()  # its own `export` would pass a list
         archive.track(self)
         specs = {x.name: tf.TensorSpec(x.shape, x.dtype, x.name) for x in self.inputs}
         archive.add_endpoint("serve", self.__call__, [specs])
         return archive.write_out(str(filepath))
 
-    def _refuse_unknown(self, given: Mapping[str, Any]) -> None:
+    def _refuse_unknown(self, given: Mapping[str, object]) -> None:
         """Raise on an unknown keyword, which Keras would ignore."""
-        own = [name for name in signature(type(self).__init__).parameters if name != "kwargs"][1:]
-        known = [*dict.fromkeys([*(n for n in own if n not in given), "name", "trainable"])]
+        _, *own = signature(type(self).__init__).parameters
+        known = [name for name in own if name != "kwargs" and name not in given]
+        known += [name for name in ("name", "trainable") if name not in known]
         refuse_unknown(given, known, type(self).__name__)
 
 
+# The identities of the parts of the encoder that Keras is loading, by name. A subclass's
+# constructor would not pass them on as an argument.
 _loading: ContextVar[Mapping[str, str]] = ContextVar("identities", default=MappingProxyType({}))
 
 
@@ -119,13 +124,11 @@ class Encoder(TokenModel):
     ) -> None:
         self._refuse_unknown(kwargs)
         if tokenizer is not None:
-            check_vocabulary(tokenizer, config.vocab_size)
-            if tokenizer.max_length > config.max_positions:
-                tokenizer = tokenizer.replace(max_length=config.max_positions)
-            if config.num_segments == 1 and tokenizer.template.segments:
-                tokenizer = tokenizer.replace(segments=False)
+            tokenizer = _suited_to(tokenizer, config)
 
-        def part(name: str, make: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        def part(
+            name: str, make: Callable[..., keras.layers.Layer], *args: object, **options: object
+        ) -> keras.layers.Layer:
             made = partial(make, config, *args, name=name, dtype=dtype, **options)
             return once_per_file(_loading.get().get(name), made)
 
@@ -139,7 +142,8 @@ class Encoder(TokenModel):
         pool = part("pooler", parts.pooler) if pooler else None
 
         inputs = token_inputs()
-        x, mask = embedding(inputs["token_ids"], inputs["segment_ids"]), inputs["padding_mask"]
+        mask = inputs["padding_mask"]
+        x = embedding(inputs["token_ids"], inputs["segment_ids"])
         more = {"relative": relative(mask)} if relative else {}
         for block in blocks:
             x = block(x, padding_mask=mask, **more)
@@ -192,7 +196,8 @@ class Encoder(TokenModel):
             TensorShape([1, 2, 5, 5])
         """
         token_ids, segment_ids, mask = (ops.convert_to_tensor(inputs[key]) for key in INPUT_NAMES)
-        states, weights = [self.embedding(token_ids, segment_ids)], []
+        states = [self.embedding(token_ids, segment_ids)]
+        weights = []
         more = {"relative": self.relative(mask)} if self.relative else {}
         for block in self.blocks:
             x, attention = block(states[-1], padding_mask=mask, return_attention=True, **more)
@@ -244,7 +249,8 @@ class Encoder(TokenModel):
             raise InputError(f"LoRA's alpha must be positive, not {alpha!r}.")
         adapted = WHOLE if self.config.design.fused_qkv else QUERIES_AND_VALUES
         self.freeze(0)
-        with self.distribute_strategy.scope() if ON_TENSORFLOW else nullcontext():
+        scope = self.distribute_strategy.scope() if ON_TENSORFLOW else nullcontext()
+        with scope:
             for block in dict.fromkeys(self.blocks):
                 adapt(block, int(rank), float(alpha or 2 * rank), adapted)
         self.predict_function = None
@@ -265,11 +271,13 @@ class Encoder(TokenModel):
         """
         if not self.config.design.learned_positions or self.config.embedding_size:
             raise InputError(
-                "A start at the neighbours needs a position table of the blocks' own width, which "
-                f"this {self.config.family} model does not have."
+                "Pointing heads at neighbouring tokens needs a position table of the blocks' own "
+                f"width, which this {self.config.family} model does not have."
             )
         if self.source or ops.convert_to_numpy(self.blocks[0].qkv.bias).any():
-            raise InputError("A start at the neighbours would undo what this encoder has learned.")
+            raise InputError(
+                "start_at_neighbours() overwrites weights. Call it only on a new encoder."
+            )
         point_heads(self.embedding, self.blocks[: (len(self.blocks) + 1) // 2])
 
     def named_weights(self) -> dict[str, Tensor]:
@@ -278,7 +286,7 @@ class Encoder(TokenModel):
         return named_weights(**tables, **blocks, pooler=self.pooler)
 
     def get_config(self) -> dict[str, Any]:
-        """A saved adapter is merged, and then what it froze trains again."""
+        """Describe the encoder. An adapter is saved merged, so what it froze will train again."""
         frozen = [part.name for part in self.layers if part.weights and not part.trainable]
         return {
             "format_version": FORMAT_VERSION,
@@ -294,7 +302,7 @@ class Encoder(TokenModel):
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+    def from_config(cls, config: dict[str, Any], custom_objects: object = None) -> Self:
         check_version(config, FORMAT_VERSION, "This Keras model")
         token = _loading.set(config.get("identities", {}))
         try:
@@ -309,6 +317,16 @@ class Encoder(TokenModel):
         return encoder
 
 
+def _suited_to(tokenizer: Tokenizer, config: BertConfig) -> Tokenizer:
+    """Limit a tokenizer to the positions and the segments that an encoder has."""
+    check_vocabulary(tokenizer, config.vocab_size)
+    if tokenizer.max_length > config.max_positions:
+        tokenizer = tokenizer.replace(max_length=config.max_positions)
+    if config.num_segments == 1 and tokenizer.template.segments:
+        tokenizer = tokenizer.replace(segments=False)
+    return tokenizer
+
+
 def check_vocabulary(tokenizer: Tokenizer, rows: int) -> None:
     if len(tokenizer.vocabulary) > rows:
         raise InputError(
@@ -318,5 +336,5 @@ def check_vocabulary(tokenizer: Tokenizer, rows: int) -> None:
 
 
 def policy(encoder: Encoder) -> keras.mixed_precision.Policy:
-    """A head computes in its encoder's precision."""
+    """Return an encoder's precision, which its heads compute in too."""
     return encoder.embedding.dtype_policy

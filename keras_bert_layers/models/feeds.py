@@ -6,12 +6,11 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
-from keras_bert_layers.backend import ON_TENSORFLOW, keras, tf
+from keras_bert_layers.backend import ON_TENSORFLOW, Tensor, keras, tf
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.devices import choices
 from keras_bert_layers.devices.hardware import device_of
@@ -67,7 +66,7 @@ class Feed:
     seed: int | None
     buckets: Buckets = None
     first: int | None = None
-    then: tuple[Callable[..., Any], ...] = ()
+    then: tuple[Callable[..., tuple[Tensor, ...]], ...] = ()
     made: Made | None = None
 
     @property
@@ -86,29 +85,35 @@ class Feed:
 FEEDS: WeakKeyDictionary[Dataset, Feed] = WeakKeyDictionary()
 
 
-def is_dataset(x: Any) -> bool:
+def is_dataset(x: object) -> bool:
     return ON_TENSORFLOW and isinstance(x, tf.data.Dataset)
 
 
 def work_of(model: keras.Model, feed: Feed, steps: int) -> choices.Work:
-    config, replicas = model.encoder.config, model.distribute_strategy.num_replicas_in_sync
+    """Describe a run's size, from which the device's settings are chosen."""
+    config = model.encoder.config
+    replicas = model.distribute_strategy.num_replicas_in_sync
     tokens = feed.examples.mean_length * feed.batch_size / replicas
-    sizes = config.num_layers, config.hidden_size, config.intermediate_size
-    return choices.Work(*sizes, tokens, steps)
+    return choices.Work(
+        config.num_layers, config.hidden_size, config.intermediate_size, tokens, steps
+    )
 
 
 def longest_sequence(model: keras.Model, feed: Feed) -> int:
-    """A row of examples may hold several texts or windows, each of which the model has cut."""
+    """Return the most tokens that the encoder sees at once. A row may hold several sequences."""
     longest = max(feed.buckets or [feed.examples.max_length])
-    return min(longest, model.max_length) if isinstance(feed.examples, Examples) else longest
+    if isinstance(feed.examples, Examples):
+        return min(longest, model.max_length)
+    return longest
 
 
 def plan_shapes(model: keras.Model, feed: Feed, first: int, steps: int) -> tuple[Shape, ...]:
-    """The shapes of all the steps up to the last, so that a run which resumes has the same.
+    """Plan shapes for all the steps up to the last, so that a run which resumes has the same.
 
     In Python some more steps are planned, so that a further `fit` is likely to have them too.
     """
-    device, examples = device_of(model.distribute_strategy), feed.examples
+    device = device_of(model.distribute_strategy)
+    examples = feed.examples
     precision = model.encoder.embedding.compute_dtype
     run = steps if feed.first is None else first + steps
     second = choices.tokens_per_compilation(device, work_of(model, feed, run), precision)
@@ -132,13 +137,19 @@ def plan_shapes(model: keras.Model, feed: Feed, first: int, steps: int) -> tuple
     return planner.shapes(_lengths(model, feed, end), examples.max_length)
 
 
-def batches_of(model: keras.Model, feed: Feed, first: int, shapes: Sequence[Shape] | None) -> Any:
-    """Endless batches from a step on. Each worker makes only the rows of its own replicas."""
+def batches_of(
+    model: keras.Model, feed: Feed, first: int, shapes: Sequence[Shape] | None
+) -> tf.distribute.DistributedDataset:
+    """Give endless batches from a step on. Each worker makes only its own replicas' rows."""
     buckets = sorted({shape.length for shape in shapes}) if shapes else feed.buckets
     pieces = model.training_steps.accumulate if model.training_steps else 1
 
-    def with_packing(*data: Any) -> Any:
+    def with_packing(*data: Tensor) -> tuple[Tensor, ...]:
         return shaped(data, shapes or (), pieces, model.encoder_mask)
+
+    functions = list(feed.then)
+    if shapes:
+        functions.append(with_packing)
 
     def stream(share: Share) -> Dataset:
         if feed.has_steps:
@@ -146,20 +157,20 @@ def batches_of(model: keras.Model, feed: Feed, first: int, shapes: Sequence[Shap
         else:
             whole = feed.examples.epoch(feed.batch_size, None, buckets)
             batches = whole.flat_map(partial(_own_rows, share.starts(feed.batch_size)))
-        for function in (*feed.then, *[with_packing] * bool(shapes)):
+        for function in functions:
             unconverted = tf.autograph.experimental.do_not_convert(function)
             batches = batches.map(unconverted, tf.data.AUTOTUNE)
-        # It never ends, but only `repeat` says so. Workers would else leave its shapes open, and
-        # ask each other in every step whether they have rows.
+        # It never ends, but only `repeat` says so. Otherwise workers would leave its shapes open,
+        # and ask each other in every step whether they have rows.
         return ready_for_fit(batches.repeat(), ahead=choices.STEPS_PER_LAUNCH if shapes else 2)
 
     return shared_out(model.distribute_strategy, stream)
 
 
-def _own_rows(starts: range, *batch: Any) -> Dataset:
-    """A batch for each of this worker's replicas."""
+def _own_rows(starts: range, *batch: Tensor) -> Dataset:
+    """Cut out of a global batch one for each of this worker's replicas."""
 
-    def share(start: tf.Tensor) -> Any:
+    def share(start: tf.Tensor) -> tuple[Tensor, ...]:
         return tf.nest.map_structure(lambda x: rows_from(x, start), batch)
 
     def rows_from(x: tf.Tensor, start: tf.Tensor) -> tf.Tensor:
@@ -170,26 +181,28 @@ def _own_rows(starts: range, *batch: Any) -> Dataset:
 
 
 def _lengths(model: keras.Model, feed: Feed, steps: int) -> Lengths:
-    """Of the sequences in the first steps' batches; or of a sample, if the rows are drawn."""
-    examples, replicas = feed.examples, model.distribute_strategy.num_replicas_in_sync
-    if exact := isinstance(examples, Examples):
+    """Measure the sequences in the first steps' batches, or in a sample if the rows are drawn."""
+    examples = feed.examples
+    exact = isinstance(examples, Examples)
+    if isinstance(examples, Examples):
         by_row = _measured(model, examples.epoch(MEASURED_AT_ONCE, None))
         filled = np.pad(by_row, ((0, 1), (0, 0)))  # row -1 fills up an epoch's last batch
         found = filled[examples.rows_by_step(feed.batch_size, feed.seed, steps)]
     else:
         sample = feed.stream(0)
         found = _measured(model, sample.take(max(SAMPLED_ROWS // feed.batch_size, 4)))
-    rows, pieces = feed.batch_size // replicas, model.training_steps.accumulate
+    rows = feed.batch_size // model.distribute_strategy.num_replicas_in_sync
+    pieces = model.training_steps.accumulate
     found = found.reshape(-1, rows, found.shape[-1])
     found = np.pad(found, ((0, 0), (0, -rows % pieces), (0, 0)))
     return Lengths(in_pieces(found, pieces).numpy(), found.sum(2).max(1), exact)
 
 
 def _measured(model: keras.Model, batches: Dataset) -> np.ndarray:
-    """(rows, sequences): the tokens in each sequence that the encoder sees of each row."""
+    """Count the tokens of each sequence that the encoder sees of each row: (rows, sequences)."""
 
     @tf.autograph.experimental.do_not_convert
-    def measure(*data: Any) -> tf.Tensor:
+    def measure(*data: Tensor) -> tf.Tensor:
         return row_lengths(model.encoder_mask(batch_of(data)))
 
     each = list(batches.map(measure).as_numpy_iterator())

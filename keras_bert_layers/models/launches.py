@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import math
+from collections.abc import Iterable
 from typing import Any
 
 from keras_bert_layers.backend import keras, tf
@@ -34,18 +36,21 @@ def launching(model: keras.Model, given: dict[str, Any]) -> dict[str, Any]:
     if not (isinstance(feed, Feed) and can_launch) or given.get("steps_per_epoch") == -1:
         leave_to_keras(model)
         return given
-    per_epoch, epochs_done = given.get("steps_per_epoch") or len(x), given.get("initial_epoch", 0)
+
+    per_epoch = given.get("steps_per_epoch") or len(x)
+    epochs_done = given.get("initial_epoch", 0)
     steps = max(per_epoch * (given.get("epochs", 1) - epochs_done), 1)
-    updates, first = _updates(model), feed.first
+    updates = _updates(model)
+    first = feed.first
     if first is None:
         first = per_epoch * epochs_done
-        if updates > first:  # a second fit has new orders
-            first = -(-updates // len(x)) * len(x)
-    watched = _has_batch_callbacks(given)
+        if updates > first:  # a second fit shuffles the rows anew
+            first = math.ceil(updates / len(x)) * len(x)
+    watched = _has_batch_callbacks(given.get("callbacks") or ())
     shapes = _set_up(model, feed, first, steps, watched)
 
-    def restored_batches() -> Any:
-        """A callback such as BackupAndRestore may have put the run at a later epoch by now."""
+    def restored_batches() -> tf.distribute.DistributedIterator | None:
+        """Start at a later epoch, if a callback such as BackupAndRestore has moved the run."""
         if _updates(model) == updates:
             return None
         return iter(batches_of(model, feed, _updates(model) // per_epoch * per_epoch, shapes))
@@ -56,30 +61,37 @@ def launching(model: keras.Model, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def leave_to_keras(model: keras.Model) -> None:
-    """For data that has no plan."""
+    """Let Keras run the steps, for data whose batches cannot be planned."""
     if isinstance(model.train_function, Launcher):
         model.train_function = None
     if model.training_steps:
-        model.training_steps.shapes = model.training_steps.longest = None
+        model.training_steps.shapes = None
+        model.training_steps.longest = None
 
 
 def _set_up(
     model: keras.Model, feed: Feed, first: int, steps: int, watched: bool
 ) -> tuple[Shape, ...] | None:
-    """Give the model its `Launcher`. Returns the shapes, if the step is to be compiled for some."""
-    device, work = device_of(model.distribute_strategy), work_of(model, feed, steps)
-    stepper, precision = model.training_steps, model.encoder.embedding.compute_dtype
-    shapes, longest, whole, per_launch = None, None, False, 1
+    """Give the model its `Launcher`. Return the shapes, if the step is to be compiled for some."""
+    device = device_of(model.distribute_strategy)
+    work = work_of(model, feed, steps)
+    precision = model.encoder.embedding.compute_dtype
+    stepper = model.training_steps
+    shapes = None
+    longest = None
+    whole = False
+    per_launch = 1
     # A subclass's own step would not know that some rows only fill up a planned batch.
     if stepper and not model.overrides("train_step"):
-        wanted = stepper.jit_compile
-        if wanted == "auto":
-            wanted = choices.repays_compiling(device, work, precision)
-        if wanted or device.kind == "TPU":
+        xla = stepper.jit_compile
+        if xla == "auto":
+            xla = choices.repays_compiling(device, work, precision)
+        if xla or device.kind == "TPU":
             shapes = plan_shapes(model, feed, first, steps)
             log.info("XLA compiles the step for %s.", " and ".join(map(_described, shapes)))
         longest = longest_sequence(model, feed)
-        stepper.shapes, stepper.longest = shapes, longest
+        stepper.shapes = shapes
+        stepper.longest = longest
         whole = stepper.compiles_whole
     if whole:
         build_slots(model.optimizer, stepper.variables(model))
@@ -97,18 +109,20 @@ def _updates(model: keras.Model) -> int:
     return int(model.optimizer.iterations.numpy())
 
 
-def _has_batch_callbacks(given: dict[str, Any]) -> bool:
-    """Whether any expects each step to have run when it is called. Ours flushes the launcher."""
-    callbacks, stock = given.get("callbacks") or (), keras.callbacks.Callback
-    return any(
-        getattr(getattr(callback, hook), "__func__", None) is not getattr(stock, hook)
-        for callback in getattr(callbacks, "callbacks", callbacks)
-        for hook in BATCH_HOOKS
-        if not isinstance(callback, Supervisor)
-    )
+def _has_batch_callbacks(callbacks: Iterable[keras.callbacks.Callback]) -> bool:
+    """Whether any callback expects each step to have run by the time that it is called."""
+    for callback in getattr(callbacks, "callbacks", callbacks):  # it may be a `CallbackList`
+        if isinstance(callback, Supervisor):  # which flushes the launcher itself
+            continue
+        for hook in BATCH_HOOKS:
+            function = getattr(getattr(callback, hook), "__func__", None)
+            if function is not getattr(keras.callbacks.Callback, hook):
+                return True
+    return False
 
 
 def _described(shape: Shape) -> str:
     if shape.lanes is None:
         return f"rows of {shape.length} tokens"
-    return f"{shape.lanes} {'lane' if shape.lanes == 1 else 'lanes'} of {shape.width} tokens"
+    noun = "lane" if shape.lanes == 1 else "lanes"
+    return f"{shape.lanes} {noun} of {shape.width} tokens"

@@ -14,7 +14,8 @@ from keras_bert_layers.layers.block import EncoderBlock
 from keras_bert_layers.layers.embedding import PositionSegmentEmbedding
 
 OFFSETS = (1, -1)  # where a block's first heads look
-FASTEST, SLOWEST = 1.5, 1.5 / 64  # the waves' radians for each position
+FASTEST = 1.5  # of the waves, in radians for each position
+SLOWEST = FASTEST / 64
 HEIGHT = 5  # of the waves, in deviations of the other first weights
 GAIN = 2  # in a query or a key. At half of this, the first hundred steps wipe the pattern out
 
@@ -25,10 +26,12 @@ def point_heads(embedding: PositionSegmentEmbedding, blocks: Sequence[EncoderBlo
     A key reads its token's waves. A query reads its own, turned by the angle of one position, so
     that it matches the neighbour's key best.
     """
-    width, heads = embedding.hidden_size, blocks[0].num_heads
+    width = embedding.hidden_size
+    heads = blocks[0].num_heads
     speeds = np.geomspace(FASTEST, SLOWEST, width // heads // 2)
     positions: Tensor = embedding.positions
-    size, table = 2 * len(speeds), np.array(ops.convert_to_numpy(positions))
+    size = 2 * len(speeds)
+    table = np.array(ops.convert_to_numpy(positions))
     angles = np.arange(len(table))[:, None] * speeds
     waves = np.hstack([np.cos(angles), np.sin(angles)])
     table[:, :size] = HEIGHT * embedding.initializer_range * waves
@@ -37,7 +40,8 @@ def point_heads(embedding: PositionSegmentEmbedding, blocks: Sequence[EncoderBlo
     for block in blocks:
         kernel = np.array(ops.convert_to_numpy(block.qkv.kernel))  # (H, 3H)
         for first, offset in zip(range(0, width, width // heads), OFFSETS, strict=False):
-            cos, sin = np.diag(np.cos(speeds * offset)), np.diag(np.sin(speeds * offset))
+            cos = np.diag(np.cos(speeds * offset))
+            sin = np.diag(np.sin(speeds * offset))
             kernel[:size, first : first + size] = GAIN * np.block([[cos, sin], [-sin, cos]])
             kernel[:size, width + first : width + first + size] = GAIN * np.eye(size)
         block.qkv.kernel.assign(kernel)

@@ -16,10 +16,12 @@ from keras_bert_layers.models.config import PRECISIONS
 ENCODING = PositionSegmentEmbedding | RelativePositions | EncoderBlock | BlockStack
 HEAVY = ENCODING | MaskedLMHead | SharedHead  # these two heads read many tokens
 
+Policies = dict[keras.layers.Layer, keras.mixed_precision.Policy]
+
 
 @contextmanager
 def computing_in(precision: str | None, models: Iterable[keras.Model]) -> Iterator[None]:
-    """Whatever is traced here runs the encoder and any masked LM in this precision.
+    """Run the encoder and any masked LM in this precision, in all that a `with` block traces.
 
     The other heads do little arithmetic, and keep their own. Weights are float32 either way.
     None changes nothing.
@@ -28,13 +30,14 @@ def computing_in(precision: str | None, models: Iterable[keras.Model]) -> Iterat
     if precision is None:
         yield
         return
-    layers = list({id(x): x for model in models for x in _heavy_layers(model)}.values())
-    before = [layer.dtype_policy for layer in layers]
-    _set_policies(layers, [keras.mixed_precision.Policy(precision)] * len(layers))
+    before: Policies = {}
+    for model in models:
+        before |= {layer: layer.dtype_policy for layer in _heavy_layers(model)}
+    _set_policies(dict.fromkeys(before, keras.mixed_precision.Policy(precision)))
     try:
         yield
     finally:
-        _set_policies(layers, before)
+        _set_policies(before)
 
 
 def check_precision(precision: str | None) -> None:
@@ -50,8 +53,8 @@ def _heavy_layers(model: keras.Model) -> Iterator[keras.layers.Layer]:
             yield from layers_within(part)
 
 
-def _set_policies(layers: list[keras.layers.Layer], policies: list[object]) -> None:
-    for layer, policy in zip(layers, policies, strict=True):
+def _set_policies(policies: Policies) -> None:
+    for layer, policy in policies.items():
         set_policy(layer, policy)
         for weight in layer.weights:
             level = getattr(weight, "level", Level())

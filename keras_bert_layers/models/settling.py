@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Openness:
-    """By default, that of a loaded model.
+    """Which of a model's options its data may still settle. The defaults are a loaded model's.
 
     Attributes:
         given: the options that the user has chosen, which no data changes.
@@ -34,14 +34,15 @@ class Openness:
     given: frozenset[str] = frozenset()
     new: bool = False
     settled: bool = False
-    before: Mapping[str, Any] = field(default_factory=dict)
+    before: Mapping[str, object] = field(default_factory=dict)
 
     def giving(self, *names: str) -> Openness:
+        """Count some more options as chosen by the user."""
         before = {name: value for name, value in self.before.items() if name not in names}
         return replace(self, given=self.given.union(names), before=before)
 
     def needs(self, task: Task, rows: Rows | None, tokenizer: Tokenizer | None) -> list[Need]:
-        """The changes that training on some rows calls for. Without rows, those of any new head."""
+        """List the changes that training on the rows calls for, or without rows any new head."""
         found = task.needs_when_new() if self.new else []
         if rows is not None and tokenizer is not None:
             found += task.needs(rows, tokenizer, self.new)
@@ -66,7 +67,7 @@ class WithOptions(TokenModel):
             return getattr(self.task, name)
         return object.__getattribute__(self, name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name in ("task", "openness"):
             set_untracked(self, **{name: value})
         elif "task" in vars(self) and name in self.TASK.option_names():
@@ -86,7 +87,7 @@ class WithOptions(TokenModel):
         raise NotImplementedError
 
     def needs(self, rows: Rows | None) -> list[Need]:
-        """The changes to its options that training on some rows calls for."""
+        """List the changes to its options that training on some rows calls for."""
         return self.openness.needs(self.task, rows, self.encoder.tokenizer)
 
     def settle(self, rows: Rows | None) -> None:
@@ -102,20 +103,21 @@ class WithOptions(TokenModel):
         self.openness = replace(self.openness, before=before | dict(self.openness.before))
 
     def unsettle(self) -> None:
+        """Undo what `settle` has changed since the model last trained."""
         self._change(**self.openness.before)
         self.openness = replace(self.openness, settled=False, before={})
 
     def take_openness_of(self, original: Self) -> None:
-        """For a copy, whose constructor was given options that the original was not."""
+        """Leave open in a copy what is open in the original, though its constructor got all."""
         self.openness = original.openness
 
     def count_as_trained(self) -> None:
-        """For a model that is about to get stored weights, or has just got them."""
+        """Mark a model that is about to get stored weights, or has just got them."""
         self.openness = Openness()
 
 
 def lower_case_if_uncased(encoder: Encoder) -> None:
-    """For a new model on an encoder that is only pretrained, and whose casing nobody has chosen.
+    """Lower-case texts if the vocabulary has no capitals, and nobody has chosen the casing.
 
     Some checkpoints, such as bert-base-chinese, keep capitals although no token has one.
     """

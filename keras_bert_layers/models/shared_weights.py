@@ -18,7 +18,8 @@ TASK_MODELS: WeakSet[keras.Model] = WeakSet()
 
 def refuse_moving_other_heads(model: keras.Model, others: Mapping[str, keras.Model]) -> None:
     """`others` are the heads, by name, that a MultiTask has joined to this one."""
-    if moved := [name for name, head in others.items() if _is_moved_by(model, head)]:
+    moved = [name for name, head in others.items() if _is_moved_by(model, head)]
+    if moved:
         raise InputError(
             f"This model is one head of a MultiTask, and training it alone would change the "
             f"encoder under {', '.join(moved)}. Fit the MultiTask itself, in which a row may lack "

@@ -43,7 +43,7 @@ def test_two_heads_start_at_the_next_token_and_the_last():
 
 def test_a_start_that_would_undo_training_or_cannot_work_is_refused(inputs):
     for trained in small_encoder(), kbl.load(inputs / "model").encoder:
-        with pytest.raises(kbl.InputError, match="would undo"):
+        with pytest.raises(kbl.InputError, match="overwrites weights"):
             trained.start_at_neighbours()
     with pytest.raises(kbl.InputError, match="needs a position table"):
         new_encoder(family="modernbert").start_at_neighbours()

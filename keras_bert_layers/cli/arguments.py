@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from keras_bert_layers.errors import without_secrets
-from keras_bert_layers.jobs import flag_values, flags
+from keras_bert_layers.jobs import flags
 from keras_bert_layers.jobs.flags import CORPUS, FORMS, LABELS, MODEL, Commands
 from keras_bert_layers.jobs.recipes import FinetuneOptions, PretrainingOptions
 from keras_bert_layers.models.config import EXPORT_PRECISIONS, TARGETS
@@ -26,17 +26,19 @@ JOB_FLAGS = FINETUNE_OPTIONS | {
 
 
 def flag(keyword: str, value: object = None) -> str:
-    """How the command spells one of the library's arguments."""
+    """Spell one of the library's arguments as the command does."""
     renamed = {"column": "text"}
     name = renamed.get(keyword, keyword).replace("_", "-")
-    if value is None or isinstance(value, bool):
-        return f"--no-{name}" if value is False else f"--{name}"
+    if value is False:
+        return f"--no-{name}"
+    if value is None or value is True:
+        return f"--{name}"
     return f"--{name} {value}"
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = build_parser()
-    words = [*(sys.argv[1:] if argv is None else argv)]
+    words = list(sys.argv[1:] if argv is None else argv)
     for name in flags.TAKING_FLAGS & set(words[:-1]):
         at = words.index(name)
         words[at : at + 2] = [f"{name}={words[at + 1]}"]
@@ -79,16 +81,16 @@ def _vocab(commands: Commands) -> None:
     add("corpus", nargs="+", metavar="CORPUS", help=CORPUS)
     add(
         "--size",
-        type=flag_values.count,
+        type=flags.count,
         required=True,
         metavar="N",
         help="the most tokens; see --extend",
     )
     add("--out", required=True, metavar="DIR")
-    kind = parser.add_mutually_exclusive_group().add_argument
-    kind("--cased", action="store_true", help="keep capitals and accents")
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--cased", action="store_true", help="keep capitals and accents")
     extend = "write this model with more words; a --size below its own is the number to add"
-    kind("--extend", metavar="MODEL", help=extend)
+    either.add_argument("--extend", metavar="MODEL", help=extend)
     flags.revision(parser)
     flags.columns(parser, "text", more=", in a table")
     flags.encoding(parser)
@@ -97,7 +99,8 @@ def _vocab(commands: Commands) -> None:
 def _corpus(commands: Commands) -> None:
     summary = "tokenize text for pretraining; the same command again does what is missing"
     parser = commands.add("corpus", summary, _run)
-    add, start = parser.add_argument, parser.add_mutually_exclusive_group(required=True)
+    add = parser.add_argument
+    start = parser.add_mutually_exclusive_group(required=True)
     add("corpus", nargs="+", metavar="CORPUS", help=CORPUS)
     start.add_argument("--vocab", metavar="DIR", help="the vocabulary that will be trained")
     start.add_argument("--model", help="or the model that will be continued")
@@ -208,9 +211,9 @@ def _export(commands: Commands) -> None:
     add("--out", required=True, metavar="BASE", help="writes BASE/<version>/")
     flags.answering(parser)
     read = "how much of a text is read (1000000)"
-    add("--max-characters", type=flag_values.count, default=1_000_000, metavar="N", help=read)
+    add("--max-characters", type=flags.count, default=1_000_000, metavar="N", help=read)
     width = "a fixed width for lists of entities or masks; by default all are returned"
-    add("--max-results", type=flag_values.count, metavar="N", help=width)
+    add("--max-results", type=flags.count, metavar="N", help=width)
     targets = "gpu is compiled, in half precision; x86 is the fastest on such a CPU (portable)"
     add("--target", choices=TARGETS, help=targets)
     precisions = "by default float32, or half precision for gpu; int8 is for CPUs with VNNI"

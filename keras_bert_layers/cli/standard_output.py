@@ -1,4 +1,4 @@
-"""Standard output that can take no more."""
+"""Writing to a standard output that may be closed or full."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ from keras_bert_layers.errors import InputError
 
 @contextmanager
 def writing_results() -> Iterator[None]:
-    """After a failure the rest is dropped, or Python would try it again as it exits."""
+    """Explain a failed write, and drop the rest, which Python would else try again as it exits."""
     try:
         yield
     except OSError as error:

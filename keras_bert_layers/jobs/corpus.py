@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.types import Report
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.locks import locked
 from keras_bert_layers.io.places import PathLike, place_of
@@ -23,7 +23,7 @@ def tokenize_corpus(
     text: str | None = None,
     spreader: Spreader = IN_THIS_PROCESS,
     overwrite: bool = False,
-) -> Row:
+) -> Report:
     """Write a corpus, and return its counts. A finished one changes only with `overwrite`."""
     folder = place_of(out)
     check_folder(folder)

@@ -6,44 +6,15 @@ Nothing heavy is imported here, so that `kbl --help` is quick.
 import argparse
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from functools import partial, wraps
+from typing import Any, TypeVar
 
-from keras_bert_layers.jobs import flag_values
+from keras_bert_layers.errors import InputError
 from keras_bert_layers.jobs.recipes import PAPER, Recipe, Trait
 from keras_bert_layers.models.config import PRECISIONS
-from keras_bert_layers.options import Option, declared_options
+from keras_bert_layers.options import COUNT, FRACTION, Option, declared_options
 from keras_bert_layers.tasks.classify.options import KINDS
 from keras_bert_layers.tasks.embed.options import ADD_PROMPT
-
-
-def add_option(parser: argparse._ActionsContainer, name: str, option: Option) -> None:
-    """Add the flag of a declared option, to a parser or a group. One with no help has no flag."""
-    if option.help is None:
-        return
-    flag = "--" + name.replace("_", "-")
-    if option.switch and option.default is False:
-        parser.add_argument(flag, action="store_true", help=option.help)
-        return
-    if option.switch:
-        both_forms = argparse.BooleanOptionalAction
-        parser.add_argument(flag, action=both_forms, default=option.default, help=option.help)
-        return
-    parse = option.parse or str
-    metavar = option.metavar
-    if option.range is not None:
-        parse = option.range.parse
-        metavar = metavar or option.range.metavar
-    parser.add_argument(
-        flag,
-        action="append" if option.repeated else "store",
-        type=flag_values.for_argparse(parse),
-        choices=option.choices,
-        default=option.default,
-        metavar=metavar,
-        help=option.help,
-    )
-
 
 MODEL = "a Hugging Face Hub name, or a checkpoint's path or URL"
 CORPUS = "files, folders or globs, here or at a URL"
@@ -56,6 +27,7 @@ OFFSETS = Option(
 # The flags whose value itself looks like flags, which argparse would take for ours.
 TAKING_FLAGS: set[str] = set()
 
+T = TypeVar("T")
 Result = Mapping[str, object] | None  # a command prints it as one line of JSON
 Run = Callable[[argparse.Namespace], Result]
 
@@ -98,6 +70,55 @@ def keywords(args: argparse.Namespace, without: Collection[str] = ()) -> dict[st
     return {name: value for name, value in vars(args).items() if name not in left_out}
 
 
+def for_argparse(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """Wrap a parser of a flag's text, so that argparse shows the message of its `InputError`."""
+
+    @wraps(parse)  # argparse names it in the message for any other error
+    def convert(text: str) -> T:
+        try:
+            return parse(text)
+        except InputError as error:
+            raise argparse.ArgumentTypeError(str(error)) from error
+
+    return convert
+
+
+# For argparse's `type`.
+count = for_argparse(COUNT.parse)
+fraction = for_argparse(FRACTION.parse)
+
+
+def add_option(parser: argparse._ActionsContainer, name: str, option: Option) -> None:
+    """Add the flag of a declared option, to a parser or a group. One with no help has no flag."""
+    if option.help is None:
+        return
+    flag = "--" + name.replace("_", "-")
+    if option.switch and option.default is False:
+        parser.add_argument(flag, action="store_true", help=option.help)
+        return
+    if option.switch:
+        both_forms = argparse.BooleanOptionalAction
+        parser.add_argument(flag, action=both_forms, default=option.default, help=option.help)
+        return
+    parse = option.parse or str
+    metavar = option.metavar
+    if option.range is not None:
+        parse = option.range.parse
+        metavar = metavar or option.range.metavar
+    parser.add_argument(
+        flag,
+        action="append" if option.repeated else "store",
+        type=for_argparse(parse),
+        choices=option.choices,
+        default=option.default,
+        metavar=metavar,
+        help=option.help,
+    )
+
+
+# The flags that several commands share. Each function adds its own to a parser.
+
+
 def training(parser: argparse.ArgumentParser, by_recipe: bool = False) -> None:
     """Add a flag for each option of a `Recipe`. With `by_recipe`, --recipe gives the defaults."""
     parser.add_argument("--out", required=True, metavar="DIR")
@@ -138,9 +159,14 @@ def no_answer(parser: argparse.ArgumentParser) -> None:
 
 
 def keep(parser: argparse.ArgumentParser, where: str) -> None:
-    listed: Any = {"type": lambda text: text.split(","), "action": "extend", "default": []}
-    copied = f"copy these columns into each {where}"
-    parser.add_argument("--keep", metavar="COLUMN,...", help=copied, **listed)
+    parser.add_argument(
+        "--keep",
+        type=lambda text: text.split(","),
+        action="extend",
+        default=[],
+        metavar="COLUMN,...",
+        help=f"copy these columns into each {where}",
+    )
 
 
 def offsets(parser: argparse.ArgumentParser) -> None:
@@ -161,7 +187,7 @@ def split(parser: argparse.ArgumentParser, usual: str) -> None:
 
 def dimensions(parser: argparse.ArgumentParser) -> None:
     cut = "cut an embedder's vectors to so many values"
-    parser.add_argument("--dimensions", type=flag_values.count, metavar="N", help=cut)
+    parser.add_argument("--dimensions", type=count, metavar="N", help=cut)
 
 
 def prompts(parser: argparse.ArgumentParser) -> None:

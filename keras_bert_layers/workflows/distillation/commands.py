@@ -2,17 +2,18 @@
 
 from argparse import Namespace
 
-from keras_bert_layers.jobs import flag_values, flags
+from keras_bert_layers.jobs import flags
 
 
 def add_commands(commands: flags.Commands) -> None:
     summary = "teach a small model to answer as a large one does; the same command again resumes"
     parser = commands.add("distill", summary, _run_distill)
-    add, student = parser.add_argument, parser.add_mutually_exclusive_group(required=True)
+    add = parser.add_argument
+    student = parser.add_mutually_exclusive_group(required=True)
     add("--teacher", required=True, metavar="MODEL", help=flags.MODEL)
     student.add_argument("--model", help="the student's encoder")
     student.add_argument(
-        "--layers", type=flag_values.count, metavar="N", help="or N of the teacher's blocks"
+        "--layers", type=flags.count, metavar="N", help="or N of the teacher's blocks"
     )
     add(
         "--train",

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from keras_bert_layers.jobs import flag_values, flags
+from keras_bert_layers.jobs import flags
 
 
 def add_commands(commands: flags.Commands) -> None:
@@ -12,10 +12,10 @@ def add_commands(commands: flags.Commands) -> None:
     add("model", metavar="MODEL", help=f"{flags.MODEL}; or an export")
     add("--train", required=True, metavar="FILE", help="pairs, or a folder of judgements")
     add("--out", required=True, metavar="FILE", help=flags.FORMS)
-    add("--negatives", type=flag_values.count, default=3, metavar="N", help="for each query (3)")
+    add("--negatives", type=flags.count, default=3, metavar="N", help="for each query (3)")
     below = "leave out what scores within this share of a positive's score, or above it (0.05)"
-    add("--margin", type=flag_values.fraction, default=0.05, metavar="F", help=below)
-    add("--max-length", type=flag_values.count, metavar="N", help="tokens in a text")
+    add("--margin", type=flags.fraction, default=0.05, metavar="F", help=below)
+    add("--max-length", type=flags.count, metavar="N", help="tokens in a text")
     flags.split(parser, "(train)")
     flags.overwrite(parser, "a file")
     flags.columns(parser, "text", "text-pair", "negative", "label")

@@ -21,7 +21,7 @@ QUIETLY = ("-q", "-p", "no:cacheprovider")
             *(f"tests/fitting/test_{x}.py" for x in ("steps", "optimizers", "kernels", "lora")),
         ),
         ("tests/plain_keras",),
-        ("tests/tasks/test_multitask.py", "tests/tasks/test_cosine_head.py", "-m", "not slow"),
+        ("tests/workflows/multitask", "tests/workflows/few_labels", "-m", "not slow"),
         pytest.param(
             (MODERN, "tests/fitting/test_newer_families.py", "-m", "not slow"),
             marks=pytest.mark.exhaustive,

@@ -24,7 +24,7 @@ from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.io.provenance import Provenance
 from keras_bert_layers.io.sources import opened
 from keras_bert_layers.layers.base import set_untracked
-from keras_bert_layers.models.embedder_uses import with_labels
+from keras_bert_layers.models.given_labels import with_labels
 from keras_bert_layers.models.task_model import OurModel, TaskModel
 
 

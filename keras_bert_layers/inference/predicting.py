@@ -32,7 +32,7 @@ from keras_bert_layers.io.places import PathLike, Place
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.layers.base import set_untracked
 from keras_bert_layers.layers.block import EncoderBlock
-from keras_bert_layers.models.embedder_uses import with_dimensions, with_labels
+from keras_bert_layers.models.given_labels import with_dimensions, with_labels
 from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.fingerprint import settings_of, weights_digest
 from keras_bert_layers.models.kinds import task_named

@@ -19,7 +19,7 @@ from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.jobs.answering import beside_kept
 from keras_bert_layers.jobs.ranking import score_ranking
 from keras_bert_layers.jobs.results import guard_for, table_writer
-from keras_bert_layers.models.embedder_uses import with_dimensions, with_labels
+from keras_bert_layers.models.given_labels import with_dimensions, with_labels
 from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.precision import computing_in
 from keras_bert_layers.models.task_model import TaskModel

@@ -5,7 +5,7 @@ from typing import Any
 
 from keras_bert_layers.backend import register
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.models.multitask import MultiTask
+from keras_bert_layers.workflows.multitask.model import MultiTask
 from keras_bert_layers.models.task_model import OurModel, TaskModel
 from keras_bert_layers.models.task_models import (
     Classifier,

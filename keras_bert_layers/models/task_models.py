@@ -13,7 +13,7 @@ from keras_bert_layers.backend import ops, register
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.objectives import Batch
 from keras_bert_layers.layers.tags import OUTSIDE, tag_types
-from keras_bert_layers.models import cosine_head
+from keras_bert_layers.workflows.few_labels import first_weights as cosine_head
 from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.rebuilding_heads import copy_head, unannounced, with_task
 from keras_bert_layers.models.task_model import TaskModel

@@ -16,7 +16,7 @@ from keras_bert_layers.checkpoints.notes import SECTION
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.io.model_files import ADAPTER_CONFIG
 from keras_bert_layers.io.storage import optional_json, reading
-from keras_bert_layers.models.embedder_uses import names_of_outputs
+from keras_bert_layers.models.given_labels import names_of_outputs
 from keras_bert_layers.models.kinds import head_named, head_of, stored_heads
 from keras_bert_layers.models.task_model import OurModel
 from keras_bert_layers.tasks.classify.options import MULTI_CLASS, MULTI_LABEL, REGRESSION

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 from keras_bert_layers.workflows.contract import Workflow, add_workflow
 
 if TYPE_CHECKING:
-    from keras_bert_layers.models.multitask import MultiTask
+    from keras_bert_layers.workflows.multitask.model import MultiTask
 
     __all__ = ["MultiTask"]
 
 
 def _import_multitask() -> object:
-    from keras_bert_layers.models.multitask import MultiTask
+    from keras_bert_layers.workflows.multitask.model import MultiTask
 
     return MultiTask
 

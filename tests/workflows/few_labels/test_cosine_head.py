@@ -9,7 +9,7 @@ from sklearn.preprocessing import normalize
 
 import keras_bert_layers as kbl
 from keras_bert_layers.data.label_names import read_labels
-from keras_bert_layers.tasks.classify import cosines
+from keras_bert_layers.workflows.few_labels import cosines
 from tests.helpers import published, randomised, slow_except, small_encoder
 
 TEXTS = ["good tea", "a bad film", "snow in oslo", "who left?", "我们喜欢图书馆", "very good film"]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.errors import InputError, argument
-from keras_bert_layers.models.cosine_head import start_from_names
+from keras_bert_layers.workflows.few_labels.first_weights import start_from_names
 from keras_bert_layers.models.rebuilding_heads import copy_head
 from keras_bert_layers.models.task_model import OurModel
 from keras_bert_layers.models.task_models import Classifier, Embedder

@@ -19,7 +19,7 @@ from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.losses import IGNORED
 from keras_bert_layers.fitting.objectives import Batch, Objective
 from keras_bert_layers.tasks.body import Layers
-from keras_bert_layers.tasks.several.branches import layers_of
+from keras_bert_layers.workflows.multitask.branches import layers_of
 from keras_bert_layers.tasks.tag.task import Tag
 from keras_bert_layers.tasks.tag.words import join_words
 from keras_bert_layers.tasks.task import Task

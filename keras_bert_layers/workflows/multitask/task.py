@@ -29,8 +29,8 @@ from keras_bert_layers.tasks.classify.task import Classify
 from keras_bert_layers.tasks.embed.task import Embed
 from keras_bert_layers.tasks.lost_text import FLAGS
 from keras_bert_layers.tasks.options import Trait
-from keras_bert_layers.tasks.several import learning, scores
-from keras_bert_layers.tasks.several.branches import branch_out, layers_of
+from keras_bert_layers.workflows.multitask import learning, scores
+from keras_bert_layers.workflows.multitask.branches import branch_out, layers_of
 from keras_bert_layers.tasks.tag import answers
 from keras_bert_layers.tasks.tag.task import Tag
 from keras_bert_layers.tasks.task import (

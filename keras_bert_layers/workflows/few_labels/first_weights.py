@@ -10,7 +10,7 @@ from keras_bert_layers.fitting.objectives import Batch
 from keras_bert_layers.layers.pooling import unit
 from keras_bert_layers.models.task_model import TaskModel, body_on
 from keras_bert_layers.tasks.body import VECTORS
-from keras_bert_layers.tasks.classify import cosines
+from keras_bert_layers.workflows.few_labels import cosines
 from keras_bert_layers.tasks.classify.labels import MULTI_LABEL
 
 MOST_EXAMPLES = 256  # of a label. Its mean hardly moves after that

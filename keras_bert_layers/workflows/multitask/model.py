@@ -18,9 +18,9 @@ from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.models.task_models import Classifier, Embedder, Tagger
 from keras_bert_layers.models.training_batches import taken
 from keras_bert_layers.tasks.options import SHAPES_MODEL, Need
-from keras_bert_layers.tasks.several import Several
-from keras_bert_layers.tasks.several.branches import with_paths
-from keras_bert_layers.tasks.several.learning import is_labelled, own_rows
+from keras_bert_layers.workflows.multitask.task import Several
+from keras_bert_layers.workflows.multitask.branches import with_paths
+from keras_bert_layers.workflows.multitask.learning import is_labelled, own_rows
 
 JOINABLE: dict[str, type[TaskModel]] = {x.TASK.name: x for x in (Classifier, Tagger, Embedder)}
 

@@ -137,8 +137,6 @@ def _finetune(commands: Commands) -> None:
         _finetune_task(tasks.add(name, entry.summary or ""), entry)
     for name in ("classify", "embed"):
         flags.split(tasks.parser(name), "in --train (train)")
-    heads = "cosine starts from the labels' names; it is the default for an embedder and few rows"
-    tasks.parser("classify").add_argument("--head", choices=("linear", "cosine"), help=heads)
 
 
 def _finetune_task(parser: argparse.ArgumentParser, entry: TaskEntry) -> None:

@@ -32,13 +32,14 @@ from keras_bert_layers.io.places import PathLike, Place
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.layers.base import set_untracked
 from keras_bert_layers.layers.block import EncoderBlock
-from keras_bert_layers.models.given_labels import with_dimensions, with_labels
 from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.fingerprint import settings_of, weights_digest
+from keras_bert_layers.models.given_labels import with_labels
 from keras_bert_layers.models.kinds import task_named
 from keras_bert_layers.models.precision import check_precision
+from keras_bert_layers.models.rebuilding_heads import with_dimensions
 from keras_bert_layers.models.surgery import on_host
-from keras_bert_layers.models.task_models import Classifier, Embedder, Tagger
+from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.tasks import lost_text
 from keras_bert_layers.tasks.abilities import TakesWords, signature_for
 from keras_bert_layers.tasks.custom import columns_in
@@ -99,7 +100,7 @@ def predict(
         'you'
     """
     model = opened(model, columns.get("labels"), columns.get("kind"))
-    if isinstance(model, Embedder | Classifier | Tagger):
+    if isinstance(model, TaskModel):  # a user's own model may have inputs of these names
         model = with_dimensions(model, columns.pop("dimensions", None))
         model = with_labels(model, columns.pop("labels", None), columns.pop("kind", None))
     predictor = Predictor.of(model, tokenizer, max_length, precision)

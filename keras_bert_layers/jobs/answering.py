@@ -30,7 +30,7 @@ def answers_for(predictor: Predictor, rows: Iterable[Located], suffix: str | Non
     asked, kept = tee(checked(rows, columns_in(predictor.task)))
     each = zip(kept, predictor.stream(row.inputs for row in asked), strict=True)
     answers = beside_kept(((x.inputs if with_text else {}) | x.kept, answer) for x, answer in each)
-    flat = partial(as_columns, heads=getattr(predictor.task, "heads", ()))
+    flat = partial(as_columns, nested=predictor.task.nested)
     return answers if suffix in (None, ".jsonl", ".ndjson") else map(flat, answers)
 
 
@@ -75,14 +75,14 @@ def column_names(predictor: Predictor, kept: Iterable[str]) -> list[str]:
     return list(next(answers_for(predictor, [made_up], ".csv")))
 
 
-def as_columns(answer: Row, heads: Iterable[str] = ()) -> Row:
+def as_columns(answer: Row, nested: Iterable[str] = ()) -> Row:
     """For a table, whose rows are all alike: a column for each score, and always the flags."""
     row = {name: value for name, value in answer.items() if name != "scores"}
     scores = answer.get("scores", {})
     by_label = isinstance(scores, dict)
     spread = {f"scores.{k}": v for k, v in scores.items()} if by_label else {"scores": scores}
-    for head in heads:
-        fields = as_columns(row.pop(head)).items()
-        spread |= {f"{head}.{name}": x for name, x in fields if name not in FLAGS}
+    for outer in nested:
+        fields = as_columns(row.pop(outer)).items()
+        spread |= {f"{outer}.{name}": x for name, x in fields if name not in FLAGS}
     flags = {name: row.pop(name, False) for name in FLAGS}
     return row | spread | flags

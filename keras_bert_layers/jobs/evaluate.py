@@ -19,11 +19,11 @@ from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.jobs.answering import beside_kept
 from keras_bert_layers.jobs.ranking import score_ranking
 from keras_bert_layers.jobs.results import guard_for, table_writer
-from keras_bert_layers.models.given_labels import with_dimensions, with_labels
 from keras_bert_layers.models.encoder import Encoder
+from keras_bert_layers.models.given_labels import use_of_labels, with_labels
 from keras_bert_layers.models.precision import computing_in
+from keras_bert_layers.models.rebuilding_heads import with_dimensions
 from keras_bert_layers.models.task_model import TaskModel
-from keras_bert_layers.models.task_models import Embedder
 from keras_bert_layers.tasks.abilities import DrawsExamples
 from keras_bert_layers.tasks.custom import Custom, task_of
 
@@ -114,7 +114,7 @@ def evaluate(
     model = opened(model, listed, kind)
     exported = isinstance(model, str | Path)
     model = with_dimensions(model, dimensions)
-    if kind is not None or isinstance(model, Embedder):
+    if kind is not None or use_of_labels(model):
         model = with_labels(model, listed, kind)
     if isinstance(model, TaskModel) and isinstance(model.task, DrawsExamples):
         given = columns | {"errors": errors, "labels": labels, "offsets": offsets}

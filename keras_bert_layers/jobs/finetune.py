@@ -16,23 +16,18 @@ from keras_bert_layers.data.types import Report
 from keras_bert_layers.errors import InputError, argument, refuse_unknown
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.supervisor import Validation
-from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.places import PathLike
-from keras_bert_layers.jobs import few_labels, origins
+from keras_bert_layers.jobs import origins
 from keras_bert_layers.jobs.dev_rows import Dev, read_dev
-from keras_bert_layers.jobs.heads import Start, start_from
+from keras_bert_layers.jobs.heads import Start, model_to_finetune, start_from
 from keras_bert_layers.jobs.plans import Plan
 from keras_bert_layers.jobs.recipes import RECIPE_KEYWORDS, FinetuneOptions, Recipe, Settings
 from keras_bert_layers.jobs.skeleton import Identity, Job, Setup, usual_epochs
 from keras_bert_layers.models.compiling import usual_rate
 from keras_bert_layers.models.datasets import examples_of
 from keras_bert_layers.models.feeds import Feed
-from keras_bert_layers.models.fingerprint import settings_of, weights_digest
-from keras_bert_layers.models.kinds import MODELS
 from keras_bert_layers.models.task_model import OurModel, TaskModel
-from keras_bert_layers.models.task_models import Classifier
 from keras_bert_layers.models.training_batches import TrainingBatches
-from keras_bert_layers.tasks.entry import fine_tuned_tasks
 
 COLUMNS = ("text", "text_pair", "negative", "label", "question", "context")
 READING = (*COLUMNS, "labels", "encoding", "offsets", "split")
@@ -80,8 +75,8 @@ def finetune(
         >>> kbl.load("tea").labels
         ['bad', 'good']
     """
-    kind = _model_for(task)
-    known = [*READING, *RECIPE_KEYWORDS, *_flags_of(kind)]
+    kind = model_to_finetune(task)
+    known = [*READING, *RECIPE_KEYWORDS, *kind.TASK.flags()]
     refuse_unknown(settings, known, f"kbl.finetune({task!r})")
     if isinstance(class_weights, Mapping):  # whose keys and values may be NumPy's
         labels = as_list(list(class_weights))
@@ -123,9 +118,9 @@ class Finetuning(Job):
         self.train_source = train
         self.dev_source = dev
         self.options = options
-        self.keywords = {name: keywords.get(name) for name in (*READING, *_flags_of(kind))}
+        self.keywords = {name: keywords.get(name) for name in (*READING, *kind.TASK.flags())}
         self.reading = Reading.of(**{name: keywords.get(name) for name in READING})
-        given = [name for name in _flags_of(kind) if keywords.get(name) is not None]
+        given = [name for name in kind.TASK.flags() if keywords.get(name) is not None]
         self.task_flags = {name: keywords[name] for name in given}
 
     def load(self) -> None:
@@ -166,7 +161,7 @@ class Finetuning(Job):
         return model
 
     def identify(self) -> Identity:
-        fingerprints = _model_fingerprints(self.start, self.rows)
+        fingerprints = self.start.identity(self.rows)
         sources = {"train": (self.train_source, self.rows)}
         if self.dev:
             sources["dev"] = self.dev_source, self.dev.as_read
@@ -239,29 +234,11 @@ class Finetuning(Job):
     def _plan(self, examples: Examples) -> Plan:
         start = self.start
         steps = self.steps_in_epoch(examples)
-        epochs = usual_epochs(start.model, steps)
-        rate = usual_rate(start.model)
-        if start.is_cosine:
-            epochs = min(epochs, few_labels.most_epochs(len(self.rows), len(start.model.labels)))
-            rate *= few_labels.share_of_rate(len(self.rows))
+        epochs = start.epochs(usual_epochs(start.model, steps), len(self.rows))
+        rate = start.learning_rate(usual_rate(start.model), len(self.rows))
         if start.keeps_head:
             rate = min(rate, _earlier_rate(start.model, self.recipe))
         return self.plan(steps * self.recipe.batch_size, epochs, rate, start.model.max_length)
-
-
-def _model_for(task: str) -> type[TaskModel]:
-    tasks = fine_tuned_tasks()
-    if task not in tasks:
-        raise InputError(f"The task is one of {', '.join(tasks)}, not {task!r}.")
-    return MODELS[task]
-
-
-def _flags_of(kind: type[TaskModel]) -> list[str]:
-    """The keywords that only this task has."""
-    names = list(kind.TASK.flags())
-    if kind is Classifier:
-        names.append("head")
-    return names
 
 
 def _refuse_what_needs_dev(options: FinetuneOptions) -> None:
@@ -280,16 +257,6 @@ def _as_flag_gives(value: object) -> object:
     if is_file(value) or isinstance(value, int):
         return str(value)
     return value
-
-
-def _model_fingerprints(start: Start, rows: Rows) -> Settings:
-    first: OurModel = start.checkpoint
-    if not (start.keeps_head or start.is_cosine):
-        first = first.encoder
-    fingerprints: Settings = {"model": weights_digest(first)} | settings_of(start.model, "model")
-    if start.is_cosine and not start.keeps_head:
-        fingerprints["descriptions"] = digest([], rows.descriptions)
-    return fingerprints
 
 
 def _earlier_rate(model: TaskModel, recipe: Recipe) -> float:

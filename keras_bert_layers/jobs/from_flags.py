@@ -6,7 +6,8 @@ from keras_bert_layers.checkpoints import GivenHead, load_as_stored
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.inference.manifest import find_export
 from keras_bert_layers.inference.predicting import Predictor
-from keras_bert_layers.models.given_labels import with_dimensions, with_labels
+from keras_bert_layers.models.given_labels import with_labels
+from keras_bert_layers.models.rebuilding_heads import with_dimensions
 from keras_bert_layers.models.task_model import OurModel, set_options
 
 # The arguments that `model_from_flags` uses up.

@@ -1,21 +1,22 @@
 """The model that fine-tuning starts from: with the checkpoint's own head, or under a new one."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
-from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.errors import InputError, argument, first_few
-from keras_bert_layers.jobs import few_labels
+from keras_bert_layers.models.fingerprint import settings_of, weights_digest
+from keras_bert_layers.models.kinds import MODELS
 from keras_bert_layers.models.rebuilding_heads import copy_head, with_task
 from keras_bert_layers.models.settling import Openness
 from keras_bert_layers.models.task_model import OurModel, TaskModel
-from keras_bert_layers.models.task_models import Classifier, Embedder
 from keras_bert_layers.models.training_batches import TrainingBatches
-from keras_bert_layers.tasks.abilities import NamedLabels
-from keras_bert_layers.tasks.classify.task import Classify
-from keras_bert_layers.tasks.options import FITTED
+from keras_bert_layers.tasks.abilities import AnswersUntrained, NamedLabels
+from keras_bert_layers.tasks.custom import task_of
+from keras_bert_layers.tasks.entry import fine_tuned_tasks
+from keras_bert_layers.tasks.options import FITTED, SHAPES_MODEL, Options
+from keras_bert_layers.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -25,52 +26,97 @@ class Start:
     """The `model` to train, which shares its encoder with the `checkpoint`.
 
     `fitted` has the thresholds and the temperature of a kept head, which training drops.
+    A workflow's own kind of head has a subclass.
     """
 
     checkpoint: OurModel
     model: TaskModel
     keeps_head: bool
-    fitted: Row
-
-    @property
-    def is_cosine(self) -> bool:
-        return bool(getattr(self.model, "vectors", None))
+    fitted: Options
 
     @property
     def added_labels(self) -> list[str]:
-        if not self.keeps_head:
+        """The labels that a kept head has gained."""
+        if not (self.keeps_head and isinstance(self.model.task, NamedLabels)):
             return []
-        old = getattr(self.checkpoint, "labels", ())
-        return [name for name in getattr(self.model, "labels", ()) if name not in old]
+        return [name for name in self.model.labels if name not in self.checkpoint.labels]
 
     @property
     def can_answer(self) -> bool:
         """Whether, before any training, it does all that the run is meant to teach it."""
-        if isinstance(self.model, Embedder):
-            return self.model.dimensions == getattr(self.checkpoint, "dimensions", [])
-        return self.is_cosine or (self.keeps_head and not self.added_labels)
+        if isinstance(self.model.task, AnswersUntrained):
+            return self.model.task.answers_as(task_of(self.checkpoint))
+        return self.keeps_head and not self.added_labels
 
     def unscored_labels(self, dev: Rows) -> list[str]:
-        """Those of the added labels, or entity types, that the dev rows lack."""
-        if not (self.added_labels and isinstance(self.model.task, NamedLabels)):
+        """Return those of the added labels, or entity types, that the dev rows lack."""
+        task = self.model.task
+        if not (self.added_labels and isinstance(task, NamedLabels)):
             return []
-        old: Any = getattr(self.checkpoint.task, "types", self.checkpoint.labels)
-        return [name for name in self.model.task.absent_labels(dev) if name not in old]
+        before = task_of(self.checkpoint)
+        assert isinstance(before, NamedLabels)
+        return [name for name in task.absent_labels(dev) if name not in before.types]
+
+    def identity(self, rows: Rows) -> dict[str, object]:
+        """Return the fingerprints by which a run knows the model that it started from."""
+        used = self.checkpoint if self.keeps_head else self.checkpoint.encoder
+        return {"model": weights_digest(used)} | settings_of(self.model, "model")
+
+    def epochs(self, usual: int, rows: int) -> int:
+        """Return the default number of epochs for this head on so many rows."""
+        return usual
+
+    def learning_rate(self, usual: float, rows: int) -> float:
+        """Return the default learning rate for this head on so many rows."""
+        return usual
 
     def set_first_weights(self, rows: Rows, batches: TrainingBatches) -> None:
-        """Whatever is new in the head starts from the training data."""
+        """Start whatever is new in the head from the training data."""
         if not self.keeps_head:
             self.model.start(batches)
             return
-        if self.is_cosine:
-            few_labels.go_on(self.checkpoint, self.model, rows, batches)
-        else:
-            if self.added_labels:
-                self.model.start(batches)
-            copy_head(self.checkpoint, self.model)
+        self.continue_head(rows, batches)
         log.info("Going on from the trained head of %s.", self.model.encoder.source or "the model")
         if self.added_labels:
             log.info("These labels are added to it: %s.", first_few(self.added_labels, 30))
+
+    def continue_head(self, rows: Rows, batches: TrainingBatches) -> None:
+        """Copy the checkpoint's head into the model, after starting any added labels."""
+        if self.added_labels:
+            self.model.start(batches)
+        copy_head(self.checkpoint, self.model)
+
+
+@dataclass(frozen=True)
+class HeadRequest:
+    """All that decides the head of a run.
+
+    Attributes:
+        task: the options, suited to the training `rows`.
+        fitted: as in `Start`.
+        flags: those of the task's own that were given.
+        begun: the settings of a run that has begun, which keeps the choices that it made.
+    """
+
+    checkpoint: OurModel
+    task: Task
+    rows: Rows
+    keeps_head: bool
+    fitted: Options
+    flags: Options
+    begun: Options
+
+
+# Workflows add to this. The first that returns a `Start` replaces the usual head.
+HEAD_CHOOSERS: list[Callable[[HeadRequest], Start | None]] = []
+
+
+def model_to_finetune(task: str) -> type[TaskModel]:
+    """Return the model class of a task that can be fine-tuned, by its name."""
+    tasks = fine_tuned_tasks()
+    if task not in tasks:
+        raise InputError(f"The task is one of {', '.join(tasks)}, not {task!r}.")
+    return MODELS[task]
 
 
 def start_from(
@@ -78,44 +124,53 @@ def start_from(
     kind: type[TaskModel],
     rows: Rows,
     keep_head: bool | None,
-    flags: Row,
+    flags: Options,
     max_length: int | None,
-    begun: Row,
+    begun: Options,
 ) -> Start:
-    """With its options settled by the training rows.
+    """Build the model to train, with its options settled by the training rows.
 
     Args:
         keep_head: None keeps a head that fits the rows.
         flags: those of the task's own that were given.
         begun: the settings of a run that has begun, which keeps the choices that it made.
     """
-    keep_head = _keeps_head(checkpoint, kind, rows, begun.get("keep_head"), keep_head, flags)
-    if keep_head and not begun:
+    keeps_head = _keeps_head(checkpoint, kind, rows, begun.get("keep_head"), keep_head, flags)
+    if keeps_head and not begun:
         _refuse_forgetting(checkpoint, rows)
-    flags = dict(flags)
-    head = None
-    if kind is Classifier:
-        head = flags.pop("head", None)
-        if begun:
-            flags.setdefault("long_texts", begun.get("the model's long_texts", "start"))
-    encoder = checkpoint.encoder
-    before = checkpoint.task if keep_head else kind.TASK()
+    if begun:
+        flags = {**_settled_flags(kind.TASK, begun), **flags}
+
+    before = checkpoint.task if keeps_head else kind.TASK()
     task = before.suited_to(rows, flags)
-    usual_length = task.max_length and encoder.config.modest(task.max_length)
+    usual_length = task.max_length and checkpoint.encoder.config.modest(task.max_length)
     task = replace(task, max_length=max_length or usual_length)
-    cosine = isinstance(task, Classify) and few_labels.wants_cosine(
-        head, checkpoint, task, rows, begun
-    )
-    if keep_head:
-        model = with_task(checkpoint, task, keep=())
-    elif cosine and isinstance(task, Classify):
-        model = few_labels.classifier(checkpoint, task, rows)
-    else:
-        model = kind(encoder, **task.options())
-    model.openness = Openness(given=frozenset(flags), new=not keep_head)
-    model.settle(rows)
     fitted = before.values_of(FITTED)
-    return Start(checkpoint, model, keep_head, fitted)
+    start = _choose_head(HeadRequest(checkpoint, task, rows, keeps_head, fitted, flags, begun))
+    start.model.openness = Openness(given=frozenset(flags), new=not keeps_head)
+    start.model.settle(rows)
+    return start
+
+
+def _settled_flags(task: type[Task], begun: Options) -> Options:
+    """Return what a run that has begun chose for the flags that shape its model."""
+    settled = {}
+    for name, default in task.defaults_of(SHAPES_MODEL).items():
+        if name in task.flags():
+            settled[name] = begun.get(f"the model's {name}", default)
+    return settled
+
+
+def _choose_head(request: HeadRequest) -> Start:
+    for choose in HEAD_CHOOSERS:
+        start = choose(request)
+        if start:
+            return start
+    if request.keeps_head:
+        model = with_task(request.checkpoint, request.task, keep=())
+    else:
+        model = MODELS[request.task.name](request.checkpoint.encoder, **request.task.options())
+    return Start(request.checkpoint, model, request.keeps_head, request.fitted)
 
 
 def _keeps_head(
@@ -124,7 +179,7 @@ def _keeps_head(
     rows: Rows,
     recorded: bool | None,
     asked: bool | None,
-    flags: Row,
+    flags: Options,
 ) -> bool:
     if asked is None and recorded is not None:
         return recorded and isinstance(checkpoint, kind)

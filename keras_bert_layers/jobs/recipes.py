@@ -66,7 +66,6 @@ UNRECORDED: Settings = {
     "layer_decay": 1.0,
     "family": None,
     "lora": None,
-    "the model's vectors": None,
     "dimensions": None,
 }
 

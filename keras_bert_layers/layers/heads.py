@@ -9,7 +9,6 @@ from keras_bert_layers.layers.base import BertLayer, Linear, Shape, activate
 from keras_bert_layers.layers.embedding import PositionSegmentEmbedding
 from keras_bert_layers.layers.kernels import call_context
 from keras_bert_layers.layers.padding import Padded
-from keras_bert_layers.layers.pooling import unit
 
 SIMPLE_ACTIVATIONS = {"tanh": ops.tanh, "sigmoid": ops.sigmoid, "identity": lambda x: x}
 
@@ -104,17 +103,6 @@ class Logits(Linear):
 
     def compute_output_spec(self, x: Tensor) -> Tensor:
         return self.symbolic(self.compute_output_shape(x.shape), "float32")
-
-
-@register
-class Cosines(Linear):
-    """Logits: a multiple of the cosine between a vector and each label's column, plus a bias."""
-
-    SCALE = 20.0
-
-    def call(self, x: Tensor) -> Tensor:
-        labels = unit(ops.transpose(self.kernel))
-        return self.SCALE * ops.matmul(unit(x), ops.transpose(labels)) + self.bias
 
 
 @register

@@ -9,10 +9,7 @@ from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.provenance import versions
 from keras_bert_layers.models.encoder import Encoder, TokenModel
 from keras_bert_layers.models.task_model import OurModel, all_weights
-
-# Counting these would make stored jobs seem to be another model's. The first two change no output,
-# and the last follows from the weights and the data, but for rounding.
-NOT_COMPARED = ("head_dropout", "include_prompt", "none_logit")
+from keras_bert_layers.tasks.options import NOT_COMPARED
 
 
 def weights_digest(model: TokenModel) -> str:
@@ -59,8 +56,13 @@ def in_body(path: str) -> bool:
 def settings_of(model: TokenModel, role: str) -> dict[str, Any]:
     """All else that decides a model's outputs, entry by entry, so that a change can be named."""
     values = model.encoder.config.stored() | model.tokenizer.get_config() | asdict(model.task)
-    return {
-        f"the {role}'s {name}": value if len(str(value)) < 100 else digest([], value)
-        for name, value in values.items()
-        if name not in NOT_COMPARED
-    }
+    # Stored fingerprints lack these, and would seem to be another model's if they were counted.
+    left_out = {"head_dropout", *model.task.defaults_of(NOT_COMPARED)}
+    settings = {}
+    for name, value in values.items():
+        if name in left_out:
+            continue
+        if len(str(value)) >= 100:
+            value = digest([], value)
+        settings[f"the {role}'s {name}"] = value
+    return settings

@@ -5,7 +5,6 @@ from typing import Any
 
 from keras_bert_layers.backend import register
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.workflows.multitask.model import MultiTask
 from keras_bert_layers.models.task_model import OurModel, TaskModel
 from keras_bert_layers.models.task_models import (
     Classifier,
@@ -32,7 +31,16 @@ def model_for(task: type[Task]) -> type[TaskModel]:
 MODELS: dict[str, type[TaskModel]] = {
     name: model_for(entry.import_task()) for name, entry in TASKS.items()
 }
-MODELS[MultiTask.TASK.name] = MultiTask
+
+
+def add_model(model: type[TaskModel]) -> None:
+    """Let checkpoints and exports hold a workflow's kind of model."""
+    MODELS[model.TASK.name] = model
+
+
+def extend_task(subclass: type[Task]) -> None:
+    """Give every model of a task a workflow's subclass of that task, with further options."""
+    MODELS[subclass.name].TASK = subclass
 
 
 def stored_heads() -> dict[str, StoredHead]:

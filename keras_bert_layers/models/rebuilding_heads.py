@@ -7,11 +7,15 @@ from typing import TypeVar
 import numpy as np
 
 from keras_bert_layers.backend import ops
+from keras_bert_layers.data.opening import is_file
+from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.layers.base import named_weights
 from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.task_model import TaskModel
+from keras_bert_layers.tasks.abilities import CutsVectors
 from keras_bert_layers.tasks.task import Task
 
+T = TypeVar("T")  # a model, or the name of an export
 M = TypeVar("M", bound=TaskModel)
 
 
@@ -44,3 +48,13 @@ def copy_head(old: TaskModel, new: TaskModel, keep: Collection[str] | None = Non
         value = np.array(ops.convert_to_numpy(weights[path]))
         value[tuple(map(slice, weight.shape))] = ops.convert_to_numpy(weight)
         weights[path].assign(value)
+
+
+def with_dimensions(model: T, dimensions: int | None) -> T | TaskModel:
+    """Return a model whose vectors are cut to so many values, if `dimensions` is given."""
+    if dimensions is None:
+        return model
+    if isinstance(model, TaskModel) and isinstance(model.task, CutsVectors):
+        return with_task(model, model.task.with_dimensions(dimensions))
+    what = "an export, whose vectors are fixed" if is_file(model) else f"a {type(model).__name__}"
+    raise InputError(f"{argument('dimensions')} cuts an embedder's vectors, and this is {what}.")

@@ -42,6 +42,7 @@ from keras_bert_layers.models.feeds import Feed, is_dataset
 from keras_bert_layers.models.launches import launching, leave_to_keras
 from keras_bert_layers.models.settling import Openness, WithOptions, lower_case_if_uncased
 from keras_bert_layers.models.training_batches import TrainingBatches
+from keras_bert_layers.tasks.abilities import BuildsOnModel
 from keras_bert_layers.tasks.body import Body, Layers
 from keras_bert_layers.tasks.custom import task_of
 from keras_bert_layers.tasks.task import Task
@@ -291,7 +292,7 @@ class TaskModel(WithOptions):
         return OutputLosses(loss, weights, vocabulary_output)
 
     def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
-        shared_weights.refuse_moving_other_heads(self, self.joined_heads())
+        self._check_may_train()
         given = feeding.for_fit(self, _by_keyword(super().fit, x, *args, **kwargs))
         if ON_TENSORFLOW:
             warn_of_unusable_gpu()
@@ -305,7 +306,7 @@ class TaskModel(WithOptions):
         return super().fit(**launching(self, given) if ON_TENSORFLOW else given)
 
     def train_on_batch(self, x: Any, y: Any = None, *args: Any, **kwargs: Any) -> Any:
-        shared_weights.refuse_moving_other_heads(self, self.joined_heads())
+        self._check_may_train()
         self.settle(None)
         self._before_training()
         leave_to_keras(self)
@@ -346,14 +347,27 @@ class TaskModel(WithOptions):
     def start(self, batches: Iterable[Batch]) -> None:
         """Give a new head its first weights, from its training data."""
         self.task.start(self.head, ((batch.targets, batch.weights) for batch in batches))
+        if isinstance(self.task, BuildsOnModel):
+            self.task.start_from_examples(self, batches)
 
-    def joined_heads(self) -> Mapping[str, TaskModel]:
-        """The other heads, by name, of any MultiTask that this model is a head of."""
-        return {}
+    def add_training_check(self, check: Callable[[TaskModel], None]) -> None:
+        """Have `check` called with this model before each training. It raises to refuse."""
+        earlier = self._check_may_train
+
+        def both() -> None:
+            earlier()
+            check(self)
+
+        set_untracked(self, _check_may_train=both)
+
+    def _check_may_train(self) -> None:
+        """Replaced by `add_training_check`, as Keras would track a list of the checks."""
 
     def _before_training(self) -> None:
         shared_weights.drop_fitted_options(self)
         self.openness = Openness(given=self.openness.given)
+        if isinstance(self.task, BuildsOnModel) and self.trainable_weights:
+            self.task = self.task.once_trained()
 
     def get_compile_config(self) -> dict[str, Any] | None:
         config, steps = super().get_compile_config(), self.training_steps

@@ -1,8 +1,7 @@
 """The five models that users build. Each hands its arguments to its task."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -11,12 +10,12 @@ import numpy as np
 
 from keras_bert_layers.backend import ops, register
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.fitting.objectives import Batch
 from keras_bert_layers.layers.tags import OUTSIDE, tag_types
-from keras_bert_layers.workflows.few_labels import first_weights as cosine_head
 from keras_bert_layers.models.encoder import Encoder
-from keras_bert_layers.models.rebuilding_heads import copy_head, unannounced, with_task
+from keras_bert_layers.models.rebuilding_heads import unannounced, with_task
 from keras_bert_layers.models.task_model import TaskModel
+from keras_bert_layers.tasks.abilities import BuildsOnModel
+from keras_bert_layers.tasks.classify.options import MULTI_CLASS, REGRESSION
 from keras_bert_layers.tasks.classify.task import Classify
 from keras_bert_layers.tasks.embed.task import Embed
 from keras_bert_layers.tasks.pretrain.task import Pretrain
@@ -84,47 +83,38 @@ class Classifier(TaskModel):
         **kwargs: Any,
     ) -> None:
         names = label_names(["score"] if labels is None else labels)
-        given = labels.items() if isinstance(labels, Mapping) else ()
-        descriptions = {str(name): text for name, text in given if isinstance(text, str)}
-        if embedder := isinstance(encoder, Embedder) and encoder:
-            kwargs |= {"vectors": embedder.task.for_classifier(), "zero_shot": True}
-            encoder, max_length = embedder.encoder, max_length or embedder.max_length
-        elif any(descriptions.values()):
-            raise InputError(
-                "Only a cosine head reads descriptions. Give the labels as a list of names, or "
-                "build the Classifier on an Embedder."
-            )
-        with unannounced(encoder) if embedder else nullcontext():
-            super().__init__(
-                encoder,
-                labels=names,
-                kind=kind or ("multi-class" if len(names) > 1 else "regression"),
-                pairs=pairs,
-                dropout=dropout,
-                max_length=max_length,
-                sigmoid=sigmoid,
-                logit=logit,
-                long_texts=long_texts,
-                temperature=float(temperature),
-                thresholds=None if thresholds is None else [float(value) for value in thresholds],
-                abstain_below=None if abstain_below is None else float(abstain_below),
-                **kwargs,
-            )
-        if embedder:
-            copy_head(embedder, self)
-            cosine_head.start_from_names(self, descriptions)
+        if thresholds is not None:
+            thresholds = [float(value) for value in thresholds]
+        options = dict(
+            labels=names,
+            kind=kind or (MULTI_CLASS if len(names) > 1 else REGRESSION),
+            pairs=pairs,
+            dropout=dropout,
+            max_length=max_length,
+            sigmoid=sigmoid,
+            logit=logit,
+            long_texts=long_texts,
+            temperature=float(temperature),
+            thresholds=thresholds,
+            abstain_below=None if abstain_below is None else float(abstain_below),
+            **kwargs,
+        )
+        descriptions = _descriptions_in(labels)
+        options_on_base = None
+        task_class: type = self.TASK
+        if issubclass(task_class, BuildsOnModel):
+            options_on_base = task_class.options_on(encoder, descriptions)
+        if options_on_base is None:
+            super().__init__(encoder, **options)
+            return
 
-    def start(self, batches: Iterable[Batch]) -> None:
-        if self.task.zero_shot and self.head["cosines"].trainable:
-            cosine_head.start_from_examples(self, batches)
-            self.zero_shot = False
-        else:
-            super().start(batches)
-
-    def _before_training(self) -> None:
-        super()._before_training()
-        if self.trainable_weights:
-            self.task = replace(self.task, zero_shot=False)
+        base = encoder
+        options |= options_on_base
+        options["max_length"] = max_length or base.max_length
+        with unannounced(base.encoder):
+            super().__init__(base.encoder, **options)
+        assert isinstance(self.task, BuildsOnModel)
+        self.task.start_from_base(self, base, descriptions)
 
 
 @register
@@ -349,6 +339,12 @@ class Pretrainer(TaskModel):
             ids = targets["mlm_logits"].numpy()
             counts += np.bincount(ids[ids >= 0], minlength=len(counts))
         bias.assign(np.log(counts / counts.sum()).astype(np.float32))
+
+
+def _descriptions_in(labels: object) -> dict[str, str]:
+    if not isinstance(labels, Mapping):
+        return {}
+    return {str(name): text for name, text in labels.items() if isinstance(text, str)}
 
 
 def label_names(labels: Any) -> list[str]:

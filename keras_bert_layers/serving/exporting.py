@@ -34,9 +34,10 @@ from keras_bert_layers.inference.signatures import Signatures, can_compile
 from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.io.storage import write_json
 from keras_bert_layers.layers.base import BertLayer
-from keras_bert_layers.models.given_labels import with_dimensions, with_labels
 from keras_bert_layers.models.encoder import policy
 from keras_bert_layers.models.fingerprint import origin_of
+from keras_bert_layers.models.given_labels import with_labels
+from keras_bert_layers.models.rebuilding_heads import with_dimensions
 from keras_bert_layers.models.surgery import on_host, rebuild
 from keras_bert_layers.models.task_model import OurModel
 from keras_bert_layers.serving import targets

@@ -6,7 +6,7 @@ Code above `tasks/` asks whether a task has an ability, and never which task it 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
 
 from keras_bert_layers.backend import keras, tf
@@ -16,6 +16,7 @@ from keras_bert_layers.data.table import Reading
 from keras_bert_layers.data.types import Report
 from keras_bert_layers.errors import InputError, argument, first_few
 from keras_bert_layers.fitting.batching import Batches
+from keras_bert_layers.fitting.objectives import Batch
 from keras_bert_layers.tasks.body import Layers
 from keras_bert_layers.tasks.options import Options
 from keras_bert_layers.tasks.task import DEFAULT, Predict, Task
@@ -26,13 +27,18 @@ class NamedLabels(ABC):
 
     labels: list[str]
 
+    @property
+    def types(self) -> list[str]:
+        """What it tells apart: its labels, or the entity types that they mark."""
+        return self.labels
+
     @abstractmethod
     def has_head_for(self, rows: Rows, flags: Options) -> bool:
         """Return whether this trained head suits some new data. Raises if that is unclear."""
 
     @abstractmethod
     def absent_labels(self, rows: Rows) -> list[str]:
-        """Return the labels, or entity types, of this head that the rows never use."""
+        """Return the `types` of this head that the rows never use."""
 
 
 class WeighsClasses(ABC):
@@ -109,6 +115,45 @@ class ChecksHead(ABC):
     @abstractmethod
     def require_ready(self, head: Layers) -> None:
         """Raise if the head is in that state."""
+
+
+class BuildsOnModel(ABC):
+    """Its head can be built on another task's model, and runs the encoder for its first weights."""
+
+    @classmethod
+    @abstractmethod
+    def options_on(cls, base: keras.Model, descriptions: Mapping[str, str]) -> Options | None:
+        """Return the further options of a head on `base`, or None for the usual head."""
+
+    @abstractmethod
+    def start_from_base(
+        self, model: keras.Model, base: keras.Model, descriptions: Mapping[str, str]
+    ) -> None:
+        """Give a model that has just been built on `base` its first weights."""
+
+    @abstractmethod
+    def start_from_examples(self, model: keras.Model, batches: Iterable[Batch]) -> None:
+        """Improve those weights from the training data, before the first step."""
+
+    @abstractmethod
+    def once_trained(self) -> Task:
+        """Return the options as they are once training has changed the weights."""
+
+
+class AnswersUntrained(ABC):
+    """Its head has no new weights, so it may answer well before any training."""
+
+    @abstractmethod
+    def answers_as(self, trained: Task) -> bool:
+        """Return whether a model that had the options `trained` does all that these ask."""
+
+
+class CutsVectors(ABC):
+    """Its answer is a vector, which can be made shorter."""
+
+    @abstractmethod
+    def with_dimensions(self, dimensions: int) -> Task:
+        """Return the options of a model that gives only so many values."""
 
 
 class Prompts(ABC):

@@ -11,7 +11,6 @@ from keras_bert_layers.layers.pooling import Finish, Pooling
 from keras_bert_layers.layers.stack import BlockStack
 
 Layers = Mapping[str, keras.layers.Layer]
-VECTORS = ("pooling", "normalize", "dense", "truncate_dim")  # the options of `Body.vectors`
 
 
 class Body:

@@ -17,12 +17,14 @@ class Trait(Enum):
     SHAPES_MODEL = auto()  # `build` reads it, so the model is built again when it changes
     SHAPES_EXAMPLES = auto()  # `examples` reads it, so a dataset is made again when it changes
     FITTED = auto()  # it suits only the present weights, so training resets it
+    NOT_COMPARED = auto()  # fingerprints leave it out, as stored ones do
 
 
 STORED_IF_SET = Trait.STORED_IF_SET
 SHAPES_MODEL = Trait.SHAPES_MODEL
 SHAPES_EXAMPLES = Trait.SHAPES_EXAMPLES
 FITTED = Trait.FITTED
+NOT_COMPARED = Trait.NOT_COMPARED
 
 
 class Need(NamedTuple):

@@ -168,10 +168,12 @@ class Answering(TaskOptions):
 
     Attributes:
         lists: the tensors of an answer whose width is `Setup.results_width`.
+        nested: the fields of an answer that are whole answers themselves.
         sample: a text to try the model with.
     """
 
     lists: ClassVar[tuple[str, ...]] = ()
+    nested: ClassVar[tuple[str, ...]] = ()
     sample: ClassVar[str] = "Ada Lovelace was born in London."
 
     def signatures(self) -> dict[str, tuple[str, ...]]:

@@ -41,9 +41,6 @@ class ClassifyOptions(TaskOptions):
     temperature: float = option(1.0, range=TEMPERATURE, traits=[STORED_IF_SET, FITTED])
     thresholds: list[float] | None = option(None, traits=[STORED_IF_SET, FITTED])
     abstain_below: float | None = option(None, traits=[STORED_IF_SET, FITTED])
-    vectors: dict | None = option(None, traits=[STORED_IF_SET])
-    zero_shot: bool = option(False, traits=[STORED_IF_SET])
-    none_logit: float | None = option(None, traits=[STORED_IF_SET])
 
     def __post_init__(self) -> None:
         super().__post_init__()

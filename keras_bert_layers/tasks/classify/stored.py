@@ -2,7 +2,7 @@
 
 from keras_bert_layers.tasks.classify.options import MULTI_CLASS, ClassifyOptions
 from keras_bert_layers.tasks.options import FITTED, Options
-from keras_bert_layers.tasks.stored_head import DENSE, GOOGLE_OUTPUT, LINEAR, StoredHead
+from keras_bert_layers.tasks.stored_head import GOOGLE_OUTPUT, LINEAR, StoredHead
 
 
 def _lost_in_google(options: Options) -> list[str]:
@@ -17,7 +17,7 @@ def _lost_in_google(options: Options) -> list[str]:
 
 STORED = StoredHead(
     names={
-        "huggingface": {"classifier": "classifier", "cosines": "cosines"} | DENSE,
+        "huggingface": {"classifier": "classifier"},
         "google": GOOGLE_OUTPUT,
         "kerashub": {"classifier": "task/dense"},
     },
@@ -25,7 +25,6 @@ STORED = StoredHead(
     classes={"ForSequenceClassification": {}},
     in_config=("labels", "kind", "dropout"),
     shown_by_config=("pairs",),
-    own_weights=dict.fromkeys(("vectors", "zero_shot", "none_logit"), "cosines/kernel"),
     lost_in_google=_lost_in_google,
     peft_type="SEQ_CLS",
     kerashub_classes=("BertTextClassifier", "BertClassifier"),

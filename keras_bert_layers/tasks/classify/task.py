@@ -13,18 +13,16 @@ import numpy as np
 from keras_bert_layers.backend import Tensor, keras, tf
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows, refuse_unasked_pairs
-from keras_bert_layers.errors import InputError, argument
+from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.batching import CHUNK, Examples
 from keras_bert_layers.fitting.losses import IGNORED, BinaryCrossEntropy, CrossEntropy, SquaredError
 from keras_bert_layers.fitting.objectives import Objective, OutputLosses
 from keras_bert_layers.layers import windows
-from keras_bert_layers.layers.heads import Cosines
 from keras_bert_layers.metrics.agreement import RANKS, Agreement, same
 from keras_bert_layers.tasks import frequencies
 from keras_bert_layers.tasks.abilities import (
     Abstains,
     Calibrates,
-    ChecksHead,
     ChecksVersions,
     NamedLabels,
     ReadsGraphLabels,
@@ -32,11 +30,10 @@ from keras_bert_layers.tasks.abilities import (
     changed_labels,
     changed_options,
 )
-from keras_bert_layers.tasks.body import VECTORS, Body
+from keras_bert_layers.tasks.body import Body
 from keras_bert_layers.tasks.classify import (
     abstaining,
     calibration,
-    cosines,
     graph_labels,
     kept_head,
     long_texts,
@@ -78,7 +75,6 @@ class Classify(
     NamedLabels,
     WeighsClasses,
     ReadsGraphLabels,
-    ChecksHead,
     ChecksVersions,
     Calibrates,
     Abstains,
@@ -97,30 +93,20 @@ class Classify(
 
     def build(self, body: Body) -> Tensor:
         self.require_consistent()
-        self._check()
         inputs, mask = body.inputs, body.inputs["padding_mask"]
         size, pooled = self.max_length or body.config.max_positions, self.long_texts == "windows"
         if pooled:
             split = partial(windows.SplitWindows, size)
             inputs = {key: split(name=f"{key}_windows")(x, mask) for key, x in inputs.items()}
-        if self.vectors:
-            vectors = body.vectors(inputs, **{name: self.vectors[name] for name in VECTORS})
-            logits = body.add(Cosines(len(self.labels), name="cosines", dtype="float32"))(vectors)
-        else:
-            summary = body.dropout(self.dropout)(body.for_texts(inputs))
-            logits = body.logits(len(self.labels), "classifier")(summary)
+        logits = self.logits(body, inputs)
         if pooled:
             return windows.PoolWindows(size, self.kind == REGRESSION, dtype="float32")(logits, mask)
         return logits
 
-    def _check(self) -> None:
-        kind = self.kind
-        if self.vectors and (self.pairs or kind == REGRESSION or self.dropout is not None):
-            raise InputError(
-                "An Embedder's cosine head chooses among two or more labels for single texts, and "
-                "has no dropout. For a linear head, give its .encoder, or "
-                f"{argument('head', 'linear')} to the command."
-            )
+    def logits(self, body: Body, inputs: Tensors) -> Tensor:
+        """Return the logits of each row of tokens, which is a text or one of its windows."""
+        summary = body.dropout(self.dropout)(body.for_texts(inputs))
+        return body.logits(len(self.labels), "classifier")(summary)
 
     def suited_to(self, rows: Rows, flags: Options) -> Self:
         """A trained model's new labels follow its old ones."""
@@ -142,24 +128,20 @@ class Classify(
         pairs = "text_pair" in rows
         if flags.get("kind") not in (None, self.kind) or (self.pairs and not pairs):
             return False
-        if flags.get("head") not in (None, "cosine" if self.vectors else "linear"):
-            return False
-        if self.vectors and pairs:
-            return False
         rows = named(rows, self.labels, self.kind == MULTI_LABEL, strict=False)
         if self.kind == REGRESSION:
             return kept_head.fits_scores(rows, self.is_logit, flags.get("kind"))
         return kept_head.fits_classes(rows, self.kind, self.labels, flags.get("kind"))
 
     def absent_labels(self, rows: Rows) -> list[str]:
-        if self.kind == REGRESSION or self.zero_shot:
+        if self.kind == REGRESSION:
             return []
         rows = named(rows, self.labels, self.kind == MULTI_LABEL, strict=False)
         return kept_head.absent_labels(rows, self.kind, self.labels)
 
     def needs(self, rows: Rows, tokenizer: Tokenizer, new: bool) -> list[Need]:
         found = []
-        if "text_pair" in rows and not self.vectors:
+        if "text_pair" in rows:
             found.append(Need("pairs", True, "The rows are pairs"))
         if new and self.long_texts == "start":
             length = self.max_length or tokenizer.max_length
@@ -233,7 +215,7 @@ class Classify(
 
     def start(self, head: Mapping[str, keras.layers.Layer], targets: frequencies.Targets) -> None:
         """Two classes start from zero, as a start at their frequencies scored a little lower."""
-        if self.vectors or (self.kind == MULTI_CLASS and len(self.labels) == 2):
+        if self.kind == MULTI_CLASS and len(self.labels) == 2:
             return
         bias_for: frequencies.Bias
         if self.kind == MULTI_CLASS:
@@ -252,17 +234,14 @@ class Classify(
 
     @property
     def prefix(self) -> str:
-        return self.vectors["prefix"] if self.vectors else ""
+        """What is put before every text. Only a subclass has one."""
+        return ""
 
     def _prefixed(self, text: Any) -> Any:
         return tf.strings.join([self.prefix, as_strings(text)]) if self.prefix else text
 
     def signatures(self) -> dict[str, tuple[str, ...]]:
-        return super().signatures() if self.vectors else text_or_pairs(self.pairs)
-
-    def require_ready(self, head: Mapping[str, keras.layers.Layer]) -> None:
-        if self.zero_shot:
-            cosines.require_names(self.labels, head["cosines"].get_weights()[0].T)
+        return text_or_pairs(self.pairs)
 
     def prepare(self, setup: Setup, texts: Tensors) -> Prepared:
         if self.long_texts == "windows" and setup.max_length > (self.max_length or 0):
@@ -299,15 +278,16 @@ class Classify(
         }
 
     def _abstention(self, logits: Tensor, score: Tensor) -> Tensors:
-        """A softmax is sure of the nearest class, even for a text that is far from all of them."""
         if self.abstain_below is None:
             return {}
-        if self.none_logit is None:
+        confidence = self.confidence(logits)
+        if confidence is None:
             return {"abstained": score < self.abstain_below}
-        none = tf.fill((tf.shape(logits)[0], 1), self.none_logit / self.temperature)
-        shares = tf.nn.softmax(tf.concat([logits, none], axis=1))
-        confidence = tf.reduce_max(shares[:, :-1], axis=1)
         return {"confidence": confidence, "abstained": confidence < self.abstain_below}
+
+    def confidence(self, logits: Tensor) -> Tensor | None:
+        """Return what decides whether to abstain, if that is not the answer's own score."""
+        return None
 
     def decode(self, answer: Row, asked: Row) -> Row:
         if self.kind == REGRESSION:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.options import COUNT, Option, option
-from keras_bert_layers.tasks.options import STORED_IF_SET, TaskOptions
+from keras_bert_layers.tasks.options import NOT_COMPARED, STORED_IF_SET, TaskOptions
 
 
 def _parse_sizes(text: str) -> list[float]:
@@ -58,7 +58,7 @@ class EmbedOptions(TaskOptions):
         traits=[STORED_IF_SET],
     )
     cut_to: int | None = option(None, traits=[STORED_IF_SET])
-    include_prompt: bool = option(True, traits=[STORED_IF_SET])
+    include_prompt: bool = option(True, traits=[STORED_IF_SET, NOT_COMPARED])
 
     def __post_init__(self) -> None:
         super().__post_init__()

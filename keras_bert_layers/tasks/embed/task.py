@@ -21,12 +21,14 @@ from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.objectives import Objective
 from keras_bert_layers.layers.pooling import Finish
 from keras_bert_layers.tasks.abilities import (
+    AnswersUntrained,
     ChecksVersions,
+    CutsVectors,
     Prompts,
     ReadsGraphLabels,
     changed_options,
 )
-from keras_bert_layers.tasks.body import VECTORS, Body
+from keras_bert_layers.tasks.body import Body
 from keras_bert_layers.tasks.classify.labels import REGRESSION, encode_targets, numeral
 from keras_bert_layers.tasks.embed import losses, scores
 from keras_bert_layers.tasks.embed.options import EmbedOptions
@@ -45,7 +47,9 @@ DOCUMENT_PROMPTS = ("document", "passage", "corpus")  # sentence-transformers' n
 
 
 @dataclass(frozen=True, kw_only=True)
-class Embed(EmbedOptions, Task, Prompts, ReadsGraphLabels, ChecksVersions):
+class Embed(
+    EmbedOptions, Task, AnswersUntrained, CutsVectors, Prompts, ReadsGraphLabels, ChecksVersions
+):
     """A target is a pair's score, or a single text's vector."""
 
     outputs: ClassVar = {"embedding": Output((Axis.ROW, Axis.FEATURE))}
@@ -61,7 +65,9 @@ class Embed(EmbedOptions, Task, Prompts, ReadsGraphLabels, ChecksVersions):
                 f"The default prompt {self.default_prompt!r} is not among the prompts."
             )
         self.prefixes()
-        vectors = body.vectors(body.inputs, **{name: getattr(self, name) for name in VECTORS})
+        vectors = body.vectors(
+            body.inputs, self.pooling, self.normalize, self.dense, self.truncate_dim
+        )
         losses.check_sizes(self.dimensions, vectors.shape[-1])
         if self.cut_to is None:
             return vectors
@@ -69,12 +75,12 @@ class Embed(EmbedOptions, Task, Prompts, ReadsGraphLabels, ChecksVersions):
         start = Finish(False, self.cut_to, dtype="float32")(vectors)
         return Finish(self.normalize, None, dtype="float32")(start)
 
-    def for_classifier(self) -> Row:
-        """A cosine head's `vectors`. Texts and names are alike, so they share one prompt."""
-        name = "classification" if "classification" in self.prompts else self.prompt_names(True)[0]
-        options = {name: getattr(self, name) for name in VECTORS}
-        options["truncate_dim"] = self.cut_to or self.truncate_dim
-        return options | {"prefix": self.prompts.get(name or "", "")}
+    def with_dimensions(self, dimensions: int) -> Self:
+        return replace(self, cut_to=dimensions)
+
+    def answers_as(self, trained: Task) -> bool:
+        trained_sizes = trained.dimensions if isinstance(trained, Embed) else []
+        return self.dimensions == trained_sizes
 
     def schema(self, labelled: bool) -> Schema:
         if labelled:

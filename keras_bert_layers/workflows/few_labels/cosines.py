@@ -1,4 +1,4 @@
-"""A cosine head's first weights: from its labels' names, and then from examples too.
+"""A cosine head's layer, and its first weights: from its labels' names, and then from examples.
 
 Every vector here is a row of length 1, or of zeros for a label that nothing is known about.
 """
@@ -8,8 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from keras_bert_layers.backend import Tensor, ops, register
 from keras_bert_layers.errors import InputError, argument, first_few, quote
-from keras_bert_layers.layers.heads import Cosines
+from keras_bert_layers.layers.heads import Linear
+from keras_bert_layers.layers.pooling import unit
 from keras_bert_layers.text.sentences import HAS_CHINESE
 
 NAME_WORTH = 8.0  # in examples
@@ -37,6 +39,17 @@ UNRELATED_CHINESE = (
     "她说他已经走了。",
     "剩下的都在这里。",
 )
+
+
+@register
+class Cosines(Linear):
+    """Logits: a multiple of the cosine between a vector and each label's column, plus a bias."""
+
+    SCALE = 20.0
+
+    def call(self, x: Tensor) -> Tensor:
+        labels = unit(ops.transpose(self.kernel))
+        return self.SCALE * ops.matmul(unit(x), ops.transpose(labels)) + self.bias
 
 
 def wording(name: str, description: str) -> str:

@@ -16,4 +16,11 @@ def _import_multitask() -> object:
     return MultiTask
 
 
-add_workflow(Workflow(public_names={"MultiTask": _import_multitask}))
+def _register() -> None:
+    from keras_bert_layers.models.kinds import add_model
+    from keras_bert_layers.workflows.multitask.model import MultiTask
+
+    add_model(MultiTask)
+
+
+add_workflow(Workflow(public_names={"MultiTask": _import_multitask}, register=_register))

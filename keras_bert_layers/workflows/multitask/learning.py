@@ -19,11 +19,11 @@ from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.losses import IGNORED
 from keras_bert_layers.fitting.objectives import Batch, Objective
 from keras_bert_layers.tasks.body import Layers
-from keras_bert_layers.workflows.multitask.branches import layers_of
 from keras_bert_layers.tasks.tag.task import Tag
 from keras_bert_layers.tasks.tag.words import join_words
 from keras_bert_layers.tasks.task import Task
 from keras_bert_layers.text.tokenizer import Tokenizer
+from keras_bert_layers.workflows.multitask.branches import layers_of
 
 log = logging.getLogger(__name__)
 

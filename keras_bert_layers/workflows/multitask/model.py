@@ -14,13 +14,14 @@ from keras_bert_layers.fitting.objectives import Batch, Objective
 from keras_bert_layers.layers.base import set_untracked
 from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.rebuilding_heads import unannounced
+from keras_bert_layers.models.shared_weights import is_moved_by
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.models.task_models import Classifier, Embedder, Tagger
 from keras_bert_layers.models.training_batches import taken
 from keras_bert_layers.tasks.options import SHAPES_MODEL, Need
-from keras_bert_layers.workflows.multitask.task import Several
 from keras_bert_layers.workflows.multitask.branches import with_paths
 from keras_bert_layers.workflows.multitask.learning import is_labelled, own_rows
+from keras_bert_layers.workflows.multitask.task import JointTasks
 
 JOINABLE: dict[str, type[TaskModel]] = {x.TASK.name: x for x in (Classifier, Tagger, Embedder)}
 
@@ -45,7 +46,7 @@ class MultiTask(TaskModel):
         (['intent', 'slots'], ['entities'])
     """
 
-    TASK = Several
+    TASK = JointTasks
 
     heads: dict[str, TaskModel]
     _loss_weights: Mapping[str, float]
@@ -69,18 +70,18 @@ class MultiTask(TaskModel):
         set_untracked(self, heads=dict(heads), _loss_weights={})
         for name, head in heads.items():
             others = {other: model for other, model in heads.items() if other != name}
-            set_untracked(head, joined_heads=partial(dict, {**head.joined_heads(), **others}))
+            head.add_training_check(partial(_refuse_moving_others, others))
             head.openness = head.openness.giving("long_texts")  # all must read the same tokens
 
     @property  # type: ignore[override]
-    def task(self) -> Several:
+    def task(self) -> JointTasks:
         """With the options that the heads have now."""
         if "task" not in (own := vars(self)):
             raise AttributeError("task")
         return replace(own["task"], tasks=_described(self.heads)) if "heads" in own else own["task"]
 
     @task.setter
-    def task(self, task: Several) -> None:
+    def task(self, task: JointTasks) -> None:
         self.__dict__["task"] = task
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -177,6 +178,17 @@ class MultiTask(TaskModel):
         super()._before_training()
         for model in self.heads.values():
             model._before_training()
+
+
+def _refuse_moving_others(others: Mapping[str, TaskModel], head: TaskModel) -> None:
+    """Refuse to train one head alone if that would change the encoder under the other heads."""
+    moved = [name for name, other in others.items() if is_moved_by(head, other)]
+    if moved:
+        raise InputError(
+            f"This model is one head of a MultiTask, and training it alone would change the "
+            f"encoder under {', '.join(moved)}. Fit the MultiTask itself, in which a row may lack "
+            "some heads' labels. Or set `model.encoder.trainable = False`, and compile again."
+        )
 
 
 def _shared_encoder(heads: Any) -> Encoder:

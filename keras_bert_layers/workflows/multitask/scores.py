@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.metrics.agreement import Agreement
-from keras_bert_layers.workflows.multitask.learning import rows_of
 from keras_bert_layers.tasks.task import Predict, Scored, Task
+from keras_bert_layers.workflows.multitask.learning import rows_of
 
 POOR = 0.95
 

@@ -15,6 +15,7 @@ from keras_bert_layers.data.table import Schema
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.metrics.agreement import Agreement
+from keras_bert_layers.models.kinds import task_named
 from keras_bert_layers.tasks.abilities import (
     ChecksHead,
     ChecksVersions,
@@ -25,12 +26,9 @@ from keras_bert_layers.tasks.abilities import (
     width_may_change,
 )
 from keras_bert_layers.tasks.body import Body
-from keras_bert_layers.tasks.classify.task import Classify
 from keras_bert_layers.tasks.embed.task import Embed
 from keras_bert_layers.tasks.lost_text import FLAGS
 from keras_bert_layers.tasks.options import Trait
-from keras_bert_layers.workflows.multitask import learning, scores
-from keras_bert_layers.workflows.multitask.branches import branch_out, layers_of
 from keras_bert_layers.tasks.tag import answers
 from keras_bert_layers.tasks.tag.task import Tag
 from keras_bert_layers.tasks.task import (
@@ -45,13 +43,14 @@ from keras_bert_layers.tasks.task import (
 )
 from keras_bert_layers.text.tokenizer import Tokenizer
 from keras_bert_layers.text.vectors import count_at
+from keras_bert_layers.workflows.multitask import learning, scores
+from keras_bert_layers.workflows.multitask.branches import branch_out, layers_of
 
-KINDS: dict[str, type[Task]] = {task.name: task for task in (Classify, Tag, Embed)}
 TAKEN = ("text", "words", "count", "invalid", *FLAGS, "rows", "confidence", "line", "row")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Several(Task, WeighsClasses, TakesWords, ChecksHead, ChecksVersions):
+class JointTasks(Task, WeighsClasses, TakesWords, ChecksHead, ChecksVersions):
     """`tasks` has each head's `task` and `options`, by its name.
 
     The model has an output of that name for each. An answer's tensors are called `NAME.FIELD`.
@@ -70,7 +69,7 @@ class Several(Task, WeighsClasses, TakesWords, ChecksHead, ChecksVersions):
     @cached_property
     def heads(self) -> dict[str, Task]:
         length = {"max_length": self.max_length}
-        return {k: KINDS[x["task"]](**x["options"] | length) for k, x in self.tasks.items()}
+        return {k: task_named(x["task"], x["options"] | length) for k, x in self.tasks.items()}
 
     @property
     def learners(self) -> dict[str, Task]:
@@ -88,6 +87,10 @@ class Several(Task, WeighsClasses, TakesWords, ChecksHead, ChecksVersions):
     @property
     def lists(self) -> tuple[str, ...]:  # type: ignore[override]
         return tuple(f"{name}.{key}" for name, task in self.heads.items() for key in task.lists)
+
+    @property
+    def nested(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(self.heads)
 
     @property
     def rate_factor(self) -> float:  # type: ignore[override]

@@ -96,7 +96,7 @@ def without_autograph(function: Callable[..., T]) -> Callable[..., T]:
 
 
 def layers_within(model: keras.Model) -> list[keras.layers.Layer]:
-    """A model and all its layers. The public `layers` misses those inside a user's own layer."""
+    """List a model and all its layers. The public `layers` misses those inside a user's layer."""
     if not hasattr(model, "_flatten_layers"):
         return []
     return list(model._flatten_layers())
@@ -200,7 +200,7 @@ def metrics_list_class() -> Any:
 
 
 def uncalled_twin(layer: keras.layers.Layer) -> keras.layers.Layer:
-    """A layer with the same weights, and no record of calls.
+    """Make a layer with the same weights, and no record of calls.
 
     Keras 3 loads each graph as if it were the first to call its layers. No public API resets that.
     """

@@ -74,7 +74,7 @@ def precision_and_xla(
 
 
 def tokens_per_compilation(device: Device, work: Work, precision: str) -> float:
-    """How many tokens a compiled step could learn from while it is compiled for another shape."""
+    """Estimate the tokens that could be trained on in the time that one more shape compiles."""
     return work.compile_seconds / (work.token_seconds(device) * compiled_share(precision))
 
 

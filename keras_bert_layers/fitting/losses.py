@@ -6,7 +6,7 @@ was split. Here a negative class id, such as -100, marks a slot with no target.
 
 from collections.abc import Iterable
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from keras_bert_layers.backend import (
     LEGACY,
@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 def replica_count() -> int:
-    """How many replicas are running the current step together."""
+    """Count the replicas that are running the current step together."""
     if not ON_TENSORFLOW:
         return 1
     context = tf.distribute.get_replica_context()
@@ -61,7 +61,7 @@ class TargetLoss(keras.losses.Loss):
         # The gradient of this replica's share, with a value that makes Keras log the global mean.
         return own_share + ops.stop_gradient(mean / replica_count() - own_share)
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         return {"name": self.name}
 
 
@@ -135,7 +135,7 @@ class SquaredError(TargetLoss):
 class Ratio(keras.metrics.Metric):
     """A metric that divides one running sum by another."""
 
-    def __init__(self, name: str, **kwargs: Any) -> None:
+    def __init__(self, name: str, **kwargs: object) -> None:
         super().__init__(name=name, dtype="float32")
         self.total = self.add_weight(name="total", shape=(), initializer="zeros")
         self.count = self.add_weight(name="count", shape=(), initializer="zeros")
@@ -163,7 +163,7 @@ class Accuracy(Ratio):
         0.5
     """
 
-    def __init__(self, name: str = "accuracy", **kwargs: Any) -> None:
+    def __init__(self, name: str = "accuracy", **kwargs: object) -> None:
         super().__init__(name, **kwargs)
         self._direction = "up"  # private, but Keras 3's callbacks learn it in no other way
 
@@ -247,7 +247,7 @@ class OnProbabilities(keras.metrics.Metric):
     def reset_state(self) -> None:
         self.metric.reset_state()
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         metric = keras.saving.serialize_keras_object(self.metric)
         return {"metric": metric, "several": self.several, "class_ids": self.class_ids}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from keras_bert_layers.backend import (
     LEGACY,
@@ -345,7 +345,7 @@ class BertOptimizer(keras.optimizers.Optimizer):
             if variable.constraint is not None:
                 assign_locally(tf_variable(variable), variable.constraint(tf_variable(variable)))
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         names = ["steps", "warmup", "matrix_decay", "clip_norm", "algorithm", "name"]
         if self.fitted:
             names += ["start", "fitted"]
@@ -428,7 +428,7 @@ if not LEGACY:
     class LossScaled(keras.optimizers.LossScaleOptimizer):
         """Sums gradients first, as Keras 3 checks only the first replica's for overflow."""
 
-        def __init__(self, inner_optimizer: BertOptimizer, **kwargs: Any) -> None:
+        def __init__(self, inner_optimizer: BertOptimizer, **kwargs: object) -> None:
             super().__init__(inner_optimizer, **kwargs)
             inner_optimizer.summed = True
 

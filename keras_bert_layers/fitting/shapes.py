@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -132,8 +132,8 @@ def in_pieces(by_row: Tensor, pieces: int) -> Tensor:
 
 
 def shaped(
-    data: Any, shapes: Sequence[Shape], pieces: int, mask_of: EncoderMask
-) -> tuple[Any, ...]:
+    data: tuple[Tensor, ...], shapes: Sequence[Shape], pieces: int, mask_of: EncoderMask
+) -> tuple[Tensor, ...]:
     """Fill a batch up to equal micro-batches, and pack it. It has one of the shapes' lengths."""
     x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
     rows = math.ceil(x["token_ids"].shape[0] / pieces) * pieces

@@ -22,7 +22,7 @@ from keras_bert_layers.text.template import by_name
 KINDS = ("loss", "accuracy")  # the columns of a term's sums
 
 T = TypeVar("T")
-Data = tuple[Any, ...] | dict[str, Tensor]  # one batch, as Keras gives it to a step
+Data = tuple[Tensor, ...] | dict[str, Tensor]  # one batch, as Keras gives it to a step
 Totals = dict[str, tuple[float, float]]  # each metric's sum and count
 
 
@@ -121,7 +121,7 @@ class Steps:
 
         def differentiate(
             piece: Batch, counts: Tensor, seed: Tensor, draw: Tensor
-        ) -> tuple[list[Tensor], Any]:
+        ) -> tuple[list[Tensor], object]:
             kernels = self.kernels(model, piece)
             piece = piece._replace(kernels=kernels)
             masks = dropout_key(seed, draw, self.dropout)
@@ -170,10 +170,10 @@ class Steps:
         self._update_metrics(model, batch, outputs)
         self._record(sums, counts)
 
-    def predict(self, model: keras.Model, data: Data) -> Any:
+    def predict(self, model: keras.Model, data: Data) -> object:
         """Run the model on one batch, under XLA."""
 
-        def forward(batch: Batch) -> Any:
+        def forward(batch: Batch) -> object:
             kernels = CompiledKernels(_first(batch.packing), has_cudnn=False, right_padded=False)
             with using_kernels(kernels):
                 return model(batch.inputs, training=False)
@@ -247,14 +247,14 @@ class Steps:
         counts = [*self.objective.counts(batch), *self.objective.scored(batch), tokens]
         return losses.sum_over_replicas(tf.stack(counts))
 
-    def _sums(self, model: keras.Model, batch: Batch, training: bool) -> tuple[Tensor, Any]:
+    def _sums(self, model: keras.Model, batch: Batch, training: bool) -> tuple[Tensor, object]:
         """Return each term's loss and hits (terms, 2), and the outputs if metrics need them."""
         sums, outputs = self.objective.sums(model, batch, training)
         if not self.compiled_metrics:
             outputs = None
         return tf.stack(sums), outputs
 
-    def _update_metrics(self, model: keras.Model, batch: Batch, outputs: Any) -> None:
+    def _update_metrics(self, model: keras.Model, batch: Batch, outputs: object) -> None:
         if not self.compiled_metrics:
             return
         if batch.weights is not None and not static_shapes_required():

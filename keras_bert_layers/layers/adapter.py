@@ -1,7 +1,6 @@
 """LoRA (Hu et al. 2022): a frozen matrix is trained by adding a product of two thin ones."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -27,7 +26,7 @@ class Adapter(BertLayer):
 
     PARTS = ("down", "up")
 
-    def __init__(self, rank: int, alpha: float, adapted: Sequence[bool], **kwargs: Any) -> None:
+    def __init__(self, rank: int, alpha: float, adapted: Sequence[bool], **kwargs: object) -> None:
         super().__init__(**kwargs)
         self.rank = rank
         self.alpha = alpha

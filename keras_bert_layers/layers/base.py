@@ -38,7 +38,7 @@ def set_untracked(owner: object, **references: object) -> None:
 
 
 def named_weights(**parts: object) -> dict[str, Tensor]:
-    """The variables of some layers by path, such as `block_0/qkv/kernel`.
+    """Return the variables of some layers by path, such as `block_0/qkv/kernel`.
 
     Training checkpoints store these paths, so they never change. A part may be None.
     """
@@ -95,7 +95,7 @@ class BertLayer(keras.layers.Layer):
         if "call" in vars(cls):
             cls.call = backend.without_autograph(cls.call)
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self.supports_masking = True
 
@@ -103,8 +103,8 @@ class BertLayer(keras.layers.Layer):
         backend.refuse_other_keras(inputs)
         return super().__call__(inputs, *args, **kwargs)
 
-    def get_config(self) -> dict[str, Any]:
-        """The arguments of our constructor, each of which is kept as an attribute of that name."""
+    def get_config(self) -> dict[str, object]:
+        """Return our constructor's arguments, each of which is kept as an attribute of its name."""
         ours: Any = next(c for c in type(self).__mro__ if "keras_bert_layers." in c.__module__)
         names = signature(ours.__init__).parameters.keys() - {"self", "args", "kwargs"}
         own = {name: getattr(self, name) for name in (*sorted(names), *self.OPTIONS)}
@@ -123,7 +123,7 @@ class BertLayer(keras.layers.Layer):
             super().load_own_variables(store)
 
     def symbolic(self, shape: Shape, dtype: str | None = None) -> Tensor:
-        """An output for Keras 3's `compute_output_spec`, which spares it tracing `call`."""
+        """Make an output for Keras 3's `compute_output_spec`, which spares it tracing `call`."""
         return keras.KerasTensor(tuple(shape), dtype or self.compute_dtype)
 
     def new_weight(
@@ -162,7 +162,7 @@ class Linear(BertLayer):
     adapter: LowRank | None = None  # adds to the kernel, so other kernels must read `matrix()`
 
     def __init__(
-        self, units: int, initializer_range: float = 0.02, use_bias: bool = True, **kwargs: Any
+        self, units: int, initializer_range: float = 0.02, use_bias: bool = True, **kwargs: object
     ) -> None:
         super().__init__(**kwargs)
         self.units = units
@@ -185,7 +185,7 @@ class Linear(BertLayer):
         return y
 
     def matrix(self) -> Tensor:
-        """The kernel, with any adapter merged into it."""
+        """Return the kernel, with any adapter merged into it."""
         if self.adapter is None:
             return self.kernel
         return ops.add(self.kernel, ops.matmul(*self.adapter.factors()))
@@ -226,7 +226,7 @@ class LayerNorm(BertLayer):
 
     PARTS = ("scale", "offset")
 
-    def __init__(self, epsilon: float, center: bool = True, **kwargs: Any) -> None:
+    def __init__(self, epsilon: float, center: bool = True, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self.epsilon = epsilon
         self.center = center  # whether it has an offset

@@ -1,7 +1,6 @@
 """The Transformer encoder block (Vaswani et al. 2017), for every family of encoders."""
 
 from dataclasses import replace
-from typing import Any
 
 from keras_bert_layers.activations import check_activation
 from keras_bert_layers.backend import ON_TENSORFLOW, Tensor, ops, register, tf
@@ -90,7 +89,7 @@ class EncoderBlock(BertLayer):
         initializer_range: float = 0.02,
         unpad: bool | None = None,
         remat: bool = False,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         super().__init__(**kwargs)
         # Not on the class, whose attributes tf-keras does not track.
@@ -198,7 +197,9 @@ class EncoderBlock(BertLayer):
         self.built = True
         mark_level(self, block=True)
 
-    def __call__(self, inputs: Tensor, padding_mask: Tensor | None = None, **kwargs: Any) -> Tensor:
+    def __call__(
+        self, inputs: Tensor, padding_mask: Tensor | None = None, **kwargs: object
+    ) -> Tensor:
         if padding_mask is not None:  # as Keras's own `mask`, it reaches later layers too
             kwargs["mask"] = padding_mask
         return super().__call__(inputs, **kwargs)
@@ -230,7 +231,7 @@ class EncoderBlock(BertLayer):
         return None if mask is None else ops.cast(mask, "bool")
 
     def compute_output_spec(
-        self, inputs: Tensor, return_attention: bool = False, **kwargs: Any
+        self, inputs: Tensor, return_attention: bool = False, **kwargs: object
     ) -> Tensor:
         rows, length, _ = inputs.shape
         states = self.symbolic(inputs.shape)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ class Transitions(BertLayer):
 
     PARTS = ("transitions",)
 
-    def __init__(self, labels: Sequence[str], **kwargs: Any) -> None:
+    def __init__(self, labels: Sequence[str], **kwargs: object) -> None:
         super().__init__(**kwargs)
         self.labels = tuple(labels)
         self.allowed = np.array(allowed(self.labels))

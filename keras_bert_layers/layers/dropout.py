@@ -4,7 +4,6 @@ Keras 3's own layer draws one mask for all replicas, from state that checkpoints
 """
 
 from contextlib import AbstractContextManager
-from typing import Any
 
 from keras_bert_layers.backend import (
     ON_TENSORFLOW,
@@ -26,7 +25,7 @@ MAX_SITES = 1 << 14  # of dropout, in one step
 class Dropout(BertLayer):
     """Dropout that draws from the `keys` that it is given, or else from those of the step."""
 
-    def __init__(self, rate: float, **kwargs: Any) -> None:
+    def __init__(self, rate: float, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self.rate = rate
         if not ON_TENSORFLOW:

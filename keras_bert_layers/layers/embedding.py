@@ -1,7 +1,5 @@
 """BERT's input: the sum of three learned embeddings."""
 
-from typing import Any
-
 import numpy as np
 
 from keras_bert_layers.backend import Tensor, ops, register, static_shapes_required, tf
@@ -61,7 +59,7 @@ class PositionSegmentEmbedding(BertLayer):
         learned_positions: bool = True,
         bias: bool = True,
         num_tasks: int = 0,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         # Half precision would round ids that come as floats, as from a default `keras.Input`.
         super().__init__(**kwargs | {"autocast": False})
@@ -138,7 +136,7 @@ class PositionSegmentEmbedding(BertLayer):
         return ops.not_equal(inputs, self.pad_id)
 
     def compute_output_spec(
-        self, token_ids: Tensor, *args: Tensor, table_only: bool = False, **kwargs: Any
+        self, token_ids: Tensor, *args: Tensor, table_only: bool = False, **kwargs: object
     ) -> Tensor:
         if table_only:
             return self.symbolic((self.vocab_size, self.embedding_size or self.hidden_size))

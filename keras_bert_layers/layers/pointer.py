@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from keras_bert_layers.backend import Tensor, ops, register
@@ -22,7 +20,7 @@ class SpanScores(BertLayer):
     each type (B, L, types), and the padding mask.
     """
 
-    def __init__(self, longest: int, **kwargs: Any) -> None:
+    def __init__(self, longest: int, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self.longest = longest
 

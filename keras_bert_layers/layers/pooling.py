@@ -1,7 +1,5 @@
 """From the states of tokens to what a head reads or gives: vectors, chosen states, and logits."""
 
-from typing import Any
-
 from keras_bert_layers.backend import Tensor, ops, register
 from keras_bert_layers.layers.base import BertLayer
 
@@ -12,7 +10,7 @@ PADDING_LOGIT = -1e4
 class Pooling(BertLayer):
     """Makes one vector of a text's states, by "cls", "mean" or "max" pooling."""
 
-    def __init__(self, pooling: str, normalize: bool, **kwargs: Any) -> None:
+    def __init__(self, pooling: str, normalize: bool, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self.pooling = pooling
         self.normalize = normalize
@@ -36,7 +34,7 @@ class Pooling(BertLayer):
 class Finish(BertLayer):
     """Normalises an embedder's vectors if asked, and truncates them to `size`."""
 
-    def __init__(self, normalize: bool, size: int | None, **kwargs: Any) -> None:
+    def __init__(self, normalize: bool, size: int | None, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self.normalize = normalize
         self.size = size

@@ -1,7 +1,5 @@
 """The table of relative positions that all the blocks of an MPNet or a DeBERTa share."""
 
-from typing import Any
-
 import numpy as np
 
 from keras_bert_layers.backend import Tensor, ops, register
@@ -38,7 +36,7 @@ class RelativePositions(BertLayer):
         dropout: float,
         layer_norm_epsilon: float,
         initializer_range: float,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         super().__init__(**kwargs)
         self.kind = kind
@@ -75,12 +73,12 @@ class RelativePositions(BertLayer):
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> list[None]:
         return [None, None]
 
-    def compute_output_spec(self, inputs: Tensor, **kwargs: Any) -> list[Tensor]:
+    def compute_output_spec(self, inputs: Tensor, **kwargs: object) -> list[Tensor]:
         return [self.symbolic((self.buckets, self.width)), self.symbolic((None,), "int32")]
 
 
 def bias_buckets(offsets: np.ndarray, side: int, distance: int) -> np.ndarray:
-    """As in T5 (Raffel et al. 2020): keys up to the query come first, and then those after it."""
+    """Bucket offsets as T5 does (Raffel et al. 2020): keys up to the query, then those after."""
     exact = side // 2
     gap = np.abs(offsets)
     shared = exact + _log_share(gap, exact, distance) * (side - exact) + 1e-6
@@ -88,7 +86,7 @@ def bias_buckets(offsets: np.ndarray, side: int, distance: int) -> np.ndarray:
 
 
 def disentangled_buckets(offsets: np.ndarray, side: int, distance: int) -> np.ndarray:
-    """As in DeBERTa (He et al. 2021): the rows run from the furthest key ahead to that behind."""
+    """Bucket offsets as DeBERTa does (He et al. 2021): from the furthest key ahead, backwards."""
     exact = side // 2
     gap = np.abs(offsets)
     if exact < distance - 1:
@@ -98,5 +96,5 @@ def disentangled_buckets(offsets: np.ndarray, side: int, distance: int) -> np.nd
 
 
 def _log_share(gap: np.ndarray, near: int, far: int) -> np.ndarray:
-    """How far each gap lies on the way from `near` to `far`, on a logarithmic scale."""
+    """Return how far each gap lies on the way from `near` to `far`, on a logarithmic scale."""
     return np.log(np.maximum(gap, near) / near) / np.log(far / near)

@@ -18,7 +18,7 @@ def identity_of(layer: keras.layers.Layer) -> str:
 
 
 def once_per_file(identity: str | None, make: Callable[[], Layer], in_graph: bool = False) -> Layer:
-    """The layer of this identity in the file that is being loaded. Outside a load, a new one.
+    """Return the layer of this identity in the file being loaded, or else `make` a new one.
 
     Args:
         in_graph: whether Keras will replay its calls, as it does not inside our own models.

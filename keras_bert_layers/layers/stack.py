@@ -29,7 +29,7 @@ class BlockStack(BertLayer):
     """
 
     def __init__(
-        self, blocks: Sequence[EncoderBlock], first_only: bool = False, **kwargs: Any
+        self, blocks: Sequence[EncoderBlock], first_only: bool = False, **kwargs: object
     ) -> None:
         super().__init__(**kwargs)
         self.blocks = list(blocks)
@@ -97,7 +97,7 @@ class BlockStack(BertLayer):
         x = block.transform(x, positions, selection.slots)
         return selection.unpack(x, layout.of(selection.slots))
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         blocks = keras.saving.serialize_keras_object(self.blocks)
         return super().get_config() | {"blocks": blocks, "width": self.blocks[0].ffn_out.units}
 
@@ -114,7 +114,11 @@ class BlockStack(BertLayer):
         return None
 
     def compute_output_spec(
-        self, inputs: Tensor, padding_mask: Tensor, positions: Tensor | None = None, **kwargs: Any
+        self,
+        inputs: Tensor,
+        padding_mask: Tensor,
+        positions: Tensor | None = None,
+        **kwargs: object,
     ) -> Tensor:
         rows, length, width = inputs.shape
         if self.first_only:

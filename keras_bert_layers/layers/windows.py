@@ -1,7 +1,5 @@
 """Running a long row as several windows, and pooling their logits."""
 
-from typing import Any
-
 from keras_bert_layers.backend import Tensor, ops, register
 from keras_bert_layers.layers.base import BertLayer
 from keras_bert_layers.layers.padding import Padded, layout_for
@@ -27,7 +25,7 @@ def folded(x: Tensor, size: int) -> Tensor:
 
 
 class _Windows(BertLayer):
-    def __init__(self, size: int, **kwargs: Any) -> None:
+    def __init__(self, size: int, **kwargs: object) -> None:
         super().__init__(**kwargs)
         self.size = size
 
@@ -60,7 +58,7 @@ class SplitWindows(_Windows):
 class PoolWindows(_Windows):
     """Turns the logits of windows into those of their texts."""
 
-    def __init__(self, size: int, mean: bool, **kwargs: Any) -> None:
+    def __init__(self, size: int, mean: bool, **kwargs: object) -> None:
         super().__init__(size, **kwargs)
         self.mean = mean
 

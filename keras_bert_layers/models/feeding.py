@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -40,9 +41,11 @@ log = logging.getLogger(__name__)
 Arguments = dict[str, Any]  # of one of Keras's methods, by name
 TEXT_TYPES = ("U", "S", "object", "str", "category", "dtype: 'string'")  # in NumPy, pandas or TF
 BATCH_SIZE = 32  # Keras's default
+ROW_ARGUMENTS = ("x", "y", "sample_weight")
 
 
 def has_text(x: Any) -> bool:
+    """Whether some data for Keras holds texts or names a file, and is not tokens already."""
     if is_dataset(x):
         return any(spec.dtype == tf.string for spec in tf.nest.flatten(x.element_spec))
     if memory.is_table(x) and not isinstance(x, list):
@@ -56,40 +59,51 @@ def has_text(x: Any) -> bool:
 
 
 def for_fit(model: keras.Model, given: Arguments) -> Arguments:
-    """`fit`'s arguments, with datasets of tokens in place of any texts."""
+    """Return `fit`'s arguments, with datasets of tokens in place of any texts."""
     given = given | {"y": in_label_order(model, given.get("y"))}
-    rows = {key: given.get(key) for key in ("x", "y", "sample_weight")}
+    is_text = has_text(given["x"])
     held_out = given.get("validation_data")
-    if has_text(rows["x"]) and not is_dataset(rows["x"]) and given.get("validation_split"):
+    if is_text and not is_dataset(given["x"]) and given.get("validation_split"):
         if held_out is not None:
             raise InputError("Give validation_split or validation_data, not both.")
+        rows = {key: given.get(key) for key in ROW_ARGUMENTS}
         kept, held_out = _split(model, rows, given.pop("validation_split"))
         given |= kept
-    validation_size = given.get("batch_size")
+    batch_size = given.get("batch_size")
     given = _batched(model, given, shuffle=given.get("shuffle", True), training=True)
     given["x"] = settled_by(model, given["x"], held_out)
-    if _is_table(held_out) and has_text(held_out):
-        held_out = (held_out,)
-    if isinstance(held_out, tuple | list) and len(held_out) > 1:
-        first, labels, *rest = held_out
-        given["validation_data"] = held_out = first, in_label_order(model, labels), *rest
-    if isinstance(held_out, tuple | list) and held_out and has_text(held_out[0]):
-        size = given.pop("validation_batch_size", None) or validation_size
-        named = dict(zip(rows, held_out, strict=False))
-        given["validation_data"] = for_evaluate(model, named | {"batch_size": size})["x"]
-    elif has_text(held_out) and not isinstance(held_out, tuple | list):
-        given["validation_data"] = for_evaluate(model, {"x": held_out})["x"]
-    elif is_dataset(held_out):
-        given["validation_data"] = up_to_date(model, held_out)
-    if is_dataset(given.get("x")):  # it shuffles itself; spare Keras its warning
+    if held_out is not None:
+        given = _with_validation_data(model, given, held_out, batch_size)
+    if is_dataset(given["x"]):  # it shuffles itself; spare Keras its warning
         given.setdefault("shuffle", False)
     if given.get("class_weight") is None:
         return given
-    return _with_class_weight(model, given, named=has_text(rows["x"]))
+    return _with_class_weight(model, given, named=is_text)
+
+
+def _with_validation_data(
+    model: keras.Model, given: Arguments, held_out: object, batch_size: int | None
+) -> Arguments:
+    if _is_table(held_out) and has_text(held_out):
+        held_out = (held_out,)
+    if not isinstance(held_out, tuple | list):
+        if has_text(held_out):
+            return given | {"validation_data": for_evaluate(model, {"x": held_out})["x"]}
+        return given | {"validation_data": up_to_date(model, held_out)}
+
+    if len(held_out) > 1:
+        x, labels, *rest = held_out
+        held_out = x, in_label_order(model, labels), *rest
+    if not (held_out and has_text(held_out[0])):
+        return given | {"validation_data": held_out}
+    rows = dict(zip(ROW_ARGUMENTS, held_out, strict=False))
+    rows["batch_size"] = given.pop("validation_batch_size", None) or batch_size
+    return given | {"validation_data": for_evaluate(model, rows)["x"]}
 
 
 def for_evaluate(model: keras.Model, given: Arguments) -> Arguments:
-    if isinstance(x := given["x"], os.PathLike):  # a folder's usual judgements are for training
+    x = given["x"]
+    if isinstance(x, os.PathLike):  # a folder's usual judgements are for training
         given = given | {"x": find_judgements(x, Reading().for_dev()) or x}
     given = given | {
         "x": up_to_date(model, given["x"]),
@@ -99,9 +113,11 @@ def for_evaluate(model: keras.Model, given: Arguments) -> Arguments:
 
 
 def for_predict(model: keras.Model, given: Arguments) -> tuple[Arguments, int | None]:
-    """`predict`'s arguments; and the number of real rows, if others fill up the last batch."""
-    task, prompt = model.task, given.pop("prompt", None)
-    if not has_text(x := given["x"]):
+    """Return `predict`'s arguments, and the number of real rows if others fill the last batch."""
+    task = model.task
+    prompt = given.pop("prompt", None)
+    x = given["x"]
+    if not has_text(x):
         if prompt is not None:
             raise InputError("A prompt goes before a text, and these inputs are tokens.")
         return given, None
@@ -115,40 +131,58 @@ def for_predict(model: keras.Model, given: Arguments) -> tuple[Arguments, int | 
     table, columns = _columns(x, schema)
     rows = Rows.of([row for row, _ in stream_rows(*given_by_keyword(table, schema, columns))])
     texts = tuple(as_strings(rows[name]) for name in schema.all_inputs if name in rows)
-    batches = tf.data.Dataset.from_tensor_slices(texts).batch(size or BATCH_SIZE)
+    batches = _to_predict(model, texts, size or BATCH_SIZE, prefix)
+    real_rows = len(rows) if on_tpu(model) else None
+    return given | {"x": batches}, real_rows
+
+
+def _to_predict(
+    model: keras.Model, texts: tuple[tf.Tensor, ...], batch_size: int, prefix: str
+) -> tf.data.Dataset:
+    """Tokenize columns of texts into batches whose outputs Keras can join."""
     encode = tf.autograph.experimental.do_not_convert(lambda *x: _encode(model, x, prefix))
-    tokens = batches.map(encode)
-    sizes = [(inputs["token_ids"].shape[1], np.sum(cut)) for inputs, cut in tokens]
-    longest, cut = max(width for width, _ in sizes), sum(count for _, count in sizes)
-    if cut:
-        windows = "`kbl.predict` flags such rows, or reads them in windows."
-        log.warning(
-            "%d of %d rows were truncated to %d tokens. %s", cut, len(rows), longest, windows
-        )
-    width = longest if task.outputs_per_token else None
-    shape = (size or BATCH_SIZE, longest) if on_tpu(model) else (None, width)
-    padded = tokens.map(lambda inputs, _: {k: pad_to(x, shape) for k, x in inputs.items()})
-    return given | {"x": ready_for_fit(padded)}, len(rows) if on_tpu(model) else None
+    tokens = tf.data.Dataset.from_tensor_slices(texts).batch(batch_size).map(encode)
+    longest = 0
+    truncated = 0
+    for inputs, is_truncated in tokens:
+        longest = max(longest, inputs["token_ids"].shape[1])
+        truncated += np.sum(is_truncated)
+    if truncated:
+        message = "%d of %d rows were truncated to %d tokens. %s"
+        advice = "`kbl.predict` flags such rows, or reads them in windows."
+        log.warning(message, truncated, len(texts[0]), longest, advice)
+
+    shape: list[int | None] = [None, None]
+    if on_tpu(model):
+        shape = [batch_size, longest]
+    elif model.task.outputs_per_token:
+        shape = [None, longest]
+    return ready_for_fit(tokens.map(lambda x, _: {name: pad_to(x[name], shape) for name in x}))
 
 
 def steps_in_epoch(given: Arguments) -> int | None:
-    """How many batches `fit` will take in an epoch, if that can be known beforehand."""
+    """Count the batches that `fit` will take in an epoch, if that can be known beforehand."""
     x = given["x"]
     if given.get("steps_per_epoch"):
         return given["steps_per_epoch"]
     if hasattr(x, "cardinality"):  # a method of a dataset, and a property of a distributed one
         count = int(x.cardinality() if callable(x.cardinality) else x.cardinality)
         return count if count > 0 else None
-    if not hasattr(first := tf.nest.flatten(x)[0], "shape"):
+    first = tf.nest.flatten(x)[0]
+    if not hasattr(first, "shape"):  # a generator, or a `PyDataset`
         return len(x) if hasattr(x, "on_epoch_end") else None
     rows = int(first.shape[0] * (1 - (given.get("validation_split") or 0)))
-    return -(-rows // (given.get("batch_size") or BATCH_SIZE))
+    return math.ceil(rows / (given.get("batch_size") or BATCH_SIZE))
 
 
 def _batched(model: keras.Model, given: Arguments, shuffle: bool, training: bool) -> Arguments:
-    if not has_text(x := given.get("x")):
+    """Replace texts, with their labels, weights and batch size, by a dataset."""
+    x = given["x"]
+    if not has_text(x):
         return given
-    y, weights, size = (given.pop(key, None) for key in ("y", "sample_weight", "batch_size"))
+    y = given.pop("y", None)
+    weights = given.pop("sample_weight", None)
+    size = given.pop("batch_size", None)
     if is_dataset(x):
         if y is not None or weights is not None:
             raise InputError("A tf.data dataset carries its own y and sample_weight.")
@@ -160,25 +194,26 @@ def _batched(model: keras.Model, given: Arguments, shuffle: bool, training: bool
         raise InputError(f"A {type(model).__name__} makes its own targets; leave out y.")
     if y is None and table is None and schema.label and schema.needs_label:
         raise InputError("These texts need y, their labels. To give a file, make it a Path.")
-    columns |= {} if y is None else {"label": y}
+    if y is not None:
+        columns["label"] = y
     batching = Batching(size or BATCH_SIZE, 0 if shuffle else None)
     columns["sample_weight"] = weights
     return given | {"x": dataset_for(model, table, columns, batching, settles=training)}
 
 
-def _is_table(x: Any) -> bool:
+def _is_table(x: object) -> bool:
     return memory.is_table(x) or isinstance(x, os.PathLike | Rows)
 
 
 def _columns(x: Any, schema: Schema) -> tuple[Any, dict[str, Any]]:
-    """Keras's `x` as a table, or else as columns by role."""
+    """Return Keras's `x` as a table, or else as columns by role."""
     if _is_table(x):
         return x, {}
     return None, memory.by_role(x, schema.all_inputs, schema.words)
 
 
-def _split(model: keras.Model, rows: Arguments, share: float) -> tuple[Arguments, tuple[Any, ...]]:
-    """As in Keras, the last rows are held out."""
+def _split(model: keras.Model, rows: Arguments, share: float) -> tuple[Arguments, tuple[object]]:
+    """Hold out the last rows, as Keras does. Return the arguments for the others, and those."""
     schema = model.task.schema(labelled=True)
     table, columns = _columns(rows["x"], schema)
     if schema.label is None:  # documents, which make their own targets
@@ -194,27 +229,33 @@ def _split(model: keras.Model, rows: Arguments, share: float) -> tuple[Arguments
 
 
 def _parts(total: int, share: float) -> tuple[range, range]:
-    if not 0 < (cut := int(total * (1 - share))) < total:
+    cut = int(total * (1 - share))
+    if not 0 < cut < total:
         raise InputError(f"A validation_split of {share} leaves one part of {total} rows empty.")
     return range(cut), range(cut, total)
 
 
-def _encode(model: keras.Model, texts: Sequence[Any], prefix: str) -> tuple[Tensors, tf.Tensor]:
+def _encode(
+    model: keras.Model, texts: Sequence[tf.Tensor], prefix: str
+) -> tuple[Tensors, tf.Tensor]:
     needed, optional = model.task.schema(labelled=False)[:2]
     if not len(needed) <= len(texts) <= len(needed) + len(optional):
         raise InputError(
             f"This model takes {' and '.join(needed)}, not {len(texts)} texts in a row."
         )
     first = tf.strings.join([prefix, texts[0]]) if prefix else texts[0]
-    return model.task.encode(model.tokenizer, first, [*texts, None][1])
+    second = texts[1] if len(texts) > 1 else None
+    return model.task.encode(model.tokenizer, first, second)
 
 
 def _tokenized(
     model: keras.Model, data: tf.data.Dataset, size: int | None, labelled: bool, prefix: str = ""
-) -> Any:
-    """A dataset of strings, whose elements are `x`, `(x, y)` or `(x, y, sample_weight)`."""
-    task, names = model.task, max(model.task.signatures().values(), key=len)
-    if (tf.nest.flatten(data.element_spec)[0].shape.rank == 0) != bool(size):
+) -> tf.data.Dataset:
+    """Tokenize a dataset of strings, whose elements are `x`, `(x, y)` or `(x, y, weight)`."""
+    task = model.task
+    names = max(task.signatures().values(), key=len)
+    is_batched = tf.nest.flatten(data.element_spec)[0].shape.rank != 0
+    if is_batched == bool(size):
         raise InputError(
             "Batch a dataset once: with its own `batch`, or else by giving batch_size."
         )
@@ -230,44 +271,53 @@ def _tokenized(
         )
 
     @tf.autograph.experimental.do_not_convert  # AutoGraph would add seconds to the trace
-    def tokens(*element: Any) -> Any:
+    def tokens(*element: tf.Tensor) -> Tensors | tuple[tf.Tensor, ...]:
         x, *rest = element
         if not labelled and rest and getattr(rest[0], "dtype", None) == tf.string:
             raise InputError(
                 "The second part of this dataset could be labels or second texts. Give texts "
                 "alone, and pairs as a dict."
             )
-        if isinstance(x, Mapping):
-            if x.keys() != {*names[: len(x)]}:
-                raise InputError(
-                    f"The dataset has {', '.join(x)}; the model takes {', '.join(names)}."
-                )
-            x = tuple(x[name] for name in names[: len(x)])
-        if not isinstance(x, tuple):
-            x = tuple(tf.unstack(x, axis=1)) if x.shape.rank == 2 else (x,)
-        inputs = _encode(model, list(x), prefix)[0]
+        inputs, _ = _encode(model, _text_columns(x, names), prefix)
         if not labelled:
             return inputs
         if not rest:
             raise InputError("This dataset has no labels: its elements must be (texts, labels).")
         return inputs, task.graph_targets(rest[0]), *rest[1:]
 
-    return ready_for_fit((data.batch(size) if size else data).map(tokens))
+    if size:
+        data = data.batch(size)
+    return ready_for_fit(data.map(tokens))
+
+
+def _text_columns(x: tf.Tensor, names: Sequence[str]) -> list[tf.Tensor]:
+    """Take a batch's texts out of a dict, a tuple, or a tensor of texts or of pairs."""
+    if isinstance(x, Mapping):
+        if x.keys() != set(names[: len(x)]):
+            raise InputError(f"The dataset has {', '.join(x)}; the model takes {', '.join(names)}.")
+        return [x[name] for name in names[: len(x)]]
+    if isinstance(x, tuple):
+        return list(x)
+    if x.shape.rank == 2:
+        return tf.unstack(x, axis=1)
+    return [x]
 
 
 def _with_class_weight(model: keras.Model, given: Arguments, named: bool) -> Arguments:
-    """Keras would take a row of tags, or of several labels, for one class in one-hot form."""
-    x, several = given["x"], has_several_labels(model)
-    weights, targets = given["class_weight"], (batch.targets for batch in TrainingBatches(given))
-    table = class_weights.table_of(weights, model.labels, targets, several, named)
+    """Apply `class_weight`. Keras would read a row of tags, or of labels, as one one-hot class."""
+    x = given["x"]
+    several = has_several_labels(model)
+    targets = (batch.targets for batch in TrainingBatches(given))
+    table = class_weights.table_of(given["class_weight"], model.labels, targets, several, named)
     weigh = partial(class_weights.weigh, table, several)
     if is_dataset(x):
 
-        def weighted(inputs: Any, y: Any, *before: Any) -> tuple[Any, ...]:
+        def weighted(inputs: Tensors, y: tf.Tensor, *before: tf.Tensor) -> tuple[tf.Tensor, ...]:
             return inputs, y, weigh(y, *before)
 
         given["x"] = x.map(weighted)
-        if feed := FEEDS.get(x):
+        if x in FEEDS:
+            feed = FEEDS[x]
             FEEDS[given["x"]] = replace(feed, then=(*feed.then, weighted))
     elif given.get("y") is not None:
         given["sample_weight"] = ops.convert_to_numpy(weigh(given["y"], given.get("sample_weight")))

@@ -63,7 +63,9 @@ class Preprocessor(BertLayer):
         TensorShape([2, 128])
     """
 
-    def __init__(self, tokenizer: Tokenizer, max_length: int | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, max_length: int | None = None, **kwargs: object
+    ) -> None:
         if not isinstance(tokenizer, Tokenizer):
             raise InputError(
                 f"Expected a Tokenizer, such as `encoder.tokenizer`, not {tokenizer!r}."
@@ -77,7 +79,7 @@ class Preprocessor(BertLayer):
         set_untracked(self, tokenizer=tokenizer)
 
     def __call__(
-        self, inputs: Texts, text_pair: Texts | None = None, **kwargs: Any
+        self, inputs: Texts, text_pair: Texts | None = None, **kwargs: object
     ) -> dict[str, Tensor]:
         if text_pair is not None:
             kwargs["text_pair"] = _column(text_pair)
@@ -93,10 +95,10 @@ class Preprocessor(BertLayer):
     def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> None:
         return None
 
-    def compute_output_spec(self, inputs: Tensor, **kwargs: Any) -> dict[str, Tensor]:
+    def compute_output_spec(self, inputs: Tensor, **kwargs: object) -> dict[str, Tensor]:
         return {name: self.symbolic((inputs.shape[0], None), "int32") for name in INPUT_NAMES}
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         return super().get_config() | {"tokenizer": self.tokenizer.get_config()}
 
     @classmethod

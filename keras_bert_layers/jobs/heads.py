@@ -143,7 +143,7 @@ def start_from(
 
     before = checkpoint.task if keeps_head else kind.TASK()
     task = before.suited_to(rows, flags)
-    usual_length = task.max_length and checkpoint.encoder.config.modest(task.max_length)
+    usual_length = task.max_length and checkpoint.encoder.config.default_max_length(task.max_length)
     task = replace(task, max_length=max_length or usual_length)
     fitted = before.values_of(FITTED)
     start = _choose_head(HeadRequest(checkpoint, task, rows, keeps_head, fitted, flags, begun))

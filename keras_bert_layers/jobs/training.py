@@ -198,7 +198,10 @@ class Training:
         Call it once the examples are made. `start` is the model whose head is kept, if any.
         """
         config = model.encoder.config
-        if self.recipe.max_length or config.modest(config.max_positions) == config.max_positions:
+        if (
+            self.recipe.max_length
+            or config.default_max_length(config.max_positions) == config.max_positions
+        ):
             return
         if examples.max_length >= model.max_length:
             message = "Training reads %d tokens at a time; %s raises that, up to %d."

@@ -35,14 +35,18 @@ class MaskedLMHead(BertLayer):
     PARTS = ("dense", "norm", "bias")
 
     def __init__(
-        self, embedding: PositionSegmentEmbedding, *, activation: str | None = "gelu", **kwargs: Any
+        self,
+        embedding: PositionSegmentEmbedding,
+        *,
+        activation: str | None = "gelu",
+        **kwargs: object,
     ) -> None:
         # Half precision would round positions that come as floats, so `call` casts the rest.
         super().__init__(**kwargs | {"autocast": False})
         base.set_untracked(self, embedding=embedding)
         self.activation = check_activation(activation) if activation else activation
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: Shape) -> None:
         embedding = self.embedding
         width = embedding.embedding_size or embedding.hidden_size
         self.dense = None
@@ -78,13 +82,13 @@ class MaskedLMHead(BertLayer):
         return None
 
     def compute_output_spec(
-        self, inputs: Tensor, mask_positions: Tensor | None = None, **kwargs: Any
+        self, inputs: Tensor, mask_positions: Tensor | None = None, **kwargs: object
     ) -> Tensor:
         scored = inputs if mask_positions is None else mask_positions
         rows, masks = scored.shape[:2]
         return self.symbolic((rows, masks, self.embedding.vocab_size), "float32")
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> dict[str, object]:
         embedding = keras.saving.serialize_keras_object(self.embedding)
         return super().get_config() | {"embedding": embedding}
 
@@ -118,7 +122,7 @@ class NSPHead(Logits):
         TensorShape([3, 2])
     """
 
-    def __init__(self, *, initializer_range: float = 0.02, **kwargs: Any) -> None:
+    def __init__(self, *, initializer_range: float = 0.02, **kwargs: object) -> None:
         super().__init__(2, initializer_range, **kwargs)
 
 
@@ -127,7 +131,11 @@ class Activated(Linear):
     """A linear layer, then "tanh", "sigmoid", "identity" or one of a block's activations."""
 
     def __init__(
-        self, units: int, initializer_range: float = 0.02, activation: str = "tanh", **kwargs: Any
+        self,
+        units: int,
+        initializer_range: float = 0.02,
+        activation: str = "tanh",
+        **kwargs: object,
     ) -> None:
         super().__init__(units, initializer_range, **kwargs)
         if activation not in SIMPLE_ACTIVATIONS:
@@ -170,14 +178,14 @@ class SharedHead(BertLayer):
     PARTS = ("dense", "norm")
 
     def __init__(
-        self, activation: str, layer_norm_epsilon: float, initializer_range: float, **kwargs: Any
+        self, activation: str, layer_norm_epsilon: float, initializer_range: float, **kwargs: object
     ) -> None:
         super().__init__(**kwargs)
         self.activation = check_activation(activation)
         self.layer_norm_epsilon = layer_norm_epsilon
         self.initializer_range = initializer_range
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: Shape) -> None:
         width = input_shape[-1]
         self.dense = self.new_linear("dense", width, width, self.initializer_range, use_bias=False)
         self.norm = self.new_norm("norm", width, self.layer_norm_epsilon, center=False)

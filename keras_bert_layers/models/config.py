@@ -152,7 +152,7 @@ class BertConfig:
     def design(self) -> Design:
         return DESIGNS[self.family]
 
-    def modest(self, length: int) -> int:
+    def default_max_length(self, length: int) -> int:
         """Cap a length to train on by default. Rotary positions allow far more than memory does."""
         if self.rotary_base:
             return min(length, ROTARY_DEFAULT_LENGTH)

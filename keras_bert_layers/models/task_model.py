@@ -108,7 +108,7 @@ class TaskModel(WithOptions):
         positions = encoder.config.max_positions
         if given is None:
             usual = encoder.tokenizer.max_length if encoder.tokenizer else positions
-            return encoder.config.modest(min(cls.TASK.default_length, usual))
+            return encoder.config.default_max_length(min(cls.TASK.default_length, usual))
         if not 8 <= given <= positions:
             raise InputError(f"max_length must be from 8 to {positions}, not {given}.")
         return int(given)

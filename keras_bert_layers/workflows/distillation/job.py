@@ -227,7 +227,7 @@ class Distillation(Job):
 
     def _new_student(self) -> TaskModel:
         config = self.teacher.encoder.config
-        usual_length = config.modest(self.teacher.max_length)
+        usual_length = config.default_max_length(self.teacher.max_length)
         if self.checkpoint is None:
             length = self.recipe.max_length or usual_length
             return with_fewer_blocks(self.teacher, self.layers or 0, max_length=length)

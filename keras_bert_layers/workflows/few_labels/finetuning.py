@@ -115,7 +115,7 @@ def _refuse_descriptions(request: HeadRequest, task: CosineClassify) -> None:
 
 
 def _classifier_on(embedder: Embedder, task: CosineClassify, rows: Rows) -> Classifier:
-    length = task.max_length or embedder.encoder.config.modest(embedder.max_length)
+    length = task.max_length or embedder.encoder.config.default_max_length(embedder.max_length)
     options = replace(task, max_length=length).options()
     labels = {name: rows.descriptions.get(name, "") for name in options.pop("labels")}
     return Classifier(embedder, labels, **options)

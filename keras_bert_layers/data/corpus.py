@@ -12,11 +12,11 @@ from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
-from keras_bert_layers.data.delimited import is_named_table
-from keras_bert_layers.data.json_records import is_json, read_json
+from keras_bert_layers.data.formats.delimited import is_named_table
+from keras_bert_layers.data.formats.json_records import is_json, read_json
+from keras_bert_layers.data.formats.sheets import is_parquet, is_workbook
 from keras_bert_layers.data.names import KNOWN, name_key
 from keras_bert_layers.data.rows import stream_rows
-from keras_bert_layers.data.sheets import is_parquet, is_workbook
 from keras_bert_layers.data.source import InputFile
 from keras_bert_layers.data.table import WHOLE_LINE, Reading, Schema
 from keras_bert_layers.errors import InputError, argument, first_few, quote

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 
 from keras_bert_layers.data.corpus import find_files
-from keras_bert_layers.data.folders import PARALLEL, TABLE_NAME, first_table
+from keras_bert_layers.data.formats.folders import PARALLEL, TABLE_NAME, first_table
 from keras_bert_layers.data.rows import Located, located_rows
 from keras_bert_layers.data.table import Reading, Schema
 from keras_bert_layers.errors import InputError, first_few

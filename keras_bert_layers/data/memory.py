@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from numbers import Number
 from typing import Any
 
+from keras_bert_layers.data.formats.records import from_records
 from keras_bert_layers.data.names import INPUTS, name_key
-from keras_bert_layers.data.records import from_records
 from keras_bert_layers.data.source import IN_MEMORY, Origin
 from keras_bert_layers.data.table import Reading, Schema, Table
 from keras_bert_layers.errors import InputError, first_few, needing_extra, quote

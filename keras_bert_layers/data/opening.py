@@ -7,24 +7,31 @@ from collections.abc import Collection, Mapping
 from itertools import chain, islice, starmap
 from typing import Any
 
-from keras_bert_layers.data import conll, folders, judgements, memory, names
+from keras_bert_layers.data import memory, names
 from keras_bert_layers.data.cells import as_label
-from keras_bert_layers.data.delimited import (
+from keras_bert_layers.data.formats import conll, folders
+from keras_bert_layers.data.formats.delimited import (
     find_delimiter,
     is_spaced,
     likeliest_delimiter,
     read_delimited,
 )
-from keras_bert_layers.data.fasttext import from_fasttext, is_fasttext
-from keras_bert_layers.data.grids import from_grid
+from keras_bert_layers.data.formats.fasttext import from_fasttext, is_fasttext
+from keras_bert_layers.data.formats.grids import from_grid
+from keras_bert_layers.data.formats.json_records import is_json, read_json
+from keras_bert_layers.data.formats.records import from_records
+from keras_bert_layers.data.formats.sheets import (
+    is_parquet,
+    is_workbook,
+    read_parquet,
+    read_workbook,
+)
 from keras_bert_layers.data.header import Cells
-from keras_bert_layers.data.json_records import is_json, read_json
-from keras_bert_layers.data.records import from_records
-from keras_bert_layers.data.sheets import is_parquet, is_workbook, read_parquet, read_workbook
 from keras_bert_layers.data.source import InputFile
 from keras_bert_layers.data.table import WHOLE_LINE, Reading, Schema, Table
 from keras_bert_layers.errors import InputError, argument, quote
 from keras_bert_layers.io.remote import Url
+from keras_bert_layers.workflows.search import qrels as judgements
 
 logger = logging.getLogger(__name__)
 

@@ -8,20 +8,20 @@ from typing import Any, NamedTuple, Self
 
 from keras_bert_layers.data import names
 from keras_bert_layers.data.cells import Label, as_label, as_stored, as_text, is_absent, not_a_text
-from keras_bert_layers.data.collection import Collection as Judged
 from keras_bert_layers.data.contents import Contents
 from keras_bert_layers.data.documents import joined
+from keras_bert_layers.data.formats.records import UNANNOTATED
 from keras_bert_layers.data.label_names import read_labels
 from keras_bert_layers.data.names import Row, name_key
 from keras_bert_layers.data.opening import open_table
-from keras_bert_layers.data.pairs import check_scores, one_pair_each
-from keras_bert_layers.data.records import UNANNOTATED
 from keras_bert_layers.data.roles import Roles
 from keras_bert_layers.data.source import IN_MEMORY, Origin, SkippedRows
-from keras_bert_layers.data.squad import with_answers
 from keras_bert_layers.data.table import Listed, Reading, Record, Schema, Table
-from keras_bert_layers.data.tagged import with_entities
 from keras_bert_layers.errors import InputError, argument, first_few, quote
+from keras_bert_layers.tasks.pairs import check_scores, one_pair_each
+from keras_bert_layers.tasks.qa.reading import with_answers
+from keras_bert_layers.tasks.tag.reading import with_entities
+from keras_bert_layers.workflows.search.collection import Collection as Judged
 
 logger = logging.getLogger(__name__)
 

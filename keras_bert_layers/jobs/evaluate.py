@@ -17,7 +17,6 @@ from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference.predicting import Predictor, opened
 from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.jobs.answering import beside_kept
-from keras_bert_layers.jobs.ranking import score_ranking
 from keras_bert_layers.jobs.results import guard_for, table_writer
 from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.given_labels import use_of_labels, with_labels
@@ -26,6 +25,7 @@ from keras_bert_layers.models.rebuilding_heads import with_dimensions
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.tasks.abilities import DrawsExamples
 from keras_bert_layers.tasks.custom import Custom, task_of
+from keras_bert_layers.workflows.search.reranking import score_ranking
 
 
 def evaluate(

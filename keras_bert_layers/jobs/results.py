@@ -13,13 +13,13 @@ import numpy as np
 
 from keras_bert_layers.data.cells import as_text
 from keras_bert_layers.data.formulas import escaped
-from keras_bert_layers.data.judgements import searched_files
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError, first_few, needing_extra
 from keras_bert_layers.io.outputs import Guard
 from keras_bert_layers.io.places import PathLike, Place, place_of
 from keras_bert_layers.io.remote import Url
 from keras_bert_layers.jobs.parquet import write_parquet
+from keras_bert_layers.workflows.search.qrels import searched_files
 
 log = logging.getLogger(__name__)
 

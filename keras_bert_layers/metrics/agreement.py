@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_bert_layers.data.names import Row
-from keras_bert_layers.metrics.ranking import correlations
+from keras_bert_layers.metrics.correlations import correlations
 
 
 class Agreement(NamedTuple):

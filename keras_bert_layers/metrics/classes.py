@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from keras_bert_layers.metrics.correlations import correlations, pearson
 from keras_bert_layers.metrics.intervals import correlation_interval, share_interval, wilson
 from keras_bert_layers.metrics.positive import positive_of
-from keras_bert_layers.metrics.ranking import correlations, pearson
 
 Indices = Sequence[Sequence[int]]
 MOST_IN_MATRIX = 50  # classes in a confusion matrix. With more, the commonest confusions are listed

@@ -14,7 +14,6 @@ import numpy as np
 
 from keras_bert_layers.backend import keras, ops, tf
 from keras_bert_layers.data import memory
-from keras_bert_layers.data.judgements import find_judgements
 from keras_bert_layers.data.opening import given_by_keyword
 from keras_bert_layers.data.rows import Rows, read_rows, stream_rows
 from keras_bert_layers.data.table import Reading, Schema
@@ -35,6 +34,7 @@ from keras_bert_layers.models.training_batches import TrainingBatches
 from keras_bert_layers.tasks.abilities import ReadsGraphLabels, prefixes_of, signature_for
 from keras_bert_layers.tasks.task import Tensors
 from keras_bert_layers.text.tokenizer import as_strings
+from keras_bert_layers.workflows.search.qrels import find_judgements
 
 log = logging.getLogger(__name__)
 

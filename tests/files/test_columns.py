@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from keras_bert_layers.data import json_records
+from keras_bert_layers.data.formats import json_records
 from keras_bert_layers.data.source import HEAD, MAX_RECORD
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.tasks.classify.labels import infer_targets

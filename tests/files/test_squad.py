@@ -4,8 +4,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from keras_bert_layers.data.squad import Answer
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.tasks.qa.reading import Answer
 from tests.reading import read_squad
 
 CONTEXT = "\ufeffOslo is in Norway. "

@@ -12,8 +12,8 @@ from keras_bert_layers.backend import Tensor
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.errors import InputError, argument
+from keras_bert_layers.metrics.correlations import candidate_scores
 from keras_bert_layers.metrics.positive import named_positive
-from keras_bert_layers.metrics.ranking import candidate_scores
 from keras_bert_layers.tasks.classify.labels import MULTI_CLASS, MULTI_LABEL
 
 LOGIT = "logit"  # an output of the signatures, which `kbl.predict` leaves out

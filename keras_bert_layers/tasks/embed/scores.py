@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keras_bert_layers.data.collection import Collection
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.metrics.correlations import DEPTH, correlations, ranking_scores, spearman
 from keras_bert_layers.metrics.intervals import correlation_interval
-from keras_bert_layers.metrics.ranking import DEPTH, correlations, ranking_scores, spearman
-from keras_bert_layers.tasks.embed.search import Hits, Searcher
 from keras_bert_layers.tasks.task import Scored
+from keras_bert_layers.workflows.search.collection import Collection
+from keras_bert_layers.workflows.search.nearest import Hits, Searcher
 
 
 def score_pairs(rows: Rows, searcher: Searcher) -> Scored:

@@ -13,7 +13,6 @@ import numpy as np
 from keras_bert_layers.backend import Tensor, tf
 from keras_bert_layers.data.cells import as_text
 from keras_bert_layers.data.names import MARKS, Row, is_number
-from keras_bert_layers.data.pairs import NO_NEGATIVE
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.table import Schema
 from keras_bert_layers.errors import InputError, argument, first_few, quote
@@ -32,12 +31,13 @@ from keras_bert_layers.tasks.body import Body
 from keras_bert_layers.tasks.classify.labels import REGRESSION, encode_targets, numeral
 from keras_bert_layers.tasks.embed import losses, scores
 from keras_bert_layers.tasks.embed.options import EmbedOptions
-from keras_bert_layers.tasks.embed.search import Searcher
 from keras_bert_layers.tasks.embed.stored import STORED
 from keras_bert_layers.tasks.inputs import Column
 from keras_bert_layers.tasks.options import Options
+from keras_bert_layers.tasks.pairs import NO_NEGATIVE
 from keras_bert_layers.tasks.task import DEFAULT, Axis, Output, Predict, Scored, Task, tokenized
 from keras_bert_layers.text.tokenizer import Tokenizer
+from keras_bert_layers.workflows.search.nearest import Searcher
 
 log = logging.getLogger(__name__)
 

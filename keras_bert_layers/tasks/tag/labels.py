@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from keras_bert_layers.data.checks import check_tags
-from keras_bert_layers.data.conll import Tags
+from keras_bert_layers.data.formats.conll import Tags
 from keras_bert_layers.data.label_names import name_of
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.source import Origin

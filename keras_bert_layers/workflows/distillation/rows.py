@@ -9,7 +9,6 @@ from typing import Any
 
 from keras_bert_layers.data import memory
 from keras_bert_layers.data.corpus import are_documents, find_files, read_corpus
-from keras_bert_layers.data.judgements import find_judgements
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.opening import is_file, is_table_file
 from keras_bert_layers.data.rows import Rows, read_rows
@@ -22,6 +21,7 @@ from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.tasks.lost_text import TEXT_ROLES
 from keras_bert_layers.tasks.tag.words import join_words
 from keras_bert_layers.workflows.distillation.teaching import Teaching
+from keras_bert_layers.workflows.search.qrels import find_judgements
 
 HELD_OUT, MOST_HELD_OUT = 0.05, 1000
 

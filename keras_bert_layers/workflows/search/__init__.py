@@ -6,13 +6,13 @@ from keras_bert_layers.workflows.contract import Workflow, add_workflow
 from keras_bert_layers.workflows.search.commands import add_commands
 
 if TYPE_CHECKING:
-    from keras_bert_layers.jobs.mine import mine
+    from keras_bert_layers.workflows.search.mining import mine
 
     __all__ = ["mine"]
 
 
 def _import_mine() -> object:
-    from keras_bert_layers.jobs.mine import mine
+    from keras_bert_layers.workflows.search.mining import mine
 
     return mine
 

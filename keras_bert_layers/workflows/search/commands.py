@@ -27,6 +27,6 @@ def add_commands(commands: flags.Commands) -> None:
 
 def _run_mine(args: Namespace) -> flags.Result:
     from keras_bert_layers.jobs.from_flags import MODEL_FLAGS, model_from_flags
-    from keras_bert_layers.jobs.mine import mine
+    from keras_bert_layers.workflows.search.mining import mine
 
     return mine(model_from_flags(args), **flags.keywords(args, without=MODEL_FLAGS))

@@ -8,13 +8,13 @@ from typing import Any
 
 from keras_bert_layers.data import names, spans
 from keras_bert_layers.data.cells import as_text, is_absent, is_null, not_a_text, parsed
-from keras_bert_layers.data.conll import Tags, tags_of
 from keras_bert_layers.data.contents import Contents
+from keras_bert_layers.data.formats.conll import Tags, tags_of
 from keras_bert_layers.data.roles import Roles
 from keras_bert_layers.data.source import SkippedRows
-from keras_bert_layers.data.squad import Found
 from keras_bert_layers.data.table import MISSING, Record, Table
 from keras_bert_layers.errors import InputError, argument, quote
+from keras_bert_layers.tasks.qa.reading import Found
 from keras_bert_layers.text.sentences import HAS_CHINESE
 
 logger = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from keras_bert_layers.data.json_records import START, TWO_LINES
+from keras_bert_layers.data.formats.json_records import START, TWO_LINES
 from keras_bert_layers.data.source import DETECTED, InputFile, Origin, encoding_of
 from keras_bert_layers.data.table import Table
 from keras_bert_layers.errors import InputError, first_few, quote

@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 from sklearn.metrics import ndcg_score
 
 import keras_bert_layers as kbl
-from keras_bert_layers.tasks.embed import search
+from keras_bert_layers.workflows.search import nearest as search
 from tests.helpers import WORDS, randomised, small_encoder
 from tests.judgements import random_collection, write_beir
 from tests.reading import read_labelled, read_pairs

@@ -7,11 +7,11 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from keras_bert_layers.backend import Tensor, tf
-from keras_bert_layers.data.collection import Collection
 from keras_bert_layers.io.progress import progress
-from keras_bert_layers.metrics.ranking import best_first
+from keras_bert_layers.metrics.correlations import best_first
 from keras_bert_layers.tasks.embed.losses import compare
 from keras_bert_layers.tasks.task import Predict
+from keras_bert_layers.workflows.search.collection import Collection
 
 T = TypeVar("T")
 

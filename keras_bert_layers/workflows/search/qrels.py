@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 
 from keras_bert_layers.data.cells import as_text
-from keras_bert_layers.data.collection import Collection
 from keras_bert_layers.data.documents import joined
 from keras_bert_layers.data.names import (
     DOCUMENT_IDS,
@@ -26,6 +25,7 @@ from keras_bert_layers.errors import InputError, argument, first_few, quote
 from keras_bert_layers.io.places import PathLike, Place, entries, place_of
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.io.remote import Url
+from keras_bert_layers.workflows.search.collection import Collection
 
 logger = logging.getLogger(__name__)
 

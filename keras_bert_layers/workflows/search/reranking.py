@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from keras_bert_layers.data.collection import Collection
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.errors import InputError, argument, first_few, quote
 from keras_bert_layers.inference.predicting import Predictor
@@ -17,9 +16,10 @@ from keras_bert_layers.tasks.classify.labels import MULTI_CLASS
 from keras_bert_layers.tasks.classify.relevance import LOGIT, relevance
 from keras_bert_layers.tasks.classify.task import Classify
 from keras_bert_layers.tasks.embed import scores
-from keras_bert_layers.tasks.embed.search import Hits
 from keras_bert_layers.tasks.embed.task import Embed
 from keras_bert_layers.tasks.task import Scored
+from keras_bert_layers.workflows.search.collection import Collection
+from keras_bert_layers.workflows.search.nearest import Hits
 
 RUN_NAME = "kbl"
 

@@ -2,8 +2,10 @@
 
 from types import SimpleNamespace
 
-from keras_bert_layers.data.rows import read_rows, stream_rows
-from keras_bert_layers.data.table import Reading, Schema
+from keras_bert_layers.data.opening import as_table
+from keras_bert_layers.data.reading import read_rows, stream_rows
+from keras_bert_layers.data.schema import Schema
+from keras_bert_layers.data.table import Reading
 from keras_bert_layers.tasks.classify.task import Classify
 from keras_bert_layers.tasks.embed.task import Embed
 from keras_bert_layers.tasks.qa.task import AnswerQuestions
@@ -11,8 +13,12 @@ from keras_bert_layers.tasks.tag.labels import annotated
 from keras_bert_layers.tasks.tag.task import Tag
 
 
+def read_with(schema, data, reading=None):
+    return read_rows(as_table(data, schema, reading), schema)
+
+
 def rows_for(task, path, **flags):
-    return read_rows(path, task.schema(labelled=True), Reading.of(**flags))
+    return read_with(task.schema(labelled=True), path, Reading.of(**flags))
 
 
 def read_labelled(path, **flags):
@@ -45,4 +51,5 @@ def read_entities(path, **flags):
 
 def stream(path, inputs=("text",), optional=(), **flags):
     """The rows to answer."""
-    return (row for row, _ in stream_rows(path, Schema(inputs, optional), Reading.of(**flags)))
+    schema = Schema(inputs, optional)
+    yield from stream_rows(as_table(path, schema, Reading.of(**flags)), schema)

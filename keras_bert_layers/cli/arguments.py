@@ -156,17 +156,12 @@ def _finetune_task(parser: argparse.ArgumentParser, entry: TaskEntry) -> None:
 
 
 def _evaluate(commands: Commands) -> None:
-    summary = (
-        "score a model on a labelled file, a folder of judgements or a corpus, as one JSON object"
-    )
+    summary = "score a model on a labelled file, a dataset's folder or a corpus, as one JSON object"
     parser = commands.add("evaluate", summary, _run)
     parser.add_argument("model", metavar="MODEL", help=f"{MODEL}; or an export")
     parser.add_argument("file", metavar="FILE")
     parser.add_argument("--errors", metavar="FILE", help=f"for the wrong rows, {FORMS}")
     flags.split(parser, "(test, or else dev)")
-    second = "a cross-encoder that rescores an embedder's best 100 documents"
-    parser.add_argument("--rerank", metavar="MODEL", help=second)
-    parser.add_argument("--run", metavar="FILE", help="for each query's best 100, as a TREC run")
     flags.overwrite(parser, "a file")
     flags.dimensions(parser)
     flags.zero_shot(parser, f"{LABELS}; ")

@@ -11,9 +11,10 @@ from keras_bert_layers.checkpoints.formats import output_for
 from keras_bert_layers.cli.standard_output import writing_results
 from keras_bert_layers.data.inputs import find_inputs, rows_in
 from keras_bert_layers.data.label_names import read_labels
-from keras_bert_layers.data.opening import given_by_keyword
-from keras_bert_layers.data.rows import Located, located_rows
-from keras_bert_layers.data.table import Schema
+from keras_bert_layers.data.opening import as_table
+from keras_bert_layers.data.reading import located_rows
+from keras_bert_layers.data.rows import Located
+from keras_bert_layers.data.schema import Schema
 from keras_bert_layers.errors import InputError, without_secrets
 from keras_bert_layers.io.places import Place, place_of
 from keras_bert_layers.io.progress import progress
@@ -140,7 +141,7 @@ def _typed_rows(args: Namespace, schema: Schema) -> Iterable[Located]:
         raise InputError(f"Give the {' and '.join(schema.inputs)} of each row, or --input FILE.")
     columns = {name: args.texts[at :: len(rest)] for at, name in enumerate(rest)}
     columns |= {name: [value] * count for name, value in flags.items()}
-    return located_rows(*given_by_keyword(None, schema, columns))
+    return located_rows(as_table(None, schema, keywords=columns), schema)
 
 
 def run_export(args: Namespace) -> None:

@@ -1,4 +1,5 @@
 """From a file or a table in memory to rows, with no TensorFlow.
 
-`opening` makes any source a `Table`, `Roles` says which column is what, and `rows` joins the two.
+`opening.as_table` makes any argument a `Table`. `columns.choose_roles` says which column is what,
+as the task's `Schema` asks. `reading.read_rows` then gives the `Rows`.
 """

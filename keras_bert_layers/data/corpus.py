@@ -16,9 +16,11 @@ from keras_bert_layers.data.formats.delimited import is_named_table
 from keras_bert_layers.data.formats.json_records import is_json, read_json
 from keras_bert_layers.data.formats.sheets import is_parquet, is_workbook
 from keras_bert_layers.data.names import KNOWN, name_key
-from keras_bert_layers.data.rows import stream_rows
+from keras_bert_layers.data.opening import as_table
+from keras_bert_layers.data.reading import stream_rows
+from keras_bert_layers.data.schema import Schema
 from keras_bert_layers.data.source import InputFile
-from keras_bert_layers.data.table import WHOLE_LINE, Reading, Schema
+from keras_bert_layers.data.table import WHOLE_LINE, Reading
 from keras_bert_layers.errors import InputError, argument, first_few, quote
 from keras_bert_layers.io.places import PathLike, Place, lasting_folder, place_of, reachable
 from keras_bert_layers.io.remote import Url
@@ -96,8 +98,9 @@ def read_corpus(
             paragraphs = _wikitext(source)
         elif text or not is_named_table(source, KNOWN):
             paragraphs = (line or None for line in _lines(source))
-    rows = stream_rows(source, Schema(), Reading.of(text=text))
-    paragraphs = paragraphs or chain.from_iterable(_document(row["text"]) for row, _ in rows)
+    if paragraphs is None:
+        rows = stream_rows(as_table(source, Schema(), Reading.of(text=text)), Schema())
+        paragraphs = chain.from_iterable(_document(row["text"]) for row in rows)
     in_document = False
     for paragraph in chain(paragraphs, [None]):
         if paragraph or (paragraph is None and in_document):

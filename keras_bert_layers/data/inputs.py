@@ -6,8 +6,11 @@ from contextlib import nullcontext
 
 from keras_bert_layers.data.corpus import find_files
 from keras_bert_layers.data.formats.folders import PARALLEL, TABLE_NAME, first_table
-from keras_bert_layers.data.rows import Located, located_rows
-from keras_bert_layers.data.table import Reading, Schema
+from keras_bert_layers.data.opening import as_table
+from keras_bert_layers.data.reading import located_rows
+from keras_bert_layers.data.rows import Located
+from keras_bert_layers.data.schema import Schema
+from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError, first_few
 from keras_bert_layers.io.places import (
     Place,
@@ -90,7 +93,7 @@ def rows_in(table: Place, schema: Schema, reading: Reading, several: bool) -> It
     """
     remote = isinstance(table, Url) and table.is_file()
     with briefly_on_disk(table) if remote else nullcontext():
-        for row in located_rows(table, schema, reading):
+        for row in located_rows(as_table(table, schema, reading), schema):
             if several and len(row.kept) == len(reading.keep):
                 pairs = zip(reading.keep, row.kept.items(), strict=True)
                 row = row._replace(kept={own if x.isdecimal() else x: v for x, (own, v) in pairs})

@@ -42,32 +42,29 @@ QUESTION = ({"question", "问题"}, {"query"})
 CONTEXT = ({"context", "上下文"}, {"passage", "paragraph", "document", "text", "段落", "文章"})
 USUAL = {"text": TEXT, "question": QUESTION, "context": CONTEXT}
 ANSWERS = ({"answers"}, {"answer"})
-# For the rows of an embedder or a reranker.
+
+# For pairs of a query and a document.
 QUERIES = {"query", "anchor", "question"}
 POSITIVES = {"positive", "pos"}
 NEGATIVES = {"negative", "neg", "hardnegative", "hardneg", "负例"}
-MATCHING = {"text": ({"anchor"},), "text_pair": (POSITIVES, {"context"})}
 DOCUMENTS = {"text", "contents", "content", "passage", "body", "document", *POSITIVES}
-# For a corpus to search and its queries, in order of preference.
-DOCUMENT_IDS = ("docid", "documentid", "corpusid", "pid", "docno", "passageid")
-ID_NAMES = ("id", *DOCUMENT_IDS, "queryid", "qid")
+# For a document that is a record, in order of preference.
 TEXT_NAMES = ("text", "contents", "content", "passage", "body", "document", "query", "question")
-QUERY_IDS = ("queryid", "qid", "query", "topic", "topicid")
 GRADES = ("score", "relevance", "rel", "grade", "label")
-SEARCHED = {*ID_NAMES, *TEXT_NAMES, *QUERY_IDS, *GRADES, "title"}
-# For a tagger, in order of preference.
+
+# For texts that are split into words, in order of preference.
 WORDS = ("tokens", "words", "token", "word", "chars", "text", "sentence", "texta")
 TAGS = ("nertags", "tags", "labels", "ner", "tag", "label", "postags", "upos", "pos", "wordlabels")
 SPANS = ("entities", "ents", "spans", "annotations", "label", "labels", "entitylist")
 SENTENCES = ("sentenceid", "sentid", "sentenceidx", "sentenceno", "sentencenumber", "sentence")
-TAGGED = {*WORDS, *TAGS, *SPANS, *SENTENCES}
 ENTITY_TAG = re.compile(r"O|[BIMESLU]([-_].+)?|.+[-_][BIMESLU]")
 
-YES, NO = {"1", "1.0", "1,0", "true", "yes"}, {"0", "0.0", "0,0", "false", "no"}
+YES = {"1", "1.0", "1,0", "true", "yes"}
+NO = {"0", "0.0", "0,0", "false", "no"}
 MARKS = dict.fromkeys(YES, "1") | dict.fromkeys(NO, "0")
 IDENTIFIERS = {"id", "idx", "index", "uid", "guid", "unnamed0", "indexlevel0", "编号", "序号"}
-ABOUT_QUESTIONS = {"title", "isimpossible", "answerstart"}  # SQuAD's further columns
-VERDICTS, REJECTED = {"accept", "reject", "ignore"}, ("reject", "ignore")  # Prodigy's `answer`
+REJECTED = ("reject", "ignore")  # as Prodigy's `answer`
+VERDICTS = {"accept", *REJECTED}
 TOTALS = {"total", "totals", "subtotal", "grandtotal", "sum", "合计", "总计"}
 INPUTS = set[str]().union(*PAIRS, *TEXT, *QUESTION, *CONTEXT, WORDS[:2])
 KNOWN = IDENTIFIERS.union(*PAIRS, *TEXT, *LABEL, *QUESTION, *CONTEXT)
@@ -77,8 +74,9 @@ NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d{1,3})?", re.ASCII
 
 @lru_cache(maxsize=4096)
 def name_key(name: str) -> str:
-    """A column's name without case, spaces or punctuation: "#1 String" gives "1string"."""
-    key = re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name[:200]).casefold())
+    """Return a column's name without case, spaces or punctuation: "#1 String" gives "1string"."""
+    folded = unicodedata.normalize("NFKC", name[:200]).casefold()
+    key = re.sub(r"[\W_]+", "", folded)
     return "title" if key == "标题" else key
 
 

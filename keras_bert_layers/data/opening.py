@@ -3,9 +3,10 @@
 import logging
 import os
 import re
-from collections.abc import Collection, Mapping
-from itertools import chain, islice, starmap
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import TypeGuard
 
 from keras_bert_layers.data import memory, names
 from keras_bert_layers.data.cells import as_label
@@ -17,7 +18,7 @@ from keras_bert_layers.data.formats.delimited import (
     read_delimited,
 )
 from keras_bert_layers.data.formats.fasttext import from_fasttext, is_fasttext
-from keras_bert_layers.data.formats.grids import from_grid
+from keras_bert_layers.data.formats.grids import GridRow, from_grid
 from keras_bert_layers.data.formats.json_records import is_json, read_json
 from keras_bert_layers.data.formats.records import from_records
 from keras_bert_layers.data.formats.sheets import (
@@ -26,160 +27,287 @@ from keras_bert_layers.data.formats.sheets import (
     read_parquet,
     read_workbook,
 )
-from keras_bert_layers.data.header import Cells
+from keras_bert_layers.data.memory import GivenColumn
+from keras_bert_layers.data.schema import Schema
 from keras_bert_layers.data.source import InputFile
-from keras_bert_layers.data.table import WHOLE_LINE, Reading, Schema, Table
+from keras_bert_layers.data.table import WHOLE_LINE, Reading, Table
 from keras_bert_layers.errors import InputError, argument, quote
+from keras_bert_layers.io.places import PathLike, Place, place_of
 from keras_bert_layers.io.remote import Url
-from keras_bert_layers.workflows.search import qrels as judgements
 
 logger = logging.getLogger(__name__)
 
-
-# Keywords that hold a column, and the role of each; and those that hold none.
-ROLES = dict.fromkeys(("labels", "tags", "entities", "answers"), "label") | {"words": "text"}
-SETTINGS = ("encoding", "offsets", "split")
+SETTINGS = ("encoding", "offsets", "split")  # the keywords that never hold a column
 MARKUP = re.compile(r"\s*(<\?xml|<[\w:-]+( [^<>\n]*)?>\s*<)")
 TABLES = "CSV, TSV, JSON, JSON Lines, xlsx or Parquet"
 
 
-def is_file(data: object) -> bool:
-    return isinstance(data, str | os.PathLike | Url | InputFile)
+@dataclass(frozen=True)
+class DatasetReader:
+    """A reader for a dataset that lies in several files, and may have several splits.
 
-
-def given_by_keyword(
-    data: Any, schema: Schema, given: Mapping[str, Any]
-) -> tuple[Any, Schema, Reading]:
-    """The arguments of `open_table`, from the `data` and keywords of a public function.
-
-    A keyword holds a column. Beside `data`, a string or a number names one of its columns instead.
-    A dict has a column for each of a model's outputs.
+    Attributes:
+        description: what messages call such a dataset, as in "a folder of ...".
+        find: returns the file of the split that a path means, or None for any other data.
+        open: opens the file that `find` returned.
+        files: lists the files of all splits in or beside a path, or none for any other data.
     """
-    flat: dict[str, tuple[str, Any]] = {}
-    for keyword, value in given.items():
-        role = keyword if keyword in schema.raw else ROLES.get(keyword, keyword)
-        if isinstance(value, Mapping):
-            flat |= {f"{role}/{k}": (f"{keyword}[{k!r}]", x) for k, x in value.items()}
-        elif value is not None and flat.setdefault(role, (keyword, value))[0] != keyword:
-            raise InputError(f"Give {argument(flat[role][0])} or {argument(keyword)}, not both.")
-    declared = {
-        role: flat.pop(role)[1]
-        for role, (_, x) in [*flat.items()]
-        if (role in SETTINGS and role not in schema.raw)
-        or (data is not None and type(x) in (str, int))
-    }
-    reading = Reading.of(**declared)
-    if flat and is_file(data):
-        raise InputError(
-            f"Beside a file, {argument(flat.popitem()[1][0])} names one of its columns."
-        )
-    return data if is_file(data) else memory.in_memory(data, reading, flat), schema, reading
+
+    description: str
+    find: Callable[[PathLike | Url, Reading], Place | None]
+    open: Callable[[Place, Schema, Reading], Table]
+    files: Callable[[PathLike | Url], list[Place]]
 
 
-def open_table(data: Any, schema: Schema, reading: Reading) -> Table:
-    """Start reading a file, a folder or a table in memory. "-" is standard input."""
-    is_path = is_file(data) and not isinstance(data, InputFile)
-    if is_path and (qrels := judgements.find_judgements(data, reading)):
-        return judgements.read_collection(qrels, reading, _with_ids).table(schema, reading.use)
-    if reading.split is not None:
-        raise InputError(f"{argument('split')} is for a folder that has judgements, in qrels.")
-    if not is_file(data):
-        if reading.encoding:
-            raise InputError(f"{argument('encoding')} is for files, and this is a table in memory.")
-        return data if isinstance(data, Table) else memory.in_memory(data, reading, {})
-    if not isinstance(data, InputFile):
-        if table := folders.open_files(data, reading.encoding, schema.label):
-            return table
-        data = InputFile(data, reading.encoding)
-    if data.suffix in (".yml", ".yaml"):
-        raise InputError(
-            f"{data.name} is YAML, which is not read. Save its rows as {TABLES}. "
-            "Rasa's JSON form is read as it is."
-        )
-    return _from_file(data, schema, reading, every_row=schema.label is None)
+DATASET_READERS: list[DatasetReader] = []  # a workflow adds its own
 
 
-def is_table_file(source: InputFile, schema: Schema) -> bool:
+def as_table(
+    data: object,
+    schema: Schema,
+    reading: Reading | None = None,
+    *,
+    keywords: Mapping[str, object] | None = None,
+    or_texts: bool = False,
+) -> Table:
+    """Start reading the argument of a public function. Everything below takes the `Table`.
+
+    Args:
+        data: a file, a folder, "-" for standard input, or a table in memory. None if the
+            `keywords` hold all the columns.
+        schema: what the model needs, which decides among the readings of a text file.
+        reading: what the user has declared about the data.
+        keywords: the function's own. Each holds a column, or a dict of columns by the model's
+            output. Beside `data`, a string or a number names one of its columns instead.
+        or_texts: whether `data` may be the texts themselves, as Keras's `x` may. A string is then
+            a text, and a file is a `Path`.
+    """
+    reading = reading or Reading()
+    if or_texts and not holds_table(data):
+        keywords = {**memory.by_role(data, schema.all_inputs), **(keywords or {})}
+        data = None
+    given: dict[str, GivenColumn] = {}
+    if keywords:
+        declared, given = _sort_keywords(keywords, schema, beside_data=data is not None)
+        if declared:
+            reading = replace(Reading.of(**declared), purpose=reading.purpose)
+    if is_file(data) or isinstance(data, InputFile):
+        table = _from_path(data, schema, reading, given)
+    else:
+        table = _from_memory(data, reading, given)
+    table.reading = reading
+    return table
+
+
+def is_file(data: object) -> TypeGuard[PathLike | Url]:
+    """Whether an argument names a file or a folder, where a string cannot be a text."""
+    return isinstance(data, str | os.PathLike | Url)
+
+
+def holds_table(data: object) -> bool:
+    """Whether an argument is a table or a file, where a string would be a text."""
+    return isinstance(data, os.PathLike) or memory.is_table(data)
+
+
+def is_in_dataset(path: PathLike | Url, reading: Reading) -> bool:
+    """Whether a path is one for a `DatasetReader`, and so must not be taken apart into files."""
+    return any(reader.find(path, reading) for reader in DATASET_READERS)
+
+
+def files_read_at(path: PathLike | Url) -> list[Place]:
+    """Return what a job reads at a path. A dataset's folder may also hold files of other kinds."""
+    for reader in DATASET_READERS:
+        files = reader.files(path)
+        if files:
+            return files
+    return [place_of(path)]
+
+
+def is_table_file(file: InputFile, schema: Schema) -> bool:
     """Whether a file shows itself to be a table, and not plain text."""
-    stored = any(is_kind(source) for is_kind in (is_workbook, is_parquet, is_json, is_fasttext))
-    if stored or (schema.label == "entities" and conll.has_entities(source)):
+    if is_workbook(file) or is_parquet(file) or is_json(file) or is_fasttext(file):
         return True
-    return find_delimiter(source, names.KNOWN) is not None
+    if schema.label and schema.label.recognises(file):
+        return True
+    return find_delimiter(file, names.KNOWN) is not None
 
 
-def _with_ids(source: InputFile) -> Table:
-    """A corpus, its queries or their judgements. With no header, the first column is an id."""
-    if not (is_workbook(source) or is_parquet(source)) and is_json(source):
-        return from_records(source, read_json(source), Reading(), rare=["title"])
-    return _from_file(source, Schema(("id", "text")), Reading({"id": "1"}), names.SEARCHED)
+def _sort_keywords(
+    keywords: Mapping[str, object], schema: Schema, beside_data: bool
+) -> tuple[dict[str, object], dict[str, GivenColumn]]:
+    """Return, each by role, the keywords that declare something and those that hold a column."""
+    columns: dict[str, GivenColumn] = {}
+    for keyword, value in keywords.items():
+        role = _role_of(keyword, schema)
+        if isinstance(value, Mapping):
+            for output, column in value.items():
+                columns[f"{role}/{output}"] = GivenColumn(f"{keyword}[{output!r}]", column)
+        elif value is not None:
+            if role in columns:
+                first = argument(columns[role].name)
+                raise InputError(f"Give {first} or {argument(keyword)}, not both.")
+            columns[role] = GivenColumn(keyword, value)
+    declared = {}
+    for role, column in list(columns.items()):
+        is_setting = role in SETTINGS and role not in schema.raw
+        names_a_column = beside_data and type(column.values) in (str, int)
+        if is_setting or names_a_column:
+            declared[role] = columns.pop(role).values
+    return declared, columns
 
 
-def _from_file(
-    source: InputFile,
+def _role_of(keyword: str, schema: Schema) -> str:
+    if keyword in schema.raw:
+        return keyword
+    if keyword == "words":
+        return "text"
+    if schema.label and keyword in schema.label.keywords:
+        return "label"
+    return keyword
+
+
+def _from_memory(data: object, reading: Reading, given: Mapping[str, GivenColumn]) -> Table:
+    table = memory.in_memory(data, reading, given)
+    _refuse_split(reading)
+    if reading.encoding:
+        raise InputError(f"{argument('encoding')} is for files, and this is a table in memory.")
+    return table
+
+
+def _from_path(
+    path: PathLike | Url | InputFile,
     schema: Schema,
     reading: Reading,
-    usual: set[str] = names.KNOWN,
-    every_row: bool = False,
+    given: Mapping[str, GivenColumn],
 ) -> Table:
-    """With `every_row`, empty rows are kept, so that answers stay in step with the file's rows."""
-    flags, tagged = list(reading.columns.values()), schema.label == "entities"
+    if given:
+        keyword = list(given.values())[-1].name
+        raise InputError(f"Beside a file, {argument(keyword)} names one of its columns.")
+    if isinstance(path, InputFile):
+        _refuse_split(reading)
+        return open_file(path, schema, reading)
+    for reader in DATASET_READERS:
+        split = reader.find(path, reading)
+        if split:
+            return reader.open(split, schema, reading)
+    _refuse_split(reading)
+    table = _from_several_files(path, schema, reading)
+    if table:
+        return table
+    file = InputFile(path, reading.encoding)
+    table = open_file(file, schema, reading)
+    if file.rereadable:
+        table.files = [place_of(path)]
+    return table
+
+
+def _refuse_split(reading: Reading) -> None:
+    if reading.split is not None:
+        datasets = " or ".join(reader.description for reader in DATASET_READERS)
+        raise InputError(f"{argument('split')} is for {datasets or 'a dataset that has splits'}.")
+
+
+def _from_several_files(path: PathLike | Url, schema: Schema, reading: Reading) -> Table | None:
+    """Open a folder, or the table that a file is one column of. Else return None."""
+    if schema.label:
+        table = schema.label.open_path(path, reading)
+        if table:
+            return table
+    is_folder = place_of(path).is_dir()
+    if is_folder or schema.label:
+        table = folders.from_parallel_lines(path, "label", reading.encoding)
+        if table:
+            return table
+    if not is_folder:
+        return None
+    others = [reader.description for reader in DATASET_READERS]
+    return folders.from_folder(path, reading.encoding, others)
+
+
+def open_file(
+    file: InputFile, schema: Schema, reading: Reading, usual: set[str] = names.KNOWN
+) -> Table:
+    """Tell one file's format, and start reading it. A header is found by the `usual` names."""
+    if file.suffix in (".yml", ".yaml"):
+        raise InputError(
+            f"{file.name} is YAML, which is not read. Save its rows as {TABLES}. "
+            "Rasa's JSON form is read as it is."
+        )
+    flags = reading.columns.values()
     known = usual | {name for name in reading.asked_for() if name and not name.isdecimal()}
-    known |= names.TAGGED if tagged else set()
-    if is_workbook(source):
-        rows = read_workbook(source, known)
-        return from_grid(source, rows, known, flags, ragged=True, gaps=tagged, every_row=every_row)
-    if is_parquet(source):
-        arrow_schema, records = read_parquet(source)
-        table = from_records(source, records, reading)
+    gaps = False
+    if schema.label:
+        known.update(schema.label.header_names)
+        gaps = schema.label.blank_rows_separate
+    # Rows to answer are all kept, even empty ones, so that the answers stay in step with them.
+    every_row = schema.label is None
+    if is_workbook(file):
+        rows = read_workbook(file, known)
+        return from_grid(file, rows, known, flags, ragged=True, gaps=gaps, every_row=every_row)
+    if is_parquet(file):
+        arrow_schema, records = read_parquet(file)
+        table = from_records(file, records, reading)
         table.classes = memory.classes_in(arrow_schema)
         return table
-    if WHOLE_LINE not in flags and is_json(source):
-        return _from_json(source, known, reading, every_row)
-    if WHOLE_LINE not in flags and is_fasttext(source):
-        return from_fasttext(source)
-    may_be_lines = len(schema.inputs) == 1 and not (flags or (schema.label and schema.needs_label))
-    if not (may_be_lines or WHOLE_LINE in flags) and _is_markup(source):
-        raise InputError(
-            f"{source.name} is XML or SGML, which is not read. Save its rows as {TABLES}."
-        )
-    if tagged and (delimiter := conll.delimiter_of_table(source, known)):
-        rows = read_delimited(source, delimiter)
-        return from_grid(source, rows, known, flags, ragged=True, gaps=True)
-    if tagged and (schema.needs_label or "label" in reading.columns or conll.has_entities(source)):
-        return conll.from_columns(source, *map(reading.columns.get, ("text", "label")))
-    to_answer = schema.words and not (schema.label or flags)
-    if to_answer and conll.has_entities(source) and not conll.delimiter_of_table(source, known):
-        sentences = conll.from_columns(source, None, None)
-        return Table(source, sentences.names, sentences.rows, {"text": 0})
-    delimiter = find_delimiter(source, known)
-    if WHOLE_LINE in flags or (delimiter is None and may_be_lines):
-        logger.info("%s: one text on each line.", source.name)
-        lines = ([line.removesuffix("\n")] for line in source.lines())
-        return Table(source, ["text"], enumerate(lines, 1))
-    rows = read_delimited(source, delimiter := delimiter or likeliest_delimiter(source))
-    prose = may_be_lines and is_spaced(source.preview, delimiter)
-    return from_grid(source, rows, known, flags, maybe_prose=prose, every_row=every_row)
+    if WHOLE_LINE not in flags and is_json(file):
+        return _from_json(file, known, reading, every_row)
+    if WHOLE_LINE not in flags and is_fasttext(file):
+        return from_fasttext(file)
+    return _from_text(file, schema, reading, known, every_row)
 
 
-def _is_markup(source: InputFile) -> bool:
-    """The texts of a table with no header may start with tags too."""
-    first = source.preview.lstrip().partition("\n")[0]
-    return bool(MARKUP.match(source.preview)) and first.rstrip().endswith(">")
-
-
-def _from_json(
-    source: InputFile, known: Collection[str], reading: Reading, every_row: bool
+def _from_text(
+    file: InputFile, schema: Schema, reading: Reading, known: Collection[str], every_row: bool
 ) -> Table:
-    """Lists of plain values are rows of cells. Anything else is a record."""
+    """Open CSV or TSV, a format that only the labels have, or a text on each line."""
+    flags = reading.columns.values()
+    needs_label = schema.label and schema.needs_label
+    may_be_lines = len(schema.inputs) == 1 and not flags and not needs_label
+    if not may_be_lines and WHOLE_LINE not in flags and _is_markup(file):
+        raise InputError(
+            f"{file.name} is XML or SGML, which is not read. Save its rows as {TABLES}."
+        )
+    if schema.label:
+        table = schema.label.open_text(file, schema, reading, known)
+        if table:
+            return table
+    elif schema.words and not flags and _is_conll(file, known):
+        sentences = conll.from_columns(file, None, None)
+        return Table(file, sentences.names, sentences.rows, {"text": 0})
+    delimiter = find_delimiter(file, known)
+    if WHOLE_LINE in flags or (delimiter is None and may_be_lines):
+        logger.info("%s: one text on each line.", file.name)
+        lines = ([line.removesuffix("\n")] for line in file.lines())
+        return Table(file, ["text"], enumerate(lines, 1))
+    delimiter = delimiter or likeliest_delimiter(file)
+    rows = read_delimited(file, delimiter)
+    maybe_prose = may_be_lines and is_spaced(file.preview, delimiter)
+    return from_grid(file, rows, known, flags, maybe_prose=maybe_prose, every_row=every_row)
 
-    def cells(line: int, row: Any) -> Cells:
-        if not (isinstance(row, list) and isinstance(found := as_label(row), tuple)):
-            raise source.error(line, f"expected a list of plain values, found {quote(row)}.")
-        return line, list(found) or [""]
 
-    records = read_json(source, every_row)
-    records = chain(first := list(islice(records, 1)), records)
+def _is_conll(file: InputFile, known: Collection[str]) -> bool:
+    return conll.has_entities(file) and not conll.delimiter_of_table(file, known)
+
+
+def _is_markup(file: InputFile) -> bool:
+    """Whether the first line starts and ends with tags. A table's texts may start with them too."""
+    return bool(MARKUP.match(file.preview)) and file.first_line.rstrip().endswith(">")
+
+
+def _from_json(file: InputFile, known: Collection[str], reading: Reading, every_row: bool) -> Table:
+    """Read lists of plain values as rows of cells, and anything else as records."""
+    values = read_json(file, every_row)
+    first = list(islice(values, 1))
+    values = chain(first, values)
     if any(isinstance(row, list) and as_label(row) is not None for _, row in first):
-        flags = reading.columns.values()
-        return from_grid(source, starmap(cells, records), known, flags, every_row=every_row)
-    return from_records(source, records, reading)
+        rows = _as_grid(file, values)
+        return from_grid(file, rows, known, reading.columns.values(), every_row=every_row)
+    return from_records(file, values, reading)
+
+
+def _as_grid(file: InputFile, values: Iterator[tuple[int, object]]) -> Iterator[GridRow]:
+    for line, row in values:
+        cells = as_label(row)
+        if not (isinstance(row, list) and isinstance(cells, tuple)):
+            raise file.error(line, f"expected a list of plain values, found {quote(row)}.")
+        yield line, list(cells) or [""]

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import IO, TYPE_CHECKING, cast
 
 import chardet
 
@@ -20,13 +20,17 @@ from keras_bert_layers.errors import InputError, argument, first_few, quote, wit
 from keras_bert_layers.io.places import PathLike, on_disk
 from keras_bert_layers.io.remote import Url
 
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
 logger = logging.getLogger(__name__)
 
 MAX_RECORD = 16_000_000  # characters in a line, cell or JSON record
 HEAD = 1 << 16  # bytes from which the format is told
 DETECTED = 1 << 22  # bytes that chardet reads
 TFRECORD = re.compile(rb".{4}\0{4}.{4}[\n\x12]", re.DOTALL)  # a length, its checksum, an Example
-IN_MEMORY = "the data"  # as messages name a table that is no file
+GZIP = b"\x1f\x8b"
+IN_MEMORY = "the data"  # what messages call a table that is not a file
 
 # What people save text in. Rarer ones win on short files by chance.
 ENCODINGS = [
@@ -36,19 +40,22 @@ ENCODINGS = [
 ]
 
 # Decoders fail a block at a time. Marking bad bytes instead lets us name their line.
-BAD_BYTES, MARK_BAD_BYTES = "\udc80", "keras_bert_layers.mark"
+BAD_BYTES = "\udc80"
+MARK_BAD_BYTES = "keras_bert_layers.mark"
 codecs.register_error(MARK_BAD_BYTES, lambda error: (BAD_BYTES, error.end))
 
 
 class UnclearEncoding(InputError):
-    pass
+    """The bytes are not UTF-8, and chardet cannot tell what they are."""
 
 
 def encoding_of(name: str, data: bytes | bytearray) -> str:
+    """Detect the encoding of some bytes. Messages call them `name`."""
     found = chardet.detect(
         data, max_bytes=DETECTED, include_encodings=ENCODINGS, compat_names=False
     )
-    if not (encoding := found["encoding"]):
+    encoding = found["encoding"]
+    if not encoding:
         raise InputError(
             f"{name} is not text, but {found['mime_type']}. Unpack it or save it as text; or if it "
             f"is text, give its {argument('encoding')}."
@@ -64,11 +71,13 @@ def encoding_of(name: str, data: bytes | bytearray) -> str:
         logger.warning(
             "%s is read as %s. For another, give %s.", name, encoding, argument("encoding")
         )
-    return "utf-8" if encoding == "ascii" else encoding  # what follows need not be ASCII
+    if encoding == "ascii":  # the rest of the file need not be
+        return "utf-8"
+    return encoding
 
 
 class Origin:
-    """Input as messages name it. Where lines cannot say, its reader numbers another `unit`."""
+    """The name of some input, for messages. Its rows are numbered by `unit`, such as "record"."""
 
     def __init__(self, name: str, unit: str = "line") -> None:
         self.name = without_secrets(name)
@@ -82,16 +91,17 @@ class Origin:
 
 
 class SkippedRows:
-    """What had to be left out, for one warning about each cause."""
+    """Counts the rows that are left out, and gives one warning for each cause."""
 
     def __init__(self, origin: Origin) -> None:
-        self.origin, self.found = origin, defaultdict[str, list[str]](list)
+        self.origin = origin
+        self._by_cause = defaultdict[str, list[str]](list)
 
     def add(self, cause: str, line: int, what: object) -> None:
-        self.found[cause].append(f"{quote(what)} ({self.origin.unit} {line})")
+        self._by_cause[cause].append(f"{quote(what)} ({self.origin.unit} {line})")
 
     def warn(self) -> None:
-        for cause, cases in self.found.items():
+        for cause, cases in self._by_cause.items():
             shown = first_few(cases, 3)
             logger.warning(
                 "%s: %d left out, as %s: %s.", self.origin.name, len(cases), cause, shown
@@ -99,19 +109,27 @@ class SkippedRows:
 
 
 class InputFile(Origin):
-    """Input that can be previewed and then read: once from a pipe, any number of times else."""
+    """A file or pipe that can be previewed and then read. A pipe can be read only once.
+
+    Attributes:
+        head: the first bytes, unzipped.
+        rereadable: whether it is a regular file.
+    """
 
     def __init__(self, path: PathLike | Url, encoding: str | None = None) -> None:
-        self._stdin, self.path, self._given = str(path) == "-", on_disk(path), encoding
-        super().__init__("standard input" if self._stdin else str(path))
+        self._is_stdin = str(path) == "-"
+        self._given_encoding = encoding
+        self.path = on_disk(path)
+        super().__init__("standard input" if self._is_stdin else str(path))
         self.suffix = Path(self.path.name.lower().removesuffix(".gz")).suffix
-        self.rereadable = not self._stdin and self.path.is_file()
-        with self._reading():
-            self._stream = sys.stdin.buffer if self._stdin else self.path.open("rb")
-            self._taken = self.head = self._stream.read(HEAD)
+        self.rereadable = not self._is_stdin and self.path.is_file()
+        with self._reporting_errors():
+            self._stream = sys.stdin.buffer if self._is_stdin else self.path.open("rb")
+            self._taken = self._stream.read(HEAD)
             if self.rereadable:
                 self._stream.close()
-            if self._taken.startswith(b"\x1f\x8b"):
+            self.head = self._taken
+            if self._taken.startswith(GZIP):
                 self.head = zlib.decompressobj(wbits=31).decompress(self._taken, HEAD)
         if self.head.startswith(b"version https://git-lfs"):
             raise InputError(f"{self.name} is a Git LFS pointer, not text. Run git lfs pull.")
@@ -122,13 +140,21 @@ class InputFile(Origin):
     @cached_property
     def preview(self) -> str:
         """The start of the text."""
-        return re.sub(r"\r\n?", "\n", self.head.decode(self.encoding, "replace").lstrip("\ufeff"))
+        text = self.head.decode(self.encoding, "replace").lstrip("\ufeff")
+        return re.sub(r"\r\n?", "\n", text)
 
     @cached_property
     def preview_lines(self) -> list[str]:
         """The lines of the preview, less a last one that it cuts short."""
         lines = io.StringIO(self.preview).readlines()
-        return lines[:-1] if len(self.head) == HEAD and len(lines) > 1 else lines
+        if len(self.head) == HEAD and len(lines) > 1:
+            return lines[:-1]
+        return lines
+
+    @property
+    def first_line(self) -> str:
+        """The first line that is not blank, without its indent."""
+        return self.preview.lstrip().partition("\n")[0]
 
     @cached_property
     def encoding(self) -> str:
@@ -137,19 +163,26 @@ class InputFile(Origin):
                 f"{self.name} is a TFRecord file, and here texts are read only from text files and "
                 "tables. Save its texts as CSV, JSON Lines or Parquet."
             )
-        if self._given is None:
-            with self.binary() if self.rereadable else io.BytesIO(self.head) as stream:
-                return encoding_of(self.name, stream.read(DETECTED))
+        if self._given_encoding is None:
+            return self._detected_encoding()
         try:
-            "".encode(self._given)
+            "".encode(self._given_encoding)
         except (LookupError, ValueError) as error:
-            given = argument("encoding", self._given)
+            given = argument("encoding", self._given_encoding)
             raise InputError(f"{given} is unknown. Try utf-8, gb18030 or cp1252.") from error
-        return self._given
+        return self._given_encoding
+
+    def _detected_encoding(self) -> str:
+        if not self.rereadable:
+            return encoding_of(self.name, self.head)
+        with self.binary() as stream:
+            return encoding_of(self.name, stream.read(DETECTED))
 
     def pieces(self, size: int) -> Iterator[tuple[int, str]]:
         """Yield (line number, text); a line longer than `size` comes in several pieces."""
-        number, encoding, mark = 1, self.encoding, "\ufeff"
+        encoding = self.encoding
+        number = 1
+        byte_order_mark = "\ufeff"
         with self.binary() as stream:
             text = io.TextIOWrapper(stream, encoding, MARK_BAD_BYTES)
             for piece in iter(partial(text.readline, size), ""):
@@ -158,9 +191,12 @@ class InputFile(Origin):
                         f"{self.name}, line {number}: these bytes are not {encoding}. Repair the "
                         f"line, or give the file's {argument('encoding')}, such as gb18030."
                     )
-                if shown := piece.removeprefix(mark):
+                shown = piece.removeprefix(byte_order_mark)
+                byte_order_mark = ""  # only the first piece can have one
+                if shown:
                     yield number, shown
-                number, mark = number + (piece[-1] == "\n"), ""
+                if piece[-1] == "\n":
+                    number += 1
 
     def lines(self) -> Iterator[str]:
         """Yield whole lines, each with its line feed."""
@@ -170,17 +206,22 @@ class InputFile(Origin):
             yield line
 
     @contextmanager
-    def binary(self) -> Iterator[Any]:
+    def binary(self) -> Iterator[IO[bytes]]:
         """Open the bytes, unzipped."""
-        with self._reading(), ExitStack() as stack:
-            if not self._stdin:
+        with self._reporting_errors(), ExitStack() as stack:
+            if not self._is_stdin:
                 stack.callback(self._stream.close)
-            replay = io.BufferedReader(_Replay(self._taken, self._stream))
-            stream: Any = stack.enter_context(self.path.open("rb") if self.rereadable else replay)
-            yield stream if self.head is self._taken else stack.enter_context(gzip.open(stream))
+            stream: IO[bytes]
+            if self.rereadable:
+                stream = stack.enter_context(self.path.open("rb"))
+            else:
+                stream = stack.enter_context(io.BufferedReader(_Replay(self._taken, self._stream)))
+            if self._taken.startswith(GZIP):
+                stream = cast(IO[bytes], stack.enter_context(gzip.open(stream)))
+            yield stream
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
+    def _reporting_errors(self) -> Iterator[None]:
         try:
             yield
         except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeError) as error:
@@ -192,13 +233,13 @@ class InputFile(Origin):
 class _Replay(io.RawIOBase):
     """The bytes already taken from a pipe, and then the rest of it."""
 
-    def __init__(self, taken: bytes, rest: Any) -> None:
+    def __init__(self, taken: bytes, rest: IO[bytes]) -> None:
         self._taken = io.BytesIO(taken)
         # A terminal that has ended would wait for a second Ctrl-D if read again.
-        self._rest = rest if len(taken) == HEAD else io.BytesIO()
+        self._rest = cast(io.BufferedIOBase, rest) if len(taken) == HEAD else io.BytesIO()
 
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: Any) -> int:
+    def readinto(self, buffer: "WriteableBuffer") -> int:
         return self._taken.readinto(buffer) or self._rest.readinto1(buffer)

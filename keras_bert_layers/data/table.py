@@ -3,19 +3,23 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
+from keras_bert_layers.data.cells import Cells, is_absent, join_texts, not_a_text
 from keras_bert_layers.data.names import name_key
+from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.source import Origin
 from keras_bert_layers.errors import InputError, argument, first_few, quote
-from keras_bert_layers.io.places import PathLike
+from keras_bert_layers.io.places import PathLike, Place
 
-Record = tuple[int, Any]  # a line's or a record's number, and what starts there
+T = TypeVar("T")
+Record = tuple[int, Cells]  # a line's or a record's number, and the row that starts there
+Purpose = Literal["train", "dev", "test"]
 
-MISSING: dict[str, Any] = {}  # the cell of a record that lacks the field
 WHOLE_LINE = "0"  # as a column's number
 MAX_COLUMNS = 20_000
-SAMPLE_ROWS, SAMPLE_CHARACTERS = 1000, 4_000_000
+SAMPLE_ROWS = 1000
+SAMPLE_CHARACTERS = 4_000_000
 OFFSETS = ("code-points", "utf-16")
 
 
@@ -35,8 +39,8 @@ class Reading:
         labels: a file of names for numbered labels.
         offsets: what the offsets of spans count.
         keep: columns to copy into the output.
-        split: which of a folder's judgements to read.
-        use: what the data is for, which decides the usual split: "train", "dev" or "test".
+        split: which split to read, of a dataset that has several.
+        purpose: what the rows are for, which decides the split if none is given.
     """
 
     columns: Mapping[str, str] = field(default_factory=dict)
@@ -45,58 +49,43 @@ class Reading:
     offsets: str | None = None
     keep: Sequence[str] = ()
     split: str | None = None
-    use: str = "train"
+    purpose: Purpose = "train"
 
     @classmethod
-    def of(cls, **given: Any) -> Self:
-        """From keywords, of which None is not given. Any that is not a field is a role."""
-        given = {name: value for name, value in given.items() if value is not None}
+    def of(cls, **keywords: Any) -> Self:
+        """Read a public function's keywords. None means not given. Any but a field is a role."""
+        given = {name: value for name, value in keywords.items() if value is not None}
         if given.get("offsets", OFFSETS[0]) not in OFFSETS:
             raise InputError(f"{argument('offsets')} is one of {', '.join(OFFSETS)}.")
         keep = given.pop("keep", ())
-        own = {name: given.pop(name, None) for name in ("encoding", "labels", "offsets", "split")}
-        columns = {role: str(x) for role, x in given.items() if not isinstance(x, Mapping)}
-        for role in given.keys() - columns.keys():  # a column for each of a model's heads
-            columns |= {f"{role}/{head}": str(column) for head, column in given[role].items()}
-        keep = keep.split(",") if isinstance(keep, str) else [*map(str, keep)]
-        return cls(columns, **own, keep=keep)
+        if isinstance(keep, str):
+            keep = keep.split(",")
+        fields = {
+            name: given.pop(name, None) for name in ("encoding", "labels", "offsets", "split")
+        }
+        columns = {}
+        by_output: dict[str, str] = {}
+        for role, value in given.items():
+            if isinstance(value, Mapping):  # a column for each of a model's outputs
+                by_output |= {f"{role}/{output}": str(column) for output, column in value.items()}
+            else:
+                columns[role] = str(value)
+        return cls(columns | by_output, keep=[str(name) for name in keep], **fields)
 
     def asked_for(self) -> set[str]:
-        """The names or numbers of the columns that a user named, as `name_key` spells them."""
-        values = (*self.columns.values(), *self.keep)
-        return {name_key(name) for value in values for name in (value, *value.split(","))}
+        """Return the names or numbers of the columns that a user named, spelled by `name_key`."""
+        keys = set()
+        for value in (*self.columns.values(), *self.keep):
+            keys.add(name_key(value))
+            keys.update(map(name_key, value.split(",")))
+        return keys
 
     def for_dev(self) -> Self:
-        return replace(self, split=None, use="dev")
+        """Return the reading of a run's dev data. A given split is that of its training data."""
+        return replace(self, split=None, purpose="dev")
 
-
-class Schema(NamedTuple):
-    """The roles that a model needs of a table.
-
-    Attributes:
-        inputs: those that every row must have.
-        optional: those that are used if the table has them.
-        label: what the label holds: "classes", "scores" of pairs, "entities", "answers" or
-            "numbers"; or "heads", for a column for each. None if no label is read.
-        needs_label: False takes the label only if the table plainly has one.
-        raw: the inputs whose cells are passed on as they are. Any other holds a text.
-        words: whether a text may also be a list of words.
-        heads: for each head that learns from labels, what they hold.
-        documents: whether a single text is a document to search for, which its title goes before.
-    """
-
-    inputs: tuple[str, ...] = ("text",)
-    optional: tuple[str, ...] = ()
-    label: str | None = None
-    needs_label: bool = True
-    raw: tuple[str, ...] = ()
-    words: bool = False
-    heads: Mapping[str, str] = {}
-    documents: bool = False
-
-    @property
-    def all_inputs(self) -> tuple[str, ...]:
-        return *self.inputs, *self.optional
+    def for_test(self) -> Self:
+        return replace(self, purpose="test")
 
 
 class Table:
@@ -104,15 +93,14 @@ class Table:
 
     Attributes:
         names: all empty if there is no header. A path into nested records has dots.
+        keys: the names, as `name_key` spells them.
         sample: the first rows, by which columns are judged.
         roles: the columns whose roles the source itself settles.
         classes: for a column of numbered labels, their names, if the source has them.
-        collection: the `Collection` that the rows are the judged pairs of, if any.
         awaited: the usual names of columns that it lacks, and that would have been used.
+        reading: what the user has declared about it.
+        files: the files whose bytes identify it. A pipe or a table in memory has none.
     """
-
-    collection: Any = None
-    awaited: frozenset[str] = frozenset()
 
     def __init__(
         self,
@@ -122,31 +110,68 @@ class Table:
         roles: Mapping[str, int] | None = None,
     ) -> None:
         first = take_sample(origin, rows)
-        self.origin, self.names, self.rows = origin, names, chain(first, rows)
+        self.origin = origin
+        self.names = names
         self.keys = [name_key(name) for name in names]
+        self.rows: Iterator[Record] = chain(first, rows)
         self.sample = [cells for _, cells in first]
-        self.roles, self.classes = roles or {}, dict[str, Sequence[str]]()
+        self.roles = roles or {}
+        self.classes: dict[str, Sequence[str]] = {}
+        self.awaited: set[str] = set()
+        self.reading = Reading()
+        self.files: Sequence[Place] = ()
+
+    def finish(self, rows: Rows) -> Rows:
+        """Add to the rows that were read from this table. A dataset's own table overrides it."""
+        return rows
 
     def find(self, *keys: str) -> int | None:
-        """The first column with one of these names, spelled as `name_key` does."""
-        return next((self.keys.index(key) for key in keys if key in self.keys), None)
+        """Return the column of the first of these names that it has, spelled by `name_key`."""
+        for key in keys:
+            if key in self.keys:
+                return self.keys.index(key)
+        return None
+
+    def joined_text(self, line: int, cells: Cells, columns: Sequence[int]) -> str:
+        """Join several columns, of which the last is the body. One of them may be missing."""
+        for column in columns:
+            if isinstance(cells[column], list | tuple | dict) and not is_absent(cells[column]):
+                raise self.not_a_text(line, cells, column)
+        text = join_texts([cells[column] for column in columns])
+        body = cells[columns[-1]]
+        if not (isinstance(body, str | bytes) or (text and is_absent(body))):
+            raise self.not_a_text(line, cells, columns[-1])
+        return text
+
+    def not_a_text(self, line: int, cells: Cells, column: int) -> InputError:
+        return self.origin.error(line, f"{self.describe(column)} {not_a_text(cells[column])}")
 
     def describe(self, *columns: int) -> str:
-        names = (quote(self.names[c]) if self.names[c] else f"column {c + 1}" for c in columns)
-        return first_few(list(names), 20)
+        """Name some columns in a message."""
+        names = []
+        for column in columns:
+            if self.names[column]:
+                names.append(quote(self.names[column]))
+            else:
+                names.append(f"column {column + 1}")
+        return first_few(names, 20)
 
     def listing(self) -> str:
-        """The columns with their numbers, by name or else by their first value."""
+        """List the columns with their numbers, by name or else by their first value."""
         first = self.sample[0] if self.sample else self.names
-        columns = [
-            f"{index} {quote(name)}" if name else f"{index} ({quote(value)}, ...)"
-            for index, (name, value) in enumerate(zip(self.names, first, strict=True), 1)
-        ]
+        columns = []
+        for number, (name, value) in enumerate(zip(self.names, first, strict=True), 1):
+            if name:
+                columns.append(f"{number} {quote(name)}")
+            else:
+                columns.append(f"{number} ({quote(value)}, ...)")
         return first_few(columns, 40)
 
 
-def take_sample(origin: Origin, rows: Iterator[Record]) -> list[Record]:
-    sample, size = [], 0
+def take_sample(origin: Origin, rows: Iterator[tuple[int, T]]) -> list[tuple[int, T]]:
+    """Take the first rows from a stream, up to SAMPLE_ROWS or about SAMPLE_CHARACTERS."""
+    sample = []
+    size = 0
     for line, row in islice(rows, SAMPLE_ROWS):
         if isinstance(row, list | dict) and len(row) > MAX_COLUMNS:
             raise origin.error(line, f"this row is over the limit of {MAX_COLUMNS:,} columns.")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import itertools
 import logging
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,8 +16,9 @@ from keras_bert_layers.checkpoints import GivenHead, load, load_as_stored
 from keras_bert_layers.checkpoints.families import Naming
 from keras_bert_layers.data import memory
 from keras_bert_layers.data.names import Row
-from keras_bert_layers.data.opening import given_by_keyword
-from keras_bert_layers.data.rows import Rows, stream_rows
+from keras_bert_layers.data.opening import as_table, holds_table
+from keras_bert_layers.data.reading import stream_rows
+from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.devices.exactness import exact_float32
 from keras_bert_layers.devices.passes import Passes, chunking_for
 from keras_bert_layers.errors import InputError, UnknownArgument, argument, refuse_unknown
@@ -111,12 +111,12 @@ def predict(
     schema = predictor.task.schema(labelled=False)
     known = [*schema.all_inputs, *["words"] * schema.words, "encoding", "max_length"]
     refuse_unknown(columns.keys() - {*STANDARD}, known, "kbl.predict")
-    table = text if memory.is_table(text) or isinstance(text, os.PathLike) else None
+    table = text if holds_table(text) else None
     given = columns if table is not None else {"text": text} | columns
     sentences = memory.as_list(given.get("words", ())) if table is None else []
     if sentences and isinstance(sentences[0], str):
         raise InputError('words must hold a list for each sentence, as in [["in", "Oslo"]].')
-    rows = [row for row, _ in stream_rows(*given_by_keyword(table, schema, given))]
+    rows = list(stream_rows(as_table(table, schema, keywords=given), schema))
     for name, column in columns_in(predictor.task).items():  # now, while rows have their numbers
         column.tensor(name, [row[name] for row in rows])
     return list(progress("Predicting", predictor.stream(rows), unit="rows", total=len(rows)))

@@ -20,6 +20,8 @@ from keras_bert_layers.io.storage import check_version, optional_json
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+# Words in the name of a folder whose files are called only after their splits. A workflow adds any.
+FOLDERS_OF_SPLITS: list[str] = []
 HUB_COMMIT = re.compile(r".*/models--[^/]+/snapshots/([^/]+)")  # in a path of the Hub's cache
 
 
@@ -69,7 +71,7 @@ def plain_name(source: object) -> str:
         inside = str(place).rpartition("://")[2].partition("/")[2]  # a host may have a password
         return Url(re.split("[?#]", inside)[0]).name or "a URL"
     name = Path(os.path.normpath(place.absolute())).name
-    if "qrels" in place.parent.name:  # by itself, such a file is only called after its split
+    if any(word in place.parent.name for word in FOLDERS_OF_SPLITS):
         name = f"{place.absolute().parent.parent.name}/{place.parent.name}/{name}"
     return "standard input" if str(source) == "-" else name
 

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from keras_bert_layers.data.rows import Rows, read_rows
+from keras_bert_layers.data.opening import as_table
+from keras_bert_layers.data.reading import read_rows
+from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.data.types import Report
 from keras_bert_layers.errors import InputError, argument, first_few
@@ -16,6 +18,7 @@ from keras_bert_layers.metrics.classes import abridged
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.tasks.abilities import Abstains, Calibrates, ready_to_abstain
 from keras_bert_layers.tasks.lost_text import require_readable
+from keras_bert_layers.tasks.scoring import ready_to_score, score_rows
 from keras_bert_layers.tasks.task import Scored
 
 
@@ -73,7 +76,7 @@ class Dev:
         return {"min_precision": precision, "abstain_below": model.abstain_below}
 
     def _scored(self, rows: Rows) -> Scored:
-        return self.model.task.score(rows, Predictor.of(self.model))
+        return score_rows(self.model.task, rows, Predictor.of(self.model))
 
     def _rows_with_known_labels(self) -> Rows:
         """Leave out the rows that are only there to be declined."""
@@ -91,15 +94,16 @@ def read_dev(
     task = model.task
     if options.calibrate_scores and not (isinstance(task, Calibrates) and task.has_classes()):
         raise InputError(f"{argument('calibrate_scores', True)} is for a model with classes.")
-    as_read = read_rows(source, task.schema(labelled=True), reading.for_dev())
+    schema = task.schema(labelled=True)
+    as_read = read_rows(as_table(source, schema, reading.for_dev()), schema)
     scoring_task = model.task
     if options.min_precision is not None:
         scoring_task = ready_to_abstain(model.task, as_read, options.min_precision)
-    as_read = scoring_task.for_scoring(as_read)
+    as_read = ready_to_score(scoring_task, as_read)
     require_readable(model.tokenizer, as_read)
     _require_added_labels(start, as_read)
 
-    trained_the_start = origins.was_trained_on(start.checkpoint, source, as_read)
+    trained_the_start = origins.was_trained_on(start.checkpoint, as_read)
     rows, overlap = without_training_rows(as_read, as_read if trained_the_start else train)
     if overlap.is_whole and (options.calibrate_scores or options.min_precision):
         raise InputError(

@@ -1,20 +1,20 @@
 """Scoring a model on a file."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from keras_bert_layers.backend import keras
 from keras_bert_layers.data.label_names import read_labels
-from keras_bert_layers.data.memory import is_table
 from keras_bert_layers.data.names import Row
-from keras_bert_layers.data.opening import is_file
-from keras_bert_layers.data.rows import read_rows
+from keras_bert_layers.data.opening import as_table, is_file
+from keras_bert_layers.data.reading import read_rows
+from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference.predicting import Predictor, opened
+from keras_bert_layers.io.outputs import Guard
 from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.jobs.answering import beside_kept
 from keras_bert_layers.jobs.results import guard_for, table_writer
@@ -25,7 +25,13 @@ from keras_bert_layers.models.rebuilding_heads import with_dimensions
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.tasks.abilities import DrawsExamples
 from keras_bert_layers.tasks.custom import Custom, task_of
-from keras_bert_layers.workflows.search.reranking import score_ranking
+from keras_bert_layers.tasks.scoring import ready_to_score, score_rows
+from keras_bert_layers.tasks.task import Scored
+
+ScoreRows = Callable[[Rows, Predictor], Scored]
+# Each is given the keywords of `evaluate` that only workflows use, with `precision`, and the guard
+# for any outputs. If they ask for its way of scoring, it returns that.
+WORKFLOW_SCORING: list[Callable[[Mapping[str, object], Guard], ScoreRows | None]] = []
 
 
 def evaluate(
@@ -101,16 +107,14 @@ def evaluate(
         )
     listed = read_labels(labels) if labels else None
     settings: Row = {"encoding": encoding, "labels": listed, "offsets": offsets, "split": split}
-    reading = replace(Reading.of(**columns, **settings, keep=keep), use="test")
+    reading = Reading.of(**columns, **settings, keep=keep).for_test()
     if (keep and not errors) or (overwrite and not (errors or run)):
         raise InputError(
             f"{argument('keep' if keep else 'overwrite')} goes with {argument('errors')}."
         )
     guard = guard_for([path, labels], [model, rerank], overwrite)
     write = errors and table_writer(errors, guard)
-    run_file = guard.file(run) if run else None
-    if run_file and run_file.place.suffix == ".gz":
-        raise InputError(f"A run is written as plain text, so its name cannot end in .gz: {run}.")
+    score = _scoring_for({"rerank": rerank, "run": run}, precision, guard)
     model = opened(model, listed, kind)
     exported = isinstance(model, str | Path)
     model = with_dimensions(model, dimensions)
@@ -129,21 +133,16 @@ def evaluate(
         raise InputError("An Encoder has no head to score. Fine-tune it first.")
     if not (exported or isinstance(model, TaskModel)):
         raise InputError("Score a model of your own with `model.evaluate(kbl.dataset(...))`.")
-    if not (is_file(path) or is_table(path)):
-        raise InputError("Give the rows to score as a file, a DataFrame or a dict of columns.")
     predictor_of = partial(Predictor.of, model, max_length=max_length, precision=precision)
     predictor = predictor_of() if exported else None
     task = predictor.task if predictor else task_of(model)
     if isinstance(task, Custom | DrawsExamples):
         raise InputError(f"{model} is an export with no labels to score. Evaluate its model.")
-    rows = read_rows(path, task.schema(labelled=True), reading)
-    rows = task.for_scoring(rows)
+    schema = task.schema(labelled=True)
+    rows = ready_to_score(task, read_rows(as_table(path, schema, reading), schema))
     predictor = predictor or predictor_of()
     predictor.require_readable(rows)
-    if run_file or rerank is not None:
-        scored = score_ranking(rows, predictor, rerank, run_file, precision)
-    else:
-        scored = predictor.task.score(rows, predictor)
+    scored = score(rows, predictor)
     scored.warn_of_collapse()
     report, wrong, names, _ = scored
     if write:
@@ -152,3 +151,15 @@ def evaluate(
         found = beside_kept((kept[n], {unit: rows.lines[n]} | wrong[n]) for n in order)
         write(found, lambda: next(beside_kept([(kept[0], dict.fromkeys([unit, *names]))])))
     return report
+
+
+def _scoring_for(keywords: Mapping[str, object], precision: str | None, guard: Guard) -> ScoreRows:
+    """Return the way of scoring that a workflow's keywords ask for, or else the usual one."""
+    for offer in WORKFLOW_SCORING:
+        score = offer({**keywords, "precision": precision}, guard)
+        if score:
+            return score
+    for name, value in keywords.items():
+        if value:
+            raise InputError(f"No workflow takes {argument(name)}.")
+    return lambda rows, predictor: score_rows(predictor.task, rows, predictor)

@@ -9,8 +9,9 @@ from typing import Any
 from keras_bert_layers.backend import keras
 from keras_bert_layers.checkpoints import GivenHead, load_as_stored
 from keras_bert_layers.data.memory import as_list
-from keras_bert_layers.data.opening import is_file
-from keras_bert_layers.data.rows import Rows, read_rows
+from keras_bert_layers.data.opening import as_table, is_file
+from keras_bert_layers.data.reading import read_rows
+from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.data.types import Report
 from keras_bert_layers.errors import InputError, argument, refuse_unknown
@@ -137,7 +138,8 @@ class Finetuning(Job):
 
     def read(self) -> None:
         task = self.checkpoint.task if self.options.keep_head else self.kind.TASK()
-        self.rows = read_rows(self.train_source, task.schema(labelled=True), self.reading)
+        schema = task.schema(labelled=True)
+        self.rows = read_rows(as_table(self.train_source, schema, self.reading), schema)
 
     def build(self) -> TaskModel:
         """Settle the task on the training rows. Only then can any rows' labels become targets."""
@@ -169,7 +171,7 @@ class Finetuning(Job):
             fingerprints["dev"] = None
         self.data = {}
         for role, (source, rows) in sources.items():
-            key, fingerprint = origins.fingerprint(role, source, rows)
+            key, fingerprint = origins.fingerprint(role, rows)
             fingerprints[key] = fingerprint
             self.data[role] = origins.of_data(source, len(rows), fingerprint)
 

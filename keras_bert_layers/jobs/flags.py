@@ -182,7 +182,7 @@ def revision(parser: argparse.ArgumentParser) -> None:
 
 
 def split(parser: argparse.ArgumentParser, usual: str) -> None:
-    parser.add_argument("--split", metavar="NAME", help=f"which of a folder's judgements {usual}")
+    parser.add_argument("--split", metavar="NAME", help=f"which of a dataset's splits {usual}")
 
 
 def dimensions(parser: argparse.ArgumentParser) -> None:

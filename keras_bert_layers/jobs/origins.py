@@ -1,13 +1,10 @@
 """What a run tells of the models and the data that it began with."""
 
 from collections.abc import Mapping
-from typing import TypedDict, cast
+from typing import TypedDict
 
-from keras_bert_layers.data.opening import is_file
 from keras_bert_layers.data.rows import Rows
-from keras_bert_layers.data.source import InputFile
 from keras_bert_layers.io.digests import digest
-from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.io.provenance import plain_name
 from keras_bert_layers.models.fingerprint import saved_digest
 from keras_bert_layers.models.task_model import OurModel
@@ -31,26 +28,22 @@ def _of_model(model: OurModel) -> dict[str, object]:
     return named | {"fingerprint": saved_digest(model)}
 
 
-def fingerprint(role: str, source: object, rows: Rows) -> tuple[str, str]:
+def fingerprint(role: str, rows: Rows) -> tuple[str, str]:
     """Return the name that some data's fingerprint has among a run's settings, and its value.
 
     A file is known by its bytes. A pipe, a folder, a pair of files or a table is known by its rows.
     """
-    if rows.collection:
-        return role, digest(rows.collection.files)
-    if isinstance(rows.origin, InputFile) and is_file(source):
-        file = place_of(cast(PathLike, source))
-        if file.is_file():
-            return role, digest([file])
+    if rows.files:
+        return role, digest(rows.files)
     columns = [rows[name] for name in sorted(rows.columns) if name != "label"]
     return f"{role}_rows", digest([], columns)
 
 
-def was_trained_on(model: OurModel, source: object, rows: Rows) -> bool:
+def was_trained_on(model: OurModel, rows: Rows) -> bool:
     """Whether the run that made a checkpoint had this very data to train on."""
     known = model.encoder.provenance
     recorded = known and known.record.get("data", {}).get("train", {}).get("fingerprint")
-    return bool(recorded) and recorded == fingerprint("train", source, rows)[1]
+    return bool(recorded) and recorded == fingerprint("train", rows)[1]
 
 
 def of_data(source: object, rows: float, fingerprint: str) -> DataOrigin:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from keras_bert_layers.data.names import Row
@@ -47,22 +46,13 @@ class Overlap(NamedTuple):
 
 
 def without_training_rows(dev: Rows, train: Rows) -> tuple[Rows, Overlap]:
-    """Of a search's judgements, all those of a query go if any of them is trained on."""
-    shared = are_trained_on(dev, train)
-    queries = set()
-    if dev.collection:
-        queries = {query for query, found in zip(dev["text"], shared, strict=True) if found}
-        shared = [query in queries for query in dev["text"]]
-    overlap = Overlap(sum(shared), len(dev))
+    """Return the dev rows that are not trained on; or if that would leave none, all of them."""
+    left = dev.without(are_trained_on(dev, train))
+    overlap = Overlap(len(dev) - len(left), len(dev))
     overlap.announce()
-    if overlap.is_whole or not overlap.shared:
+    if overlap.is_whole:
         return dev, overlap
-    rows = dev.take([row for row, found in enumerate(shared) if not found])
-    if dev.collection:
-        left = {key: x for key, x in dev.collection.queries.items() if x not in queries}
-        grades = {key: dev.collection.grades[key] for key in left}
-        rows = replace(rows, collection=replace(dev.collection, queries=left, grades=grades))
-    return rows, overlap
+    return left, overlap
 
 
 def are_trained_on(dev: Rows, train: Rows) -> list[bool]:

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from keras_bert_layers.data.cells import as_text
-from keras_bert_layers.data.formulas import escaped
+from keras_bert_layers.data.formats.delimited import escaped
 from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.opening import files_read_at
 from keras_bert_layers.errors import InputError, first_few, needing_extra
 from keras_bert_layers.io.outputs import Guard
 from keras_bert_layers.io.places import PathLike, Place, place_of
 from keras_bert_layers.io.remote import Url
 from keras_bert_layers.jobs.parquet import write_parquet
-from keras_bert_layers.workflows.search.qrels import searched_files
 
 log = logging.getLogger(__name__)
 
@@ -32,14 +32,11 @@ class UnknownSuffix(InputError):
 
 
 def guard_for(data: Iterable[object], models: Iterable[object], overwrite: bool) -> Guard:
-    """The guard of a job that reads this data with these models. Either may be in memory.
-
-    A folder of judgements may hold results too, beside its own files.
-    """
+    """The guard of a job that reads this data with these models. Either may be in memory."""
     inputs: list[Place] = []
     for source in data:
         if isinstance(source, str | os.PathLike | Url):
-            inputs += searched_files(source) or [place_of(source)]
+            inputs += files_read_at(source)
     names = []
     for model in models:
         origin = getattr(getattr(model, "encoder", None), "provenance", None)

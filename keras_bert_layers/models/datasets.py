@@ -12,8 +12,10 @@ import numpy as np
 
 from keras_bert_layers.backend import keras, tf
 from keras_bert_layers.data import memory
-from keras_bert_layers.data.opening import SETTINGS, given_by_keyword, is_file
-from keras_bert_layers.data.rows import Rows, read_rows
+from keras_bert_layers.data.opening import SETTINGS, as_table, is_file
+from keras_bert_layers.data.reading import read_rows
+from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError, argument, first_few, refuse_unknown
 from keras_bert_layers.fitting import class_weights as by_class
 from keras_bert_layers.fitting.batching import Batches, Buckets, Examples, check_batch_size
@@ -26,10 +28,6 @@ from keras_bert_layers.tasks.abilities import DrawsExamples, WeighsClasses
 from keras_bert_layers.tasks.custom import task_of
 from keras_bert_layers.tasks.inputs import Column, tokenizer_of
 from keras_bert_layers.tasks.lost_text import warn_of_lost_text
-
-# The keywords that may hold a label, by what labels hold.
-LABELS = {"entities": ("words", "tags", "entities"), "answers": ("answers",)}
-LABELS |= {"heads": ("words", "labels")}
 
 
 @dataclass(frozen=True)
@@ -103,7 +101,12 @@ def dataset(
 
 
 def dataset_for(
-    model: keras.Model, table: Any, columns: dict[str, Any], batching: Batching, settles: bool
+    model: keras.Model,
+    table: Any,
+    columns: dict[str, Any],
+    batching: Batching,
+    settles: bool,
+    reading: Reading | None = None,
 ) -> tf.data.Dataset:
     """As `dataset`. If it `settles`, the rows first decide the options that the model left open."""
     check_batch_size(batching.batch_size, model.distribute_strategy)
@@ -117,7 +120,7 @@ def dataset_for(
         if columns.pop("sample_weight", None) is not None:
             raise InputError("Pretraining draws its own rows, so it takes no sample_weight.")
         return _batches(model, task.draw_examples(model, table, columns), batching)
-    rows, chosen = _listed(model, table, columns)
+    rows, chosen = _listed(model, table, columns, reading)
     if not isinstance(model, WithOptions):
         examples = _weighted(own_examples.examples(model, rows, **chosen), rows)
         warn_of_lost_text(tokenizer_of(model, chosen["tokenizer"]), examples)
@@ -178,24 +181,28 @@ def has_several_labels(model: keras.Model) -> bool:
     return classes == "several"
 
 
-def _listed(model: keras.Model, table: Any, given: dict[str, Any]) -> tuple[Rows, dict[str, Any]]:
+def _listed(
+    model: keras.Model, table: Any, given: dict[str, Any], reading: Reading | None
+) -> tuple[Rows, dict[str, Any]]:
     """The rows, and those of the keywords that say how to make examples of them."""
     task = task_of(model)
     schema, own = task.schema(labelled=True), not isinstance(model, WithOptions)
     options = ["tokenizer", "max_length"] if own else []
     options += task.dataset_keywords
-    columns = *schema.all_inputs, *LABELS.get(schema.label or "", ("labels",))
+    columns = *schema.all_inputs, *(schema.label.keywords if schema.label else ())
     known = [*columns, "label", *options, *SETTINGS, "sample_weight", "batch_size"]
     refuse_unknown(given, known, "This dataset")
     chosen = {name: given.pop(name, None) for name in options}
     if table is None and task.pair_optional and given.get("text_pair") is None:
         schema = schema._replace(inputs=("text",))  # single texts, which learn vectors
-    if own:
-        given["labels"] = own_examples.labels_by_output(model, table, given.get("labels"))
-    elif "labels" in given:
+    if isinstance(table, Rows):
+        return table, chosen
+    if not own and "labels" in given:
         given["labels"] = in_label_order(model, given["labels"])
-    rows = table if isinstance(table, Rows) else read_rows(*given_by_keyword(table, schema, given))
-    return rows, chosen
+    opened = as_table(table, schema, reading, keywords=given)
+    if own and table is not None and given.get("labels") is None:
+        own_examples.take_labels_by_output(model, opened)
+    return read_rows(opened, schema), chosen
 
 
 def in_label_order(model: keras.Model, column: Any) -> Any:

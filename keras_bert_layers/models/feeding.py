@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import math
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,9 +13,11 @@ import numpy as np
 
 from keras_bert_layers.backend import keras, ops, tf
 from keras_bert_layers.data import memory
-from keras_bert_layers.data.opening import given_by_keyword
-from keras_bert_layers.data.rows import Rows, read_rows, stream_rows
-from keras_bert_layers.data.table import Reading, Schema
+from keras_bert_layers.data.opening import as_table, holds_table
+from keras_bert_layers.data.reading import read_rows, stream_rows
+from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.data.schema import Schema
+from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting import class_weights
 from keras_bert_layers.fitting.batching import ready_for_fit
@@ -34,7 +35,6 @@ from keras_bert_layers.models.training_batches import TrainingBatches
 from keras_bert_layers.tasks.abilities import ReadsGraphLabels, prefixes_of, signature_for
 from keras_bert_layers.tasks.task import Tensors
 from keras_bert_layers.text.tokenizer import as_strings
-from keras_bert_layers.workflows.search.qrels import find_judgements
 
 log = logging.getLogger(__name__)
 
@@ -102,9 +102,6 @@ def _with_validation_data(
 
 
 def for_evaluate(model: keras.Model, given: Arguments) -> Arguments:
-    x = given["x"]
-    if isinstance(x, os.PathLike):  # a folder's usual judgements are for training
-        given = given | {"x": find_judgements(x, Reading().for_dev()) or x}
     given = given | {
         "x": up_to_date(model, given["x"]),
         "y": in_label_order(model, given.get("y")),
@@ -128,8 +125,7 @@ def for_predict(model: keras.Model, given: Arguments) -> tuple[Arguments, int | 
     if is_dataset(x):
         return given | {"x": _tokenized(model, x, size, labelled=False, prefix=prefix)}, None
     schema = task.schema(labelled=False)._replace(words=False)
-    table, columns = _columns(x, schema)
-    rows = Rows.of([row for row, _ in stream_rows(*given_by_keyword(table, schema, columns))])
+    rows = Rows.of(list(stream_rows(as_table(x, schema, or_texts=True), schema)))
     texts = tuple(as_strings(rows[name]) for name in schema.all_inputs if name in rows)
     batches = _to_predict(model, texts, size or BATCH_SIZE, prefix)
     real_rows = len(rows) if on_tpu(model) else None
@@ -198,11 +194,12 @@ def _batched(model: keras.Model, given: Arguments, shuffle: bool, training: bool
         columns["label"] = y
     batching = Batching(size or BATCH_SIZE, 0 if shuffle else None)
     columns["sample_weight"] = weights
-    return given | {"x": dataset_for(model, table, columns, batching, settles=training)}
+    reading = Reading() if training else Reading().for_dev()
+    return given | {"x": dataset_for(model, table, columns, batching, training, reading)}
 
 
 def _is_table(x: object) -> bool:
-    return memory.is_table(x) or isinstance(x, os.PathLike | Rows)
+    return holds_table(x) or isinstance(x, Rows)
 
 
 def _columns(x: Any, schema: Schema) -> tuple[Any, dict[str, Any]]:
@@ -217,13 +214,13 @@ def _split(model: keras.Model, rows: Arguments, share: float) -> tuple[Arguments
     schema = model.task.schema(labelled=True)
     table, columns = _columns(rows["x"], schema)
     if schema.label is None:  # documents, which make their own targets
-        texts = columns.get("text") or read_rows(table, Schema(), Reading())["text"]
+        texts = columns.get("text") or read_rows(as_table(table, Schema()), Schema())["text"]
         first, last = (texts[part.start : part.stop] for part in _parts(len(texts), share))
         return {"x": (first,)}, ((last,),)
     if model.task.pair_optional and len(columns) == 1:  # single texts, which learn vectors
         schema = schema._replace(inputs=("text",))
     columns |= {"label": rows["y"], "sample_weight": rows["sample_weight"]}
-    every = read_rows(*given_by_keyword(table, schema, columns))
+    every = read_rows(as_table(table, schema, keywords=columns), schema)
     kept, held_out = map(every.take, _parts(len(every), share))
     return {"x": kept, "y": None, "sample_weight": None}, (held_out,)
 

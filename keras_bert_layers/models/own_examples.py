@@ -11,11 +11,9 @@ from typing import Any
 import numpy as np
 
 from keras_bert_layers.backend import keras, layers_within, tf
-from keras_bert_layers.data import memory
 from keras_bert_layers.data.cells import as_stored
-from keras_bert_layers.data.opening import is_file, open_table
 from keras_bert_layers.data.rows import Rows
-from keras_bert_layers.data.table import Reading, Schema
+from keras_bert_layers.data.table import Table
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.batching import Examples, collect
 from keras_bert_layers.fitting.losses import IGNORED
@@ -33,14 +31,12 @@ def output_names(model: keras.Model) -> list[str]:
     return list(names or ())
 
 
-def labels_by_output(model: keras.Model, table: Any, given: Any) -> Any:
-    """Where no labels are given, a table's columns that are named like all the outputs."""
+def take_labels_by_output(model: keras.Model, table: Table) -> None:
+    """If a table has a column named like each of the outputs, declare those to be the labels."""
     names = output_names(model)
-    if given is not None or table is None or not names:
-        return given
-    opened = is_file(table) or isinstance(table, list)
-    columns = open_table(table, Schema(), Reading()).names if opened else memory.names_of(table)
-    return {name: name for name in names} if {*names} <= {*map(str, columns)} else None
+    if names and set(names) <= set(table.names):
+        columns = {f"label/{name}": name for name in names}
+        table.reading = replace(table.reading, columns={**table.reading.columns, **columns})
 
 
 def examples(

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_bert_layers.data import memory
 from keras_bert_layers.data.names import Row
-from keras_bert_layers.data.opening import given_by_keyword, is_file
-from keras_bert_layers.data.rows import read_rows, stream_rows
+from keras_bert_layers.data.opening import as_table, is_file
+from keras_bert_layers.data.reading import read_rows, stream_rows
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference.fusing import Fusable
@@ -42,14 +41,14 @@ def _read(data: Any, task: Task, reading: Reading) -> Iterable[Row]:
     schema = task.schema(labelled=False)
     if isinstance(task, TakesWords) and schema.words and is_file(data):
         # It may be a training file, with a word on each line.
-        found = read_rows(data, task.schema(labelled=True)._replace(needs_label=False), reading)
+        schema = task.schema(labelled=True)._replace(needs_label=False)
+        found = read_rows(as_table(data, schema, reading), schema)
         if found.get("text"):
             return ({"text": text} for text in found["text"])
         return (task.request({"words": words}, [DEFAULT]) for words in found["words"])
-    if not (is_file(data) or memory.is_table(data)):
-        columns = memory.by_role(list(data), (*schema.inputs, *schema.optional))
-        data = given_by_keyword(None, schema, columns)[0]
-    return (row for row, _ in stream_rows(data, schema, reading))
+    if isinstance(data, tuple):  # of rows, where Keras would take it for columns
+        data = list(data)
+    return stream_rows(as_table(data, schema, reading, or_texts=not is_file(data)), schema)
 
 
 def split(rows: Iterable[Row]) -> tuple[list[Row], list[Row]]:

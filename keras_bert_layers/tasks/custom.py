@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from keras_bert_layers.backend import keras, tf
-from keras_bert_layers.data.table import Schema
+from keras_bert_layers.data.schema import Schema
 from keras_bert_layers.layers.shapes import fill_padding, pad_to
 from keras_bert_layers.options import option
 from keras_bert_layers.tasks.inputs import Column, further_inputs, preprocessors

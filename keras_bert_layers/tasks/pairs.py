@@ -1,133 +1,208 @@
-"""Texts that belong together: pairs, perhaps with negatives or with a score."""
+"""Reading pairs of texts, for a classifier of pairs and for an embedder.
 
-import re
+A row may hold lists of second texts, of their labels, and of negatives. It becomes several rows.
+"""
+
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import cycle, islice
-from typing import Any
+from typing import NamedTuple
 
-from keras_bert_layers.data.cells import as_text, is_absent, parsed
-from keras_bert_layers.data.documents import as_document
-from keras_bert_layers.data.roles import Roles
+from keras_bert_layers.data import names
+from keras_bert_layers.data.cells import Cells, as_text, is_absent, join_texts, parsed
+from keras_bert_layers.data.contents import Contents
+from keras_bert_layers.data.schema import Roles
 from keras_bert_layers.data.source import SkippedRows
 from keras_bert_layers.data.table import Record, Table
-from keras_bert_layers.errors import InputError, argument, first_few, quote
+from keras_bert_layers.errors import InputError, argument, quote
 
-SCORES = re.compile("score|similarity|rating|stars|relevance|评分")  # in a column's name
-NO_NEGATIVE = ""  # for a row whose list of them is empty
-
-Match = tuple[int, Sequence[Any], list[Any], list[Any]]  # a line, its cells, positives, negatives
+ABOUT_QUESTIONS = {"title", "isimpossible", "answerstart"}  # SQuAD's further columns
 
 
-def one_pair_each(
-    roles: Roles, records: Iterable[Record], skipped: SkippedRows
-) -> Iterator[Record]:
-    """A row with lists becomes a row for each item, with one text in each column of texts."""
-    if "text_pair" not in roles.columns:
-        return iter(records)
-    if "negative" not in roles.columns:
-        return _pairs(roles, records)
-    matches = _without_false_negatives(roles, records, skipped)
-    if roles.schema.label == "classes":
-        return _labelled(roles, matches)
-    return _triplets(roles, matches)
+class Match(NamedTuple):
+    """A row's query, with the texts that match it and those that do not."""
+
+    line: int
+    cells: Cells
+    positives: list[object]
+    negatives: list[object]
 
 
-def _pairs(roles: Roles, records: Iterable[Record]) -> Iterator[Record]:
-    """A list of labels or scores goes with the list of texts, item by item."""
+# Choosing the columns.
+
+
+def columns_of_negatives(roles: Roles) -> list[int]:
+    """Return them in the order of their numbers, however the file orders its columns."""
+    found = [column for column in roles.free() if names.is_negative(roles.keys[column])]
+    return sorted(found, key=lambda column: (len(roles.keys[column]), roles.keys[column]))
+
+
+def choose_lists(roles: Roles) -> None:
+    """Take a query's list of documents. Lists of the same lengths are judged by their items."""
+    is_inferred = "text_pair" not in roles.columns and "text" not in roles.named
+    if is_inferred and roles.key_of("text") in names.QUERIES:
+        found = [column for column in roles.free() if _is_marked_list(roles, column)]
+        if len(found) == 1:
+            roles.take("text_pair", found)
+    if "text_pair" in roles.columns:
+        for column in _parallel_to(roles, roles.columns["text_pair"]):
+            roles.contents[column] = roles.contents[column].of_items()
+
+
+def choose_verdict(roles: Roles) -> None:
+    """For pairs with no label of a usual name, take the column that says which of them match."""
+    left = [column for column in roles.informative() if roles.keys[column] not in ABOUT_QUESTIONS]
+    if "negative" in roles.columns:  # which settles each row, but not each item of a list
+        check_negatives(roles)
+        parallel = _parallel_to(roles, roles.columns["text_pair"])
+        left = [column for column in parallel if column in left]
+    found = [column for column in left if _may_be_verdicts(roles.contents[column])]
+    if not found:
+        return
+    if len(found) > 1 or not _holds_marks(roles.contents[found[0]]):
+        raise InputError(
+            f"{roles.table.origin.name}: {roles.table.describe(*found)} could say how well "
+            f"each pair matches. Name the scores with {argument('label')}; or if every row is "
+            f"a match, give {argument('label', 'none')}."
+        )
+    roles.take("label", found)
+
+
+def check_negatives(roles: Roles) -> None:
+    chosen = roles.columns
+    if "negative" in chosen and ("label" in chosen or "text_pair" not in chosen):
+        raise InputError(
+            f"{roles.table.origin.name}: {argument('negative')} goes with {argument('text_pair')} "
+            "and no scores. A model learns from negatives or from scores, so remove one column, or "
+            f"give {argument('label', 'none')}."
+        )
+
+
+def _parallel_to(roles: Roles, documents: int) -> list[int]:
+    """Return the columns whose lists are as long, in every row, as those of `documents`."""
+    lengths = roles.contents[documents].lengths
+    if not lengths:
+        return []
+    others = [column for column in (*roles.free(), *roles.all_of("label")) if column != documents]
+    return [column for column in others if roles.contents[column].lengths == lengths]
+
+
+def _is_marked_list(roles: Roles, column: int) -> bool:
+    """Whether a column has lists of texts, beside lists of numbers or of true and false."""
+    if not roles.contents[column].holds_words:
+        return False
+    return any(not roles.contents[other].holds_words for other in _parallel_to(roles, column))
+
+
+def _holds_marks(contents: Contents) -> bool:
+    """Whether a column has only 0 and 1, or true and false."""
+    return all(value.casefold() in names.MARKS for value in contents.values)
+
+
+def _may_be_verdicts(contents: Contents) -> bool:
+    """Whether a column could say how well each row's two texts match."""
+    distinct = {value.casefold() for value in contents.values}
+    if len(distinct) < 2:
+        return False
+    is_graded = all(map(names.is_number, distinct)) or (len(distinct) <= 5 and contents.repeats)
+    return _holds_marks(contents) or (is_graded and contents.may_be_labels)
+
+
+# Parsing the rows.
+
+
+def one_pair_each(roles: Roles, records: Iterable[Record], strict: bool) -> Iterator[Record]:
+    """Give each of a row's second texts a row of its own, with its item of any list of labels.
+
+    If `strict`, every row must have texts that are not empty. If not, a row that has only one
+    label passes as it is.
+    """
     table = roles.table
     second = roles.columns["text_pair"]
     label = roles.columns.get("label")
     for line, cells in records:
-        marks: Any = None
-        if label is not None:
-            marks = parsed(cells[label])
-        listed = isinstance(marks, list | tuple) and _is_list(cells[second])
-        if roles.schema.label == "classes" and not listed:
-            yield line, cells
+        marks = None if label is None else parsed(cells[label])
+        if not (isinstance(marks, list | tuple) and _list_in(cells[second]) is not None):
+            if strict:
+                for text in _positives(roles, line, cells, strict):
+                    yield line, with_cells(cells, {second: text})
+            else:
+                yield line, cells
             continue
-        texts = _positives(roles, line, cells)
-        if listed and len(marks) != len(texts):
+        texts = _positives(roles, line, cells, strict)
+        if len(marks) != len(texts):
             raise table.origin.error(
                 line,
                 f"{table.describe(second)} has {len(texts)} texts, and "
                 f"{table.describe(*roles.labels)} has {len(marks)} values. Give one for each text.",
             )
-        for number, text in enumerate(texts):
-            row = list(cells)
-            row[second] = text
-            if listed:
-                row[roles.labels[0]] = marks[number]
-            yield line, row
+        for text, mark in zip(texts, marks, strict=True):
+            yield line, with_cells(cells, {second: text, roles.labels[0]: mark})
 
 
-def _triplets(roles: Roles, matches: Iterable[Match]) -> Iterator[Record]:
-    """As many rows as the longer list has texts."""
-    for line, cells, positives, negatives in matches:
-        pairs = zip(cycle(positives), cycle(negatives or [NO_NEGATIVE]))
-        for positive, negative in islice(pairs, max(len(positives), len(negatives))):
-            row = list(cells)
-            row[roles.columns["text_pair"]] = positive
-            row[roles.columns["negative"]] = negative
-            yield line, row
-
-
-def _labelled(roles: Roles, matches: Iterable[Match]) -> Iterator[Record]:
-    """For a reranker: a row for each text, whose label takes the place of the negatives."""
-    for line, cells, positives, negatives in matches:
-        for label, texts in ("1", positives), ("0", negatives):
-            for text in texts:
-                row = list(cells)
-                row[roles.columns["text_pair"]] = text
-                row[roles.columns["negative"]] = label
-                yield line, row
-
-
-def _without_false_negatives(
-    roles: Roles, records: Iterable[Record], skipped: SkippedRows
+def matches(
+    roles: Roles, records: Iterable[Record], skipped: SkippedRows, strict: bool
 ) -> Iterator[Match]:
-    """A text that any row pairs with a query is no negative of that query."""
+    """Yield each row's positives and negatives. If `strict`, every row must have a positive.
+
+    A text that any row pairs with a query is left out of that query's negatives.
+    """
     first = roles.columns["text"]
-    rows = [(line, cells, _positives(roles, line, cells)) for line, cells in records]
+    rows = [(line, cells, _positives(roles, line, cells, strict)) for line, cells in records]
     matching = defaultdict[str, set[str]](set)
     for _, cells, positives in rows:
-        matching[as_text(cells[first]).strip()].update(as_text(x).strip() for x in positives)
+        matching[_stripped(cells[first])].update(map(_stripped, positives))
     for line, cells, positives in rows:
         negatives = []
         for text in _negatives(roles, line, cells):
-            if as_text(text).strip() in matching[as_text(cells[first]).strip()]:
+            if _stripped(text) in matching[_stripped(cells[first])]:
                 skipped.add("these negatives are also positives of their queries", line, text)
             else:
                 negatives.append(text)
-        yield line, cells, positives, negatives
+        yield Match(line, cells, positives, negatives)
 
 
-def _positives(roles: Roles, line: int, cells: Sequence[Any]) -> list[Any]:
-    """A reranker can learn from a query that has only negatives, and an embedder cannot."""
+def with_cells(cells: Cells, replaced: dict[int, object]) -> Cells:
+    """Return a copy of a row with some cells replaced, by column."""
+    row = list(cells)
+    for column, cell in replaced.items():
+        row[column] = cell
+    return row
+
+
+def _stripped(cell: object) -> str:
+    return as_text(cell).strip()
+
+
+def _positives(roles: Roles, line: int, cells: Cells, strict: bool) -> list[object]:
     first = roles.columns["text"]
     second = roles.columns["text_pair"]
-    if isinstance(cells[first], str) and not cells[first].strip():
+    query = cells[first]
+    if isinstance(query, str) and not query.strip():
         raise _empty(roles.table, line, first)
     texts = _texts(roles.table, line, cells, second)
-    if not texts and roles.schema.label != "classes":
+    if strict and not texts:
         raise _empty(roles.table, line, second)
     return texts
 
 
-def _negatives(roles: Roles, line: int, cells: Sequence[Any]) -> list[Any]:
-    """Of several columns, a row need not fill all."""
+def _negatives(roles: Roles, line: int, cells: Cells) -> list[object]:
+    """Return the texts in a row's columns of negatives, of which it need not fill all."""
     columns = roles.all_of("negative")
-    filled = [column for column in columns if not is_absent(cells[column])] or columns
-    return [text for column in filled for text in _texts(roles.table, line, cells, column)]
+    filled = [column for column in columns if not is_absent(cells[column])]
+    texts = []
+    for column in filled or columns:
+        texts += _texts(roles.table, line, cells, column)
+    return texts
 
 
-def _texts(table: Table, line: int, cells: Sequence[Any], column: int) -> list[Any]:
-    """A cell's texts or documents. In CSV, a list is written out as JSON or Python would."""
-    cell = cells[column]
-    items = parsed(cell) if _is_list(cell) else [cell]
+def _texts(table: Table, line: int, cells: Cells, column: int) -> list[object]:
+    """Return a cell's one text or document, or those of its list."""
+    items = _list_in(cells[column])
+    if items is None:
+        items = [cells[column]]
     texts = []
     for item in items:
-        text = as_document(item)
+        text = _as_document(item)
         if isinstance(text, str) and not text.strip():
             raise _empty(table, line, column)
         if isinstance(text, dict) and text:
@@ -140,27 +215,26 @@ def _texts(table: Table, line: int, cells: Sequence[Any], column: int) -> list[A
     return texts
 
 
-def _is_list(cell: Any) -> bool:
-    """A text may well look like a list of numbers."""
+def _list_in(cell: object) -> Sequence[object] | None:
+    """Return a cell's list, which CSV has written out. A text may look like a list of numbers."""
     found = parsed(cell)
     if not isinstance(found, list | tuple):
-        return False
-    return found is cell or all(isinstance(item, str | dict) for item in found)
+        return None
+    if found is cell or all(isinstance(item, str | dict) for item in found):
+        return found
+    return None
+
+
+def _as_document(item: object) -> object:
+    """Return the text of a record that has one, after its title. Anything else stays as it is."""
+    if not isinstance(item, dict):
+        return item
+    fields = {names.name_key(str(name)): value for name, value in item.items()}
+    for key in names.TEXT_NAMES:
+        if isinstance(fields.get(key), str):
+            return join_texts([fields.get("title"), fields[key]])
+    return item
 
 
 def _empty(table: Table, line: int, column: int) -> InputError:
     return table.origin.error(line, f"{table.describe(column)} is empty.")
-
-
-def check_scores(table: Table, roles: Roles, cells: Iterable[object]) -> None:
-    """As scores, NLI's 0, 1 and 2 would pull contradictions together. A name may say otherwise."""
-    text, label = (table.keys[roles.columns[role]] for role in ("text", "label"))
-    found = {as_text(cell).strip().removesuffix(".0") for cell in cells}
-    marks = text != "premise" and (found <= {"0", "1"} or found <= {"-1", "1"})
-    whole = all(cell.lstrip("-").isdecimal() for cell in found)
-    if whole and not ("label" in roles.named or marks or SCORES.search(label)):
-        raise InputError(
-            f"{table.origin.name}: the labels {first_few(sorted(found), 10)} may be classes, and "
-            "an embedder would take a higher number for a closer pair. If they are such scores, "
-            f"name their column with {argument('label')}."
-        )

@@ -15,8 +15,9 @@ import numpy as np
 
 from keras_bert_layers.backend import Tensor, keras, tf
 from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.reading import ValueLabels
 from keras_bert_layers.data.rows import Rows
-from keras_bert_layers.data.table import Schema
+from keras_bert_layers.data.schema import LabelReader, Schema
 from keras_bert_layers.fitting.batching import CHUNK, Examples, collect
 from keras_bert_layers.fitting.objectives import Objective
 from keras_bert_layers.io.progress import progress
@@ -124,7 +125,7 @@ class Learning(TaskOptions):
         labels_by_output: whether its labels are a dict, with a column for each output.
     """
 
-    label: ClassVar[str | None] = "numbers"
+    label: ClassVar[LabelReader | None] = ValueLabels()
     rate_factor: ClassVar[float] = 1.0
     dataset_keywords: ClassVar[tuple[str, ...]] = ()
     pair_optional: ClassVar[bool] = False

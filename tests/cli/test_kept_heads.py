@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 import keras_bert_layers as kbl
-from keras_bert_layers.data.rows import read_rows
-from keras_bert_layers.data.table import Reading
 from tests.helpers import WORDS, randomised, small_encoder, weights_of
+from tests.reading import rows_for
 
 TEXTS = [f"the {word}" for word in WORDS.split()]
 STILL = "--steps", 1, "--learning-rate", 1e-12
@@ -75,7 +74,7 @@ def test_no_keep_head_starts_anew(finetune, tmp_path):
 
 
 def fits(task, labels, pairs=False, **flags):
-    rows = read_rows(table(labels, pairs), type(task)().schema(True), Reading())
+    rows = rows_for(type(task)(), table(labels, pairs))
     return task.has_head_for(rows, flags)
 
 

@@ -10,13 +10,16 @@ import tracemalloc
 import pytest
 
 from keras_bert_layers.data.corpus import find_files, read_corpus
-from keras_bert_layers.data.rows import read_rows, stream_rows
-from keras_bert_layers.data.table import Reading, Schema
+from keras_bert_layers.data.opening import as_table
+from keras_bert_layers.data.reading import located_rows
+from keras_bert_layers.data.schema import Schema
+from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.tasks.classify.label_cells import named
 from keras_bert_layers.tasks.classify.labels import encode_targets, infer_targets
+from keras_bert_layers.tasks.classify.reading import ClassLabels
 from tests.files.test_columns import as_csv, texts_of
-from tests.reading import read_labelled, stream
+from tests.reading import read_labelled, read_with, stream
 
 PROSE = ["the kettle leaks", "my order came late", "we love this pot", "it broke in a week"]
 
@@ -124,7 +127,7 @@ def test_two_readings_are_refused_and_the_advice_gives_each(write, content, advi
 
 def test_an_empty_text_and_one_that_equals_the_header_are_rows(write, log):
     path = write("a.csv", 'text\na\n""\ntext\n\nb\n\n')
-    assert read_rows(path, Schema(label="classes", needs_label=False), Reading())["text"] == [
+    assert read_with(Schema(label=ClassLabels(), needs_label=False), path)["text"] == [
         *("a", "", "text", "b")
     ]
     assert "line 5: skipped as empty" in warnings(log)
@@ -269,7 +272,8 @@ def test_kept_columns_are_as_stored(write):
     path = write(
         "a.jsonl", '{"id": 7, "n": "007", "m": {"a": [1.5]}, "text": "x"}\n{"text": "y"}\n'
     )
-    kept = [kept for _, kept in stream_rows(path, Schema(), Reading(keep=["ID", "2", "m", "text"]))]
+    table = as_table(path, Schema(), Reading(keep=["ID", "2", "m", "text"]))
+    kept = [row.kept for row in located_rows(table, Schema())]
     assert kept[0] == {"id": 7, "n": "007", "m": {"a": [1.5]}, "text": "x"}
     assert kept[1] == {"id": None, "n": None, "m": None, "text": "y"}
     with pytest.raises(InputError, match="--keep key matches no column"):

@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import keras_bert_layers as kbl
-from keras_bert_layers.data import rows as reading
+from keras_bert_layers.data import reading
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.jobs.finetune import finetune
 from keras_bert_layers.models.feeding import for_fit
@@ -43,14 +43,14 @@ class Read(Exception):
 
 def chosen(call, *arguments, **options):
     """The name of each role's column, or None if the table is refused."""
-    roles, found = reading.Roles, None
+    roles, found = reading.choose_roles, None
 
     def note(table, *rest):
         nonlocal found
         found = {role: table.names[at] for role, at in roles(table, *rest).columns.items()}
         raise Read
 
-    with mock.patch.object(reading, "Roles", note), suppress(Read, InputError):
+    with mock.patch.object(reading, "choose_roles", note), suppress(Read, InputError):
         call(*arguments, **options)
     return found
 

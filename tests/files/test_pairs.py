@@ -7,10 +7,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 import keras_bert_layers as kbl
-from keras_bert_layers.data.rows import read_rows
-from keras_bert_layers.data.table import Reading, Schema
+from keras_bert_layers.data.schema import Schema
+from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.tasks.classify.task import Classify
+from keras_bert_layers.tasks.embed.reading import PairScores
 from keras_bert_layers.workflows.distillation import rows as distill_rows
 from keras_bert_layers.workflows.distillation.teaching_embedders import TeachEmbed
 from tests.files.test_checks import CASES, LABELS, REPLIES
@@ -18,7 +19,7 @@ from tests.files.test_columns import as_csv
 from tests.files.test_meaning import PROSE, lines_of
 from tests.helpers import randomised, small_encoder
 from tests.judgements import write_beir
-from tests.reading import read_labelled, read_pairs, rows_for, stream
+from tests.reading import read_labelled, read_pairs, read_with, rows_for, stream
 
 TITLES = ["Kettles", "Late post", "", "Repairs"]
 DOCUMENTS = [f"Kettles {PROSE[0]}", f"Late post {PROSE[1]}", PROSE[2], f"Repairs {PROSE[3]}"]
@@ -166,6 +167,6 @@ def test_each_row_of_a_table_has_its_own_vector(embedder, write, tmp_path, kbl_c
 
 
 def test_negatives_with_no_positives_are_refused():
-    schema = Schema(optional=("text_pair", "negative"), label="scores", needs_label=False)
+    schema = Schema(optional=("text_pair", "negative"), label=PairScores(), needs_label=False)
     with pytest.raises(InputError, match="--negative goes with --text-pair"):
-        read_rows({"text": PROSE, "neg": REPLIES}, schema, Reading())
+        read_with(schema, {"text": PROSE, "neg": REPLIES})

@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from keras_bert_layers.errors import InputError
-from keras_bert_layers.tasks.qa.reading import Answer
+from keras_bert_layers.tasks.qa.reading import GoldAnswer
 from tests.reading import read_squad
 
 CONTEXT = "\ufeffOslo is in Norway. "
@@ -21,7 +21,7 @@ QAS = [
     {"id": "b", "question": "Where?", "answers": [], "is_impossible": True},
 ]
 NESTED = {"version": "v2.0", "data": [{"paragraphs": [{"context": CONTEXT, "qas": QAS}]}]}
-EXPECTED = [("a", CONTEXT, (Answer("Norway", 12),)), ("b", CONTEXT, ())]
+EXPECTED = [("a", CONTEXT, (GoldAnswer("Norway", 12),)), ("b", CONTEXT, ())]
 
 
 def summary(path):

@@ -6,7 +6,8 @@ from scipy import stats
 from sklearn.metrics import f1_score
 
 import keras_bert_layers as kbl
-from keras_bert_layers.metrics import classes, intervals, ranking
+from keras_bert_layers.metrics import classes, correlations, intervals
+from keras_bert_layers.workflows.search.metrics import ranking_scores
 from tests.data import ROOT
 from tests.helpers import randomised, small_encoder
 
@@ -27,7 +28,7 @@ def test_intervals_are_scipys():
     assert report["accuracy_interval"] == scipys(lambda a, b: np.mean(a == b))
     report = classes.regression_scores(ACTUAL, GUESSED)
     assert report["pearson_interval"] == scipys(lambda a, b: stats.pearsonr(a, b).statistic)
-    found = intervals.correlation_interval(np.c_[ACTUAL, GUESSED], ranking.spearman)
+    found = intervals.correlation_interval(np.c_[ACTUAL, GUESSED], correlations.spearman)
     assert found == scipys(lambda a, b: stats.spearmanr(a, b).statistic)
     report = classes.f1_interval(({a} - {0}, {b} - {0}) for a, b in np.c_[ACTUAL, GUESSED])
     expected = scipys(lambda a, b: f1_score(a, b, labels=[1, 2, 3], average="micro"))
@@ -53,7 +54,7 @@ def test_f1_and_ndcg_have_the_exact_binomial_interval_on_rows_that_are_right_or_
     expected = pytest.approx([*stats.binomtest(right, 5).proportion_ci()], abs=0.04)
     found = [int(row < right) for row in range(5)]
     assert classes.f1_interval(({1}, {x}) for x in found)["f1_interval"] == expected
-    assert ranking.ranking_scores(([x], [1]) for x in found)["ndcg_at_10_interval"] == expected
+    assert ranking_scores(([x], [1]) for x in found)["ndcg_at_10_interval"] == expected
 
 
 def test_a_correlation_of_few_rows_is_not_sure():

@@ -9,8 +9,8 @@ from itertools import groupby, pairwise
 from typing import Any
 
 from keras_bert_layers.data.cells import as_text
-from keras_bert_layers.data.checks import are_entity_tags, are_ids
-from keras_bert_layers.data.header import MAX_TITLE_ROWS, Cells
+from keras_bert_layers.data.contents import are_ids
+from keras_bert_layers.data.formats.grids import MAX_TITLE_ROWS, GridRow
 from keras_bert_layers.data.names import ENTITY_TAG, SENTENCES, SPANS, TAGS, WORDS, name_key
 from keras_bert_layers.data.source import InputFile, Origin
 from keras_bert_layers.data.table import Table
@@ -43,6 +43,12 @@ def tags_of(
         position = names.index("")
         raise origin.error(lines[position], f"the word {quote(words[position])} has no tag.")
     return Tags(names, tuple(lines))
+
+
+def are_entity_tags(tags: Collection[str]) -> bool:
+    """Whether they mark typed entities. Chunks, as in CoNLL 2003, are written alike."""
+    typed = any(len(tag) > 2 for tag in tags)
+    return typed and "B-NP" not in tags and all(map(ENTITY_TAG.fullmatch, tags))
 
 
 def from_columns(source: InputFile, text: str | None, label: str | None) -> Table:
@@ -137,7 +143,7 @@ def _sentences(source: InputFile, text: str | None, label: str | None) -> Iterat
         yield [row[word] for row in table], [row[tag] for row in table], lines
 
 
-def _column_of_words(source: InputFile, rows: Sequence[Cells], tag: int) -> int:
+def _column_of_words(source: InputFile, rows: Sequence[GridRow], tag: int) -> int:
     """The first that holds no numbers or ids; or if the tags come first, the last."""
     columns = [column for column in range(len(rows[0][1])) if column != tag]
     if tag == 0:
@@ -151,7 +157,7 @@ def _column_of_words(source: InputFile, rows: Sequence[Cells], tag: int) -> int:
     )
 
 
-def _from_slashes(source: InputFile, rows: Sequence[Cells]) -> Iterator[Sentence]:
+def _from_slashes(source: InputFile, rows: Sequence[GridRow]) -> Iterator[Sentence]:
     """A sentence on each line, as word/tag. Chinese is typed without the gaps between its words."""
     pairs = [[cell.rsplit("/", 1) for cell in cells] for _, cells in rows]
     tags = Counter(tag for row in pairs for _, tag in row)
@@ -169,13 +175,13 @@ def _from_slashes(source: InputFile, rows: Sequence[Cells]) -> Iterator[Sentence
         yield words, marks, [line] * len(row)
 
 
-def _hold_whole_sentences(rows: Sequence[Cells]) -> bool:
+def _hold_whole_sentences(rows: Sequence[GridRow]) -> bool:
     """Whether each line has a sentence, a tab, and its tags."""
     several = sum(bool(re.search(r"\S[ \x02]+\S", cells[-1])) for _, cells in rows)
     return all(len(cells) == 2 for _, cells in rows) and several > len(rows) / 2
 
 
-def _with_blank_word(source: InputFile, row: Cells, width: int) -> Cells:
+def _with_blank_word(source: InputFile, row: GridRow, width: int) -> GridRow:
     line, cells = row
     if cells[0] or len(cells) > width:  # which is only indented
         return line, cells[not cells[0] :]
@@ -183,7 +189,7 @@ def _with_blank_word(source: InputFile, row: Cells, width: int) -> Cells:
     return line, [" ", *cells[1:]]
 
 
-def _by_sentence_number(rows: Sequence[Cells]) -> list[list[Cells]]:
+def _by_sentence_number(rows: Sequence[GridRow]) -> list[list[GridRow]]:
     """The sentences, if the first column numbers them."""
     groups = [list(group) for _, group in groupby(rows, lambda row: row[1][0])]
     numbers = {group[0][1][0] for group in groups}
@@ -191,14 +197,14 @@ def _by_sentence_number(rows: Sequence[Cells]) -> list[list[Cells]]:
     return groups if fits else []
 
 
-def _has_entity_tags(rows: Sequence[Cells], column: int) -> bool:
+def _has_entity_tags(rows: Sequence[GridRow], column: int) -> bool:
     cells = {cells[column] for _, cells in rows}
     return all(map(ENTITY_TAG.fullmatch, cells)) and any(len(cell) > 2 for cell in cells)
 
 
-def _blocks(source: InputFile) -> Iterator[list[Cells]]:
+def _blocks(source: InputFile) -> Iterator[list[GridRow]]:
     """The runs of lines between blank ones, split into cells."""
-    rows: list[Cells] = []
+    rows: list[GridRow] = []
     tabbed = any("\t" in line.strip() for line in source.preview_lines)
     for number, line in enumerate(source.lines(), 1):
         if tabbed and not rows and line.startswith("# ") and "\t" not in line and " " in line[2:]:
@@ -220,7 +226,7 @@ def _cells(line: str) -> list[str]:
     return [" ", *cells] if len(cells) == 1 and line.startswith("  ") else cells
 
 
-def _without_comments(rows: list[Cells], width: int) -> list[Cells]:
+def _without_comments(rows: list[GridRow], width: int) -> list[GridRow]:
     """Drop the comments above a sentence. A token may start with # too, but it has its tag."""
     for position, (_, cells) in enumerate(rows):
         is_comment = len(cells) != width and (cells[0] == "#" or len(cells) > 1)
@@ -229,7 +235,7 @@ def _without_comments(rows: list[Cells], width: int) -> list[Cells]:
     return []
 
 
-def _take_header(source: InputFile, blocks: list[list[Cells]]) -> list[str]:
+def _take_header(source: InputFile, blocks: list[list[GridRow]]) -> list[str]:
     """Remove a first line such as "word tag", and return its names."""
     if not blocks:
         return []

@@ -9,8 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import islice, tee
 from typing import Any, NamedTuple
 
-from keras_bert_layers.data.formulas import escaped, unescaped
-from keras_bert_layers.data.header import Cells, filled, named_header
+from keras_bert_layers.data.formats.grids import GridRow, filled, named_header
 from keras_bert_layers.data.names import is_number, name_key
 from keras_bert_layers.data.source import HEAD, MAX_RECORD, InputFile
 from keras_bert_layers.errors import InputError
@@ -62,7 +61,7 @@ def is_spaced(line: str, delimiter: str) -> bool:
     return delimiter != "\t" and 0 < line.count(delimiter) == line.count(f"{delimiter} ")
 
 
-def read_delimited(source: InputFile, delimiter: str) -> Iterator[Cells]:
+def read_delimited(source: InputFile, delimiter: str) -> Iterator[GridRow]:
     """Yield each row with the line on which it starts."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
     first, start = source.preview.partition("\n")[0], 1
@@ -162,3 +161,26 @@ def _hold_labels(lines: list[str], delimiter: str, cells: list[str], seen: set[s
         if all(x == own or x in seen or (is_number(x) and is_number(own)) for x in found):
             return True
     return False
+
+
+SIGNS = tuple("=+-@＝＋－＠")
+
+
+def escaped(text: str) -> str:
+    """A text as a cell of a CSV. One that already looks escaped gets a further apostrophe."""
+    if _needs_apostrophe(text):
+        return f"'{text}"
+    return text
+
+
+def unescaped(cell: str) -> str:
+    """The text that `escaped` made a cell from."""
+    if cell.startswith("'") and _needs_apostrophe(cell):
+        return cell[1:]
+    return cell
+
+
+def _needs_apostrophe(text: str) -> bool:
+    bare = text.lstrip("'")
+    risky = bare.lstrip().startswith(SIGNS) or bare.startswith(("\t", "\r", "\n"))
+    return risky and not is_number(bare)

@@ -3,8 +3,8 @@
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
 
+from keras_bert_layers.data.cells import Cells
 from keras_bert_layers.data.formats.json_records import START, TWO_LINES
 from keras_bert_layers.data.source import DETECTED, InputFile, Origin, encoding_of
 from keras_bert_layers.data.table import Table
@@ -15,39 +15,128 @@ from keras_bert_layers.io.remote import Url
 logger = logging.getLogger(__name__)
 
 UNLABELLED = "unsup"  # IMDB's folder of reviews with no label
-PARALLEL = {"text": "seq.in", "tags": "seq.out", "label": "label"}
+PARALLEL = {"text": "seq.in", "tags": "seq.out", "label": "label"}  # a file for each column
 TABLE_NAME = re.compile(r"\.([ct]sv|jsonl?|ndjson|parquet|xlsx|conll\w*)(\.gz)?$", re.IGNORECASE)
 BRAT_SPAN = re.compile(r"T\S*\t(\S+) (\d+ \d+(?:;\d+ \d+)*)(?:\t(.*))?")
 
 
-def open_files(path: PathLike | Url, encoding: str | None, label: str | None) -> Table | None:
-    """The table of a folder, or the one that a file with no `label` is part of. Else None."""
-    place, tagged = place_of(path), label == "entities"
-    folder = place if place.is_dir() else place.parent
-    if place.is_dir() or (label and place.name in PARALLEL.values()):
-        files = {column: folder / name for column, name in PARALLEL.items()}
-        if files["text"].is_file():
-            del files["label" if tagged else "tags"]  # which is for the other task
-            return _from_lines({k: x for k, x in files.items() if x.is_file()}, encoding)
-    if not (place.is_dir() or tagged):
-        return None
-    shown = _shown(place)
-    if tagged or any(entry.suffix == ".ann" for entry in shown):
-        parts = (file for file in _files_in(place) if file.suffix in (".txt", ".ann"))
-        texts = sorted({file.parent / f"{file.name[:-4]}.txt" for file in parts}, key=str)
-        if any(_notes_of(text).is_file() for text in texts):
-            rows = enumerate((_from_brat(text, encoding) for text in texts), 1)
-            return Table(Origin(str(path), "file"), ["id", "text", "entities"], rows)
-    return _from_classes(path, sorted(shown, key=str), encoding) if place.is_dir() else None
+def from_folder(path: PathLike | Url, encoding: str | None, others: Sequence[str]) -> Table:
+    """Open a folder of brat's files, or of classes. `others` name further layouts, for messages."""
+    shown = sorted(_shown(place_of(path)), key=str)
+    if any(entry.suffix == ".ann" for entry in shown):
+        table = from_brat(path, encoding)
+        if table:
+            return table
+    classes = [entry for entry in shown if entry.is_dir() and entry.name != UNLABELLED]
+    files = []
+    for folder in classes:
+        files += [file for file in sorted(entries(folder), key=str) if file.name[0] != "."]
+    if not files or any(file.is_dir() for file in files):
+        *layouts, last = "brat's .txt and .ann files", "seq.in", *others
+        raise InputError(
+            f"{path} is a folder, so it must hold a folder of files for each class, "
+            f"{', '.join(layouts)}, or {last}. It has: "
+            f"{first_few([entry.name for entry in shown]) or 'nothing'}."
+        )
+    stray_table = first_table(files, encoding)
+    if stray_table:
+        raise InputError(
+            f"{stray_table} is a table, but in a folder for each class every file is one text. "
+            "Name a table itself."
+        )
+    left_out = [entry.name for entry in shown if entry not in classes]
+    if left_out:
+        logger.warning("%s: left out, as no class: %s.", path, first_few(left_out))
+    if encoding is None:
+        encoding = _shared_encoding(str(path), files)
+    rows = (_row_of_class(file, encoding) for file in files)
+    return Table(Origin(str(path), "file"), ["id", "text", "label"], enumerate(rows, 1))
+
+
+def _row_of_class(file: Place, encoding: str | None) -> Cells:
+    label = file.parent.name
+    return [f"{label}/{file.name}", _text(file, encoding).removesuffix("\n"), label]
+
+
+def _shared_encoding(name: str, files: Sequence[Place]) -> str:
+    """Detect the encoding of many files together, as one short file says little of its own."""
+    together = bytearray()
+    for file in files:
+        if len(together) >= DETECTED:
+            break
+        with InputFile(file).binary() as stream:
+            together += stream.read(DETECTED) + b"\n\n"
+    return encoding_of(name, together)
 
 
 def first_table(files: Sequence[Place], encoding: str | None) -> Place | None:
-    """A file that is no single text: any by its name, or the first if it holds JSON Lines."""
-    named = next((file for file in files if TABLE_NAME.search(file.name)), None)
-    if named or not files:
-        return named
-    start = InputFile(files[0], encoding or "utf-8").preview
-    return files[0] if START.match(start) and TWO_LINES.match(start) else None
+    """Return a file that is a table: any by its name, or the first if it holds JSON Lines."""
+    for file in files:
+        if TABLE_NAME.search(file.name):
+            return file
+    if files:
+        start = InputFile(files[0], encoding or "utf-8").preview
+        if START.match(start) and TWO_LINES.match(start):
+            return files[0]
+    return None
+
+
+def from_parallel_lines(path: PathLike | Url, column: str, encoding: str | None) -> Table | None:
+    """Open `seq.in` with the file of one more of PARALLEL's columns, if that is there.
+
+    The path is their folder, or one of the files. For any other, return None.
+    """
+    place = place_of(path)
+    if place.is_dir():
+        folder = place
+    elif place.name in PARALLEL.values():
+        folder = place.parent
+    else:
+        return None
+    files = {name: folder / PARALLEL[name] for name in ("text", column)}
+    files = {name: file for name, file in files.items() if file.is_file()}
+    if "text" not in files:
+        return None
+    lines = {file: _text(file, encoding).rstrip("\n").split("\n") for file in files.values()}
+    if len(set(map(len, lines.values()))) > 1:
+        sizes = ", ".join(f"{file} has {len(own)}" for file, own in lines.items())
+        raise InputError(f"These files must have as many lines each: {sizes}.")
+    rows = enumerate(zip(*lines.values(), strict=True), 1)
+    return Table(Origin(str(files["text"])), list(files), rows)
+
+
+def from_brat(path: PathLike | Url, encoding: str | None) -> Table | None:
+    """Open the `.txt` and `.ann` files under a folder, or one such pair. Else return None."""
+    parts = (file for file in _files_in(place_of(path)) if file.suffix in (".txt", ".ann"))
+    texts = sorted({_with_suffix(file, ".txt") for file in parts}, key=str)
+    if not any(_with_suffix(text, ".ann").is_file() for text in texts):
+        return None
+    rows = (_brat_row(text, encoding) for text in texts)
+    return Table(Origin(str(path), "file"), ["id", "text", "entities"], enumerate(rows, 1))
+
+
+def _with_suffix(file: Place, suffix: str) -> Place:
+    return file.parent / (file.name.removesuffix(file.suffix) + suffix)
+
+
+def _brat_row(text: Place, encoding: str | None) -> Cells:
+    annotations = _with_suffix(text, ".ann")
+    spans = None
+    if annotations.is_file():
+        spans = list(_brat_spans(InputFile(annotations, encoding)))
+    return [annotations.name, _text(text, encoding), spans]
+
+
+def _brat_spans(file: InputFile) -> Iterator[list[str | None]]:
+    """Yield the lines that start with T. A span over a line break has several pairs of offsets."""
+    for number, line in enumerate(file.lines(), 1):
+        if not line.startswith("T"):
+            continue
+        found = BRAT_SPAN.fullmatch(line.rstrip("\n"))
+        if not found:
+            raise file.error(number, f"expected a type and offsets, found {quote(line)}.")
+        offsets = re.split("[ ;]", found[2])
+        yield [offsets[0], offsets[-1], found[1], found[3]]
 
 
 def _shown(place: Place) -> list[Place]:
@@ -57,64 +146,10 @@ def _shown(place: Place) -> list[Place]:
 
 def _files_in(place: Place) -> Iterator[Place]:
     for entry in _shown(place):
-        yield from _files_in(entry) if entry.is_dir() else [entry]
-
-
-def _from_classes(path: object, shown: Sequence[Place], encoding: str | None) -> Table:
-    classes = [entry for entry in shown if entry.is_dir() and entry.name != UNLABELLED]
-    files = [(c.name, f) for c in classes for f in sorted(entries(c), key=str) if f.name[0] != "."]
-    if not files or any(file.is_dir() for _, file in files):
-        raise InputError(
-            f"{path} is a folder, so it must hold a folder of files for each class, brat's .txt "
-            "and .ann files, seq.in, or a corpus with its queries and qrels. It has: "
-            f"{first_few([x.name for x in shown]) or 'nothing'}."
-        )
-    if table := first_table([file for _, file in files], encoding):
-        raise InputError(
-            f"{table} is a table, but in a folder for each class every file is one text. "
-            "Name a table itself."
-        )
-    if others := [entry.name for entry in shown if entry not in classes]:
-        logger.warning("%s: left out, as no class: %s.", path, first_few(others))
-    if encoding is None:  # one short file says little of its encoding, so they are judged together
-        together = bytearray()
-        for _, file in files:
-            if len(together) < DETECTED:
-                with InputFile(file).binary() as stream:
-                    together += stream.read(DETECTED) + b"\n\n"
-        encoding = encoding_of(str(path), together)
-    rows = ([f"{c}/{file.name}", _text(file, encoding).removesuffix("\n"), c] for c, file in files)
-    return Table(Origin(str(path), "file"), ["id", "text", "label"], enumerate(rows, 1))
-
-
-def _from_lines(files: dict[str, Place], encoding: str | None) -> Table:
-    columns = [_text(file, encoding).rstrip("\n").split("\n") for file in files.values()]
-    if len({*map(len, columns)}) > 1:
-        sizes = (f"{x} has {len(lines)}" for x, lines in zip(files.values(), columns, strict=True))
-        raise InputError(f"These files must have as many lines each: {', '.join(sizes)}.")
-    rows = enumerate(zip(*columns, strict=True), 1)
-    return Table(Origin(str(files["text"])), list(files), rows)
-
-
-def _notes_of(text: Place) -> Place:
-    return text.parent / f"{text.name[:-4]}.ann"
-
-
-def _from_brat(text: Place, encoding: str | None) -> list[Any]:
-    notes = _notes_of(text)
-    spans = list(_brat_spans(InputFile(notes, encoding))) if notes.is_file() else None
-    return [notes.name, _text(text, encoding), spans]
-
-
-def _brat_spans(source: InputFile) -> Iterator[list[Any]]:
-    """Only lines that start with T are spans. One that runs over a line break is in pieces."""
-    for number, line in enumerate(source.lines(), 1):
-        if not line.startswith("T"):
-            continue
-        if not (found := BRAT_SPAN.fullmatch(line.rstrip("\n"))):
-            raise source.error(number, f"expected a type and offsets, found {quote(line)}.")
-        offsets = re.split("[ ;]", found[2])
-        yield [offsets[0], offsets[-1], found[1], found[3]]
+        if entry.is_dir():
+            yield from _files_in(entry)
+        else:
+            yield entry
 
 
 def _text(file: Place, encoding: str | None) -> str:

@@ -5,12 +5,12 @@ from itertools import chain
 from typing import Any
 
 from keras_bert_layers.data import names
+from keras_bert_layers.data.cells import MISSING, UNANNOTATED
 from keras_bert_layers.data.names import name_key
 from keras_bert_layers.data.source import Origin, SkippedRows
-from keras_bert_layers.data.table import MAX_COLUMNS, MISSING, Reading, Record, Table, take_sample
+from keras_bert_layers.data.table import MAX_COLUMNS, Reading, Record, Table, take_sample
 from keras_bert_layers.errors import quote
 
-UNANNOTATED: dict[str, Any] = {}  # as a label: nobody has looked at this text
 DEEPEST_PATH = 4
 
 

@@ -12,7 +12,7 @@ from itertools import islice
 from typing import IO, Any
 
 from keras_bert_layers.data.cells import Typed
-from keras_bert_layers.data.header import MAX_TITLE_ROWS, Cells, filled, named_header
+from keras_bert_layers.data.formats.grids import MAX_TITLE_ROWS, GridRow, filled, named_header
 from keras_bert_layers.data.source import InputFile
 from keras_bert_layers.data.table import Record
 from keras_bert_layers.errors import InputError, needing_extra
@@ -30,7 +30,7 @@ def is_parquet(source: InputFile) -> bool:
     return bool(re.match(rb"PAR1[\x00-\x1f]", source.head))
 
 
-def read_workbook(source: InputFile, known: Collection[str]) -> Iterator[Cells]:
+def read_workbook(source: InputFile, known: Collection[str]) -> Iterator[GridRow]:
     """Yield the rows of the first visible sheet with `known` column names, or else with cells."""
     with needing_extra("openpyxl", "tables"):
         import openpyxl
@@ -59,7 +59,7 @@ def read_workbook(source: InputFile, known: Collection[str]) -> Iterator[Cells]:
             yield from _rows(chosen)
 
 
-def _rows(sheet: Any) -> Iterator[Cells]:
+def _rows(sheet: Any) -> Iterator[GridRow]:
     sheet.reset_dimensions()  # some programs store wrong ones, which hide rows
     for number, values in enumerate(sheet.values, 1):
         yield number, [*map(Typed.of, values)] if any(values) or 0 in values else []

@@ -17,9 +17,7 @@ from keras_bert_layers.metrics.classes import (
     label_scores,
     regression_scores,
 )
-from keras_bert_layers.metrics.positive import positive_of
 from keras_bert_layers.tasks.classify.labels import MULTI_CLASS, MULTI_LABEL, REGRESSION
-from keras_bert_layers.tasks.classify.relevance import relevance, with_ranking
 from keras_bert_layers.tasks.task import Scored, collapse
 
 
@@ -29,10 +27,8 @@ def score(
     """`f1` is the positive label's for two classes, macro for more, and micro for multi-label."""
     asked, actual, reliability = rows.records("text", "text_pair"), rows["target"], Reliability()
     index = {name: position for position, name in enumerate(names)}
-    predicted, errors, truncated, likeness = list[Any](), {}, 0, []
+    predicted, errors, truncated = list[Any](), {}, 0
     odds = raw_logit and 0 <= min(actual) <= max(actual) <= 1  # such labels are probabilities
-    positive = positive_of(names, actual) if kind == MULTI_CLASS and len(names) == 2 else None
-    ranks = "text_pair" in rows and len(names) <= 2 and kind != MULTI_LABEL
     label: Any
     for row, (right, answer) in enumerate(zip(actual, answers, strict=True)):
         truncated += "truncated" in answer
@@ -50,8 +46,6 @@ def score(
             predicted.append(index[answer["label"]])
             label, found, sure = names[right], answer["label"], answer["score"]
             reliability.add([sure], [found == label])
-        if ranks:
-            likeness.append(relevance(answer, positive or 0))
         if found != label:
             errors[row] = asked[row] | {"label": label, "predicted": found, "confidence": sure}
     collapses = {}
@@ -65,9 +59,6 @@ def score(
     else:
         collapses = collapse((names[i] for i in predicted), actual)
         report = class_scores(names, np.array(actual), np.array(predicted))
-    if ranks:
-        grades = np.array(actual) if positive is None else np.equal(actual, positive)
-        report = with_ranking(report, rows, grades, np.array(likeness))
     report |= {} if kind == REGRESSION else {"calibration_error": reliability.error}
     columns = *asked[0], "label", "predicted", "confidence"
     report |= {"rows": len(rows), "truncated": truncated}

@@ -12,13 +12,15 @@ import numpy as np
 
 from keras_bert_layers.backend import Tensor, keras, tf
 from keras_bert_layers.data.names import Row
-from keras_bert_layers.data.rows import Rows, refuse_unasked_pairs
+from keras_bert_layers.data.reading import refuse_unasked_pairs
+from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.batching import CHUNK, Examples
 from keras_bert_layers.fitting.losses import IGNORED, BinaryCrossEntropy, CrossEntropy, SquaredError
 from keras_bert_layers.fitting.objectives import Objective, OutputLosses
 from keras_bert_layers.layers import windows
 from keras_bert_layers.metrics.agreement import RANKS, Agreement, same
+from keras_bert_layers.metrics.positive import named_positive
 from keras_bert_layers.tasks import frequencies
 from keras_bert_layers.tasks.abilities import (
     Abstains,
@@ -37,7 +39,6 @@ from keras_bert_layers.tasks.classify import (
     graph_labels,
     kept_head,
     long_texts,
-    relevance,
 )
 from keras_bert_layers.tasks.classify import labels as label_rules
 from keras_bert_layers.tasks.classify.label_cells import named
@@ -47,6 +48,7 @@ from keras_bert_layers.tasks.classify.options import (
     REGRESSION,
     ClassifyOptions,
 )
+from keras_bert_layers.tasks.classify.reading import ClassLabels
 from keras_bert_layers.tasks.classify.scores import score, score_abstaining
 from keras_bert_layers.tasks.classify.stored import STORED
 from keras_bert_layers.tasks.options import FITTED, Need, Options
@@ -66,6 +68,7 @@ from keras_bert_layers.tasks.task import (
 from keras_bert_layers.text.tokenizer import Tokenizer, as_strings
 
 MOST_CUT = 0.1  # of a new model's training rows. With more, it reads windows
+LOGIT = "logit"  # an output of the signatures, which `kbl.predict` leaves out
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +87,7 @@ class Classify(
     outputs: ClassVar = {"logits": Output((Axis.ROW, Axis.LABEL))}
     stored = STORED
     pipeline_tag = "text-classification"
-    label = "classes"
+    label = ClassLabels()
     dataset_keywords = ("class_weights",)
 
     @property
@@ -163,11 +166,8 @@ class Classify(
     def for_scoring(self, rows: Rows) -> Rows:
         """If the model can abstain, a row with a label that it lacks is one to decline."""
         if self.abstain_below is None:
-            rows = self.with_targets(rows)
-        else:
-            rows = self._with_rows_to_decline(rows)
-        relevance.require_candidates(rows, self.kind, self.labels)
-        return rows
+            return self.with_targets(rows)
+        return self._with_rows_to_decline(rows)
 
     def _with_rows_to_decline(self, rows: Rows) -> Rows:
         cells = named(rows, self.labels, strict=False)
@@ -256,8 +256,18 @@ class Classify(
             rows = tf.size(prepared.truncated)
             logits = windows.pool(logits, prepared.kept, rows, self.kind == REGRESSION)
         logits = logits if self.temperature == 1 else logits / self.temperature
-        ranks = self.sigmoid or (self.pairs and self.kind != REGRESSION)
-        return self._answer(logits) | relevance.logit_output(logits, self.labels, ranks)
+        return self._answer(logits) | self._log_odds(logits)
+
+    def _log_odds(self, logits: Tensor) -> Tensors:
+        """Beside the probability that a pair matches, give log-odds, which do not tie near 1."""
+        if not (self.sigmoid or (self.pairs and self.kind != REGRESSION)):
+            return {}
+        if len(self.labels) == 1:
+            return {LOGIT: logits[:, 0]}
+        positive = named_positive(self.labels)
+        if positive is None:
+            return {}
+        return {LOGIT: logits[:, positive] - logits[:, 1 - positive]}
 
     def _answer(self, logits: Tensor) -> Tensors:
         names = self.labels
@@ -300,8 +310,6 @@ class Classify(
         return chosen | {"scores": scores}
 
     def score(self, rows: Rows, predict: Predict) -> Scored:
-        if "text_pair" in rows:
-            predict = predict.including(relevance.LOGIT)
         answers = answers_to(rows.records("text", "text_pair"), predict)
         if self.abstain_below is not None:
             return score_abstaining(rows, list(answers), self.labels)

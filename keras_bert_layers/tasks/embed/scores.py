@@ -1,86 +1,91 @@
-"""An embedder's report, and its mistakes."""
+"""An embedder's similarities for pairs of texts, and its report on pairs that have scores."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import TypeVar
 
 import numpy as np
 
-from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
-from keras_bert_layers.metrics.correlations import DEPTH, correlations, ranking_scores, spearman
+from keras_bert_layers.io.progress import progress
+from keras_bert_layers.metrics.correlations import correlations, spearman
 from keras_bert_layers.metrics.intervals import correlation_interval
-from keras_bert_layers.tasks.task import Scored
-from keras_bert_layers.workflows.search.collection import Collection
-from keras_bert_layers.workflows.search.nearest import Hits, Searcher
+from keras_bert_layers.tasks.embed.losses import compare
+from keras_bert_layers.tasks.task import Predict, Scored
+
+T = TypeVar("T")
+
+BLOCK = 4096  # vectors that are held at a time
+MISTAKE_COLUMNS = ("text", "text_pair", "label", "predicted", "confidence")
 
 
-def score_pairs(rows: Rows, searcher: Searcher) -> Scored:
-    """Similarities against the pairs' scores."""
-    numbers = {text: number for number, text in enumerate(dict.fromkeys(rows["text"]))}
-    queries, of_row = searcher.queries([*numbers]), [numbers[text] for text in rows["text"]]
-    actual, found = np.array(rows["target"]), searcher.paired(queries, of_row, rows["text_pair"])
-    gaps = abs(np.argsort(np.argsort(actual)) - np.argsort(np.argsort(found))) / len(actual)
+class PairEmbedder:
+    """An embedder with a prompt for each side of a pair. It counts the `truncated` texts."""
+
+    def __init__(self, first: Predict, second: Predict, similarity: str) -> None:
+        self._first = first
+        self._second = second
+        self.similarity = similarity
+        self.truncated = 0
+
+    def first_vectors(self, texts: Sequence[str]) -> np.ndarray:
+        """Return a matrix with a row for each first text."""
+        vectors = self._vectors(self._first, texts, len(texts))
+        return np.concatenate([np.array(block) for block in in_blocks(vectors)])
+
+    def second_vectors(self, texts: Iterable[str], total: int) -> Iterator[np.ndarray]:
+        """Yield a vector for each of `total` second texts."""
+        return self._vectors(self._second, texts, total)
+
+    def similarities(
+        self, firsts: np.ndarray, indices: Sequence[int], texts: Sequence[str]
+    ) -> np.ndarray:
+        """Compare each second text with the row of `firsts` whose index is at its place."""
+        places_by_text: dict[str, list[int]] = {}
+        for place, text in enumerate(texts):
+            places_by_text.setdefault(text, []).append(place)
+        vectors = self.second_vectors(places_by_text, len(places_by_text))
+        first_of_place = np.array(indices)
+        found = np.empty(len(texts), "float32")
+        for block in in_blocks(zip(places_by_text.values(), vectors, strict=True)):
+            placed = ((place, vector) for places, vector in block for place in places)
+            for part in in_blocks(placed):
+                places, seconds = map(np.array, zip(*part, strict=True))
+                own_firsts = firsts[first_of_place[places], None]
+                found[places] = compare(own_firsts, seconds[:, None], self.similarity)[:, 0, 0]
+        return found
+
+    def _vectors(self, predict: Predict, texts: Iterable[str], total: int) -> Iterator[np.ndarray]:
+        answers = predict.with_arrays().stream({"text": text} for text in texts)
+        for answer in progress("Embedding", answers, unit="texts", total=total):
+            self.truncated += "truncated" in answer
+            yield np.asarray(answer["embedding"], "float32")
+
+
+def in_blocks(items: Iterable[T]) -> Iterator[list[T]]:
+    rest = iter(items)
+    return iter(lambda: list(islice(rest, BLOCK)), [])
+
+
+def score_pairs(rows: Rows, embedder: PairEmbedder) -> Scored:
+    """Correlate the pairs' similarities with their scores. A mistake is a gap between the ranks."""
+    index_of = {text: index for index, text in enumerate(dict.fromkeys(rows["text"]))}
+    firsts = embedder.first_vectors(list(index_of))
+    indices = [index_of[text] for text in rows["text"]]
+    found = embedder.similarities(firsts, indices, rows["text_pair"])
+    actual = np.array(rows["target"])
+    gaps = abs(_ranks(actual) - _ranks(found)) / len(actual)
     shown = rows.adding(label=rows["target"], predicted=found.tolist(), confidence=gaps.tolist())
-    keys = "text", "text_pair", "label", "predicted", "confidence"
-    wrong = {n: row for n, row in enumerate(shown.records(*keys)) if row["confidence"]}
-    report = correlations(actual, found)
-    report["spearman_interval"] = correlation_interval(np.c_[actual, found], spearman)
-    return Scored(report | {"rows": len(rows), "truncated": searcher.truncated}, wrong, keys)
-
-
-def score_search(rows: Rows, searcher: Searcher) -> tuple[Scored, list[Hits]]:
-    """A search for each query: in its corpus, or in a table among all the second texts."""
-    collection = collection_of(rows)
-    queries = searcher.queries([*collection.queries.values()])
-    hits = searcher.search(collection, queries, DEPTH)
-    report = scores_of(collection, hits)
-    sizes = {"rows": len(rows), "queries": len(queries), "documents": collection.size}
-    sizes["truncated"] = searcher.truncated
-    if collection.missing:
-        sizes["missing_documents"] = len(collection.missing)
-    triplets = [row for row in rows.records("text", "text_pair", "negative") if row.get("negative")]
-    if triplets and not rows.collection:
-        numbers = {text: number for number, text in enumerate(collection.queries)}
-        asked = [numbers[row["text"]] for row in triplets] * 2
-        texts = [row[role] for role in ("text_pair", "negative") for row in triplets]
-        right, wrong = np.split(searcher.paired(queries, asked, texts), 2)
-        report["triplet_accuracy"] = float(np.mean(wrong < right))
-    return Scored(report | sizes, *mistakes(rows, hits)), hits
-
-
-def collection_of(rows: Rows, negatives: bool = False) -> Collection:
-    """That which the rows came from; or else their second texts, and perhaps their negatives."""
-    if rows.collection:
-        return rows.collection
-    grades = {"text_pair": 1} | ({"negative": 0} if negatives and "negative" in rows else {})
-    judged = (
-        (line, query, text, grade)
-        for role, grade in grades.items()
-        for line, query, text in zip(rows.lines, rows["text"], rows[role], strict=True)
-        if text
-    )
-    return Collection.of_pairs(rows.origin, judged)
-
-
-def scores_of(collection: Collection, hits: Sequence[Hits]) -> Row:
-    each = zip(collection.grades.values(), hits, strict=True)
-    return ranking_scores(([x.get(key, 0) for key in own.ids], x.values()) for x, own in each)
-
-
-def mistakes(rows: Rows, hits: Sequence[Hits]) -> tuple[dict[int, Row], Sequence[str]]:
-    """The first row of each query whose best document is not relevant; and their columns."""
-    collection, firsts = collection_of(rows), dict[tuple[int, str], int]()
-    for number, place in enumerate(zip(rows.lines, rows["text"], strict=True)):
-        firsts.setdefault(place, number)
-    wrong = {
-        firsts[place]: (query, own.ids[0], float(own.scores[0]))
-        for (query, text), own in zip(collection.queries.items(), hits, strict=True)
-        if (place := (collection.lines[query], text)) in firsts
-        if own.ids and collection.grades[query].get(own.ids[0], 0) <= 0
+    records = shown.records(*MISTAKE_COLUMNS)
+    mistakes = {row: dict(records[row]) for row in np.flatnonzero(gaps).tolist()}
+    report = {
+        **correlations(actual, found),
+        "spearman_interval": correlation_interval(np.c_[actual, found], spearman),
+        "rows": len(rows),
+        "truncated": embedder.truncated,
     }
-    texts = collection.texts(key for _, key, _ in wrong.values())
-    ids = ("query_id", "predicted_id") if rows.collection else ()
-    columns, errors = ("text", "text_pair", "predicted", "confidence", *ids), {}
-    for n, (query, key, score) in wrong.items():
-        cells = rows["text"][n], rows["text_pair"][n], texts[key], score, query, key
-        errors[n] = dict(zip(columns, cells, strict=False))
-    return errors, columns
+    return Scored(report, mistakes, MISTAKE_COLUMNS)
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    return np.argsort(np.argsort(values))

@@ -14,7 +14,7 @@ from keras_bert_layers.backend import Tensor, tf
 from keras_bert_layers.data.cells import as_text
 from keras_bert_layers.data.names import MARKS, Row, is_number
 from keras_bert_layers.data.rows import Rows
-from keras_bert_layers.data.table import Schema
+from keras_bert_layers.data.schema import Schema
 from keras_bert_layers.errors import InputError, argument, first_few, quote
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.objectives import Objective
@@ -31,13 +31,12 @@ from keras_bert_layers.tasks.body import Body
 from keras_bert_layers.tasks.classify.labels import REGRESSION, encode_targets, numeral
 from keras_bert_layers.tasks.embed import losses, scores
 from keras_bert_layers.tasks.embed.options import EmbedOptions
+from keras_bert_layers.tasks.embed.reading import NO_NEGATIVE, PairScores
 from keras_bert_layers.tasks.embed.stored import STORED
 from keras_bert_layers.tasks.inputs import Column
 from keras_bert_layers.tasks.options import Options
-from keras_bert_layers.tasks.pairs import NO_NEGATIVE
 from keras_bert_layers.tasks.task import DEFAULT, Axis, Output, Predict, Scored, Task, tokenized
 from keras_bert_layers.text.tokenizer import Tokenizer
-from keras_bert_layers.workflows.search.nearest import Searcher
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +52,7 @@ class Embed(
     """A target is a pair's score, or a single text's vector."""
 
     outputs: ClassVar = {"embedding": Output((Axis.ROW, Axis.FEATURE))}
-    label = "scores"
+    label = PairScores()
     stored = STORED
     pipeline_tag = "sentence-similarity"
     keeps_length = True
@@ -204,15 +203,17 @@ class Embed(
             raise InputError(f"{argument('prompt', prompt)} is not one of this model's: {has}.")
         return DEFAULT
 
-    def searcher(self, predict: Predict, scored: bool = False) -> Searcher:
-        names = [name or AS_IT_IS for name in self.prompt_names(scored)]
-        first, second = map(predict.with_prompt, names)
-        return Searcher(first, second, self.similarity)
+    def pair_embedder(self, predict: Predict, scored: bool = False) -> scores.PairEmbedder:
+        """Return what embeds each side of a pair with its own prompt."""
+        first, second = (
+            predict.with_prompt(name or AS_IT_IS) for name in self.prompt_names(scored)
+        )
+        return scores.PairEmbedder(first, second, self.similarity)
 
     def score(self, rows: Rows, predict: Predict) -> Scored:
-        if "target" in rows:
-            return scores.score_pairs(rows, self.searcher(predict, scored=True))
-        return scores.score_search(rows, self.searcher(predict))[0]
+        if "target" not in rows:
+            raise InputError(f"{rows.origin.name} has no scores to compare the similarities with.")
+        return scores.score_pairs(rows, self.pair_embedder(predict, scored=True))
 
     def main_score(self, report: Row) -> str:
-        return "spearman" if "spearman" in report else "ndcg_at_10"
+        return "spearman" if "spearman" in report else super().main_score(report)

@@ -10,9 +10,10 @@ import numpy as np
 from keras_bert_layers.backend import keras
 from keras_bert_layers.data.memory import is_table
 from keras_bert_layers.data.names import Row
-from keras_bert_layers.data.opening import is_file
-from keras_bert_layers.data.rows import stream_rows
-from keras_bert_layers.data.table import Reading, Schema
+from keras_bert_layers.data.opening import as_table, is_file
+from keras_bert_layers.data.reading import stream_rows
+from keras_bert_layers.data.schema import Schema
+from keras_bert_layers.data.table import Reading
 from keras_bert_layers.fitting.batching import Batches
 from keras_bert_layers.fitting.steps import evaluator
 from keras_bert_layers.io.progress import progress
@@ -31,7 +32,8 @@ def score_corpus(model: keras.Model, corpus: Any, max_length: int | None, readin
     with tempfile.TemporaryDirectory() as store:
         options: Row = {"store": store, "max_length": max_length}
         if is_table(corpus):
-            options["text"] = [row["text"] for row, _ in stream_rows(corpus, Schema(), reading)]
+            rows = stream_rows(as_table(corpus, Schema(), reading), Schema())
+            options["text"] = [row["text"] for row in rows]
         else:  # its files are found once, as one may be a pipe
             options["corpus"] = find_corpus([corpus]) if is_file(corpus) else corpus
             options["store"] = None if is_file(corpus) and options["corpus"][0].is_dir() else store

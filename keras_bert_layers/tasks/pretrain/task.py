@@ -9,9 +9,10 @@ from typing import Any, ClassVar
 
 from keras_bert_layers.backend import keras, tf
 from keras_bert_layers.data.names import Row
-from keras_bert_layers.data.opening import given_by_keyword, is_file
-from keras_bert_layers.data.rows import stream_rows
-from keras_bert_layers.data.table import Reading, Schema
+from keras_bert_layers.data.opening import as_table, is_file
+from keras_bert_layers.data.reading import stream_rows
+from keras_bert_layers.data.schema import Schema
+from keras_bert_layers.data.table import Reading
 from keras_bert_layers.data.types import Report
 from keras_bert_layers.errors import InputError, refuse_unknown
 from keras_bert_layers.fitting.batching import Batches
@@ -79,9 +80,11 @@ class Pretrain(PretrainOptions, Task, DrawsExamples, AdaptsCalibration):
         if is_file(table):
             keywords["corpus"] = table
         elif table is not None:
-            column = {"text": keywords.get("text")}
-            rows = stream_rows(*given_by_keyword(table, self.schema(True), column))
-            keywords["text"] = [row.get("words", row.get("text")) for row, _ in rows]
+            schema = self.schema(labelled=True)
+            texts = as_table(table, schema, keywords={"text": keywords.get("text")})
+            keywords["text"] = [
+                row.get("words", row.get("text")) for row in stream_rows(texts, schema)
+            ]
         return examples.examples(model, **keywords)
 
     def score_corpus(

@@ -23,6 +23,7 @@ from keras_bert_layers.tasks.options import Need, Options
 from keras_bert_layers.tasks.qa import answers, examples
 from keras_bert_layers.tasks.qa.answers import OUTPUTS
 from keras_bert_layers.tasks.qa.options import QuestionOptions
+from keras_bert_layers.tasks.qa.reading import AnswerLabels
 from keras_bert_layers.tasks.qa.stored import STORED
 from keras_bert_layers.tasks.task import (
     DEFAULT,
@@ -47,7 +48,7 @@ class AnswerQuestions(QuestionOptions, Task):
     """A target is a question's answers, perhaps none."""
 
     outputs: ClassVar = dict.fromkeys(OUTPUTS, Output((Axis.ROW, Axis.TOKEN), PADDING_LOGIT))
-    label = "answers"
+    label = AnswerLabels()
     stored = STORED
     pipeline_tag = "question-answering"
     default_length = 384

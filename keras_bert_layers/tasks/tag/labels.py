@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from keras_bert_layers.data.checks import check_tags
 from keras_bert_layers.data.formats.conll import Tags
 from keras_bert_layers.data.label_names import name_of
 from keras_bert_layers.data.rows import Rows
@@ -13,6 +12,7 @@ from keras_bert_layers.data.source import Origin
 from keras_bert_layers.errors import InputError, argument, first_few, quote
 from keras_bert_layers.layers.tags import FILLER, OUTSIDE, has_prefix, marks_spans, parse_tag
 from keras_bert_layers.tasks.tag import schemes
+from keras_bert_layers.tasks.tag.reading import check_tags
 from keras_bert_layers.tasks.tag.tag_set import TagSet
 from keras_bert_layers.tasks.tag.words import Annotated, as_spans
 

@@ -12,7 +12,7 @@ import numpy as np
 from keras_bert_layers.backend import Tensor, keras
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
-from keras_bert_layers.data.table import Schema
+from keras_bert_layers.data.schema import Schema
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.losses import CrossEntropy
@@ -32,6 +32,7 @@ from keras_bert_layers.tasks.options import Need, Options
 from keras_bert_layers.tasks.tag import answers, examples, labels, schemes, scores
 from keras_bert_layers.tasks.tag.losses import Likelihood, Ranking
 from keras_bert_layers.tasks.tag.needs import needs_of
+from keras_bert_layers.tasks.tag.reading import EntityLabels
 from keras_bert_layers.tasks.tag.stored import STORED
 from keras_bert_layers.tasks.tag.tag_set import TagSet
 from keras_bert_layers.tasks.tag.words import BETWEEN, in_words, join_words
@@ -56,7 +57,7 @@ class Tag(TagSet, Task, NamedLabels, WeighsClasses, TakesWords, ChecksVersions):
     """A target is an `Annotated` text."""
 
     outputs: ClassVar = {"logits": Output((Axis.ROW, Axis.TOKEN, Axis.LABEL))}
-    label = "entities"
+    label = EntityLabels()
     stored = STORED
     pipeline_tag = "token-classification"
     lists = tuple(f"{name}s" for name in answers.FIELDS)

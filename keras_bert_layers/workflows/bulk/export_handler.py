@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from apache_beam.ml.inference.base import ModelHandler, PredictionResult
 
 from keras_bert_layers.data.names import Row
-from keras_bert_layers.data.table import Schema
+from keras_bert_layers.data.schema import Schema
 from keras_bert_layers.errors import InputError, quote, without_secrets
 from keras_bert_layers.inference.manifest import find_export, read_manifest
 from keras_bert_layers.inference.predicting import Predictor

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from keras_bert_layers.data.inputs import JOB, is_pipe, rows_in
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Located
-from keras_bert_layers.data.table import Reading, Schema
+from keras_bert_layers.data.schema import Schema
+from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.inference.manifest import find_export
 from keras_bert_layers.inference.predicting import Predictor

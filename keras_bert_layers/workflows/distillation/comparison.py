@@ -18,6 +18,7 @@ from keras_bert_layers.jobs.overlap import Overlap, without_training_rows
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.tasks.abilities import Calibrates
 from keras_bert_layers.tasks.lost_text import require_readable
+from keras_bert_layers.tasks.scoring import score_rows
 from keras_bert_layers.workflows.distillation.rows import inputs_of, is_labelled
 
 log = logging.getLogger(__name__)
@@ -43,13 +44,13 @@ class Comparison:
         student: TaskModel,
         train: Sequence[Row],
         held_out: Sequence[Row],
-        judged: Rows | None,
+        whole: Rows | None,
     ) -> Comparison:
-        """`judged` are the held-out rows with their corpus, if they are a search's judgements."""
-        dev = judged or Rows.of(held_out)
+        """`whole` are the held-out rows as they were read, if they are `scored_whole`."""
+        dev = whole or Rows.of(held_out)
         require_readable(student.tokenizer, dev)
         fresh, overlap = without_training_rows(dev, Rows.of(train))
-        if judged:
+        if whole:
             held_out = fresh.records("text", "text_pair")
             scored = fresh
         else:
@@ -62,7 +63,7 @@ class Comparison:
         """By labels, if enough rows have them. Else by the teacher's answers."""
         predictor = Predictor.of(self.student)
         if len(self.scored) >= FEWEST_SCORED:
-            return plain_scores(self.student.task.score(self.scored, predictor).report)
+            return plain_scores(score_rows(self.student.task, self.scored, predictor).report)
         answers = list(predictor.stream(self.texts))
         return {"agreement": self.teacher.task.agreement().score(self._teachers[0], answers)}
 
@@ -83,7 +84,7 @@ class Comparison:
         for name, model in {"teacher": self.teacher, "student": self.student}.items():
             side: Row = {"parameters": int(model.count_params()), "rows_per_second": timed[name][1]}
             if self.scored:
-                scored = model.task.score(self.scored, Predictor.of(model))
+                scored = score_rows(model.task, self.scored, Predictor.of(model))
                 scored.warn_of_collapse()
                 side |= plain_scores(scored.report)
             report[name] = side

@@ -10,18 +10,20 @@ from typing import Any
 from keras_bert_layers.data import memory
 from keras_bert_layers.data.corpus import are_documents, find_files, read_corpus
 from keras_bert_layers.data.names import Row
-from keras_bert_layers.data.opening import is_file, is_table_file
-from keras_bert_layers.data.rows import Rows, read_rows
+from keras_bert_layers.data.opening import as_table, is_file, is_in_dataset, is_table_file
+from keras_bert_layers.data.reading import read_rows
+from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.data.schema import Schema
 from keras_bert_layers.data.source import InputFile
-from keras_bert_layers.data.table import Reading, Schema
+from keras_bert_layers.data.table import Reading, Table
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.places import Place, place_of
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.tasks.lost_text import TEXT_ROLES
+from keras_bert_layers.tasks.scoring import ready_to_score
 from keras_bert_layers.tasks.tag.words import join_words
 from keras_bert_layers.workflows.distillation.teaching import Teaching
-from keras_bert_layers.workflows.search.qrels import find_judgements
 
 HELD_OUT, MOST_HELD_OUT = 0.05, 1000
 
@@ -29,13 +31,13 @@ HELD_OUT, MOST_HELD_OUT = 0.05, 1000
 def read(
     teacher: TaskModel, teaching: Teaching, train: Any, dev: Any, reading: Reading, out: Place
 ) -> tuple[list[Row], list[Row], Rows | None]:
-    """Those to train on, those to report on, and these with any corpus that they judge.
+    """Those to train on, those to report on, and these as read, if they are `scored_whole`.
 
     With no `dev`, some are held out.
     """
     schema = teaching.schema()
     uses = [(train, reading), *[(dev, reading.for_dev())] * (dev is not None)]
-    parts = [_sources(given, schema, own, out) for given, own in uses]
+    parts = [_sources(teacher, given, schema, own, out) for given, own in uses]
     files = [source for part in parts for source in part if isinstance(source, InputFile)]
     plain = [file for file in files if not is_table_file(file, schema)]
     # Named columns are those of the tables. If no file shows itself to be one, they all are.
@@ -44,10 +46,17 @@ def read(
     for sources, (_, own) in zip(parts, uses, strict=True):
         found.append([])
         for source in sources:
-            rows = _lines(source, schema) if source in plain else read_rows(source, schema, own)
+            if source in plain:
+                rows = _lines(source, schema)
+            elif isinstance(source, Table):
+                rows = read_rows(source, schema)
+            else:
+                rows = read_rows(as_table(source, schema, own), schema)
             found[-1] += _records(teacher, teaching, rows)
-            if rows.collection and own.use == "dev" and len(sources) > 1:
-                raise InputError(f"Judgements are scored alone, so give one {argument('dev')}.")
+            if rows.scored_whole and own.purpose == "dev" and len(sources) > 1:
+                raise InputError(
+                    f"{rows.origin.name} is scored alone, so give one {argument('dev')}."
+                )
         if not found[-1]:
             names = ", ".join(x.name for x in sources if isinstance(x, InputFile))
             raise InputError(f"There is no text in {names or 'the data'}.")
@@ -57,8 +66,9 @@ def read(
     if reading.labels and not any("target" in row for row in every):
         raise InputError(f"No file has labels, so {argument('labels')} has no use.")
     taught, held_out = found if dev is not None else _hold_out(teacher, every)
-    searched = dev is not None and rows.collection  # whose corpus only the rows as read still have
-    return taught, held_out, teacher.task.for_scoring(rows) if searched else None
+    if dev is not None and rows.scored_whole:
+        return taught, held_out, ready_to_score(teacher.task, rows)
+    return taught, held_out, None
 
 
 def inputs_of(teacher: TaskModel, row: Row) -> Row:
@@ -94,17 +104,19 @@ def files_digest(given: Any, out: Place) -> str | None:
     return digest(find_files(entries, out)) if all(place_of(x).is_file() for x in entries) else None
 
 
-def _sources(given: Any, schema: Schema, reading: Reading, out: Place) -> list[Any]:
+def _sources(
+    teacher: TaskModel, given: Any, schema: Schema, reading: Reading, out: Place
+) -> list[Any]:
     if memory.is_table(given):
         return [given]
     entries = [given] if is_file(given) else memory.as_list(given)
     if not is_in_memory(given):
-        judged = [entry for entry in entries if find_judgements(entry, reading)]
-        rest = [entry for entry in entries if entry not in judged]
-        files = find_files(rest, out) if rest or not judged else []
-        return [*judged, *(InputFile(file, reading.encoding) for file in files)]
-    table = memory.from_list(entries, schema)
-    if len(table.names) > len(schema.inputs) and schema.label != "scores":
+        datasets = [entry for entry in entries if is_in_dataset(entry, reading)]
+        rest = [entry for entry in entries if entry not in datasets]
+        files = find_files(rest, out) if rest or not datasets else []
+        return [*datasets, *(InputFile(file, reading.encoding) for file in files)]
+    table = as_table(entries, schema, reading, or_texts=True)
+    if len(table.names) > len(schema.inputs) and not teacher.task.pair_optional:
         raise InputError(
             f"Each row has {len(table.names)} texts, and this teacher reads one. To give labels, "
             "pass a DataFrame or a dict."

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_bert_layers.data.rows import Rows
-from keras_bert_layers.data.table import Schema
+from keras_bert_layers.data.schema import Schema
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.objectives import Batch, Objective
 from keras_bert_layers.layers.pooling import PADDING_LOGIT

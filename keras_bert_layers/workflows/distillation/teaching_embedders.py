@@ -9,7 +9,7 @@ import numpy as np
 from keras_bert_layers.backend import tf
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
-from keras_bert_layers.data.table import Schema
+from keras_bert_layers.data.schema import Schema
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.objectives import Batch, Objective

@@ -11,7 +11,7 @@ from typing import Any, NoReturn, Self
 from keras_bert_layers.backend import Tensor, keras, tf
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
-from keras_bert_layers.data.table import Schema
+from keras_bert_layers.data.schema import Schema
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.metrics.agreement import Agreement
@@ -45,6 +45,7 @@ from keras_bert_layers.text.tokenizer import Tokenizer
 from keras_bert_layers.text.vectors import count_at
 from keras_bert_layers.workflows.multitask import learning, scores
 from keras_bert_layers.workflows.multitask.branches import branch_out, layers_of
+from keras_bert_layers.workflows.multitask.reading import HeadLabels
 
 TAKEN = ("text", "words", "count", "invalid", *FLAGS, "rows", "confidence", "line", "row")
 
@@ -58,7 +59,7 @@ class JointTasks(Task, WeighsClasses, TakesWords, ChecksHead, ChecksVersions):
 
     name = "multitask"
     labels_by_output = True
-    label = "heads"
+    label = HeadLabels({})  # `schema` gives it the heads
 
     tasks: dict[str, Row] = field(default_factory=dict)
 
@@ -107,8 +108,10 @@ class JointTasks(Task, WeighsClasses, TakesWords, ChecksHead, ChecksVersions):
         return branch_out(body, self.heads)
 
     def schema(self, labelled: bool) -> Schema:
-        heads = {name: task.label or "" for name, task in self.learners.items() if labelled}
-        return Schema(label=self.label if labelled else None, words=bool(self.taggers), heads=heads)
+        label = None
+        if labelled:
+            label = HeadLabels({name: task.label for name, task in self.learners.items()})
+        return Schema(label=label, words=bool(self.taggers))
 
     def with_targets(self, rows: Rows) -> Rows:
         return learning.with_targets(rows, self.learners, scored=False)

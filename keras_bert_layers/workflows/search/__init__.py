@@ -17,4 +17,20 @@ def _import_mine() -> object:
     return mine
 
 
-add_workflow(Workflow(public_names={"mine": _import_mine}, add_commands=add_commands))
+def _register() -> None:
+    from keras_bert_layers.data.opening import DATASET_READERS
+    from keras_bert_layers.io.provenance import FOLDERS_OF_SPLITS
+    from keras_bert_layers.jobs.evaluate import WORKFLOW_SCORING
+    from keras_bert_layers.tasks.scoring import SCORERS
+    from keras_bert_layers.workflows.search import qrels, reranking, scores
+
+    DATASET_READERS.append(qrels.READER)
+    FOLDERS_OF_SPLITS.append(qrels.QRELS)
+    SCORERS.append(scores.SearchScorer())
+    SCORERS.append(reranking.CandidateScorer())
+    WORKFLOW_SCORING.append(reranking.scoring_for)
+
+
+add_workflow(
+    Workflow(public_names={"mine": _import_mine}, add_commands=add_commands, register=_register)
+)

@@ -1,4 +1,4 @@
-"""The `kbl mine` command."""
+"""The `kbl mine` command, and the flags that `kbl evaluate` has for a search."""
 
 from argparse import Namespace
 
@@ -6,6 +6,14 @@ from keras_bert_layers.jobs import flags
 
 
 def add_commands(commands: flags.Commands) -> None:
+    _add_mine(commands)
+    evaluate = commands.parser("evaluate")
+    second = "a cross-encoder that rescores an embedder's best 100 documents"
+    evaluate.add_argument("--rerank", metavar="MODEL", help=second)
+    evaluate.add_argument("--run", metavar="FILE", help="for each query's best 100, as a TREC run")
+
+
+def _add_mine(commands: flags.Commands) -> None:
     summary = "find hard negatives with an embedder, and write rows of query, pos and neg"
     parser = commands.add("mine", summary, _run_mine)
     add = parser.add_argument

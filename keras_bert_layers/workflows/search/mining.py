@@ -1,20 +1,24 @@
 """Hard negatives: the irrelevant documents that an embedder ranks highest for a query."""
 
 import logging
-from typing import Any
+from collections.abc import Sequence
+from typing import TypedDict
 
 import numpy as np
 
 from keras_bert_layers.backend import keras
-from keras_bert_layers.data.names import Row
-from keras_bert_layers.data.rows import read_rows
+from keras_bert_layers.data.opening import as_table
+from keras_bert_layers.data.reading import read_rows
 from keras_bert_layers.data.table import Reading
+from keras_bert_layers.data.types import Report
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.jobs.results import guard_for, table_writer
-from keras_bert_layers.tasks.embed.scores import collection_of
+from keras_bert_layers.tasks.embed.scores import PairEmbedder
 from keras_bert_layers.tasks.embed.task import Embed
+from keras_bert_layers.workflows.search.collection import Collection, collection_of
+from keras_bert_layers.workflows.search.nearest import search
 
 log = logging.getLogger(__name__)
 
@@ -22,9 +26,15 @@ MOST_NEGATIVES = 1000
 SPARE = 20  # further candidates, as some may be copies of others
 
 
+class MinedRow(TypedDict):
+    query: str
+    pos: list[str]
+    neg: list[str]
+
+
 def mine(
     model: keras.Model | PathLike,
-    train: Any,
+    train: object,
     out: PathLike,
     *,
     negatives: int = 3,
@@ -38,7 +48,7 @@ def mine(
     label: str | None = None,
     encoding: str | None = None,
     overwrite: bool = False,
-) -> Row:
+) -> Report:
     """Write a row of `query`, `pos` and `neg` for each query, to train an embedder or a reranker.
 
     Args:
@@ -75,40 +85,79 @@ def mine(
         )
     write = table_writer(out, guard_for([train], [model], overwrite))
     predictor = Predictor.of(model, max_length=max_length, precision=precision)
-    if not isinstance(task := predictor.task, Embed):
+    task = predictor.task
+    if not isinstance(task, Embed):
         raise InputError("Mining searches by vectors, so its model must be an embedder.")
     columns = {"text": text, "text_pair": text_pair, "negative": negative, "label": label}
     reading = Reading.of(**columns, encoding=encoding, split=split)
-    rows = read_rows(train, task.schema(labelled=True), reading)
+    schema = task.schema(labelled=True)
+    rows = read_rows(as_table(train, schema, reading), schema)
     if "label" in rows:
         raise InputError(
             f"{rows.origin.name} has scores, and mining takes only pairs that match. If all do, "
             f"give {argument('label', 'none')}."
         )
     predictor.require_readable(rows)
-    collection, searcher = collection_of(rows, negatives=True), task.searcher(predictor)
-    positives = dict[str, dict[str, None]]()  # by text, which two queries may share
-    for key, query in collection.queries.items():
-        positives.setdefault(query, {}).update(dict.fromkeys(collection.positives(key)))
-    asked = [*collection.queries.values()]
-    vectors = searcher.queries(asked)
-    cut = searcher.truncated
-    owners = [number for number, query in enumerate(asked) for _ in positives[query]]
-    scores = searcher.paired(vectors, owners, [x for query in asked for x in positives[query]])
-    ceilings, searcher.truncated = np.full(len(asked), np.inf, "float32"), cut
-    np.minimum.at(ceilings, owners, scores - margin * abs(scores))
-    hits = searcher.search(collection, vectors, negatives + SPARE, ceilings)
 
-    texts, mined = collection.texts(key for own in hits for key in own.ids), dict[str, Row]()
-    for query, own in zip(asked, hits, strict=True):
-        found = dict.fromkeys(texts[key] for key in own.ids)
-        usable = [x for x in found if x.strip() and x != query and x not in positives[query]]
-        if positives[query]:
-            mined[query] = {"query": query, "pos": [*positives[query]], "neg": usable[:negatives]}
-    counts = [len(row["neg"]) for row in mined.values()]
-    write(mined.values(), lambda: ("query", "pos", "neg"))
-    if short := sum(count < negatives for count in counts):
+    collection = collection_of(rows, with_negatives=True)
+    embedder = task.pair_embedder(predictor)
+    mined = _mined_rows(embedder, collection, negatives, margin)
+    write(mined, lambda: ("query", "pos", "neg"))
+    counts = [len(row["neg"]) for row in mined]
+    short = sum(count < negatives for count in counts)
+    if short:
         message = "%d of %d queries have fewer than %d documents that score low enough; see %s."
         log.warning(message, short, len(mined), negatives, argument("margin"))
-    sizes = {"queries": len(mined), "documents": collection.size, "negatives": sum(counts)}
-    return sizes | {"short": short, "truncated": searcher.truncated}
+    return {
+        "queries": len(mined),
+        "documents": collection.size,
+        "negatives": sum(counts),
+        "short": short,
+        "truncated": embedder.truncated,
+    }
+
+
+def _mined_rows(
+    embedder: PairEmbedder, collection: Collection, negatives: int, margin: float
+) -> list[MinedRow]:
+    """Return a row for each distinct query that has a positive."""
+    positives = _positives_by_text(collection)
+    queries = list(collection.queries.values())
+    vectors = embedder.first_vectors(queries)
+    ceilings = _ceilings(embedder, vectors, [positives[query] for query in queries], margin)
+    hits = search(embedder, collection, vectors, negatives + SPARE, ceilings)
+    texts = collection.texts(key for own in hits for key in own.ids)
+    mined: dict[str, MinedRow] = {}
+    for query, own in zip(queries, hits, strict=True):
+        if not positives[query]:
+            continue
+        found = dict.fromkeys(texts[key] for key in own.ids)
+        unusable = {query, *positives[query]}
+        usable = [text for text in found if text.strip() and text not in unusable]
+        mined[query] = {"query": query, "pos": positives[query], "neg": usable[:negatives]}
+    return list(mined.values())
+
+
+def _positives_by_text(collection: Collection) -> dict[str, list[str]]:
+    """Return the distinct positives by the text of their query, which two ids may share."""
+    positives: dict[str, list[str]] = {}
+    for key, query in collection.queries.items():
+        positives.setdefault(query, []).extend(collection.positives(key))
+    return {query: list(dict.fromkeys(texts)) for query, texts in positives.items()}
+
+
+def _ceilings(
+    embedder: PairEmbedder, queries: np.ndarray, positives: Sequence[Sequence[str]], margin: float
+) -> np.ndarray:
+    """Return the score that each query's negatives must stay below: a margin under a positive."""
+    indices = []
+    texts: list[str] = []
+    for index, own in enumerate(positives):
+        indices += [index] * len(own)
+        texts += own
+    truncated = embedder.truncated
+    scores = embedder.similarities(queries, indices, texts)
+    embedder.truncated = truncated  # the search counts these texts
+    ceilings = np.full(len(queries), np.inf, "float32")
+    np.minimum.at(ceilings, indices, scores - margin * abs(scores))
+    return ceilings

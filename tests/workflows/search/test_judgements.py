@@ -10,13 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keras_bert_layers as kbl
-from keras_bert_layers.data.rows import read_rows
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.tasks.embed.task import Embed
 from tests.data import ROOT
 from tests.helpers import small_encoder
 from tests.judgements import write_beir, write_trec
-from tests.reading import read_labelled, read_pairs
+from tests.reading import read_labelled, read_pairs, read_with
 
 CASES = ROOT / "tests" / "cases"
 CORPUS = {"d1": "good tea", "d2": "snow in oslo", "007": "好茶", "7": "a bad film"}
@@ -181,7 +180,7 @@ def test_a_corpus_that_lacks_many_judged_documents_is_not_scored(tmp_path, prese
     corpus = {f"d{n}": "tea" for n in range(present)}
     folder = write_beir(tmp_path, corpus, QUERIES, test=judged)
     with pytest.raises(kbl.InputError, match=f"Nor are {missing - 1} more"):
-        read_rows(folder, Embed().schema(True), Reading(use="test"))
+        read_with(Embed().schema(True), folder, Reading(purpose="test"))
 
 
 def test_trecs_files_are_found_under_the_names_of_their_downloads():

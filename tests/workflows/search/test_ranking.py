@@ -9,7 +9,8 @@ from scipy.special import logsumexp
 from sklearn.metrics import ndcg_score
 
 import keras_bert_layers as kbl
-from keras_bert_layers.workflows.search import nearest as search
+from keras_bert_layers.tasks.embed import scores as pair_scores
+from keras_bert_layers.workflows.search import nearest
 from tests.helpers import WORDS, randomised, small_encoder
 from tests.judgements import random_collection, write_beir
 from tests.reading import read_labelled, read_pairs
@@ -34,8 +35,8 @@ def cosines(model):
 
 @pytest.fixture
 def beir(tmp_path, monkeypatch):
-    monkeypatch.setattr(search, "BLOCK", 37)
-    monkeypatch.setattr(search, "MOST_VALUES", 200)
+    monkeypatch.setattr(pair_scores, "BLOCK", 37)
+    monkeypatch.setattr(nearest, "MOST_VALUES", 200)
     return write_beir(tmp_path / "beir", CORPUS, QUERIES, train=JUDGED, test=JUDGED)
 
 
@@ -113,7 +114,7 @@ def test_a_reranker_whose_probabilities_are_all_1_ranks_by_its_logits(options, m
 def test_of_equal_documents_the_greatest_ids_are_kept_whatever_their_order(
     step, model, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(search, "BLOCK", 256)
+    monkeypatch.setattr(pair_scores, "BLOCK", 256)
     ids = [f"d{n:04}" for n in range(1024)]
     corpus = dict.fromkeys(ids[::step], "good tea")
     folder = write_beir(tmp_path, corpus, {"q": "tea"}, test=[("q", ids[-2], 1)])

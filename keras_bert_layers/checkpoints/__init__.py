@@ -9,7 +9,7 @@ import tempfile
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from keras_bert_layers.backend import keras
 from keras_bert_layers.checkpoints import formats
@@ -24,7 +24,7 @@ from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.io.provenance import Provenance
 from keras_bert_layers.io.sources import opened
 from keras_bert_layers.layers.base import set_untracked
-from keras_bert_layers.models.given_labels import with_labels
+from keras_bert_layers.models.given_labels import GivenLabels, with_labels
 from keras_bert_layers.models.task_model import OurModel, TaskModel
 
 
@@ -33,7 +33,7 @@ def load(
     *,
     revision: str | None = None,
     lowercase: bool | None = None,
-    labels: Any = None,
+    labels: GivenLabels = None,
     kind: str | None = None,
 ) -> OurModel:
     """Open a checkpoint. No code that it names is ever run.
@@ -70,8 +70,9 @@ def load_as_stored(
     revision: str | None = None,
     lowercase: bool | None = None,
 ) -> OurModel:
-    """For a caller that has its own use for labels and a kind, if the checkpoint needs neither."""
-    return _load(source, revision, lowercase, partial(peft.read, load=_load_base, given=given))
+    """Open a checkpoint, and use `given` only for what an adapter's files do not say."""
+    read_adapter = partial(peft.read, load=_load_base, given=given)
+    return _load(source, revision, lowercase, read_adapter)
 
 
 def _load_base(source: str, revision: str | None) -> OurModel:
@@ -99,9 +100,10 @@ def _load(
         set_untracked(model.encoder, provenance=Provenance.read(given, path))
     require_finite(model, name)
     encoder = model.encoder
-    encoder.source, encoder.revision = name, revision
-    only_pretrained = not (isinstance(model, TaskModel) and model.task.label)
-    encoder.open_casing = only_pretrained and lowercase is None
+    encoder.source = name
+    encoder.revision = revision
+    fine_tuned = isinstance(model, TaskModel) and model.task.label is not None
+    encoder.open_casing = lowercase is None and not fine_tuned
     if isinstance(model, TaskModel):
         model.count_as_trained()
     if lowercase is not None:

@@ -4,7 +4,6 @@ import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -18,13 +17,14 @@ from keras_bert_layers.models.config import BertConfig
 from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.kinds import MODELS, head_named, stored_heads
 from keras_bert_layers.models.task_model import OurModel, all_weights
+from keras_bert_layers.tasks.options import Options
 from keras_bert_layers.text.tokenizer import Tokenizer
 from keras_bert_layers.text.vocabulary import SPECIAL_TOKENS
 
 log = logging.getLogger(__name__)
 
-# Rows of a token table that no text reached stay alike. In four published BERTs they spread 0.1 to
-# 0.3 times as widely as the rest; rows that are still as they were drawn, about 0.5 times.
+# Rows of an embedding matrix that no text reached stay alike. In four published BERTs they spread
+# 0.1 to 0.3 times as widely as the rest; rows that are still as they were drawn, about 0.5 times.
 UNTRAINED_SPREAD = 0.6
 POOLER = ("pooler/kernel", "pooler/bias", "pooler/dense/kernel", "pooler/norm/scale")
 
@@ -39,7 +39,7 @@ class Checkpoint:
     tokenizer: Tokenizer | None
     tensors: Mapping[str, StoredTensor]
     task: str | None = None  # None for a bare encoder
-    options: Mapping[str, Any] = field(default_factory=dict)
+    options: Options = field(default_factory=dict)
     family: Family = BERT
     saved_here: bool = False  # whether this package wrote its tokenizer beside its weights
     trained: frozenset[str] = frozenset()  # the encoder's tensors that have an optimizer's state
@@ -49,7 +49,7 @@ class Checkpoint:
         return Naming(self.form, head_named(self.task), self.family)
 
     def head_names(self, task: str, *paths: str) -> list[str]:
-        """What these weights would be called if the checkpoint were for that task."""
+        """Return what these weights would be called if the checkpoint were for that task."""
         return Naming(self.form, head_named(task), self.family).names(*paths)
 
     def holds(self, *paths: str) -> bool:
@@ -69,7 +69,8 @@ def assemble(checkpoint: Checkpoint) -> OurModel:
         model = Encoder(checkpoint.config, checkpoint.tokenizer, pooler=pooler)
         if checkpoint.task:
             model = MODELS[checkpoint.task](model, **checkpoint.options)
-    weights, naming = all_weights(model), checkpoint.naming
+    weights = all_weights(model)
+    naming = checkpoint.naming
     _check_tensors(checkpoint, {path: weight.shape for path, weight in weights.items()})
     _check_unused(checkpoint, sorted(checkpoint.tensors.keys() - naming.names(*weights)))
     for path, weight in weights.items():
@@ -79,8 +80,11 @@ def assemble(checkpoint: Checkpoint) -> OurModel:
 
 
 def require_finite(model: OurModel, source: str) -> None:
-    weights = all_weights(model).items()
-    if broken := [path for path, x in weights if not np.isfinite(ops.convert_to_numpy(x)).all()]:
+    broken = []
+    for path, weight in all_weights(model).items():
+        if not np.isfinite(ops.convert_to_numpy(weight)).all():
+            broken.append(path)
+    if broken:
         raise InputError(
             f"{source} has NaN or infinite values in {first_few(broken, 8)}. Its training "
             "diverged, or its file is damaged: use an earlier checkpoint, or another copy."
@@ -88,8 +92,9 @@ def require_finite(model: OurModel, source: str) -> None:
 
 
 def largest_matrices(config: BertConfig) -> Iterator[tuple[str, tuple[int, int]]]:
-    """The matrices that decide how much memory an encoder takes, with their shapes."""
-    width, narrow = config.hidden_size, config.embedding_size or config.hidden_size
+    """Yield the matrices that decide how much memory an encoder takes, with their shapes."""
+    width = config.hidden_size
+    narrow = config.embedding_size or width
     yield "embedding/tokens", (config.vocab_size, narrow)
     yield "embedding/positions", (config.max_positions, narrow)
     if config.num_tasks:
@@ -104,28 +109,41 @@ def largest_matrices(config: BertConfig) -> Iterator[tuple[str, tuple[int, int]]
 
 
 def require_bert(model: OurModel, form: str) -> None:
-    config, tokenizer = model.encoder.config, model.encoder.tokenizer
-    other = tokenizer and (tokenizer.pipeline or tokenizer.special_tokens != SPECIAL_TOKENS)
-    if config.family != "bert" or other or (tokenizer and tokenizer.template.two_separators):
-        what = "this tokenizer" if config.family == "bert" else config.family
-        raise InputError(
-            f'The format "{form}" holds only BERT with WordPiece, not {what}. Use "huggingface" '
-            'or "keras".'
-        )
+    """Refuse a model that is not BERT with WordPiece, for a format that holds nothing else."""
+    family = model.encoder.config.family
+    tokenizer = model.encoder.tokenizer
+    if family != "bert":
+        what = family
+    elif tokenizer and not _is_berts(tokenizer):
+        what = "this tokenizer"
+    else:
+        return
+    raise InputError(
+        f'The format "{form}" holds only BERT with WordPiece, not {what}. Use "huggingface" '
+        'or "keras".'
+    )
+
+
+def _is_berts(tokenizer: Tokenizer) -> bool:
+    if tokenizer.pipeline or tokenizer.template.two_separators:
+        return False
+    return tokenizer.special_tokens == SPECIAL_TOKENS
 
 
 def _check_vocabulary(checkpoint: Checkpoint) -> None:
     """Refuse a vocabulary that leaves out many of the tokens that the model was trained with."""
     if checkpoint.tokenizer is None or checkpoint.saved_here:
         return
-    entries, rows = len(checkpoint.tokenizer.vocabulary), checkpoint.config.vocab_size
+    entries = len(checkpoint.tokenizer.vocabulary)
+    rows = checkpoint.config.vocab_size
     rounded_up = any(rows == entries + -entries % step for step in (8, 16, 32, 64, 128))
     if entries >= 0.9 * rows or rounded_up:
         return
     [name] = checkpoint.naming.names("embedding/tokens")
-    table = checkpoint.tensors[name].read().astype(np.float32, copy=False)
-    used, spare = (part.std(axis=0).mean() for part in np.split(table, [entries]))
-    if spare > UNTRAINED_SPREAD * used:
+    matrix = checkpoint.tensors[name].read().astype(np.float32, copy=False)
+    used_spread = matrix[:entries].std(axis=0).mean()
+    spare_spread = matrix[entries:].std(axis=0).mean()
+    if spare_spread > UNTRAINED_SPREAD * used_spread:
         raise InputError(
             f"{checkpoint.source} has {entries} entries in its vocabulary, and {rows} rows in its "
             "token table, so the vocabulary is cut off or another model's. Copy in the model's "
@@ -135,17 +153,14 @@ def _check_vocabulary(checkpoint: Checkpoint) -> None:
 
 def _check_unused(checkpoint: Checkpoint, unused: Sequence[str]) -> None:
     """Refuse unused tensors that could change the model's answers, and warn of the rest."""
-    source, task = checkpoint.source, checkpoint.task
-    of_other_heads = set()
-    for other, head in stored_heads().items():
-        optional = (f"{layer}/{leaf}" for layer in head.optional for leaf in ("kernel", "bias"))
-        of_other_heads.update(checkpoint.head_names(other, *head.identifying_weights, *optional))
-    unknown = [name for name in unused if name not in of_other_heads and "pooler" not in name]
+    source = checkpoint.source
+    of_heads = _tensors_of_any_head(checkpoint)
+    unknown = [name for name in unused if name not in of_heads and "pooler" not in name]
     # Layers outside the encoder may lie before or after a head that was trained on labels.
-    if not (task and MODELS[task].TASK.label and head_named(task).identifying_weights):
-        [table] = checkpoint.naming.names("embedding/tokens")
-        encoder = re.split("(?<=[./])", table)[0]
-        unknown = [name for name in unknown if name.startswith(encoder)]
+    if not _has_fine_tuned_head(checkpoint):
+        [tokens] = checkpoint.naming.names("embedding/tokens")
+        encoder_prefix = re.split("(?<=[./])", tokens)[0]
+        unknown = [name for name in unknown if name.startswith(encoder_prefix)]
     if unknown:
         raise InputError(
             f"{source} has tensors that its config has no place for, and would answer differently "
@@ -155,11 +170,35 @@ def _check_unused(checkpoint: Checkpoint, unused: Sequence[str]) -> None:
         log.warning("%s has tensors that are not used: %s.", source, first_few(unused, 8))
 
 
+def _tensors_of_any_head(checkpoint: Checkpoint) -> set[str]:
+    """Return what every task's head would be called in this checkpoint."""
+    names = set()
+    for task, head in stored_heads().items():
+        paths = list(head.identifying_weights)
+        for layer in head.optional:
+            paths += [f"{layer}/kernel", f"{layer}/bias"]
+        names.update(checkpoint.head_names(task, *paths))
+    return names
+
+
+def _has_fine_tuned_head(checkpoint: Checkpoint) -> bool:
+    if checkpoint.task is None:
+        return False
+    task = MODELS[checkpoint.task].TASK
+    return task.label is not None and bool(task.stored.identifying_weights)
+
+
 def _check_tensors(checkpoint: Checkpoint, shapes: Mapping[str, Sequence[int]]) -> None:
-    source, tensors = checkpoint.source, checkpoint.tensors
-    places = {path: checkpoint.naming.stored(path) for path in shapes}
-    wanted = {name: p.shape(shapes[path]) for path, p in places.items() for name in p.names}
-    if missing := [f"{name} {shape}" for name, shape in wanted.items() if name not in tensors]:
+    """Check that the checkpoint has a tensor of floats, of the right shape, for each weight."""
+    source = checkpoint.source
+    tensors = checkpoint.tensors
+    wanted = {}
+    for path, shape in shapes.items():
+        stored = checkpoint.naming.stored(path)
+        for name in stored.names:
+            wanted[name] = stored.shape(shape)
+    missing = [f"{name} {shape}" for name, shape in wanted.items() if name not in tensors]
+    if missing:
         raise InputError(f"{source} lacks these tensors: {first_few(missing, 8)}.")
     for name, shape in wanted.items():
         found = tensors[name]

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,7 +28,8 @@ class Notes:
 
     @classmethod
     def of(cls, model: OurModel, config_fields: Iterable[str] = ()) -> Self:
-        encoder, task = model.encoder, model.task.name if isinstance(model, TaskModel) else None
+        encoder = model.encoder
+        task = model.task.name if isinstance(model, TaskModel) else None
         tokenizer = encoder.tokenizer.get_config() if encoder.tokenizer else {}
         tokenizer.pop("vocabulary", None)
         config = {name: getattr(encoder.config, name) for name in config_fields}
@@ -43,7 +44,8 @@ class Notes:
             if notes.task is not None and notes.task not in MODELS:
                 raise InputError(f"The task {notes.task!r} is unknown.")
             known = option_names(notes.task)
-            if unknown := [name for name in notes.options if name not in known]:
+            unknown = [name for name in notes.options if name not in known]
+            if unknown:
                 raise InputError(f"These options are unknown: {', '.join(unknown)}.")
         return notes
 
@@ -57,7 +59,7 @@ class Notes:
 
 
 def option_names(task: str | None) -> list[str]:
-    return [option.name for option in fields(MODELS[task].TASK)] if task else []
+    return MODELS[task].TASK.option_names() if task else []
 
 
 def warn_of_loss(form: str, lost: Iterable[str]) -> None:

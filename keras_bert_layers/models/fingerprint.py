@@ -2,7 +2,6 @@
 
 import hashlib
 from dataclasses import asdict
-from typing import Any
 
 from keras_bert_layers.backend import keras, layers_within, ops
 from keras_bert_layers.io.digests import digest
@@ -13,7 +12,7 @@ from keras_bert_layers.tasks.options import NOT_COMPARED
 
 
 def weights_digest(model: TokenModel) -> str:
-    """A fingerprint of a model's vocabulary and weights, whatever its name or format."""
+    """Return a fingerprint of a model's vocabulary and weights, whatever its name or format."""
     total = hashlib.sha256("\n".join(model.tokenizer.vocabulary).encode())
     for _, weight in sorted(model.named_weights().items()):
         total.update(weight.numpy())
@@ -21,26 +20,29 @@ def weights_digest(model: TokenModel) -> str:
 
 
 def saved_digest(model: OurModel) -> str:
-    """A fingerprint of the weights that a model uses, which saving and loading leave as it is."""
-    total, used = hashlib.sha256(), model.named_weights()
+    """Return a fingerprint of the weights that a model uses. Saving and loading keep it."""
+    total = hashlib.sha256()
+    used = model.named_weights()
     for path, weight in sorted(all_weights(model).items()):
         if path in used:
             total.update(ops.convert_to_numpy(weight))
     return total.hexdigest()[:16]
 
 
-def origin_of(model: keras.Model) -> dict[str, Any]:
-    """The record of the run that made these very weights; or else just the model's base."""
-    encoders = [model.encoder] if isinstance(model, OurModel) else layers_within(model)
-    known = next((x.provenance for x in encoders if isinstance(x, Encoder)), None)
-    recorded = known.record.get("weights") if known and isinstance(model, OurModel) else None
-    if known and recorded and recorded == saved_digest(model):
-        return known.record
-    return {"base": known and known.as_base(), "versions": versions()}
+def origin_of(model: keras.Model) -> dict[str, object]:
+    """Return the record of the run that made these very weights, or else just the model's base."""
+    layers = [model.encoder] if isinstance(model, OurModel) else layers_within(model)
+    provenance = next((x.provenance for x in layers if isinstance(x, Encoder)), None)
+    if provenance is None:
+        return {"base": None, "versions": versions()}
+    recorded = provenance.record.get("weights")
+    if isinstance(model, OurModel) and recorded and recorded == saved_digest(model):
+        return provenance.record
+    return {"base": provenance.as_base(), "versions": versions()}
 
 
 def base_digest(encoder: Encoder) -> str:
-    """A fingerprint of the weights that lie under an adapter."""
+    """Return a fingerprint of the weights that lie under an adapter."""
     total = hashlib.sha256()
     for path, weight in sorted(encoder.named_weights().items()):
         if in_body(path) and "/adapter/" not in path:
@@ -53,8 +55,8 @@ def in_body(path: str) -> bool:
     return path.startswith(("embedding/", "relative/", "block_"))
 
 
-def settings_of(model: TokenModel, role: str) -> dict[str, Any]:
-    """All else that decides a model's outputs, entry by entry, so that a change can be named."""
+def settings_of(model: TokenModel, role: str) -> dict[str, object]:
+    """Return all else that decides a model's outputs, by name, so that a change can be named."""
     values = model.encoder.config.stored() | model.tokenizer.get_config() | asdict(model.task)
     # Stored fingerprints lack these, and would seem to be another model's if they were counted.
     left_out = {"head_dropout", *model.task.defaults_of(NOT_COMPARED)}

@@ -1,8 +1,5 @@
 """The kinds of task model, by the names that checkpoints and exports record."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from keras_bert_layers.backend import register
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.models.task_model import OurModel, TaskModel
@@ -15,6 +12,7 @@ from keras_bert_layers.models.task_models import (
 )
 from keras_bert_layers.tasks.custom import Custom
 from keras_bert_layers.tasks.entry import TASKS
+from keras_bert_layers.tasks.options import Options
 from keras_bert_layers.tasks.stored_head import StoredHead
 from keras_bert_layers.tasks.task import Task
 
@@ -56,13 +54,16 @@ def head_named(task: str | None) -> StoredHead:
 
 
 def head_of(model: OurModel) -> StoredHead:
+    """Return how a model's head is stored."""
     if isinstance(model, TaskModel):
         return model.task.stored
     return StoredHead()
 
 
-def task_named(name: str, options: Mapping[str, Any]) -> Task:
-    """The task that an export records."""
-    if name not in MODELS and name != Custom.name:
+def task_named(name: str, options: Options) -> Task:
+    """Return the task that an export records."""
+    if name == Custom.name:
+        return Custom(**options)
+    if name not in MODELS:
         raise InputError(f"The task {name!r} is unknown. Upgrade keras-bert-layers.")
-    return (MODELS[name].TASK if name in MODELS else Custom)(**options)
+    return MODELS[name].TASK(**options)

@@ -9,7 +9,9 @@ from keras_bert_layers.models.config import BertConfig
 
 
 def embedding(config: BertConfig, **options: Any) -> PositionSegmentEmbedding:
-    own = {} if config.embedding_dropout is None else {"dropout": config.embedding_dropout}
+    common = _common(config)
+    if config.embedding_dropout is not None:
+        common["dropout"] = config.embedding_dropout
     return PositionSegmentEmbedding(
         config.vocab_size,
         config.hidden_size,
@@ -20,19 +22,21 @@ def embedding(config: BertConfig, **options: Any) -> PositionSegmentEmbedding:
         bias=bool(config.design.bias),
         num_tasks=config.num_tasks or 0,
         pad_id=None,  # `padding_mask` decides
-        **_common(config) | own | options,
+        **common | options,
     )
 
 
 def relative(config: BertConfig, **options: Any) -> RelativePositions:
     kind = config.design.relative
     width = config.num_heads if kind == "bias" else config.hidden_size
-    sizes: Any = kind, width, config.relative_buckets, config.relative_distance
-    return RelativePositions(*sizes, **_common(config) | options)
+    assert kind and config.relative_buckets and config.relative_distance
+    sizes = width, config.relative_buckets, config.relative_distance
+    return RelativePositions(kind, *sizes, **_common(config) | options)
 
 
 def block(config: BertConfig, number: int, **options: Any) -> EncoderBlock:
-    design, local = config.design, config.has_window(number)
+    design = config.design
+    local = config.has_window(number)
     return EncoderBlock(
         config.num_heads,
         config.intermediate_size,
@@ -50,7 +54,7 @@ def block(config: BertConfig, number: int, **options: Any) -> EncoderBlock:
     )
 
 
-def pooler(config: BertConfig, **options: Any) -> Pooler | SharedHead:
+def pooler(config: BertConfig, **options: object) -> Pooler | SharedHead:
     stddev = config.initializer_range
     if config.head_activation:
         return SharedHead(config.head_activation, config.layer_norm_epsilon, stddev, **options)

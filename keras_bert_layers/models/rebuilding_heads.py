@@ -21,8 +21,9 @@ M = TypeVar("M", bound=TaskModel)
 
 @contextmanager
 def unannounced(encoder: Encoder) -> Iterator[None]:
-    """For building a model whose layers will not stay random, so that none is logged as new."""
-    source, encoder.source = encoder.source, None
+    """Log no layer as new, for a model whose layers will not stay random."""
+    source = encoder.source
+    encoder.source = None
     try:
         yield
     finally:
@@ -30,10 +31,7 @@ def unannounced(encoder: Encoder) -> Iterator[None]:
 
 
 def with_task(model: M, task: Task, keep: Collection[str] | None = None) -> M:
-    """A model on the same encoder with other options, and the old weights of some or all layers.
-
-    A layer that has grown, as with new labels, keeps the weights of the old ones.
-    """
+    """Rebuild a model's head with other options. The layers in `keep`, or all, are copied."""
     with unannounced(model.encoder):
         new = type(model)(model.encoder, **task.options())
     new.take_openness_of(model)
@@ -42,11 +40,13 @@ def with_task(model: M, task: Task, keep: Collection[str] | None = None) -> M:
 
 
 def copy_head(old: TaskModel, new: TaskModel, keep: Collection[str] | None = None) -> None:
+    """Copy head layers by name. One that has grown, as with new labels, keeps its new part."""
     weights = named_weights(**new.head)
     kept = {name: layer for name, layer in old.head.items() if keep is None or name in keep}
     for path, weight in named_weights(**kept).items():
         value = np.array(ops.convert_to_numpy(weights[path]))
-        value[tuple(map(slice, weight.shape))] = ops.convert_to_numpy(weight)
+        old_part = tuple(slice(size) for size in weight.shape)
+        value[old_part] = ops.convert_to_numpy(weight)
         weights[path].assign(value)
 
 

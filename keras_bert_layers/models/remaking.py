@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from keras_bert_layers.backend import keras
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.models.feeds import FEEDS, Made, is_dataset
 from keras_bert_layers.tasks.options import SHAPES_EXAMPLES
 
 
-def _made(x: Any) -> Made | None:
-    """How `x` was made, if it is a task model's `kbl.dataset`."""
-    return FEEDS[x].made if is_dataset(x) and x in FEEDS else None
+def _made(x: object) -> Made | None:
+    """Return how `x` was made, if it is a task model's `kbl.dataset`."""
+    if is_dataset(x) and x in FEEDS:
+        return FEEDS[x].made
+    return None
 
 
-def settled_by(model: keras.Model, x: Any, held_out: Any) -> Any:
+def settled_by(model: keras.Model, x: object, held_out: object) -> object:
     """Settle the model's open options by its training data, and return that data."""
     x = up_to_date(model, x)
     made = _made(x)
     if made is None:
         validation = _made(held_out)
-        if is_dataset(x) and (not model.openness.new or (validation and validation.settled)):
+        settled_by_validation = validation is not None and validation.settled
+        if is_dataset(x) and (settled_by_validation or not model.openness.new):
             _refuse_unmet_needs(model, held_out)
         model.settle(None)
     elif not (made.settled and made.is_for(model) and made.task == model.task):
@@ -29,8 +30,11 @@ def settled_by(model: keras.Model, x: Any, held_out: Any) -> Any:
     return up_to_date(model, x)
 
 
-def _refuse_unmet_needs(model: keras.Model, held_out: Any) -> None:
-    """A `kbl.dataset` that was mapped or repeated hides its rows, and cannot be remade."""
+def _refuse_unmet_needs(model: keras.Model, held_out: object) -> None:
+    """Refuse to train if the rows of one of this model's datasets call for other options.
+
+    A `kbl.dataset` that was mapped or repeated hides its rows, and cannot be made again.
+    """
     for source in list(FEEDS):
         made = _made(source)
         if source is held_out or made is None or not made.is_for(model):
@@ -43,8 +47,8 @@ def _refuse_unmet_needs(model: keras.Model, held_out: Any) -> None:
             )
 
 
-def up_to_date(model: keras.Model, x: Any) -> Any:
-    """A `kbl.dataset` is made again if the model would now make another of the same rows."""
+def up_to_date(model: keras.Model, x: object) -> object:
+    """Return `x`, or a new `kbl.dataset` if the model would now make another of its rows."""
     made = _made(x)
     if made is None:
         return x

@@ -1,5 +1,7 @@
 """The five models that users build. Each hands its arguments to its task."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_bert_layers.backend import ops, register
+from keras_bert_layers.backend import ops, register, tf
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.layers.tags import OUTSIDE, tag_types
 from keras_bert_layers.models.encoder import Encoder
@@ -67,8 +69,8 @@ class Classifier(TaskModel):
 
     def __init__(
         self,
-        encoder: "Encoder | Embedder",
-        labels: Sequence[Any] | Mapping[str, str] | int | None = None,
+        encoder: Encoder | Embedder,
+        labels: Sequence[object] | Mapping[str, str] | int | None = None,
         *,
         kind: str | None = None,
         pairs: bool | None = None,
@@ -80,7 +82,7 @@ class Classifier(TaskModel):
         temperature: float = 1.0,
         thresholds: Sequence[float] | None = None,
         abstain_below: float | None = None,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         names = label_names(["score"] if labels is None else labels)
         if thresholds is not None:
@@ -157,13 +159,15 @@ class Tagger(TaskModel):
         max_entity_length: int | None = None,
         dropout: float | None = None,
         max_length: int | None = None,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         names = label_names(labels)
         longest = max_entity_length
         if head == "spans":
-            names = tag_types(names) if OUTSIDE in names else names
-            longest = LONGEST_ENTITY if longest is None else longest
+            if OUTSIDE in names:
+                names = tag_types(names)
+            if longest is None:
+                longest = LONGEST_ENTITY
         super().__init__(
             encoder,
             labels=names,
@@ -175,7 +179,7 @@ class Tagger(TaskModel):
             max_length=max_length,
             **kwargs,
         )
-        if max_entity_length is None:
+        if max_entity_length is None:  # the default is no choice of the user's
             given = self.openness.given - {"max_entity_length"}
             self.openness = replace(self.openness, given=given)
 
@@ -207,10 +211,15 @@ class QuestionAnswerer(TaskModel):
         allow_no_answer: bool | None = None,
         max_answer_length: int | None = None,
         max_length: int | None = None,
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
-        options = {"allow_no_answer": allow_no_answer, "max_answer_length": max_answer_length}
-        super().__init__(encoder, max_length=max_length, **options, **kwargs)
+        super().__init__(
+            encoder,
+            allow_no_answer=allow_no_answer,
+            max_answer_length=max_answer_length,
+            max_length=max_length,
+            **kwargs,
+        )
 
 
 @register
@@ -254,7 +263,7 @@ class Embedder(TaskModel):
         default_prompt: str | None = None,
         similarity: str = "cosine",
         dimensions: Sequence[int] = (),
-        **kwargs: Any,
+        **kwargs: object,
     ) -> None:
         super().__init__(
             encoder,
@@ -293,13 +302,14 @@ class Pretrainer(TaskModel):
     """
 
     TASK = Pretrain
+    task: Pretrain
 
     def __init__(
-        self, encoder: Encoder, *, nsp: bool = True, max_length: int | None = None, **kwargs: Any
+        self, encoder: Encoder, *, nsp: bool = True, max_length: int | None = None, **kwargs: object
     ) -> None:
         super().__init__(encoder, nsp=nsp, max_length=max_length, **kwargs)
 
-    def with_nsp(self, nsp: bool) -> "Pretrainer":
+    def with_nsp(self, nsp: bool) -> Pretrainer:
         """Add or remove next sentence prediction.
 
         Args:
@@ -314,9 +324,9 @@ class Pretrainer(TaskModel):
         """
         if nsp and self.encoder.source:
             log.warning("The next-sentence head on %s is new, and random.", self.encoder.source)
-        return with_task(self, replace(self.task, nsp=nsp), keep=["mlm"])  # type: ignore[call-arg]
+        return with_task(self, replace(self.task, nsp=nsp), keep=["mlm"])
 
-    def start_from_frequencies(self, batches: Any) -> None:
+    def start_from_frequencies(self, batches: tf.data.Dataset) -> None:
         """Set the masked LM's bias to the log of each token's frequency, before any training.
 
         A new model then guesses as well as counting does, and spends no steps on learning that.
@@ -348,7 +358,9 @@ def _descriptions_in(labels: object) -> dict[str, str]:
 
 
 def label_names(labels: Any) -> list[str]:
-    names = [str(n) for n in (range(int(labels)) if isinstance(labels, Integral) else labels)]
+    """Return labels as distinct names. A number stands for so many, counted from 0."""
+    listed = range(int(labels)) if isinstance(labels, Integral) else labels
+    names = [str(label) for label in listed]
     if isinstance(labels, str) or len(set(names)) != len(names) or not names:
         raise InputError(f"labels must be a list of distinct names, or a number, not {labels!r}.")
     return names

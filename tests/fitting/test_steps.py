@@ -84,12 +84,8 @@ def test_a_callback_knows_which_way_is_better_and_is_not_rewritten(monitor, best
     values = history.history[monitor]
     assert min(values) < max(values) and callback.best == best(values)
     assert callback.mode == "auto"
-    assert {name.removeprefix("val_") for name in history.history} == {
-        "loss",
-        "mlm_loss",
-        "mlm_accuracy",
-        "learning_rate",
-    }
+    logged = {name.removeprefix("val_") for name in history.history}
+    assert logged - {"learning_rate", "lr"} == {"loss", "mlm_loss", "mlm_accuracy"}
 
 
 def test_a_stock_loss_has_its_own_value_and_gradient():

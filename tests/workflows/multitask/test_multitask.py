@@ -11,6 +11,7 @@ from keras_bert_layers.backend import keras
 from keras_bert_layers.serving.checking import check
 from keras_bert_layers.serving.inspection import nodes_of
 from keras_bert_layers.serving.loader import read_graph
+from keras_bert_layers.tasks.abilities import breaking_changes, width_may_change
 from tests.helpers import newer_encoder, randomised, slow_except, small_encoder
 
 TAGS = ["O", "B-LOC", "I-LOC"]
@@ -208,3 +209,17 @@ def test_an_adapter_under_several_heads_trains_in_half_precision_and_is_saved(tm
     kbl.save(model, tmp_path / "adapter", format="peft")
     export = kbl.export(model, tmp_path / "export", target="x86")
     assert_same(kbl.predict(export, TEXTS), kbl.predict(tmp_path / "adapter", TEXTS))
+
+
+def test_a_new_version_may_add_a_head_or_a_last_label_and_nothing_else():
+    encoder = small_encoder(num_layers=1)
+
+    def task(**labels):
+        return kbl.MultiTask({name: kbl.Classifier(encoder, x) for name, x in labels.items()}).task
+
+    old = task(mood=["bad", "good"])
+    assert not list(breaking_changes(old, task(mood=["bad", "good", "mixed"], topic=["a", "b"])))
+    assert list(breaking_changes(old, task(topic=["a", "b"]))) == ["there would be no head mood"]
+    [change] = breaking_changes(old, task(mood=["good", "bad"]))
+    assert change.startswith("in mood, the labels would be")
+    assert width_may_change(old, "mood.scores") and not width_may_change(old, "truncated")

@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any
 
 from keras_bert_layers.data.formats.delimited import is_named_table
 from keras_bert_layers.data.formats.json_records import is_json, read_json
@@ -25,7 +24,7 @@ from keras_bert_layers.errors import InputError, argument, first_few, quote
 from keras_bert_layers.io.places import PathLike, Place, lasting_folder, place_of, reachable
 from keras_bert_layers.io.remote import Url
 
-_piped = cache(lasting_folder)  # one folder, so that several copies keep their order
+_folder_for_pipes = cache(lasting_folder)  # one folder, so that several copies keep their order
 MAX_PIECE = 20_000  # characters
 SENTENCE_ENDS = (". ", "! ", "? ", "。", "！", "？")
 # What a file, a glob or a URL looks like, and a sentence does not.
@@ -42,12 +41,11 @@ def find_files(sources: Sequence[PathLike | Url], apart_from: Place | None = Non
     `apart_from`, in which a job writes.
     """
     found: list[Place] = []
-    own = f"{apart_from.resolve()}/" if apart_from else "\0"
     for source in sources:
         place = place_of(source)
-        files = [*(_remote_files(place) if isinstance(place, Url) else _local_files(place))]
-        if not f"{place.resolve()}/".startswith(own):
-            files = [file for file in files if not str(file.resolve()).startswith(own)]
+        files = list(_remote_files(place) if isinstance(place, Url) else _local_files(place))
+        if not is_within(place, apart_from):
+            files = [file for file in files if not is_within(file, apart_from)]
         if not files:
             raise InputError(f"No file found at {source}.")
         found += files
@@ -59,7 +57,12 @@ def find_files(sources: Sequence[PathLike | Url], apart_from: Place | None = Non
     return list(unique.values())
 
 
-def are_documents(entries: Sequence[Any]) -> bool:
+def is_within(place: Place, folder: Place | None) -> bool:
+    """Whether a place is a folder, or lies under it."""
+    return folder is not None and f"{place.resolve()}/".startswith(f"{folder.resolve()}/")
+
+
+def are_documents(entries: Sequence[object]) -> bool:
     """Whether a list holds the text itself: no entry names a file, and some could not."""
     if any(isinstance(entry, os.PathLike | Url) for entry in entries):
         return False
@@ -69,8 +72,8 @@ def are_documents(entries: Sequence[Any]) -> bool:
     return len(texts) < len(entries) or not all(map(PATH.fullmatch, texts))
 
 
-def write_documents(documents: Sequence[Any], path: Path) -> Path:
-    """Each document is a text, or a list of its paragraphs or sentences."""
+def write_documents(documents: Sequence[object], path: Path) -> Path:
+    """Write JSON Lines. Each document is a text, or a list of its paragraphs or sentences."""
     with path.open("w") as file:
         for number, document in enumerate(documents):
             parts = document if isinstance(document, list | tuple) else [document]
@@ -87,60 +90,83 @@ def read_corpus(
 
     A paragraph longer than MAX_PIECE characters comes in pieces. `text` names a table's column.
     """
-    source, paragraphs = InputFile(path, encoding), None
-    if not (is_workbook(source) or is_parquet(source)) and text in (None, WHOLE_LINE):
-        first_line = source.preview.lstrip().partition("\n")[0].strip()
-        if not text and is_json(source):
-            paragraphs = _json_lines(source)
-        elif DOC_TAG.fullmatch(first_line):
-            paragraphs = _wikiextractor(source)
-        elif WIKITEXT_TITLE.fullmatch(first_line):
-            paragraphs = _wikitext(source)
-        elif text or not is_named_table(source, KNOWN):
-            paragraphs = (line or None for line in _lines(source))
-    if paragraphs is None:
-        rows = stream_rows(as_table(source, Schema(), Reading.of(text=text)), Schema())
-        paragraphs = chain.from_iterable(_document(row["text"]) for row in rows)
     in_document = False
-    for paragraph in chain(paragraphs, [None]):
-        if paragraph or (paragraph is None and in_document):
+    for paragraph in _paragraphs(InputFile(path, encoding), text):
+        if paragraph:
+            in_document = True
             yield paragraph
-            in_document = paragraph is not None
+        elif paragraph is None and in_document:
+            in_document = False
+            yield None
+    if in_document:
+        yield None
+
+
+def _paragraphs(file: InputFile, column: str | None) -> Iterator[str | None]:
+    """Tell a file's format. The result may have empty paragraphs and empty documents."""
+    if is_workbook(file) or is_parquet(file) or column not in (None, WHOLE_LINE):
+        return _table_of_documents(file, column)
+    if not column and is_json(file):
+        return _json_lines(file)
+    if DOC_TAG.fullmatch(file.first_line.strip()):
+        return _wikiextractor(file)
+    if WIKITEXT_TITLE.fullmatch(file.first_line.strip()):
+        return _wikitext(file)
+    if not column and is_named_table(file, KNOWN):
+        return _table_of_documents(file, column)
+    return (line or None for line in _lines(file))
+
+
+def _table_of_documents(file: InputFile, column: str | None) -> Iterator[str | None]:
+    table = as_table(file, Schema(), Reading.of(text=column))
+    for row in stream_rows(table, Schema()):
+        yield from _document(row["text"])
 
 
 def _local_files(path: Path) -> Iterator[Place]:
     if str(path) == "-" or (path.exists() and not (path.is_file() or path.is_dir())):
         # A corpus is read more than once, and a pipe cannot be.
-        copy = _piped() / ("standard input" if str(path) == "-" else path.name)
+        copy = _folder_for_pipes() / ("standard input" if str(path) == "-" else path.name)
         with InputFile(path).binary() as stream, copy.open("wb") as file:
             shutil.copyfileobj(stream, file)
         yield copy
         return
+    if path.exists():
+        yield from _files_under(path)
+        return
     # Path.glob takes no absolute patterns, and matches hidden files.
-    for match in [path] if path.exists() else glob.glob(str(path), recursive=True):  # noqa: PTH207
+    for match in glob.glob(str(path), recursive=True):  # noqa: PTH207
         yield from _files_under(Path(match))
 
 
 def _remote_files(url: Url) -> Iterator[Place]:
-    for match in [url] if url.exists() else [m for m in url.matches() if m.name[:1] != "."]:
-        shown = (name for name in match.files() if "/." not in f"/{name}")
-        yield from [match] if match.is_file() else (match / name for name in shown)
+    matches = [url]
+    if not url.exists():
+        matches = [match for match in url.matches() if not match.name.startswith(".")]
+    for match in matches:
+        if match.is_file():
+            yield match
+        else:
+            yield from (match / name for name in match.files() if "/." not in f"/{name}")
 
 
 def _files_under(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     if not reachable(path).is_dir():
         yield path
-    elif (real := path.resolve()) not in above:  # a link may lead back up the tree
-        try:
-            entries = [entry for entry in path.iterdir() if not entry.name.startswith(".")]
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-        for entry in entries:
-            yield from _files_under(entry, (*above, real))
+        return
+    real = path.resolve()
+    if real in above:  # a link has led back up the tree
+        return
+    try:
+        entries = [entry for entry in path.iterdir() if not entry.name.startswith(".")]
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    for entry in entries:
+        yield from _files_under(entry, (*above, real))
 
 
 def _cut(text: str) -> int:
-    """Where to end a piece: after a sentence, or else a word, in its second half."""
+    """Return where to end a piece: after a sentence, or else a word, in its second half."""
     for marks in (SENTENCE_ENDS, (" ", "\t", "，")):
         position = max(text.rfind(mark, MAX_PIECE // 2, MAX_PIECE) for mark in marks)
         if position >= 0:
@@ -157,26 +183,34 @@ def _pieces(line: str) -> Iterator[str]:
     yield line[start:].strip()
 
 
-def _lines(source: InputFile) -> Iterator[str]:
-    """Stripped lines, long ones in pieces. Only a blank line gives ""."""
-    held, blank = "", True
-    for _, piece in chain(source.pieces(MAX_PIECE), [(0, "\n")]):
+def _lines(file: InputFile) -> Iterator[str]:
+    """Yield stripped lines, long ones in pieces. Only a blank line gives ""."""
+    held = ""
+    has_yielded = False  # a piece of this line
+    for _, piece in chain(file.pieces(MAX_PIECE), [(0, "\n")]):
         held += piece
         while len(held) > MAX_PIECE:
             end = _cut(held)
-            if text := held[:end].strip():
-                yield text
-                blank = False
+            text = held[:end].strip()
             held = held[end:]
-        if piece[-1] == "\n":
-            if (text := held.strip()) or blank:
+            if text:
                 yield text
-            held, blank = "", True
+                has_yielded = True
+        if piece[-1] == "\n":
+            text = held.strip()
+            if text or not has_yielded:
+                yield text
+            held = ""
+            has_yielded = False
 
 
 def _document(text: str, title: object = None) -> Iterator[str | None]:
-    first, *rest = re.split(r"\r\n?|\n", text.strip())
-    yield from chain.from_iterable(map(_pieces, rest if first.strip() == title else [first, *rest]))
+    """Yield a text's paragraphs, without a first one that repeats its title, and then None."""
+    lines = re.split(r"\r\n?|\n", text.strip())
+    if lines[0].strip() == title:
+        del lines[0]
+    for line in lines:
+        yield from _pieces(line)
     yield None
 
 
@@ -185,24 +219,28 @@ def _unescaped(text: str) -> str:
     return re.sub(r"&#?\w+;", lambda entity: html.unescape(entity[0]), text)
 
 
-def _json_lines(source: InputFile) -> Iterator[str | None]:
-    for line, record in read_json(source):
-        if not isinstance(record, dict | str):
-            raise source.error(line, f"expected an object or a text, found {quote(record)}.")
-        named = {"text": record} if isinstance(record, str) else record
-        fields = {name_key(name): value for name, value in named.items()}
-        if not isinstance(text := fields.get("text"), str):
+def _json_lines(file: InputFile) -> Iterator[str | None]:
+    for line, record in read_json(file):
+        if isinstance(record, str):
+            record = {"text": record}
+        if not isinstance(record, dict):
+            raise file.error(line, f"expected an object or a text, found {quote(record)}.")
+        fields = {name_key(name): value for name, value in record.items()}
+        text = fields.get("text")
+        if not isinstance(text, str):
             keys = first_few(list(map(quote, record)), 20)
             cure = f"Name another with {argument('text')}."
-            raise source.error(line, f"expected a string named 'text'; the keys are {keys}. {cure}")
-        from_wikipedia = "?curid=" in str(fields.get("url"))
-        yield from _document(_unescaped(text) if from_wikipedia else text, fields.get("title"))
+            raise file.error(line, f"expected a string named 'text'; the keys are {keys}. {cure}")
+        if "?curid=" in str(fields.get("url")):  # from WikiExtractor
+            text = _unescaped(text)
+        yield from _document(text, fields.get("title"))
 
 
-def _wikiextractor(source: InputFile) -> Iterator[str | None]:
+def _wikiextractor(file: InputFile) -> Iterator[str | None]:
     title = None
-    for line in filter(None, _lines(source)):
-        if tag := DOC_TAG.fullmatch(line):
+    for line in filter(None, _lines(file)):
+        tag = DOC_TAG.fullmatch(line)
+        if tag:
             title = html.unescape(tag[1] or "").strip()
             yield None
         elif line == "</doc>":
@@ -213,10 +251,10 @@ def _wikiextractor(source: InputFile) -> Iterator[str | None]:
             title = None
 
 
-def _wikitext(source: InputFile) -> Iterator[str | None]:
+def _wikitext(file: InputFile) -> Iterator[str | None]:
     # A formula can look like a title, but only a title has a blank line on both sides.
     before = ""
-    for line, after in pairwise(chain(_lines(source), [""])):
+    for line, after in pairwise(chain(_lines(file), [""])):
         if not before and not after and WIKITEXT_TITLE.fullmatch(line):
             yield None
         elif not WIKITEXT_HEADING.fullmatch(line):

@@ -1,4 +1,4 @@
-"""CSV and TSV: which character parts the cells, and whether quotes are syntax or text."""
+"""CSV and TSV: which character separates the cells, and whether quotes are syntax or text."""
 
 import codecs
 import csv
@@ -7,9 +7,9 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice, tee
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from keras_bert_layers.data.formats.grids import GridRow, filled, named_header
+from keras_bert_layers.data.formats.grids import GridRow, count_filled, named_header
 from keras_bert_layers.data.names import is_number, name_key
 from keras_bert_layers.data.source import HEAD, MAX_RECORD, InputFile
 from keras_bert_layers.errors import InputError
@@ -17,11 +17,14 @@ from keras_bert_layers.errors import InputError
 logger = logging.getLogger(__name__)
 
 DELIMITERS = "\t;|,"  # of two that fit equally, the one that is rarer in prose wins
+SUFFIXES = (".csv", ".tsv")
 SAMPLE = 200  # rows
 MOST_SEEN = 10_000  # short cells, by which swallowed rows are told from a text of several lines
+NEEDS_QUOTES = re.compile('["\n\t]')
+FORMULA_SIGNS = tuple("=+-@＝＋－＠")
 
 
-class Layout(NamedTuple):
+class _Layout(NamedTuple):
     """How a file's first lines look when split at `delimiter`."""
 
     known_names: int  # in its header, if that has several cells
@@ -30,30 +33,37 @@ class Layout(NamedTuple):
     delimiter: str
 
 
-def find_delimiter(source: InputFile, known: Collection[str]) -> str | None:
-    """The character that parts the cells, or None if neither name nor content shows a table."""
-    if hint := re.match(r"sep=([;|,])\n", source.preview):  # written for Excel
+# Finding the delimiter.
+
+
+def find_delimiter(file: InputFile, known: Collection[str]) -> str | None:
+    """Return the delimiter, or None if neither the file's name nor its content shows a table."""
+    hint = re.match(r"sep=([;|,])\n", file.preview)  # written for Excel
+    if hint:
         return hint[1]
-    layouts = [_layout(source, delimiter, known) for delimiter in DELIMITERS]
-    declared, best = source.suffix in (".csv", ".tsv"), max(layouts, key=lambda x: x[:2])
-    if best.known_names and (declared or best.plainly_a_table):
+    layouts = {delimiter: _layout(file, delimiter, known) for delimiter in DELIMITERS}
+    best = max(layouts.values(), key=lambda layout: (layout.known_names, layout.regularity))
+    has_suffix = file.suffix in SUFFIXES
+    if best.known_names and (has_suffix or best.plainly_a_table):
         return best.delimiter
-    one_column = declared and name_key(source.preview.lstrip().partition("\n")[0]) in known
-    if one_column or layouts[0].regularity > 0.5:
+    has_one_column = has_suffix and name_key(file.first_line) in known
+    if has_one_column or layouts["\t"].regularity > 0.5:
         return "\t"
-    return likeliest_delimiter(source) if source.suffix == ".csv" else None
+    if file.suffix == ".csv":
+        return likeliest_delimiter(file)
+    return None
 
 
-def is_named_table(source: InputFile, known: Collection[str]) -> bool:
+def is_named_table(file: InputFile, known: Collection[str]) -> bool:
     """Whether its name or its header says that a file is a table."""
-    layouts = (_layout(source, delimiter, known) for delimiter in DELIMITERS)
-    headed = any(layout.known_names and layout.plainly_a_table for layout in layouts)
-    return headed or source.suffix in (".csv", ".tsv")
+    layouts = (_layout(file, delimiter, known) for delimiter in DELIMITERS)
+    has_header = any(layout.known_names and layout.plainly_a_table for layout in layouts)
+    return has_header or file.suffix in SUFFIXES
 
 
-def likeliest_delimiter(source: InputFile) -> str:
-    """The best delimiter for a file that must be a table, whatever its name and header."""
-    return max(DELIMITERS, key=lambda delimiter: _layout(source, delimiter, ()).regularity)
+def likeliest_delimiter(file: InputFile) -> str:
+    """Return the best delimiter for a file that must be a table, whatever its name and header."""
+    return max(DELIMITERS, key=lambda delimiter: _layout(file, delimiter, ()).regularity)
 
 
 def is_spaced(line: str, delimiter: str) -> bool:
@@ -61,120 +71,156 @@ def is_spaced(line: str, delimiter: str) -> bool:
     return delimiter != "\t" and 0 < line.count(delimiter) == line.count(f"{delimiter} ")
 
 
-def read_delimited(source: InputFile, delimiter: str) -> Iterator[GridRow]:
+def _layout(file: InputFile, delimiter: str, known: Collection[str]) -> _Layout:
+    quoted = _has_csv_quotes(file.preview_lines, delimiter, whole=len(file.head) < HEAD)
+    numbered = enumerate(_rows(file.preview_lines, delimiter, quoted=quoted), 1)
+    filled = ((number, cells) for number, (cells, _) in numbered if count_filled(cells))
+    rows = list(islice(filled, SAMPLE))
+    header = named_header(rows, known)
+    names = []
+    if header is not None and len(rows[header][1]) > 1:
+        names = rows[header][1]
+    known_names = sum(name_key(name) in known for name in names)
+
+    widths = Counter(len(cells) for _, cells in rows[header:])
+    width, count = widths.most_common(1)[0] if widths else (0, 0)
+    regularity = count / widths.total() if width > 1 else 0
+    # Prose may have such names too, below its first line and with a space after each comma.
+    is_below_title = bool(header)
+    has_spaces = is_spaced(delimiter.join(names), delimiter)
+    by_shape = regularity > 0.9 and count > 1 and not (is_below_title and has_spaces)
+    by_names = known_names > 1 and not (is_below_title or has_spaces)
+    return _Layout(known_names, regularity, by_shape or by_names, delimiter)
+
+
+# Reading the rows.
+
+
+def read_delimited(file: InputFile, delimiter: str) -> Iterator[GridRow]:
     """Yield each row with the line on which it starts."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
-    first, start = source.preview.partition("\n")[0], 1
-    seen = source.lines() if source.rereadable else source.preview_lines
-    if (quoting := _quoting(seen, delimiter, source.rereadable)) == csv.QUOTE_NONE:
-        logger.info("%s: quotation marks are read as part of the text.", source.name)
-    options = {"strict": True, "skipinitialspace": is_spaced(first, delimiter), "quoting": quoting}
+    first_line = file.preview.partition("\n")[0]
+    judged_lines = file.lines() if file.rereadable else file.preview_lines
+    quoted = _has_csv_quotes(judged_lines, delimiter, whole=file.rereadable)
+    if not quoted:
+        logger.info("%s: quotation marks are read as part of the text.", file.name)
+    has_escapes = delimiter == "," and _escapes_formulas(file)
+    spaced = is_spaced(first_line, delimiter)
     seen_cells: set[str] = set()
-    has_escapes = delimiter == "," and _escapes_formulas(source)
+    start = 1
     try:
-        for cells, lines in _rows(source.lines(), delimiter, **options):
+        for cells, lines in _rows(file.lines(), delimiter, quoted, strict=True, spaced=spaced):
             if _swallows_rows(lines, delimiter, len(cells)):
-                doubt = (
-                    f"{source.at(start)} to {start + len(lines) - 1}: a quoted cell holds lines "
-                    "that look like rows. If they are rows, put their texts in quotes, and double "
-                    'the quotes inside ("").'
-                )
-                if _hold_labels(lines, delimiter, cells, seen_cells):
-                    raise InputError(f"{doubt} If they are one text, save the file as JSON Lines.")
-                logger.warning(doubt)
+                are_rows = _hold_labels(lines, delimiter, cells, seen_cells)
+                _report_swallowed(f"{file.at(start)} to {start + len(lines) - 1}", are_rows)
             if len(seen_cells) < MOST_SEEN:
                 seen_cells.update(cell.strip() for cell in cells if len(cell) < 50)
             if has_escapes:
                 cells = [unescaped(cell) for cell in cells]
-            if start > 1 or first != f"sep={delimiter}":
+            if start > 1 or first_line != f"sep={delimiter}":
                 yield start, cells
             start += len(lines)
     except csv.Error as error:
         if "field limit" in str(error):
-            raise source.too_long(start) from error
-        raise source.error(
+            raise file.too_long(start) from error
+        raise file.error(
             start,
             "a cell opens with a quotation mark and does not end with one. Put the whole cell "
             'in quotes and double those inside it ("").',
         ) from error
 
 
-def _escapes_formulas(source: InputFile) -> bool:
-    """Whether a CSV starts as ours do: with a byte-order mark, and no formula left bare."""
-    if not source.head.startswith(codecs.BOM_UTF8):
-        return False
-    cells = (cell for row in csv.reader(source.preview_lines) for cell in row)
-    return all(escaped(unescaped(cell)) == cell for cell in cells)
-
-
-def _rows(lines: Iterable[str], delimiter: str, **options: Any) -> Iterator[tuple[list[str], ...]]:
-    """Each row's cells, and the lines that it was read from."""
-    lines, stored = tee(lines)
-    reader, done = csv.reader(lines, delimiter=delimiter, **options), 0
+def _rows(
+    lines: Iterable[str],
+    delimiter: str,
+    quoted: bool = True,
+    strict: bool = False,
+    spaced: bool = False,
+) -> Iterator[tuple[list[str], list[str]]]:
+    """Yield each row's cells, and the lines that it was read from."""
+    lines, copy = tee(lines)
+    reader = csv.reader(
+        lines,
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        strict=strict,
+        skipinitialspace=spaced,
+    )
+    done = 0
     for cells in reader:
-        yield cells, list(islice(stored, reader.line_num - done))
+        yield cells, list(islice(copy, reader.line_num - done))
         done = reader.line_num
 
 
-def _layout(source: InputFile, delimiter: str, known: Collection[str]) -> Layout:
-    quoting = _quoting(source.preview_lines, delimiter, whole=len(source.head) < HEAD)
-    numbered = enumerate(_rows(source.preview_lines, delimiter, quoting=quoting), 1)
-    rows = list(islice(((n, cells) for n, (cells, _) in numbered if filled(cells)), SAMPLE))
-    header = named_header(rows, known)
-    names = [] if header is None or len(rows[header][1]) < 2 else rows[header][1]
-    widths = Counter(len(cells) for _, cells in rows[header:])
-    width, count = widths.most_common(1)[0] if widths else (0, 0)
-    regularity = count / widths.total() if width > 1 else 0
-    found = sum(name_key(name) in known for name in names)
-    regular, spaced = regularity > 0.9 and count > 1, is_spaced(delimiter.join(names), delimiter)
-    plain = (regular and not (header and spaced)) or (found > 1 and not (header or spaced))
-    return Layout(found, regularity, plain, delimiter)
+def _has_csv_quotes(lines: Iterable[str], delimiter: str, whole: bool) -> bool:
+    """Whether quotes follow CSV's rules. In tab-separated files, such as GLUE's, they may not.
 
-
-def _quoting(lines: Iterable[str], delimiter: str, whole: bool) -> Any:
-    """Tab-separated files may not follow CSV's rules for quotes: GLUE's do not."""
-    bare, doubled, width = False, False, 0
+    The lines are the `whole` file, or else may end inside a cell.
+    """
+    if delimiter != "\t":
+        return True
+    has_bare = False
+    has_wrapped = False
+    width = 0
     try:
-        for cells, stored in _rows(lines, delimiter, strict=True) if delimiter == "\t" else ():
-            if _swallows_rows(stored, delimiter, width := max(width, len(cells))):
-                return csv.QUOTE_NONE
-            for cell in filter(re.compile('["\n\t]').search, cells):
-                wrapped = '"' + cell.replace('"', '""') + '"' in "".join(stored)
-                bare, doubled = bare or not wrapped, doubled or wrapped
+        for cells, stored in _rows(lines, delimiter, strict=True):
+            width = max(width, len(cells))
+            if _swallows_rows(stored, delimiter, width):
+                return False
+            for cell in filter(NEEDS_QUOTES.search, cells):
+                wrapped = '"' + cell.replace('"', '""') + '"'
+                if wrapped in "".join(stored):
+                    has_wrapped = True
+                else:
+                    has_bare = True
     except csv.Error as error:
-        bare, doubled = True, doubled and not whole and "end of data" in str(error)
-    return csv.QUOTE_NONE if bare and not doubled else csv.QUOTE_MINIMAL
+        return has_wrapped and not whole and "end of data" in str(error)
+    return has_wrapped or not has_bare
 
 
 def _swallows_rows(lines: list[str], delimiter: str, width: int) -> bool:
     """Whether each of one row's lines could be a row, as between two stray quotes."""
+    if len(lines) < 2 or width < 2:
+        return False
     most = width if delimiter == "\t" else MAX_RECORD  # a text may have commas of its own
-    alike = (width <= line.count(delimiter) + 1 <= most for line in lines if line.strip())
-    return len(lines) > 1 and width > 1 and all(alike)
+    return all(width <= line.count(delimiter) + 1 <= most for line in lines if line.strip())
 
 
 def _hold_labels(lines: list[str], delimiter: str, cells: list[str], seen: set[str]) -> bool:
     """Whether each line starts, or each ends, with a cell like those of the other rows."""
+
+    def is_alike(cell: str, own: str) -> bool:
+        return cell == own or cell in seen or (is_number(cell) and is_number(own))
+
     for side in (0, -1):
         found = [line.split(delimiter)[side].strip() for line in lines if line.strip()]
-        own = cells[side].strip()
-        if all(x == own or x in seen or (is_number(x) and is_number(own)) for x in found):
+        if all(is_alike(cell, cells[side].strip()) for cell in found):
             return True
     return False
 
 
-SIGNS = tuple("=+-@＝＋－＠")
+def _report_swallowed(place: str, are_rows: bool) -> None:
+    doubt = (
+        f"{place}: a quoted cell holds lines that look like rows. If they are rows, put their "
+        'texts in quotes, and double the quotes inside ("").'
+    )
+    if are_rows:
+        raise InputError(f"{doubt} If they are one text, save the file as JSON Lines.")
+    logger.warning(doubt)
+
+
+# Text that a spreadsheet would run as a formula, and the apostrophe that keeps it text.
 
 
 def escaped(text: str) -> str:
-    """A text as a cell of a CSV. One that already looks escaped gets a further apostrophe."""
+    """Return a text as a cell of a CSV. One that already looks escaped gets a second apostrophe."""
     if _needs_apostrophe(text):
         return f"'{text}"
     return text
 
 
 def unescaped(cell: str) -> str:
-    """The text that `escaped` made a cell from."""
+    """Return the text that `escaped` made a cell from."""
     if cell.startswith("'") and _needs_apostrophe(cell):
         return cell[1:]
     return cell
@@ -182,5 +228,13 @@ def unescaped(cell: str) -> str:
 
 def _needs_apostrophe(text: str) -> bool:
     bare = text.lstrip("'")
-    risky = bare.lstrip().startswith(SIGNS) or bare.startswith(("\t", "\r", "\n"))
-    return risky and not is_number(bare)
+    is_risky = bare.lstrip().startswith(FORMULA_SIGNS) or bare.startswith(("\t", "\r", "\n"))
+    return is_risky and not is_number(bare)
+
+
+def _escapes_formulas(file: InputFile) -> bool:
+    """Whether a CSV starts as ours do: with a byte-order mark, and no formula left bare."""
+    if not file.head.startswith(codecs.BOM_UTF8):
+        return False
+    cells = (cell for row in csv.reader(file.preview_lines) for cell in row)
+    return all(escaped(unescaped(cell)) == cell for cell in cells)

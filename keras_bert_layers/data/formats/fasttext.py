@@ -1,22 +1,29 @@
 """fastText's lines, in which labels start with `__label__`."""
 
 import re
+from collections.abc import Iterator
 
 from keras_bert_layers.data.source import InputFile
-from keras_bert_layers.data.table import Table
+from keras_bert_layers.data.table import Record, Table
 
 LABEL = re.compile(r"__label__((?:[^\s,;|]|[;|]__label__)+)(?: +(?![,;| ])|$)")
 
 
-def is_fasttext(source: InputFile) -> bool:
-    first = source.preview.lstrip().partition("\n")[0]
-    return bool(LABEL.match(first)) and "\t" not in first
+def is_fasttext(file: InputFile) -> bool:
+    return bool(LABEL.match(file.first_line)) and "\t" not in file.first_line
 
 
-def from_fasttext(source: InputFile) -> Table:
-    def row(line: str) -> list[object]:
+def from_fasttext(file: InputFile) -> Table:
+    return Table(file, ["text", "label"], _rows(file))
+
+
+def _rows(file: InputFile) -> Iterator[Record]:
+    for number, line in enumerate(map(str.strip, file.lines()), 1):
+        if not line:
+            continue
+        text = LABEL.sub("", line).strip()
         labels = LABEL.findall(line)
-        return [LABEL.sub("", line).strip(), labels if len(labels) > 1 else "".join(labels)]
-
-    rows = ((n, row(line.strip())) for n, line in enumerate(source.lines(), 1) if line.strip())
-    return Table(source, ["text", "label"], rows)
+        if len(labels) > 1:
+            yield number, [text, labels]
+        else:
+            yield number, [text, "".join(labels)]

@@ -6,35 +6,36 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
-from typing import Any
 
 import ijson
 
 from keras_bert_layers.data.cells import Number, as_label
+from keras_bert_layers.data.formats.records import NumberedValue
 from keras_bert_layers.data.names import INPUTS, name_key
 from keras_bert_layers.data.source import HEAD, MAX_RECORD, InputFile
-from keras_bert_layers.data.table import Record
 from keras_bert_layers.errors import InputError, first_few
 
 logger = logging.getLogger(__name__)
-
 
 MAX_DEPTH = 100
 TOO_DEEP = f"JSON is nested over the limit of {MAX_DEPTH} levels."
 SPACE = re.compile(r"[\s\ufeff]*")
 START = re.compile(r'\s*(\{\s*("[^"\n]*"\s*:|\})|\[\s*(\{\s*["}]|\[\s*"|"|\]\s*$))')
 TWO_LINES = re.compile(r'\s*[{\["].*[^\s,\[{][ \t]*\n\s*[{\["]')  # of which neither runs on
+# Half of a surrogate pair. The group takes what must stay: a backslash, or a whole pair.
 HALF_A_CHARACTER = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
 
 
-class _Object(dict[str, Any]):
-    def __setitem__(self, key: str, value: Any) -> None:
+class _Object(dict[str, object]):
+    """A JSON object that refuses a key twice."""
+
+    def __setitem__(self, key: str, value: object) -> None:
         if key in self:
             raise ValueError(f"an object has the key {key!r} twice")
         super().__setitem__(key, value)
 
 
-def _object(pairs: list[tuple[str, Any]]) -> _Object:
+def _object(pairs: list[tuple[str, object]]) -> _Object:
     record = _Object()
     for key, value in pairs:
         record[key] = value
@@ -44,62 +45,72 @@ def _object(pairs: list[tuple[str, Any]]) -> _Object:
 DECODER = json.JSONDecoder(parse_int=Number, parse_float=Number, object_pairs_hook=_object)
 
 
-def is_json(source: InputFile) -> bool:
-    return source.suffix in (".json", ".jsonl", ".ndjson") or bool(START.match(source.preview))
+def is_json(file: InputFile) -> bool:
+    return file.suffix in (".json", ".jsonl", ".ndjson") or bool(START.match(file.preview))
 
 
-def read_json(source: InputFile, every_row: bool = False) -> Iterator[Record]:
-    """The empty items of an array are left out, unless `every_row` is to get an answer."""
-    if TWO_LINES.match(source.preview):
-        for number, line in enumerate(source.lines(), 1):
-            yield from _values(source, line, number)
+def read_json(file: InputFile, every_row: bool = False) -> Iterator[NumberedValue]:
+    """Yield a file's records. An array's empty items are left out, unless `every_row` counts."""
+    if TWO_LINES.match(file.preview):
+        for number, line in enumerate(file.lines(), 1):
+            yield from _values(file, line, number)
         return
-    pieces, held, size = (piece for _, piece in source.pieces(HEAD)), [], 0
-    while size <= MAX_RECORD and (piece := next(pieces, "")):
+    pieces = (piece for _, piece in file.pieces(HEAD))
+    held = []
+    size = 0
+    for piece in pieces:
         held.append(piece)
         size += len(piece)
-    if size > MAX_RECORD:
-        yield from _streamed(source, chain(held, pieces), _path_to_records(source.preview))
-        return
-    values = _values(source, "".join(held), 1)
+        if size > MAX_RECORD:
+            yield from _streamed(file, chain(held, pieces), _path_to_records(file.preview))
+            return
+    values = _values(file, "".join(held), 1)
     first = list(islice(values, 2))
-    tables = list(_tables_in(first[0][1])) if len(first) == 1 else []
-    if len(tables) > 1:
-        tables = [x for x in tables if any(map(_has_text, x[1][:1]))] or tables
-    if len(tables) > 1:
-        raise InputError(
-            f"{source.name} has several lists of records: {first_few([*dict(tables)])}. "
-            "Save the one to read as a file of its own."
-        )
-    source.unit = "record" if tables else source.unit
-    if not tables:
+    records = _only_list(file, first[0][1]) if len(first) == 1 else None
+    if records is None:
         yield from chain(first, values)
         return
-    for number, record in enumerate(tables[0][1], 1):
+    file.unit = "record"
+    for number, record in enumerate(records, 1):
         if record or every_row:
             yield number, record
 
 
-def _tables_in(value: Any, path: str = "") -> Iterator[tuple[str, list[Any]]]:
-    """The lists of records in a file's only value, unless that value is itself a record."""
-    if isinstance(value, list) and not (path and all(isinstance(x, str) for x in value[:1])):
-        yield path, value
+def _only_list(file: InputFile, value: object) -> list[object] | None:
+    """Return the list of records in a file's only value, or None if that is itself a record."""
+    lists = list(_lists_in(value))
+    if len(lists) > 1:
+        with_texts = [(path, items) for path, items in lists if items and _has_text(items[0])]
+        lists = with_texts or lists
+    if len(lists) > 1:
+        raise InputError(
+            f"{file.name} has several lists of records: {first_few([*dict(lists)])}. "
+            "Save the one to read as a file of its own."
+        )
+    return lists[0][1] if lists else None
+
+
+def _lists_in(value: object, path: str = "") -> Iterator[tuple[str, list[object]]]:
+    """Yield each list that could hold the records, with its path. Below the top, texts cannot."""
+    if isinstance(value, list):
+        if not path or (value and not isinstance(value[0], str)):
+            yield path, value
     elif isinstance(value, dict) and not _has_text(value):
         for name, inner in value.items():
-            yield from _tables_in(inner, f"{path}.{name}".lstrip("."))
+            yield from _lists_in(inner, f"{path}.{name}".lstrip("."))
 
 
-def _has_text(record: Any) -> bool:
+def _has_text(record: object) -> bool:
     """Whether an object is a row: it has a text of a usual name, perhaps inside its `data`."""
-    fields = record.items() if isinstance(record, dict) else ()
-    return any(
-        _has_text(x) if name == "data" else name_key(name) in INPUTS and as_label(x) is not None
-        for name, x in fields
-    )
+    if not isinstance(record, dict):
+        return False
+    if _has_text(record.get("data")):
+        return True
+    return any(name_key(name) in INPUTS and as_label(x) is not None for name, x in record.items())
 
 
 def _path_to_records(preview: str) -> str:
-    """For a file too large to hold: the path to the items of its first list of records."""
+    """For a file too large to hold, return the path to the items of its first list of records."""
     with suppress(ijson.JSONError):  # the preview ends anywhere
         for path, event, _ in ijson.parse(preview.encode()):
             if path == "item" or (path.endswith(".item") and event.startswith("start")):
@@ -107,59 +118,91 @@ def _path_to_records(preview: str) -> str:
     return ""
 
 
-def _values(source: InputFile, text: str, line: int) -> Iterator[Record]:
-    """The values in a text that starts on `line`."""
-    if (whole := HALF_A_CHARACTER.sub(lambda found: found[1] or r"\ufffd", text)) != text:
-        logger.warning("%s: half of a surrogate pair is read as U+FFFD.", source.at(line))
-    start = end = 0
-    while (space := SPACE.match(whole, end)) and space.end() < len(whole):
-        line, start = line + whole.count("\n", start, space.end()), space.end()
-        try:
-            value, end = DECODER.raw_decode(whole, start)
-        except json.JSONDecodeError as error:
-            line += whole.count("\n", start, min(error.pos, len(whole) - 1))
-            cause = re.sub("( starting)? at$", "", error.msg)
-            near = whole[max(start, error.pos - 20) : error.pos + 20]
-            raise source.error(line, f"not valid JSON: {cause}, near {near!r}.") from None
-        except (RecursionError, ValueError) as error:
-            raise source.error(
-                line, f"{error}." if type(error) is ValueError else TOO_DEEP
-            ) from None
-        if _depth(value) > MAX_DEPTH:
-            raise source.error(line, TOO_DEEP)
+def _values(file: InputFile, text: str, line: int) -> Iterator[NumberedValue]:
+    """Yield the values in a text that starts on `line`."""
+    mended = HALF_A_CHARACTER.sub(lambda found: found[1] or r"\ufffd", text)
+    if mended != text:
+        logger.warning("%s: half of a surrogate pair is read as U+FFFD.", file.at(line))
+    previous = 0
+    start = _after_space(mended, 0)
+    while start < len(mended):
+        line += mended.count("\n", previous, start)
+        value, end = _decoded(file, mended, start, line)
         yield line, value
+        previous = start
+        start = _after_space(mended, end)
 
 
-def _streamed(source: InputFile, pieces: Iterable[str], path: str) -> Iterator[Record]:
-    source.unit, done, size = "record", 0, 0
+def _after_space(text: str, position: int) -> int:
+    space = SPACE.match(text, position)
+    return space.end() if space else position
+
+
+def _decoded(file: InputFile, text: str, start: int, line: int) -> tuple[object, int]:
+    """Return the value at `start`, which is on `line`, and where it ends."""
+    try:
+        value, end = DECODER.raw_decode(text, start)
+    except json.JSONDecodeError as error:
+        line += text.count("\n", start, min(error.pos, len(text) - 1))
+        cause = re.sub("( starting)? at$", "", error.msg)
+        near = text[max(start, error.pos - 20) : error.pos + 20]
+        raise file.error(line, f"not valid JSON: {cause}, near {near!r}.") from None
+    except ValueError as error:
+        raise file.error(line, f"{error}.") from None
+    except RecursionError:
+        raise file.error(line, TOO_DEEP) from None
+    if _depth(value) > MAX_DEPTH:
+        raise file.error(line, TOO_DEEP)
+    return value, end
+
+
+def _streamed(file: InputFile, pieces: Iterable[str], path: str) -> Iterator[NumberedValue]:
+    """Yield the records at an `ijson` path, within the limits on size and depth."""
+    file.unit = "record"
+    number = 1  # of the record that is being read
+    size = 0  # of that record so far
 
     def blocks() -> Iterator[bytes]:
         nonlocal size
         for piece in pieces:
-            if (size := size + len(piece)) > MAX_RECORD:
-                raise source.too_long(done + 1)
+            size += len(piece)
+            if size > MAX_RECORD:
+                raise file.too_long(number)
             yield piece.encode()
 
-    def events() -> Iterator[tuple[str, Any]]:
+    def events() -> Iterator[tuple[str, object]]:
         depth = 0
         for event, value in ijson.basic_parse(ijson.from_iter(blocks()), multiple_values=True):
-            if (depth := depth + event.startswith("start") - event.startswith("end")) > MAX_DEPTH:
-                raise source.error(done + 1, TOO_DEEP)
-            yield event, Number(value) if event == "number" else value
+            if event == "number":
+                value = Number(value)
+            elif event.startswith("start"):
+                depth += 1
+            elif event.startswith("end"):
+                depth -= 1
+            if depth > MAX_DEPTH:
+                raise file.error(number, TOO_DEEP)
+            yield event, value
 
     try:
         for record in ijson.items(ijson.parse(events()), path, map_type=_Object):
-            done, size = done + 1, 0
-            yield done, record
+            yield number, record
+            number += 1
+            size = 0
     except InputError:
         raise
     except (ijson.JSONError, ValueError, ArithmeticError) as error:
-        raise source.error(done + 1, f"not valid JSON: {' '.join(str(error).split())}") from None
+        raise file.error(number, f"not valid JSON: {' '.join(str(error).split())}") from None
 
 
-def _depth(value: Any) -> int:
-    depth, level = 0, [value]
-    while level := [item for item in level if isinstance(item, list | dict)]:
+def _depth(value: object) -> int:
+    """Return how many levels of lists and objects a value has."""
+    depth = 0
+    level = [value]
+    while True:
+        containers = [item for item in level if isinstance(item, list | dict)]
+        if not containers:
+            return depth
         depth += 1
-        level = [x for item in level for x in (item.values() if isinstance(item, dict) else item)]
-    return depth
+        level = []
+        for container in containers:
+            level += container.values() if isinstance(container, dict) else container

@@ -122,7 +122,7 @@ class NSPHead(Logits):
         TensorShape([3, 2])
     """
 
-    def __init__(self, *, initializer_range: float = 0.02, **kwargs: object) -> None:
+    def __init__(self, *, initializer_range: float = 0.02, **kwargs: Any) -> None:
         super().__init__(2, initializer_range, **kwargs)
 
 
@@ -186,7 +186,7 @@ class SharedHead(BertLayer):
         self.initializer_range = initializer_range
 
     def build(self, input_shape: Shape) -> None:
-        width = input_shape[-1]
+        width = input_shape[-1] or 0
         self.dense = self.new_linear("dense", width, width, self.initializer_range, use_bias=False)
         self.norm = self.new_norm("norm", width, self.layer_norm_epsilon, center=False)
         self.built = True

@@ -142,7 +142,7 @@ class BertLayer(keras.layers.Layer):
         return self.new_weight(name, shape, normal)
 
     def new_linear(
-        self, name: str, inputs: int, units: int, stddev: float, use_bias: bool = True
+        self, name: str, inputs: int | None, units: int, stddev: float, use_bias: bool = True
     ) -> "Linear":
         layer = Linear(units, stddev, use_bias, name=name, dtype=self.dtype_policy)
         layer.build((None, inputs))

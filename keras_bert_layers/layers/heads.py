@@ -39,7 +39,7 @@ class MaskedLMHead(BertLayer):
         embedding: PositionSegmentEmbedding,
         *,
         activation: str | None = "gelu",
-        **kwargs: object,
+        **kwargs: Any,
     ) -> None:
         # Half precision would round positions that come as floats, so `call` casts the rest.
         super().__init__(**kwargs | {"autocast": False})
@@ -135,7 +135,7 @@ class Activated(Linear):
         units: int,
         initializer_range: float = 0.02,
         activation: str = "tanh",
-        **kwargs: object,
+        **kwargs: Any,
     ) -> None:
         super().__init__(units, initializer_range, **kwargs)
         if activation not in SIMPLE_ACTIVATIONS:

@@ -5,7 +5,7 @@ import statistics
 import subprocess
 from pathlib import Path
 
-from keras_bert_layers.data.spans import Entity
+from keras_bert_layers.data.formats.spans import Entity
 from keras_bert_layers.metrics.entities import entity_scores
 from keras_bert_layers.metrics.squad import answer_scores
 from keras_bert_layers.tasks.tag.schemes import entities

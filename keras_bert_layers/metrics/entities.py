@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from itertools import groupby
 from typing import Any
 
-from keras_bert_layers.data.spans import Entity
+from keras_bert_layers.data.formats.spans import Entity
 from keras_bert_layers.metrics.classes import f1_report
 
 Entities = Collection[Entity]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from seqeval.metrics import f1_score
 
 import keras_bert_layers as kbl
-from keras_bert_layers.data.spans import Entity
+from keras_bert_layers.data.formats.spans import Entity
 from keras_bert_layers.layers.tags import marks_spans
 from keras_bert_layers.metrics.entities import entity_scores
 from keras_bert_layers.tasks.tag import schemes

@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from keras_bert_layers.data.spans import Entity
+from keras_bert_layers.data.formats.spans import Entity
 from keras_bert_layers.fitting.batching import CHUNK
 from keras_bert_layers.tasks.tag.words import Annotated
 from keras_bert_layers.text.splitter import visible

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from keras_bert_layers.backend import tf
+from keras_bert_layers.data.formats.spans import Entity
 from keras_bert_layers.data.names import Row
-from keras_bert_layers.data.spans import Entity
 from keras_bert_layers.layers import crf
 from keras_bert_layers.layers.pointer import MOST_FROM_TOKEN
 from keras_bert_layers.layers.shapes import pad_to

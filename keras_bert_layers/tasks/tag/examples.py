@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from keras_bert_layers.backend import tf
+from keras_bert_layers.data.formats.spans import Entity
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.source import SkippedRows
-from keras_bert_layers.data.spans import Entity
 from keras_bert_layers.errors import argument
 from keras_bert_layers.fitting.batching import Examples, collect
 from keras_bert_layers.fitting.losses import IGNORED

@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from keras_bert_layers.data import names, spans
+from keras_bert_layers.data import names
 from keras_bert_layers.data.cells import MISSING, Cells, as_text, is_absent, is_null, parsed
 from keras_bert_layers.data.contents import Contents
-from keras_bert_layers.data.formats import conll, folders
+from keras_bert_layers.data.formats import conll, folders, spans
 from keras_bert_layers.data.formats.conll import Tags, are_entity_tags, tags_of
 from keras_bert_layers.data.formats.delimited import read_delimited
 from keras_bert_layers.data.formats.grids import from_grid

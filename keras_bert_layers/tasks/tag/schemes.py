@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from keras_bert_layers.data.spans import Entity
+from keras_bert_layers.data.formats.spans import Entity
 from keras_bert_layers.layers.tags import OUTSIDE, Parsed, parse_tag
 
 # The prefixes that a word may take, best first, by whether it is its entity's first and its last.

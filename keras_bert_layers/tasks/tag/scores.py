@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
+from keras_bert_layers.data.formats.spans import Entity
 from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
-from keras_bert_layers.data.spans import Entity
 from keras_bert_layers.layers.tags import OUTSIDE
 from keras_bert_layers.metrics.classes import f1_interval
 from keras_bert_layers.metrics.entities import entity_scores

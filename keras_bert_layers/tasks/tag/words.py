@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_bert_layers.backend import tf
-from keras_bert_layers.data.spans import Entity
+from keras_bert_layers.data.formats.spans import Entity
 from keras_bert_layers.tasks.tag import schemes
 from keras_bert_layers.text.code_points import decode, encode, ragged
 from keras_bert_layers.text.sentences import CHINESE, HAS_CHINESE

@@ -1,14 +1,17 @@
 """Rows by role, once they have been read."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, NamedTuple, Self, cast
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast
 
 from keras_bert_layers.data.source import IN_MEMORY, Origin
 from keras_bert_layers.data.types import Row
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.places import Place
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,19 @@ class Rows:
         present = {role: self[role] for role in roles if role in self}
         rows = zip(*present.values(), strict=True)
         return cast(list[Row], [dict(zip(present, row, strict=True)) for row in rows])
+
+    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Return what `compute` makes of these rows, and keep it for later calls with this key.
+
+        Several steps of a job ask about the same labels, which need then be parsed only once.
+        """
+        if key not in self._computed:
+            self._computed[key] = compute()
+        return cast(T, self._computed[key])
+
+    @cached_property
+    def _computed(self) -> dict[Hashable, object]:
+        return {}
 
     def names_for(self, known: Collection[str]) -> Mapping[str, str]:
         """Return the names of numbered labels, for a model that has the `known` labels.

@@ -10,7 +10,7 @@ from tests.data import ROOT
 from tests.files.test_columns import texts_of
 from tests.files.test_entities import shown
 from tests.files.test_meaning import PROSE, lines_of
-from tests.reading import read_labelled, read_pairs
+from tests.reading import read_labelled, read_pairs, read_tagged
 
 CASES = ROOT / "tests" / "cases"
 
@@ -171,3 +171,9 @@ def test_label_studios_questions_stay_apart_and_its_undone_tasks_are_left_out():
     with pytest.raises(InputError, match="could be any of 'mood', 'size'"):
         read_labelled(both)
     assert read_labelled([task(PROSE[0], mood="good"), task(PROSE[1])])["text"] == PROSE[:1]
+
+
+def test_a_file_of_tags_whose_rows_were_all_rejected_is_refused(write):
+    record = {"token": "Ada", "tag": "B-PER", "answer": "reject", "_input_hash": 1}
+    with pytest.raises(InputError, match="has no annotated texts"):
+        read_tagged(write("a.jsonl", json.dumps(record)))

@@ -62,6 +62,18 @@ def separator_of(cells: Collection[Label], names: Collection[str] = ()) -> str:
     return SEPARATOR
 
 
+def distinct_cells(rows: Rows) -> dict[Label, int]:
+    """Return each distinct label cell with its first row. Only these are parsed."""
+
+    def find() -> dict[Label, int]:
+        first_rows: dict[Label, int] = {}
+        for row, cell in enumerate(rows["label"]):
+            first_rows.setdefault(cell, row)
+        return first_rows
+
+    return rows.once("distinct labels", find)
+
+
 def named(
     rows: Rows, known: Sequence[str] = (), several: bool = False, strict: bool = True
 ) -> Rows:
@@ -71,7 +83,7 @@ def named(
     a row may have a label that a file of names does not list.
     """
     names, cells = rows.names_for(known), rows["label"]
-    distinct = {*cells}
+    distinct = distinct_cells(rows)
     bits = {cell: [BITS.get(key_of(x)) for x in split(cell, r"[,;|\s]")] for cell in distinct}
     width, *other_widths = {len(row) for row in bits.values()}
     marks, lists = all(None not in row for row in bits.values()), all(map(is_list, distinct))
@@ -80,13 +92,16 @@ def named(
         order = tuple(names.values() or known or map(str, range(width)))
         if len(order) != width:
             raise rows.error(0, f"there are {width} marks for {len(order)} labels.")
-        found = [tuple(compress(order, bits[cell])) for cell in cells]
+        marked = {cell: tuple(compress(order, bits[cell])) for cell in distinct}
+        found = [marked[cell] for cell in cells]
         return replace(rows.adding(label=found), names={str(n): x for n, x in enumerate(order)})
     if not names:
         return rows
-    separator, named = separator_of(distinct, names), list[Label]()
-    for line, cell in zip(rows.lines, cells, strict=True):
+    separator = separator_of(distinct, names)
+    renamed: dict[Label, Label] = {}
+    for cell, row in distinct.items():
         parts = [str(cell)] if cell in names.values() else split(cell, separator)
-        each = tuple(name_of(x, names, rows.origin.at(line) if strict else None) for x in parts)
-        named.append(each if is_list(cell) or len(each) > 1 else "".join(each))
-    return replace(rows.adding(label=named), names=names)
+        place = rows.origin.at(rows.lines[row]) if strict else None
+        each = tuple(name_of(part, names, place) for part in parts)
+        renamed[cell] = each if is_list(cell) or len(each) > 1 else "".join(each)
+    return replace(rows.adding(label=[renamed[cell] for cell in cells]), names=names)

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from keras_bert_layers.data.cells import Label
 from keras_bert_layers.data.names import is_number
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.errors import InputError, argument, first_few, quote
 from keras_bert_layers.tasks.classify.label_cells import (
     SEPARATOR,
+    distinct_cells,
     is_list,
     key_of,
     separator_of,
@@ -56,7 +58,9 @@ def infer_targets(data: Rows, kind: str | None = None) -> tuple[str, tuple[str, 
 
 def used_labels(data: Rows, kind: str, whole: Collection[str]) -> dict[str, str]:
     """Each label's spelling, by its key. Cells in `whole` are names, and are not split."""
-    return {key_of(x): spelling(x) for _, labels in _rows(data, kind, whole) for x in labels}
+    return {
+        key_of(label): spelling(label) for _, labels in _rows(data, kind, whole) for label in labels
+    }
 
 
 def rows_with_known_labels(data: Rows, names: Sequence[str]) -> list[int]:
@@ -120,9 +124,9 @@ def encode_targets(data: Rows, kind: str, names: Sequence[str]) -> list[Any]:
 def label_indices(data: Rows, kind: str, names: Sequence[str]) -> list[list[int]]:
     index = {key_of(name): position for position, name in enumerate(names)}
     exact = {name: position for position, name in enumerate(names)}  # a model may have A and a
-    rows = list(_rows(data, kind, index))
+    parsed = _parsed_cells(data, kind, index)
     positions = {str(position): position for position in range(len(names))}
-    used = {key_of(label) for _, labels in rows for label in labels}
+    used = {key_of(label) for labels in parsed.values() for label in labels}
     if used and used <= positions.keys() and not any(map(is_number, names)):
         index = positions
         mapping = first_few([f"{position} is {name}" for position, name in enumerate(names)])
@@ -135,13 +139,16 @@ def label_indices(data: Rows, kind: str, names: Sequence[str]) -> list[list[int]
             raise data.error(row, f"the label {quote(label)} is not one of the model's: {known}.")
         return position
 
-    return [sorted({find(row, label) for label in labels}) for row, labels in rows]
+    indices = {}
+    for cell, row in distinct_cells(data).items():
+        indices[cell] = sorted({find(row, label) for label in parsed[cell]})
+    return [list(indices[cell]) for cell in data["label"]]
 
 
 def _check(data: Rows, kind: str | None) -> None:
     if kind is not None and kind not in KINDS:
         raise InputError(f"{argument('kind')} is one of {', '.join(KINDS)}, not {kind!r}.")
-    for row, cell in enumerate(data["label"]):
+    for cell, row in distinct_cells(data).items():
         if not all(map(spelling, [cell] if isinstance(cell, str) else cell)):
             hint = " Write [] for a row that has none." if kind == MULTI_LABEL else ""
             raise data.error(row, f"the label is empty.{hint}")
@@ -150,15 +157,26 @@ def _check(data: Rows, kind: str | None) -> None:
 def _rows(
     data: Rows, kind: str, whole: Collection[str] = ()
 ) -> Iterator[tuple[int, Sequence[str]]]:
-    """Yield each row's index and labels. Cells in `whole` are names, and are not split."""
-    joint = kind == MULTI_LABEL and separator_of({*data["label"]}, whole)
-    for row, cell in enumerate(data["label"]):
-        if isinstance(cell, str):
-            yield row, split(cell, joint) if joint and key_of(cell) not in whole else [cell]
-        elif kind == MULTI_LABEL or len(cell) == 1:
-            yield row, cell
+    """Yield each row's index and labels."""
+    parsed = _parsed_cells(data, kind, whole)
+    return enumerate(parsed[cell] for cell in data["label"])
+
+
+def _parsed_cells(data: Rows, kind: str, whole: Collection[str]) -> dict[Label, Sequence[str]]:
+    """Return the labels in each distinct cell. Cells in `whole` are names, and are not split."""
+    cells = distinct_cells(data)
+    separator = separator_of(cells, whole) if kind == MULTI_LABEL else None
+    parsed: dict[Label, Sequence[str]] = {}
+    for cell, row in cells.items():
+        if isinstance(cell, tuple):
+            if kind != MULTI_LABEL and len(cell) != 1:
+                raise data.error(row, f"{kind} takes one label a row, not {quote(list(cell))}.")
+            parsed[cell] = cell
+        elif separator and key_of(cell) not in whole:
+            parsed[cell] = split(cell, separator)
         else:
-            raise data.error(row, f"{kind} takes one label a row, not {quote(list(cell))}.")
+            parsed[cell] = [cell]
+    return parsed
 
 
 def _names(data: Rows, kind: str) -> tuple[str, ...]:
@@ -236,7 +254,7 @@ def _scores(data: Rows) -> np.ndarray:
 
 def infer_kind(data: Rows) -> str:
     texts = [cell for cell in data["label"] if isinstance(cell, str)]
-    if any(map(is_list, data["label"])):
+    if any(map(is_list, distinct_cells(data))):
         return MULTI_LABEL
     if data.names:
         return MULTI_CLASS

@@ -3,7 +3,8 @@
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 from keras_bert_layers.data.formats.conll import Tags
 from keras_bert_layers.data.label_names import name_of
@@ -19,59 +20,121 @@ from keras_bert_layers.tasks.tag.words import Annotated, as_spans
 log = logging.getLogger(__name__)
 
 
+class _Uses(NamedTuple):
+    """How often some rows have each tag or each span's type, and the line on which it is first."""
+
+    counts: Counter[str]
+    lines: dict[str, int]
+
+    def renamed(self, names: Mapping[str, str]) -> "_Uses":
+        uses = _Uses(Counter(), {})
+        for name, line in self.lines.items():
+            uses.counts[names[name]] += self.counts[name]
+            uses.lines.setdefault(names[name], line)
+        return uses
+
+
 def annotated(rows: Rows, task: TagSet, strict: bool = True) -> list[Annotated]:
-    """Each row's entities. With `strict`, all must be of types that the model has."""
-    known, names = {"", *task.types}, rows.names_for(task.labels)
+    """Return each row's entities. With `strict`, all must be of types that the model has.
+
+    The rows are parsed again only if the model reads one of their labels in another way.
+    """
     if "words" not in rows:
-        texts = _from_spans(rows, names, task.types)
-        for row in texts if strict else ():
-            if stray := [entity.type for entity in row.entities if entity.type not in known]:
-                cause = f"the type {stray[0]!r} is not one of the model's: {', '.join(task.types)}."
-                raise rows.origin.error(row.line, cause)
-        return texts
-    sentences = tags_in(rows, task)
-    lines: dict[str, int] = {}  # on which each tag first stands
-    for sentence in sentences:
-        for tag, line in zip(sentence.names, sentence.lines, strict=True):
-            lines.setdefault(tag, line)
-    spans = task.marks_entities if strict else marks_spans(lines)
-    for tag, line in lines.items() if strict else ():
-        fits = marks_spans([*lines, OUTSIDE]) or has_prefix(tag) or FILLER.fullmatch(tag)
-        if (spans and not fits) or parse_tag(tag, spans).type not in known:
-            cause = f"the tag {tag!r} is not one of the model's: {', '.join(task.labels)}."
-            raise rows.origin.error(line, cause)
-    if not strict:
-        _check_scheme(rows, task, sentences, lines)
-    each = zip(rows["words"], sentences, rows.lines, strict=True)
-    return [as_spans(words, tags.names, spans, line) for words, tags, line in each]
+        types = _types_as_read(rows, task)
+        if strict:
+            _require_known_types(rows, task, types)
+        return rows.once(("spans", *types.items()), partial(_from_spans, rows, types))
+    tags = tags_as_read(rows, task)
+    uses = _written(rows).renamed(tags)
+    if strict:
+        spans = task.marks_entities
+        _require_known_tags(rows.origin, task, uses.lines)
+    else:
+        spans = marks_spans(uses.lines)
+        _check_scheme(rows, task, uses)
+    return rows.once(("tags", spans, *tags.items()), partial(_from_tags, rows, tags, spans))
 
 
-def tags_in(rows: Rows, task: TagSet) -> list[Tags]:
-    """Each sentence's tags, with names for numbers, and each in one spelling."""
-    names, origin, sentences = rows.names_for(task.labels), rows.origin, rows["label"]
-    if names:
-        each = (zip(x.names, x.lines, strict=True) for x in sentences)
-        found = [tuple(name_of(tag, names, origin.at(line)) for tag, line in x) for x in each]
-        sentences = [replace(x, names=tags) for x, tags in zip(sentences, found, strict=True)]
-    counts = Counter(tag for sentence in sentences for tag in sentence.names)
-    # Among parts of speech, "o" may be one of them.
-    outside = [OUTSIDE] if any(has_prefix(tag.upper()) and len(tag) > 2 for tag in counts) else []
-    usual = _spellings(origin, counts, [*task.labels, *outside])
-    return [replace(x, names=tuple(usual[tag] for tag in x.names)) for x in sentences]
+def _written(rows: Rows) -> _Uses:
+    """Return the uses of the tags or the types, as the file writes them."""
+
+    def count() -> _Uses:
+        uses = _Uses(Counter(), {})
+        for row_line, label in zip(rows.lines, rows["label"], strict=True):
+            if isinstance(label, Tags):
+                found = list(zip(label.names, label.lines, strict=True))
+            else:
+                found = [(entity.type, row_line) for entity in label]
+            for name, line in found:
+                uses.counts[name] += 1
+                uses.lines.setdefault(name, line)
+        return uses
+
+    return rows.once("uses of labels", count)
 
 
-def _from_spans(rows: Rows, names: Mapping[str, str], known: Sequence[str]) -> list[Annotated]:
-    counts, named = Counter[str](), {}
-    for line, entities in zip(rows.lines, rows["label"], strict=True):
-        for kind, _, _ in entities:
-            named[kind] = name_of(kind, names, rows.origin.at(line)) if names else kind
-            counts[named[kind]] += 1
-            if kind.startswith(("B-", "I-")):
-                cause = f"{kind!r} is a word's tag. A span's type has no prefix: {kind[2:]!r}."
-                raise rows.origin.error(line, cause)
+def _named(rows: Rows, task: TagSet) -> dict[str, str]:
+    """Return the name of each written label, which is itself unless numbers have names."""
+    names = rows.names_for(task.labels)
+    lines = _written(rows).lines
+    if not names:
+        return {label: label for label in lines}
+    return {label: name_of(label, names, rows.origin.at(line)) for label, line in lines.items()}
+
+
+def tags_as_read(rows: Rows, task: TagSet) -> dict[str, str]:
+    """Return what each written tag is read as: a name for a number, and in one spelling."""
+    named = _named(rows, task)
+    counts = _written(rows).renamed(named).counts
+    known = list(task.labels)
+    if any(has_prefix(tag.upper()) and len(tag) > 2 for tag in counts):
+        known.append(OUTSIDE)  # but among parts of speech, "o" may be one of them
     usual = _spellings(rows.origin, counts, known)
-    each = ((x._replace(type=usual[named[x.type]]) for x in row) for row in rows["label"])
-    return [*map(Annotated, rows["text"], (tuple(dict.fromkeys(x)) for x in each), rows.lines)]
+    return {tag: usual[name] for tag, name in named.items()}
+
+
+def _types_as_read(rows: Rows, task: TagSet) -> dict[str, str]:
+    """As `tags_as_read`, for the types of spans."""
+    named = _named(rows, task)
+    written = _written(rows)
+    for kind, line in written.lines.items():
+        if kind.startswith(("B-", "I-")):
+            cause = f"{kind!r} is a word's tag. A span's type has no prefix: {kind[2:]!r}."
+            raise rows.origin.error(line, cause)
+    usual = _spellings(rows.origin, written.renamed(named).counts, task.types)
+    return {kind: usual[name] for kind, name in named.items()}
+
+
+def _require_known_types(rows: Rows, task: TagSet, types: Mapping[str, str]) -> None:
+    for kind, line in _written(rows).renamed(types).lines.items():
+        if kind and kind not in task.types:
+            cause = f"the type {kind!r} is not one of the model's: {', '.join(task.types)}."
+            raise rows.origin.error(line, cause)
+
+
+def _require_known_tags(origin: Origin, task: TagSet, lines: Mapping[str, int]) -> None:
+    known = {"", *task.types}
+    all_fit = marks_spans([*lines, OUTSIDE])
+    for tag, line in lines.items():
+        fits = not task.marks_entities or all_fit or has_prefix(tag) or FILLER.fullmatch(tag)
+        if not fits or parse_tag(tag, task.marks_entities).type not in known:
+            cause = f"the tag {tag!r} is not one of the model's: {', '.join(task.labels)}."
+            raise origin.error(line, cause)
+
+
+def _from_tags(rows: Rows, tags: Mapping[str, str], spans: bool) -> list[Annotated]:
+    texts = []
+    for words, label, line in zip(rows["words"], rows["label"], rows.lines, strict=True):
+        texts.append(as_spans(words, tuple(tags[tag] for tag in label.names), spans, line))
+    return texts
+
+
+def _from_spans(rows: Rows, types: Mapping[str, str]) -> list[Annotated]:
+    texts = []
+    for text, entities, line in zip(rows["text"], rows["label"], rows.lines, strict=True):
+        distinct = dict.fromkeys(entity._replace(type=types[entity.type]) for entity in entities)
+        texts.append(Annotated(text, tuple(distinct), line))
+    return texts
 
 
 def _spellings(origin: Origin, counts: Counter[str], known: Sequence[str]) -> dict[str, str]:
@@ -84,20 +147,16 @@ def _spellings(origin: Origin, counts: Counter[str], known: Sequence[str]) -> di
     return found
 
 
-def _check_scheme(
-    rows: Rows, task: TagSet, sentences: Sequence[Tags], lines: Mapping[str, int]
-) -> None:
+def _check_scheme(rows: Rows, task: TagSet, uses: _Uses) -> None:
     """Tags that a user lists, or that the model already has, are meant as they are written."""
-    written = {tag for sentence in rows["label"] for tag in sentence.names}
-    if not written <= {*rows.names.values(), *task.labels}:
-        counts = Counter(tag for sentence in sentences for tag in sentence.names)
-        fitting = {tag for tag in counts if has_prefix(tag) or FILLER.fullmatch(tag)}
-        check_tags(rows.origin, counts, lines, fitting)
+    if not _written(rows).lines.keys() <= {*rows.names.values(), *task.labels}:
+        fitting = {tag for tag in uses.counts if has_prefix(tag) or FILLER.fullmatch(tag)}
+        check_tags(rows.origin, uses.counts, uses.lines, fitting)
 
 
 def labels_for(task: TagSet, rows: Rows, texts: Sequence[Annotated]) -> list[str]:
     """Those of a new model; or a trained one's, and after them any new ones in the same scheme."""
-    tags = sorted({tag for x in tags_in(rows, task) for tag in x.names}) if "words" in rows else []
+    tags = sorted(set(tags_as_read(rows, task).values())) if "words" in rows else []
     plain, name, types = not marks_spans(tags), rows.origin.name, _shown(rows.origin, texts)
     if task.labels:
         if plain == task.marks_entities:

@@ -136,6 +136,8 @@ def _holds_tags(contents: Contents) -> bool:
 def _annotated_rows(
     roles: Roles, records: list[Record], skipped: SkippedRows
 ) -> Iterator[ParsedRow]:
+    if not records:  # all were left out
+        return
     table = roles.table
     text = roles.columns["text"]
     label = roles.columns["label"]

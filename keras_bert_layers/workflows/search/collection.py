@@ -3,7 +3,7 @@
 import logging
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import NamedTuple, Self
 
 from keras_bert_layers.data.rows import Rows
@@ -121,7 +121,8 @@ class JudgedTable(Table):
         self.files = collection.files
 
     def finish(self, rows: Rows) -> JudgedRows:
-        return JudgedRows(**vars(rows), collection=self.collection)
+        values = {field.name: getattr(rows, field.name) for field in fields(rows)}
+        return JudgedRows(**values, collection=self.collection)
 
 
 def collection_of(rows: Rows, with_negatives: bool = False) -> Collection:

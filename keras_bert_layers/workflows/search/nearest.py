@@ -56,7 +56,7 @@ def search(
         real = scores > -np.inf
         if query in collection.own_documents:
             real &= own_ids != query
-        hits = Hits.ranked(own_ids[real], scores[real])
+        hits = Hits.ranked(own_ids[real].tolist(), scores[real].tolist())
         found.append(Hits(hits.ids[:depth], hits.scores[:depth]))
     return found
 

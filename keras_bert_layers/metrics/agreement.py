@@ -1,11 +1,11 @@
 """Comparing two models' answers to the same texts, with no labels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.types import Answer
 from keras_bert_layers.metrics.correlations import correlations
 
 
@@ -19,17 +19,19 @@ class Agreement(NamedTuple):
     """
 
     measure: str
-    score: Callable[[list[Row], list[Row]], float]
+    score: Callable[[Sequence[Answer], Sequence[Answer]], float]
     poor: float
 
 
-def _mean_cosine(first: list[Row], second: list[Row]) -> float:
+def _mean_cosine(
+    first: Sequence[Mapping[str, object]], second: Sequence[Mapping[str, object]]
+) -> float:
     """Return the mean cosine similarity of the output on which the models agree least."""
     cosines: dict[str, list[float]] = {}
     for row, other in zip(first, second, strict=True):
         for name in row.keys() - {"count", "truncated", "unreadable"}:
-            a = np.ravel(row[name]).astype(float)
-            b = np.ravel(other[name]).astype(float)
+            a = np.asarray(row[name], float).ravel()
+            b = np.asarray(other[name], float).ravel()
             cosines.setdefault(name, []).append(_similarity(a, b))
     return float(min(map(np.mean, cosines.values())))
 
@@ -41,16 +43,16 @@ def _similarity(a: np.ndarray, b: np.ndarray) -> float:
     return a @ b / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-30)
 
 
-def same(measure: str, part: Callable[[Row], object], poor: float) -> Agreement:
+def same(measure: str, part: Callable[[Answer], object], poor: float) -> Agreement:
     """Make an Agreement that is the share of rows in which one part of the answer is equal."""
 
-    def score(first: list[Row], second: list[Row]) -> float:
+    def score(first: Sequence[Answer], second: Sequence[Answer]) -> float:
         return float(np.mean([part(a) == part(b) for a, b in zip(first, second, strict=True)]))
 
     return Agreement(measure, score, poor)
 
 
-def _rank_correlation(first: list[Row], second: list[Row]) -> float:
+def _rank_correlation(first: Sequence[Answer], second: Sequence[Answer]) -> float:
     first_scores = np.array([row["score"] for row in first])
     second_scores = np.array([row["score"] for row in second])
     return correlations(first_scores, second_scores)["spearman"]

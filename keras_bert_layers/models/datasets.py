@@ -29,6 +29,8 @@ from keras_bert_layers.tasks.custom import task_of
 from keras_bert_layers.tasks.inputs import Column, tokenizer_of
 from keras_bert_layers.tasks.lost_text import warn_of_lost_text
 
+Keywords = dict[str, Any]  # of `dataset`: columns, and settings for reading them
+
 
 @dataclass(frozen=True)
 class Batching:
@@ -41,14 +43,14 @@ class Batching:
 
 def dataset(
     model: keras.Model,
-    table: Any = None,
+    table: object = None,
     *,
     batch_size: int = 32,
     shuffle: bool = True,
     seed: int = 0,
     buckets: Buckets = None,
-    sample_weight: Any = None,
-    **columns: Any,
+    sample_weight: object = None,
+    **columns: object,
 ) -> tf.data.Dataset:
     """Batches for `model.fit` and `model.evaluate`, each padded to its longest row.
 
@@ -95,22 +97,22 @@ def dataset(
     batching = Batching(batch_size, seed if shuffle else None, buckets)
     # What a trained model answers changes only in `fit`. A new one has no answers to keep, and its
     # first dataset may reach `fit` in a form that no longer shows its rows.
-    openness = getattr(model, "openness", None)
-    settles = bool(openness and openness.new and not openness.settled)
+    settles = isinstance(model, WithOptions) and model.openness.new and not model.openness.settled
     return dataset_for(model, table, columns | {"sample_weight": sample_weight}, batching, settles)
 
 
 def dataset_for(
     model: keras.Model,
-    table: Any,
-    columns: dict[str, Any],
+    table: object,
+    columns: Keywords,
     batching: Batching,
     settles: bool,
     reading: Reading | None = None,
 ) -> tf.data.Dataset:
     """As `dataset`. If it `settles`, the rows first decide the options that the model left open."""
     check_batch_size(batching.batch_size, model.distribute_strategy)
-    if not (table is None or is_file(table) or memory.is_table(table) or isinstance(table, Rows)):
+    is_source = is_file(table) or memory.is_table(table) or isinstance(table, Rows)
+    if table is not None and not is_source:
         raise InputError(
             f"The second argument is for a file or a table, not a {type(table).__name__}. Pass a "
             f"column by name, as in {argument(task_of(model).schema(True).inputs[0])}."
@@ -129,7 +131,7 @@ def dataset_for(
 
 
 def _of_task_model(
-    model: keras.Model, rows: Rows, chosen: dict[str, Any], batching: Batching, settles: bool
+    model: keras.Model, rows: Rows, chosen: Keywords, batching: Batching, settles: bool
 ) -> tf.data.Dataset:
     if settles:
         model.settle(rows)
@@ -160,8 +162,10 @@ def _batches(
     return batches
 
 
-def examples_of(model: keras.Model, rows: Rows, class_weights: Any = None) -> Examples:
-    """A task model's training data, from rows that have their targets."""
+def examples_of(
+    model: keras.Model, rows: Rows, class_weights: str | Mapping[str | int, float] | None = None
+) -> Examples:
+    """Return a task model's training data, from rows that have their targets."""
     examples = _weighted(model.task.examples(rows, model.tokenizer), rows)
     if class_weights is not None:
         several = has_several_labels(model)
@@ -173,7 +177,7 @@ def examples_of(model: keras.Model, rows: Rows, class_weights: Any = None) -> Ex
 
 
 def has_several_labels(model: keras.Model) -> bool:
-    """Whether a row may have several. A model with no classes to weigh is refused."""
+    """Whether a row may have several labels. Raises if the model has no classes to weigh."""
     task = model.task
     classes = task.classes_per_target() if isinstance(task, WeighsClasses) else None
     if classes is None:
@@ -182,14 +186,17 @@ def has_several_labels(model: keras.Model) -> bool:
 
 
 def _listed(
-    model: keras.Model, table: Any, given: dict[str, Any], reading: Reading | None
-) -> tuple[Rows, dict[str, Any]]:
-    """The rows, and those of the keywords that say how to make examples of them."""
+    model: keras.Model, table: object, given: Keywords, reading: Reading | None
+) -> tuple[Rows, Keywords]:
+    """Read the rows. Also returns the keywords that say how to make examples of them."""
     task = task_of(model)
-    schema, own = task.schema(labelled=True), not isinstance(model, WithOptions)
+    schema = task.schema(labelled=True)
+    own = not isinstance(model, WithOptions)  # a user's own model, or a bare encoder
     options = ["tokenizer", "max_length"] if own else []
     options += task.dataset_keywords
-    columns = *schema.all_inputs, *(schema.label.keywords if schema.label else ())
+    columns = list(schema.all_inputs)
+    if schema.label:
+        columns += schema.label.keywords
     known = [*columns, "label", *options, *SETTINGS, "sample_weight", "batch_size"]
     refuse_unknown(given, known, "This dataset")
     chosen = {name: given.pop(name, None) for name in options}
@@ -205,29 +212,35 @@ def _listed(
     return read_rows(opened, schema), chosen
 
 
-def in_label_order(model: keras.Model, column: Any) -> Any:
-    """A DataFrame with a column for each label, in the model's order. Others stay as they are."""
-    labels, columns = getattr(model, "labels", ()), getattr(column, "columns", ())
+def in_label_order(model: keras.Model, column: Any) -> object:
+    """Put a DataFrame with a column for each label in the model's order. Leave anything else."""
+    labels = getattr(model, "labels", ())
+    columns = getattr(column, "columns", ())
     if len(columns) and task_of(model).labels_by_output:
         return {name: column[name] for name in columns}
-    exact = {*map(str, columns)} == {*labels}
-    key = str if exact else lambda name: str(name).strip().casefold()
-    found, wanted = {key(name): name for name in columns}, [*map(key, labels)]
+    exact = {str(name) for name in columns} == set(labels)
+    key = str if exact else _folded
+    found = {key(name): name for name in columns}
+    wanted = [key(label) for label in labels]
     if len(columns) < 2 or found.keys().isdisjoint(wanted):
         return column
-    if found.keys() != {*wanted} or len(columns) != len(labels):
+    if found.keys() != set(wanted) or len(columns) != len(labels):
         raise InputError(
-            f"The labels' columns are {first_few([*columns], 30)}, but the model's labels are "
+            f"The labels' columns are {first_few(list(columns), 30)}, but the model's labels are "
             f"{first_few(labels, 30)}. Give one column for each."
         )
     return column[[found[name] for name in wanted]]
 
 
+def _folded(name: object) -> str:
+    return str(name).strip().casefold()
+
+
 def _weighted(examples: Examples, rows: Rows) -> Examples:
-    """With the rows' `sample_weight`, which a model of one's own may have for each output."""
+    """Add the rows' `sample_weight`, which a user's own model may have for each output."""
     origins = np.arange(len(examples)) if examples.origins is None else examples.origins
 
-    def for_each_window(values: Any) -> np.ndarray:
+    def for_each_window(values: object) -> np.ndarray:
         weights = Column("float32").tensor("sample_weight", values).numpy()
         if (weights < 0).any():
             raise rows.error(int(weights.argmin()), "a sample_weight cannot be negative.")
@@ -235,10 +248,12 @@ def _weighted(examples: Examples, rows: Rows) -> Examples:
 
     if "sample_weight" in rows:
         return replace(examples, weights=for_each_window(rows["sample_weight"]))
-    if not (given := rows.by_output("sample_weight")):
+    given = rows.by_output("sample_weight")
+    if not given:
         return examples
     names = list(examples.targets) if isinstance(examples.targets, Mapping) else []
-    if stray := [name for name in given if name not in names]:
+    stray = [name for name in given if name not in names]
+    if stray:
         raise InputError(f"sample_weight has {stray[0]!r}, but there are no labels of that name.")
     weights = {name: for_each_window(given.get(name, np.ones(len(rows)))) for name in names}
     return replace(examples, weights=weights)

@@ -149,7 +149,7 @@ class Encoder(TokenModel):
             x = block(x, padding_mask=mask, **more)
         outputs = {"sequence_output": x}
         if pool is not None:
-            outputs["pooled_output"] = pool(pooled(config, x, mask))
+            outputs["pooled_output"] = pool(pooled(config.pooling, x, mask))
 
         for depth, block in enumerate(reversed(blocks[:count]), 1):
             mark_level(block, depth, block=True)

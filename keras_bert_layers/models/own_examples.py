@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from keras_bert_layers.backend import keras, layers_within, tf
+from keras_bert_layers.backend import Tensor, keras, layers_within, tf
 from keras_bert_layers.data.cells import as_stored
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.table import Table
@@ -25,10 +25,10 @@ from keras_bert_layers.text.tokenizer import Tokenizer
 
 
 def output_names(model: keras.Model) -> list[str]:
-    """Empty for a subclass, which declares none."""
-    outputs = getattr(model, "output", None) if inputs.declared(model) else None
-    names = outputs if isinstance(outputs, Mapping) else getattr(model, "output_names", None)
-    return list(names or ())
+    """Return the names of a model's outputs. A subclass declares none."""
+    if inputs.declared(model) and isinstance(getattr(model, "output", None), Mapping):
+        return list(model.output)
+    return list(getattr(model, "output_names", None) or ())
 
 
 def take_labels_by_output(model: keras.Model, table: Table) -> None:
@@ -42,90 +42,150 @@ def take_labels_by_output(model: keras.Model, table: Table) -> None:
 def examples(
     model: keras.Model, columns: Rows, tokenizer: Tokenizer | None, max_length: int | None
 ) -> Examples:
+    """Make examples of the rows, with the inputs that the model declares."""
     tokenizer = inputs.tokenizer_of(model, tokenizer)
-    declared, rows = inputs.declared(model), len(columns)
     targets = _targets(model, columns.by_output("label") or columns.get("label"))
-    further = {n: c.tensor(n, columns[n]) for n, c in inputs.further_inputs(model).items()}
-    if "mask_positions" in declared:
+    further = {}
+    for name, column in inputs.further_inputs(model).items():
+        further[name] = column.tensor(name, columns[name])
+    if "mask_positions" in inputs.declared(model):
         raise InputError("Text gives no mask_positions. To train on masks, use kbl.Pretrainer.")
-    if own := inputs.preprocessors(model):
+
+    preprocessors = inputs.preprocessors(model)
+    if preprocessors:
         if max_length:
             raise InputError("This model's Preprocessor has its own max_length; set it there.")
         # The model tokenizes for itself. Doing so here too shows what it will cut, or not know.
-        strings = [x for x in further.values() if x.dtype == tf.string and tf.size(x) == rows]
-        text, pair = max(strings, key=lambda x: int(np.sum(tf.strings.length(x)))), None
-        length, widths = own[0].max_length, {}
+        text = _longest_texts(further.values(), len(columns))
+        pair = None
+        widths = {}
+        length = preprocessors[0].max_length
     else:
-        text, pair = columns["text"], columns.get("text_pair")
-        taken = [name for name in INPUT_NAMES if name in declared or not declared]
-        widths = {name: declared[name].shape[1] if declared else None for name in taken}
-        tables = (x for x in layers_within(model) if isinstance(x, PositionSegmentEmbedding))
-        limit = min([widths["token_ids"] or 1 << 30, *(table.max_positions for table in tables)])
-        if max_length and max_length > limit:
-            raise InputError(f"max_length is {max_length}, but the model takes {limit} tokens.")
-        length = max_length or min(getattr(model, "max_length", tokenizer.max_length), limit)
+        text = columns["text"]
+        pair = columns.get("text_pair")
+        widths = _token_widths(model)
+        length = _max_length(model, tokenizer, widths["token_ids"], max_length)
 
-    def encode(chunk: slice) -> tuple[Any, Any]:
+    def encode(chunk: slice) -> tuple[dict[str, tf.Tensor], tf.Tensor]:
         second = None if pair is None else pair[chunk]
         return tokenizer.encode(text[chunk], second, length, special_tokens=False)
 
-    token_ids, segment_ids, cut = collect(rows, encode)
-    fitted = tf.nest.map_structure(lambda y: _for_tokens(y, token_ids, cut), targets)
-    made = Examples(token_ids, segment_ids, () if targets is None else fitted, further=further)
-    # Keras's own losses and metrics would count rows that only fill a batch, so only a TPU has any.
-    full = on_tpu(model)
-    return replace(made, truncated=int(np.sum(cut)), widths=widths, full_batches=full, no_target=0)
+    token_ids, segment_ids, truncated = collect(len(columns), encode)
+    if targets is None:
+        targets = ()
+    targets = tf.nest.map_structure(lambda y: _for_tokens(y, token_ids, truncated), targets)
+    return Examples(
+        token_ids,
+        segment_ids,
+        targets,
+        further=further,
+        truncated=int(np.sum(truncated)),
+        widths=widths,
+        # Keras's losses and metrics would count rows that only fill a batch, so only a TPU has any.
+        full_batches=on_tpu(model),
+        no_target=0,
+    )
 
 
-def _for_tokens(labels: Any, token_ids: tf.RaggedTensor, cut: tf.Tensor) -> Any:
-    """Labels for each token, less their padding and those of tokens that were cut off."""
+def _longest_texts(columns: Iterable[tf.Tensor], rows: int) -> tf.Tensor:
+    """Return the column of single texts that has the most bytes."""
+    strings = [x for x in columns if x.dtype == tf.string and tf.size(x) == rows]
+    return max(strings, key=lambda x: int(np.sum(tf.strings.length(x))))
+
+
+def _token_widths(model: keras.Model) -> dict[str, int | None]:
+    """Return the token inputs that the model takes, each with its length if that is fixed."""
+    declared = inputs.declared(model)
+    if not declared:
+        return dict.fromkeys(INPUT_NAMES)
+    return {name: declared[name].shape[1] for name in INPUT_NAMES if name in declared}
+
+
+def _max_length(
+    model: keras.Model, tokenizer: Tokenizer, width: int | None, given: int | None
+) -> int:
+    """Return the tokens that a row is cut to, within the input's `width` and the positions."""
+    limit = width or 1 << 30
+    for layer in layers_within(model):
+        if isinstance(layer, PositionSegmentEmbedding):
+            limit = min(limit, layer.max_positions)
+    if given and given > limit:
+        raise InputError(f"max_length is {given}, but the model takes {limit} tokens.")
+    return given or min(getattr(model, "max_length", tokenizer.max_length), limit)
+
+
+def _for_tokens(labels: Tensor, token_ids: tf.RaggedTensor, truncated: tf.Tensor) -> Tensor:
+    """Drop from labels for each token their padding, and those of tokens that were cut off."""
     if not isinstance(labels, tf.RaggedTensor):
         return labels
-    rows, lengths = labels.to_list(), token_ids.row_lengths().numpy()
-    for number, (row, length, is_cut) in enumerate(zip(rows, lengths, cut.numpy(), strict=True)):
-        if len(row) < length or not (is_cut or max(row[length:], default=-1) < 0):
+    rows = labels.to_list()
+    lengths = token_ids.row_lengths().numpy()
+    each = zip(rows, lengths, truncated.numpy(), strict=True)
+    for number, (row, length, is_cut) in enumerate(each):
+        rest_is_padding = max(row[length:], default=-1) < 0
+        if len(row) < length or not (is_cut or rest_is_padding):
             raise InputError(
                 f"Row {number} has {len(row)} labels for {length} tokens, counting [CLS] and "
                 "[SEP]. Give each token one, with -100 for none. For words, use kbl.Tagger."
             )
-        row[length - 1 :] = [IGNORED if is_cut else row[length - 1]]
-    return tf.RaggedTensor.from_row_lengths(tf.constant([*chain(*rows)], labels.dtype), lengths)
+        of_separator = IGNORED if is_cut else row[length - 1]
+        row[length - 1 :] = [of_separator]
+    flat = tf.constant(list(chain.from_iterable(rows)), labels.dtype)
+    return tf.RaggedTensor.from_row_lengths(flat, lengths)
 
 
-def _targets(model: keras.Model, labels: Any) -> Any:
-    names = output_names(model)
-    if isinstance(labels, Mapping):
-        if names and (stray := [key for key in labels if key not in names]):
-            raise InputError(f"labels has {stray[0]!r}, but the outputs are {', '.join(names)}.")
-        return {k: _numbers(f"labels[{k!r}]", v, _per_token(model, k)) for k, v in labels.items()}
+def _targets(
+    model: keras.Model, labels: Mapping[str, Sequence[object]] | Sequence[object] | None
+) -> Tensor:
+    """Turn labels into a tensor, or into a dict of tensors by output."""
     if labels is None:
         return None
+    names = output_names(model)
+    if isinstance(labels, Mapping):
+        stray = [name for name in labels if name not in names]
+        if names and stray:
+            raise InputError(f"labels has {stray[0]!r}, but the outputs are {', '.join(names)}.")
+        return {
+            name: _numbers(f"labels[{name!r}]", column, _per_token(model, name))
+            for name, column in labels.items()
+        }
+    if not names:
+        return _numbers("labels", labels, per_token=False)
     if len(names) > 1:
         raise InputError(f"Give labels as a dict, with a column for each of {', '.join(names)}.")
-    lone = _numbers("labels", labels, bool(names) and _per_token(model, names[0]))
-    return {names[0]: lone} if names and isinstance(model.output, Mapping) else lone
+    [name] = names
+    targets = _numbers("labels", labels, _per_token(model, name))
+    if isinstance(model.output, Mapping):
+        return {name: targets}
+    return targets
 
 
 def _per_token(model: keras.Model, name: str) -> bool:
+    """Whether an output has a value for each token."""
     if not inputs.declared(model):
         return False
-    named = isinstance(model.output, Mapping)
-    output = model.output[name] if named else model.outputs[output_names(model).index(name)]
+    if isinstance(model.output, Mapping):
+        output = model.output[name]
+    else:
+        output = model.outputs[output_names(model).index(name)]
     return len(output.shape) == 3 and output.shape[1] is None
 
 
-def _numbers(name: str, values: Sequence[Any], per_token: bool) -> tf.Tensor:
-    rows = [as_stored(row) for row in values]
-    if all(isinstance(x, str) and re.fullmatch(r"-?\d+(\.\d*)?", x) for x in rows):
-        rows = [float(x) if "." in x else int(x) for x in rows]
-    if texts := [row for row in rows if isinstance(row, str)]:
+def _numbers(name: str, values: Sequence[object], per_token: bool) -> tf.Tensor:
+    """Turn a column of labels into a tensor, which is ragged if they are for each token."""
+    rows: list[Any] = [as_stored(row) for row in values]
+    if all(isinstance(row, str) and re.fullmatch(r"-?\d+(\.\d*)?", row) for row in rows):
+        rows = [float(row) if "." in row else int(row) for row in rows]
+    texts = [row for row in rows if isinstance(row, str)]
+    if texts:
         raise InputError(
             f"{name} has the text {texts[0]!r}, but a model of your own has no names for its "
             "classes. Give their numbers."
         )
     first = np.asarray(rows[0] if rows else 0)
     whole = all(np.asarray(row).dtype.kind in "biu" for row in rows)
+    dtype = "int32" if whole else "float32"
     if per_token and first.ndim == 1:
-        flat = inputs.Column("int32" if whole else "float32").tensor(name, [*chain(*rows)])
+        flat = inputs.Column(dtype).tensor(name, list(chain.from_iterable(rows)))
         return tf.RaggedTensor.from_row_lengths(flat, [len(row) for row in rows])
-    return inputs.Column("int32" if whole else "float32", first.shape).tensor(name, rows)
+    return inputs.Column(dtype, first.shape).tensor(name, rows)

@@ -10,10 +10,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
 
 from keras_bert_layers.backend import keras, tf
-from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.table import Reading
-from keras_bert_layers.data.types import Report
+from keras_bert_layers.data.types import Report, Row
 from keras_bert_layers.errors import InputError, argument, first_few
 from keras_bert_layers.fitting.batching import Batches
 from keras_bert_layers.fitting.objectives import Batch

@@ -44,9 +44,10 @@ class Custom(Task):
         return cls(inputs=further, tokenizes=bool(preprocessors(model)))
 
     def schema(self, labelled: bool) -> Schema:
-        usual, raw = self.signatures()[DEFAULT], tuple(self.inputs)
+        usual = self.signatures()[DEFAULT]
         optional = () if self.tokenizes or self.pairs else ("text_pair",)
-        return Schema(usual, optional, self.label if labelled else None, False, raw)
+        label = self.label if labelled else None
+        return Schema(usual, optional, label, needs_label=False, raw=tuple(self.inputs))
 
     def signatures(self) -> dict[str, tuple[str, ...]]:
         if self.tokenizes:
@@ -61,8 +62,10 @@ class Custom(Task):
         return prepared._replace(inputs=prepared.inputs | further)
 
     def finish(self, setup: Setup, outputs: Tensors, prepared: Prepared) -> Tensors:
-        """Outputs for each token are padded to the maximum length, and `count` has the real one."""
-        for name, output in () if self.tokenizes else setup.outputs.items():
+        """Pad outputs for each token to the maximum length, and give the real one as `count`."""
+        if self.tokenizes:
+            return outputs
+        for name, output in setup.outputs.items():
             if output.per_token:
                 mask = prepared.inputs["padding_mask"]
                 real = fill_padding(outputs[name], mask > 0, 0)
@@ -72,23 +75,24 @@ class Custom(Task):
 
 
 def columns_in(task: Task) -> dict[str, Column]:
-    """A model's inputs that are no texts for a tokenizer."""
-    further = task.inputs.items() if isinstance(task, Custom) else ()
-    return {name: Column(kind, tuple(shape)) for name, (kind, shape) in further}
+    """Return those of a model's inputs that are not texts for a tokenizer."""
+    if not isinstance(task, Custom):
+        return {}
+    return {name: Column(dtype, tuple(shape)) for name, (dtype, shape) in task.inputs.items()}
 
 
 def output_of(shape: tf.TensorShape, takes_masks: bool) -> Output:
-    """Keras lets a user's model declare only that an axis varies, by leaving its size None.
+    """Return the axes of an output of a user's model, which declares only its shape.
 
-    The second can vary only with the inputs: with the masks if it takes any, else the tokens.
+    A second axis of open size runs over the masks if the model takes any, and else the tokens.
     """
-    axes = [Axis.ROW, *[Axis.FEATURE] * (shape.rank - 1)]
+    axes = [Axis.ROW] + [Axis.FEATURE] * (shape.rank - 1)
     if shape.as_list()[1:2] == [None]:
         axes[1] = Axis.MASK if takes_masks else Axis.TOKEN
     return Output(tuple(axes))
 
 
 def task_of(model: keras.Model) -> Task:
-    """A model's task. A bare encoder, like a model of a user's own, has the custom one."""
+    """Return a model's task. A bare encoder, like a model of a user's own, has the custom one."""
     task = getattr(model, "task", None)
     return task if isinstance(task, Task) else Custom.of(model)

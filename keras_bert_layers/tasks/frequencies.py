@@ -6,25 +6,27 @@ that only a user's own loss could read do not count.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 import numpy as np
 
-from keras_bert_layers.backend import keras
+from keras_bert_layers.backend import Tensor, keras
 
-Targets = Iterable[tuple[Any, Any]]  # batches, each with its weights or None
+Targets = Iterable[tuple[Tensor, Tensor]]  # batches, each with its weights or None
 Bias = Callable[[Targets, int], np.ndarray]  # from targets, and the number of labels
 
 
 def start_bias(layer: keras.layers.Layer, bias_for: Bias, batches: Targets) -> None:
-    """A layer that is frozen stays as it is, and so does one whose bias has been trained."""
+    """Set a layer's bias from the targets, unless it is frozen or has been trained."""
     bias = layer.get_weights()[1]
     if layer.trainable and not bias.any():
         layer.bias.assign(bias_for(batches, len(bias)).astype(np.float32))
 
 
 def log_frequencies(batches: Targets, labels: int, axes: int = 1) -> np.ndarray:
-    """For a softmax. Targets are classes' numbers on so many `axes`, or shares on one more."""
+    """Return the bias of a softmax.
+
+    Targets are the numbers of classes on so many `axes`, or probabilities on one axis more.
+    """
     counts = np.ones(labels)
     for targets, weights in _with_weights(batches):
         if targets.shape[axes:] == (labels,):
@@ -37,20 +39,20 @@ def log_frequencies(batches: Targets, labels: int, axes: int = 1) -> np.ndarray:
 
 
 def log_odds(batches: Targets, labels: int) -> np.ndarray:
-    """For a sigmoid on each label."""
+    """Return the bias of a sigmoid on each label."""
     sums, total = _sums(batches, labels)
     present = np.clip(sums, 0, total)
     return np.log((present + 0.5) / (total - present + 0.5))
 
 
 def means(batches: Targets, labels: int) -> np.ndarray:
-    """For a regression."""
+    """Return the bias of a regression."""
     sums, total = _sums(batches, labels)
     return sums / np.where(total > 0, total, 1)
 
 
 def span_log_odds(batches: Targets, types: int, longest: int) -> np.ndarray | None:
-    """Of a span's being an entity of each type. None if there are no targets.
+    """Return the log-odds that a span is an entity of each type, or None without targets.
 
     A token's targets are a code for each entity that starts there, and negative outside the text.
     """
@@ -64,7 +66,7 @@ def span_log_odds(batches: Targets, types: int, longest: int) -> np.ndarray | No
 
 
 def _sums(batches: Targets, labels: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each label, the weighted sum of its targets, and the sum of their weights."""
+    """Return each label's weighted sum of targets, and the sum of their weights."""
     sums = np.zeros(labels)
     total = np.zeros(labels)
     for targets, weights in _with_weights(batches):
@@ -75,7 +77,7 @@ def _sums(batches: Targets, labels: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _with_weights(batches: Targets) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """With a weight for each target, where there may have been one for each row."""
+    """Yield each batch's targets with a weight for each, given perhaps one for each row."""
     for given, row_weights in batches:
         targets = np.asarray(given)
         if targets.dtype.kind not in "biuf":

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,24 +28,20 @@ class Column(NamedTuple):
     def spec(self, name: str | None = None) -> tf.TensorSpec:
         return tf.TensorSpec((None, *self.shape), self.dtype, name)
 
-    def tensor(self, name: str, values: Any) -> tf.Tensor:
+    def tensor(self, name: str, values: object) -> tf.Tensor:
         return tf.convert_to_tensor(self.array(name, values))
 
-    def array(self, name: str, values: Any) -> Any:
-        """Some rows' values, which must fit exactly. A number may be written as text."""
+    def array(self, name: str, values: object) -> Tensor:
+        """Convert some rows' values, which must fit exactly. A number may be written as text."""
         rows = as_list(values)
         try:
             array = np.array(rows, object if self.dtype == "string" else float)
-            if array.shape[1:] != self.shape and {array.shape[1:], self.shape} != {(), (1,)}:
-                raise ValueError(f"each row has the shape {array.shape[1:]}")
+            row_shape = array.shape[1:]
+            if row_shape != self.shape and {row_shape, self.shape} != {(), (1,)}:
+                raise ValueError(f"each row has the shape {row_shape}")
             if self.dtype == "string":
                 return tf.reshape(as_strings(array.ravel()), (-1, *self.shape))
-            typed = np.array(rows, object).astype(self.dtype) if _all_whole(rows) else None
-            typed = np.nan_to_num(array).astype(self.dtype) if typed is None else typed
-            margin = 1e-2 if typed.dtype.kind == "f" else 0
-            fits = np.isfinite(array) & np.isclose(typed, array, margin, 0)
-            if wrong := np.argwhere(~fits & (array != 0))[:1, 0].tolist():
-                raise ValueError(f"row {wrong[0]} is {rows[wrong[0]]!r}")
+            typed = self._numbers(rows, array)
         except (OverflowError, TypeError, ValueError) as error:
             raise InputError(
                 f"{name} takes {self.dtype} of shape {self.shape} in each row, but: "
@@ -53,20 +49,29 @@ class Column(NamedTuple):
             ) from error
         return typed.reshape(-1, *self.shape)
 
-    def sample(self, text: str) -> Any:
-        """One row's value, to try a model with."""
+    def _numbers(self, rows: Sequence[object], floats: np.ndarray) -> np.ndarray:
+        """Cast numbers to this type. Raises `ValueError` at the first that it would change."""
+        if all(isinstance(row, int) for row in rows):  # large ids would lose digits as floats
+            typed = np.array(rows, object).astype(self.dtype)
+        else:
+            typed = np.nan_to_num(floats).astype(self.dtype)
+        margin = 1e-2 if typed.dtype.kind == "f" else 0
+        fits = np.isfinite(floats) & np.isclose(typed, floats, margin, 0)
+        wrong = np.argwhere(~fits & (floats != 0))
+        if len(wrong):
+            first = wrong[0, 0]
+            raise ValueError(f"row {first} is {rows[first]!r}")
+        return typed
+
+    def sample(self, text: str) -> object:
+        """Return one row's value, to try a model with."""
         if self.dtype == "string":
             return np.full(self.shape, text, object).tolist()
         return np.zeros(self.shape, self.dtype)
 
 
-def _all_whole(rows: list[Any]) -> bool:
-    """Large ids would lose digits on their way through a float."""
-    return all(isinstance(row, int) for row in rows)
-
-
 def declared(model: keras.Model) -> dict[str, Tensor]:
-    """A functional model's inputs by name. A subclass declares none."""
+    """Return a functional model's inputs by name. A subclass declares none."""
     if not getattr(model, "inputs", None):
         return {}
     structure = getattr(model, "input", None)
@@ -76,14 +81,16 @@ def declared(model: keras.Model) -> dict[str, Tensor]:
 
 
 def further_inputs(model: keras.Model) -> dict[str, Column]:
-    """The inputs that a tokenizer does not give."""
-    inputs, found = declared(model), {}
-    if ("token_ids" in inputs or not inputs) == bool(preprocessors(model)):
+    """Return the inputs that a tokenizer does not give."""
+    inputs = declared(model)
+    takes_tokens = "token_ids" in inputs or not inputs
+    if takes_tokens == bool(preprocessors(model)):
         raise InputError(
             f"The model's inputs are {', '.join(inputs) or 'not declared'}. They must be named "
             "token_ids and, if it needs them, segment_ids and padding_mask; or else be made by "
             "keras.Input, with each text going through a kbl.Preprocessor."
         )
+    found = {}
     for name, x in inputs.items():
         if name in TOKEN_INPUTS and "token_ids" in inputs:
             continue
@@ -100,11 +107,12 @@ def preprocessors(model: keras.Model) -> list[Preprocessor]:
 
 
 def tokenizer_of(model: keras.Model, given: Tokenizer | None) -> Tokenizer:
+    """Return the tokenizer that was given, or else the first that the model's layers carry."""
     if given and preprocessors(model):
         raise InputError("This model's Preprocessor has its own tokenizer; leave out tokenizer=.")
-    layers = *preprocessors(model), *layers_within(model)
-    carried = (getattr(layer, "tokenizer", None) for layer in layers)
-    for found in (given,) if given else carried:
-        if isinstance(found, Tokenizer):
-            return found
+    layers = [*preprocessors(model), *layers_within(model)]
+    candidates = [given] if given else [getattr(layer, "tokenizer", None) for layer in layers]
+    for candidate in candidates:
+        if isinstance(candidate, Tokenizer):
+            return candidate
     raise InputError("This model has no tokenizer of its own; pass one as tokenizer=.")

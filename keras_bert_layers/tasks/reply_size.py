@@ -11,7 +11,7 @@ TOO_LARGE = "The reply would be too large"
 
 
 def within_limit(counts: tf.Tensor, width: tf.Tensor | int, most_cells: int) -> tf.Tensor:
-    """Each row's count of results, unless the request is refused. A lone row never is."""
+    """Return each row's count of results, after asserting that the reply fits. A lone row does."""
     rows = tf.size(counts, tf.int64)
     fits = (rows <= 1) | (rows * tf.cast(width, tf.int64) <= most_cells)
     refusal = (

@@ -8,16 +8,16 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from enum import Enum
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from enum import Enum, auto
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, cast
 
 import numpy as np
 
-from keras_bert_layers.backend import Tensor, keras, tf
-from keras_bert_layers.data.names import Row
+from keras_bert_layers.backend import Tensor, tf
 from keras_bert_layers.data.reading import ValueLabels
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.schema import LabelReader, Schema
+from keras_bert_layers.data.types import Answer, Report, Row
 from keras_bert_layers.fitting.batching import CHUNK, Examples, collect
 from keras_bert_layers.fitting.objectives import Objective
 from keras_bert_layers.io.progress import progress
@@ -34,8 +34,19 @@ log = logging.getLogger(__name__)
 
 Tensors = dict[str, Tensor]
 Texts = Sequence[str] | Tensor
-Axis = Enum("Axis", ["ROW", "TOKEN", "MASK", "LABEL", "FEATURE"])
+TensorRow = Mapping[str, Any]  # one row of each of an answer's tensors, as Python values
+Mistake = dict[str, object]  # a row that was answered wrongly, by column
 DEFAULT = "serving_default"  # the name of a signature
+
+
+class Axis(Enum):
+    """What an axis of a model's output runs over."""
+
+    ROW = auto()
+    TOKEN = auto()
+    MASK = auto()
+    LABEL = auto()
+    FEATURE = auto()
 
 
 class Output(NamedTuple):
@@ -55,12 +66,12 @@ class Setup(NamedTuple):
     tokenizer: Tokenizer
     max_length: int
     max_results: int | None
-    head: Mapping[str, keras.layers.Layer]
+    head: Layers
     outputs: Mapping[str, Output]
     max_cells: int = MOST_CELLS
 
     def results_width(self, counts: tf.Tensor) -> tf.Tensor | int:
-        """The width for a list of results, given how many each row has."""
+        """Return the width for a list of results, given how many each row has."""
         return self.max_results or tf.maximum(tf.reduce_max(counts), 1)
 
 
@@ -83,33 +94,42 @@ class Prepared(NamedTuple):
 class Predict(Protocol):
     """What answers rows, for a model or for an export."""
 
-    def stream(self, rows: Iterable[Row]) -> Iterator[Row]: ...
+    def stream(self, rows: Iterable[Row]) -> Iterator[Answer]:
+        """Yield an answer for each row, in order."""
 
-    def with_prompt(self, name: str | None) -> Predict: ...
+    def with_prompt(self, name: str | None) -> Predict:
+        """Return one that puts this prompt before each text."""
 
-    def including(self, *outputs: str) -> Predict: ...
+    def including(self, *outputs: str) -> Predict:
+        """Return one whose answers also have these tensors, which `decode` leaves out."""
 
-    def with_arrays(self) -> Predict: ...
+    def with_arrays(self) -> Predict:
+        """Return one that leaves vectors as NumPy arrays."""
 
 
 class Scored(NamedTuple):
-    """A report; and by their numbers the rows that are wrong, with the names of their `columns`.
+    """What scoring some rows found.
 
-    `collapses` has the one answer of the model, or of a head, that gave no other to varied rows.
+    Attributes:
+        report: the scores.
+        errors: the rows that were answered wrongly, by their numbers. Each has a `confidence`.
+        columns: the names of those rows' columns.
+        collapses: the one answer of the model, or of a head, that gave no other to varied rows.
     """
 
-    report: Row
-    errors: Mapping[int, Row] = {}
+    report: Report
+    errors: Mapping[int, Mistake] = {}
     columns: Sequence[str] = ()
     collapses: Mapping[str, Hashable] = {}
 
     def warn_of_collapse(self) -> None:
-        """For a finished model. After an early epoch, one answer is no fault."""
+        """Warn about a finished model. After an early epoch, one answer for all is no fault."""
         for who, answer in self.collapses.items():
             log.warning(
                 "The %s gives one answer, %r, for every row. If it was trained here, the run "
                 "collapsed: try another learning rate, more epochs or better balanced labels.",
-                *(who, answer),
+                who,
+                answer,
             )
 
 
@@ -192,15 +212,15 @@ class Answering(TaskOptions):
         """Turn the model's outputs into answers: dense tensors, with a row for each text."""
         return outputs
 
-    def decode(self, answer: Row, asked: Row) -> Row:
+    def decode(self, answer: TensorRow, asked: Row) -> Answer:
         """Turn one row of those tensors into what `kbl.predict` gives."""
-        return answer
+        return cast(Answer, answer)
 
     def score(self, rows: Rows, predict: Predict) -> Scored:
         """Answer rows that have their targets, and report how well."""
         raise NotImplementedError
 
-    def main_score(self, report: Row) -> str:
+    def main_score(self, report: Report) -> str:
         """Return the name of the score that picks the best epoch: by default the first."""
         return next(iter(report))
 
@@ -238,10 +258,13 @@ class Task(Learning, Answering):
         raise NotImplementedError
 
     def schema(self, labelled: bool) -> Schema:
-        """The columns to read: the default signature's inputs, and those that others add."""
+        """Return the columns to read: the default signature's inputs, and any that others add."""
         usual, *others = self.signatures().values()
-        more = {x: None for names in others if {*names} > {*usual} for x in names[len(usual) :]}
-        return Schema(usual, tuple(more), self.label if labelled else None)
+        optional: dict[str, None] = {}
+        for inputs in others:
+            if set(inputs) > set(usual):
+                optional |= dict.fromkeys(inputs[len(usual) :])
+        return Schema(usual, tuple(optional), self.label if labelled else None)
 
     def for_scoring(self, rows: Rows) -> Rows:
         """As `with_targets`, for rows that are only scored."""
@@ -266,16 +289,18 @@ def tokenized(
 
 
 def text_or_pairs(pairs: bool) -> dict[str, tuple[str, ...]]:
-    """The signatures of a model that can take pairs, and perhaps does by default."""
-    return {DEFAULT: ("text", "text_pair") if pairs else ("text",), "pairs": ("text", "text_pair")}
+    """Return the signatures of a model that can take pairs, and does by default if `pairs`."""
+    both = ("text", "text_pair")
+    return {DEFAULT: both if pairs else ("text",), "pairs": both}
 
 
-def answers_to(rows: Sequence[Row], predict: Predict) -> Iterator[Row]:
+def answers_to(rows: Sequence[Row], predict: Predict) -> Iterator[Answer]:
+    """Answer rows that are being scored, with a progress bar."""
     return progress("Scoring", predict.stream(rows), unit="rows", total=len(rows))
 
 
 def collapse(predicted: Iterable[Hashable], actual: Iterable[Hashable]) -> dict[str, Hashable]:
-    """For `Scored.collapses`."""
+    """Return `Scored.collapses`: the one prediction, if the actual labels vary."""
     answers = set(predicted)
     if len(answers) == 1 and len(set(actual)) > 1:
         return {"model": answers.pop()}

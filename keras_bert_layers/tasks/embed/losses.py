@@ -8,9 +8,8 @@ no negative, that number is 0.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
-from keras_bert_layers.backend import Tensor, keras, ops, static_shapes_required, tf
+from keras_bert_layers.backend import Size, Tensor, keras, ops, static_shapes_required, tf
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.objectives import Batch, Coupled
@@ -18,13 +17,14 @@ from keras_bert_layers.layers.shapes import at_most
 from keras_bert_layers.tasks.task import Tensors
 
 SCALE = 20.0  # of cosines, as logits
-NEVER = -1e4
+NEVER = -1e4  # a logit that no softmax chooses
 
 
 def compare(a: Tensor, b: Tensor, similarity: str) -> Tensor:
-    """The similarity of each vector in `a` (..., m, size) to each in `b` (..., n, size)."""
+    """Return the similarity of each vector in `a` (..., m, size) to each in `b` (..., n, size)."""
     if similarity == "cosine":
-        a, b = tf.math.l2_normalize(a, axis=-1), tf.math.l2_normalize(b, axis=-1)
+        a = tf.math.l2_normalize(a, axis=-1)
+        b = tf.math.l2_normalize(b, axis=-1)
     if similarity in ("cosine", "dot"):
         return tf.matmul(a, b, transpose_b=True)
     gaps = tf.expand_dims(a, -2) - tf.expand_dims(b, -3)
@@ -34,24 +34,29 @@ def compare(a: Tensor, b: Tensor, similarity: str) -> Tensor:
 
 
 def check_sizes(sizes: Iterable[int], whole: int) -> None:
-    for size in (x for x in sizes if not (type(x) is int and 0 < x <= whole)):
-        raise InputError(
-            f"This model's vectors have {whole} values, so {argument('dimensions')} must be from 1 "
-            f"to that, not {size!r}."
-        )
+    """Check that vectors of `whole` values can be cut to each of the sizes."""
+    for size in sizes:
+        if not (type(size) is int and 0 < size <= whole):
+            raise InputError(
+                f"This model's vectors have {whole} values, so {argument('dimensions')} must be "
+                f"from 1 to that, not {size!r}."
+            )
 
 
 class Similarity(Coupled):
-    """With `dimensions`, the sum of the losses of each such start of the vectors, and of the whole.
+    """An embedder's loss: in-batch negatives, CoSENT for scored pairs, or a squared error.
 
-    Those are Matryoshka vectors (Kusupati et al. 2022). A start is normalised if the whole is.
+    With `dimensions`, it adds the loss of each such prefix of the vectors, which makes them
+    Matryoshka vectors (Kusupati et al. 2022). A prefix is normalised if the whole is.
     """
 
     def __init__(
         self, similarity: str = "cosine", normalized: bool = True, dimensions: Sequence[int] = ()
     ) -> None:
         super().__init__()
-        self.similarity, self.normalized, self.dimensions = similarity, normalized, dimensions
+        self.similarity = similarity
+        self.normalized = normalized
+        self.dimensions = dimensions
         # Vectors of any length need no scale to give a sharp softmax.
         self.scale = SCALE if similarity == "cosine" or normalized else 1.0
 
@@ -79,18 +84,23 @@ class Similarity(Coupled):
         return _all_texts(batch.inputs, self._text_count(batch), model.max_length)["padding_mask"]
 
     def _text_count(self, batch: Batch) -> int:
-        return (batch.targets["texts"] if self.couples(batch) else batch.targets.gradient).shape[1]
+        """Return how many texts each row has."""
+        if self.couples(batch):
+            return batch.targets["texts"].shape[1]
+        return batch.targets.gradient.shape[1]
 
-    def total(self, vectors: Tensor, targets: Any, weights: Tensor) -> Tensor:
+    def total(self, vectors: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         if tf.is_tensor(targets):
             if targets.shape[1:] != vectors.shape[1:]:
                 raise InputError(f"A single text's label must be a vector of {vectors.shape[1]}.")
             gaps = tf.square(vectors - tf.cast(targets, tf.float32))
             return tf.reduce_sum(tf.reduce_mean(gaps, axis=1) * weights)
-        check_sizes(self.dimensions, whole := vectors.shape[2])
-        starts = [vectors[..., :size] for size in sorted({*self.dimensions} - {whole})]
-        starts = [tf.math.l2_normalize(x, axis=-1) if self.normalized else x for x in starts]
-        return tf.add_n([self._at_one_size(x, targets, weights) for x in (vectors, *starts)])
+        whole = vectors.shape[2]
+        check_sizes(self.dimensions, whole)
+        prefixes = [vectors[..., :size] for size in sorted(set(self.dimensions) - {whole})]
+        if self.normalized:
+            prefixes = [tf.math.l2_normalize(prefix, axis=-1) for prefix in prefixes]
+        return tf.add_n([self._at_one_size(x, targets, weights) for x in (vectors, *prefixes)])
 
     def _at_one_size(self, vectors: Tensor, targets: Tensors, weights: Tensor) -> Tensor:
         if "score" in targets:
@@ -102,15 +112,16 @@ class Similarity(Coupled):
 
 
 def _all_texts(inputs: Tensors, count: int, max_length: int) -> Tensors:
-    """Each row's texts at one width, (rows, count, width), so that one pass can take them all."""
+    """Return each row's texts at one width, (rows, count, width), for one pass to take all."""
     width = at_most(ops.shape(inputs["token_ids"])[1], max_length)
     texts = [_text(inputs, number, width) for number in range(count)]
     return {name: tf.stack([text[name] for text in texts], axis=1) for name in texts[0]}
 
 
-def _text(inputs: Tensors, number: int, width: Any = None) -> Tensors:
-    """The model's inputs for one of each row's texts. By default, as wide as the longest."""
-    real, segments = inputs["padding_mask"] > 0, inputs["segment_ids"]
+def _text(inputs: Tensors, number: int, width: Size | None = None) -> Tensors:
+    """Return the inputs for one of each row's texts. By default, as wide as the longest."""
+    real = inputs["padding_mask"] > 0
+    segments = inputs["segment_ids"]
     start = tf.reduce_sum(tf.cast(real & (segments < number), tf.int32), 1, keepdims=True)
     length = tf.reduce_sum(tf.cast(real & (segments == number), tf.int32), 1, keepdims=True)
     if width is None:
@@ -128,7 +139,9 @@ def _in_batch(logits: Tensor, texts: Tensor, real: Tensor) -> Tensor:
     alike = tf.cast((texts[:, :1] == texts[:, 0]) & real, tf.float32)
     paired = alike @ tf.cast(texts[:, 1:2] == keys, tf.float32) > 0
     own = tf.range(tf.size(real))[:, None] == tf.range(tf.size(keys))
-    counted = own | (tf.tile(real, [count - 1]) & (keys > 0) & ~paired & (texts[:, :1] != keys))
+    exists = tf.tile(real, [count - 1]) & (keys > 0)
+    is_negative = exists & ~paired & (texts[:, :1] != keys)
+    counted = own | is_negative
     right = tf.reduce_sum(tf.where(own, logits, 0.0), axis=1)
     return tf.reduce_logsumexp(tf.where(counted, logits, NEVER), axis=1) - right
 
@@ -141,7 +154,7 @@ def _cosent(logits: Tensor, scores: Tensor, weights: Tensor) -> Tensor:
     return tf.math.softplus(tf.reduce_logsumexp(tf.where(counted, gaps, NEVER)))
 
 
-def end_to_end(ids: Sequence[tf.RaggedTensor], targets: Any) -> Examples:
-    """Rows of several texts, given the token ids of each column."""
+def end_to_end(ids: Sequence[tf.RaggedTensor], targets: Tensors) -> Examples:
+    """Make examples of several texts each, given the token ids of each column."""
     segments = tf.concat([tf.ones_like(x) * number for number, x in enumerate(ids)], axis=1)
     return Examples(tf.concat(ids, axis=1), segments, targets)

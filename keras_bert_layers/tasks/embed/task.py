@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
@@ -12,9 +12,10 @@ import numpy as np
 
 from keras_bert_layers.backend import Tensor, tf
 from keras_bert_layers.data.cells import as_text
-from keras_bert_layers.data.names import MARKS, Row, is_number
+from keras_bert_layers.data.names import MARKS, is_number
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.schema import Schema
+from keras_bert_layers.data.types import Report
 from keras_bert_layers.errors import InputError, argument, first_few, quote
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.objectives import Objective
@@ -28,7 +29,8 @@ from keras_bert_layers.tasks.abilities import (
     changed_options,
 )
 from keras_bert_layers.tasks.body import Body
-from keras_bert_layers.tasks.classify.labels import REGRESSION, encode_targets, numeral
+from keras_bert_layers.tasks.classify.labels import encode_targets, numeral
+from keras_bert_layers.tasks.classify.options import REGRESSION
 from keras_bert_layers.tasks.embed import losses, scores
 from keras_bert_layers.tasks.embed.options import EmbedOptions
 from keras_bert_layers.tasks.embed.reading import NO_NEGATIVE, PairScores
@@ -63,7 +65,7 @@ class Embed(
             raise InputError(
                 f"The default prompt {self.default_prompt!r} is not among the prompts."
             )
-        self.prefixes()
+        self.prefixes()  # raises if a prompt has no plain name
         vectors = body.vectors(
             body.inputs, self.pooling, self.normalize, self.dense, self.truncate_dim
         )
@@ -92,15 +94,18 @@ class Embed(
         for row in rows.first().records(*TEXTS, "label"):
             log.info("  %s", " + ".join(map(quote, row.values())))
         prompts = self.prompts | dict(flags.get("add_prompt", ()))
-        if sizes := sorted({*(flags.get("dimensions") or self.dimensions)}, reverse=True):
+        sizes = sorted(set(flags.get("dimensions") or self.dimensions), reverse=True)
+        if sizes:
             log.info("Matryoshka sizes, beside the whole: %s.", first_few(sizes, 20))
         return replace(
             self, pooling=flags.get("pooling", self.pooling), prompts=prompts, dimensions=sizes
         )
 
     def with_targets(self, rows: Rows) -> Rows:
-        if "label" not in rows or "text_pair" not in rows:
-            return rows.adding(target=rows["label"]) if "label" in rows else rows
+        if "label" not in rows:
+            return rows
+        if "text_pair" not in rows:  # the labels are vectors
+            return rows.adding(target=rows["label"])
         cells = [MARKS.get(text.strip().casefold(), text) for text in map(as_text, rows["label"])]
         for row, cell in enumerate(cells):
             if not is_number(numeral(cell)):
@@ -114,31 +119,44 @@ class Embed(
         return rows.adding(target=found)
 
     def examples(self, rows: Rows, tokenizer: Tokenizer) -> Examples:
-        targets = rows.get("target")
-        if "text_pair" not in rows:  # those with no vector are a teacher's, and have their prompts
-            prefix = self.prefixes()[DEFAULT] if targets else ""
-            column = targets and Column("float32", np.shape(targets[0]))
-            vectors = column.tensor("labels", targets) if column else ()
-            return tokenized(self, tokenizer, [prefix + x for x in rows["text"]], None, vectors)
+        if "text_pair" not in rows:
+            return self._examples_of_texts(rows, tokenizer)
+        given_scores = rows.get("target")
         columns = [rows[role] for role in TEXTS if role in rows]
-        first, later = (self.prompts.get(x or "", "") for x in self.prompt_names(bool(targets)))
-        each = [
-            tokenized(self, tokenizer, [(later if n else first) + x for x in column], None, ())
-            for n, column in enumerate(columns)
-        ]
-        if cut := sum(part.truncated for part in each):
-            log.warning(
-                "%d of %d texts were truncated to %d tokens.",
-                cut,
-                len(rows) * len(each),
-                self.max_length,
-            )
-        numbers = {NO_NEGATIVE: 0}
-        keys = [[numbers.setdefault(x, len(numbers)) for x in column] for column in columns]
-        found = {"texts": tf.constant(np.transpose(keys), tf.int32)}
-        found |= {"score": tf.constant(targets)} if targets else {}
-        joined = losses.end_to_end([part.token_ids for part in each], found)
+        tokens = self._tokenize_columns(columns, tokenizer, scored=bool(given_scores))
+        targets = {"texts": _numbered(columns)}
+        if given_scores:
+            targets["score"] = tf.constant(given_scores)
+        joined = losses.end_to_end(tokens, targets)
         return replace(joined, compared=not any(rows.get("negative") or ()))
+
+    def _examples_of_texts(self, rows: Rows, tokenizer: Tokenizer) -> Examples:
+        """Single texts learn given vectors. Those with none have their prompts already."""
+        targets = rows.get("target")
+        if not targets:
+            return tokenized(self, tokenizer, rows["text"], None, ())
+        prefix = self.prefixes()[DEFAULT]
+        vectors = Column("float32", np.shape(targets[0])).tensor("labels", targets)
+        return tokenized(self, tokenizer, [prefix + text for text in rows["text"]], None, vectors)
+
+    def _tokenize_columns(
+        self, columns: Sequence[Sequence[str]], tokenizer: Tokenizer, scored: bool
+    ) -> list[tf.RaggedTensor]:
+        """Return the token ids of each column of texts, after that column's prompt."""
+        first, later = self.prompt_names(scored)
+        tokens = []
+        truncated = 0
+        for number, column in enumerate(columns):
+            prompt = later if number else first
+            prefix = self.prompts.get(prompt or "", "")
+            examples = tokenized(self, tokenizer, [prefix + text for text in column], None, ())
+            tokens.append(examples.token_ids)
+            truncated += examples.truncated
+        if truncated:
+            total = sum(map(len, columns))
+            message = "%d of %d texts were truncated to %d tokens."
+            log.warning(message, truncated, total, self.max_length)
+        return tokens
 
     def graph_targets(self, labels: tf.Tensor) -> tf.Tensor:
         return labels
@@ -147,16 +165,20 @@ class Embed(
         return losses.Similarity(self.similarity, self.normalize, self.dimensions)
 
     def prompt_names(self, scored: bool) -> tuple[str | None, str | None]:
-        """Those of a pair's two texts. Scored pairs are alike; others are query and document."""
+        """Name a pair's two prompts. Scored texts are alike; others are query and document."""
         usual = self.default_prompt
         query = "query" if "query" in self.prompts else usual
+        if scored:
+            return usual or query, usual or query
         named = [name for name in DOCUMENT_PROMPTS if name in self.prompts]
         filled = [name for name in named if self.prompts[name]]
-        document = next(iter(filled or named), usual)
-        return (usual or query,) * 2 if scored else (query, document)
+        return query, next(iter(filled or named), usual)
 
     def prompts_with_document(self) -> dict[str, str]:
-        """sentence-transformers gives every model an empty `document`, which hides a `passage`."""
+        """Return the prompts, with the one that documents get under the name `document`.
+
+        sentence-transformers gives every model an empty `document`, which would hide a `passage`.
+        """
         _, name = self.prompt_names(scored=False)
         if name in DOCUMENT_PROMPTS and self.prompts[name]:
             return self.prompts | {"document": self.prompts[name]}
@@ -174,9 +196,13 @@ class Embed(
                 raise InputError(
                     f"A prompt cannot be named {name}, as an export has that signature."
                 )
-        prompts = self.prompts_with_document() if "document" in self.prompts else self.prompts
-        usual = prompts.get(self.default_prompt or "", "")
-        return {DEFAULT: usual} | ({AS_IT_IS: ""} if usual else {}) | prompts
+        prompts = self.prompts
+        if "document" in prompts:
+            prompts = self.prompts_with_document()
+        prefixes = {DEFAULT: prompts.get(self.default_prompt or "", "")}
+        if prefixes[DEFAULT]:
+            prefixes[AS_IT_IS] = ""
+        return prefixes | prompts
 
     def example_prompt(self) -> str | None:
         if "query" in self.prefixes():
@@ -215,5 +241,14 @@ class Embed(
             raise InputError(f"{rows.origin.name} has no scores to compare the similarities with.")
         return scores.score_pairs(rows, self.pair_embedder(predict, scored=True))
 
-    def main_score(self, report: Row) -> str:
+    def main_score(self, report: Report) -> str:
         return "spearman" if "spearman" in report else super().main_score(report)
+
+
+def _numbered(columns: Sequence[Sequence[str]]) -> tf.Tensor:
+    """Give each text a number that equal texts share, and 0 to no negative: (rows, columns)."""
+    numbers = {NO_NEGATIVE: 0}
+    by_column = []
+    for column in columns:
+        by_column.append([numbers.setdefault(text, len(numbers)) for text in column])
+    return tf.constant(np.transpose(by_column), tf.int32)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from keras_bert_layers.backend import tf
 from keras_bert_layers.data.formats.spans import Entity
-from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.types import Answer
 from keras_bert_layers.layers import crf
 from keras_bert_layers.layers.pointer import MOST_FROM_TOKEN
 from keras_bert_layers.layers.shapes import pad_to
@@ -26,7 +26,7 @@ FIELDS = ("type", "text", "start", "end", "score")
 
 
 class Found(NamedTuple):
-    """Entities in order: the flat indices of their first and last tokens, and so on."""
+    """Entities in order. `first` and `last` are the flat indices of their tokens."""
 
     first: tf.Tensor
     last: tf.Tensor
@@ -57,58 +57,104 @@ class Cut(NamedTuple):
 
 
 class Split(NamedTuple):
-    """Texts and their tokens. For those that came as words, the rest is as `joined` gives it."""
+    """Texts and their tokens.
+
+    Attributes:
+        word_numbers: for texts that came as words, the number of each character's word.
+        spaced: for those, which have spaces between their words.
+    """
 
     text: tf.Tensor
     tokens: Tokens
-    numbers: Any
-    spaced: Any
+    word_numbers: tf.RaggedTensor | None = None
+    spaced: tf.Tensor | None = None
 
 
 def split(setup: Setup, texts: Tensors) -> Split:
-    text, numbers, spaced = (
-        joined(texts["words"]) if "words" in texts else (texts["text"], None, None)
-    )
-    return Split(text, setup.tokenizer.split(text, special_tokens=False), numbers, spaced)
+    """Tokenize a request, which has either `text` or `words`."""
+    if "words" not in texts:
+        return Split(texts["text"], setup.tokenizer.split(texts["text"], special_tokens=False))
+    text, word_numbers, spaced = joined(texts["words"])
+    return Split(text, setup.tokenizer.split(text, special_tokens=False), word_numbers, spaced)
 
 
 def prepare(task: TagSet, setup: Setup, texts: Split) -> Prepared:
-    (text, tokens, numbers, spaced), template = texts, setup.tokenizer.template
-    row, starts = tokens.ids.value_rowids(), tokens.starts.values
-    fresh, by_token = row != previous(row, -1), task.inside_words or task.head == "spans"
-    own = fresh | (starts != previous(starts, -1)) if by_token else tokens.begins_word.values
-    solid, unit = visible(tokens, text), tf.cumsum(tf.cast(own, tf.int32)) - 1
-    # A unit of white space has no tag, so it neither ends an entity nor is one.
-    counts = tf.gather(tf.math.segment_max(tf.cast(solid, tf.int32), unit), unit) > 0
-    counts |= task.head == "spans"
-    own = given = own & counts
-    if numbers is not None:
-        sizes = tf.gather(numbers.row_lengths(), row)
-        places = tf.gather(numbers.row_splits, row) + tf.minimum(starts, sizes - 1)
-        word = tf.gather(numbers.values, places) + row  # which differs from row to row
-        earlier = tf.cumsum(tf.cast(counts, tf.int32), exclusive=True)
-        last_word = tf.gather(tf.concat([[-1], tf.gather(word, indices(counts))], 0), earlier)
-        given = tf.where(tf.gather(spaced, row), counts & (word != last_word), own)
+    """Cut texts into windows, and note the window and slot from which each token is read."""
+    tokens = texts.tokens
+    template = setup.tokenizer.template
+    row = tokens.ids.value_rowids()
+    solid = visible(tokens, texts.text)
+    own_begins, counted = _units(task, tokens, row, solid)
+    begins = own_begins
+    if texts.word_numbers is not None:
+        begins_word = _begins_given_word(texts.word_numbers, tokens, row, counted)
+        begins = tf.where(tf.gather(texts.spaced, row), begins_word, own_begins)
 
-    whole, (size, overlap) = Span.of(tokens.ids), task.window(template, setup.max_length)
-    pieces, owner = windows(whole, size, overlap)
+    whole = Span.of(tokens.ids)
+    size, overlap = task.window(template, setup.max_length)
+    pieces, owners = windows(whole, size, overlap)
     index = tf.range(tf.size(whole.ids))
-    first, after = (tf.searchsorted(owner, row, side) for side in ("left", "right"))
-    number = tf.maximum(index - tf.gather(whole.start, row) - overlap // 2, 0) // (size - overlap)
-    chosen = pieces.rows(window := tf.minimum(first + number, after - 1))
-    places = tf.stack([window, index - chosen.start + template.slot_after()], axis=1)
-    cut = Cut(text, tokens, solid, own | given, given, places, chosen.start + chosen.length, owner)
+    first_window = tf.searchsorted(owners, row, "left")
+    last_window = tf.searchsorted(owners, row, "right") - 1
+    position = index - tf.gather(whole.start, row)
+    most_central = tf.maximum(position - overlap // 2, 0) // (size - overlap)
+    window = tf.minimum(first_window + most_central, last_window)
+    chosen = pieces.rows(window)
+    slot = index - chosen.start + template.slot_after()
+    cut = Cut(
+        text=texts.text,
+        tokens=tokens,
+        solid=solid,
+        tagged=own_begins | begins,
+        begins=begins,
+        places=tf.stack([window, slot], axis=1),
+        window_ends=chosen.start + chosen.length,
+        owners=owners,
+    )
     return Prepared(template.pack(pieces), None, cut, partial(_likeliest, task))
 
 
+def _units(
+    task: TagSet, tokens: Tokens, row: tf.Tensor, solid: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Return for each token whether it begins one of the model's units, and whether it is in one.
+
+    A unit of white space has no tag, so it does not count: it neither ends an entity nor is one.
+    """
+    if task.inside_words or task.head == "spans":  # then each character's first token begins one
+        starts = tokens.starts.values
+        begins = (row != previous(row, -1)) | (starts != previous(starts, -1))
+    else:
+        begins = tokens.begins_word.values
+    unit = tf.cumsum(tf.cast(begins, tf.int32)) - 1
+    unit_is_solid = tf.math.segment_max(tf.cast(solid, tf.int32), unit)
+    counted = tf.gather(unit_is_solid, unit) > 0
+    counted |= task.head == "spans"
+    return begins & counted, counted
+
+
+def _begins_given_word(
+    word_numbers: tf.RaggedTensor, tokens: Tokens, row: tf.Tensor, counted: tf.Tensor
+) -> tf.Tensor:
+    """Return whether each token is the first that counts in one of the words that were given."""
+    sizes = tf.gather(word_numbers.row_lengths(), row)
+    character = tf.gather(word_numbers.row_splits, row) + tf.minimum(
+        tokens.starts.values, sizes - 1
+    )
+    word = tf.gather(word_numbers.values, character) + row  # which differs from row to row
+    counted_before = tf.cumsum(tf.cast(counted, tf.int32), exclusive=True)
+    words_of_counted = tf.concat([[-1], tf.gather(word, indices(counted))], 0)
+    last_word = tf.gather(words_of_counted, counted_before)
+    return counted & (word != last_word)
+
+
 def _likeliest(task: TagSet, outputs: Tensors) -> Tensors:
-    """Of each token's logits, those that can matter."""
+    """Keep, of each token's logits, only those that can matter."""
     if task.head == "spans":
         rows, slots = tf.unstack(tf.shape(outputs["logits"])[:2])
         codes = (task.max_entity_length or 0) * len(task.labels)
-        logit, code = tf.math.top_k(
-            tf.reshape(outputs["logits"], (rows, slots, codes)), min(MOST_FROM_TOKEN, codes)
-        )
+        by_code = tf.reshape(outputs["logits"], (rows, slots, codes))
+        logit, code = tf.math.top_k(by_code, min(MOST_FROM_TOKEN, codes))
         return {"logit": logit, "code": code}
     if task.head == "crf" or task.valid_tags:
         return outputs
@@ -117,10 +163,13 @@ def _likeliest(task: TagSet, outputs: Tensors) -> Tensors:
 
 
 def finish(task: TagSet, setup: Setup, outputs: Tensors, cut: Cut) -> Tensors:
-    each, tokens = {name: tf.gather_nd(x, cut.places) for name, x in outputs.items()}, cut.tokens
-    found = (
-        _from_spans(task, each, cut) if task.head == "spans" else _from_tags(task, setup, each, cut)
-    )
+    """Join the windows, and return each text's entities as a padded table for each field."""
+    tokens = cut.tokens
+    by_token = {name: tf.gather_nd(x, cut.places) for name, x in outputs.items()}
+    if task.head == "spans":
+        found = _from_spans(task, by_token, cut)
+    else:
+        found = _from_tags(task, setup, by_token, cut)
     rows = tf.gather(tokens.ids.value_rowids(), found.first)
     start = tf.gather(tokens.starts.values, found.first)
     end = tf.gather(tokens.ends.values, found.last)
@@ -137,67 +186,88 @@ def finish(task: TagSet, setup: Setup, outputs: Tensors, cut: Cut) -> Tensors:
     return tables | {"count": tf.minimum(count, width), "truncated": count > width}
 
 
-def _from_tags(task: TagSet, setup: Setup, each: Tensors, cut: Cut) -> Found:
-    """A unit takes the tag of its first token. An entity's score is its units' mean."""
-    tokens, begins, first = cut.tokens, cut.begins, indices(cut.begins)
-    if "logits" in each:
-        moves = crf.even_scores(task.labels) if task.valid_tags else setup.head["crf"].scores()
-        logits = tf.gather(each["logits"], chain := indices(cut.tagged))
-        rows = ragged(logits, tf.searchsorted(chain, tokens.ids.row_splits))
-        decoded = crf.decode(rows, moves)
-        label, score = (tf.gather(x, tf.searchsorted(chain, first)) for x in decoded)
+def _tags_of_units(
+    task: TagSet, setup: Setup, by_token: Tensors, cut: Cut, first: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Return each unit's label and score, which are those of its `first` token."""
+    if "logits" not in by_token:
+        return tf.gather(by_token["label"], first), tf.gather(by_token["score"], first)
+    if task.valid_tags:
+        transitions = crf.even_scores(task.labels)
     else:
-        label, score = tf.gather(each["label"], first), tf.gather(each["score"], first)
+        transitions = setup.head["crf"].scores()
+    chain = indices(cut.tagged)
+    logits = tf.gather(by_token["logits"], chain)
+    rows = ragged(logits, tf.searchsorted(chain, cut.tokens.ids.row_splits))
+    label, score = crf.decode(rows, transitions)
+    in_chain = tf.searchsorted(chain, first)
+    return tf.gather(label, in_chain), tf.gather(score, in_chain)
 
-    spans, row = marks_spans(task.labels), tf.gather(tokens.ids.value_rowids(), first)
+
+def _from_tags(task: TagSet, setup: Setup, by_token: Tensors, cut: Cut) -> Found:
+    """Join units into entities by their tags. An entity's score is the mean of its units'."""
+    first = indices(cut.begins)
+    label, score = _tags_of_units(task, setup, by_token, cut, first)
+    row = tf.gather(cut.tokens.ids.value_rowids(), first)
+
+    spans = marks_spans(task.labels)
     tags = [parse_tag(name, spans) for name in task.labels]
     names = [tag.type for tag in tags]
     kind = tf.gather([names.index(name) if name else -1 for name in names], label)
-    continues = (
-        (kind == previous(kind, -1))
-        & (row == previous(row, -1))
-        & ~tf.gather([tag.opens for tag in tags], label)
-        & (previous(tf.gather([int(tag.closes) for tag in tags], label), -1) == 0)
-    )
+    same_entity_type = (kind == previous(kind, -1)) & (row == previous(row, -1))
+    opens = tf.gather([tag.opens for tag in tags], label)
+    closes = tf.gather([int(tag.closes) for tag in tags], label)
+    continues = same_entity_type & ~opens & (previous(closes, -1) == 0)
+
     inside = indices(kind >= 0)
     entity = tf.cumsum(tf.cast(~tf.gather(continues, inside), tf.int32)) - 1
-    begin, end = tf.math.segment_min(inside, entity), tf.math.segment_max(inside, entity)
-    after, solid = tf.gather(following(first, tf.size(begins)), end), indices(cut.solid)
+    first_unit = tf.math.segment_min(inside, entity)
+    last_unit = tf.math.segment_max(inside, entity)
+    token_after = tf.gather(following(first, tf.size(cut.begins)), last_unit)
+    solid = indices(cut.solid)
     return Found(
-        tf.gather(first, begin),
-        tf.gather(solid, tf.searchsorted(solid, after) - 1),
-        tf.gather(names, tf.gather(kind, begin)),
-        tf.math.segment_mean(tf.gather(score, inside), entity),
+        first=tf.gather(first, first_unit),
+        last=tf.gather(solid, tf.searchsorted(solid, token_after) - 1),
+        type=tf.gather(names, tf.gather(kind, first_unit)),
+        score=tf.math.segment_mean(tf.gather(score, inside), entity),
     )
 
 
-def _from_spans(task: TagSet, each: Tensors, cut: Cut) -> Found:
-    """Every span of whole units whose logit is positive."""
-    tokens, begins, types = cut.tokens, cut.begins, len(task.labels)
+def _from_spans(task: TagSet, by_token: Tensors, cut: Cut) -> Found:
+    """Return every span of whole units whose logit is positive."""
+    begins = cut.begins
+    solid = cut.solid
+    starts = cut.tokens.starts.values
+    types = len(task.labels)
     codes = (task.max_entity_length or 0) * types
     # A token that is only white space opens nothing, unless it stands at its word's start.
-    starts, solid = tokens.starts.values, cut.solid
-    opens = begins & (solid | ((starts == following(starts, -1)) & following(solid, False)))
-    places = tf.where((each["logit"] > 0) & opens[:, None])
-    code, logit = tf.gather_nd(each["code"], places), tf.gather_nd(each["logit"], places)
+    at_word_start = (starts == following(starts, -1)) & following(solid, False)
+    opens = begins & (solid | at_word_start)
+
+    places = tf.where((by_token["logit"] > 0) & opens[:, None])
+    code = tf.gather_nd(by_token["code"], places)  # the flat index of (length - 1, type)
+    logit = tf.gather_nd(by_token["logit"], places)
     first = tf.cast(places[:, 0], tf.int32)
     after = tf.minimum(first + code // types + 1, tf.size(begins) + 1)
-    whole = tf.gather(tf.concat([begins, [True, False]], 0), after)
-    whole &= tf.gather(tf.concat([solid, [False]], 0), after - 1)
-    kept = indices(whole & (after <= tf.gather(cut.window_ends, first)))
+    ends_a_unit = tf.gather(tf.concat([begins, [True, False]], 0), after)
+    ends_solid = tf.gather(tf.concat([solid, [False]], 0), after - 1)
+    in_window = after <= tf.gather(cut.window_ends, first)
+    kept = indices(ends_a_unit & ends_solid & in_window)
+
     order = tf.gather(places[:, 0] * codes + tf.cast(code, tf.int64), kept)
     kept = tf.gather(kept, tf.math.top_k(-order, tf.size(order)).indices)
     columns = first, after - 1, tf.gather(task.labels, code % types), tf.sigmoid(logit)
     return Found(*(tf.gather(column, kept) for column in columns))
 
 
-def entities_of(row: Row) -> list[Entity]:
-    return [Entity(e["type"], e["start"], e["end"]) for e in row["entities"]]
+def entities_of(answer: Answer) -> list[Entity]:
+    return [Entity(found["type"], found["start"], found["end"]) for found in answer["entities"]]
 
 
-def outermost(entities: Sequence[Entity]) -> list[Entity]:
-    """Those that tags can show: from the left, the longest that overlaps none before it."""
+def outermost(entities: Iterable[Entity]) -> list[Entity]:
+    """Keep those that tags can show: from the left, the longest that overlaps none before it."""
     kept: list[Entity] = []
-    for entity in sorted(entities, key=lambda e: (e.start, -e.end)):
-        kept += [] if kept and entity.start < kept[-1].end else [entity]
+    for entity in sorted(entities, key=lambda entity: (entity.start, -entity.end)):
+        if not kept or entity.start >= kept[-1].end:
+            kept.append(entity)
     return kept

@@ -1,7 +1,6 @@
 """From texts with spans to windows of tokens with a head's targets."""
 
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from keras_bert_layers.tasks.tag import schemes
 from keras_bert_layers.tasks.tag.alignment import TextTokens, aligned
 from keras_bert_layers.tasks.tag.tag_set import TagSet
 from keras_bert_layers.tasks.tag.words import Annotated
+from keras_bert_layers.tasks.task import Tensors
 from keras_bert_layers.text.template import Span, windows
 from keras_bert_layers.text.tokenizer import Tokenizer
 
@@ -25,51 +25,64 @@ INSIDE_A_TOKEN = "they begin or end inside a token, or have none"
 
 
 def in_windows(task: TagSet, rows: Rows, tokenizer: Tokenizer) -> Examples:
+    """Make an example of each window. A row with no target counts as one with no entities."""
     given = zip(rows["text"], rows["target"], strict=True)
-    texts = [found or Annotated(text, (), 0) for text, found in given]
-    template, skipped = tokenizer.template, SkippedRows(rows.origin)
-    make = _span_targets if task.max_entity_length else _tag_targets
+    texts = [target or Annotated(text, (), 0) for text, target in given]
+    template = tokenizer.template
+    skipped = SkippedRows(rows.origin)
+    targets_of = _span_targets if task.max_entity_length else _tag_targets
 
-    def encode(chunk: slice) -> tuple[Any, Any]:
+    def encode(chunk: slice) -> tuple[Tensors, tuple[tf.RaggedTensor, tf.Tensor]]:
         found = list(aligned(tokenizer, texts[chunk]))
         ids = tf.RaggedTensor.from_row_lengths(
             np.fromiter(chain.from_iterable(tokens.ids for _, tokens in found), np.int32),
             [len(tokens.ids) for _, tokens in found],
         )
-        targets = np.concatenate([make(task, *row, skipped) for row in found])
-        pieces, row = windows(Span.of(ids), *task.window(template, task.max_length))
-        edge = np.full((1, *targets.shape[1:]), IGNORED, np.int32)  # for [CLS] and [SEP]
-        bounds = zip(pieces.start.numpy(), (pieces.start + pieces.length).numpy(), strict=True)
-        parts = (part for a, b in bounds for part in (edge, _in_window(task, targets, a, b), edge))
-        slots = np.concatenate(list(parts))
-        ragged = tf.RaggedTensor.from_row_lengths(slots, tf.cast(pieces.length + 2, tf.int64))
-        return template.pack(pieces), (ragged, row + chunk.start)
+        targets = np.concatenate([targets_of(task, row, tokens, skipped) for row, tokens in found])
+        pieces, owners = windows(Span.of(ids), *task.window(template, task.max_length))
+        return template.pack(pieces), (_by_window(task, targets, pieces), owners + chunk.start)
 
     token_ids, segment_ids, (targets, origins) = collect(len(texts), encode)
     skipped.warn()
     return Examples(token_ids, segment_ids, targets, origins=origins.numpy())
 
 
+def _by_window(task: TagSet, targets: np.ndarray, pieces: Span) -> tf.RaggedTensor:
+    """Cut the tokens' targets into a row for each window, with none for [CLS] and [SEP]."""
+    special = np.full((1, *targets.shape[1:]), IGNORED, np.int32)
+    starts = pieces.start.numpy()
+    ends = (pieces.start + pieces.length).numpy()
+    parts = []
+    for start, end in zip(starts, ends, strict=True):
+        parts += [special, _in_window(task, targets, start, end), special]
+    lengths = tf.cast(pieces.length + 2, tf.int64)
+    return tf.RaggedTensor.from_row_lengths(np.concatenate(parts), lengths)
+
+
 def _tag_targets(
     task: TagSet, row: Annotated, tokens: TextTokens, skipped: SkippedRows
 ) -> np.ndarray:
-    """A label for each token that begins a word, in the tokenizer's sense.
+    """Return a label for each token that begins a word, in the tokenizer's sense.
 
     Raw text has no other words, so each part of `2031-04-09` needs a tag of its own.
     White space gets none.
     """
     begins = tokens.begins_character if task.inside_words else tokens.begins_word
-    units, spans = np.flatnonzero(begins[:-1]), marks_spans(task.labels)
+    spans = marks_spans(task.labels)
+    units = np.flatnonzero(begins[:-1])
     units = units[np.logical_or.reduceat(np.array(tokens.visible, bool), units)]
-    taken, unsure, found = np.zeros(len(units), bool), np.zeros(len(units), bool), []
+    taken = np.zeros(len(units), bool)
+    unsure = np.zeros(len(units), bool)  # in an entity that tags cannot show
+    found = []
     cure = f"which needs {argument('head', 'spans')}"
-    for entity in sorted(row.entities, key=lambda e: e.start - e.end):  # the longest first
-        touched, cause = tokens.touched(entity), None
+    longest_first = sorted(row.entities, key=lambda entity: entity.start - entity.end)
+    for entity in longest_first:
+        touched = tokens.touched(entity)
         first, after = np.searchsorted(units, touched)
+        cause = None
         if not spans:  # a word's tag is that of whatever starts in it
-            cause = (
-                None if row.words or after - first == 1 else "the model's tags name single words"
-            )
+            if not row.words and after - first != 1:
+                cause = "the model's tags name single words"
         elif not tokens.place(entity):
             cause = INSIDE_A_TOKEN
         elif not (begins[touched[0]] and begins[touched[1]]):
@@ -78,13 +91,18 @@ def _tag_targets(
             cause = f"they overlap a longer one, {cure}"
         if cause:
             skipped.add(cause, row.line, row.text[entity.start : entity.end])
-            unsure[first - (not begins[touched[0]]) : after] = True
+            first_touched = first if begins[touched[0]] else first - 1
+            unsure[first_touched:after] = True
         else:
             taken[first:after] = True
             found.append(Entity(entity.type, first, after))
-    names = schemes.spell(found, len(units), task.labels if spans else ())
+
+    if spans:
+        names = schemes.spell(found, len(units), task.labels)
+    else:
+        names = [name[2:] or name for name in schemes.spell(found, len(units))]  # without `B-`
     index = {name: position for position, name in enumerate(task.labels)}
-    labels = [index.get(name if spans else name[2:] or name, IGNORED) for name in names]
+    labels = [index.get(name, IGNORED) for name in names]
     targets = np.full(len(tokens.ids), IGNORED, np.int32)
     targets[units] = np.where(unsure & ~taken, IGNORED, labels)
     return targets
@@ -93,7 +111,7 @@ def _tag_targets(
 def _span_targets(
     task: TagSet, row: Annotated, tokens: TextTokens, skipped: SkippedRows
 ) -> np.ndarray:
-    """For each token, a code for each entity that starts there, and then zeros."""
+    """Return for each token a code for each entity that starts there, and then zeros."""
     targets = np.zeros((len(tokens.ids), MOST_FROM_TOKEN), np.int32)
     for entity in row.entities:
         first, after = tokens.place(entity) or (0, 0)
@@ -114,11 +132,15 @@ def _span_targets(
 def _in_window(task: TagSet, targets: np.ndarray, start: int, end: int) -> np.ndarray:
     """A CRF's window must be a valid sequence, so it leaves out an entity that its edge cuts."""
     part = targets[start:end]
-    if task.head == "crf":
-        part, moves = part.copy(), allowed(tuple(task.labels))
-        for order, valid in [(1, moves[0]), (-1, [row[0] for row in moves])]:
-            for at in np.flatnonzero(part >= 0)[::order]:
-                if valid[part[at] + 1]:
-                    break
-                part[at] = IGNORED
+    if task.head != "crf":
+        return part
+    part = part.copy()
+    moves = allowed(tuple(task.labels))  # the first row and column stand for the two ends
+    may_start = moves[0]
+    may_end = [row[0] for row in moves]
+    for direction, valid in [(1, may_start), (-1, may_end)]:
+        for at in np.flatnonzero(part >= 0)[::direction]:
+            if valid[part[at] + 1]:
+                break
+            part[at] = IGNORED
     return part

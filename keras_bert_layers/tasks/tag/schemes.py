@@ -15,11 +15,15 @@ _PREFERRED = {
 
 
 def labels_for(types: Iterable[str]) -> list[str]:
-    return [OUTSIDE, *(f"{prefix}-{kind}" for kind in types for prefix in "BI")]
+    """Return the IOB2 tags of some entity types."""
+    labels = [OUTSIDE]
+    for kind in types:
+        labels += [f"B-{kind}", f"I-{kind}"]
+    return labels
 
 
 def entities(tags: Sequence[str], spans: bool = True) -> list[Entity]:
-    """Offsets count words. As in conlleval, an inside tag that continues nothing starts one."""
+    """Find the entities. As in conlleval, an inside tag that continues nothing starts one."""
     found: list[Entity] = []
     previous = Parsed()
     for index, tag in enumerate(parse_tag(name, spans) for name in tags):
@@ -32,7 +36,7 @@ def entities(tags: Sequence[str], spans: bool = True) -> list[Entity]:
 
 
 def spell(found: Iterable[Entity], length: int, labels: Sequence[str] = ()) -> list[str]:
-    """A valid tag for each word, in the scheme that `labels` use, or else in IOB2."""
+    """Return a valid tag for each word, in the scheme that `labels` use, or else in IOB2."""
     names = {parse_tag(name, True): name for name in labels}
     tags = [OUTSIDE] * length
     for kind, start, end in found:

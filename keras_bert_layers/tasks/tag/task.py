@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar, Literal, Self
 
 import numpy as np
 
-from keras_bert_layers.backend import Tensor, keras
-from keras_bert_layers.data.names import Row
+from keras_bert_layers.backend import Tensor
+from keras_bert_layers.data.formats.spans import Entity
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.schema import Schema
+from keras_bert_layers.data.types import Answer, FoundEntity, Report, Row
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.losses import CrossEntropy
@@ -27,11 +28,11 @@ from keras_bert_layers.tasks.abilities import (
     WeighsClasses,
     changed_labels,
 )
-from keras_bert_layers.tasks.body import Body
+from keras_bert_layers.tasks.body import Body, Layers
 from keras_bert_layers.tasks.options import Need, Options
 from keras_bert_layers.tasks.tag import answers, examples, labels, schemes, scores
+from keras_bert_layers.tasks.tag.alignment import needs_of
 from keras_bert_layers.tasks.tag.losses import Likelihood, Ranking
-from keras_bert_layers.tasks.tag.needs import needs_of
 from keras_bert_layers.tasks.tag.reading import EntityLabels
 from keras_bert_layers.tasks.tag.stored import STORED
 from keras_bert_layers.tasks.tag.tag_set import TagSet
@@ -45,6 +46,7 @@ from keras_bert_layers.tasks.task import (
     Scored,
     Setup,
     Task,
+    TensorRow,
     Tensors,
 )
 from keras_bert_layers.text.tokenizer import Tokenizer
@@ -75,12 +77,13 @@ class Tag(TagSet, Task, NamedLabels, WeighsClasses, TakesWords, ChecksVersions):
         return logits
 
     def _spans(self, body: Body, states: Tensor) -> Tensor:
-        """A bias hardly moves in a short run, so a span's logit starts low.
+        """Build the span head. A bias hardly moves in a short run, so its logits start low.
 
         From zero, the run would go to pushing all spans down. An entity must then rise by as much,
         for which BERT's usual matrix is too small, so these keep the variance of their inputs.
         """
-        types, longest = len(self.labels), self.max_entity_length or 0
+        types = len(self.labels)
+        longest = self.max_entity_length or 0
         if not (types and 1 <= longest <= body.config.max_positions):
             raise InputError("The span head needs a type, and a max_entity_length that fits.")
 
@@ -90,7 +93,8 @@ class Tag(TagSet, Task, NamedLabels, WeighsClasses, TakesWords, ChecksVersions):
                 body.head[name].bias.assign(np.full(types, FIRST_SPAN_LOGIT / 2, "float32"))
             return scores
 
-        starts, pairs = edge("classifier"), body.logits(2 * pointer.SIZE, "span_pairs")(states)
+        starts = edge("classifier")
+        pairs = body.logits(2 * pointer.SIZE, "span_pairs")(states)
         spans = pointer.SpanScores(longest, name="spans", dtype="float32")
         return spans(pairs, starts, edge("span_ends"), body.inputs["padding_mask"])
 
@@ -115,7 +119,10 @@ class Tag(TagSet, Task, NamedLabels, WeighsClasses, TakesWords, ChecksVersions):
 
     def _types_in(self, rows: Rows) -> set[str]:
         texts = labels.annotated(rows, self, strict=False)
-        return {entity.type for row in texts for entity in row.entities}
+        types: set[str] = set()
+        for text in texts:
+            types.update(entity.type for entity in text.entities)
+        return types
 
     def needs(self, rows: Rows, tokenizer: Tokenizer, new: bool) -> list[Need]:
         return needs_of(self, tokenizer, labels.annotated(rows, self))
@@ -133,20 +140,25 @@ class Tag(TagSet, Task, NamedLabels, WeighsClasses, TakesWords, ChecksVersions):
     def objective(self) -> Objective:
         if self.head == "tokens":
             return OutputLosses(CrossEntropy())
-        return Likelihood() if self.head == "crf" else Ranking()
+        if self.head == "crf":
+            return Likelihood()
+        return Ranking()
 
-    def start(self, head: Mapping[str, keras.layers.Layer], targets: frequencies.Targets) -> None:
+    def start(self, head: Layers, targets: frequencies.Targets) -> None:
         if self.head != "spans":
             bias_for = partial(frequencies.log_frequencies, axes=2)
             frequencies.start_bias(head["classifier"], bias_for, targets)
             return
         edges = head["classifier"], head["span_ends"]
-        if all(x.trainable and np.all(x.get_weights()[1] == FIRST_SPAN_LOGIT / 2) for x in edges):
-            odds = frequencies.span_log_odds(targets, len(self.labels), self.max_entity_length or 0)
-            if odds is None:
+        for edge in edges:
+            is_new = np.all(edge.get_weights()[1] == FIRST_SPAN_LOGIT / 2)
+            if not (edge.trainable and is_new):
                 return
-            for edge in edges:
-                edge.bias.assign((odds / 2).astype(np.float32))
+        odds = frequencies.span_log_odds(targets, len(self.labels), self.max_entity_length or 0)
+        if odds is None:
+            return
+        for edge in edges:
+            edge.bias.assign((odds / 2).astype(np.float32))
 
     def signatures(self) -> dict[str, tuple[str, ...]]:
         return {DEFAULT: ("text",), "words": ("words",)}
@@ -164,22 +176,36 @@ class Tag(TagSet, Task, NamedLabels, WeighsClasses, TakesWords, ChecksVersions):
     def finish(self, setup: Setup, outputs: Tensors, prepared: Prepared) -> Tensors:
         return answers.finish(self, setup, outputs, prepared.kept)
 
-    def decode(self, answer: Row, asked: Row) -> Row:
+    def decode(self, answer: TensorRow, asked: Row) -> Answer:
         """A sentence that was given as words also gets `tags`, one for each."""
-        found = range(answer["count"])
-        listed = [{name: answer[f"{name}s"][i] for name in answers.FIELDS} for i in found]
-        row = {"entities": listed}
-        if (words := asked.get("words")) is None:
-            return row
-        entities = answers.outermost(in_words(answers.entities_of(row), words))
-        scheme = self.labels if self.head != "spans" and self.marks_entities else ()
-        tags = schemes.spell(entities, len(words), scheme)
-        return row | {"tags": tags if self.marks_entities else [tag[2:] or tag for tag in tags]}
+        entities: list[FoundEntity] = [
+            {
+                "type": answer["types"][index],
+                "text": answer["texts"][index],
+                "start": answer["starts"][index],
+                "end": answer["ends"][index],
+                "score": answer["scores"][index],
+            }
+            for index in range(answer["count"])
+        ]
+        decoded: Answer = {"entities": entities}
+        words = asked.get("words")
+        if words is not None:
+            decoded["tags"] = self._tags(answers.entities_of(decoded), words)
+        return decoded
+
+    def _tags(self, entities: Sequence[Entity], words: Sequence[str]) -> list[str]:
+        """Return a tag for each word, in the model's own scheme."""
+        shown = answers.outermost(in_words(entities, words))
+        if not self.marks_entities:
+            return [tag[2:] or tag for tag in schemes.spell(shown, len(words))]  # without `B-`
+        scheme = () if self.head == "spans" else self.labels
+        return schemes.spell(shown, len(words), scheme)
 
     def score(self, rows: Rows, predict: Predict) -> Scored:
         return scores.score(self, rows, predict)
 
-    def main_score(self, report: Row) -> str:
+    def main_score(self, report: Report) -> str:
         return "f1" if self.marks_entities else "accuracy"
 
     def breaking_changes(self, old: Self) -> Iterator[str]:

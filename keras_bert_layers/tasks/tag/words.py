@@ -28,7 +28,7 @@ BETWEEN = "\t"  # the words of a sentence, in a request
 
 
 def join_words(words: Sequence[str]) -> tuple[str, np.ndarray]:
-    """The sentence as it would be typed, and where each word starts in it.
+    """Return the sentence as it would be typed, and where each word starts in it.
 
     Chinese that is given by character gets no spaces, so that 1998 is one token here as it is in
     raw text.
@@ -40,23 +40,33 @@ def join_words(words: Sequence[str]) -> tuple[str, np.ndarray]:
 
 
 def as_spans(words: Sequence[str], tags: Sequence[str], spans: bool, line: int) -> Annotated:
-    """With `spans`, tags are in a scheme such as IOB2. Otherwise each word is an entity."""
+    """Join tagged words. With `spans` the tags are IOB2 or the like; else each is an entity."""
     text, starts = join_words(words)
     found = []
     for kind, first, after in schemes.entities(tags, spans):
-        start, end = int(starts[first]), int(starts[after - 1]) + len(words[after - 1])
+        start = int(starts[first])
+        end = int(starts[after - 1]) + len(words[after - 1])
         found.append(Entity(kind, start, end))
     return Annotated(text, tuple(found), line, tuple(words))
 
 
 def in_words(entities: Iterable[Entity], words: Sequence[str]) -> list[Entity]:
-    """With offsets in words. A word belongs to what its first visible character does."""
-    anchors = join_words(words)[1] + [
-        next((at for at, c in enumerate(word) if c.isprintable() and not c.isspace()), 0)
-        for word in words
-    ]
-    found = (Entity(e.type, *np.searchsorted(anchors, e[1:]).tolist()) for e in entities)
-    return [entity for entity in found if entity.start < entity.end]
+    """Count entities' offsets in words. A word belongs where its first visible character does."""
+    _, starts = join_words(words)
+    anchors = starts + [_first_visible(word) for word in words]
+    found = []
+    for entity in entities:
+        first, after = np.searchsorted(anchors, (entity.start, entity.end)).tolist()
+        if first < after:
+            found.append(Entity(entity.type, first, after))
+    return found
+
+
+def _first_visible(word: str) -> int:
+    for at, character in enumerate(word):
+        if character.isprintable() and not character.isspace():
+            return at
+    return 0
 
 
 def joined(sentences: tf.Tensor) -> tuple[tf.Tensor, tf.RaggedTensor, tf.Tensor]:
@@ -66,10 +76,9 @@ def joined(sentences: tf.Tensor) -> tuple[tf.Tensor, tf.RaggedTensor, tf.Tensor]
     """
     given = decode(sentences)
     clean = encode(given.values, given.row_splits)
-    spaced = ~(
-        tf.strings.regex_full_match(clean, r"([^\t]?\t)*[^\t]?")
-        & tf.strings.regex_full_match(clean, f"(?s).*[{CHINESE}].*")
-    )
+    by_character = tf.strings.regex_full_match(clean, r"([^\t]?\t)*[^\t]?")
+    has_chinese = tf.strings.regex_full_match(clean, f"(?s).*[{CHINESE}].*")
+    spaced = ~(by_character & has_chinese)
     gap = given.values == ord(BETWEEN)
     kept = tf.where(~gap | tf.gather(spaced, given.value_rowids()))[:, 0]
     splits = tf.searchsorted(tf.cast(kept, tf.int32), given.row_splits)

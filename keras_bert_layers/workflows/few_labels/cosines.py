@@ -15,9 +15,7 @@ from keras_bert_layers.layers.pooling import unit
 from keras_bert_layers.text.sentences import HAS_CHINESE
 
 NAME_WORTH = 8.0  # in examples
-UNUSUAL = (
-    2.0  # standard deviations above unrelated texts, from which one of several labels is given
-)
+UNUSUAL = 2.0  # standard deviations above unrelated texts, from which a label is given
 # Texts about nothing in particular, whose cosines with a name show what "unrelated" looks like.
 UNRELATED = (
     "I went there on Tuesday and came back the next day.",
@@ -53,19 +51,21 @@ class Cosines(Linear):
 
 
 def wording(name: str, description: str) -> str:
-    """What is embedded for a label: its description, or else its name as words, if it has any."""
+    """Return a label's description, or else its name as words. A mere number gives no text."""
     if description.strip():
         return description.strip()
     words = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", name).replace("_", " ").strip()
-    return "" if re.fullmatch(r"(?i)(label|class)?[\s+-]*\d[\d\s.,]*", words) else words
+    is_number = re.fullmatch(r"(?i)(label|class)?[\s+-]*\d[\d\s.,]*", words)
+    return "" if is_number else words
 
 
 def unrelated_to(wordings: Sequence[str]) -> Sequence[str]:
+    """Return texts about nothing in particular, in the labels' language."""
     return UNRELATED_CHINESE if any(map(HAS_CHINESE, wordings)) else UNRELATED
 
 
 def bias_for_several(names: np.ndarray, unrelated: np.ndarray) -> np.ndarray:
-    """With no examples, a label is given to a text that is unusually close to its name."""
+    """Return multi-label biases that give a label to a text unusually close to its name."""
     cosines = unrelated @ names.T
     return -Cosines.SCALE * (cosines.mean(0) + UNUSUAL * np.sqrt(cosines.var(0).mean()))
 
@@ -73,14 +73,16 @@ def bias_for_several(names: np.ndarray, unrelated: np.ndarray) -> np.ndarray:
 def none_logit(
     vectors: np.ndarray, marks: np.ndarray, labels: np.ndarray, bias: np.ndarray
 ) -> float:
-    """Halfway from the logits of the examples' centre to those that they have for their labels."""
+    """Return the logit halfway from the examples' centre to the examples, for their labels."""
     logits = Cosines.SCALE * vectors @ labels.T + bias
     at_centre = np.broadcast_to(logits.mean(0), logits.shape)
     return float(np.average((logits + at_centre) / 2, weights=marks))
 
 
 def require_names(labels: Sequence[str], names: np.ndarray) -> None:
-    if blank := [quote(x) for x, vector in zip(labels, names, strict=True) if not vector.any()]:
+    """Refuse to answer from names alone if some of them gave no vector."""
+    blank = [quote(x) for x, vector in zip(labels, names, strict=True) if not vector.any()]
+    if blank:
         raise InputError(
             f"This classifier has seen no examples, and each of these says nothing about a class: "
             f"{first_few(blank)}. It is a number, or the model cannot read it or tell it from "
@@ -92,7 +94,7 @@ def require_names(labels: Sequence[str], names: np.ndarray) -> None:
 def from_examples(
     names: np.ndarray, vectors: np.ndarray, marks: np.ndarray, shares: np.ndarray, several: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each label's vector and bias. A name counts as much as `NAME_WORTH` examples.
+    """Return each label's vector and bias. A name counts as much as `NAME_WORTH` examples.
 
     All names have much in common, and so have all texts. Only what sets a label apart is kept.
 
@@ -100,8 +102,11 @@ def from_examples(
         marks: (examples, labels), with 1 where an example has a label.
         shares: of all the training rows, those that have each label.
     """
-    centre, known = vectors.mean(0), np.count_nonzero(names, axis=1) > 0
-    apart = names - names[known].mean(0) if known.sum() > 1 else names
+    centre = vectors.mean(0)
+    known = np.count_nonzero(names, axis=1) > 0
+    apart = names
+    if known.sum() > 1:
+        apart = names - names[known].mean(0)
     labels = NAME_WORTH * apart * known[:, None] + marks.T @ (vectors - centre)
     labels /= np.maximum(np.linalg.norm(labels, axis=1, keepdims=True), 1e-12)
     prior = np.log(shares / (1 - shares) if several else shares)

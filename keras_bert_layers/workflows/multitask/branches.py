@@ -1,7 +1,6 @@
 """Heads on one pass of the encoder. Each is a model, so that its layers keep their names."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from keras_bert_layers.backend import Tensor, keras
 from keras_bert_layers.tasks.body import Body, Layers
@@ -12,20 +11,23 @@ class _Branch(Body):
     """A body whose states are an input. It notes whether its head reads more than [CLS]."""
 
     def __init__(self, body: Body, name: str) -> None:
-        shape, dtype = (None, body.config.hidden_size), body.dtype.compute_dtype
-        inputs = {"states": keras.Input(shape, dtype=dtype, name="states")}
+        shape = (None, body.config.hidden_size)
+        inputs = {"states": keras.Input(shape, dtype=body.dtype.compute_dtype, name="states")}
         inputs["padding_mask"] = keras.Input((None,), dtype="int32", name="padding_mask")
         super().__init__(body.encoder, inputs, body.new_pooler, layers_of(body.given, name))
         self.first_only = True
 
-    def states(self, inputs: Any = None, positions: Any = None, first_only: bool = False) -> Tensor:
+    def states(
+        self, inputs: object = None, positions: Tensor = None, first_only: bool = False
+    ) -> Tensor:
         self.first_only &= first_only
         return self.inputs["states"]
 
 
 def branch_out(body: Body, tasks: Mapping[str, Task]) -> dict[str, Tensor]:
-    """Each task's output, by its name."""
-    branches, heads = {name: _Branch(body, name) for name in tasks}, {}
+    """Build each task's head on one pass of the encoder. Returns their outputs, by name."""
+    branches = {name: _Branch(body, name) for name in tasks}
+    heads = {}
     for name, branch in branches.items():
         output = tasks[name].build(branch)
         heads[name] = keras.Model(branch.inputs, output, name=f"{name}_head")
@@ -39,11 +41,11 @@ def branch_out(body: Body, tasks: Mapping[str, Task]) -> dict[str, Tensor]:
 
 
 def with_paths(layers: Layers, head: str) -> dict[str, keras.layers.Layer]:
-    """One head's layers, as the whole model names them."""
+    """Return one head's layers, as the whole model names them."""
     return {f"heads/{head}/{name}": layer for name, layer in layers.items()}
 
 
 def layers_of(layers: Layers, head: str) -> dict[str, keras.layers.Layer]:
-    """`with_paths` in reverse."""
+    """Return one head's layers from the whole model's, as that head names them."""
     start = f"heads/{head}/"
     return {path.removeprefix(start): x for path, x in layers.items() if path.startswith(start)}

@@ -8,16 +8,17 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from keras_bert_layers.backend import Tensor, keras, tf
 from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.data.types import Row
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.losses import IGNORED
-from keras_bert_layers.fitting.objectives import Batch, Objective
+from keras_bert_layers.fitting.objectives import Batch, Objective, Sums
 from keras_bert_layers.tasks.body import Layers
 from keras_bert_layers.tasks.tag.task import Tag
 from keras_bert_layers.tasks.tag.words import join_words
@@ -29,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 def rows_of(rows: Rows, head: str) -> tuple[list[int], Rows]:
-    """The numbers of the rows that have a head's label, and those rows as it reads them."""
+    """Return the numbers of the rows that have a head's label, and those rows as it reads them."""
     records = rows[f"label/{head}"]
     numbers = [number for number, record in enumerate(records) if record is not None]
     own = Rows.of([records[number] for number in numbers])
@@ -37,7 +38,7 @@ def rows_of(rows: Rows, head: str) -> tuple[list[int], Rows]:
 
 
 def own_rows(rows: Rows, head: str) -> Rows | None:
-    """Those rows with their texts, or None if there are none."""
+    """Return the rows that have a head's label, with their texts; or None if there are none."""
     numbers, own = rows_of(rows, head)
     if not numbers:
         return None
@@ -47,18 +48,16 @@ def own_rows(rows: Rows, head: str) -> Rows | None:
 
 
 def with_targets(rows: Rows, heads: Mapping[str, Task], scored: bool) -> Rows:
-    """Each head's records gain their `target`, and each row the one `text` that all heads read."""
-    texts = [join_words(x)[0] for x in rows["words"]] if "words" in rows else [*rows["text"]]
-    tagged, columns = set(), {}
+    """Give each head's records their `target`, and each row the one `text` that all heads read."""
+    if "words" in rows:
+        texts = [join_words(words)[0] for words in rows["words"]]
+    else:
+        texts = list(rows["text"])
+    tagged = set()  # the rows whose text a tagger has settled
+    columns = {}
     for name, task in heads.items():
-        (numbers, own), records = rows_of(rows, name), [*rows[f"label/{name}"]]
-        if numbers:
-            own = own if "text" in own else own.adding(text=[texts[n] for n in numbers])
-            own = task.for_scoring(own) if scored else task.with_targets(own)
-        else:
-            where = f"{rows.origin.name}, {rows.origin.unit}s {rows.lines[0]} to {rows.lines[-1]}"
-            log.warning("%s: there is no label for the head %s.", where, name)
-        for number, record in zip(numbers, own.records(*own.columns), strict=True):
+        records = list(rows[f"label/{name}"])
+        for number, record in _records_with_targets(rows, name, task, texts, scored).items():
             records[number] = record
             if isinstance(task, Tag):  # whose offsets count the text as it has joined the words
                 if number in tagged and texts[number] != record["text"]:
@@ -69,36 +68,57 @@ def with_targets(rows: Rows, heads: Mapping[str, Task], scored: bool) -> Rows:
     return rows.adding(text=texts, **columns)
 
 
+def _records_with_targets(
+    rows: Rows, head: str, task: Task, texts: list[str], scored: bool
+) -> dict[int, Row]:
+    """Return the records of one head, by the numbers of their rows."""
+    numbers, own = rows_of(rows, head)
+    if not numbers:
+        where = f"{rows.origin.name}, {rows.origin.unit}s {rows.lines[0]} to {rows.lines[-1]}"
+        log.warning("%s: there is no label for the head %s.", where, head)
+        return {}
+    if "text" not in own:
+        own = own.adding(text=[texts[number] for number in numbers])
+    own = task.for_scoring(own) if scored else task.with_targets(own)
+    return dict(zip(numbers, own.records(*own.columns), strict=True))
+
+
 def examples(rows: Rows, heads: Mapping[str, Task], tokenizer: Tokenizer) -> Examples:
-    """With a tagger, a row is a window, and a text's other labels go with its first."""
-    each, labelled = {}, {}
+    """With a tagger, an example is a window, and a text's other labels go with its first."""
+    by_head = {}
+    labelled = {}
     for name, task in heads.items():
         targets = [record and record["target"] for record in rows[f"label/{name}"]]
         labelled[name] = np.array([target is not None for target in targets])
-        each[name] = task.examples(rows.adding(target=targets), tokenizer)
+        by_head[name] = task.examples(rows.adding(target=targets), tokenizer)
     if not any(map(np.any, labelled.values())):
         raise InputError(f"{rows.origin.name} has no labels for any head.")
-    windowed = (found for found in each.values() if found.origins is not None)
-    tokens = next(windowed, next(iter(each.values())))
-    origins = np.arange(len(rows)) if tokens.origins is None else tokens.origins
-    first = np.diff(origins, prepend=-1) > 0
-    joined = {
-        name: _for_texts(found.targets, origins, labelled[name][origins] & first)
-        if found.origins is None
-        else _for_tokens(found.targets, labelled[name][origins])
-        for name, found in each.items()
-    }
-    return replace(tokens, targets=joined)
+
+    windowed = [own for own in by_head.values() if own.origins is not None]
+    shared = (windowed or list(by_head.values()))[0]
+    origins = np.arange(len(rows)) if shared.origins is None else shared.origins
+    is_first_window = np.diff(origins, prepend=-1) > 0
+    joined = {}
+    for name, own in by_head.items():
+        has_label = labelled[name][origins]
+        if own.origins is None:
+            joined[name] = _for_texts(own.targets, origins, has_label & is_first_window)
+        else:
+            joined[name] = _for_tokens(own.targets, has_label)
+    return replace(shared, targets=joined)
 
 
 def _for_tokens(targets: tf.RaggedTensor, labelled: np.ndarray) -> tf.RaggedTensor:
+    """Return a tagger's targets, which are missing in the windows that are not `labelled`."""
     present = tf.gather(labelled, targets.value_rowids())
     return targets.with_values(_where(present, targets.values, IGNORED))
 
 
 def _for_texts(
-    targets: Any, origins: np.ndarray, labelled: np.ndarray
+    targets: Tensor, origins: np.ndarray, labelled: np.ndarray
 ) -> Callable[[Tensor], Tensor]:
+    """Return a function from a batch's windows to the targets of their texts."""
+
     def of_batch(windows: Tensor) -> Tensor:
         texts = tf.cast(tf.gather(origins, windows), windows.dtype)
         values = targets(texts) if callable(targets) else tf.gather(targets, texts)
@@ -109,24 +129,25 @@ def _for_texts(
 
 
 def _where(rows: Tensor, values: Tensor, instead: float) -> Tensor:
-    rows = tf.reshape(rows, (-1, *[1] * (values.shape.rank - 1)))
+    """Keep the values of the marked rows, and put `instead` in the others."""
+    rows = tf.reshape(rows, (-1,) + (1,) * (values.shape.rank - 1))
     return tf.where(rows, values, tf.constant(instead, values.dtype))
 
 
 def is_labelled(targets: Tensor) -> Tensor:
-    """For each row of one head's targets."""
+    """Return whether each row of one head's targets has a label."""
     targets = tf.convert_to_tensor(targets)
     real = targets >= 0 if targets.dtype.is_integer else ~tf.math.is_nan(targets)
     return tf.reduce_any(real, list(range(1, targets.shape.rank)))
 
 
 class _Answered(NamedTuple):
-    """To a head's own objective, a model whose output is known."""
+    """Stands in for a model before a head's own objective, as its output is already known."""
 
     output: Tensor
     head: Layers
 
-    def __call__(self, inputs: Any, training: bool) -> Tensor:
+    def __call__(self, inputs: object, training: bool) -> Tensor:
         return self.output
 
 
@@ -149,18 +170,29 @@ class Joined(Objective):
     def scored(self, batch: Batch) -> list[Tensor]:
         return [part.scored(self._own(batch, name))[0] for name, part in self.parts.items()]
 
-    def sums(self, model: keras.Model, batch: Batch, training: bool) -> tuple[list[Any], Any]:
-        outputs, sums = model(batch.inputs, training=training), list[Any]()
+    def sums(self, model: keras.Model, batch: Batch, training: bool) -> tuple[list[Sums], Tensor]:
+        outputs = model(batch.inputs, training=training)
+        sums: list[Sums] = []
         for name, part in self.parts.items():
             answered = _Answered(outputs[name], layers_of(model.head, name))
-            sums += part.sums(answered, self._own(batch, name), training)[0]
+            own_sums, _ = part.sums(answered, self._own(batch, name), training)
+            sums += own_sums
         return sums, outputs
 
     def _own(self, batch: Batch, head: str) -> Batch:
+        """Return a batch as one head sees it. The rows that lack its label have no weight."""
         if not (isinstance(batch.targets, Mapping) and batch.targets.keys() == self.parts.keys()):
             raise InputError(f"This model's targets are a dict of {', '.join(self.parts)}.")
-        targets, weights = batch.targets[head], batch.weights
-        own = batch._replace(weights=weights.get(head) if isinstance(weights, Mapping) else weights)
+        targets = batch.targets[head]
+        own = batch._replace(weights=weights_of(batch, head))
         labelled = is_labelled(targets)
-        targets = targets if targets.dtype.is_integer else _where(labelled, targets, 0)
+        if not targets.dtype.is_integer:
+            targets = _where(labelled, targets, 0)
         return Batch(batch.inputs, targets, own.row_weights * tf.cast(labelled, tf.float32))
+
+
+def weights_of(batch: Batch, head: str) -> Tensor:
+    """Return a head's sample weights, which may be its own, those of all the heads, or None."""
+    if isinstance(batch.weights, Mapping):
+        return batch.weights.get(head)
+    return batch.weights

@@ -7,7 +7,7 @@ from functools import partial
 from numbers import Real
 from typing import Any, Self
 
-from keras_bert_layers.backend import register
+from keras_bert_layers.backend import Tensor, keras, register
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.objectives import Batch, Objective
@@ -20,8 +20,8 @@ from keras_bert_layers.models.task_models import Classifier, Embedder, Tagger
 from keras_bert_layers.models.training_batches import taken
 from keras_bert_layers.tasks.options import SHAPES_MODEL, Need
 from keras_bert_layers.workflows.multitask.branches import with_paths
-from keras_bert_layers.workflows.multitask.learning import is_labelled, own_rows
-from keras_bert_layers.workflows.multitask.task import JointTasks
+from keras_bert_layers.workflows.multitask.learning import is_labelled, own_rows, weights_of
+from keras_bert_layers.workflows.multitask.task import JointTasks, StoredTask
 
 JOINABLE: dict[str, type[TaskModel]] = {x.TASK.name: x for x in (Classifier, Tagger, Embedder)}
 
@@ -58,12 +58,15 @@ class MultiTask(TaskModel):
             stored = kwargs.pop("tasks").items()
             heads = {name: JOINABLE[x["task"]](heads, **x["options"]) for name, x in stored}
         encoder = _shared_encoder(heads)
-        if len(lengths := {model.max_length for model in heads.values()}) > 1 and not max_length:
+        lengths = {model.max_length for model in heads.values()}
+        if len(lengths) > 1 and not max_length:
             raise InputError(
                 f"These heads read {' and '.join(map(str, sorted(lengths)))} tokens. Give one "
                 "max_length for all."
             )
-        layers = {k: x for name in heads for k, x in with_paths(heads[name].head, name).items()}
+        layers: dict[str, keras.layers.Layer] = {}
+        for name, head in heads.items():
+            layers |= with_paths(head.head, name)
         options = {"tasks": _described(heads), "max_length": max_length or lengths.pop()}
         with unannounced(encoder):
             super().__init__(encoder, layers, **options, **kwargs)
@@ -75,26 +78,31 @@ class MultiTask(TaskModel):
 
     @property  # type: ignore[override]
     def task(self) -> JointTasks:
-        """With the options that the heads have now."""
-        if "task" not in (own := vars(self)):
+        """The task, with the options that the heads have now."""
+        own = vars(self)
+        if "task" not in own:
             raise AttributeError("task")
-        return replace(own["task"], tasks=_described(self.heads)) if "heads" in own else own["task"]
+        if "heads" not in own:  # it is still being built
+            return own["task"]
+        return replace(own["task"], tasks=_described(self.heads))
 
     @task.setter
     def task(self, task: JointTasks) -> None:
         self.__dict__["task"] = task
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        heads = {} if name == "max_length" else vars(self).get("heads", {})
-        for head in (key for key, x in heads.items() if name in x.TASK.option_names()):
-            raise InputError(f"{name} is an option of a head. Set model.heads[{head!r}].{name}.")
+    def __setattr__(self, name: str, value: object) -> None:
+        for key, head in vars(self).get("heads", {}).items():
+            if name != "max_length" and name in head.TASK.option_names():
+                raise InputError(f"{name} is an option of a head. Set model.heads[{key!r}].{name}.")
         super().__setattr__(name, value)
 
     def __dir__(self) -> list[str]:
         # Keras saves whatever `dir` leads to, and a head may have an optimizer of its own.
         return [name for name in super().__dir__() if name != "heads"]
 
-    def compile(self, *args: Any, loss_weights: Any = None, **kwargs: Any) -> None:
+    def compile(
+        self, *args: Any, loss_weights: Mapping[str, float] | None = None, **kwargs: Any
+    ) -> None:
         """As for any task model. Each head has its own loss.
 
         Args:
@@ -106,14 +114,12 @@ class MultiTask(TaskModel):
             >>> heads = {"a": kbl.Classifier(encoder, 2), "b": kbl.Classifier(encoder)}
             >>> kbl.MultiTask(heads).compile(kbl.optimizer(3e-4), loss_weights={"b": 0.5})
         """
-        names, weights = self.task.learners.keys(), {} if loss_weights is None else loss_weights
+        names = self.task.learners.keys()
         if not names:
             raise InputError("An Embedder only answers here, so no head has anything to learn.")
+        weights = {} if loss_weights is None else loss_weights
         by_name = isinstance(weights, Mapping) and weights.keys() <= names
-        if not (
-            by_name
-            and all(isinstance(x, Real) and 0 <= float(x) < math.inf for x in weights.values())
-        ):
+        if not (by_name and all(map(_is_weight, weights.values()))):
             raise InputError(
                 f"loss_weights must give numbers from 0 up to some of {', '.join(names)}, by name, "
                 f"not {loss_weights!r}."
@@ -121,30 +127,35 @@ class MultiTask(TaskModel):
         set_untracked(self, _loss_weights={name: float(x) for name, x in weights.items()})
         super().compile(*args, **kwargs)
 
-    def get_compile_config(self) -> dict[str, Any] | None:
+    def get_compile_config(self) -> dict[str, object] | None:
         config = super().get_compile_config()
         return config and config | {"loss_weights": dict(self._loss_weights)}
 
     def _own_objective(self) -> Objective:
         return self.task.objective(self._loss_weights)
 
-    def get_metrics_result(self) -> dict[str, Any]:
+    def get_metrics_result(self) -> dict[str, Tensor]:
         """The loss is that of all the rows so far, however their labels fell into batches."""
         logs = super().get_metrics_result()
-        terms = self.training_steps.objective.terms.items() if self.training_steps else ()
-        return logs | {"loss": sum(term.weight * logs[f"{name}_loss"] for name, term in terms)}
+        terms = self.training_steps.objective.terms if self.training_steps else {}
+        loss = sum(term.weight * logs[f"{name}_loss"] for name, term in terms.items())
+        return logs | {"loss": loss}
 
-    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+    def evaluate(self, *args: object, **kwargs: object) -> Tensor:
         """A head with no labels in these rows gets no entries, as a callback would trust a 0."""
         logs = super().evaluate(*args, **kwargs)
-        metrics = self.training_steps.metrics if self.training_steps else {}
-        unseen = [name for name, x in metrics.items() if name != "loss" and not float(1 * x.count)]
-        return (
-            {k: x for k, x in logs.items() if k not in unseen} if isinstance(logs, dict) else logs
-        )
+        if not (isinstance(logs, dict) and self.training_steps):
+            return logs
+        metrics = self.training_steps.metrics.items()
+        # Times one, as a scalar that is mirrored over devices cannot be read.
+        unseen = [name for name, x in metrics if name != "loss" and not float(1 * x.count)]
+        return {name: value for name, value in logs.items() if name not in unseen}
 
     def needs(self, rows: Rows | None) -> list[Need]:
-        return [need for head, own in self._with_rows(rows) for need in head.needs(own)]
+        needs = []
+        for head, own in self._with_rows(rows):
+            needs += head.needs(own)
+        return needs
 
     def settle(self, rows: Rows | None) -> None:
         old = self.task
@@ -156,7 +167,7 @@ class MultiTask(TaskModel):
             self._build_again(self.task)
 
     def _with_rows(self, rows: Rows | None) -> Iterator[tuple[TaskModel, Rows | None]]:
-        """Each head that learns, with any of the rows that have its labels."""
+        """Yield each head that learns, with any of the rows that have its labels."""
         for name in self.task.learners:
             yield self.heads[name], None if rows is None else own_rows(rows, name)
 
@@ -191,7 +202,12 @@ def _refuse_moving_others(others: Mapping[str, TaskModel], head: TaskModel) -> N
         )
 
 
-def _shared_encoder(heads: Any) -> Encoder:
+def _is_weight(value: object) -> bool:
+    return isinstance(value, Real) and 0 <= float(value) < math.inf
+
+
+def _shared_encoder(heads: object) -> Encoder:
+    """Return the heads' one encoder. Raises if they cannot be joined."""
     if not (isinstance(heads, Mapping) and heads):
         raise InputError('MultiTask takes a dict of task models by name, as in {"intent": model}.')
     for name, model in heads.items():
@@ -200,7 +216,7 @@ def _shared_encoder(heads: Any) -> Encoder:
                 f"Each head is a Classifier, a Tagger or an Embedder, under a name. {name!r} is a "
                 f"{type(model).__name__}."
             )
-    if len({*map(id, heads.values())}) < len(heads):
+    if len({id(model) for model in heads.values()}) < len(heads):
         raise InputError("One model is given under two names. Build a model for each head.")
     if len({id(model.encoder) for model in heads.values()}) > 1:
         raise InputError(
@@ -209,13 +225,14 @@ def _shared_encoder(heads: Any) -> Encoder:
     return next(iter(heads.values())).encoder
 
 
-def _described(heads: Mapping[str, TaskModel]) -> dict[str, dict[str, Any]]:
+def _described(heads: Mapping[str, TaskModel]) -> dict[str, StoredTask]:
     return {name: {"task": x.task.name, "options": x.options()} for name, x in heads.items()}
 
 
 def _labelled_for(head: str, batches: Iterable[Batch]) -> Iterator[Batch]:
-    for inputs, targets, weights, *_ in batches:
-        own = weights.get(head) if isinstance(weights, Mapping) else weights
-        rows = is_labelled(targets[head]).numpy()
+    """Yield the part of each batch that has a head's labels."""
+    for batch in batches:
+        own = Batch(batch.inputs, batch.targets[head], weights_of(batch, head))
+        rows = is_labelled(own.targets).numpy()
         if rows.any():
-            yield taken(Batch(inputs, targets[head], own), rows)
+            yield taken(own, rows)

@@ -1,29 +1,34 @@
 """Each head's own report, on the rows that have its labels."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from typing import NamedTuple, Self
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Self, cast
 
-from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.data.types import Answer, Report, Row, figure
 from keras_bert_layers.metrics.agreement import Agreement
-from keras_bert_layers.tasks.task import Predict, Scored, Task
+from keras_bert_layers.tasks.task import Mistake, Predict, Scored, Task
 from keras_bert_layers.workflows.multitask.learning import rows_of
 
-POOR = 0.95
+POOR = 0.95  # the agreement below which two models are said to differ
 
 
 class _OneHead(NamedTuple):
+    """Gives one head's part of each answer."""
+
     whole: Predict
     name: str
 
-    def stream(self, rows: Iterable[Row]) -> Iterator[Row]:
+    def stream(self, rows: Iterable[Row]) -> Iterator[Answer]:
         for answer in self.whole.stream(rows):
-            yield answer[self.name] | ({"truncated": True} if "truncated" in answer else {})
+            own = _of_head(answer, self.name).copy()
+            if "truncated" in answer:
+                own["truncated"] = True
+            yield own
 
     def with_prompt(self, name: str | None) -> Self:
         return self._replace(whole=self.whole.with_prompt(name))
 
-    def with_arrays(self) -> "_OneHead":
+    def with_arrays(self) -> Self:
         return self
 
     def including(self, *outputs: str) -> Self:
@@ -31,33 +36,41 @@ class _OneHead(NamedTuple):
         return self
 
 
+def _of_head(answer: Mapping[str, object], head: str) -> Answer:
+    return cast(Answer, answer[head])
+
+
 def score(rows: Rows, heads: Mapping[str, Task], predict: Predict) -> Scored:
-    """A row that is wrong has each head's mistake under its name, or None."""
-    report: Row = {}
-    errors: dict[int, Row] = {}
+    """Score each head. A row that is wrong has each head's mistake under its name, or None."""
+    report: Report = {}
+    errors: dict[int, Mistake] = {}
     collapses: dict[str, Hashable] = {}
     for name, task in heads.items():
         numbers, own = rows_of(rows, name)
         if not numbers:
             continue
-        report[name], wrong, _, collapsed = task.score(own, _OneHead(predict, name))
-        collapses |= {f"head {name}": answer for answer in collapsed.values()}
-        for at, mistake in wrong.items():
-            blank = {"text": rows["text"][numbers[at]], **dict.fromkeys(heads), "confidence": 0.0}
-            error = errors.setdefault(numbers[at], blank)
+        scored = task.score(own, _OneHead(predict, name))
+        report[name] = scored.report
+        collapses |= {f"head {name}": answer for answer in scored.collapses.values()}
+        for index, mistake in scored.errors.items():
+            row = numbers[index]
+            blank = {"text": rows["text"][row], **dict.fromkeys(heads), "confidence": 0.0}
+            error = errors.setdefault(row, blank)
             error[name] = {key: x for key, x in mistake.items() if key != "text"}
-            error["confidence"] = max(error["confidence"], mistake["confidence"])
-    return Scored(report | {"rows": len(rows)}, errors, ("text", *heads, "confidence"), collapses)
+            error["confidence"] = max(figure(error, "confidence"), figure(mistake, "confidence"))
+    report["rows"] = len(rows)
+    return Scored(report, errors, ("text", *heads, "confidence"), collapses)
 
 
 def worst_of(heads: Mapping[str, Agreement]) -> Agreement:
-    """Heads have limits of their own, so each one's shortfall is scaled to the same limit."""
+    """Return the worst head's agreement. Each has its own limit, so all are scaled to `POOR`."""
 
-    def worst(first: list[Row], second: list[Row]) -> float:
-        shortfalls = (
-            (1 - own.score([x[name] for x in first], [x[name] for x in second])) / (1 - own.poor)
-            for name, own in heads.items()
-        )
+    def worst(first: Sequence[Answer], second: Sequence[Answer]) -> float:
+        shortfalls = []
+        for name, agreement in heads.items():
+            ours = [_of_head(answer, name) for answer in first]
+            theirs = [_of_head(answer, name) for answer in second]
+            shortfalls.append((1 - agreement.score(ours, theirs)) / (1 - agreement.poor))
         return 1 - (1 - POOR) * max(shortfalls)
 
     return Agreement(f"worst head's agreement, scaled to a limit of {POOR}", worst, POOR)

@@ -6,12 +6,12 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NoReturn, Self
+from typing import Any, NamedTuple, NoReturn, Self, TypedDict, TypeVar, cast
 
-from keras_bert_layers.backend import Tensor, keras, tf
-from keras_bert_layers.data.names import Row
+from keras_bert_layers.backend import Tensor, tf
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.schema import Schema
+from keras_bert_layers.data.types import Answer, Row
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.metrics.agreement import Agreement
@@ -25,10 +25,10 @@ from keras_bert_layers.tasks.abilities import (
     prefixes_of,
     width_may_change,
 )
-from keras_bert_layers.tasks.body import Body
+from keras_bert_layers.tasks.body import Body, Layers
 from keras_bert_layers.tasks.embed.task import Embed
 from keras_bert_layers.tasks.lost_text import FLAGS
-from keras_bert_layers.tasks.options import Trait
+from keras_bert_layers.tasks.options import Options, Trait
 from keras_bert_layers.tasks.tag import answers
 from keras_bert_layers.tasks.tag.task import Tag
 from keras_bert_layers.tasks.task import (
@@ -39,6 +39,7 @@ from keras_bert_layers.tasks.task import (
     Scored,
     Setup,
     Task,
+    TensorRow,
     Tensors,
 )
 from keras_bert_layers.text.tokenizer import Tokenizer
@@ -47,12 +48,34 @@ from keras_bert_layers.workflows.multitask import learning, scores
 from keras_bert_layers.workflows.multitask.branches import branch_out, layers_of
 from keras_bert_layers.workflows.multitask.reading import HeadLabels
 
+T = TypeVar("T")
+
+# What no head may be called, as answers and tables use these names.
 TAKEN = ("text", "words", "count", "invalid", *FLAGS, "rows", "confidence", "line", "row")
+
+
+class StoredTask(TypedDict):
+    """A head as it is stored: the name of its task, and its options."""
+
+    task: str
+    options: Options
+
+
+class _Windows(NamedTuple):
+    """What `finish` needs of a request that taggers read in windows.
+
+    Attributes:
+        by_tagger: the request as each tagger prepared it.
+        firsts: the number of each text's first window.
+    """
+
+    by_tagger: Mapping[str, Prepared]
+    firsts: Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
 class JointTasks(Task, WeighsClasses, TakesWords, ChecksHead, ChecksVersions):
-    """`tasks` has each head's `task` and `options`, by its name.
+    """The task of a MultiTask. `tasks` has each head, by its name.
 
     The model has an output of that name for each. An answer's tensors are called `NAME.FIELD`.
     """
@@ -61,7 +84,7 @@ class JointTasks(Task, WeighsClasses, TakesWords, ChecksHead, ChecksVersions):
     labels_by_output = True
     label = HeadLabels({})  # `schema` gives it the heads
 
-    tasks: dict[str, Row] = field(default_factory=dict)
+    tasks: dict[str, StoredTask] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, task in self.heads.items():
@@ -69,8 +92,12 @@ class JointTasks(Task, WeighsClasses, TakesWords, ChecksHead, ChecksVersions):
 
     @cached_property
     def heads(self) -> dict[str, Task]:
-        length = {"max_length": self.max_length}
-        return {k: task_named(x["task"], x["options"] | length) for k, x in self.tasks.items()}
+        """Each head's task, with the maximum length that they share."""
+        heads = {}
+        for name, stored in self.tasks.items():
+            options = {**stored["options"], "max_length": self.max_length}
+            heads[name] = task_named(stored["task"], options)
+        return heads
 
     @property
     def learners(self) -> dict[str, Task]:
@@ -87,7 +114,10 @@ class JointTasks(Task, WeighsClasses, TakesWords, ChecksHead, ChecksVersions):
 
     @property
     def lists(self) -> tuple[str, ...]:  # type: ignore[override]
-        return tuple(f"{name}.{key}" for name, task in self.heads.items() for key in task.lists)
+        lists = []
+        for name, task in self.heads.items():
+            lists += [f"{name}.{key}" for key in task.lists]
+        return tuple(lists)
 
     @property
     def nested(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -98,14 +128,17 @@ class JointTasks(Task, WeighsClasses, TakesWords, ChecksHead, ChecksVersions):
         return max(task.rate_factor for task in self.heads.values())
 
     def build(self, body: Body) -> dict[str, Tensor]:
-        template = body.encoder.tokenizer and body.encoder.tokenizer.template
-        taggers = self.taggers.values() if template else ()
-        if len({task.window(template, self.max_length) for task in taggers}) > 1:
+        if body.encoder.tokenizer:
+            self._require_same_windows(body.encoder.tokenizer)
+        return branch_out(body, self.heads)
+
+    def _require_same_windows(self, tokenizer: Tokenizer) -> None:
+        taggers = self.taggers.values()
+        if len({task.window(tokenizer.template, self.max_length) for task in taggers}) > 1:
             raise InputError(
                 "These taggers would cut a long text into different windows. Give them the same "
                 "head, or a max_entity_length of at most an eighth of max_length."
             )
-        return branch_out(body, self.heads)
 
     def schema(self, labelled: bool) -> Schema:
         label = None
@@ -132,53 +165,59 @@ class JointTasks(Task, WeighsClasses, TakesWords, ChecksHead, ChecksVersions):
     def objective(self, weights: Mapping[str, float] | None = None) -> learning.Joined:
         return learning.Joined(self.learners, weights or {})
 
-    def require_ready(self, head: Mapping[str, keras.layers.Layer]) -> None:
+    def require_ready(self, head: Layers) -> None:
         for name, task in self.heads.items():
             if isinstance(task, ChecksHead):
                 task.require_ready(layers_of(head, name))
 
     def signatures(self) -> dict[str, tuple[str, ...]]:
-        return Tag().signatures() if self.taggers else super().signatures()
+        if self.taggers:
+            return Tag().signatures()
+        return super().signatures()
 
     def request(self, asked: Row, signatures: Collection[str]) -> Row:
-        return Tag().request(asked, signatures) if self.taggers else asked
+        if self.taggers:
+            return Tag().request(asked, signatures)
+        return asked
 
     def prepare(self, setup: Setup, texts: Tensors) -> Prepared:
-        """With a tagger, a long text is read in windows. The other heads read its first."""
+        """With a tagger, a long text is read in windows. The other heads read only its first."""
         if not self.taggers:
             return super().prepare(setup, texts)
         split = answers.split(setup, texts)
-        each = {name: answers.prepare(task, setup, split) for name, task in self.taggers.items()}
-        first = next(iter(each.values()))
-        windows = count_at(first.kept.owners, tf.size(split.text))
-        only_first = len(each) < len(self.heads)
+        by_tagger = {name: answers.prepare(x, setup, split) for name, x in self.taggers.items()}
+        shared = next(iter(by_tagger.values()))  # all have the same windows
+        counts = count_at(shared.kept.owners, tf.size(split.text))
+        some_read_only_first = len(by_tagger) < len(self.heads)
 
         def shrink(outputs: Tensors) -> Tensors:
-            small = {name: x.shrink({"logits": outputs[name]}) for name, x in each.items()}
-            return {name: x for name, x in outputs.items() if name not in each} | _flat(small)
+            shrunk = {name: x.shrink({"logits": outputs[name]}) for name, x in by_tagger.items()}
+            others = {name: x for name, x in outputs.items() if name not in by_tagger}
+            return others | _flat(shrunk)
 
-        kept = each, tf.cumsum(windows, exclusive=True)
-        return Prepared(first.inputs, (windows > 1) & only_first, kept, shrink)
+        windows = _Windows(by_tagger, tf.cumsum(counts, exclusive=True))
+        return Prepared(shared.inputs, (counts > 1) & some_read_only_first, windows, shrink)
 
     def finish(self, setup: Setup, outputs: Tensors, prepared: Prepared) -> Tensors:
-        (each, firsts), found, cut = (
-            prepared.kept or (dict[str, Prepared](), None),
-            {},
-            [prepared.truncated],
-        )
+        windows: _Windows | None = prepared.kept
+        by_head = {}
+        truncated = [prepared.truncated]
         for name, task in self.heads.items():
-            if name in each:
-                own = _part(outputs, name)
+            own_setup = setup._replace(head=layers_of(setup.head, name))
+            if windows and name in windows.by_tagger:
+                answer = task.finish(own_setup, _part(outputs, name), windows.by_tagger[name])
             else:
-                x = outputs[name] if firsts is None else tf.gather(outputs[name], firsts)
-                own = dict.fromkeys(task.outputs, x)
-            its = setup._replace(head=layers_of(setup.head, name))
-            found[name] = task.finish(its, own, each.get(name, prepared))
-            cut.append(found[name].pop("truncated", cut[0]))
-        return _flat(found) | {"truncated": tf.reduce_any(cut, axis=0)}
+                output = outputs[name]
+                if windows:
+                    output = tf.gather(output, windows.firsts)
+                answer = task.finish(own_setup, dict.fromkeys(task.outputs, output), prepared)
+            truncated.append(answer.pop("truncated", prepared.truncated))
+            by_head[name] = answer
+        return _flat(by_head) | {"truncated": tf.reduce_any(truncated, axis=0)}
 
-    def decode(self, answer: Row, asked: Row) -> Row:
-        return {name: task.decode(_part(answer, name), asked) for name, task in self.heads.items()}
+    def decode(self, answer: TensorRow, asked: Row) -> Answer:
+        heads = self.heads.items()
+        return cast(Answer, {name: task.decode(_part(answer, name), asked) for name, task in heads})
 
     def score(self, rows: Rows, predict: Predict) -> Scored:
         return scores.score(rows, self.learners, predict)
@@ -202,26 +241,32 @@ class JointTasks(Task, WeighsClasses, TakesWords, ChecksHead, ChecksVersions):
 
 
 def _check(name: str, task: Task) -> None:
+    """Refuse a head whose name is not plain, or that would read other tokens than the rest."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) or name in TAKEN:
         raise InputError(
             f"A head's name has letters from A to Z, digits and _, and is none of "
             f"{', '.join(TAKEN)}. {name!r} will not do."
         )
-    causes = {
-        "takes pairs": len(task.signatures()[DEFAULT]) > 1,
-        "puts a prompt before its text": any(
-            [*prefixes_of(task).values(), getattr(task, "prefix", "")]
-        ),
-        "has long_texts": getattr(task, "long_texts", "start") != "start",
-    }
-    if cause := next(filter(causes.get, causes), None):
-        raise InputError(f"All heads must read the same tokens, and {name} {cause}.")
+    if len(task.signatures()[DEFAULT]) > 1:
+        cause = "takes pairs"
+    elif getattr(task, "prefix", "") or any(prefixes_of(task).values()):
+        cause = "puts a prompt before its text"
+    elif getattr(task, "long_texts", "start") != "start":
+        cause = "has long_texts"
+    else:
+        return
+    raise InputError(f"All heads must read the same tokens, and {name} {cause}.")
 
 
-def _flat(by_head: Mapping[str, Row]) -> Row:
-    return {f"{name}.{key}": x for name, values in by_head.items() for key, x in values.items()}
+def _flat(by_head: Mapping[str, Mapping[str, T]]) -> dict[str, T]:
+    """Join each head's values into one dict, under names like `HEAD.KEY`."""
+    flat: dict[str, T] = {}
+    for head, values in by_head.items():
+        flat |= {f"{head}.{key}": value for key, value in values.items()}
+    return flat
 
 
-def _part(values: Mapping[str, Any], head: str) -> Row:
-    own = (item for item in values.items() if item[0].startswith(f"{head}."))
-    return {key.removeprefix(f"{head}."): x for key, x in own}
+def _part(flat: Mapping[str, T], head: str) -> dict[str, T]:
+    """Take one head's values out of such a dict."""
+    prefix = f"{head}."
+    return {key.removeprefix(prefix): x for key, x in flat.items() if key.startswith(prefix)}

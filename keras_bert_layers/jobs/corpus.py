@@ -35,4 +35,4 @@ def tokenize_corpus(
         store = prepare(files, tokenizer, folder, encoding, text, spreader, overwrite)
     warn_of_unknown(tokenizer, store.unknown_rate)
     counts = {name: store.facts[name] for name in ("documents", "sentences", "tokens", "unknown")}
-    return {"corpus": str(folder)} | counts
+    return {"corpus": str(folder), **counts}

@@ -1,23 +1,23 @@
 """Scoring a model on a file."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from keras_bert_layers.backend import keras
 from keras_bert_layers.data.label_names import read_labels
-from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.opening import as_table, is_file
 from keras_bert_layers.data.reading import read_rows
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.table import Reading
+from keras_bert_layers.data.types import Report, figure
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference.predicting import Predictor, opened
 from keras_bert_layers.io.outputs import Guard
 from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.jobs.answering import beside_kept
-from keras_bert_layers.jobs.results import guard_for, table_writer
+from keras_bert_layers.jobs.recipes import Settings
+from keras_bert_layers.jobs.results import Write, guard_for, table_writer
 from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.given_labels import use_of_labels, with_labels
 from keras_bert_layers.models.precision import computing_in
@@ -36,7 +36,7 @@ WORKFLOW_SCORING: list[Callable[[Mapping[str, object], Guard], ScoreRows | None]
 
 def evaluate(
     model: keras.Model | PathLike,
-    path: Any,
+    path: object,
     *,
     max_length: int | None = None,
     precision: str | None = None,
@@ -57,7 +57,7 @@ def evaluate(
     errors: PathLike | None = None,
     keep: Sequence[str] | str = (),
     overwrite: bool = False,
-) -> Row:
+) -> Report:
     """Score a model on a labelled file, or a Pretrainer on a corpus.
 
     Args:
@@ -106,51 +106,85 @@ def evaluate(
             "labels is a file. To give a list, score kbl.Classifier(embedder, labels)."
         )
     listed = read_labels(labels) if labels else None
-    settings: Row = {"encoding": encoding, "labels": listed, "offsets": offsets, "split": split}
+    settings: Settings = {
+        "encoding": encoding,
+        "labels": listed,
+        "offsets": offsets,
+        "split": split,
+    }
     reading = Reading.of(**columns, **settings, keep=keep).for_test()
-    if (keep and not errors) or (overwrite and not (errors or run)):
-        raise InputError(
-            f"{argument('keep' if keep else 'overwrite')} goes with {argument('errors')}."
-        )
+    if keep and not errors:
+        raise InputError(f"{argument('keep')} goes with {argument('errors')}.")
+    if overwrite and not (errors or run):
+        raise InputError(f"{argument('overwrite')} goes with {argument('errors')}.")
     guard = guard_for([path, labels], [model, rerank], overwrite)
-    write = errors and table_writer(errors, guard)
+    write_errors = table_writer(errors, guard) if errors else None
     score = _scoring_for({"rerank": rerank, "run": run}, precision, guard)
-    model = opened(model, listed, kind)
-    exported = isinstance(model, str | Path)
-    model = with_dimensions(model, dimensions)
+
+    model = with_dimensions(opened(model, listed, kind), dimensions)
     if kind is not None or use_of_labels(model):
         model = with_labels(model, listed, kind)
     if isinstance(model, TaskModel) and isinstance(model.task, DrawsExamples):
-        given = columns | {"errors": errors, "labels": labels, "offsets": offsets}
-        given |= {"split": split, "rerank": rerank, "run": run}
-        if stray := [name for name, value in given.items() if value is not None and name != "text"]:
-            raise InputError(
-                f"A corpus has no labels or wrong rows, so {argument(stray[0])} has no use."
-            )
+        given = {**columns, "errors": errors, "labels": labels, "offsets": offsets, "split": split}
+        _refuse_beside_corpus(given | {"rerank": rerank, "run": run})
         with computing_in(precision, [model]):
             return model.task.score_corpus(model, path, max_length, reading)
-    if isinstance(model, Encoder):
-        raise InputError("An Encoder has no head to score. Fine-tune it first.")
-    if not (exported or isinstance(model, TaskModel)):
-        raise InputError("Score a model of your own with `model.evaluate(kbl.dataset(...))`.")
+
     predictor_of = partial(Predictor.of, model, max_length=max_length, precision=precision)
-    predictor = predictor_of() if exported else None
-    task = predictor.task if predictor else task_of(model)
+    rows, predictor = _rows_and_predictor(model, predictor_of, path, reading)
+    scored = score(rows, predictor)
+    scored.warn_of_collapse()
+    if write_errors:
+        _write_errors(write_errors, rows, scored)
+    return scored.report
+
+
+def _refuse_beside_corpus(keywords: Mapping[str, object]) -> None:
+    for name, value in keywords.items():
+        if value is not None and name != "text":
+            raise InputError(
+                f"A corpus has no labels or wrong rows, so {argument(name)} has no use."
+            )
+
+
+def _rows_and_predictor(
+    model: keras.Model | PathLike,
+    predictor_of: Callable[[], Predictor],
+    data: object,
+    reading: Reading,
+) -> tuple[Rows, Predictor]:
+    """Read the rows to score. A model's predictor comes after that, so a bad file fails early."""
+    predictor = None
+    if isinstance(model, str | Path):  # an export, whose task only its predictor knows
+        predictor = predictor_of()
+        task = predictor.task
+    elif isinstance(model, TaskModel):
+        task = task_of(model)
+    elif isinstance(model, Encoder):
+        raise InputError("An Encoder has no head to score. Fine-tune it first.")
+    else:
+        raise InputError("Score a model of your own with `model.evaluate(kbl.dataset(...))`.")
     if isinstance(task, Custom | DrawsExamples):
         raise InputError(f"{model} is an export with no labels to score. Evaluate its model.")
     schema = task.schema(labelled=True)
-    rows = ready_to_score(task, read_rows(as_table(path, schema, reading), schema))
+    rows = ready_to_score(task, read_rows(as_table(data, schema, reading), schema))
     predictor = predictor or predictor_of()
     predictor.require_readable(rows)
-    scored = score(rows, predictor)
-    scored.warn_of_collapse()
-    report, wrong, names, _ = scored
-    if write:
-        order = sorted(wrong, key=lambda row: -wrong[row]["confidence"])
-        kept, unit = rows.get("kept") or [{}] * len(rows), rows.origin.unit
-        found = beside_kept((kept[n], {unit: rows.lines[n]} | wrong[n]) for n in order)
-        write(found, lambda: next(beside_kept([(kept[0], dict.fromkeys([unit, *names]))])))
-    return report
+    return rows, predictor
+
+
+def _write_errors(write: Write, rows: Rows, scored: Scored) -> None:
+    """Write the wrong rows, the most confident first, each with its place and its kept columns."""
+    kept = rows.get("kept") or [{}] * len(rows)
+    unit = rows.origin.unit
+    order = sorted(scored.errors, key=lambda row: -figure(scored.errors[row], "confidence"))
+    wrong = ((kept[row], {unit: rows.lines[row], **scored.errors[row]}) for row in order)
+
+    def column_names() -> Iterable[str]:
+        blank = dict.fromkeys([unit, *scored.columns])
+        return next(beside_kept([(kept[0], blank)]))
+
+    write(beside_kept(wrong), column_names)
 
 
 def _scoring_for(keywords: Mapping[str, object], precision: str | None, guard: Guard) -> ScoreRows:

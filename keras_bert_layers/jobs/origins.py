@@ -1,4 +1,4 @@
-"""What a run tells of the models and the data that it began with."""
+"""The names and fingerprints of the models and the data that a run began with."""
 
 from collections.abc import Mapping
 from typing import TypedDict
@@ -40,10 +40,14 @@ def fingerprint(role: str, rows: Rows) -> tuple[str, str]:
 
 
 def was_trained_on(model: OurModel, rows: Rows) -> bool:
-    """Whether the run that made a checkpoint had this very data to train on."""
-    known = model.encoder.provenance
-    recorded = known and known.record.get("data", {}).get("train", {}).get("fingerprint")
-    return bool(recorded) and recorded == fingerprint("train", rows)[1]
+    """Return whether the run that made a checkpoint was trained on exactly this data."""
+    if not model.encoder.provenance:
+        return False
+    trained_on = model.encoder.provenance.record.get("data", {}).get("train", {})
+    if not trained_on.get("fingerprint"):
+        return False
+    _, own = fingerprint("train", rows)
+    return trained_on["fingerprint"] == own
 
 
 def of_data(source: object, rows: float, fingerprint: str) -> DataOrigin:

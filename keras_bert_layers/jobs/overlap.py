@@ -4,8 +4,8 @@ import logging
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.data.types import Report
 from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.places import Place, size_of
 
@@ -23,11 +23,11 @@ class Overlap(NamedTuple):
 
     @property
     def is_whole(self) -> bool:
-        """Then nothing would be left, so all are scored."""
+        """Whether all are shared. Nothing would then be left, so all are scored."""
         return 0 < self.shared == self.total
 
-    def report(self) -> Row:
-        counts: Row = {f"dev_{self.unit}_in_train": self.shared}
+    def report(self) -> Report:
+        counts: Report = {f"dev_{self.unit}_in_train": self.shared}
         if self.is_whole:
             counts["scored_on_training_rows"] = True
         return counts
@@ -36,12 +36,15 @@ class Overlap(NamedTuple):
         if self.is_whole:
             log.warning(
                 "All %d dev %s are also trained on, so their scores are those of training data.",
-                *(self.total, self.unit),
+                self.total,
+                self.unit,
             )
         elif self.shared:
             log.info(
                 "%d of the %d dev %s are also trained on, and are left out of the scores.",
-                *(self.shared, self.total, self.unit),
+                self.shared,
+                self.total,
+                self.unit,
             )
 
 
@@ -56,7 +59,7 @@ def without_training_rows(dev: Rows, train: Rows) -> tuple[Rows, Overlap]:
 
 
 def are_trained_on(dev: Rows, train: Rows) -> list[bool]:
-    """For each dev row, whether a training row has the same texts, but for case and spaces."""
+    """Return whether each dev row has a training row's texts, but for case and spaces."""
     held_out = _texts(dev)
     shared = set(held_out).intersection(_texts(train))
     return [row in shared for row in held_out]
@@ -65,7 +68,7 @@ def are_trained_on(dev: Rows, train: Rows) -> list[bool]:
 def without_training_files(
     dev: Sequence[Place], train: Sequence[Place]
 ) -> tuple[list[Place], Overlap]:
-    """For a corpus, as when its folder also holds the dev file, or a copy of it."""
+    """As `without_training_rows`, for a corpus, whose folder may hold a dev file or its copy."""
     sizes = {file: size_of(file) for file in (*dev, *train) if not file.is_dir()}
 
     def are_same(first: Place, second: Place) -> bool:
@@ -74,17 +77,19 @@ def without_training_files(
         same_size = first in sizes and sizes[first] == sizes.get(second)
         return same_size and digest([first]) == digest([second])
 
-    left = [file for file in dev if not any(are_same(file, other) for other in train)]
+    def is_trained_on(file: Place) -> bool:
+        return any(are_same(file, other) for other in train)
+
+    left = [file for file in dev if not is_trained_on(file)]
     overlap = Overlap(len(dev) - len(left), len(dev), "files")
     overlap.announce()
     return left or list(dev), overlap
 
 
 def _texts(rows: Rows) -> list[tuple[str, ...]]:
-    def plain(text: str) -> str:
-        return "".join(text.casefold().split())
-
-    return [
-        tuple(plain(text) for text in row.values() if text is not None)
-        for row in rows.records(*INPUTS)
-    ]
+    """Return each row's texts, without case and spaces."""
+    found = []
+    for row in rows.records(*INPUTS):
+        texts = [text for text in row.values() if isinstance(text, str)]
+        found.append(tuple("".join(text.casefold().split()) for text in texts))
+    return found

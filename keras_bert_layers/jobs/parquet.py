@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import pickle
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError
 
 if TYPE_CHECKING:
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
 GROUP_ROWS = 1024
 
 
-def write_parquet(path: Path, names: list[str], rows: Iterable[Row]) -> None:
+def write_parquet(path: Path, names: list[str], rows: Iterable[Mapping[str, object]]) -> None:
     """Write rows. They wait on disk until every column's type is known: an empty list has none."""
     import pyarrow
     from pyarrow import parquet
@@ -39,7 +38,7 @@ def write_parquet(path: Path, names: list[str], rows: Iterable[Row]) -> None:
                 out.write_table(pyarrow.Table.from_pylist(pickle.load(waiting), schema))
 
 
-def widened(schema: pyarrow.Schema | None, rows: Sequence[Row]) -> pyarrow.Schema:
+def widened(schema: pyarrow.Schema | None, rows: Sequence[Mapping[str, object]]) -> pyarrow.Schema:
     """Return a schema that can hold these rows too."""
     import pyarrow
 

@@ -1,11 +1,12 @@
 """An export as a `ModelHandler`, for Apache Beam's `RunInference`."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import cast
 
 from apache_beam.ml.inference.base import ModelHandler, PredictionResult
 
-from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.schema import Schema
+from keras_bert_layers.data.types import Answer, Row
 from keras_bert_layers.errors import InputError, quote, without_secrets
 from keras_bert_layers.inference.manifest import find_export, read_manifest
 from keras_bert_layers.inference.predicting import Predictor
@@ -26,7 +27,7 @@ class LoadedExport:
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
 
-    def answer(self, rows: list[Row]) -> list[Row]:
+    def answer(self, rows: list[Row]) -> list[Answer]:
         return list(self._predictor.stream(rows))
 
 
@@ -55,14 +56,17 @@ class ExportHandler(ModelHandler[object, PredictionResult, LoadedExport]):
         return LoadedExport(Predictor.of(self.version).with_prompt(self.prompt))
 
     def run_inference(
-        self, batch: Sequence[object], model: LoadedExport, inference_args: Row | None = None
+        self,
+        batch: Sequence[object],
+        model: LoadedExport,
+        inference_args: Mapping[str, object] | None = None,
     ) -> Iterable[PredictionResult]:
         self.validate_inference_args(inference_args)
         answers = model.answer([_as_row(element, self.schema) for element in batch])
         model_id = without_secrets(self.version)
         return [PredictionResult(*pair, model_id) for pair in zip(batch, answers, strict=True)]
 
-    def validate_inference_args(self, inference_args: Row | None) -> None:
+    def validate_inference_args(self, inference_args: Mapping[str, object] | None) -> None:
         if inference_args:
             raise InputError("An export takes no inference_args. Give kbl.beam_handler a prompt.")
 
@@ -90,4 +94,4 @@ def _as_row(element: object, schema: Schema) -> Row:
         raise InputError(
             f"This model takes {' and '.join(schema.inputs)}, and an element is {quote(element)}."
         )
-    return row
+    return cast(Row, row)

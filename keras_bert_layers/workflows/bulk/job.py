@@ -10,7 +10,6 @@ from itertools import chain, count, islice
 from typing import NamedTuple
 
 from keras_bert_layers.data.inputs import JOB, is_pipe, rows_in
-from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Located
 from keras_bert_layers.data.schema import Schema
 from keras_bert_layers.data.table import Reading
@@ -25,7 +24,8 @@ from keras_bert_layers.io.progress import progress
 from keras_bert_layers.io.spreading import IN_THIS_PROCESS, Spreader, Tick
 from keras_bert_layers.jobs.answering import answers_for, checked, refuse_unanswerable
 from keras_bert_layers.jobs.parquet import widened
-from keras_bert_layers.jobs.results import require_writer, write_rows
+from keras_bert_layers.jobs.recipes import Settings
+from keras_bert_layers.jobs.results import ResultRow, require_writer, write_rows
 from keras_bert_layers.tasks.custom import columns_in
 from keras_bert_layers.tasks.inputs import Column
 from keras_bert_layers.workflows.bulk.parquet import unify_parquet
@@ -101,7 +101,7 @@ def predict_in_parts(
     }
 
 
-def _settings(model: str, inputs: Sequence[Place], format: str, reading: Reading) -> Row:
+def _settings(model: str, inputs: Sequence[Place], format: str, reading: Reading) -> Settings:
     """Return what all of a folder's parts must have been made with."""
     names = [file.name.encode(errors="replace").decode() for file in inputs]
     read = {name: x for name, x in asdict(reading).items() if name not in ("split", "use")}
@@ -165,7 +165,7 @@ class Answering:
         self.parts.listings.put(source.number, names)
 
     def finish(self, piece: Piece, tick: Tick) -> None:
-        def counted(answers: Iterable[Row]) -> Iterator[Row]:
+        def counted(answers: Iterable[ResultRow]) -> Iterator[ResultRow]:
             for answer in answers:
                 yield answer
                 tick(1)

@@ -16,7 +16,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from keras_bert_layers.data.inputs import JOB
-from keras_bert_layers.data.names import Row
 from keras_bert_layers.errors import InputError, argument, first_few, quote
 from keras_bert_layers.io.places import Place, entries, size_of
 from keras_bert_layers.io.remote import READERS
@@ -32,6 +31,7 @@ from keras_bert_layers.io.storage import (
     sweep,
     write_json,
 )
+from keras_bert_layers.jobs.recipes import Settings
 
 FORMAT_VERSION = 1
 NEXT = ".next"
@@ -66,7 +66,7 @@ class Parts:
         return sorted(entry.name for entry in entries(self.folder) if PART.fullmatch(entry.name))
 
     @contextmanager
-    def job_for(self, settings: Row, overwrite: bool) -> Iterator["Parts"]:
+    def job_for(self, settings: Settings, overwrite: bool) -> Iterator["Parts"]:
         """Yield the parts to add to, under the folder's lock. The block must make them whole.
 
         With `overwrite`, the earlier parts stay until then. Such a job resumes without it.
@@ -95,7 +95,7 @@ class Parts:
         with new_file(self.success) as path:
             path.touch()
 
-    def _begin(self, settings: Row) -> None:
+    def _begin(self, settings: Settings) -> None:
         """Record the settings. If no part has been written yet, the earlier ones are discarded."""
         names = self.names()
         if names:
@@ -163,7 +163,7 @@ class Parts:
             f"folder, or start afresh with {argument('overwrite', True)}."
         )
 
-    def _compare(self, settings: Row) -> None:
+    def _compare(self, settings: Settings) -> None:
         try:
             record = optional_json(self.job)
         except InputError as error:

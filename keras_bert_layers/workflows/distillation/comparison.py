@@ -8,9 +8,10 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
-from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.data.types import Answer, Report, Row
 from keras_bert_layers.errors import argument
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.jobs.cards import plain_scores
@@ -27,9 +28,19 @@ MOST_COMPARED = 1000
 FEWEST_SCORED = 50
 
 
+class TimedAnswers(NamedTuple):
+    answers: list[Answer]
+    rows_per_second: float
+
+
 @dataclass(frozen=True)
 class Comparison:
-    """The `texts` on which the two should agree, and the rows with labels that are `scored`."""
+    """A teacher and a student, with the held-out rows that are not also training rows.
+
+    Attributes:
+        texts: a sample of those rows' inputs, on which the two should agree.
+        scored: the rows that have labels.
+    """
 
     teacher: TaskModel
     student: TaskModel
@@ -57,37 +68,51 @@ class Comparison:
             held_out = [held_out[row] for row in fresh.lines]
             scored = Rows.of([row for row in held_out if is_labelled(teacher, row)])
         sample = random.Random(0).sample(held_out, min(len(held_out), MOST_COMPARED))
-        return cls(teacher, student, [inputs_of(teacher, row) for row in sample], scored, overlap)
+        texts = [inputs_of(teacher, row) for row in sample]
+        return cls(teacher, student, texts, scored, overlap)
 
-    def score(self) -> Row:
-        """By labels, if enough rows have them. Else by the teacher's answers."""
+    def score(self) -> Report:
+        """Score the student by labels if enough rows have them, or else by the teacher."""
         predictor = Predictor.of(self.student)
         if len(self.scored) >= FEWEST_SCORED:
             return plain_scores(score_rows(self.student.task, self.scored, predictor).report)
-        answers = list(predictor.stream(self.texts))
-        return {"agreement": self.teacher.task.agreement().score(self._teachers[0], answers)}
+        return {"agreement": self._agreement(list(predictor.stream(self.texts)))}
 
-    def main_score(self, report: Row) -> str:
-        return "agreement" if "agreement" in report else self.student.task.main_score(report)
+    def main_score(self, report: Report) -> str:
+        if "agreement" in report:
+            return "agreement"
+        return self.student.task.main_score(report)
 
-    def finish(self) -> Row:
+    def finish(self) -> Report:
         """Calibrate the student if its teacher is calibrated. Returns the report."""
         if 0 < len(self.scored) < FEWEST_SCORED:
             few = "The scores say little, as few held-out rows have labels: %d. Give a larger %s."
             log.warning(few, len(self.scored), argument("dev"))
         self._calibrate()
-        timed = {"teacher": self._teachers, "student": self._timed_answers(self.student)}
-        agreement = self.teacher.task.agreement()
-        value = agreement.score(timed["teacher"][0], timed["student"][0])
-        measured = {"measure": agreement.measure, "value": value, "rows": len(self.texts)}
-        report: Row = {"agreement": measured}
-        for name, model in {"teacher": self.teacher, "student": self.student}.items():
-            side: Row = {"parameters": int(model.count_params()), "rows_per_second": timed[name][1]}
-            if self.scored:
-                scored = score_rows(model.task, self.scored, Predictor.of(model))
-                scored.warn_of_collapse()
-                side |= plain_scores(scored.report)
-            report[name] = side
+        teachers = self._teachers_answers
+        students = self._timed_answers(self.student)
+        return {
+            "agreement": {
+                "measure": self.teacher.task.agreement().measure,
+                "value": self._agreement(students.answers),
+                "rows": len(self.texts),
+            },
+            "teacher": self._report_on(self.teacher, teachers.rows_per_second),
+            "student": self._report_on(self.student, students.rows_per_second),
+        }
+
+    def _agreement(self, answers: list[Answer]) -> float:
+        return self.teacher.task.agreement().score(self._teachers_answers.answers, answers)
+
+    def _report_on(self, model: TaskModel, rows_per_second: float) -> Report:
+        report: Report = {
+            "parameters": int(model.count_params()),
+            "rows_per_second": rows_per_second,
+        }
+        if self.scored:
+            scored = score_rows(model.task, self.scored, Predictor.of(model))
+            scored.warn_of_collapse()
+            report |= plain_scores(scored.report)
         return report
 
     def _calibrate(self) -> None:
@@ -102,13 +127,13 @@ class Comparison:
         student.task = student.task.calibrated(self.scored, Predictor.of(student))
 
     @cached_property
-    def _teachers(self) -> tuple[list[Row], float]:
+    def _teachers_answers(self) -> TimedAnswers:
         return self._timed_answers(self.teacher)
 
-    def _timed_answers(self, model: TaskModel) -> tuple[list[Row], float]:
-        """With how many rows it answers in a second."""
+    def _timed_answers(self, model: TaskModel) -> TimedAnswers:
         predictor = Predictor.of(model)
         list(predictor.stream(self.texts[:8]))  # which traces its graph
         began = time.perf_counter()
         answers = list(predictor.stream(self.texts))
-        return answers, round(len(self.texts) / (time.perf_counter() - began), 1)
+        seconds = time.perf_counter() - began
+        return TimedAnswers(answers, round(len(self.texts) / seconds, 1))

@@ -6,10 +6,9 @@ from typing import Any
 
 from keras_bert_layers.backend import keras
 from keras_bert_layers.checkpoints import load
-from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.table import Reading
-from keras_bert_layers.data.types import Report
+from keras_bert_layers.data.types import Report, Row
 from keras_bert_layers.errors import InputError, argument, refuse_unknown
 from keras_bert_layers.fitting.supervisor import Validation
 from keras_bert_layers.io.places import PathLike

@@ -4,77 +4,75 @@ Each is a dict of its texts, and if it has a label its `target`.
 """
 
 import random
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from keras_bert_layers.data import memory
 from keras_bert_layers.data.corpus import are_documents, find_files, read_corpus
-from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.opening import as_table, is_file, is_in_dataset, is_table_file
 from keras_bert_layers.data.reading import read_rows
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.schema import Schema
 from keras_bert_layers.data.source import InputFile
 from keras_bert_layers.data.table import Reading, Table
+from keras_bert_layers.data.types import Row, with_roles
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.io.digests import digest
-from keras_bert_layers.io.places import Place, place_of
+from keras_bert_layers.io.places import PathLike, Place, place_of
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.tasks.lost_text import TEXT_ROLES
 from keras_bert_layers.tasks.scoring import ready_to_score
 from keras_bert_layers.tasks.tag.words import join_words
 from keras_bert_layers.workflows.distillation.teaching import Teaching
 
-HELD_OUT, MOST_HELD_OUT = 0.05, 1000
+HELD_OUT = 0.05  # the share of the training rows, where there is no dev data
+MOST_HELD_OUT = 1000  # of those with labels, and again of those without
+
+
+class Data(NamedTuple):
+    """The rows to train on and those to report on. `whole` has these as read, if `scored_whole`."""
+
+    train: list[Row]
+    held_out: list[Row]
+    whole: Rows | None = None
 
 
 def read(
-    teacher: TaskModel, teaching: Teaching, train: Any, dev: Any, reading: Reading, out: Place
-) -> tuple[list[Row], list[Row], Rows | None]:
-    """Those to train on, those to report on, and these as read, if they are `scored_whole`.
-
-    With no `dev`, some are held out.
-    """
+    teacher: TaskModel,
+    teaching: Teaching,
+    train: object,
+    dev: object,
+    reading: Reading,
+    out: Place,
+) -> Data:
+    """Read the data of a run in the folder `out`. With no `dev`, some rows are held out."""
     schema = teaching.schema()
-    uses = [(train, reading), *[(dev, reading.for_dev())] * (dev is not None)]
-    parts = [_sources(teacher, given, schema, own, out) for given, own in uses]
-    files = [source for part in parts for source in part if isinstance(source, InputFile)]
-    plain = [file for file in files if not is_table_file(file, schema)]
-    # Named columns are those of the tables. If no file shows itself to be one, they all are.
-    plain = [] if reading.columns and len(plain) == sum(map(len, parts)) else plain
-    found: list[list[Row]] = []
-    for sources, (_, own) in zip(parts, uses, strict=True):
-        found.append([])
-        for source in sources:
-            if source in plain:
-                rows = _lines(source, schema)
-            elif isinstance(source, Table):
-                rows = read_rows(source, schema)
-            else:
-                rows = read_rows(as_table(source, schema, own), schema)
-            found[-1] += _records(teacher, teaching, rows)
-            if rows.scored_whole and own.purpose == "dev" and len(sources) > 1:
-                raise InputError(
-                    f"{rows.origin.name} is scored alone, so give one {argument('dev')}."
-                )
-        if not found[-1]:
-            names = ", ".join(x.name for x in sources if isinstance(x, InputFile))
-            raise InputError(f"There is no text in {names or 'the data'}.")
-    every = [row for part in found for row in part]
-    if len({frozenset(inputs_of(teacher, row)) for row in every}) > 1:
-        raise InputError("The files must all have single texts, or all pairs.")
-    if reading.labels and not any("target" in row for row in every):
-        raise InputError(f"No file has labels, so {argument('labels')} has no use.")
-    taught, held_out = found if dev is not None else _hold_out(teacher, every)
-    if dev is not None and rows.scored_whole:
-        return taught, held_out, ready_to_score(teacher.task, rows)
-    return taught, held_out, None
+    train_sources = _sources(teacher, train, schema, reading, out)
+    dev_sources = []
+    if dev is not None:
+        dev_sources = _sources(teacher, dev, schema, reading.for_dev(), out)
+    plain = _plain_text_files([*train_sources, *dev_sources], schema, reading)
+
+    train_parts = (_read(source, plain, schema, reading) for source in train_sources)
+    train_rows = _joined(teacher, teaching, train_parts, train_sources)
+    if dev is None:
+        _check_together(teacher, train_rows, reading)
+        return _hold_out(teacher, train_rows)
+
+    dev_parts = [_read(source, plain, schema, reading.for_dev()) for source in dev_sources]
+    whole = [rows for rows in dev_parts if rows.scored_whole]
+    if whole and len(dev_parts) > 1:
+        raise InputError(f"{whole[0].origin.name} is scored alone, so give one {argument('dev')}.")
+    held_out = _joined(teacher, teaching, dev_parts, dev_sources)
+    _check_together(teacher, train_rows + held_out, reading)
+    if whole:
+        return Data(train_rows, held_out, ready_to_score(teacher.task, whole[0]))
+    return Data(train_rows, held_out)
 
 
 def inputs_of(teacher: TaskModel, row: Row) -> Row:
-    """The texts that the model reads in one pass. All else in a row is its label."""
-    schema = teacher.task.schema(labelled=False)
-    return {role: row[role] for role in schema.all_inputs if role in row}
+    """Return the texts that the model reads in one pass. All else in a row is its label."""
+    return with_roles(row, teacher.task.schema(labelled=False).all_inputs)
 
 
 def is_labelled(teacher: TaskModel, row: Row) -> bool:
@@ -82,46 +80,76 @@ def is_labelled(teacher: TaskModel, row: Row) -> bool:
 
 
 def fingerprint(teaching: Teaching, rows: Sequence[Row]) -> str:
-    def recorded(row: Row) -> Row:
-        texts = {role: row[role] for role in TEXT_ROLES if role in row}
-        return texts | (teaching.for_fingerprint(row["target"]) if "target" in row else {})
-
-    return digest([], [*map(recorded, rows)])
-
-
-def is_in_memory(given: Any) -> bool:
-    """Whether it holds the texts themselves, and does not name their files."""
-    if is_file(given) or memory.is_table(given):
-        return not is_file(given)
-    return bool(entries := memory.as_list(given)) and are_documents(entries)
+    recorded = []
+    for row in rows:
+        fields = dict(with_roles(row, TEXT_ROLES))
+        if "target" in row:
+            fields |= teaching.for_fingerprint(row["target"])
+        recorded.append(fields)
+    return digest([], recorded)
 
 
-def files_digest(given: Any, out: Place) -> str | None:
-    """What other jobs know the same files by. A pipe, or a table in memory, has no such thing."""
+def is_in_memory(given: object) -> bool:
+    """Return whether an argument holds the texts themselves, and does not name their files."""
+    if is_file(given):
+        return False
+    if memory.is_table(given):
+        return True
+    entries = memory.as_list(given)
+    return bool(entries) and are_documents(entries)
+
+
+def files_digest(given: object, out: Place) -> str | None:
+    """Return the fingerprint that other jobs give the same files. A pipe or a table has none."""
     if is_in_memory(given):
         return None
-    entries = [given] if is_file(given) else memory.as_list(given)
-    return digest(find_files(entries, out)) if all(place_of(x).is_file() for x in entries) else None
+    entries = _entries(given)
+    if not all(place_of(entry).is_file() for entry in entries):
+        return None
+    return digest(find_files(entries, out))
+
+
+def _entries(given: object) -> list[PathLike]:
+    return memory.as_list([given] if is_file(given) else given)
 
 
 def _sources(
-    teacher: TaskModel, given: Any, schema: Schema, reading: Reading, out: Place
-) -> list[Any]:
+    teacher: TaskModel, given: object, schema: Schema, reading: Reading, out: Place
+) -> list[object]:
+    """Split an argument into what is read apart: tables, datasets and files."""
     if memory.is_table(given):
         return [given]
-    entries = [given] if is_file(given) else memory.as_list(given)
-    if not is_in_memory(given):
-        datasets = [entry for entry in entries if is_in_dataset(entry, reading)]
-        rest = [entry for entry in entries if entry not in datasets]
-        files = find_files(rest, out) if rest or not datasets else []
-        return [*datasets, *(InputFile(file, reading.encoding) for file in files)]
-    table = as_table(entries, schema, reading, or_texts=True)
-    if len(table.names) > len(schema.inputs) and not teacher.task.pair_optional:
-        raise InputError(
-            f"Each row has {len(table.names)} texts, and this teacher reads one. To give labels, "
-            "pass a DataFrame or a dict."
-        )
-    return [table]
+    entries = _entries(given)
+    if is_in_memory(given):
+        table = as_table(entries, schema, reading, or_texts=True)
+        if len(table.names) > len(schema.inputs) and not teacher.task.pair_optional:
+            raise InputError(
+                f"Each row has {len(table.names)} texts, and this teacher reads one. To give "
+                "labels, pass a DataFrame or a dict."
+            )
+        return [table]
+    datasets = [entry for entry in entries if is_in_dataset(entry, reading)]
+    rest = [entry for entry in entries if entry not in datasets]
+    if datasets and not rest:
+        return list(datasets)
+    return [*datasets, *(InputFile(file, reading.encoding) for file in find_files(rest, out))]
+
+
+def _plain_text_files(sources: list[object], schema: Schema, reading: Reading) -> list[InputFile]:
+    """Return the files to read as a text on each line."""
+    files = [source for source in sources if isinstance(source, InputFile)]
+    plain = [file for file in files if not is_table_file(file, schema)]
+    if reading.columns and len(plain) == len(sources):
+        return []  # the columns that are named must be some file's
+    return plain
+
+
+def _read(source: object, plain: list[InputFile], schema: Schema, reading: Reading) -> Rows:
+    if isinstance(source, InputFile) and source in plain:
+        return _lines(source, schema)
+    if isinstance(source, Table):
+        return read_rows(source, schema)
+    return read_rows(as_table(source, schema, reading), schema)
 
 
 def _lines(source: InputFile, schema: Schema) -> Rows:
@@ -134,25 +162,56 @@ def _lines(source: InputFile, schema: Schema) -> Rows:
     return Rows.of([{"text": line} for line in lines if line])
 
 
-def _records(teacher: TaskModel, teaching: Teaching, rows: Rows) -> list[Row]:
-    if "label" in rows:
-        return teacher.task.with_targets(rows).records(*TEXT_ROLES, "target")
-    rows = rows.adding(text=[join_words(x)[0] for x in rows["words"]]) if "words" in rows else rows
-    found = rows.records(*TEXT_ROLES)
-    if "text" in rows:
-        found = [row | {"text": piece} for row in found for piece in teaching.pieces(row["text"])]
-    return [row for row in found if any(map(str.strip, row.values()))]
+def _joined(
+    teacher: TaskModel, teaching: Teaching, parts: Iterable[Rows], sources: list[object]
+) -> list[Row]:
+    """Return the rows that were read from some sources, as one list. Raises if there are none."""
+    found = []
+    for rows in parts:
+        if "label" in rows:
+            found += teacher.task.with_targets(rows).records(*TEXT_ROLES, "target")
+        else:
+            found += _unlabelled(teaching, rows)
+    if not found:
+        names = ", ".join(source.name for source in sources if isinstance(source, InputFile))
+        raise InputError(f"There is no text in {names or 'the data'}.")
+    return found
 
 
-def _hold_out(teacher: TaskModel, rows: list[Row]) -> list[list[Row]]:
-    """Always the same rows, and the same share of those with labels as of those without."""
+def _unlabelled(teaching: Teaching, rows: Rows) -> list[Row]:
+    """Return rows that have no labels, in the task's pieces and without the blank ones."""
+    if "words" in rows:
+        rows = rows.adding(text=[join_words(words)[0] for words in rows["words"]])
+    found = []
+    for row in rows.records(*TEXT_ROLES):
+        if "text" in row:
+            found += [row | {"text": piece} for piece in teaching.pieces(row["text"])]
+        else:
+            found.append(row)
+    return [row for row in found if _has_text(row)]
+
+
+def _has_text(row: Row) -> bool:
+    return any(isinstance(text, str) and text.strip() for text in row.values())
+
+
+def _check_together(teacher: TaskModel, rows: list[Row], reading: Reading) -> None:
+    if len({frozenset(inputs_of(teacher, row)) for row in rows}) > 1:
+        raise InputError("The files must all have single texts, or all pairs.")
+    if reading.labels and not any("target" in row for row in rows):
+        raise InputError(f"No file has labels, so {argument('labels')} has no use.")
+
+
+def _hold_out(teacher: TaskModel, rows: list[Row]) -> Data:
+    """Hold out always the same rows: the same share of those with labels as of those without."""
     chosen: set[int] = set()
-    for wanted in (False, True):
-        kind = [n for n, row in enumerate(rows) if is_labelled(teacher, row) == wanted]
-        count = min(int(HELD_OUT * len(kind)), MOST_HELD_OUT)
-        chosen.update(random.Random(0).sample(kind, count))
+    for labelled in (False, True):
+        numbers = [n for n, row in enumerate(rows) if is_labelled(teacher, row) == labelled]
+        count = min(int(HELD_OUT * len(numbers)), MOST_HELD_OUT)
+        chosen.update(random.Random(0).sample(numbers, count))
     if not chosen:
         raise InputError(
             f"Too few rows to hold a twentieth out: {len(rows)}. Give {argument('dev')}."
         )
-    return [[x for n, x in enumerate(rows) if (n in chosen) == out] for out in (False, True)]
+    train = [row for number, row in enumerate(rows) if number not in chosen]
+    return Data(train, [rows[number] for number in sorted(chosen)])

@@ -55,18 +55,13 @@ def on_encoder(teacher: TaskModel, task: Task, encoder: Encoder) -> TaskModel:
     """Return a model of the teacher's kind on another encoder, with a new head for this task."""
     if encoder.tokenizer is None:
         raise InputError(f"{encoder.source} has no vocabulary.")
-    if is_by_token(teacher) and not teacher.tokenizer.lowercase:
+    if teacher.task.outputs_per_token and not teacher.tokenizer.lowercase:
         encoder.open_casing = False
     lower_case_if_uncased(encoder)
     tokenizer = encoder.tokenizer.replace(max_length=teacher.tokenizer.max_length)
-    if is_by_token(teacher) and tokenizer != teacher.tokenizer:
+    if teacher.task.outputs_per_token and tokenizer != teacher.tokenizer:
         raise InputError(
             f"A {type(teacher).__name__} teaches token by token, and {encoder.source} has another "
             f"tokenizer than the teacher. Name one with the same, or use {argument('layers')}."
         )
     return type(teacher)(encoder, **task.options())
-
-
-def is_by_token(model: TaskModel) -> bool:
-    """Return whether a model has an output for each token."""
-    return any(output.per_token for output in model.task.outputs.values())

@@ -30,7 +30,7 @@ from keras_bert_layers.models.surgery import on_host, rebuild
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.tasks.task import Tensors
 from keras_bert_layers.workflows.distillation.files import TEACHER
-from keras_bert_layers.workflows.distillation.student import is_by_token, spaced_blocks
+from keras_bert_layers.workflows.distillation.student import spaced_blocks
 
 ROWS = 512  # in a file
 PASSES = 2  # whose outputs are held at once with their padding
@@ -72,7 +72,7 @@ class Teacher:
         if self.blocks:
             return {}
         examples = students_examples
-        if not is_by_token(self.model):  # then the two may have different tokenizers
+        if not self.model.task.outputs_per_token:  # then the two may have different tokenizers
             examples = self.model.task.examples(rows, self.model.tokenizer)
         folder = self._training.folder.path / TEACHER
         precision = self._training.recipe.precision.replace("auto", "float32")

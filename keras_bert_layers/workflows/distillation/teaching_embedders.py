@@ -7,9 +7,9 @@ from itertools import chain
 import numpy as np
 
 from keras_bert_layers.backend import tf
-from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.schema import Schema
+from keras_bert_layers.data.types import Row, with_roles
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.objectives import Batch, Objective
@@ -113,4 +113,4 @@ class TeachEmbed(Teaching[Embed]):
 
 
 def _without_gaps(row: Row) -> Row:
-    return {role: value for role, value in row.items() if value is not None}
+    return with_roles(row, [role for role, value in row.items() if value is not None])

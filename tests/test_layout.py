@@ -7,6 +7,8 @@ import re
 import pytest
 
 from keras_bert_layers.models.kinds import MODELS
+from keras_bert_layers.tasks import abilities
+from keras_bert_layers.tasks.task import Task
 from tests.data import ROOT
 
 PACKAGE = ROOT / "keras_bert_layers"
@@ -92,15 +94,71 @@ def test_only_the_command_spells_its_flags():
     assert spelling - commands == others
 
 
-def test_tasks_are_named_only_by_themselves_and_their_flags():
-    above = (s for s in SOURCES if ORDER.index(level(s)) < ORDER.index("tasks"))
-    naming = {s for s in above if level(s) != "workflows" and MODELS.keys() & set(strings(s))}
-    assert naming == {
-        "__init__",
-        "cli/arguments",
-        "cli/commands",
-        "jobs/pretrain",
-    }  # kbl.pretrain has a task's name
+def workflow_of(source):
+    found = re.match(r"workflows/(\w+)/", source)
+    return found and found[1]
+
+
+def test_only_the_list_imports_a_workflow():
+    """So the core knows of none, and no workflow knows of another."""
+    for source in SOURCES.keys() - {"workflows/__init__"}:
+        used = {workflow_of(name) for name in our_imports(source)}
+        assert used <= {None, workflow_of(source)}, source
+    listed = [workflow_of(name) for name in our_imports("workflows/__init__")]
+    assert sorted(listed) == sorted({workflow_of(source) for source in SOURCES} - {None})
+
+
+def test_no_code_outside_a_workflow_names_it():
+    """Docstrings may, as they describe the whole product."""
+    words = {
+        "bulk": r"\bbeam\b|beam_",
+        "distillation": r"distill|teacher",
+        "few_labels": r"few_labels|zero_shot_head|wants_cosine|is_cosine",
+        "multitask": r"multi_?task",
+        "search": r"qrels|\bmine\b",
+    }
+    for source, tree in TREES.items():
+        code = " ".join([*strings(source), *identifiers(tree)]).lower()
+        named = {name for name, pattern in words.items() if re.search(pattern, code)}
+        assert named <= {workflow_of(source)}, source
+
+
+def identifiers(tree):
+    for node in ast.walk(tree):
+        for field in ("id", "attr", "name", "arg"):
+            if isinstance(getattr(node, field, None), str):
+                yield getattr(node, field)
+
+
+ABOVE_TASKS = [
+    source
+    for source in SOURCES
+    if ORDER.index(level(source)) < ORDER.index("tasks") and level(source) != "workflows"
+]
+MODEL_LISTS = {"__init__", "models/task_models", "models/kinds"}
+
+
+def test_nothing_above_the_tasks_spells_a_tasks_name():
+    """But for "pretrain", which is also the name of a job and of its command."""
+    spelled = {source: MODELS.keys() & set(strings(source)) for source in ABOVE_TASKS}
+    jobs = "__init__", "cli/arguments", "cli/commands", "jobs/pretrain"
+    assert {k: names for k, names in spelled.items() if names} == {x: {"pretrain"} for x in jobs}
+
+
+def test_nothing_above_the_tasks_imports_one_tasks_class():
+    """Code there asks a task for its abilities."""
+    classes = {x.__name__ for model in MODELS.values() for x in (*model.TASK.__mro__, model)}
+    classes -= {x.__name__ for x in (*Task.__mro__, *abilities_of_tasks())}
+    importing = set()
+    for source in ABOVE_TASKS:
+        if classes & {name.rpartition(".")[2] for name in imports(source)}:
+            importing.add(source)
+    for_one_task = {"jobs/pretrain", "checkpoints/formats/sentence_transformers"}
+    assert importing == MODEL_LISTS | for_one_task
+
+
+def abilities_of_tasks():
+    return [value for value in vars(abilities).values() if isinstance(value, type)]
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ FINETUNE_OPTIONS = declared_options(FinetuneOptions)
 JOB_FLAGS = FINETUNE_OPTIONS | {
     "labels": Option(help=LABELS, metavar="FILE"),
     "offsets": flags.OFFSETS,
+    "split": flags.split_option("in --train (train)"),
 }
 
 
@@ -135,8 +136,6 @@ def _finetune(commands: Commands) -> None:
     tasks = commands.subcommands("finetune", "task")
     for name, entry in fine_tuned_tasks().items():
         _finetune_task(tasks.add(name, entry.summary or ""), entry)
-    for name in ("classify", "embed"):
-        flags.split(tasks.parser(name), "in --train (train)")
 
 
 def _finetune_task(parser: argparse.ArgumentParser, entry: TaskEntry) -> None:

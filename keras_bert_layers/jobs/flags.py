@@ -182,7 +182,11 @@ def revision(parser: argparse.ArgumentParser) -> None:
 
 
 def split(parser: argparse.ArgumentParser, usual: str) -> None:
-    parser.add_argument("--split", metavar="NAME", help=f"which of a dataset's splits {usual}")
+    add_option(parser, "split", split_option(usual))
+
+
+def split_option(usual: str) -> Option:
+    return Option(help=f"which split of a dataset's folder {usual}", metavar="NAME")
 
 
 def dimensions(parser: argparse.ArgumentParser) -> None:

@@ -16,6 +16,6 @@ add_task(
         _import_task,
         summary="labels or scores for texts or pairs, from a table",
         columns=("text", "text_pair", "label"),
-        job_flags=("labels", "class_weights", "calibrate_scores", "min_precision"),
+        job_flags=("labels", "class_weights", "calibrate_scores", "min_precision", "split"),
     )
 )

@@ -16,5 +16,6 @@ add_task(
         _import_task,
         summary="vectors for search, from pairs, triplets or judgements",
         columns=("text", "text_pair", "negative", "label"),
+        job_flags=("split",),
     )
 )

@@ -97,7 +97,7 @@ class Distillation(Job):
     checkpoint: OurModel | None = None  # whose encoder the student takes
     rows: list[Row]
     held_out: list[Row]
-    judged: Rows | None
+    whole_dev: Rows | None  # the held-out rows as read, if they are `scored_whole`
     student: TaskModel
     with_states: bool
     fingerprints: Settings
@@ -141,7 +141,7 @@ class Distillation(Job):
             self.checkpoint = self.training.open(self.student_source, None, role="student")
 
     def read(self) -> None:
-        self.rows, self.held_out, self.judged = distill_rows.read(
+        self.rows, self.held_out, self.whole_dev = distill_rows.read(
             self.teacher,
             _teaching(self.teacher),
             self.train_source,
@@ -187,7 +187,7 @@ class Distillation(Job):
         student = self.student
         drop_fitted_options(student)
         self.comparison = Comparison.of(
-            self.teacher, student, self.rows, self.held_out, self.judged
+            self.teacher, student, self.rows, self.held_out, self.whole_dev
         )
         labelled = sum(distill_rows.is_labelled(self.teacher, row) for row in self.rows)
         log.info("%d rows, of which %d have labels.", len(self.rows), labelled)

@@ -17,14 +17,16 @@ _CHINESE = re.compile(f"[{CHINESE}]")
 
 
 def chinese_tokens(tokenizer: Tokenizer) -> np.ndarray:
+    """Return, for each id, whether its token is one Chinese character."""
     return np.array([bool(_CHINESE.fullmatch(token)) for token in tokenizer.vocabulary])
 
 
 class Encoding:
-    """Threads may share one."""
+    """Tokenizes paragraphs into a shard's arrays. Threads may share one."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self.tokenizer, self.is_chinese = tokenizer, chinese_tokens(tokenizer)
+        self.tokenizer = tokenizer
+        self.is_chinese = chinese_tokens(tokenizer)
         self.dtype = "<u2" if len(tokenizer.vocabulary) <= 1 << 15 else "<u4"
         whole = "".join((*tokenizer.added_tokens, *tokenizer.verbatim_tokens))
         # WordPiece cuts a word in the same way wherever it stands, unless a token spans a space.
@@ -34,46 +36,58 @@ class Encoding:
             self._split = split.get_concrete_function(tf.TensorSpec([None], tf.string))
 
     def __call__(self, paragraphs: Sequence[str | None]) -> tuple[Tokenized, dict[str, int]]:
-        """None ends a document. Also gives the counts that are not the arrays' sizes."""
-        sentences: list[str] = []
-        closing = []
-        for paragraph in paragraphs:
-            if paragraph is None:
-                closing.append(len(sentences))
-            else:
-                sentences += split_sentences(paragraph)
-        if self.tokenizer.pipeline:  # byte-level pieces know whether a space came before them
-            sentences = [x if _CHINESE.match(x) else f" {x}" for x in sentences]
-        tokens, kinds, bounds = self._split(as_strings(sentences))
-        ids, starts, ends, begins = (column.values.numpy() for column in tokens)
+        """Return the arrays, and the counts that are not their sizes. None ends a document."""
+        sentences, document_ends = self._sentences(paragraphs)
+        tokens, word_indices, word_splits = self._split(as_strings(sentences))
+
+        # For the tokens of each distinct word.
+        ids, starts, ends, begins_word = (column.values.numpy() for column in tokens)
         splits = tokens.ids.row_splits.numpy().astype(np.int64)
         chinese = self.is_chinese[ids]
-        attached = chinese & np.roll(chinese, 1) & (starts == np.roll(ends, 1))
-        attached[splits[splits < len(ids)]] = False
-        codes = (2 * ids + (~begins | attached)).astype(self.dtype)
+        continues_run = chinese & np.roll(chinese, 1) & (starts == np.roll(ends, 1))
+        continues_run[splits[splits < len(ids)]] = False
+        codes = (2 * ids + (~begins_word | continues_run)).astype(self.dtype)
 
-        # From the tokens of each distinct word to those of the text.
-        kinds = kinds.numpy()
-        sizes = np.diff(splits)[kinds]
-        places = np.concatenate([[0], np.cumsum(sizes)])
-        source = np.repeat(splits[kinds] - places[:-1], sizes) + np.arange(places[-1])
+        # From those to the tokens of the text.
+        word_indices = word_indices.numpy()
+        sizes = np.diff(splits)[word_indices]
+        word_starts = np.concatenate([[0], np.cumsum(sizes)])
+        shifts = np.repeat(splits[word_indices] - word_starts[:-1], sizes)
+        in_text = shifts + np.arange(word_starts[-1])
         counted = {
             "unknown": ids == self.tokenizer.special.unk,
             "chinese": chinese,
-            "chinese_runs": chinese & ~attached,
+            "chinese_runs": chinese & ~continues_run,
         }
-        counts = {name: int(found[source].sum()) for name, found in counted.items()}
-        sentence_ends = places[bounds.numpy()]
-        return Tokenized(codes[source], sentence_ends, sentence_ends[closing]), counts
+        counts = {name: int(found[in_text].sum()) for name, found in counted.items()}
+        sentence_ends = word_starts[word_splits.numpy()]
+        return Tokenized(codes[in_text], sentence_ends, sentence_ends[document_ends]), counts
+
+    def _sentences(self, paragraphs: Sequence[str | None]) -> tuple[list[str], list[int]]:
+        """Return the sentences, and how many of them come before each document's end."""
+        sentences: list[str] = []
+        document_ends = []
+        for paragraph in paragraphs:
+            if paragraph is None:
+                document_ends.append(len(sentences))
+            else:
+                sentences += split_sentences(paragraph)
+        if self.tokenizer.pipeline:  # byte-level pieces know whether a space came before them
+            sentences = [text if _CHINESE.match(text) else f" {text}" for text in sentences]
+        return sentences, document_ends
 
     def _split_each_once(self, sentences: tf.Tensor) -> tuple[Tokens, tf.Tensor, tf.Tensor]:
-        """The tokens of each distinct word, which of them each word is, and each sentence's words.
+        """Return the distinct words' tokens, each word's index among those, and the row splits.
 
-        Most words recur, so this is several times as fast. Without `by_words`, a sentence is one.
+        Most words recur, so this is several times as fast. Without `by_words`, each sentence
+        counts as one word.
         """
-        words, bounds = sentences, tf.range(tf.size(sentences) + 1)
         if self.by_words:
             split = tf.strings.split(sentences, " ")
-            words, bounds = split.values, split.row_splits
-        distinct, kinds = tf.unique(words)
-        return self.tokenizer.split(distinct, special_tokens=False), kinds, bounds
+            words = split.values
+            row_splits = split.row_splits
+        else:
+            words = sentences
+            row_splits = tf.range(tf.size(sentences) + 1)
+        distinct, indices = tf.unique(words)
+        return self.tokenizer.split(distinct, special_tokens=False), indices, row_splits

@@ -24,47 +24,63 @@ from keras_bert_layers.io.remote import READERS
 from keras_bert_layers.io.storage import check_version, new_file, optional_json, write_json
 
 FORMAT_VERSION = 1
-BLOCK, WINDOW = 512, 32  # records in a block, and blocks whose records are shuffled together
-HEADER, FOOTER = 12, 4  # bytes around a record: its length and two checksums
+BLOCK = 512  # records
+WINDOW = 32  # blocks, whose records are shuffled together
+HEADER = 12  # bytes before a record: its length and that length's checksum
+FOOTER = 4  # bytes after it: its checksum
+COUNT = 3  # the column of `blocks` that has their numbers of records
 
 
 class RecordIndex:
     """Each epoch shuffles the blocks, and then the records within each window of blocks."""
 
     def __init__(self, files: Sequence[Place], folder: Place) -> None:
-        self.files, self.path = files, folder / "records.json"
-        stored, mark = optional_json(self.path), ends_digest(files)
+        self.files = files
+        self.path = folder / "records.json"
+        self.blocks = np.array(self._stored_blocks(), np.int64)
+        self.size = int(self.blocks[:, COUNT].sum())
+        self._order = lru_cache(2)(self._shuffled)
+        self._window = lru_cache(2)(self._read_window)
+
+    def _stored_blocks(self) -> list[list[int]]:
+        """Read the index, first making it if it is missing or is that of other files."""
+        stored = optional_json(self.path)
+        fingerprint = ends_digest(self.files)
         check_version(stored, FORMAT_VERSION, self.path)
-        if stored.get("fingerprint") != mark:
-            each = progress("Indexing", enumerate(files), unit="files", total=len(files))
-            blocks = [[number, *block] for number, file in each for block in _blocks_of(file)]
-            stored = {"format_version": FORMAT_VERSION, "fingerprint": mark, "blocks": blocks}
-            with new_file(self.path) as path:
-                write_json(path, stored)
-        self.blocks = np.array(stored["blocks"], np.int64)
-        self.size = int(self.blocks[:, 3].sum())
-        self._order, self._window = lru_cache(2)(self._shuffled), lru_cache(2)(self._read_window)
+        if stored.get("fingerprint") == fingerprint:
+            return stored["blocks"]
+        blocks = []
+        numbered = enumerate(self.files)
+        for number, file in progress("Indexing", numbered, unit="files", total=len(self.files)):
+            blocks += [[number, *block] for block in _blocks_of(file)]
+        index = {"format_version": FORMAT_VERSION, "fingerprint": fingerprint, "blocks": blocks}
+        with new_file(self.path) as path:
+            write_json(path, index)
+        return blocks
 
     def read(self, seed: int | None, start: int, stop: int) -> list[bytes]:
-        """Some records of the endless order. With no seed, that repeats the files' own."""
+        """Return some records of the endless order. With no seed, that repeats the files' own."""
         records: list[bytes] = []
-        while (at := start + len(records)) < stop:
-            epoch, row = divmod(at, self.size)
-            firsts = self._order(seed, epoch)[1]
-            window = int(firsts.searchsorted(row, "right")) - 1
-            skipped = row - firsts[window]
-            records += self._window(seed, epoch, window)[skipped : skipped + stop - at]
+        while start + len(records) < stop:
+            position = start + len(records)
+            epoch, row = divmod(position, self.size)
+            _, window_starts = self._order(seed, epoch)
+            window = int(window_starts.searchsorted(row, "right")) - 1
+            skipped = row - window_starts[window]
+            records += self._window(seed, epoch, window)[skipped : skipped + stop - position]
         return records
 
     def _shuffled(self, seed: int | None, epoch: int) -> tuple[np.ndarray, np.ndarray]:
-        """An epoch's blocks, and the number of the first record in each window."""
+        """Return an epoch's blocks, and the number of the first record in each window."""
         blocks = self.blocks
         if seed is not None:
             blocks = np.random.default_rng([seed, epoch]).permutation(blocks)
-        return blocks, (np.cumsum(blocks[:, 3]) - blocks[:, 3])[::WINDOW]
+        starts = np.cumsum(blocks[:, COUNT]) - blocks[:, COUNT]
+        return blocks, starts[::WINDOW]
 
     def _read_window(self, seed: int | None, epoch: int, window: int) -> list[bytes]:
-        blocks = self._order(seed, epoch)[0][window * WINDOW : (window + 1) * WINDOW].tolist()
+        every, _ = self._order(seed, epoch)
+        blocks = every[window * WINDOW : (window + 1) * WINDOW].tolist()
         with ThreadPoolExecutor(READERS) as pool:
             records = [record for block in pool.map(self._read_block, blocks) for record in block]
         if seed is None:
@@ -74,12 +90,14 @@ class RecordIndex:
 
     def _read_block(self, block: list[int]) -> list[bytes]:
         number, start, end, count, checksum = block
-        data, records, at = read_range(self.files[number], start, end), [], HEADER
+        data = read_range(self.files[number], start, end)
         if zlib.crc32(data) != checksum:
             raise InputError(
                 f"{self.files[number]} has changed since it was indexed. "
                 f"Put it back, or delete {self.path} to go on with what it holds now."
             )
+        records = []
+        at = HEADER
         for _ in range(count):
             (size,) = struct.unpack_from("<Q", data, at - HEADER)
             records.append(data[at : at + size])
@@ -88,9 +106,10 @@ class RecordIndex:
 
 
 def _blocks_of(file: Place) -> Iterator[list[int]]:
-    """TensorFlow's reader verifies each record's own checksums on the way."""
+    """Yield each block's bounds, count and CRC-32. TensorFlow verifies each record on the way."""
     with local_copy(file.parent, [file.name]) as folder:
-        path, start = Path(folder, file.name), 0
+        path = Path(folder, file.name)
+        start = 0
         try:
             for records in tf.data.TFRecordDataset(str(path)).batch(BLOCK):
                 end = start + int(np.sum(tf.strings.length(records) + HEADER + FOOTER))

@@ -9,11 +9,11 @@ import numpy as np
 
 from keras_bert_layers.backend import keras
 from keras_bert_layers.data.memory import is_table
-from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.opening import as_table, is_file
 from keras_bert_layers.data.reading import stream_rows
 from keras_bert_layers.data.schema import Schema
 from keras_bert_layers.data.table import Reading
+from keras_bert_layers.data.types import Report
 from keras_bert_layers.fitting.batching import Batches
 from keras_bert_layers.fitting.steps import evaluator
 from keras_bert_layers.io.progress import progress
@@ -25,19 +25,17 @@ from keras_bert_layers.tasks.pretrain.store import find_corpus
 log = logging.getLogger(__name__)
 
 BATCH_SIZE = 32
-MIN_BATCHES, MAX_BATCHES, QUICK_BATCHES = 10, 200, 10
+MIN_BATCHES = 10
+MAX_BATCHES = 200
+QUICK_BATCHES = 10
 
 
-def score_corpus(model: keras.Model, corpus: Any, max_length: int | None, reading: Reading) -> Row:
+def score_corpus(
+    model: keras.Model, corpus: object, max_length: int | None, reading: Reading
+) -> Report:
+    """Return a Pretrainer's losses and accuracies on files, a table or a list of documents."""
     with tempfile.TemporaryDirectory() as store:
-        options: Row = {"store": store, "max_length": max_length}
-        if is_table(corpus):
-            rows = stream_rows(as_table(corpus, Schema(), reading), Schema())
-            options["text"] = [row["text"] for row in rows]
-        else:  # its files are found once, as one may be a pipe
-            options["corpus"] = find_corpus([corpus]) if is_file(corpus) else corpus
-            options["store"] = None if is_file(corpus) and options["corpus"][0].is_dir() else store
-            options |= {"encoding": reading.encoding, "column": reading.columns.get("text")}
+        options = _corpus_keywords(corpus, reading, store) | {"max_length": max_length}
         try:
             held_out = examples(model, **options)
         except TooFewDocuments:
@@ -49,6 +47,20 @@ def score_corpus(model: keras.Model, corpus: Any, max_length: int | None, readin
             model = model.with_nsp(False)
             held_out = examples(model, **options)
         return Scorer(model, held_out).final()
+
+
+def _corpus_keywords(corpus: object, reading: Reading, store: str) -> dict[str, Any]:
+    """Return the keywords of `examples`, such that it can be called twice."""
+    if is_table(corpus):
+        rows = stream_rows(as_table(corpus, Schema(), reading), Schema())
+        return {"text": [row["text"] for row in rows], "store": store}
+    keywords: dict[str, object] = {"corpus": corpus, "store": store}
+    if is_file(corpus):
+        files = find_corpus([corpus])  # once, as one may be a pipe
+        keywords["corpus"] = files
+        if files[0].is_dir():  # so it is tokenized already
+            del keywords["store"]
+    return keywords | {"encoding": reading.encoding, "column": reading.columns.get("text")}
 
 
 class Scorer:
@@ -65,32 +77,35 @@ class Scorer:
         self.evaluate = evaluator(model, model.task.objective())
         self.vocab_size = model.encoder.config.vocab_size
 
-    def quick(self) -> Row:
-        """The scores on the first few batches, for use during training."""
+    def quick(self) -> Report:
+        """Return the scores on the first few batches, for use during training."""
         return self.evaluate(self._first)
 
-    def final(self, trained_on: Batches | None = None) -> Row:
-        """Given the training corpus, also `unigram_loss`, which any model should beat.
-
-        That is the loss on the same targets of guessing by each token's frequency there.
-        """
-        so_far = list[dict[str, tuple[float, float]]]()
+    def final(self, trained_on: Batches | None = None) -> Report:
+        """Return the scores on all the batches; and given the training corpus, `unigram_loss`."""
+        so_far: list[dict[str, tuple[float, float]]] = []
         scores = self.evaluate(progress("Scoring", self.batches, unit="batches"), so_far)
-        losses, counts = np.diff([(0, 0), *(sums["mlm_loss"] for sums in so_far)], axis=0).T
+        running = [(0, 0), *(totals["mlm_loss"] for totals in so_far)]
+        losses, counts = np.diff(running, axis=0).T
         if len(counts) > 1 and counts.any():
             scores["mlm_loss_interval"] = loss_interval(losses, counts, self._reuse(counts.sum()))
         if isinstance(trained_on, Sampler):
-            counts = trained_on.store.frequencies(self.vocab_size) + 1
-            ids = np.concatenate([y["mlm_logits"].numpy().ravel() for _, y in self.batches])
-            scores["unigram_loss"] = float(-np.log(counts / counts.sum())[ids[ids >= 0]].mean())
+            scores["unigram_loss"] = self._unigram_loss(trained_on)
         return scores
 
+    def _unigram_loss(self, trained_on: Sampler) -> float:
+        """Return the loss of guessing by each token's frequency, which any model should beat."""
+        counts = trained_on.store.frequencies(self.vocab_size) + 1
+        log_shares = np.log(counts / counts.sum())
+        ids = np.concatenate([targets["mlm_logits"].numpy().ravel() for _, targets in self.batches])
+        return float(-log_shares[ids[ids >= 0]].mean())
+
     def _reuse(self, targets: float) -> float:
-        """How often each token of the held-out text was drawn, if so many were masked."""
+        """Return how often each token of the held-out text was drawn, if so many were masked."""
         if not isinstance(self.held_out, Sampler):
             return 0.0
         return targets / self.held_out.masker.rate / self.held_out.store.size
 
     @cached_property
-    def _first(self) -> list[Any]:
+    def _first(self) -> list[object]:
         return list(self.batches.take(QUICK_BATCHES))

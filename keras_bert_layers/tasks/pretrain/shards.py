@@ -36,18 +36,23 @@ class Tokenized:
 
     @classmethod
     def joined(cls, parts: Sequence[Self], apart: bool = False) -> Self:
-        """With `apart`, no document runs on from one part into the next."""
+        """Join some parts. With `apart`, no document runs on from one into the next."""
         starts = np.cumsum([0, *(len(part.tokens) for part in parts)])
-        placed = [*zip(parts, starts, strict=False)]
-        sentences = [part.sentence_ends + start for part, start in placed]
-        documents = [part.document_ends + start for part, start in placed] + [starts] * apart
+        sentence_ends = []
+        document_ends = []
+        for part, start in zip(parts, starts, strict=False):
+            sentence_ends.append(part.sentence_ends + start)
+            document_ends.append(part.document_ends + start)
+        if apart:
+            document_ends.append(starts)
         tokens = np.concatenate([part.tokens for part in parts])
-        return cls(tokens, *(_distinct(np.concatenate(x)) for x in (sentences, documents)))
+        return cls(tokens, _distinct(sentence_ends), _distinct(document_ends))
 
     def closed(self) -> Self:
-        """Without an end before the first token, which is that of the text before this one."""
-        sentences, documents = (x[x > 0] for x in (self.sentence_ends, self.document_ends))
-        return type(self)(self.tokens, sentences, documents)
+        """Drop any end before the first token, which is that of the text before this one."""
+        sentence_ends = self.sentence_ends[self.sentence_ends > 0]
+        document_ends = self.document_ends[self.document_ends > 0]
+        return type(self)(self.tokens, sentence_ends, document_ends)
 
     @cached_property
     def divisible(self) -> np.ndarray:
@@ -62,9 +67,9 @@ class Tokenized:
         return [zlib.crc32(array.tobytes()) for array in self.arrays().values()]
 
 
-def _distinct(ends: np.ndarray) -> np.ndarray:
-    """Without the ends of sentences or documents that have no token."""
-    ends = np.sort(ends)
+def _distinct(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """Join and sort some ends, less those of sentences or documents that have no token."""
+    ends = np.sort(np.concatenate(parts))
     return ends[np.diff(ends, prepend=-1) > 0]
 
 
@@ -92,12 +97,13 @@ def read_shard(file: Place) -> Tokenized:
 
 
 def counts_of(file: Place) -> dict[str, int]:
-    """A shard's `COUNTS`, from its header alone."""
+    """Read a shard's `COUNTS`, from its header alone."""
     with reading(file):
         facts = _facts(read_range(file, 0, HEADER))
         return {name: facts[name] for name in COUNTS}
 
 
 def _facts(data: bytes) -> dict[str, Any]:
-    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+    header_size = int.from_bytes(data[:8], "little")
+    header = json.loads(data[8 : 8 + header_size])
     return json.loads(header["__metadata__"]["facts"])

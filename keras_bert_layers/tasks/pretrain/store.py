@@ -33,6 +33,7 @@ FORMAT_VERSION = 2
 INDEX = "store.json"
 SHARD_NAME = re.compile(r"[0-9a-f]{16}\.safetensors")
 WINDOW = 1 << 26  # tokens in memory to draw from, at most
+COUNTED_AT_ONCE = 1 << 22  # tokens
 
 
 class Store:
@@ -47,31 +48,38 @@ class Store:
     """
 
     def __init__(self, folders: Sequence[Place]) -> None:
-        self.folders, self.indexes = folders, [read_index(folder) for folder in folders]
+        self.folders = folders
+        self.indexes = [read_index(folder) for folder in folders]
         self._shards: list[Place] = []
         counts = []
         for folder, index in zip(folders, self.indexes, strict=True):
             if "shards" not in index and len(folders) > 1:
                 raise InputError(f"An earlier release made {folder}, and it must be used alone.")
-            if (shards := index.get("shards", [])) is None:
+            shards = index.get("shards", [])
+            if shards is None:
                 raise InputError(
                     f"{folder} is unfinished or damaged. Repeat the command that began it."
                 )
             with reading(folder / INDEX):
-                counts += [{name: int(x[name]) for name in COUNTS} for x in shards or [index]]
+                for entry in shards or [index]:  # version 1 has its counts at the top
+                    counts.append({name: int(entry[name]) for name in COUNTS})
                 if not all(SHARD_NAME.fullmatch(shard["name"]) for shard in shards):
                     raise ValueError("a shard has a name that is not one of ours")
                 self._shards += [folder / "shards" / shard["name"] for shard in shards]
         self.facts = {name: sum(each[name] for each in counts) for name in COUNTS}
-        self._sizes, self.size = np.array([x["tokens"] for x in counts]), self.facts["tokens"]
+        self.size = self.facts["tokens"]
+        self._sizes = np.array([each["tokens"] for each in counts])
+        needed = -(-self.size // WINDOW)
         most = self.size // (3 * self._sizes.max())  # so that each has several shards
-        self.windows = int(max(min(-(-self.size // WINDOW), most), 1))
-        self._cached, self._lock = lru_cache(2)(self._read), threading.Lock()
+        self.windows = int(max(min(needed, most), 1))
+        self._cached = lru_cache(2)(self._read)
+        self._lock = threading.Lock()
 
     @property
     def fingerprint(self) -> str:
-        """Of its tokens, wherever they lie."""
-        return digest([], [x.name for x in self._shards] or self.indexes[0]["fingerprint"])
+        """The fingerprint of its tokens, wherever they lie."""
+        names = [shard.name for shard in self._shards]
+        return digest([], names or self.indexes[0]["fingerprint"])
 
     @property
     def unknown_rate(self) -> float:
@@ -97,31 +105,36 @@ class Store:
                 )
 
     def window(self, seed: int, number: int) -> Tokenized:
-        """One of a seed's endless order of windows."""
+        """Return one of a seed's endless order of windows."""
         with self._lock:
-            return self._cached(*(seed, number) if self.windows > 1 else (0, 0))
+            if self.windows == 1:
+                return self._cached(0, 0)
+            return self._cached(seed, number)
 
     def frequencies(self, size: int) -> np.ndarray:
-        """How often each id occurs, in the first window."""
+        """Count how often each of `size` ids occurs in the first window."""
         tokens = self.window(0, 0).tokens
-        starts = range(0, len(tokens), 1 << 22)
-        parts = (np.bincount(tokens[i : i + (1 << 22)] >> 1, minlength=size) for i in starts)
-        return sum(parts, np.zeros(size, int))
+        counts = np.zeros(size, int)
+        for start in range(0, len(tokens), COUNTED_AT_ONCE):
+            counts += np.bincount(tokens[start : start + COUNTED_AT_ONCE] >> 1, minlength=size)
+        return counts
 
     def _read(self, seed: int, number: int) -> Tokenized:
         if not self._shards:
             return Tokenized(*(self._mapped(name) for name in ARRAYS))
-        epoch, at = divmod(number, self.windows)
+        epoch, window = divmod(number, self.windows)
         order = np.random.default_rng([seed, epoch]).permutation(len(self._shards))
         starts = np.cumsum(self._sizes[order]) - self._sizes[order]
-        places = np.minimum(starts * self.windows // self.size, self.windows - 1)
+        window_of = np.minimum(starts * self.windows // self.size, self.windows - 1)
+        files = [self._shards[index] for index in np.sort(order[window_of == window])]
         with ThreadPoolExecutor(READERS) as pool:
-            parts = [*pool.map(read_shard, (self._shards[n] for n in np.sort(order[places == at])))]
+            parts = list(pool.map(read_shard, files))
         return Tokenized.joined(parts, apart=self.windows > 1).closed()
 
     def _mapped(self, name: str) -> np.ndarray:
-        """An array of version 1, read in place."""
-        [folder], dtype = self.folders, self.indexes[0]["dtype"] if name == "tokens" else "<i8"
+        """Map an array of version 1 into memory."""
+        [folder] = self.folders
+        dtype = self.indexes[0]["dtype"] if name == "tokens" else "<i8"
         path = folder / f"{name}.bin"
         if not path.exists() or size_of(path) != self.facts[name] * np.dtype(dtype).itemsize:
             raise InputError(f"{path} is missing or cut off. Delete {folder} to tokenize again.")
@@ -129,7 +142,7 @@ class Store:
 
 
 def read_index(folder: Place) -> dict[str, Any]:
-    """A folder's `store.json`. It is empty if there is none, or if that file is a user's own."""
+    """Read a folder's `store.json`. The result is empty if there is none, or it is not ours."""
     file = folder / INDEX
     if not (folder.is_dir() and file.is_file()):
         return {}
@@ -144,11 +157,13 @@ def read_index(folder: Place) -> dict[str, Any]:
     return index
 
 
-def splitting_of(tokenizer: Tokenizer) -> dict[str, Any]:
-    """The settings that decide a text's tokens, and not how they are cut to length or paired."""
-    accents = {} if tokenizer.pipeline else {"strip_accents": tokenizer.strips_accents}
+def splitting_of(tokenizer: Tokenizer) -> dict[str, object]:
+    """Return the settings that decide a text's tokens, and not how they are cut or paired."""
+    config = dict(tokenizer.get_config())
+    if not tokenizer.pipeline:
+        config["strip_accents"] = tokenizer.strips_accents
     unused = ("max_length", "segments", "two_separators")
-    return {name: x for name, x in (tokenizer.get_config() | accents).items() if name not in unused}
+    return {name: value for name, value in config.items() if name not in unused}
 
 
 def tokenizer_digest(tokenizer: Tokenizer) -> str:
@@ -156,16 +171,19 @@ def tokenizer_digest(tokenizer: Tokenizer) -> str:
 
 
 def find_corpus(sources: Sequence[PathLike | Url], apart_from: Place | None = None) -> list[Place]:
-    """The folders of tokenized corpora, if the sources are those. Else their files."""
+    """Return the folders of tokenized corpora, if the sources are those, or else their files."""
     places = [*dict.fromkeys(map(place_of, sources))]
     if places and read_index(places[0]) and all(map(read_index, places)):
         return places
     files = find_files(sources, apart_from)
     folders = [file.parent for file in files if file.name == INDEX and read_index(file.parent)]
-    inside = tuple(f"{folder}/" if str(folder) != "." else "" for folder in folders)
-    if folders and (text := next((x for x in files if not str(x).startswith(inside)), None)):
-        raise InputError(
-            f"{folders[0]} is a tokenized corpus, and {text} is not. Give tokenized corpora with "
-            "no text beside them."
-        )
-    return folders or files
+    if not folders:
+        return files
+    prefixes = tuple("" if str(folder) == "." else f"{folder}/" for folder in folders)
+    for file in files:
+        if not str(file).startswith(prefixes):
+            raise InputError(
+                f"{folders[0]} is a tokenized corpus, and {file} is not. Give tokenized corpora "
+                "with no text beside them."
+            )
+    return folders

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from inspect import signature
 from typing import Any, ClassVar
 
 from keras_bert_layers.backend import keras, tf
-from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.opening import as_table, is_file
 from keras_bert_layers.data.reading import stream_rows
 from keras_bert_layers.data.schema import Schema
 from keras_bert_layers.data.table import Reading
-from keras_bert_layers.data.types import Report
+from keras_bert_layers.data.types import Answer, FoundToken, Report, Row
 from keras_bert_layers.errors import InputError, refuse_unknown
 from keras_bert_layers.fitting.batching import Batches
 from keras_bert_layers.fitting.losses import CrossEntropy
@@ -51,7 +51,8 @@ class Pretrain(PretrainOptions, Task, DrawsExamples, AdaptsCalibration):
     rate_factor = 10 / 3
 
     def build(self, body: Body) -> Tensors:
-        config, dtype = body.config, body.dtype
+        config = body.config
+        dtype = body.dtype
         if config.family == "electra":
             raise InputError("ELECTRA's discriminator has no masked-LM head. Fine-tune it instead.")
         if self.nsp and not can_have_nsp(body.encoder):
@@ -59,10 +60,10 @@ class Pretrain(PretrainOptions, Task, DrawsExamples, AdaptsCalibration):
         body.inputs["mask_positions"] = keras.Input((None,), dtype="int32", name="mask_positions")
         states = body.states(positions=AfterFirst()(body.inputs["mask_positions"]))
         masked = body.for_tokens(WithoutFirst(dtype=dtype)(states))
-        hidden = (
-            None if config.head_activation else config.design.mlm_activation or config.activation
-        )
-        mlm = MaskedLMHead(body.encoder.embedding, activation=hidden, name="mlm", dtype=dtype)
+        activation = None
+        if not config.head_activation:  # or else `for_tokens` has done the dense layer's work
+            activation = config.design.mlm_activation or config.activation
+        mlm = MaskedLMHead(body.encoder.embedding, activation=activation, name="mlm", dtype=dtype)
         outputs = {"mlm_logits": body.add(mlm)(masked)}
         if self.nsp:
             pooler = body.pooler()
@@ -82,9 +83,8 @@ class Pretrain(PretrainOptions, Task, DrawsExamples, AdaptsCalibration):
         elif table is not None:
             schema = self.schema(labelled=True)
             texts = as_table(table, schema, keywords={"text": keywords.get("text")})
-            keywords["text"] = [
-                row.get("words", row.get("text")) for row in stream_rows(texts, schema)
-            ]
+            rows = stream_rows(texts, schema)
+            keywords["text"] = [row.get("words", row.get("text")) for row in rows]
         return examples.examples(model, **keywords)
 
     def score_corpus(
@@ -102,11 +102,16 @@ class Pretrain(PretrainOptions, Task, DrawsExamples, AdaptsCalibration):
         return text_or_pairs(self.pairs)
 
     def prepare(self, setup: Setup, texts: Tensors) -> Prepared:
-        tokenizer, paired = setup.tokenizer, self.nsp and "text_pair" in texts
-        if (mask := tokenizer.special_tokens[-1]) != "[MASK]":  # which means a mask to every model
-            texts = {k: tf.strings.regex_replace(x, r"\[MASK\]", mask) for k, x in texts.items()}
-        given = texts["text"], texts.get("text_pair")
-        inputs, truncated = tokenizer.encode(*given, setup.max_length, special_tokens=True)
+        tokenizer = setup.tokenizer
+        predicts_next = self.nsp and "text_pair" in texts
+        mask = tokenizer.special_tokens[-1]
+        if mask != "[MASK]":  # which means a mask to every model
+            texts = {
+                role: tf.strings.regex_replace(x, r"\[MASK\]", mask) for role, x in texts.items()
+            }
+        inputs, truncated = tokenizer.encode(
+            texts["text"], texts.get("text_pair"), setup.max_length, special_tokens=True
+        )
         is_mask = tf.cast(inputs["token_ids"] == tokenizer.special.mask, tf.int32)
         found = tf.reduce_sum(is_mask, axis=1)
         width = setup.results_width(found)
@@ -117,32 +122,45 @@ class Pretrain(PretrainOptions, Task, DrawsExamples, AdaptsCalibration):
         def best(outputs: Tensors) -> Tensors:
             scores = tf.nn.softmax(outputs["mlm_logits"])[:, :, : len(tokenizer.vocabulary)]
             scores, ids = tf.math.top_k(scores, CANDIDATES)
-            is_next = {"is_next": tf.nn.softmax(outputs["nsp_logits"])[:, 0]} if paired else {}
-            return {"scores": scores, "ids": ids} | is_next
+            kept = {"scores": scores, "ids": ids}
+            if predicts_next:
+                kept["is_next"] = tf.nn.softmax(outputs["nsp_logits"])[:, 0]
+            return kept
 
         inputs |= {"mask_positions": positions * real}
         return Prepared(inputs, truncated | (found > count), (count, width), best)
 
     def finish(self, setup: Setup, outputs: Tensors, prepared: Prepared) -> Tensors:
-        (count, width), ids = prepared.kept, outputs.pop("ids")
-        shape, shown = (None, width), tf.sequence_mask(count, width)[:, :, None]
-        tokens = tf.gather(setup.tokenizer.vocabulary_tensor, pad_to(ids, shape))
+        count, width = prepared.kept
+        shape = (None, width)
+        shown = tf.sequence_mask(count, width)[:, :, None]
+        tokens = tf.gather(setup.tokenizer.vocabulary_tensor, pad_to(outputs.pop("ids"), shape))
         scores = tf.where(shown, pad_to(outputs["scores"], shape), 0.0)
         return outputs | {"tokens": tf.where(shown, tokens, ""), "scores": scores, "count": count}
 
-    def decode(self, answer: Row, asked: Row) -> Row:
-        each = map(zip, answer["tokens"][: answer["count"]], answer["scores"])
-        masks = [[{"token": token, "score": score} for token, score in mask] for mask in each]
-        return {"masks": masks} | ({"is_next": answer["is_next"]} if "is_next" in answer else {})
+    def decode(self, answer: Mapping[str, Any], asked: Row) -> Answer:
+        masks = []
+        for index in range(answer["count"]):
+            candidates = zip(answer["tokens"][index], answer["scores"][index], strict=True)
+            masks.append([FoundToken(token=token, score=score) for token, score in candidates])
+        decoded = Answer(masks=masks)
+        if "is_next" in answer:
+            decoded["is_next"] = answer["is_next"]
+        return decoded
 
     def for_calibration(self, row: Row) -> Row:
-        return row | {"text": with_a_mask(row["text"])}
+        return {**row, "text": with_a_mask(row["text"])}
 
     def agreement(self) -> Agreement:
-        return same("same best tokens", lambda row: [x[0]["token"] for x in row["masks"]], 0.85)
+        return same("same best tokens", _best_tokens, 0.85)
+
+
+def _best_tokens(answer: Answer) -> list[str]:
+    return [candidates[0]["token"] for candidates in answer["masks"]]
 
 
 def can_have_nsp(encoder: keras.Model) -> bool:
+    """Whether an encoder's family and tokenizer allow next sentence prediction."""
     tokenizer = encoder.tokenizer
     return encoder.config.design.nsp and not (tokenizer and tokenizer.template.two_separators)
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.data.types import Answer, Report, Row
 from keras_bert_layers.errors import argument, quote
 from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.losses import CrossEntropy
@@ -42,6 +43,8 @@ from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
+MISTAKE_COLUMNS = ("id", "question", "context", "answers", "predicted", "f1", "confidence")
+
 
 @dataclass(frozen=True, kw_only=True)
 class AnswerQuestions(QuestionOptions, Task):
@@ -60,15 +63,18 @@ class AnswerQuestions(QuestionOptions, Task):
         return dict(zip(OUTPUTS, logits, strict=True))
 
     def suited_to(self, rows: Rows, flags: Options) -> Self:
-        unanswered = sum(not found for found in rows["label"])
+        unanswered = sum(not gold for gold in rows["label"])
         log.info("%d questions, of which %d have no answer.", len(rows), unanswered)
-        for row in rows.first().records("question", "context", "label"):
-            answer = quote(row["label"][0].text) if row["label"] else "none"
-            log.info("  %s + %s -> %s", quote(row["question"]), quote(row["context"]), answer)
+        first = rows.first()
+        for question, context, gold in zip(
+            first["question"], first["context"], first["label"], strict=True
+        ):
+            answer = quote(gold[0].text) if gold else "none"
+            log.info("  %s + %s -> %s", quote(question), quote(context), answer)
         return self
 
     def needs(self, rows: Rows, tokenizer: Tokenizer, new: bool) -> list[Need]:
-        texts = [found[0].text for found in rows["label"] if found]
+        texts = [gold[0].text for gold in rows["label"] if gold]
         sizes = tokenizer.split(texts or [""], special_tokens=False).ids.row_lengths()
         longest = max(self.max_answer_length, int(np.percentile(sizes, 98)))
         found = [Need("max_answer_length", longest, "Some answers are long")]
@@ -91,20 +97,24 @@ class AnswerQuestions(QuestionOptions, Task):
         return {DEFAULT: ("question", "context")}
 
     def prepare(self, setup: Setup, texts: Tensors) -> Prepared:
-        question, context = texts["question"], texts["context"]
-        cut = answers.make_windows(setup.tokenizer, question, context, setup.max_length)
-        return Prepared(cut.inputs, cut.truncated, (cut, context))
+        context = texts["context"]
+        windows = answers.make_windows(
+            setup.tokenizer, texts["question"], context, setup.max_length
+        )
+        return Prepared(windows.inputs, windows.truncated, (windows, context))
 
     def finish(self, setup: Setup, outputs: Tensors, prepared: Prepared) -> Tensors:
-        (cut, context), may_abstain = prepared.kept, bool(self.allow_no_answer)
-        return answers.best(outputs, cut, context, self.max_answer_length, may_abstain)
+        windows, context = prepared.kept
+        may_abstain = bool(self.allow_no_answer)
+        return answers.best_answer(outputs, windows, context, self.max_answer_length, may_abstain)
 
-    def decode(self, answer: Row, asked: Row) -> Row:
-        return {name: answer[name] for name in ("answer", "start", "end", "score")}
+    def decode(self, answer: Mapping[str, Any], asked: Row) -> Answer:
+        return Answer(
+            answer=answer["answer"], start=answer["start"], end=answer["end"], score=answer["score"]
+        )
 
     def score(self, rows: Rows, predict: Predict) -> Scored:
-        asked, pairs, errors, truncated = rows.records("question", "context"), [], {}, 0
-        columns = ("id", "question", "context", "answers", "predicted", "f1", "confidence")
+        """Report SQuAD's exact match and F1. A mistake is an answer that does not match exactly."""
         if self.allow_no_answer is None and not all(rows["target"]):
             log.warning(
                 "Some questions have no answer, and this model always gives one. If it was trained "
@@ -112,22 +122,31 @@ class AnswerQuestions(QuestionOptions, Task):
                 argument("allow_no_answer", True),
             )
         ids = rows.get("id") or rows.lines
-        for row, answer in enumerate(answers_to(asked, predict)):
-            right = [*dict.fromkeys(found.text for found in rows["target"][row])]
-            chinese = bool(HAS_CHINESE(rows["question"][row]))
-            pairs.append(answer_scores(answer["answer"], right, chinese))
+        exact_matches = []
+        f1_scores = []
+        mistakes = {}
+        truncated = 0
+        for row, answer in enumerate(answers_to(rows.records("question", "context"), predict)):
+            question = rows["question"][row]
+            gold = list(dict.fromkeys(found.text for found in rows["target"][row]))
+            exact, f1 = answer_scores(answer["answer"], gold, bool(HAS_CHINESE(question)))
+            exact_matches.append(exact)
+            f1_scores.append(f1)
             truncated += "truncated" in answer
-            if not pairs[-1][0]:
-                found = right, answer["answer"], pairs[-1][1], answer["score"]
-                errors[row] = dict(
-                    zip(columns, (ids[row], *asked[row].values(), *found), strict=True)
-                )
-        exact, f1 = (sum(column) / len(pairs) for column in zip(*pairs, strict=True))
-        report: Row = {"exact_match": exact, "f1": f1}
-        report["f1_interval"] = share_interval([x for _, x in pairs])
-        return Scored(report | {"rows": len(pairs), "truncated": truncated}, errors, columns)
+            if not exact:
+                asked = ids[row], question, rows["context"][row]
+                cells = *asked, gold, answer["answer"], f1, answer["score"]
+                mistakes[row] = dict(zip(MISTAKE_COLUMNS, cells, strict=True))
+        report: Report = {
+            "exact_match": sum(exact_matches) / len(rows),
+            "f1": sum(f1_scores) / len(rows),
+            "f1_interval": share_interval(f1_scores),
+            "rows": len(rows),
+            "truncated": truncated,
+        }
+        return Scored(report, mistakes, MISTAKE_COLUMNS)
 
-    def main_score(self, report: Row) -> str:
+    def main_score(self, report: Report) -> str:
         return "f1"
 
     def agreement(self) -> Agreement:

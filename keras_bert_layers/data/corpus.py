@@ -76,8 +76,9 @@ def write_documents(documents: Sequence[object], path: Path) -> Path:
     """Write JSON Lines. Each document is a text, or a list of its paragraphs or sentences."""
     with path.open("w") as file:
         for number, document in enumerate(documents):
-            parts = document if isinstance(document, list | tuple) else [document]
-            if not all(isinstance(part, str) for part in parts):
+            given = document if isinstance(document, list | tuple) else [document]
+            parts = [part for part in given if isinstance(part, str)]
+            if len(parts) < len(given):
                 raise InputError(f"Document {number} is {quote(document)}, not a text.")
             print(json.dumps({"text": "\n".join(parts)}), file=file)
     return path

@@ -44,7 +44,7 @@ from keras_bert_layers.tasks.pretrain.examples import Sampler, examples
 from keras_bert_layers.tasks.pretrain.options import MASK_RATE
 from keras_bert_layers.tasks.pretrain.pairs import TooFewDocuments
 from keras_bert_layers.tasks.pretrain.records import Records, is_record_file
-from keras_bert_layers.tasks.pretrain.scores import BATCH_SIZE, Scorer
+from keras_bert_layers.tasks.pretrain.scores import BATCH_SIZE, CorpusScorer
 from keras_bert_layers.tasks.pretrain.store import INDEX, Store, find_corpus
 from keras_bert_layers.tasks.pretrain.task import can_have_nsp
 from keras_bert_layers.text.tokenizer import Tokenizer
@@ -187,7 +187,7 @@ class Pretraining(Job):
     model: Pretrainer
     fingerprints: Settings
     examples: Sampler | Records
-    scorer: Scorer | None = None
+    scorer: CorpusScorer | None = None
 
     def __init__(
         self,
@@ -259,7 +259,7 @@ class Pretraining(Job):
 
         fingerprint = self.dev.fingerprint()
         data["dev"] = origins.of_data(self.dev.name, held_out.size, fingerprint)
-        self.scorer = Scorer(self.model, held_out)
+        self.scorer = CorpusScorer(self.model, held_out)
         checkpoint = self.checkpoint
         has_trained_heads = isinstance(checkpoint, Pretrainer) and checkpoint.nsp >= self.model.nsp
         validation = Validation(
@@ -292,7 +292,7 @@ class Pretraining(Job):
             return results
         trained_on = self._training_examples(finished=True)
         held_out = self._dev_examples(self.dev)
-        scores = Scorer(load(self.training.folder.path), held_out).final(trained_on)
+        scores = CorpusScorer(load(self.training.folder.path), held_out).final(trained_on)
         if self.dev.overlap:
             scores |= self.dev.overlap.report()
         return {"step": results["step"]} | scores
@@ -439,7 +439,7 @@ def _keep_better(model: Pretrainer, best: Report, folder: Place, held_out: Batch
     if step is None or model.encoder.has_lora:  # merged weights cannot go back under an adapter
         return best["step"]
     earlier = load(folder)
-    if figure(Scorer(earlier, held_out).quick(), "mlm_loss") >= figure(best, "mlm_loss"):
+    if figure(CorpusScorer(earlier, held_out).quick(), "mlm_loss") >= figure(best, "mlm_loss"):
         return best["step"]
     log.warning("The run's earlier model, of step %d, still scores best, so it stays.", step)
     sources = earlier.named_weights()

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 import keras_bert_layers as kbl
 from keras_bert_layers.fitting.supervisor import Supervisor
 from keras_bert_layers.jobs.recipes import FAST, Recipe
-from keras_bert_layers.tasks.pretrain.scores import Scorer
+from keras_bert_layers.tasks.pretrain.scores import CorpusScorer
 from tests.fitting.support import pretraining, weights
 from tests.fitting.test_resume import STORED, checkpoints
 from tests.helpers import VOCABULARY, small_encoder, weights_of
@@ -170,7 +170,7 @@ def test_a_run_whose_rate_never_held_is_not_made_longer(tmp_path, kbl_command):
 @pytest.mark.slow
 def test_a_held_out_loss_that_rises_is_pointed_out(inputs, tmp_path, kbl_command, monkeypatch):
     losses = iter([4.0, 3.0, 3.5])
-    monkeypatch.setattr(Scorer, "quick", lambda self: {"mlm_loss": next(losses)})
+    monkeypatch.setattr(CorpusScorer, "quick", lambda self: {"mlm_loss": next(losses)})
     dev = "--dev", inputs / "corpus.txt"
     [report] = kbl_command(*pretraining(inputs, tmp_path, "--steps", 60, *dev))
     assert report["step"] == 50
@@ -181,7 +181,7 @@ def test_a_held_out_loss_that_rises_is_pointed_out(inputs, tmp_path, kbl_command
 def test_the_curve_of_other_held_out_text_is_dropped(inputs, tmp_path, kbl_command, monkeypatch):
     losses = chain([3.0] * 3, repeat(3.5))
     other = tmp_path / "other.txt"
-    monkeypatch.setattr(Scorer, "quick", lambda self: {"mlm_loss": next(losses)})
+    monkeypatch.setattr(CorpusScorer, "quick", lambda self: {"mlm_loss": next(losses)})
     other.write_text((inputs / "corpus.txt").read_text() * 2)
     run = pretraining(inputs, tmp_path / "run", "--hold", 0.8)
     kbl_command(*run, "--steps", 60, "--dev", inputs / "corpus.txt")

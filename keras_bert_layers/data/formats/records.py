@@ -116,9 +116,9 @@ def _one_for_each_row(origin: Origin, records: Iterator[NumberedValue]) -> Itera
                 yield line, {"text": record}
             case [str(text), dict(rest)]:  # spaCy
                 yield line, {"text": text} | rest
-            case {"data": dict(), "annotations": list(tries)}:
+            case dict({"data": dict(), "annotations": list(tries)}):
                 yield line, _from_label_studio(record, tries, line, skipped)
-            case {"data": dict(), "completions": list(tries)}:  # as its older versions call them
+            case dict({"data": dict(), "completions": list(tries)}):  # in its older versions
                 yield line, _from_label_studio(record, tries, line, skipped)
             case dict():
                 yield from ((line, question) for question in _questions(record))

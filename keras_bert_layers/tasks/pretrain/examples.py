@@ -163,7 +163,7 @@ class Sampler:
         return self.store.size / self.max_length
 
     def noise(self, seed: int, step: int, first: int, rows: int) -> np.ndarray:
-        """Return the uniform draws of some of a step's rows. Those of the rows before are skipped."""
+        """Return the uniform draws of some of a step's rows, and skip those of the rows before."""
         width = pairs.DRAWS + self.masker.draws
         bits = np.random.PCG64([seed, step]).advance(first * width)
         return np.random.Generator(bits).random((rows, width))
@@ -232,7 +232,7 @@ class Sampler:
     def _load(
         self, steps: Dataset, batch_size: int, seed: int, buckets: Buckets, share: Share = WHOLE
     ) -> Dataset:
-        """Make each step's batches. A step is its noise's key, its windows' seed, and its number."""
+        """Make batches. Each step is its noise's key, the seed of its windows, and its number."""
         check_slots(batch_size, self.max_length)
         starts = share.starts(batch_size)
         per_replica = starts.step

@@ -35,7 +35,8 @@ def score_corpus(
 ) -> Report:
     """Return a Pretrainer's losses and accuracies on files, a table or a list of documents."""
     with tempfile.TemporaryDirectory() as store:
-        options = _corpus_keywords(corpus, reading, store) | {"max_length": max_length}
+        options = _corpus_keywords(corpus, reading, store)
+        options["max_length"] = max_length
         try:
             held_out = examples(model, **options)
         except TooFewDocuments:
@@ -46,7 +47,7 @@ def score_corpus(
             )
             model = model.with_nsp(False)
             held_out = examples(model, **options)
-        return Scorer(model, held_out).final()
+        return CorpusScorer(model, held_out).final()
 
 
 def _corpus_keywords(corpus: object, reading: Reading, store: str) -> dict[str, Any]:
@@ -63,7 +64,7 @@ def _corpus_keywords(corpus: object, reading: Reading, store: str) -> dict[str, 
     return keywords | {"encoding": reading.encoding, "column": reading.columns.get("text")}
 
 
-class Scorer:
+class CorpusScorer:
     """Losses and accuracies on a fixed sample of held-out text, of about the text's size."""
 
     def __init__(self, model: keras.Model, held_out: Batches) -> None:

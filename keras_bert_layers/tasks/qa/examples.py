@@ -63,7 +63,7 @@ def _offsets(gold: Sequence[GoldAnswer] | None) -> tuple[int, int]:
 def _targets(
     windows: Windows, context_of: np.ndarray, offsets: np.ndarray
 ) -> tuple[Tensors, np.ndarray]:
-    """Return each window's two target slots, and whether any window holds each question's answer."""
+    """Return each window's two target slots, and whether any window holds each answer."""
     question_of = windows.row.numpy()
     tokens = _answer_tokens(windows, context_of, offsets)
     first, last = tokens[question_of].T - windows.context.start.numpy()

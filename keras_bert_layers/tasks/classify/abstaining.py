@@ -21,7 +21,7 @@ OptionsT = TypeVar("OptionsT", bound=ClassifyOptions)
 
 
 def fewest_rows(precision: float) -> int:
-    """With fewer, the lower bound stays under that precision even if all are right."""
+    """Return the fewest rows whose lower bound reaches a precision, if all of them are right."""
     return math.ceil(SURENESS**2 * precision / (1 - precision))
 
 
@@ -39,7 +39,7 @@ def require_enough_rows(dev: Rows, precision: float) -> None:
 
 
 def abstaining(task: OptionsT, dev: Rows, predict: Predict, precision: float) -> OptionsT:
-    """With the threshold that the rows support."""
+    """Return the task with the threshold that the rows support."""
     answers = list(answers_to(dev.records("text", "text_pair"), predict))
     confidence = np.array([answer.get("confidence", answer["score"]) for answer in answers])
     right = are_right(dev, answers, task.labels)
@@ -47,7 +47,7 @@ def abstaining(task: OptionsT, dev: Rows, predict: Predict, precision: float) ->
 
 
 def threshold(confidence: np.ndarray, right: np.ndarray, precision: float, source: str) -> float:
-    """The lowest at which a lower confidence bound of the answers' precision reaches the aim.
+    """Return the lowest threshold at which a lower confidence bound reaches the precision.
 
     It lies halfway between the rows on its two sides.
     """

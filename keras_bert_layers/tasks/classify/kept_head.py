@@ -2,20 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from collections.abc import Set as AbstractSet
 
 from keras_bert_layers.data.names import MARKS, is_number
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.errors import InputError, argument, first_few
-from keras_bert_layers.tasks.classify.label_cells import key_of
-from keras_bert_layers.tasks.classify.labels import (
-    MULTI_CLASS,
-    MULTI_LABEL,
-    REGRESSION,
-    infer_kind,
-    numeral,
-    used_labels,
-)
+from keras_bert_layers.tasks.classify.kinds import infer_kind
+from keras_bert_layers.tasks.classify.label_cells import key_of, number_of, numeral
+from keras_bert_layers.tasks.classify.labels import are_indices, used_labels
+from keras_bert_layers.tasks.classify.options import MULTI_CLASS, MULTI_LABEL, REGRESSION
 
 
 def fits_classes(rows: Rows, kind: str, known: Sequence[str], told: str | None) -> bool:
@@ -26,17 +20,19 @@ def fits_classes(rows: Rows, kind: str, known: Sequence[str], told: str | None) 
         if any(len(cell) != 1 for cell in rows["label"] if not isinstance(cell, str)):
             return False
     used = used_labels(rows, kind, keys).keys()
-    if _are_indices(used, known) and len(used) == len(known):
+    if are_indices(used, known) and len(used) == len(known):
         if all(re.fullmatch(r"LABEL_\d+", name) for name in known):
             return True
         raise _unclear(rows, f"numbers its labels, which may stand for {first_few(known, 30)}")
     if keys.isdisjoint(used):
         return False
-    return used <= keys or kind == MULTI_LABEL or (told or infer_kind(rows)) == MULTI_CLASS
+    if used <= keys or kind == MULTI_LABEL:
+        return True
+    return (told or infer_kind(rows)) == MULTI_CLASS
 
 
 def fits_scores(rows: Rows, is_logit: bool, told: str | None) -> bool:
-    """For a model with one output. A logit, such as a reranker's, learns labels from 0 to 1."""
+    """Whether the labels suit a model with one output. A logit learns labels from 0 to 1."""
     if not all(isinstance(cell, str) for cell in rows["label"]):
         return False
     cells = set(with_numbers_for_marks(rows)["label"] if is_logit else rows["label"])
@@ -48,7 +44,7 @@ def fits_scores(rows: Rows, is_logit: bool, told: str | None) -> bool:
                 f"new head, give {argument('keep_head', False)}."
             )
         return False
-    scores = [float(numeral(cell).replace(",", ".")) for cell in cells]
+    scores = [number_of(numeral(cell)) for cell in cells]
     if is_logit and not 0 <= min(scores) <= max(scores) <= 1:
         raise InputError(
             f"{rows.origin.name} has labels from {min(scores):g} to {max(scores):g}, and the "
@@ -61,14 +57,14 @@ def fits_scores(rows: Rows, is_logit: bool, told: str | None) -> bool:
 
 
 def with_numbers_for_marks(rows: Rows) -> Rows:
-    """With 1 for labels such as yes and true, and 0 for their opposites."""
+    """Replace labels such as yes and true with 1, and their opposites with 0."""
     cells = rows["label"]
     numbers = [MARKS.get(key_of(cell), cell) if isinstance(cell, str) else cell for cell in cells]
     return rows.adding(label=numbers)
 
 
 def new_labels(rows: Rows, kind: str, known: Sequence[str]) -> list[str]:
-    """Those that a trained model lacks, however the file spells the others."""
+    """Return the labels that a trained model lacks, however the file spells the others."""
     if kind == REGRESSION:
         return []
     used, keys = _compared(rows, kind, known)
@@ -76,16 +72,16 @@ def new_labels(rows: Rows, kind: str, known: Sequence[str]) -> list[str]:
 
 
 def absent_labels(rows: Rows, kind: str, known: Sequence[str]) -> list[str]:
-    """Those of a trained model's that the file lacks."""
+    """Return a trained model's labels that the file lacks."""
     used, keys = _compared(rows, kind, known)
     return [name for name, key in zip(known, keys, strict=True) if key not in used]
 
 
 def _compared(rows: Rows, kind: str, known: Sequence[str]) -> tuple[dict[str, str], list[str]]:
-    """The file's labels by their keys, and the key that it would have for each of the model's."""
+    """Return the file's labels by key, and the key that it would have for each of the model's."""
     keys = [key_of(name) for name in known]
     used = used_labels(rows, kind, keys)
-    if _are_indices(used.keys(), known):
+    if are_indices(used.keys(), known):
         keys = [str(index) for index in range(len(known))]
     if used.keys().isdisjoint(keys):
         raise InputError(
@@ -94,10 +90,6 @@ def _compared(rows: Rows, kind: str, known: Sequence[str]) -> tuple[dict[str, st
             "for a new head."
         )
     return used, keys
-
-
-def _are_indices(used: AbstractSet[str], known: Sequence[str]) -> bool:
-    return used <= set(map(str, range(len(known)))) and not any(map(is_number, known))
 
 
 def _unclear(rows: Rows, finding: str) -> InputError:

@@ -14,26 +14,42 @@ from keras_bert_layers.data.rows import Rows
 
 # Labels that are compared by value. A code such as 007 or 1e3 is a name.
 PLAIN_NUMBER = re.compile(r"[+-]?(0|[1-9]\d{0,17})(\.\d{1,20})?([eE][+-]\d\d?)?", re.ASCII)
+THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 FASTTEXT = "__label__"  # marks a label, and is no part of it
 SEPARATOR = rf"[,;|，；、]|\s+(?={FASTTEXT})"
 RARER_SEPARATORS = (r"\b#\b", "/", r"\+", "&", r"\s+")
 LIST_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([\d.]+(?=\s+\d)|[^,\s'"][^,]*)""")
 BITS = dict.fromkeys(("0", "0.", "false"), False) | dict.fromkeys(("1", "1.", "true"), True)
 
+Marks = dict[Label, list[bool | None]]  # of each cell. None stands for what is neither 0 nor 1
+
 
 @lru_cache(maxsize=4096)
 def spelling(label: str) -> str:
-    """A label without stray spaces, and a number in its shortest form."""
-    label = " ".join(re.sub(r"[\0\u200b\ufeff]", "", unicodedata.normalize("NFC", label)).split())
+    """Return a label without stray spaces, and a number in its shortest form."""
+    visible = re.sub(r"[\0\u200b\ufeff]", "", unicodedata.normalize("NFC", label))
+    label = " ".join(visible.split())
     if label.count(FASTTEXT) == 1:
         label = label.removeprefix(FASTTEXT)
     plain = unicodedata.normalize("NFKC", label)
-    return f"{Decimal(plain).normalize() + 0:f}" if PLAIN_NUMBER.fullmatch(plain) else label
+    if PLAIN_NUMBER.fullmatch(plain):
+        return f"{Decimal(plain).normalize() + 0:f}"  # adding 0 drops the sign of -0
+    return label
 
 
 def key_of(label: str) -> str:
-    """What the spellings of one label share."""
+    """Return what the spellings of one label share."""
     return unicodedata.normalize("NFKC", spelling(label)).casefold()
+
+
+def numeral(label: str) -> str:
+    """Return a label as `is_number` and `number_of` read it."""
+    return key_of(label).replace("\N{MINUS SIGN}", "-")
+
+
+def number_of(text: str) -> float:
+    """Read a number whose decimal point may be a comma."""
+    return float(text.replace(",", "."))
 
 
 def is_list(cell: Label) -> bool:
@@ -43,6 +59,7 @@ def is_list(cell: Label) -> bool:
 
 
 def split(cell: Label, separator: str = SEPARATOR) -> Sequence[str]:
+    """Return the labels that a cell lists or joins."""
     if isinstance(cell, tuple):
         return cell
     if is_list(cell):
@@ -51,14 +68,17 @@ def split(cell: Label, separator: str = SEPARATOR) -> Sequence[str]:
 
 
 def separator_of(cells: Collection[Label], names: Collection[str] = ()) -> str:
-    """The usual pattern; or, if no cell has it, one that parts a cell into known labels."""
+    """Return the usual pattern; or, if no cell has it, one that splits a cell into known labels."""
     texts = {key_of(cell) for cell in cells if isinstance(cell, str)}
-    alone = texts | {*names}
-    for pattern in () if any(len(split(text)) > 1 for text in texts) else RARER_SEPARATORS:
-        joined = (parts for text in texts if len(parts := split(text, pattern)) > 1)
+    if any(len(split(text)) > 1 for text in texts):
+        return SEPARATOR
+    known = texts | set(names)
+    for pattern in RARER_SEPARATORS:
         enough = any if "#" in pattern else all  # the others are often part of a name
-        if any(enough(key_of(x) in alone or x.isdecimal() for x in parts) for parts in joined):
-            return pattern
+        for text in texts:
+            parts = split(text, pattern)
+            if len(parts) > 1 and enough(key_of(x) in known or x.isdecimal() for x in parts):
+                return pattern
     return SEPARATOR
 
 
@@ -77,26 +97,18 @@ def distinct_cells(rows: Rows) -> dict[Label, int]:
 def named(
     rows: Rows, known: Sequence[str] = (), several: bool = False, strict: bool = True
 ) -> Rows:
-    """With rows of 0 and 1 as the labels that they mark, and numbers as their names.
+    """Replace multi-hot cells with the labels that they mark, and numbers with their names.
 
     `known` are a model's labels, and `several` says whether it is multi-label. Unless `strict`,
     a row may have a label that a file of names does not list.
     """
-    names, cells = rows.names_for(known), rows["label"]
-    distinct = distinct_cells(rows)
-    bits = {cell: [BITS.get(key_of(x)) for x in split(cell, r"[,;|\s]")] for cell in distinct}
-    width, *other_widths = {len(row) for row in bits.values()}
-    marks, lists = all(None not in row for row in bits.values()), all(map(is_list, distinct))
-    plainly = len(bits) > 1 and (width > 2 or (width == 2 and lists and not (several and known)))
-    if marks and not other_widths and (plainly or (several and lists and width == len(known))):
-        order = tuple(names.values() or known or map(str, range(width)))
-        if len(order) != width:
-            raise rows.error(0, f"there are {width} marks for {len(order)} labels.")
-        marked = {cell: tuple(compress(order, bits[cell])) for cell in distinct}
-        found = [marked[cell] for cell in cells]
-        return replace(rows.adding(label=found), names={str(n): x for n, x in enumerate(order)})
+    names = rows.names_for(known)
+    marks = _multi_hot_cells(rows, known, several)
+    if marks:
+        return _with_marked_labels(rows, marks, list(names.values()) or known)
     if not names:
         return rows
+    distinct = distinct_cells(rows)
     separator = separator_of(distinct, names)
     renamed: dict[Label, Label] = {}
     for cell, row in distinct.items():
@@ -104,4 +116,34 @@ def named(
         place = rows.origin.at(rows.lines[row]) if strict else None
         each = tuple(name_of(part, names, place) for part in parts)
         renamed[cell] = each if is_list(cell) or len(each) > 1 else "".join(each)
-    return replace(rows.adding(label=[renamed[cell] for cell in cells]), names=names)
+    return replace(rows.adding(label=[renamed[cell] for cell in rows["label"]]), names=names)
+
+
+def _multi_hot_cells(rows: Rows, known: Sequence[str], several: bool) -> Marks | None:
+    """Return the marks of each distinct cell, if all are rows of 0 and 1 with the same width."""
+    marks = {}
+    for cell in distinct_cells(rows):
+        marks[cell] = [BITS.get(key_of(part)) for part in split(cell, r"[,;|\s]")]
+    widths = {len(row) for row in marks.values()}
+    if len(widths) != 1 or any(None in row for row in marks.values()):
+        return None
+    [width] = widths
+    are_lists = all(map(is_list, marks))
+    if several and are_lists and width == len(known):
+        return marks
+    if len(marks) == 1:
+        return None
+    # To a multi-label model, [0, 1] may be the indices of two of its labels.
+    is_plain_pair = width == 2 and are_lists and not (several and known)
+    return marks if width > 2 or is_plain_pair else None
+
+
+def _with_marked_labels(rows: Rows, marks: Marks, names: Sequence[str]) -> Rows:
+    """Replace each row's marks with the names at their places, or else with their numbers."""
+    width = len(next(iter(marks.values())))
+    names = names or [str(index) for index in range(width)]
+    if len(names) != width:
+        raise rows.error(0, f"there are {width} marks for {len(names)} labels.")
+    marked = {cell: tuple(compress(names, row)) for cell, row in marks.items()}
+    by_number = {str(index): name for index, name in enumerate(names)}
+    return replace(rows.adding(label=[marked[cell] for cell in rows["label"]]), names=by_number)

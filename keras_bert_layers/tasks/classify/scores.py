@@ -1,14 +1,15 @@
 """A classifier's report, and its mistakes."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from keras_bert_layers.data.cells import as_text
-from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.data.types import Answer, Report
 from keras_bert_layers.fitting.losses import IGNORED
 from keras_bert_layers.metrics.classes import (
     Reliability,
@@ -17,79 +18,133 @@ from keras_bert_layers.metrics.classes import (
     label_scores,
     regression_scores,
 )
-from keras_bert_layers.tasks.classify.labels import MULTI_CLASS, MULTI_LABEL, REGRESSION
-from keras_bert_layers.tasks.task import Scored, collapse
+from keras_bert_layers.tasks.classify.options import MULTI_CLASS, MULTI_LABEL, REGRESSION
+from keras_bert_layers.tasks.task import Mistake, Scored, collapse
+
+
+@dataclass
+class _Tally:
+    """Answers, as they are compared with their targets one by one. Only this much is kept.
+
+    Attributes:
+        predicted: each answer, in the form of a target.
+        mistakes: for each wrong answer, by its row, its `label`, `predicted` and `confidence`.
+    """
+
+    names: list[str]
+    predicted: list[Any] = field(default_factory=list)
+    mistakes: dict[int, Mistake] = field(default_factory=dict)
+    reliability: Reliability = field(default_factory=Reliability)
+
+    def __post_init__(self) -> None:
+        self.index = {name: position for position, name in enumerate(self.names)}
+
+    def add_class(self, target: int, answer: Answer) -> None:
+        label = self.names[target]
+        self.reliability.add([answer["score"]], [answer["label"] == label])
+        self._add(self.index[answer["label"]], label, answer["label"], answer["score"])
+
+    def add_labels(self, target: list[int], answer: Answer) -> None:
+        scores = answer["scores"]
+        self.reliability.add(list(scores.values()), np.isin(np.arange(len(self.names)), target))
+        labels = [self.names[index] for index in target]
+        found = sorted(answer["labels"], key=self.names.index)
+        wrong = set(labels) ^ set(found)
+        confidence = max((abs(scores[name] - (name in labels)) for name in wrong), default=0)
+        self._add([self.index[name] for name in answer["labels"]], labels, found, confidence)
+
+    def add_score(self, target: float, answer: Answer) -> None:
+        self._add_number(target, answer["score"], answer["score"])
+
+    def add_logit(self, target: float, answer: Answer) -> None:
+        """For a raw logit, whose target is a probability."""
+        self._add_number(target, answer["score"], 0.5 + 0.5 * math.tanh(answer["score"] / 2))
+
+    def _add_number(self, target: float, found: float, compared: float) -> None:
+        self._add(compared, float(f"{target:.7g}"), found, abs(compared - target))
+
+    def _add(self, predicted: object, label: object, found: object, confidence: float) -> None:
+        if found != label:
+            mistake = {"label": label, "predicted": found, "confidence": confidence}
+            self.mistakes[len(self.predicted)] = mistake
+        self.predicted.append(predicted)
 
 
 def score(
-    rows: Rows, answers: Iterable[Row], kind: str, names: list[str], raw_logit: bool = False
+    rows: Rows, answers: Iterable[Answer], kind: str, names: list[str], raw_logit: bool = False
 ) -> Scored:
     """`f1` is the positive label's for two classes, macro for more, and micro for multi-label."""
-    asked, actual, reliability = rows.records("text", "text_pair"), rows["target"], Reliability()
-    index = {name: position for position, name in enumerate(names)}
-    predicted, errors, truncated = list[Any](), {}, 0
-    odds = raw_logit and 0 <= min(actual) <= max(actual) <= 1  # such labels are probabilities
-    label: Any
-    for row, (right, answer) in enumerate(zip(actual, answers, strict=True)):
+    actual = rows["target"]
+    tally = _Tally(names)
+    adders: dict[str, Callable[[Any, Answer], None]] = {
+        MULTI_CLASS: tally.add_class,
+        MULTI_LABEL: tally.add_labels,
+        REGRESSION: tally.add_score,
+    }
+    if raw_logit and 0 <= min(actual) <= max(actual) <= 1:  # such labels are probabilities
+        adders[REGRESSION] = tally.add_logit
+    truncated = 0
+    for target, answer in zip(actual, answers, strict=True):
+        adders[kind](target, answer)
         truncated += "truncated" in answer
-        if kind == REGRESSION:
-            found = answer["score"]
-            predicted.append(0.5 + 0.5 * math.tanh(found / 2) if odds else found)
-            label, sure = float(f"{right:.7g}"), abs(predicted[-1] - right)
-        elif kind == MULTI_LABEL:
-            predicted.append([index[name] for name in answer["labels"]])
-            label, found = [names[i] for i in right], sorted(answer["labels"], key=names.index)
-            reliability.add([*answer["scores"].values()], np.isin(np.arange(len(names)), right))
-            wrong = {*label} ^ {*found}
-            sure = max((abs(answer["scores"][x] - (x in label)) for x in wrong), default=0)
-        else:
-            predicted.append(index[answer["label"]])
-            label, found, sure = names[right], answer["label"], answer["score"]
-            reliability.add([sure], [found == label])
-        if found != label:
-            errors[row] = asked[row] | {"label": label, "predicted": found, "confidence": sure}
-    collapses = {}
+
+    report, collapses = _summary(kind, actual, tally)
+    report |= {"rows": len(rows), "truncated": truncated}
+    asked = rows.records("text", "text_pair")
+    errors = {row: {**asked[row], **mistake} for row, mistake in tally.mistakes.items()}
+    return Scored(report, errors, (*asked[0], "label", "predicted", "confidence"), collapses)
+
+
+def _summary(kind: str, actual: list[Any], tally: _Tally) -> tuple[Report, dict[str, Hashable]]:
+    """Return the scores, and `Scored.collapses`."""
+    names = tally.names
+    predicted = tally.predicted
     if kind == REGRESSION:
-        report = regression_scores(np.array(actual), np.array(predicted))
-    elif kind == MULTI_LABEL:
-        given = (tuple(names[i] for i in row) for row in predicted)
+        return dict(regression_scores(np.array(actual), np.array(predicted))), {}
+    report: Report
+    if kind == MULTI_LABEL:
+        given = (tuple(map(names.__getitem__, row)) for row in predicted)
         collapses = collapse(given, map(tuple, actual))
-        report = label_scores(names, actual, predicted)
+        report = dict(label_scores(names, actual, predicted))
         report |= f1_interval(zip(actual, predicted, strict=True))
     else:
-        collapses = collapse((names[i] for i in predicted), actual)
-        report = class_scores(names, np.array(actual), np.array(predicted))
-    report |= {} if kind == REGRESSION else {"calibration_error": reliability.error}
-    columns = *asked[0], "label", "predicted", "confidence"
-    report |= {"rows": len(rows), "truncated": truncated}
-    return Scored(report, errors, columns, collapses)
+        collapses = collapse((names[index] for index in predicted), actual)
+        report = dict(class_scores(names, np.array(actual), np.array(predicted)))
+    report["calibration_error"] = tally.reliability.error
+    return report, collapses
 
 
-def score_abstaining(rows: Rows, answers: Sequence[Row], names: list[str]) -> Scored:
-    """The usual scores on the rows with a label of the model's, and then how well it abstains."""
+def score_abstaining(rows: Rows, answers: Sequence[Answer], names: list[str]) -> Scored:
+    """Give the usual scores on the rows with a label of the model's, and how well it abstains."""
     known = [row for row, target in enumerate(rows["target"]) if target != IGNORED]
-    report, wrong, columns, collapses = score(
-        rows.take(known), (answers[n] for n in known), MULTI_CLASS, names
-    )
+    usual = score(rows.take(known), (answers[row] for row in known), MULTI_CLASS, names)
     answered = np.array([not answer["abstained"] for answer in answers])
     unknown = np.equal(rows["target"], IGNORED)
-    report |= {"rows": len(rows), "truncated": sum("truncated" in answer for answer in answers)}
     right = are_right(rows, answers, names)[answered]
-    report |= {"coverage": float(answered.mean())}
-    report |= {"precision": float(right.mean()) if len(right) else 0.0}
-    report |= {"to_decline": int(unknown.sum()), "declined": int((unknown & ~answered).sum())}
+    report = usual.report | {
+        "rows": len(rows),
+        "truncated": sum("truncated" in answer for answer in answers),
+        "coverage": float(answered.mean()),
+        "precision": float(right.mean()) if len(right) else 0.0,
+        "to_decline": int(unknown.sum()),
+        "declined": int((unknown & ~answered).sum()),
+    }
 
-    errors, asked = (
-        {known[n]: x for n, x in wrong.items()},
-        rows.records("text", "text_pair", "label"),
-    )
+    errors = {known[index]: mistake for index, mistake in usual.errors.items()}
+    asked = rows.records("text", "text_pair")
     for row in np.flatnonzero(unknown & answered).tolist():
-        found = {"predicted": answers[row]["label"], "confidence": answers[row]["score"]}
-        errors[row] = asked[row] | {"label": as_text(asked[row]["label"])} | found
-    errors = {n: error | {"abstained": answers[n]["abstained"]} for n, error in errors.items()}
-    return Scored(report, errors, (*columns, "abstained"), collapses)
+        errors[row] = {
+            **asked[row],
+            "label": as_text(rows["label"][row]),
+            "predicted": answers[row]["label"],
+            "confidence": answers[row]["score"],
+        }
+    for row, mistake in errors.items():
+        mistake["abstained"] = answers[row]["abstained"]
+    return Scored(report, errors, (*usual.columns, "abstained"), usual.collapses)
 
 
-def are_right(rows: Rows, answers: Sequence[Row], names: list[str]) -> np.ndarray:
+def are_right(rows: Rows, answers: Sequence[Answer], names: list[str]) -> np.ndarray:
+    """Return whether each answer of a multi-class model is its row's target."""
     index = {name: position for position, name in enumerate(names)}
     return np.equal(rows["target"], [index[answer["label"]] for answer in answers])

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import chain
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from keras_bert_layers.backend import Tensor, keras, tf
-from keras_bert_layers.data.names import Row
+from keras_bert_layers.backend import Tensor, tf
 from keras_bert_layers.data.reading import refuse_unasked_pairs
 from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.data.types import Answer, Report, Row
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.batching import CHUNK, Examples
 from keras_bert_layers.fitting.losses import IGNORED, BinaryCrossEntropy, CrossEntropy, SquaredError
@@ -32,7 +31,7 @@ from keras_bert_layers.tasks.abilities import (
     changed_labels,
     changed_options,
 )
-from keras_bert_layers.tasks.body import Body
+from keras_bert_layers.tasks.body import Body, Layers
 from keras_bert_layers.tasks.classify import (
     abstaining,
     calibration,
@@ -60,7 +59,9 @@ from keras_bert_layers.tasks.task import (
     Scored,
     Setup,
     Task,
+    TensorRow,
     Tensors,
+    Texts,
     answers_to,
     text_or_pairs,
     tokenized,
@@ -68,6 +69,7 @@ from keras_bert_layers.tasks.task import (
 from keras_bert_layers.text.tokenizer import Tokenizer, as_strings
 
 MOST_CUT = 0.1  # of a new model's training rows. With more, it reads windows
+NO_TARGET = {MULTI_CLASS: 0, MULTI_LABEL: (), REGRESSION: 0.0}  # stands in for a missing one
 LOGIT = "logit"  # an output of the signatures, which `kbl.predict` leaves out
 
 
@@ -96,15 +98,15 @@ class Classify(
 
     def build(self, body: Body) -> Tensor:
         self.require_consistent()
-        inputs, mask = body.inputs, body.inputs["padding_mask"]
-        size, pooled = self.max_length or body.config.max_positions, self.long_texts == "windows"
-        if pooled:
-            split = partial(windows.SplitWindows, size)
-            inputs = {key: split(name=f"{key}_windows")(x, mask) for key, x in inputs.items()}
-        logits = self.logits(body, inputs)
-        if pooled:
-            return windows.PoolWindows(size, self.kind == REGRESSION, dtype="float32")(logits, mask)
-        return logits
+        if self.long_texts != "windows":
+            return self.logits(body, body.inputs)
+        size = self.max_length or body.config.max_positions
+        mask = body.inputs["padding_mask"]
+        by_window = {}
+        for name, x in body.inputs.items():
+            by_window[name] = windows.SplitWindows(size, name=f"{name}_windows")(x, mask)
+        logits = self.logits(body, by_window)
+        return windows.PoolWindows(size, self.kind == REGRESSION, dtype="float32")(logits, mask)
 
     def logits(self, body: Body, inputs: Tensors) -> Tensor:
         """Return the logits of each row of tokens, which is a text or one of its windows."""
@@ -122,10 +124,15 @@ class Classify(
             names = (*self.labels, *kept_head.new_labels(rows, kind, self.labels))
         else:
             raise InputError(f"This model is {self.kind}, and not {kind}.")
-        task = replace(self, kind=kind, labels=[*names] or ["score"], pairs="text_pair" in rows)
-        task = replace(task, long_texts=flags.get("long_texts", self.long_texts))
-        # Thresholds are one for each label, and the others are as stale once training begins.
-        return replace(task, **self.defaults_of(FITTED))
+        return replace(
+            self,
+            kind=kind,
+            labels=list(names) or ["score"],
+            pairs="text_pair" in rows,
+            long_texts=flags.get("long_texts", self.long_texts),
+            # Thresholds are one for each label, and the others are as stale once training begins.
+            **self.defaults_of(FITTED),
+        )
 
     def has_head_for(self, rows: Rows, flags: Options) -> bool:
         pairs = "text_pair" in rows
@@ -156,7 +163,6 @@ class Classify(
         return found
 
     def with_targets(self, rows: Rows) -> Rows:
-        """A target is a class's index, a list of labels' indices, or a score."""
         refuse_unasked_pairs(rows.origin, self.schema(True), rows.guessed)
         cells = named(rows, self.labels, self.kind == MULTI_LABEL)
         if self.is_logit:
@@ -176,8 +182,8 @@ class Classify(
         return rows.adding(target=[targets.get(row, IGNORED) for row in range(len(rows))])
 
     def examples(self, rows: Rows, tokenizer: Tokenizer) -> Examples:
-        blank: Any = {MULTI_CLASS: 0, MULTI_LABEL: [], REGRESSION: 0.0}[self.kind]
-        targets = [blank if target is None else target for target in rows["target"]]
+        blank = NO_TARGET[self.kind]
+        targets: list[Any] = [blank if target is None else target for target in rows["target"]]
         if self.is_logit and not 0 <= min(targets) <= max(targets) <= 1:
             raise InputError(
                 f"This model's output is a logit, so its labels must be from 0 to 1, and these are "
@@ -188,12 +194,13 @@ class Classify(
         return tokenized(self, tokenizer, rows["text"], rows.get("text_pair"), values, at_once)
 
     def _multi_hot(self, targets: Sequence[Sequence[int]]) -> Callable[[Tensor], Tensor]:
-        """A batch's rows of 0 and 1, as all rows times all labels may not fit in memory."""
+        """Return what makes a batch's rows of 0 and 1. Those of all rows may not fit in memory."""
         flat = np.fromiter(chain.from_iterable(targets), np.int64)
         present = tf.RaggedTensor.from_row_lengths(flat, [len(row) for row in targets])
 
         def of_batch(rows: Tensor) -> Tensor:
-            taken, shape = tf.gather(present, rows), (tf.size(rows, tf.int64), len(self.labels))
+            taken = tf.gather(present, rows)
+            shape = tf.size(rows, tf.int64), len(self.labels)
             places = tf.stack([taken.value_rowids(), taken.values], axis=1)
             return tf.scatter_nd(places, tf.ones_like(taken.values, tf.float32), shape)
 
@@ -210,10 +217,11 @@ class Classify(
     def objective(self) -> Objective:
         if self.kind == MULTI_CLASS:
             return OutputLosses(CrossEntropy())
-        odds = self.kind == MULTI_LABEL or self.is_logit
-        return OutputLosses(BinaryCrossEntropy() if odds else SquaredError())
+        if self.kind == MULTI_LABEL or self.is_logit:
+            return OutputLosses(BinaryCrossEntropy())
+        return OutputLosses(SquaredError())
 
-    def start(self, head: Mapping[str, keras.layers.Layer], targets: frequencies.Targets) -> None:
+    def start(self, head: Layers, targets: frequencies.Targets) -> None:
         """Two classes start from zero, as a start at their frequencies scored a little lower."""
         if self.kind == MULTI_CLASS and len(self.labels) == 2:
             return
@@ -226,19 +234,26 @@ class Classify(
             bias_for = frequencies.means
         frequencies.start_bias(head["classifier"], bias_for, targets)
 
-    def encode(self, tokenizer: Tokenizer, text: Any, text_pair: Any) -> tuple[Tensors, Tensor]:
-        length, text = self.max_length or tokenizer.max_length, self._prefixed(text)
-        inputs, owner, cut = long_texts.read(tokenizer, text, text_pair, length, self.long_texts)
-        pooled = self.long_texts == "windows"
-        return long_texts.end_to_end(inputs, owner, tf.size(cut)) if pooled else inputs, cut
+    def encode(
+        self, tokenizer: Tokenizer, text: Texts, text_pair: Texts | None
+    ) -> tuple[Tensors, Tensor]:
+        length = self.max_length or tokenizer.max_length
+        inputs, owners, truncated = long_texts.read(
+            tokenizer, self._prefixed(text), text_pair, length, self.long_texts
+        )
+        if self.long_texts == "windows":
+            inputs = long_texts.end_to_end(inputs, owners, tf.size(truncated))
+        return inputs, truncated
 
     @property
     def prefix(self) -> str:
         """What is put before every text. Only a subclass has one."""
         return ""
 
-    def _prefixed(self, text: Any) -> Any:
-        return tf.strings.join([self.prefix, as_strings(text)]) if self.prefix else text
+    def _prefixed(self, text: Texts) -> Texts:
+        if not self.prefix:
+            return text
+        return tf.strings.join([self.prefix, as_strings(text)])
 
     def signatures(self) -> dict[str, tuple[str, ...]]:
         return text_or_pairs(self.pairs)
@@ -246,21 +261,25 @@ class Classify(
     def prepare(self, setup: Setup, texts: Tensors) -> Prepared:
         if self.long_texts == "windows" and setup.max_length > (self.max_length or 0):
             raise InputError(f"This model's windows have at most {self.max_length} tokens.")
-        given = self._prefixed(texts["text"]), texts.get("text_pair"), setup.max_length
-        inputs, owner, cut = long_texts.read(setup.tokenizer, *given, self.long_texts)
-        return Prepared(inputs, cut, owner)
+        text = self._prefixed(texts["text"])
+        inputs, owners, truncated = long_texts.read(
+            setup.tokenizer, text, texts.get("text_pair"), setup.max_length, self.long_texts
+        )
+        return Prepared(inputs, truncated, owners)
 
     def finish(self, setup: Setup, outputs: Tensors, prepared: Prepared) -> Tensors:
         logits = outputs["logits"]
         if self.long_texts == "windows":
             rows = tf.size(prepared.truncated)
             logits = windows.pool(logits, prepared.kept, rows, self.kind == REGRESSION)
-        logits = logits if self.temperature == 1 else logits / self.temperature
+        if self.temperature != 1:
+            logits = logits / self.temperature
         return self._answer(logits) | self._log_odds(logits)
 
     def _log_odds(self, logits: Tensor) -> Tensors:
         """Beside the probability that a pair matches, give log-odds, which do not tie near 1."""
-        if not (self.sigmoid or (self.pairs and self.kind != REGRESSION)):
+        classifies_pairs = self.pairs and self.kind != REGRESSION
+        if not (self.sigmoid or classifies_pairs):
             return {}
         if len(self.labels) == 1:
             return {LOGIT: logits[:, 0]}
@@ -272,7 +291,8 @@ class Classify(
     def _answer(self, logits: Tensor) -> Tensors:
         names = self.labels
         if self.kind == REGRESSION:
-            return {"score": tf.sigmoid(logits[:, 0]) if self.sigmoid else logits[:, 0]}
+            score = logits[:, 0]
+            return {"score": tf.sigmoid(score) if self.sigmoid else score}
         if self.kind == MULTI_CLASS:
             scores = tf.nn.softmax(logits)
             label = tf.gather(names, tf.argmax(scores, axis=1))
@@ -299,24 +319,31 @@ class Classify(
         """Return what decides whether to abstain, if that is not the answer's own score."""
         return None
 
-    def decode(self, answer: Row, asked: Row) -> Row:
+    def decode(self, answer: TensorRow, asked: Row) -> Answer:
         if self.kind == REGRESSION:
             return {"score": answer["score"]}
         scores = dict(zip(self.labels, answer["scores"], strict=True))
         if self.kind == MULTI_LABEL:
             return {"labels": answer["labels"][: answer["count"]], "scores": scores}
-        names = "label", "score", "confidence", "abstained"
-        chosen = {name: answer[name] for name in names if name in answer}
-        return chosen | {"scores": scores}
+        decoded: Answer = {"label": answer["label"], "score": answer["score"]}
+        if "confidence" in answer:
+            decoded["confidence"] = answer["confidence"]
+        if "abstained" in answer:
+            decoded["abstained"] = answer["abstained"]
+        decoded["scores"] = scores
+        return decoded
 
     def score(self, rows: Rows, predict: Predict) -> Scored:
         answers = answers_to(rows.records("text", "text_pair"), predict)
         if self.abstain_below is not None:
             return score_abstaining(rows, list(answers), self.labels)
-        return score(rows, answers, self.kind, self.labels, self.logit and not self.sigmoid)
+        raw_logit = self.logit and not self.sigmoid
+        return score(rows, answers, self.kind, self.labels, raw_logit)
 
-    def main_score(self, report: Row) -> str:
-        return "f1" if self.kind == MULTI_LABEL else super().main_score(report)
+    def main_score(self, report: Report) -> str:
+        if self.kind == MULTI_LABEL:
+            return "f1"
+        return super().main_score(report)
 
     def has_classes(self) -> bool:
         return self.kind != REGRESSION
@@ -347,4 +374,10 @@ class Classify(
     def agreement(self) -> Agreement:
         if self.kind == REGRESSION:
             return RANKS
-        return same("same labels", lambda row: set(row.get("labels", [row.get("label")])), 0.97)
+        return same("same labels", _labels_in, 0.97)
+
+
+def _labels_in(answer: Answer) -> set[str]:
+    if "labels" in answer:
+        return set(answer["labels"])
+    return {answer["label"]}

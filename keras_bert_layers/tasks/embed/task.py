@@ -29,7 +29,8 @@ from keras_bert_layers.tasks.abilities import (
     changed_options,
 )
 from keras_bert_layers.tasks.body import Body
-from keras_bert_layers.tasks.classify.labels import encode_targets, numeral
+from keras_bert_layers.tasks.classify.label_cells import numeral
+from keras_bert_layers.tasks.classify.labels import encode_targets
 from keras_bert_layers.tasks.classify.options import REGRESSION
 from keras_bert_layers.tasks.embed import losses, scores
 from keras_bert_layers.tasks.embed.options import EmbedOptions

@@ -3,9 +3,6 @@
 import re
 import unicodedata
 from functools import lru_cache
-from typing import Any
-
-Row = dict[str, Any]  # a row by role, an answer, or a report of scores
 
 PAIRS = [
     ("text", "textpair"),

@@ -4,7 +4,7 @@ Code that looks a key up by a computed name takes a `Mapping[str, object]`, whic
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypedDict, cast
+from typing import Any, TypedDict, cast
 
 
 class Row(TypedDict, total=False):
@@ -66,6 +66,11 @@ Report = dict[str, object]
 def with_roles(row: Mapping[str, object], roles: Iterable[str]) -> Row:
     """Return the part of a row that has these roles. Those that it lacks are left out."""
     return cast(Row, {role: row[role] for role in roles if role in row})
+
+
+def column_of(rows: Iterable[Mapping[str, object]], role: str) -> list[Any]:
+    """Return each row's value for one role."""
+    return [row[role] for row in rows]
 
 
 def figure(report: Mapping[str, object], name: str) -> float:

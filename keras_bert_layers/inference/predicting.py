@@ -7,7 +7,7 @@ import itertools
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -15,10 +15,10 @@ from keras_bert_layers.backend import HOST, keras, layers_within, tf
 from keras_bert_layers.checkpoints import GivenHead, load, load_as_stored
 from keras_bert_layers.checkpoints.families import Naming
 from keras_bert_layers.data import memory
-from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.opening import as_table, holds_table
 from keras_bert_layers.data.reading import stream_rows
 from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.data.types import Answer, Row, column_of
 from keras_bert_layers.devices.exactness import exact_float32
 from keras_bert_layers.devices.passes import Passes, chunking_for
 from keras_bert_layers.errors import InputError, UnknownArgument, argument, refuse_unknown
@@ -62,7 +62,7 @@ def predict(
     tokenizer: Tokenizer | None = None,
     precision: str | None = None,
     **columns: Any,
-) -> list[Row]:
+) -> list[Answer]:
     """Answer texts, with the very graph that an export serves.
 
     Args:
@@ -118,7 +118,7 @@ def predict(
         raise InputError('words must hold a list for each sentence, as in [["in", "Oslo"]].')
     rows = list(stream_rows(as_table(table, schema, keywords=given), schema))
     for name, column in columns_in(predictor.task).items():  # now, while rows have their numbers
-        column.tensor(name, [row[name] for row in rows])
+        column.tensor(name, column_of(rows, name))
     return list(progress("Predicting", predictor.stream(rows), unit="rows", total=len(rows)))
 
 
@@ -229,7 +229,7 @@ class Predictor:
             lost_text.require_readable(self.functions.setup.tokenizer, rows)
             return
         for texts in lost_text.sampled_texts(rows, SAMPLED_ROWS):
-            asked = (dict.fromkeys(self.inputs[DEFAULT], text) for text in texts)
+            asked = (cast(Row, dict.fromkeys(self.inputs[DEFAULT], text)) for text in texts)
             flagged = sum("unreadable" in answer for answer in self.stream(asked))
             if flagged > lost_text.MOST_UNKNOWN * len(texts):
                 raise InputError(
@@ -238,7 +238,7 @@ class Predictor:
                     "this text. Is it meant for this language?"
                 )
 
-    def stream(self, rows: Iterable[Row]) -> Iterator[Row]:
+    def stream(self, rows: Iterable[Row]) -> Iterator[Answer]:
         """Answer rows in order, holding only a few chunks of them at a time."""
         chunking = chunking_for(self.functions.device)
         asked, sent = itertools.tee(rows)
@@ -258,7 +258,7 @@ class Predictor:
     def _replies(self, chunk: list[Row]) -> list[dict[str, np.ndarray]]:
         """A signature's outputs for some rows: all at once, or in halves if they are too large."""
         further = columns_in(self.task)
-        columns = {name: [row[name] for row in chunk] for name in chunk[0]}
+        columns = {name: column_of(chunk, name) for name in chunk[0]}
         function = self.functions[self._signature(columns)]
         with tf.device(HOST):
             texts = {
@@ -286,7 +286,7 @@ class Predictor:
         middle = len(chunk) // 2
         return self._replies(chunk[:middle]) + self._replies(chunk[middle:])
 
-    def decode(self, outputs: Mapping[str, np.ndarray], asked: Iterator[Row]) -> Iterator[Row]:
+    def decode(self, outputs: Mapping[str, np.ndarray], asked: Iterator[Row]) -> Iterator[Answer]:
         """From a signature's dense outputs to one answer for each of the next rows."""
         columns = {
             name: x if self.keeps_arrays and name == "embedding" else _plain(x)
@@ -298,10 +298,10 @@ class Predictor:
         for number, values in enumerate(zip(*columns.values(), strict=True)):
             answer = self.task.decode(dict(zip(columns, values, strict=True)), next(asked))
             for name, column in added.items():
-                answer[name] = column[number]
+                answer[name] = column[number]  # type: ignore[literal-required]
             for name, column in flagged.items():
                 if column[number]:
-                    answer[name] = True
+                    answer[name] = True  # type: ignore[literal-required]
             yield answer
 
     def _signature(self, given: Iterable[str]) -> str:

@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 from keras_bert_layers.backend import HOST, keras, layers_within, tf
-from keras_bert_layers.data.names import Row
 from keras_bert_layers.devices.hardware import Device, device_holding
 from keras_bert_layers.devices.passes import Passes
 from keras_bert_layers.errors import InputError, argument
@@ -56,7 +55,7 @@ class Signatures:
         if pairs and "pairs" not in task.signatures():
             takes = " and ".join(task.signatures()[DEFAULT])
             raise InputError(f"{argument('pairs', True)} does not suit a model that takes {takes}.")
-        changes: Row = {"pairs": True} if pairs else {}
+        changes: dict[str, Any] = {"pairs": True} if pairs else {}
         if prompt is not None:
             signature_for(task, prompt)  # raises if the model has no such prompt
             changes["default_prompt"] = prompt

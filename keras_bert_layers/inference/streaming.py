@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from keras_bert_layers.data.names import Row
+from keras_bert_layers.data.types import Row
 from keras_bert_layers.devices.passes import Chunking
 
 Item = TypeVar("Item")

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.opening import as_table, is_file
 from keras_bert_layers.data.reading import read_rows, stream_rows
 from keras_bert_layers.data.table import Reading
+from keras_bert_layers.data.types import Row
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference.fusing import Fusable
 from keras_bert_layers.layers.base import Linear

@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Callable
 from functools import partial
+from typing import cast
 
 import numpy as np
 
 from keras_bert_layers.backend import keras, layers_within
-from keras_bert_layers.data.names import Row
 from keras_bert_layers.data.table import Reading
+from keras_bert_layers.data.types import Answer, Row
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.inference.manifest import MeasuredAgreement
@@ -68,7 +69,7 @@ class Comparison:
             measure=self.measure, value=value, calibrated_on=seen, compared_on=self.count
         )
 
-    def _outputs(self, name: str, signatures: Signatures) -> list[Row]:
+    def _outputs(self, name: str, signatures: Signatures) -> list[Answer]:
         if self.rows:
             return _answers(f"Comparing: {name}", signatures, self.rows)
         return _raw_outputs(signatures)
@@ -152,12 +153,12 @@ def _has_newer_block(model: keras.Model) -> bool:
     return bool(design.gated or design.relative or design.repeated)
 
 
-def _answers(label: str, signatures: Signatures, rows: list[Row]) -> list[Row]:
+def _answers(label: str, signatures: Signatures, rows: list[Row]) -> list[Answer]:
     predictor = Predictor(signatures.task, signatures)
     return list(progress(label, predictor.stream(rows), unit="rows", total=len(rows)))
 
 
-def _raw_outputs(signatures: Signatures) -> list[Row]:
+def _raw_outputs(signatures: Signatures) -> list[Answer]:
     """Return the model's outputs for the built-in texts, which may not be its kind of text.
 
     Logits that only rule a token out would swamp the others. And a head's lone number
@@ -168,5 +169,5 @@ def _raw_outputs(signatures: Signatures) -> list[Row]:
         outputs = samples.outputs_of(signatures, number)
         rows.append({name: x[x != PADDING_LOGIT] for name, x in outputs.items()})
     if all(x.size == 1 for x in rows[0].values()):
-        return [{name: np.concatenate([row[name] for row in rows]) for name in rows[0]}]
-    return rows
+        rows = [{name: np.concatenate([row[name] for row in rows]) for name in rows[0]}]
+    return cast(list[Answer], rows)  # like the answers of a user's own model

@@ -14,7 +14,7 @@ add_task(
     TaskEntry(
         EmbedOptions,
         _import_task,
-        summary="vectors for search, from pairs, triplets or judgements",
+        summary="vectors for search, from pairs, triplets or a dataset's folder",
         columns=("text", "text_pair", "negative", "label"),
         job_flags=("split",),
     )

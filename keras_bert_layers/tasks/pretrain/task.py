@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from inspect import signature
 from typing import Any, ClassVar
@@ -29,7 +28,16 @@ from keras_bert_layers.tasks.pretrain.options import PretrainOptions
 from keras_bert_layers.tasks.pretrain.scores import score_corpus
 from keras_bert_layers.tasks.pretrain.stored import STORED
 from keras_bert_layers.tasks.reply_size import within_limit
-from keras_bert_layers.tasks.task import Axis, Output, Prepared, Setup, Task, Tensors, text_or_pairs
+from keras_bert_layers.tasks.task import (
+    Axis,
+    Output,
+    Prepared,
+    Setup,
+    Task,
+    TensorRow,
+    Tensors,
+    text_or_pairs,
+)
 from keras_bert_layers.text.sentences import CHINESE
 
 CANDIDATES = 5
@@ -138,7 +146,7 @@ class Pretrain(PretrainOptions, Task, DrawsExamples, AdaptsCalibration):
         scores = tf.where(shown, pad_to(outputs["scores"], shape), 0.0)
         return outputs | {"tokens": tf.where(shown, tokens, ""), "scores": scores, "count": count}
 
-    def decode(self, answer: Mapping[str, Any], asked: Row) -> Answer:
+    def decode(self, answer: TensorRow, asked: Row) -> Answer:
         masks = []
         for index in range(answer["count"]):
             candidates = zip(answer["tokens"][index], answer["scores"][index], strict=True)

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -35,6 +34,7 @@ from keras_bert_layers.tasks.task import (
     Scored,
     Setup,
     Task,
+    TensorRow,
     Tensors,
     answers_to,
 )
@@ -108,7 +108,7 @@ class AnswerQuestions(QuestionOptions, Task):
         may_abstain = bool(self.allow_no_answer)
         return answers.best_answer(outputs, windows, context, self.max_answer_length, may_abstain)
 
-    def decode(self, answer: Mapping[str, Any], asked: Row) -> Answer:
+    def decode(self, answer: TensorRow, asked: Row) -> Answer:
         return Answer(
             answer=answer["answer"], start=answer["start"], end=answer["end"], score=answer["score"]
         )

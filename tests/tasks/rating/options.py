@@ -1,0 +1,11 @@
+from dataclasses import dataclass
+
+from keras_bert_layers.options import COUNT, option
+from keras_bert_layers.tasks.options import TaskOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class RatingOptions(TaskOptions):
+    name = "rating"
+
+    most_stars: int = option(5, "the best rating (5)", range=COUNT)

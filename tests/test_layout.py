@@ -70,6 +70,20 @@ def test_data_and_io_need_neither_tensorflow_nor_keras():
     assert not {"tensorflow", "keras"} & {name.partition(".")[0] for name in names}
 
 
+def test_no_annotation_imports_tensorflow():
+    """`backend.tf` imports it on first use, which Python's reading of an annotation would be."""
+    eager = []
+    for source, tree in TREES.items():
+        imported = set(imports(source))
+        if "keras_bert_layers.backend.tf" not in imported or "__future__.annotations" in imported:
+            continue
+        for node in ast.walk(tree):
+            annotation = getattr(node, "annotation", None) or getattr(node, "returns", None)
+            if annotation and re.search(r"(?<!['\w])tf\.", ast.unparse(annotation)):
+                eager.append(source)
+    assert sorted(set(eager)) == []
+
+
 def test_nothing_is_imported_by_a_computed_name():
     assert [
         name for name, code in SOURCES.items() if re.search("import_module|__import__", code)

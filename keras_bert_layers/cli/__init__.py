@@ -130,7 +130,8 @@ def _set_up_output() -> None:
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).addFilter(lambda record: record.levelno >= logging.ERROR)
     ours = logging.getLogger("keras_bert_layers")
-    ours.handlers, ours.propagate = [_Handler()], False
+    ours.handlers = [_Handler()]
+    ours.propagate = False
     ours.setLevel(logging.INFO)
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(encoding="utf-8")

@@ -104,7 +104,9 @@ def read_dev(
     _require_added_labels(start, as_read)
 
     trained_the_start = origins.was_trained_on(start.checkpoint, as_read)
-    rows, overlap = without_training_rows(as_read, as_read if trained_the_start else train)
+    if trained_the_start:
+        train = as_read
+    rows, overlap = without_training_rows(as_read, train)
     if overlap.is_whole and (options.calibrate_scores or options.min_precision):
         raise InputError(
             f"Every row of {rows.origin.name} is also a training row, and a threshold or a "

@@ -195,9 +195,8 @@ class Finetuning(Job):
     def set_up(self) -> Setup:
         start = self.start
         examples = examples_of(start.model, self.rows, self.options.class_weights)
-        self.training.settle_length(
-            start.model, examples, self.checkpoint if start.keeps_head else None
-        )
+        continued = self.checkpoint if start.keeps_head else None
+        self.training.settle_length(start.model, examples, continued)
         start.set_first_weights(self.rows, TrainingBatches({"x": Feed(examples, 1, None)}))
         setup = Setup(examples=examples, plan=self._plan(examples), data=self.data)
         if self.dev is None:
@@ -228,7 +227,8 @@ class Finetuning(Job):
     def report_again(self, results: Report) -> Report:
         had = results.get("min_precision")
         if had != self.options.min_precision:
-            flag = f"{'with' if had else 'without'} {argument('min_precision', had)}"
+            preposition = "with" if had else "without"
+            flag = f"{preposition} {argument('min_precision', had)}"
             out = self.training.folder.path
             raise InputError(f"The run in {out} has finished, {flag}. Name another folder.")
         return results

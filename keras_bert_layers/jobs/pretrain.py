@@ -160,7 +160,9 @@ class Corpus:
 
     def without(self, train: "Corpus") -> Self:
         files, overlap = without_training_files(self.files, train.files)
-        return replace(self, files=files, overlap=overlap if overlap.shared else None)
+        if not overlap.shared:
+            return self
+        return replace(self, files=files, overlap=overlap)
 
     @cached_property
     def is_tokenized(self) -> bool:
@@ -336,7 +338,9 @@ class Pretraining(Job):
         width = self.model.encoder.config.hidden_size
         if self.checkpoint is not None:
             rate = 1e-4 if width <= 512 else 3e-5
-            return rate_for_lora(rate) if self.recipe.lora else rate
+            if self.recipe.lora:
+                return rate_for_lora(rate)
+            return rate
         if self.options.recipe == "fast":
             return 0.32 / width
         return min(max(1e-3 * (128 / width) ** 1.3, 1e-4), 1e-3)
@@ -399,7 +403,8 @@ def _with_defaults(
         is_new_bert = not (continued or options.family)
         options = replace(options, neighbour_start=usual["neighbour_start"] and is_new_bert)
     if options.mask_rate is None:
-        options = replace(options, mask_rate=MASK_RATE if corpus.is_records else usual["mask_rate"])
+        mask_rate = MASK_RATE if corpus.is_records else usual["mask_rate"]
+        options = replace(options, mask_rate=mask_rate)
     return options
 
 

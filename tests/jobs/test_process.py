@@ -3,6 +3,7 @@
 import random
 from unittest import mock
 
+import keras as keras3
 import numpy as np
 import pytest
 
@@ -23,19 +24,24 @@ JOBS = {
 }
 
 
+def seed_both_kerases(seed):
+    keras3.utils.set_random_seed(seed)
+    keras.utils.set_random_seed(seed)
+
+
 def draws():
     """A number from each global generator."""
     initial = keras.initializers.RandomNormal()(())
-    tensors = initial, keras.random.uniform(()), tf.random.uniform(())
+    tensors = initial, keras3.random.uniform(()), tf.random.uniform(())
     return [random.random(), np.random.random(), *map(float, tensors)]
 
 
 @pytest.mark.parametrize("job", JOBS)
 def test_a_job_restores_the_generators_and_the_policy(job, tmp_path):
     model = kbl.QuestionAnswerer(small_encoder())
-    keras.utils.set_random_seed(7)
+    seed_both_kerases(7)
     expected = draws(), draws()
-    keras.utils.set_random_seed(7)
+    seed_both_kerases(7)
     first = draws()
     keras.mixed_precision.set_global_policy("mixed_bfloat16")
     try:

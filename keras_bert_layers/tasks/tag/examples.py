@@ -1,5 +1,7 @@
 """From texts with spans to windows of tokens with a head's targets."""
 
+from __future__ import annotations
+
 from itertools import chain
 
 import numpy as np

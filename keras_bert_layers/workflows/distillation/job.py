@@ -195,7 +195,8 @@ class Distillation(Job):
         teacher = Teacher(self.teacher, student, self.training, self.with_states)
         rows = Rows.of([{"target": None} | row for row in self.rows])
         examples, objective = _teaching(student).lesson(rows, student, teacher)
-        self.training.settle_length(student, examples, self.teacher if self.layers else None)
+        continued = self.teacher if self.layers else None
+        self.training.settle_length(student, examples, continued)
 
         steps = self.steps_in_epoch(examples)
         epochs = usual_epochs(student, steps)

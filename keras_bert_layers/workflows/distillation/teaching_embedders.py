@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import chain
 
 import numpy as np
+import tensorflow as tf
 
-from keras_bert_layers.backend import tf
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.schema import Schema
 from keras_bert_layers.data.types import Row, with_roles

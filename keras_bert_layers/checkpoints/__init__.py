@@ -89,7 +89,9 @@ def _load(
     lowercase: bool | None,
     read_adapter: Reader,
 ) -> OurModel:
-    given = os.fspath(source) if isinstance(source, str | os.PathLike) else type(source).__name__
+    given = type(source).__name__  # for a KerasHub model
+    if isinstance(source, str | os.PathLike):
+        given = os.fspath(source)
     name = without_secrets(given)
     with ExitStack() as stack:
         if not isinstance(source, str | os.PathLike):

@@ -163,7 +163,7 @@ def _batches(
 
 
 def examples_of(
-    model: keras.Model, rows: Rows, class_weights: str | Mapping[str | int, float] | None = None
+    model: keras.Model, rows: Rows, class_weights: str | Mapping[Any, float] | None = None
 ) -> Examples:
     """Return a task model's training data, from rows that have their targets."""
     examples = _weighted(model.task.examples(rows, model.tokenizer), rows)
@@ -179,7 +179,9 @@ def examples_of(
 def has_several_labels(model: keras.Model) -> bool:
     """Whether a row may have several labels. Raises if the model has no classes to weigh."""
     task = model.task
-    classes = task.classes_per_target() if isinstance(task, WeighsClasses) else None
+    classes = None
+    if isinstance(task, WeighsClasses):
+        classes = task.classes_per_target()
     if classes is None:
         raise InputError(f"This {type(model).__name__} has no classes to weigh.")
     return classes == "several"

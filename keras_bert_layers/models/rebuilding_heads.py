@@ -56,5 +56,7 @@ def with_dimensions(model: T, dimensions: int | None) -> T | TaskModel:
         return model
     if isinstance(model, TaskModel) and isinstance(model.task, CutsVectors):
         return with_task(model, model.task.with_dimensions(dimensions))
-    what = "an export, whose vectors are fixed" if is_file(model) else f"a {type(model).__name__}"
+    what = f"a {type(model).__name__}"
+    if is_file(model):
+        what = "an export, whose vectors are fixed"
     raise InputError(f"{argument('dimensions')} cuts an embedder's vectors, and this is {what}.")

@@ -107,6 +107,8 @@ class Classifier(TaskModel):
         if issubclass(task_class, BuildsOnModel):
             options_on_base = task_class.options_on(encoder, descriptions)
         if options_on_base is None:
+            if any(descriptions.values()):
+                raise InputError("This head reads no descriptions. Give a list of names.")
             super().__init__(encoder, **options)
             return
 

@@ -222,7 +222,9 @@ def changed_labels(old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
 
 def ready_to_abstain(task: Task, dev: Rows, precision: float) -> Task:
     """`Abstains.ready_to_abstain`, for any task. Raises for one that cannot abstain."""
-    ready = task.ready_to_abstain(dev, precision) if isinstance(task, Abstains) else None
+    ready = None
+    if isinstance(task, Abstains):
+        ready = task.ready_to_abstain(dev, precision)
     if ready is None:
         asked = argument("min_precision", precision)
         raise InputError(f"{asked} is for a model that chooses one class for each row.")

@@ -110,8 +110,10 @@ def tokenizer_of(model: keras.Model, given: Tokenizer | None) -> Tokenizer:
     """Return the tokenizer that was given, or else the first that the model's layers carry."""
     if given and preprocessors(model):
         raise InputError("This model's Preprocessor has its own tokenizer; leave out tokenizer=.")
-    layers = [*preprocessors(model), *layers_within(model)]
-    candidates = [given] if given else [getattr(layer, "tokenizer", None) for layer in layers]
+    candidates: list[object] = [given]
+    if not given:
+        layers = [*preprocessors(model), *layers_within(model)]
+        candidates = [getattr(layer, "tokenizer", None) for layer in layers]
     for candidate in candidates:
         if isinstance(candidate, Tokenizer):
             return candidate

@@ -35,7 +35,8 @@ def fits_scores(rows: Rows, is_logit: bool, told: str | None) -> bool:
     """Whether the labels suit a model with one output. A logit learns labels from 0 to 1."""
     if not all(isinstance(cell, str) for cell in rows["label"]):
         return False
-    cells = set(with_numbers_for_marks(rows)["label"] if is_logit else rows["label"])
+    numbered = with_numbers_for_marks(rows) if is_logit else rows
+    cells = set(numbered["label"])
     if not all(is_number(numeral(cell)) for cell in cells):
         if is_logit and len(set(map(key_of, cells))) == 2:
             raise InputError(

@@ -42,10 +42,11 @@ class _Cells:
 
     def undecided(self, key: str, one: str, other: str) -> InputError:
         """Return the error for a cell that has two readings, each a kind or a phrase."""
-        readings = [
-            f"{MEANINGS[reading]} ({argument('kind', reading)})" if reading in MEANINGS else reading
-            for reading in (one, other)
-        ]
+        readings = []
+        for reading in (one, other):
+            if reading in MEANINGS:
+                reading = f"{MEANINGS[reading]} ({argument('kind', reading)})"
+            readings.append(reading)
         cause = f"{quote(key)} could be {' or '.join(readings)}."
         return self.rows.error(self.first_row[key], cause)
 

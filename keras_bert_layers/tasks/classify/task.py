@@ -189,7 +189,10 @@ class Classify(
                 f"This model's output is a logit, so its labels must be from 0 to 1, and these are "
                 f"from {min(targets):g} to {max(targets):g}. Scale them, or train a new head."
             )
-        values = self._multi_hot(targets) if self.kind == MULTI_LABEL else tf.constant(targets)
+        if self.kind == MULTI_LABEL:
+            values = self._multi_hot(targets)
+        else:
+            values = tf.constant(targets)
         at_once = 64 if self.long_texts == "windows" else CHUNK  # each is padded to its longest
         return tokenized(self, tokenizer, rows["text"], rows.get("text_pair"), values, at_once)
 

@@ -1,7 +1,7 @@
 """An embedder's options."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.options import COUNT, Option, option
@@ -43,7 +43,7 @@ class EmbedOptions(TaskOptions):
         "mean", "default: an embedder's own, or else mean", choices=("cls", "mean", "max")
     )
     normalize: bool = True
-    dense: list[tuple[int, str]] = option([], traits=[STORED_IF_SET])  # units and activation
+    dense: list[Any] = option([], traits=[STORED_IF_SET])  # each is [units, activation]
     truncate_dim: int | None = option(None, traits=[STORED_IF_SET])
     prompts: dict[str, str] = option({}, traits=[STORED_IF_SET])
     default_prompt: str | None = option(None, traits=[STORED_IF_SET])

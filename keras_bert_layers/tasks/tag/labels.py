@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import chain, product
 from typing import NamedTuple
 
 from keras_bert_layers.data.formats.conll import Tags
@@ -155,37 +156,51 @@ def _check_scheme(rows: Rows, task: TagSet, uses: _Uses) -> None:
 
 
 def labels_for(task: TagSet, rows: Rows, texts: Sequence[Annotated]) -> list[str]:
-    """Those of a new model; or a trained one's, and after them any new ones in the same scheme."""
-    tags = sorted(set(tags_as_read(rows, task).values())) if "words" in rows else []
-    plain, name, types = not marks_spans(tags), rows.origin.name, _shown(rows.origin, texts)
+    """Return a new model's labels; or a trained one's, followed by any new ones."""
+    name = rows.origin.name
+    tags = []
+    if "words" in rows:
+        tags = sorted(set(tags_as_read(rows, task).values()))
+    of_single_words = not marks_spans(tags)
+    types = _log_types(rows.origin, texts)
     if task.labels:
-        if plain == task.marks_entities:
+        if of_single_words == task.marks_entities:
             raise InputError(
                 f"{name} has tags of another kind than the model's: {first_few(task.labels, 10)}."
             )
-        new = [kind for kind in types if kind not in task.types]
-        parsed = (parse_tag(label, True) for label in task.labels)
-        prefixes = dict.fromkeys(tag.prefix for tag in parsed if tag.type)
-        prefixed = any(label != OUTSIDE and has_prefix(label) for label in task.labels)
-        if task.head != "spans" and prefixed and not plain:
-            new = [f"{prefix}-{kind}" for kind in new for prefix in prefixes]
-        return [*task.labels, *new]
-    if plain and task.head == "spans":
+        return [*task.labels, *_new_labels(task, types)]
+
+    if of_single_words and task.head == "spans":
         raise InputError(f"{name} tags each word, so {argument('head', task.head)} has no use.")
-    if len(tags) < 2 if plain else not types:
+    too_few = len(tags) < 2 if of_single_words else not types
+    if too_few:
         found = f"only the tag {tags[0]}" if tags else "no entities"
         raise InputError(f"{name} has {found}. Is {argument('label')} the right column?")
-    if plain and all(tag.isdecimal() for tag in tags):
+    if not of_single_words:
+        return types if task.head == "spans" else schemes.labels_for(types)
+    if all(tag.isdecimal() for tag in tags):
         raise InputError(
             f"{name}: the tags are numbers, which may stand for entities or for single words. "
             f"Give their names, such as O and B-PER, with {argument('labels')}."
         )
-    return tags if plain else types if task.head == "spans" else schemes.labels_for(types)
+    return tags
 
 
-def _shown(origin: Origin, texts: Sequence[Annotated]) -> list[str]:
+def _new_labels(task: TagSet, types: Sequence[str]) -> list[str]:
+    """Return labels for the types that a trained model lacks, in that model's scheme."""
+    new = [kind for kind in types if kind not in task.types]
+    prefixed = any(label != OUTSIDE and has_prefix(label) for label in task.labels)
+    if task.head == "spans" or not (prefixed and task.marks_entities):
+        return new
+    parsed = [parse_tag(label, True) for label in task.labels]
+    prefixes = dict.fromkeys(tag.prefix for tag in parsed if tag.type)
+    return [f"{prefix}-{kind}" for kind, prefix in product(new, prefixes)]
+
+
+def _log_types(origin: Origin, texts: Sequence[Annotated]) -> list[str]:
     """Show the data as it was understood. Returns its types."""
-    counts = Counter(entity.type for row in texts for entity in row.entities)
+    entities = chain.from_iterable(text.entities for text in texts)
+    counts = Counter(entity.type for entity in entities)
     each = first_few([f"{kind} {count:,}" for kind, count in counts.most_common()], 30)
     log.info("%s: %d texts, with %s.", origin.name, len(texts), each or "no entities")
     for row in texts[:3]:

@@ -46,7 +46,7 @@ def finetune(
     keep_head: bool | None = None,
     calibrate_scores: bool = False,
     min_precision: float | None = None,
-    class_weights: str | Mapping[str, float] | None = None,
+    class_weights: str | Mapping[str | int, float] | None = None,
     **settings: Any,
 ) -> Report:
     """Fine-tune a model, as `kbl finetune` does. The same call again resumes.

@@ -199,7 +199,7 @@ class FinetuneOptions:
         "go on from the model's own head, with any new labels; by default, if it fits",
         switch=True,
     )
-    class_weights: str | Mapping[str, float] | None = option(
+    class_weights: str | Mapping[str | int, float] | None = option(
         None, "balanced, or as in spam=5,ham=1", parse=parse_class_weights, metavar="W"
     )
     calibrate_scores: bool = option(

@@ -54,7 +54,7 @@ def usual_rate(model: keras.Model) -> float:
     rate = next(rate for widest, rate in RATES.items() if width <= widest)
     if model.encoder.has_lora:
         rate = rate_for_lora(rate)
-    return rate * model.task.rate_factor
+    return rate * model.rate_factor()
 
 
 def rate_for_lora(rate: float) -> float:

@@ -71,11 +71,12 @@ class WithSteps(WithOptions):
         """
         as_given: KerasArguments = dict(kwargs, loss=loss, accumulate=accumulate, dropout=dropout)
         own_objective = self._own_objective()
+        own_loss, own_weights = self.default_loss()
         if isinstance(loss, Objective):  # a job's, which takes the place of the task's
             own_objective = loss
+            own_loss, own_weights = loss.as_keras
             loss = None
         self._refuse_beside_own_loss(own_objective, loss, kwargs)
-        own_loss, own_weights = own_objective.as_keras if own_objective else (None, None)
         loss = compiling.on_logits(loss, own_loss)
         loss_weights = kwargs.get("loss_weights")
         if loss is None:
@@ -115,6 +116,17 @@ class WithSteps(WithOptions):
         with self._scope():
             steps = Steps(objective, accumulate, has_metrics, jit_compile, dropout)
         set_untracked(self, training_steps=steps)
+
+    def default_loss(self) -> tuple[object, object]:
+        """Return the loss and the loss weights that `compile` uses when it is given none."""
+        objective = self._own_objective()
+        if objective is None:
+            return None, None
+        return objective.as_keras
+
+    def rate_factor(self) -> float:
+        """Return what the usual learning rate is multiplied by for this head."""
+        return self.task.rate_factor
 
     def _own_objective(self) -> Objective | None:
         return self.task.objective()

@@ -25,6 +25,7 @@ from keras_bert_layers.errors import InputError, UnknownArgument, argument, refu
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.inference.loading import LoadedSignatures, load_signatures
 from keras_bert_layers.inference.manifest import find_export, read_manifest
+from keras_bert_layers.inference.runner import TRACING
 from keras_bert_layers.inference.signatures import OVERFLOW, Signatures, device_of_model
 from keras_bert_layers.inference.streaming import chunks_of, in_threads
 from keras_bert_layers.io.digests import digest
@@ -172,7 +173,18 @@ class Predictor:
                 f"{model.source or 'This encoder'} has no head to predict with: filling masks "
                 f"needs {missing}. Fine-tune it, or for vectors wrap it in kbl.Embedder."
             )
-        # Tracing takes a second or two, so the last graph stays with its model, until that changes.
+        with TRACING:
+            return cls._of_model(model, tokenizer, max_length, precision)
+
+    @classmethod
+    def _of_model(
+        cls,
+        model: keras.Model,
+        tokenizer: Tokenizer | None,
+        max_length: int | None,
+        precision: str | None,
+    ) -> Predictor:
+        """Tracing takes a second or two, so a model keeps its last graph until it changes."""
         key = id(tokenizer), max_length, precision, repr(getattr(model, "task", None))
         last = getattr(model, "_predictor", lambda: None)()
         if last and last.key == key and last.adapters == _adapters_of(last.blocks):

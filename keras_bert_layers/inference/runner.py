@@ -6,6 +6,7 @@ each of which would make the host wait for the device.
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -32,6 +33,8 @@ WIDTHS = (16, 32, 48, *sizes_to(1 << 20, 32, 4)[1:])  # to which rows are padded
 SHORT = 64  # below this length, attention over padding costs less than another pass would
 SPLIT_TOKENS = 512  # from here, two halves at once gain more than reading the weights twice costs
 ROW_NUMBERS = "row numbers"  # kept beside the outputs of the passes
+# Tracing in a precision changes the model's layers meanwhile, which no other trace may see.
+TRACING = threading.RLock()
 
 Step = Callable[[Tensors], Tensors]
 
@@ -220,7 +223,7 @@ class Runner:
         if structure is not None and not by_name:
             inputs = tf.nest.pack_sequence_as(structure, [inputs[n] for n in self.input_names])
         in_precision = computing_in(self.passes.precision, [self.model])
-        with using_kernels(kernels or self.kernels), in_precision:
+        with TRACING, using_kernels(kernels or self.kernels), in_precision:
             outputs = self.model(inputs, training=False)
         if isinstance(outputs, list | tuple):
             outputs = {f"output_{index}": x for index, x in enumerate(outputs)}

@@ -171,7 +171,7 @@ class Parts:
         check_version(record, FORMAT_VERSION, self.folder)
         before = record.get("settings", {})
         if before.get("model") != settings["model"]:
-            raise self.refusal("with another model, length or prompt")
+            raise self.refusal("with another model, length, prompt or precision")
         # A part's name identifies its rows, so an input may be renamed, or its URL signed anew.
         count = len(before.get("inputs", settings["inputs"]))
         if count != len(settings["inputs"]):

@@ -6,6 +6,7 @@ import copy
 import itertools
 import logging
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -25,6 +26,7 @@ from keras_bert_layers.errors import InputError, UnknownArgument, argument, refu
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.inference.loading import LoadedSignatures, load_signatures
 from keras_bert_layers.inference.manifest import find_export, read_manifest
+from keras_bert_layers.inference.mixed_rows import refuse_mixed_rows
 from keras_bert_layers.inference.runner import TRACING
 from keras_bert_layers.inference.signatures import OVERFLOW, Signatures, device_of_model
 from keras_bert_layers.inference.streaming import chunks_of, in_threads
@@ -40,7 +42,7 @@ from keras_bert_layers.models.kinds import task_named
 from keras_bert_layers.models.precision import check_precision
 from keras_bert_layers.models.rebuilding_heads import with_dimensions
 from keras_bert_layers.models.surgery import on_host
-from keras_bert_layers.models.task_model import TaskModel
+from keras_bert_layers.models.task_model import OurModel, TaskModel
 from keras_bert_layers.tasks import lost_text
 from keras_bert_layers.tasks.abilities import TakesWords, signature_for
 from keras_bert_layers.tasks.custom import columns_in
@@ -72,8 +74,8 @@ def predict(
         text: a string or a list of them; or a table, as `kbl.dataset` takes it. A file is a `Path`.
         max_length: tokens in a row or window; by default the model's.
         tokenizer: for a model of your own that carries none.
-        precision: "mixed_float16" or "mixed_bfloat16" is several times as fast on a GPU, once XLA
-            has compiled the model. By default a model computes as it was built: in exact float32.
+        precision: "mixed_float16" or "mixed_bfloat16" is meant for many rows on a GPU, as XLA
+            first compiles the model. By default a model computes as it was built: in exact float32.
         **columns: `text_pair` beside `text`; or `question` and `context`; or for a Tagger
             `words`, a list for each sentence. For an Embedder, `prompt`, the name of one of its
             prompts or "none"; `dimensions`, to cut its vectors to so many values; or `labels` and
@@ -193,6 +195,13 @@ class Predictor:
         answering = on_host(model)
         passes = Passes.on(device_of_model(answering), precision)
         functions = Signatures(answering, tokenizer, max_length, passes=passes)
+        if not isinstance(model, OurModel):
+            exact = functions
+            if passes.compiled:
+                exact = Signatures(answering, tokenizer, max_length, passes=Passes(passes.device))
+            # The model may reject made-up values of its further inputs, and yet take the real ones.
+            with suppress(tf.errors.InvalidArgumentError), exact_float32():
+                refuse_mixed_rows(exact)
         blocks = [layer for layer in layers_within(model) if isinstance(layer, EncoderBlock)]
         traced = _Traced(key, blocks, _adapters_of(blocks), cls(functions.task, functions))
         set_untracked(model, _predictor=lambda: traced)  # Keras would walk a tuple

@@ -149,7 +149,7 @@ def answering(parser: argparse.ArgumentParser) -> None:
 
 
 def precision(parser: argparse.ArgumentParser) -> None:
-    halved = "half precision is several times as fast on a GPU, once it is compiled (float32)"
+    halved = "half precision is for many rows on a GPU, as it is compiled first (float32)"
     parser.add_argument("--precision", choices=PRECISIONS, help=halved)
 
 

@@ -1,19 +1,18 @@
 """Made-up requests for a model that is being exported: to warm it up, and to try it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import tensorflow as tf
 
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.inference.compiled_runner import CompiledRunner
+from keras_bert_layers.inference.mixed_rows import LONGER, further_samples, refuse_mixed_rows
 from keras_bert_layers.inference.signatures import Signatures
 from keras_bert_layers.serving.loader import Values
 from keras_bert_layers.tasks.task import DEFAULT
 
 SAMPLE = "A short [MASK] to warm up with. 这是一句话。"
-SHORT = "a"
-LONGER = "The tea in Oslo is very good, and so is the coffee. " * 2
 VARIED = (
     SAMPLE,
     LONGER,
@@ -32,7 +31,7 @@ def outputs_of(signatures: Signatures, number: int) -> dict[str, np.ndarray]:
     """Return the model's own floats for one of `VARIED`. A second text is the one before it."""
     names = signatures.inputs[DEFAULT]
     texts = {name: [VARIED[number - place]] for place, name in enumerate(names)}
-    values = texts | _further_inputs(signatures, [VARIED[number]])
+    values = texts | further_samples(signatures, [VARIED[number]])
     inputs = {name: tf.constant(values[name]) for name in names}
     outputs = signatures.run.forward(signatures.task.prepare(signatures.setup, inputs).inputs)
     return {name: x.numpy() for name, x in outputs.items() if x.dtype.is_floating}
@@ -43,7 +42,7 @@ def sample_requests(signatures: Signatures) -> dict[str, Mapping[str, Values]]:
     tokens = signatures.setup.tokenizer(SAMPLE, max_length=8)
     values: dict[str, Values] = {name: x.numpy() for name, x in tokens.items()}
     values["mask_positions"] = np.ones((1, 1), np.int32)
-    values |= _further_inputs(signatures, [SAMPLE])
+    values |= further_samples(signatures, [SAMPLE])
     requests: dict[str, Mapping[str, Values]] = {}
     for signature in signatures.names:
         inputs = signatures[signature].structured_input_signature[1]
@@ -84,39 +83,4 @@ def try_out(signatures: Signatures, ours: bool) -> None:
         if ours and not all(np.isfinite(x).all() for x in numbers):
             raise InputError("Nothing is exported, as the model's answers are not finite numbers.")
     if not ours:
-        _refuse_mixed_rows(signatures)
-
-
-def _refuse_mixed_rows(signatures: Signatures) -> None:
-    """Refuse a model whose answer to a row changes when a longer row pads it."""
-
-    def first_row(*texts: str) -> dict[str, np.ndarray]:
-        values = _further_inputs(signatures, texts)
-        inputs = {name: tf.constant(values.get(name, texts)) for name in signatures.inputs[DEFAULT]}
-        return {name: x[0].numpy() for name, x in signatures[DEFAULT](**inputs).items()}
-
-    alone = first_row(SHORT)
-    padded = first_row(SHORT, LONGER)
-    margin = 1e-3 if signatures.embedding.compute_dtype == "float32" else 5e-2
-
-    def same(a: np.ndarray, b: np.ndarray) -> bool:
-        if np.shape(a) == np.shape(b) and np.asarray(a).dtype.kind == "f":
-            return np.allclose(a, b, margin, margin, equal_nan=True)
-        return np.array_equal(a, b)
-
-    changed = [name for name in alone if not same(alone[name], padded[name])]
-    if changed:
-        raise InputError(
-            f"A row's {' and '.join(changed)} depends on the other rows in its batch. Usually a "
-            "layer reads the padding: GlobalMaxPooling1D, for one, ignores the mask. "
-            "kbl.Embedder pools over real tokens."
-        )
-
-
-def _further_inputs(signatures: Signatures, texts: Sequence[str]) -> dict[str, Values]:
-    """Make a row for each text, of the inputs that no tokenizer gives."""
-    inputs: dict[str, Values] = {}
-    for name, column in signatures.run.further.items():
-        rows = [column.sample(text) for text in texts]
-        inputs[name] = rows if column.dtype == "string" else np.array(rows)
-    return inputs
+        refuse_mixed_rows(signatures)

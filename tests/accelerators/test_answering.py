@@ -1,6 +1,7 @@
 """Answering as on a GPU: wide passes, half precision, threads, and too little memory."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from keras_bert_layers.inference import predicting, signatures
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.layers.lanes import fill_lanes
 from tests.accelerators.answers import TASKS, model_of, overflowing, rows_for, share_that_agrees
-from tests.helpers import NEWER, slow_except
+from tests.helpers import NEWER, slow_except, small_encoder
 from tests.serving.support import difference
 
 CASES = [f"{task}:bert" for task in TASKS] + [f"embed:{family}" for family in NEWER]
@@ -170,3 +171,20 @@ def test_each_command_that_answers_takes_a_precision(tmp_path, kbl_command, monk
     kbl_command("evaluate", model, pairs, *half)
     kbl_command("mine", model, "--train", pairs, "--out", tmp_path / "mined.jsonl", *half)
     assert used == [("mixed_bfloat16", True)] * 3
+
+
+@pytest.mark.slow
+@pytest.mark.traced
+def test_threads_that_ask_for_different_precisions_leave_the_model_in_float32():
+    model = kbl.Embedder(small_encoder(num_layers=1))
+    [expected] = one_by_one(model, ["good tea"])
+
+    def embed(precision):
+        return kbl.predict(model, "good tea", precision=precision)[0]["embedding"]
+
+    precisions = ["mixed_float16", None, "mixed_bfloat16", "mixed_float16"]
+    with ThreadPoolExecutor(len(precisions)) as pool:
+        vectors = list(pool.map(embed, precisions))
+    np.testing.assert_allclose(vectors[1], expected, atol=1e-5)
+    np.testing.assert_allclose(vectors, [expected] * len(precisions), atol=0.1)
+    np.testing.assert_array_equal(one_by_one(model, ["good tea"]), [expected])

@@ -123,6 +123,15 @@ def test_a_preprocessor_gives_the_tokenizers_pairs():
     assert (flat(model(texts)) == flat(expected)).all()
 
 
+@pytest.mark.parametrize("precision", [None, "mixed_float16"])
+def test_pooling_that_reads_padding_does_not_predict(precision):
+    encoder = small_encoder(num_layers=1)
+    pooled = layers.GlobalMaxPooling1D()(encoder.output["sequence_output"])
+    model = keras.Model(encoder.input, pooled)
+    with pytest.raises(kbl.InputError, match="A row's output depends on the other rows"):
+        kbl.predict(model, "tea", tokenizer=encoder.tokenizer, precision=precision)
+
+
 def test_pooling_that_reads_padding_is_not_exported(tmp_path):
     encoder = small_encoder(num_layers=1)
     pooled = layers.GlobalMaxPooling1D()(encoder.output["sequence_output"])

@@ -9,7 +9,7 @@ from keras_bert_layers.data.label_names import read_labels
 from keras_bert_layers.data.opening import as_table, is_file
 from keras_bert_layers.data.reading import read_rows
 from keras_bert_layers.data.rows import Rows
-from keras_bert_layers.data.table import Reading
+from keras_bert_layers.data.table import Listed, Reading
 from keras_bert_layers.data.types import Report, figure
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference.predicting import Predictor, opened
@@ -101,11 +101,7 @@ def evaluate(
     """
     columns = {"text": text, "text_pair": text_pair, "negative": negative, "label": label}
     columns |= {"question": question, "context": context}
-    if not (labels is None or is_file(labels)):
-        raise InputError(
-            "labels is a file. To give a list, score kbl.Classifier(embedder, labels)."
-        )
-    listed = read_labels(labels) if labels else None
+    listed = listed_labels(labels)
     settings: Settings = {
         "encoding": encoding,
         "labels": listed,
@@ -119,19 +115,18 @@ def evaluate(
         raise InputError(f"{argument('overwrite')} goes with {argument('errors')}.")
     guard = guard_for([path, labels], [model, rerank], overwrite)
     write_errors = table_writer(errors, guard) if errors else None
-    score = _scoring_for({"rerank": rerank, "run": run}, precision, guard)
+    score = scoring_for({"rerank": rerank, "run": run}, precision, guard)
 
-    model = with_dimensions(opened(model, listed, kind), dimensions)
-    if kind is not None or use_of_labels(model):
-        model = with_labels(model, listed, kind)
+    model = as_scored(opened(model, listed, kind), dimensions, listed, kind)
     if isinstance(model, TaskModel) and isinstance(model.task, DrawsExamples):
         given = {**columns, "errors": errors, "labels": labels, "offsets": offsets, "split": split}
-        _refuse_beside_corpus(given | {"rerank": rerank, "run": run})
-        with computing_in(precision, [model]):
-            return model.task.score_corpus(model, path, max_length, reading)
+        refuse_beside_corpus(given | {"rerank": rerank, "run": run})
+        scoring = model.task.scoring_corpus(model, path, max_length, reading)
+        with computing_in(precision, [model]), scoring as score_corpus:
+            return score_corpus()
 
     predictor_of = partial(Predictor.of, model, max_length=max_length, precision=precision)
-    rows, predictor = _rows_and_predictor(model, predictor_of, path, reading)
+    rows, predictor = rows_and_predictor(model, predictor_of, path, reading)
     scored = score(rows, predictor)
     scored.warn_of_collapse()
     if write_errors:
@@ -139,7 +134,25 @@ def evaluate(
     return scored.report
 
 
-def _refuse_beside_corpus(keywords: Mapping[str, object]) -> None:
+def listed_labels(labels: PathLike | None) -> Listed | None:
+    if not (labels is None or is_file(labels)):
+        raise InputError(
+            "labels is a file. To give a list, score kbl.Classifier(embedder, labels)."
+        )
+    return read_labels(labels) if labels else None
+
+
+def as_scored(
+    model: keras.Model | PathLike, dimensions: int | None, listed: Listed | None, kind: str | None
+) -> keras.Model | PathLike:
+    """Return the model that these keywords ask to score. It shares the given one's weights."""
+    model = with_dimensions(model, dimensions)
+    if kind is not None or use_of_labels(model):
+        return with_labels(model, listed, kind)
+    return model
+
+
+def refuse_beside_corpus(keywords: Mapping[str, object]) -> None:
     for name, value in keywords.items():
         if value is not None and name != "text":
             raise InputError(
@@ -147,7 +160,7 @@ def _refuse_beside_corpus(keywords: Mapping[str, object]) -> None:
             )
 
 
-def _rows_and_predictor(
+def rows_and_predictor(
     model: keras.Model | PathLike,
     predictor_of: Callable[[], Predictor],
     data: object,
@@ -187,7 +200,7 @@ def _write_errors(write: Write, rows: Rows, scored: Scored) -> None:
     write(beside_kept(wrong), column_names)
 
 
-def _scoring_for(keywords: Mapping[str, object], precision: str | None, guard: Guard) -> ScoreRows:
+def scoring_for(keywords: Mapping[str, object], precision: str | None, guard: Guard) -> ScoreRows:
     """Return the way of scoring that a workflow's keywords ask for, or else the usual one."""
     for offer in WORKFLOW_SCORING:
         score = offer({**keywords, "precision": precision}, guard)

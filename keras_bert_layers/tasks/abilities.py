@@ -6,7 +6,8 @@ Code above `tasks/` asks whether a task has an ability, and never which task it 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Literal, Self
 
 from keras_bert_layers.backend import keras, tf
@@ -64,10 +65,10 @@ class DrawsExamples(ABC):
         """Return the training data, given the arguments of `kbl.dataset`."""
 
     @abstractmethod
-    def score_corpus(
+    def scoring_corpus(
         self, model: keras.Model, corpus: object, max_length: int | None, reading: Reading
-    ) -> Report:
-        """Return the model's losses on examples that are drawn from held-out text."""
+    ) -> AbstractContextManager[Callable[[], Report]]:
+        """Read held-out text, and give a function that scores the model's present weights on it."""
 
 
 class Calibrates(ABC):

@@ -2,6 +2,8 @@
 
 import logging
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -30,10 +32,11 @@ MAX_BATCHES = 200
 QUICK_BATCHES = 10
 
 
-def score_corpus(
+@contextmanager
+def scoring_corpus(
     model: keras.Model, corpus: object, max_length: int | None, reading: Reading
-) -> Report:
-    """Return a Pretrainer's losses and accuracies on files, a table or a list of documents."""
+) -> Iterator[Callable[[], Report]]:
+    """Read files, a table or a list of documents. Yield what scores a Pretrainer on them."""
     with tempfile.TemporaryDirectory() as store:
         options = _corpus_keywords(corpus, reading, store)
         options["max_length"] = max_length
@@ -47,7 +50,7 @@ def score_corpus(
             )
             model = model.with_nsp(False)
             held_out = examples(model, **options)
-        return CorpusScorer(model, held_out).final()
+        yield CorpusScorer(model, held_out).final
 
 
 def _corpus_keywords(corpus: object, reading: Reading, store: str) -> dict[str, Any]:

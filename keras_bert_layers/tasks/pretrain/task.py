@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from inspect import signature
 from typing import Any, ClassVar
@@ -25,7 +27,7 @@ from keras_bert_layers.tasks.abilities import AdaptsCalibration, DrawsExamples
 from keras_bert_layers.tasks.body import Body
 from keras_bert_layers.tasks.pretrain import examples
 from keras_bert_layers.tasks.pretrain.options import PretrainOptions
-from keras_bert_layers.tasks.pretrain.scores import score_corpus
+from keras_bert_layers.tasks.pretrain.scores import scoring_corpus
 from keras_bert_layers.tasks.pretrain.stored import STORED
 from keras_bert_layers.tasks.reply_size import within_limit
 from keras_bert_layers.tasks.task import (
@@ -95,10 +97,10 @@ class Pretrain(PretrainOptions, Task, DrawsExamples, AdaptsCalibration):
             keywords["text"] = [row.get("words", row.get("text")) for row in rows]
         return examples.examples(model, **keywords)
 
-    def score_corpus(
+    def scoring_corpus(
         self, model: keras.Model, corpus: object, max_length: int | None, reading: Reading
-    ) -> Report:
-        return score_corpus(model, corpus, max_length, reading)
+    ) -> AbstractContextManager[Callable[[], Report]]:
+        return scoring_corpus(model, corpus, max_length, reading)
 
     def objective(self) -> Objective:
         losses = {"mlm_logits": CrossEntropy()}

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -23,6 +23,7 @@ from keras_bert_layers.fitting.reporting import Reporter
 from keras_bert_layers.fitting.run_folder import RunFolder
 from keras_bert_layers.fitting.steps import Steps
 from keras_bert_layers.fitting.workers import Workers
+from keras_bert_layers.metrics.directions import Direction, direction_of
 
 log = logging.getLogger(__name__)
 
@@ -38,10 +39,11 @@ class Validation:
 
     Attributes:
         score: is called `every` so many steps.
-        main: names the score that decides. A loss is better when it is lower.
+        main: names the score that decides.
         data: a fingerprint of held-out data that may change when the run resumes.
         scores_start: whether the model can answer before any training, and so may be the best.
         by_epoch: whether `every` is an epoch.
+        directions: those that the task declares for its scores.
     """
 
     score: Callable[[], Scores]
@@ -51,6 +53,20 @@ class Validation:
     data: str | None = None
     scores_start: bool = False
     by_epoch: bool = True
+    directions: Mapping[str, Direction] = field(default_factory=dict)
+
+    def merit(self, scores: Scores) -> float:
+        """Return the main score, with such a sign that higher is better. NaN is the worst."""
+        main = self.main({name: x for name, x in scores.items() if name != "step"})
+        direction = direction_of(main, self.directions)
+        if direction is None:
+            raise TrainingError(
+                f"The score {main} chooses the best weights, and it is not known whether higher "
+                f'is better. Give the task directions = {{"{main}": "max"}}, or "min".'
+            )
+        if math.isnan(scores[main]):
+            return -math.inf
+        return scores[main] if direction == "max" else -scores[main]
 
 
 @dataclass(frozen=True)
@@ -143,9 +159,8 @@ class Supervisor(keras.callbacks.Callback):
         scored = [scores for scores in self.history["dev"] if scores["step"] not in self._lost]
         if not (self.validation and scored):
             return None
-        main = self.validation.main({k: x for k, x in scored[0].items() if k != "step"})
-        sign = -1 if main.endswith("loss") else 1
-        return max(scored, key=lambda x: (sign * x[main], x.get("accuracy", 0), x["step"] > 0))
+        merit = self.validation.merit
+        return max(scored, key=lambda x: (merit(x), x.get("accuracy", 0), x["step"] > 0))
 
     def restore_best(self) -> None:
         best = self.best

@@ -22,6 +22,7 @@ from keras_bert_layers.fitting.batching import CHUNK, Examples, collect
 from keras_bert_layers.fitting.objectives import Objective
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.metrics.agreement import COSINE, Agreement
+from keras_bert_layers.metrics.directions import Direction
 from keras_bert_layers.tasks.body import Body, Layers
 from keras_bert_layers.tasks.frequencies import Targets
 from keras_bert_layers.tasks.inputs import Column
@@ -191,11 +192,13 @@ class Answering(TaskOptions):
         lists: the tensors of an answer whose width is `Setup.results_width`.
         nested: the fields of an answer that are whole answers themselves.
         sample: a text to try the model with.
+        directions: "min" or "max" for each score whose name `metrics/directions.py` does not know.
     """
 
     lists: ClassVar[tuple[str, ...]] = ()
     nested: ClassVar[tuple[str, ...]] = ()
     sample: ClassVar[str] = "Ada Lovelace was born in London."
+    directions: ClassVar[Mapping[str, Direction]] = {}
 
     def signatures(self) -> dict[str, tuple[str, ...]]:
         """Return the inputs of each way of asking."""

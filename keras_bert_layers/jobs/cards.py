@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 from keras_bert_layers.data.types import Report
 from keras_bert_layers.jobs.recipes import Settings
@@ -11,17 +11,6 @@ from keras_bert_layers.tasks.abilities import DrawsExamples, Prompts
 from keras_bert_layers.tasks.task import DEFAULT
 
 MOST_LABELS = 200
-
-
-def plain_scores(report: Mapping[str, object], prefix: str = "") -> Report:
-    """Flatten a report to its numbers and intervals. Those of single classes are left out."""
-    found: Report = {}
-    for name, value in report.items():
-        if isinstance(value, Mapping) and name != "classes":
-            found |= plain_scores(value, f"{prefix}{name}.")
-        elif isinstance(value, int | float | str) or name.endswith("_interval"):
-            found[prefix + name] = value
-    return found
 
 
 def card_for(model: TaskModel, facts: Settings) -> str:

@@ -14,12 +14,12 @@ from keras_bert_layers.jobs import origins
 from keras_bert_layers.jobs.heads import Start
 from keras_bert_layers.jobs.overlap import Overlap, without_training_rows
 from keras_bert_layers.jobs.recipes import FinetuneOptions
+from keras_bert_layers.jobs.scorers import score_model
 from keras_bert_layers.metrics.classes import abridged
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.tasks.abilities import Abstains, Calibrates, ready_to_abstain
 from keras_bert_layers.tasks.lost_text import require_readable
-from keras_bert_layers.tasks.scoring import ready_to_score, score_rows
-from keras_bert_layers.tasks.task import Scored
+from keras_bert_layers.tasks.scoring import ready_to_score
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Dev:
         return None
 
     def score(self) -> Report:
-        return abridged(self._scored(self._rows_with_known_labels()).report)
+        return abridged(score_model(self.model, self._rows_with_known_labels()).report)
 
     def finish(self, step: object) -> Report:
         """Fit what was asked for to the weights that were kept. Returns the run's results."""
@@ -56,7 +56,7 @@ class Dev:
             fitted |= self._calibrate()
         if self.options.min_precision:
             fitted |= self._fit_abstaining(self.options.min_precision)
-        scored = self._scored(self.rows)
+        scored = score_model(self.model, self.rows)
         scored.warn_of_collapse()
         return {"step": step} | abridged(scored.report) | fitted
 
@@ -74,9 +74,6 @@ class Dev:
         assert isinstance(model.task, Abstains)
         model.task = model.task.abstaining(rows, Predictor.of(model), precision)
         return {"min_precision": precision, "abstain_below": model.abstain_below}
-
-    def _scored(self, rows: Rows) -> Scored:
-        return score_rows(self.model.task, rows, Predictor.of(self.model))
 
     def _rows_with_known_labels(self) -> Rows:
         """Leave out the rows that are only there to be declined."""

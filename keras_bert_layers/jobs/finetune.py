@@ -23,15 +23,13 @@ from keras_bert_layers.jobs.dev_rows import Dev, read_dev
 from keras_bert_layers.jobs.heads import Start, model_to_finetune, start_from
 from keras_bert_layers.jobs.plans import Plan
 from keras_bert_layers.jobs.recipes import RECIPE_KEYWORDS, FinetuneOptions, Recipe, Settings
+from keras_bert_layers.jobs.scorers import READING
 from keras_bert_layers.jobs.skeleton import Identity, Job, Setup, usual_epochs
 from keras_bert_layers.models.compiling import usual_rate
 from keras_bert_layers.models.datasets import examples_of
 from keras_bert_layers.models.feeds import Feed
 from keras_bert_layers.models.task_model import OurModel, TaskModel
 from keras_bert_layers.models.training_batches import TrainingBatches
-
-COLUMNS = ("text", "text_pair", "negative", "label", "question", "context")
-READING = (*COLUMNS, "labels", "encoding", "offsets", "split")
 
 
 def finetune(

@@ -41,6 +41,7 @@ from keras_bert_layers.jobs.recipes import (
     Settings,
     Trait,
 )
+from keras_bert_layers.jobs.scorers import plain_scores
 from keras_bert_layers.models.feeds import Feed
 from keras_bert_layers.models.fingerprint import saved_digest
 from keras_bert_layers.models.precision import computing_in
@@ -233,7 +234,8 @@ class Training:
 
         if validation:
             as_served = computing_in("float32", [model])
-            validation = replace(validation, score=as_served(validation.score))
+            score = as_served(validation.score)
+            validation = replace(validation, score=score, directions=model.task.directions)
         state = _state_of(model, stepper)
         saving = self._saving(plan, save_last)
         supervisor = Supervisor(
@@ -371,7 +373,7 @@ class Training:
             "weights": saved_digest(model),
             "settings": {name: value for name, value in settings.items() if value is not None},
             "versions": provenance.versions(),
-            "scores": cards.plain_scores(results),
+            "scores": plain_scores(results),
         }
 
 

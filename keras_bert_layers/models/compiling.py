@@ -195,8 +195,8 @@ def refuse_tag_counts(task: Task, metrics: object) -> None:
         if THRESHOLDED.fullmatch(_name(metric)) or CURVES.fullmatch(_name(metric)):
             raise InputError(
                 f"The metric {_shown(metric)} would count single tags, O among them, and not "
-                "entities. Leave it out: kbl.evaluate gives the precision, recall and F1 of "
-                "entities."
+                "entities. Leave it out: the callback kbl.Scores logs the precision, recall and F1 "
+                "of entities in each epoch, and kbl.evaluate gives them afterwards."
             )
 
 

@@ -41,16 +41,28 @@ def scoring_corpus(
         options = _corpus_keywords(corpus, reading, store)
         options["max_length"] = max_length
         try:
-            held_out = examples(model, **options)
+            score = CorpusScorer(model, examples(model, **options)).final
         except TooFewDocuments:
             log.warning(
                 "The model has only pretraining heads, so %s is read as a corpus. It has too few "
                 "documents to score next sentence prediction.",
                 corpus if is_file(corpus) else "this",
             )
-            model = model.with_nsp(False)
-            held_out = examples(model, **options)
-        yield CorpusScorer(model, held_out).final
+            score = _scorer_without_nsp(model, options)
+        yield score
+
+
+def _scorer_without_nsp(model: keras.Model, options: dict[str, Any]) -> Callable[..., Report]:
+    """Score the masked LM alone, through a copy of its head that follows the model's own."""
+    alone = model.with_nsp(False)
+    scorer = CorpusScorer(alone, examples(alone, **options))
+
+    def score() -> Report:
+        for copy, own in zip(alone.head["mlm"].weights, model.head["mlm"].weights, strict=True):
+            copy.assign(own.numpy())
+        return scorer.final()
+
+    return score
 
 
 def _corpus_keywords(corpus: object, reading: Reading, store: str) -> dict[str, Any]:

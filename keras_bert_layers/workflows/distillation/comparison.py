@@ -14,12 +14,11 @@ from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.types import Answer, Report, Row
 from keras_bert_layers.errors import argument
 from keras_bert_layers.inference.predicting import Predictor
-from keras_bert_layers.jobs.cards import plain_scores
 from keras_bert_layers.jobs.overlap import Overlap, without_training_rows
+from keras_bert_layers.jobs.scorers import plain_scores, score_model
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.tasks.abilities import Calibrates
 from keras_bert_layers.tasks.lost_text import require_readable
-from keras_bert_layers.tasks.scoring import score_rows
 from keras_bert_layers.workflows.distillation.rows import inputs_of, is_labelled
 
 log = logging.getLogger(__name__)
@@ -73,10 +72,10 @@ class Comparison:
 
     def score(self) -> Report:
         """Score the student by labels if enough rows have them, or else by the teacher."""
-        predictor = Predictor.of(self.student)
         if len(self.scored) >= FEWEST_SCORED:
-            return plain_scores(score_rows(self.student.task, self.scored, predictor).report)
-        return {"agreement": self._agreement(list(predictor.stream(self.texts)))}
+            return plain_scores(score_model(self.student, self.scored).report)
+        answers = Predictor.of(self.student).stream(self.texts)
+        return {"agreement": self._agreement(list(answers))}
 
     def main_score(self, report: Report) -> str:
         if "agreement" in report:
@@ -110,7 +109,7 @@ class Comparison:
             "rows_per_second": rows_per_second,
         }
         if self.scored:
-            scored = score_rows(model.task, self.scored, Predictor.of(model))
+            scored = score_model(model, self.scored)
             scored.warn_of_collapse()
             report |= plain_scores(scored.report)
         return report

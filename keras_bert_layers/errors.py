@@ -12,6 +12,36 @@ _LOGIN = re.compile(r"(?<=://)(?:[^\s/?]*|[^\s/:@\[]*:(?!\d+/|:)[^\s?@]*)@")
 _BEFORE_QUERY = r"(?i:https?)://[^\s?]*(?=\?)|://[^\n?]{0,1024}(?=\?[\w.%-]+=)"
 _QUERY = re.compile(rf"({_BEFORE_QUERY})\S*?(?=[.,:;)'\"]*(?:\s|$))")
 
+# Our arguments, and what they are called in transformers, in Google's BERT and by habit.
+_OTHER_NAMES = {
+    "accumulate": "gradient_accumulation gradient_accumulation_steps grad_accum",
+    "against": "baseline compare versus vs",
+    "batch_size": "bs train_batch_size per_device_train_batch_size",
+    "checkpoint_every": "save_steps save_checkpoints_steps",
+    "dev": "val valid validation validation_file validation_split dev_file eval_file eval",
+    "epochs": "num_epochs num_train_epochs",
+    "input": "file input_file data",
+    "label": "label_column label_column_name",
+    "labels": "num_labels num_classes classes candidate_labels zero_shot",
+    "learning_rate": "lr",
+    "lowercase": "do_lower_case uncased",
+    "max_length": "sequence_length max_seq_length max_seq_len seq_len",
+    "model": "model_name_or_path checkpoint init_checkpoint student",
+    "out": "output output_dir output_file out_dir",
+    "patience": "early_stopping early_stopping_patience",
+    "precision": "fp16 bf16 half dtype mixed_precision int8 quantize quantization",
+    "remat": "gradient_checkpointing",
+    "size": "vocab_size",
+    "steps": "max_steps num_train_steps",
+    "strategy": "device devices gpu gpus tpu use_tpu",
+    "text": "column text_column text_column_name",
+    "to": "format",
+    "train": "train_file data dataset input file",
+    "warmup": "warmup_ratio warmup_steps warmup_proportion num_warmup_steps",
+    "whole_words": "whole_word_masking do_whole_word_mask",
+    "xla": "jit jit_compile compile",
+}
+
 
 def without_secrets(text: str) -> str:
     """Remove each URL's user, password and query from a text, as any may be a credential."""
@@ -88,15 +118,26 @@ class UnknownArgument(InputError, TypeError):
     """A keyword argument is not one that the function or class takes."""
 
 
+def probably_meant(name: str, known: Collection[str]) -> str | None:
+    """Return the known name that another library's name, an abbreviation or a typo stands for."""
+    for ours, others in _OTHER_NAMES.items():
+        if ours in known and name in others.split():
+            return ours
+    longer = [candidate for candidate in known if candidate.startswith(name)]
+    if longer:
+        return min(longer, key=len)
+    nearest = difflib.get_close_matches(name, known, n=1, cutoff=0.7)
+    return nearest[0] if nearest else None
+
+
 def refuse_unknown(given: Iterable[str], known: Collection[str], owner: str) -> None:
     """Raise for the first unknown keyword, and suggest the one that was probably meant."""
-    synonyms = {"num_labels": "labels", "num_classes": "labels", "sequence_length": "max_length"}
     for name in given:
         if name in known:
             continue
-        nearest = difflib.get_close_matches(synonyms.get(name, name), known, n=1)
-        if nearest:
-            advice = f"Did you mean `{nearest[0]}=`?"
+        meant = probably_meant(name, known)
+        if meant:
+            advice = f"Did you mean `{meant}=`?"
         else:
             advice = f"It takes {', '.join(known)}."
         raise UnknownArgument(f"{owner} has no argument `{name}=`. {advice}")

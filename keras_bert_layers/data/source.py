@@ -165,11 +165,7 @@ class InputFile(Origin):
             )
         if self._given_encoding is None:
             return self._detected_encoding()
-        try:
-            "".encode(self._given_encoding)
-        except (LookupError, ValueError) as error:
-            given = argument("encoding", self._given_encoding)
-            raise InputError(f"{given} is unknown. Try utf-8, gb18030 or cp1252.") from error
+        check_encoding(self._given_encoding)
         return self._given_encoding
 
     def _detected_encoding(self) -> str:
@@ -243,3 +239,11 @@ class _Replay(io.RawIOBase):
 
     def readinto(self, buffer: "WriteableBuffer") -> int:
         return self._taken.readinto(buffer) or self._rest.readinto1(buffer)
+
+
+def check_encoding(name: str) -> None:
+    try:
+        "".encode(name)
+    except (LookupError, ValueError) as error:
+        given = argument("encoding", name)
+        raise InputError(f"{given} is unknown. Try utf-8, gb18030 or cp1252.") from error

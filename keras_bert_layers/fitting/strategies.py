@@ -9,6 +9,7 @@ import tensorflow as tf
 from keras_bert_layers.backend import LEGACY, Tensor
 from keras_bert_layers.devices.hardware import warn_of_unusable_gpu
 from keras_bert_layers.errors import InputError, needing_extra
+from keras_bert_layers.fitting.options import check_strategy
 from keras_bert_layers.fitting.workers import cluster_size
 
 log = logging.getLogger(__name__)
@@ -32,6 +33,7 @@ def strategy(name: str = "auto") -> tf.distribute.Strategy:
         ...     model = kbl.Classifier(kbl.load("google/bert_uncased_L-2_H-128_A-2").encoder, 2)
         ...     model.compile(kbl.optimizer(3e-4, steps=100))
     """
+    check_strategy(name)
     if name.partition(":")[0] != "tpu":
         warn_of_unusable_gpu()
     gpus = tf.config.get_visible_devices("GPU")
@@ -40,7 +42,7 @@ def strategy(name: str = "auto") -> tf.distribute.Strategy:
     kind, _, detail = name.partition(":")
     if name == "one":
         return tf.distribute.get_strategy()
-    if kind == "mirrored" and (not detail or (detail.isdigit() and int(detail) > 0)):
+    if kind == "mirrored":
         if not gpus:
             log.warning("TensorFlow has no GPU, so the strategy %s runs on the CPU.", name)
         device_type = "GPU" if gpus else "CPU"
@@ -49,11 +51,7 @@ def strategy(name: str = "auto") -> tf.distribute.Strategy:
         if not cluster_size():
             raise InputError("The multi-worker strategy needs a cluster in TF_CONFIG.")
         return _join_cluster(bool(gpus))
-    if kind == "tpu" and detail:
-        return _connect_to_tpu(detail)
-    raise InputError(
-        f"Unknown strategy {name!r}; use auto, one, mirrored, mirrored:N, multi-worker or tpu:NAME."
-    )
+    return _connect_to_tpu(detail)
 
 
 def _automatic(gpus: int) -> str:

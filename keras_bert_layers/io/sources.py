@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from keras_bert_layers.errors import InputError
+from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.io import archives, hub
 from keras_bert_layers.io.model_files import (
     ADAPTER_CONFIG,
@@ -45,7 +45,7 @@ def opened(
         ):
             yield copy
         return
-    path = _local(source)
+    path = local_path(source, revision)
     if path is None:
         yield hub.fetch(str(source), revision, weights)
     elif revision is not None:
@@ -102,7 +102,7 @@ def _fetch(url: Url, folder: Path, weights: bool) -> Path:
     return url.download(folder / url.name)
 
 
-def _local(source: PathLike) -> Path | None:
+def local_path(source: PathLike, revision: str | None = None) -> Path | None:
     """Return the path that `source` names, or None when it may be a name on the Hub."""
     path = Path(os.fspath(source).removeprefix("file://")).expanduser()
     try:
@@ -110,9 +110,14 @@ def _local(source: PathLike) -> Path | None:
             return path
     except OSError as error:
         raise InputError(f"Cannot read {source}: {error.strerror}.") from error
+    missing = f"There is no file or folder {source or repr(source)}."
     named = isinstance(source, str) and _HUB_NAME.fullmatch(source)
-    # Where its first part is a folder here, a/b/c is a mistyped path and no Hub model's subfolder.
-    inside_ours = len(path.parts) > 2 and Path(path.parts[0]).is_dir()
-    if named and path.suffix not in _FILE_ENDINGS and not inside_ours:
-        return None
-    raise InputError(f"There is no file or folder {source or repr(source)}.")
+    if not named or path.suffix in _FILE_ENDINGS:
+        raise InputError(missing)
+    first = Path(path.parts[0])
+    if revision is None and first.is_dir():  # as in runs/typo. Only a Hub name has a revision
+        raise InputError(
+            f"{missing} As {first} is a folder here, the Hub was not asked. For a model on the "
+            f"Hub, give {argument('revision', 'main')}, or work in another folder."
+        )
+    return None

@@ -89,7 +89,7 @@ def finetune(
         class_weights=class_weights,
     )
     if dev is None:
-        _refuse_what_needs_dev(options)
+        options.refuse_what_needs_dev()
     recipe = Recipe.among(settings)
     return Finetuning(kind, model, train, dev, options, settings).run(out, recipe)
 
@@ -239,15 +239,6 @@ class Finetuning(Job):
         if start.keeps_head:
             rate = min(rate, _earlier_rate(start.model, self.recipe))
         return self.plan(steps * self.recipe.batch_size, epochs, rate, start.model.max_length)
-
-
-def _refuse_what_needs_dev(options: FinetuneOptions) -> None:
-    if options.patience:
-        raise InputError(f"Early stopping needs {argument('dev')}.")
-    if options.calibrate_scores:
-        raise InputError(f"{argument('calibrate_scores', True)} needs {argument('dev')}.")
-    if options.min_precision is not None:
-        raise InputError(f"{argument('min_precision')} needs {argument('dev')}.")
 
 
 def _as_flag_gives(value: object) -> object:

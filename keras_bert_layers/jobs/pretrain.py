@@ -120,16 +120,14 @@ def pretrain(
         whole_words=whole_words,
     )
     continued = model is not None
-    _refuse_mixed_starts(options, asked, continued)
+    options.refuse_mixed_starts(asked, continued)
 
     folder = place_of(out)
     train = Corpus.find(corpus, folder)
     held_out = None
     if dev is not None:
         held_out = Corpus.find(dev, folder).without(train)
-    if not asked.steps and (not asked.epochs or train.is_records):
-        for_text = f"for text, {argument('epochs')} will also do"
-        raise InputError(f"Say how long to train with {argument('steps')}; {for_text}.")
+    asked.require_length(has_epochs=not train.is_records)
 
     recipe = recipe or _usual_recipe(folder, continued)
     options = _with_defaults(options, recipe, continued, train)
@@ -361,22 +359,6 @@ class Pretraining(Job):
         log.info("The %s recipe: %s", settings["recipe"], shown)
         passes = plan.steps * self.recipe.batch_size / self.examples.size
         log.info("The run sees its corpus about %s times.", f"{float(f'{passes:.2g}'):,g}")
-
-
-def _refuse_mixed_starts(options: PretrainingOptions, recipe: Recipe, continued: bool) -> None:
-    """Check that the options are all for a new model, or all for one that is continued."""
-    afresh = bool(options.vocab)
-    if continued == afresh or afresh != bool(options.size):
-        to_start = f"{argument('vocab')} and {argument('size')} to start afresh"
-        raise InputError(f"Give either {argument('model')} to continue, or {to_start}.")
-    if continued and options.family:
-        raise InputError(f"{argument('family')} is for a new model, and this one has its own.")
-    if options.neighbour_start and (continued or options.family == "modernbert"):
-        raise InputError(f"{argument('neighbour_start', True)} is for a new BERT, so leave it out.")
-    if recipe.lora and not continued:
-        raise InputError(
-            f"{argument('lora')} adapts a trained model: name one with {argument('model')}."
-        )
 
 
 def _usual_recipe(out: Place, continued: bool) -> str:

@@ -11,7 +11,7 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, Self
 
 from keras_bert_layers.errors import InputError, argument
-from keras_bert_layers.fitting.options import ALGORITHMS, BETA_2
+from keras_bert_layers.fitting.options import ALGORITHMS, BETA_2, STRATEGIES
 from keras_bert_layers.models.config import PRECISIONS, SIZES
 from keras_bert_layers.options import (
     COUNT,
@@ -82,68 +82,121 @@ class Trait(Enum):
 class Recipe:
     """The options of every job that trains. None leaves the choice to the job."""
 
-    epochs: int | None = option(None, "passes over the data", range=COUNT, traits=[Trait.LENGTH])
-    steps: int | None = option(None, "or batches", range=COUNT, traits=[Trait.LENGTH])
-    batch_size: int = option(32, "over all replicas (32)", range=COUNT)
-    learning_rate: float | None = option(None, "the peak; by default to suit the model", range=RATE)
+    epochs: int | None = option(
+        None,
+        "Passes over the data. Default: 3, or up to 40 for a small file. Pretraining has no "
+        "default, and needs this or --steps.",
+        range=COUNT,
+        traits=[Trait.LENGTH],
+    )
+    steps: int | None = option(
+        None,
+        "Optimizer steps to train for, in place of --epochs.",
+        range=COUNT,
+        traits=[Trait.LENGTH],
+    )
+    batch_size: int = option(32, "Rows in a batch, over all devices. Default: 32.", range=COUNT)
+    learning_rate: float | None = option(
+        None,
+        "The peak learning rate. Default: by the model's width and the task; for fine-tuning a "
+        "classifier, 3e-4 for BERT-Tiny and 3e-5 for BERT-base.",
+        range=RATE,
+    )
     warmup: float | None = option(
-        None, "the share of the steps in which the learning rate rises", range=FRACTION
+        None, "The share of the steps in which the learning rate rises from 0.", range=FRACTION
     )
     hold: float | None = option(
-        None, "the share for which it then stays, before it falls", range=FRACTION
+        None,
+        "The share of the steps in which the learning rate stays at its peak, before it decays.",
+        range=FRACTION,
     )
-    weight_decay: float | None = option(None, "of matrices", range=FRACTION)
+    weight_decay: float | None = option(
+        None, "Weight decay, of matrices but not of biases or norms.", range=FRACTION
+    )
     layer_decay: float = option(
         1.0,
-        "the learning rate's share in the last block, and again in each below it (1)",
+        "Layer-wise learning rate decay: the last layer gets F times the rate, and each layer "
+        "below it F times that. Default: 1.",
         range=RATE,
         metavar="F",
     )
     lora: int | None = option(
         None,
-        "freeze the encoder and train adapters of this rank, which --out/adapter gets too",
+        "Freeze the encoder, and train LoRA adapters of this rank. The run's adapter/ folder gets "
+        "them in PEFT's format. Default: train all the weights.",
         range=COUNT,
         metavar="RANK",
     )
     optimizer: str | None = option(
         None,
-        "lamb is for batches of thousands, and muon for training from scratch",
+        "The optimizer. LAMB is for batches of thousands, and Muon for pretraining from scratch.",
         choices=ALGORITHMS,
     )
-    beta_2: float | None = option(None, "Adam's second beta", range=FRACTION)
+    beta_2: float | None = option(None, "Adam's second beta.", range=FRACTION)
     dropout: float | None = option(
-        None, "for this run; the saved model keeps its own", range=FRACTION
+        None, "The dropout rate for this run. The saved model keeps its own.", range=FRACTION
     )
-    max_length: int | None = option(None, "tokens in a row or window", range=COUNT)
-    seed: int = option(0, "of the first weights, the order of the rows and dropout (0)", range=SEED)
+    max_length: int | None = option(
+        None,
+        "The maximum sequence length, in tokens. Default: the model's, but 384 for question "
+        "answering, 512 for a model that takes thousands, and 128 in pretraining.",
+        range=COUNT,
+    )
+    seed: int = option(
+        0, "The random seed of new weights, shuffling and dropout. Default: 0.", range=SEED
+    )
     precision: str = option(
         "auto",
-        "auto takes mixed_bfloat16 with XLA where that is faster, and else float32 (auto)",
+        "Train in float32 or in mixed precision. Default: auto, which takes mixed_bfloat16 on a "
+        "TPU, and on a recent GPU if the run is long enough to repay compiling.",
         choices=("auto", *PRECISIONS),
     )
-    accumulate: int = option(1, "gradient accumulation: run each batch in N pieces", range=COUNT)
-    lowercase: bool | None = option(None, "override the model's casing", switch=True)
+    accumulate: int = option(
+        1,
+        "Gradient accumulation: run each batch in N pieces, for the same update in less memory. "
+        "Default: 1.",
+        range=COUNT,
+    )
+    lowercase: bool | None = option(
+        None,
+        "Whether to lower-case the text. Default: as the model's tokenizer does, or yes if its "
+        "vocabulary has no capitals.",
+        switch=True,
+    )
     # A run knows its model by the weights, whatever their revision.
     revision: str | None = option(
-        None, "the model's branch, tag or commit on the Hub", traits=[Trait.PER_WORKER]
+        None,
+        "The model's branch, tag or commit on the Hugging Face Hub. Default: main.",
+        metavar="NAME",
+        traits=[Trait.PER_WORKER],
     )
     strategy: str = option(
-        "auto", "one, mirrored, mirrored:N, multi-worker or tpu:NAME", traits=[Trait.PER_WORKER]
+        "auto",
+        f"The tf.distribute strategy: {STRATEGIES}. Default: auto, which uses every GPU, and any "
+        "cluster in TF_CONFIG.",
+        metavar="NAME",
+        traits=[Trait.PER_WORKER],
     )
     xla: bool | None = option(
         None,
-        "compile the step; by default on a GPU, if the run is long enough to repay it",
+        "Compile the training step with XLA. Default: on a GPU, if the run is long enough to "
+        "repay it.",
         switch=True,
         traits=[Trait.MAY_CHANGE],
     )
     remat: bool | None = option(
         None,
-        "gradient checkpointing: compute each block twice, in far less memory; by default if "
-        "memory would run short",
+        "Gradient checkpointing: compute each layer twice, in far less memory. Default: only if a "
+        "batch would not fit the device.",
         switch=True,
         traits=[Trait.MAY_CHANGE],
     )
-    checkpoint_every: int = option(1000, "steps (1000)", range=COUNT, traits=[Trait.MAY_CHANGE])
+    checkpoint_every: int = option(
+        1000,
+        "Steps between the checkpoints from which a stopped run resumes. Default: 1000.",
+        range=COUNT,
+        traits=[Trait.MAY_CHANGE],
+    )
 
     def __post_init__(self) -> None:
         if self.epochs is not None and self.steps is not None:
@@ -158,6 +211,12 @@ class Recipe:
     @classmethod
     def names_with(cls, trait: Trait) -> list[str]:
         return [name for name, own in declared_options(cls).items() if trait in own.traits]
+
+    def require_length(self, has_epochs: bool = True) -> None:
+        """Check that the run's length is given, for a job that has no usual one."""
+        if not self.steps and not (self.epochs and has_epochs):
+            for_text = f"for text, {argument('epochs')} will also do"
+            raise InputError(f"Say how long to train with {argument('steps')}; {for_text}.")
 
     def with_defaults(self, defaults: Settings) -> Self:
         """Fill in what is not given. Another warm-up leaves the start of the decay where it was."""
@@ -189,27 +248,40 @@ class FinetuneOptions:
     """What fine-tuning takes beside a `Recipe`."""
 
     patience: int | None = option(
-        None, "early stopping: stop after N epochs with no better score", range=COUNT
+        None,
+        "Early stopping: stop after N epochs with no better score on --dev. Default: run every "
+        "epoch.",
+        range=COUNT,
     )
     freeze: int | None = option(
-        None, "leave the embeddings and N blocks unchanged", parse=int, metavar="N"
+        None,
+        "Freeze the embeddings and the lowest N layers. Default: freeze nothing.",
+        parse=int,
+        metavar="N",
     )
     keep_head: bool | None = option(
         None,
-        "go on from the model's own head, with any new labels; by default, if it fits",
+        "Go on from the model's own trained head, with any new labels added. Default: if that "
+        "head fits the data.",
         switch=True,
     )
     class_weights: str | Mapping[str | int, float] | None = option(
-        None, "balanced, or as in spam=5,ham=1", parse=parse_class_weights, metavar="W"
+        None,
+        "Weigh the classes in the loss: balanced, or by name, as in spam=5,ham=1. Default: equal "
+        "weights.",
+        parse=parse_class_weights,
+        metavar="W",
     )
     calibrate_scores: bool = option(
         False,
-        "fit a temperature to --dev, and for multi-label a threshold for each label",
+        "Calibrate the scores on --dev by temperature scaling. For multi-label, also tune each "
+        "label's threshold.",
         switch=True,
     )
     min_precision: float | None = option(
         None,
-        "abstain on the least sure rows, so that the other answers have this precision",
+        "Abstain on the least confident rows, so that the other answers have this precision on "
+        "--dev, such as 0.9. Default: answer every row.",
         range=FRACTION,
         metavar="P",
     )
@@ -217,32 +289,71 @@ class FinetuneOptions:
     def __post_init__(self) -> None:
         check_options(self)
 
+    def refuse_what_needs_dev(self) -> None:
+        if self.patience:
+            raise InputError(f"Early stopping needs {argument('dev')}.")
+        if self.calibrate_scores:
+            raise InputError(f"{argument('calibrate_scores', True)} needs {argument('dev')}.")
+        if self.min_precision is not None:
+            raise InputError(f"{argument('min_precision')} needs {argument('dev')}.")
+
 
 @dataclass(frozen=True, kw_only=True)
 class PretrainingOptions:
     """What pretraining takes beside a `Recipe`. None leaves the choice to the named `recipe`."""
 
-    vocab: PathLike | None = option(None, "start afresh with this vocabulary", metavar="DIR")
-    size: str | None = option(None, "and this size", choices=tuple(SIZES))
+    vocab: PathLike | None = option(
+        None,
+        "Train from scratch, with this vocabulary from kbl vocab or from a model. Needs --size.",
+        metavar="DIR",
+    )
+    size: str | None = option(
+        None,
+        "The size of a model that is trained from scratch. Needs --vocab.",
+        choices=tuple(SIZES),
+    )
     family: str | None = None
     recipe: str | None = option(
         None,
-        "the defaults of other flags: fast from scratch, and paper with --model",
+        "The set of defaults for the optimizer and masking; paper is the BERT paper's. Default: "
+        "fast from scratch, and paper with --model.",
         choices=tuple(RECIPES),
     )
     nsp: bool = option(True, switch=True)
     frequency_bias: bool | None = option(
-        None, "start a new masked LM's bias at the log of each token's frequency", switch=True
+        None,
+        "Start a new masked LM's bias at the log of each token's frequency. Default: in the fast "
+        "recipe.",
+        switch=True,
     )
     neighbour_start: bool | None = option(
         None,
-        "in a new BERT, start two heads of each lower block looking at a token's two neighbours",
+        "In a new BERT, start two attention heads of each lower layer at a token's neighbours. "
+        "Default: in the fast recipe.",
         switch=True,
     )
     mask_rate: float | None = option(
-        None, "the share of the tokens that are masked (the recipe's)", range=FRACTION, metavar="R"
+        None, "The share of the tokens that are masked.", range=FRACTION, metavar="R"
     )
-    whole_words: bool = option(False, "mask all the pieces of a word together", switch=True)
+    whole_words: bool = option(
+        False, "Whole word masking: mask all the pieces of a word together.", switch=True
+    )
 
     def __post_init__(self) -> None:
         check_options(self)
+
+    def refuse_mixed_starts(self, recipe: Recipe, continued: bool) -> None:
+        """Check that the options are all for a new model, or all for one that is continued."""
+        afresh = bool(self.vocab)
+        if continued == afresh or afresh != bool(self.size):
+            to_start = f"{argument('vocab')} and {argument('size')} to start afresh"
+            raise InputError(f"Give either {argument('model')} to continue, or {to_start}.")
+        if continued and self.family:
+            raise InputError(f"{argument('family')} is for a new model, and this one has its own.")
+        if self.neighbour_start and (continued or self.family == "modernbert"):
+            given = argument("neighbour_start", True)
+            raise InputError(f"{given} is for a new BERT, so leave it out.")
+        if recipe.lora and not continued:
+            raise InputError(
+                f"{argument('lora')} adapts a trained model: name one with {argument('model')}."
+            )

@@ -1,5 +1,6 @@
 """Writing a SavedModel that stock TF Serving can serve: raw text in, final answers out."""
 
+import inspect
 import json
 import math
 import os
@@ -16,7 +17,7 @@ from keras_bert_layers.backend import HOST, keras, layers_within
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.devices.exactness import exact_float32
 from keras_bert_layers.devices.passes import Passes
-from keras_bert_layers.errors import InputError, argument
+from keras_bert_layers.errors import InputError, UnknownArgument, argument, refuse_unknown
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.inference.fusing import Fusable
 from keras_bert_layers.inference.manifest import (
@@ -48,6 +49,7 @@ from keras_bert_layers.serving.inspection import nodes_of
 from keras_bert_layers.serving.instructions import BATCHING, BATCHING_PARAMETERS
 from keras_bert_layers.serving.loader import Request
 from keras_bert_layers.serving.narrowing import half_agreement, narrowed
+from keras_bert_layers.serving.options import in_place_of_batch
 from keras_bert_layers.serving.publishing import add_version
 from keras_bert_layers.serving.samples import sample_requests, shape_requests, try_out
 from keras_bert_layers.serving.warmup import WARMUP, write_warmup
@@ -217,9 +219,10 @@ def _calibration_reading(
     reading: Mapping[str, str | int | None], calibrate: CalibrationData | None
 ) -> Reading:
     """Check the keywords that say how to read a file of calibration texts."""
-    for name in reading:
-        if name not in READING:
-            raise TypeError(f"export() got an unexpected keyword argument {name!r}")
+    if "batch" in reading:
+        raise UnknownArgument(in_place_of_batch())
+    named = [name for name in inspect.signature(export).parameters if name != "reading"]
+    refuse_unknown(reading, [*named, *READING], "kbl.export")
     given = {name: value for name, value in reading.items() if value is not None}
     if given and not isinstance(calibrate, str | os.PathLike):
         raise InputError(f"{argument(min(given))} is for a file given as {argument('calibrate')}.")

@@ -8,10 +8,9 @@ import tensorflow as tf
 from keras_bert_layers.backend import keras, layers_within
 from keras_bert_layers.devices.hardware import Device
 from keras_bert_layers.devices.passes import Passes
-from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.layers.block import EncoderBlock
-from keras_bert_layers.models.config import EXPORT_PRECISIONS, TARGETS
+from keras_bert_layers.serving.options import INT8, check_choices
 
 # What the kernels of each precision need of a CPU, beside x86-64.
 X86_NEEDS = {
@@ -45,36 +44,17 @@ def choose(
     calibrated: bool,
 ) -> Target:
     """Check the arguments of `export`, and return the target that they mean."""
-    _check_choice("precision", precision, EXPORT_PRECISIONS)
-    _check_choice("target", target, TARGETS)
-    int8 = precision in ("int8", "int8_bfloat16")
+    check_choices(target, precision, xla, calibrated)
     if target is None:
-        target = "x86" if int8 else "portable"
+        target = "x86" if precision in INT8 else "portable"
     if target == "gpu" and precision is None:
         precision = _half_precision_for(model)
-    if int8 and target != "x86":
-        raise InputError(f"int8 runs only on x86-64; leave out {argument('target', target)}.")
-    if int8 and not calibrated:
-        both = f"{argument('precision', precision)} and {argument('calibrate')}"
-        raise InputError(f"{both} go together: int8 needs texts like those that it will serve.")
-    if calibrated and precision in (None, "float32"):
-        raise InputError(
-            f"{argument('calibrate')} is for int8 or half precision; give {argument('precision')}."
-        )
     if target == "gpu":
         return Target(target, [], Passes.on(ANY_GPU, precision, compiled=xla is not False))
     if target == "portable":
         return Target(target, [], Passes(precision=precision, compiled=bool(xla)))
-    if xla or precision == "mixed_float16":
-        for_gpus = argument("xla", True) if xla else argument("precision", precision)
-        raise InputError(f"{for_gpus} is for GPUs, and does not go with x86 or int8 exports.")
     cpu.require([cpu.X86], "Such an export")
     return Target(target, [cpu.X86, *X86_NEEDS[precision or "float32"]], Passes())
-
-
-def _check_choice(name: str, value: str | None, known: Sequence[str]) -> None:
-    if value is not None and value not in known:
-        raise InputError(f"{argument(name)} must be one of {', '.join(known)}; not {value!r}.")
 
 
 def _half_precision_for(model: keras.Model) -> str:

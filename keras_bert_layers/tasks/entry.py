@@ -22,6 +22,7 @@ class TaskEntry:
         summary: the help of `kbl finetune NAME`. A task with None is not fine-tuned.
         columns: the roles whose columns that command's flags can name.
         job_flags: the keywords of `kbl.finetune` that suit only some tasks, and suit this one.
+        example_file: the training file in that command's example.
     """
 
     options: type[TaskOptions]
@@ -29,6 +30,7 @@ class TaskEntry:
     summary: str | None = None
     columns: tuple[str, ...] = ("text", "label")
     job_flags: tuple[str, ...] = ()
+    example_file: str = "train.csv"
 
 
 TASKS: dict[str, TaskEntry] = {}

@@ -14,7 +14,7 @@ add_task(
     TaskEntry(
         ClassifyOptions,
         _import_task,
-        summary="labels or scores for texts or pairs, from a table",
+        summary="Train a model for classification or regression of texts or pairs, or a reranker.",
         columns=("text", "text_pair", "label"),
         job_flags=("labels", "class_weights", "calibrate_scores", "min_precision", "split"),
     )

@@ -27,14 +27,16 @@ class ClassifyOptions(TaskOptions):
     name = "classify"
 
     labels: list[str] = field(default_factory=list)
-    kind: str = option("", "default: inferred from the labels", choices=KINDS)
+    kind: str = option("", "The kind of problem. Default: inferred from the labels.", choices=KINDS)
     pairs: bool = False
     dropout: float | None = None
     sigmoid: bool = option(False, traits=[STORED_IF_SET])
     logit: bool = option(False, traits=[STORED_IF_SET])
     long_texts: str = option(
         "start",
-        "what to read of a text over the maximum length: by default windows, if over a tenth are",
+        "What to read of a text over the maximum length: its start, its two ends, or all of it in "
+        "sliding windows. Default: windows if over a tenth of the texts are that long, or else "
+        "start.",
         choices=("start", "ends", "windows"),
         traits=[STORED_IF_SET, SHAPES_MODEL, SHAPES_EXAMPLES],
     )

@@ -14,8 +14,9 @@ add_task(
     TaskEntry(
         EmbedOptions,
         _import_task,
-        summary="vectors for search, from pairs, triplets or a dataset's folder",
+        summary="Train sentence embeddings for search or similarity, from pairs or triplets.",
         columns=("text", "text_pair", "negative", "label"),
         job_flags=("split",),
+        example_file="pairs.jsonl",
     )
 )

@@ -20,7 +20,8 @@ def _parse_prompt(text: str) -> tuple[str, str]:
 
 
 ADD_PROMPT = Option(
-    help="give an embedder a prompt, as in 'query=query: '",
+    help="Give an embedder a named prompt to put before its texts, as in 'query=query: '. "
+    "Repeat it for more. Default: only the model's own.",
     parse=_parse_prompt,
     repeated=True,
     metavar="NAME=TEXT",
@@ -40,7 +41,9 @@ class EmbedOptions(TaskOptions):
     further_flags: ClassVar = {"add_prompt": ADD_PROMPT}
 
     pooling: str = option(
-        "mean", "default: an embedder's own, or else mean", choices=("cls", "mean", "max")
+        "mean",
+        "How token vectors are pooled into one. Default: an embedder's own way, or else mean.",
+        choices=("cls", "mean", "max"),
     )
     normalize: bool = True
     dense: list[Any] = option([], traits=[STORED_IF_SET])  # each is [units, activation]
@@ -52,7 +55,8 @@ class EmbedOptions(TaskOptions):
     )
     dimensions: list[int] = option(
         [],
-        "also train the first so many values of each vector, as in 256,128,64",
+        "Matryoshka training: also train the first N values of each vector, as in 256,128,64. "
+        "Default: only the whole vector.",
         parse=_parse_sizes,
         metavar="N,...",
         traits=[STORED_IF_SET],

@@ -14,7 +14,8 @@ add_task(
     TaskEntry(
         QuestionOptions,
         _import_task,
-        summary="answers from a context, from SQuAD JSON",
+        summary="Train a model for extractive question answering, from SQuAD's JSON or a table.",
         columns=("question", "context", "label"),
+        example_file="train.json",
     )
 )

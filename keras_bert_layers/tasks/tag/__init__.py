@@ -14,7 +14,8 @@ add_task(
     TaskEntry(
         TagOptions,
         _import_task,
-        summary="entities or tags on words, from spans or CoNLL columns",
+        summary="Train a tagger for NER or parts of speech, from CoNLL columns or spans.",
         job_flags=("labels", "offsets"),
+        example_file="train.conll",
     )
 )

@@ -30,7 +30,8 @@ class TagOptions(TaskOptions):
     dropout: float | None = None
     head: str = option(
         "tokens",
-        "crf learns which tag follows which; spans lets entities nest (default: tokens)",
+        "The head: a softmax for each token, a CRF that learns which tag follows which, or a "
+        "scorer of spans for nested entities. Default: tokens.",
         choices=("tokens", "crf", "spans"),
         traits=[STORED_IF_SET],
     )

@@ -103,7 +103,9 @@ def test_only_the_command_spells_its_flags():
     others = {"serving/instructions", "devices/hardware"}  # which spell Docker's and the server's
     spelling = {s for s in SOURCES if any(re.search(r"--[a-z]", text) for text in strings(s))}
     commands = {
-        s for s in SOURCES if re.fullmatch(r"cli/.*|workflows/\w+/commands|jobs/(flags|recipes)", s)
+        s
+        for s in SOURCES
+        if re.fullmatch(r"cli/.*|workflows/\w+/commands|jobs/(flags|parser|recipes)", s)
     }
     assert spelling - commands == others
 

@@ -7,7 +7,8 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-from keras_bert_layers.cli.arguments import flag, parse
+from keras_bert_layers.cli.arguments import flag, parse_command
+from keras_bert_layers.cli.mistakes import with_twin
 from keras_bert_layers.cli.standard_output import writing_results
 from keras_bert_layers.errors import (
     InputError,
@@ -31,11 +32,13 @@ if {LOADED!r} not in said:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = parse(argv)
+    command, arguments = parse_command(argv)
     _set_up_output()
     _compile_sooner()
     usual_spelling = spelling.set(flag)
     try:
+        for check in command.checks:
+            check(arguments)
         _import_tensorflow_quietly()
         _require_tensorflow_text()
         from keras_bert_layers.cli.commands import print_json
@@ -47,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with writing_results():
             sys.stdout.flush()
     except InputError as error:
-        return _fail(2, f"error: {error}")
+        return _fail(2, f"error: {with_twin(str(error), command, arguments)}")
     except TrainingError as error:
         return _fail(1, f"error: {error}")
     except Interrupted as stop:

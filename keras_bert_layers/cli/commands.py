@@ -1,6 +1,5 @@
 """One function for each command: arguments in, a library call, output out."""
 
-import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
@@ -8,6 +7,7 @@ from itertools import chain
 
 from keras_bert_layers.checkpoints import GivenHead, load, load_as_stored, save
 from keras_bert_layers.checkpoints.formats import output_for
+from keras_bert_layers.cli.checks import has_typed_rows
 from keras_bert_layers.cli.standard_output import writing_results
 from keras_bert_layers.data.inputs import find_inputs, rows_in
 from keras_bert_layers.data.label_names import read_labels
@@ -22,10 +22,9 @@ from keras_bert_layers.jobs.answering import answers_for, column_names, refuse_u
 from keras_bert_layers.jobs.corpus import tokenize_corpus
 from keras_bert_layers.jobs.evaluate import evaluate
 from keras_bert_layers.jobs.finetune import finetune
-from keras_bert_layers.jobs.flags import Result, Run, keywords
+from keras_bert_layers.jobs.flags import Result, Run, input_flags, keywords
 from keras_bert_layers.jobs.from_flags import (
     MODEL_FLAGS,
-    input_flags,
     model_from_flags,
     predictor_from_flags,
     reading_from_flags,
@@ -46,8 +45,6 @@ def run_vocab(args: Namespace) -> Result:
     if args.extend:
         source = args.extend
         return extend(args.corpus, args.size, out, source=source, revision=args.revision, **reading)
-    if args.revision:
-        raise InputError("--revision goes with --extend.")
     return learn(args.corpus, args.size, out, lowercase=not args.cased, **reading)
 
 
@@ -76,8 +73,6 @@ def run_evaluate(args: Namespace) -> Result:
 def run_predict(args: Namespace) -> None:
     labels_file = args.labels
     args.labels = labels_file and read_labels(labels_file)  # once, as it may be a pipe
-    if args.overwrite and not args.out:
-        raise InputError("--overwrite goes with --out.")
     inputs = _inputs_to_predict(args)
     write = None
     suffix = None
@@ -101,11 +96,9 @@ def run_predict(args: Namespace) -> None:
 
 def _inputs_to_predict(args: Namespace) -> list[Place]:
     """Return the files to answer. There are none if the rows are typed as arguments and flags."""
-    if args.input and args.texts:
-        raise InputError("Give texts or --input, not both.")
     if args.input:
         return find_inputs(args.input, args.encoding)
-    if args.texts or input_flags(args) or sys.stdin.isatty():
+    if has_typed_rows(args):
         return []
     return find_inputs(["-"], args.encoding)
 
@@ -121,15 +114,6 @@ def _tables_to_predict(
 
 def _typed_rows(args: Namespace, schema: Schema) -> Iterable[Located]:
     """Return the typed rows. A flag gives one input to them all, and the texts give the rest."""
-    for flag, value in {"--keep": args.keep, "--encoding": args.encoding}.items():
-        if value:
-            raise InputError(f"{flag} is for a file: give --input.")
-    for text in args.texts:
-        if os.path.isfile(text):  # noqa: PTH113 (never raises)
-            raise InputError(
-                f"{text} is also a file. To answer its rows, give --input {text}. To answer "
-                "that name as a text, send it to standard input."
-            )
     flags = input_flags(args)
     rest = [name for name in schema.inputs if name not in flags]
     if rest:

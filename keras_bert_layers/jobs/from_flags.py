@@ -6,6 +6,7 @@ from keras_bert_layers.checkpoints import GivenHead, load_as_stored
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.inference.manifest import find_export
 from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.jobs.flags import input_flags
 from keras_bert_layers.models.given_labels import with_labels
 from keras_bert_layers.models.rebuilding_heads import with_dimensions
 from keras_bert_layers.models.task_model import OurModel, set_options
@@ -39,13 +40,6 @@ def predictor_from_flags(args: Namespace) -> Predictor:
     model = with_labels(model, args.labels, args.kind)
     predictor = Predictor.of(model, max_length=args.max_length, precision=args.precision)
     return predictor.with_prompt(args.prompt)
-
-
-def input_flags(args: Namespace) -> dict[str, str]:
-    """Return those of `kbl predict`'s flags for a model's inputs that were given."""
-    given = vars(args)
-    names = ("text", "text_pair", "question", "context")
-    return {name: given[name] for name in names if given[name] is not None}
 
 
 def reading_from_flags(args: Namespace) -> Reading:

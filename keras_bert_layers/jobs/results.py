@@ -50,13 +50,7 @@ def guard_for(data: Iterable[object], models: Iterable[object], overwrite: bool)
 def table_writer(path: PathLike, guard: Guard, vectors: bool = False) -> Write:
     """Check a file's name now, before any work is done, and return the function that writes it."""
     place = place_of(path)
-    suffix = place.suffix.lower()
-    if suffix not in WRITERS or (suffix == ".npy" and not vectors):
-        also = ", or .npy" if vectors else ""
-        raise UnknownSuffix(
-            f"{place} must be a file whose name ends in .jsonl, .csv or .parquet{also}."
-        )
-    require_writer(suffix)
+    check_suffix(path, vectors)
     output = guard.file(place)
 
     def write(rows: Iterable[ResultRow], names: Callable[[], Iterable[str]]) -> None:
@@ -65,6 +59,18 @@ def table_writer(path: PathLike, guard: Guard, vectors: bool = False) -> Write:
         log.info("Wrote %s.", place)
 
     return write
+
+
+def check_suffix(path: PathLike, vectors: bool = False) -> None:
+    """Raise unless a file's name ends in the suffix of a format that can be written."""
+    place = place_of(path)
+    suffix = place.suffix.lower()
+    if suffix not in WRITERS or (suffix == ".npy" and not vectors):
+        also = ", or .npy" if vectors else ""
+        raise UnknownSuffix(
+            f"{place} must be a file whose name ends in .jsonl, .csv or .parquet{also}."
+        )
+    require_writer(suffix)
 
 
 def require_writer(suffix: str) -> None:

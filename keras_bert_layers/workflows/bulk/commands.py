@@ -6,11 +6,15 @@ from functools import partial
 
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.jobs import flags
+from keras_bert_layers.jobs.parser import Section
 
-BEAM_HELP = "run as an Apache Beam pipeline, with these pipeline options in quotes"
-PARTS_HELP = (
-    "--out DIR/, with the slash, writes parts that the same command again resumes. "
-    "--overwrite replaces any that are there."
+BEAM_HELP = (
+    "Run as an Apache Beam pipeline, with these pipeline options in quotes. Default: run in this "
+    "process."
+)
+FORMAT_HELP = (
+    "For a bulk job: --out DIR/, with the slash, writes parts in this format, and the same command "
+    "again resumes. Default: jsonl."
 )
 FORMATS = ("jsonl", "csv", "parquet", "npy")
 
@@ -18,12 +22,14 @@ FORMATS = ("jsonl", "csv", "parquet", "npy")
 def add_commands(commands: flags.Commands) -> None:
     flags.TAKING_FLAGS.add("--beam")
 
-    commands.parser("corpus").add_argument("--beam", metavar="OPTIONS", help=BEAM_HELP)
+    commands.parser("corpus").add("--beam", BEAM_HELP, Section.SPEED, metavar="OPTIONS")
     commands.wrap("corpus", _run_corpus)
 
-    parts = commands.parser("predict").add_argument_group("answers in parts", PARTS_HELP)
-    parts.add_argument("--format", choices=FORMATS, help="of the parts (jsonl)")
-    parts.add_argument("--beam", metavar="OPTIONS", help=BEAM_HELP)
+    predict = commands.parser("predict")
+    predict.add("--format", FORMAT_HELP, Section.SPEED, choices=FORMATS)
+    predict.add("--beam", BEAM_HELP, Section.SPEED, metavar="OPTIONS")
+    predict.examples.append('kbl predict runs/reviews --input "reviews/*.csv" --out answers/')
+    predict.checks.append(_check_predict)
     commands.wrap("predict", _run_predict)
 
 
@@ -38,13 +44,23 @@ def _run_corpus(run_in_core: flags.Run, args: Namespace) -> flags.Result:
 def _run_predict(run_in_core: flags.Run, args: Namespace) -> flags.Result:
     if _names_folder(args.out):
         return _predict_in_parts(args)
+    return run_in_core(args)
+
+
+def _check_predict(args: Namespace) -> None:
+    if _names_folder(args.out):
+        if not args.input:
+            raise InputError("--out DIR/ goes with --input.")
+        return
     for flag, value in {"--format": args.format, "--beam": args.beam}.items():
         if value is not None:
             raise InputError(f"{flag} goes with --out DIR/, with the slash, which writes parts.")
-    from keras_bert_layers.jobs.results import UnknownSuffix
+    if not args.out:
+        return
+    from keras_bert_layers.jobs.results import UnknownSuffix, check_suffix
 
     try:
-        return run_in_core(args)
+        check_suffix(args.out, vectors=True)
     except UnknownSuffix as error:
         message = str(error).removesuffix(".")
         raise InputError(f"{message}; or a folder, with a slash at its end.") from error
@@ -66,10 +82,6 @@ def _predict_in_parts(args: Namespace) -> flags.Result:
     from keras_bert_layers.workflows.bulk.beam import spreader_for
     from keras_bert_layers.workflows.bulk.job import name_for_workers, predict_in_parts
 
-    if not args.input:
-        raise InputError("--out DIR/ goes with --input.")
-    if args.texts:
-        raise InputError("Give texts or --input, not both.")
     out = place_of(args.out)
     inputs = find_inputs(args.input, args.encoding, out)
     spreader = spreader_for(args.beam)

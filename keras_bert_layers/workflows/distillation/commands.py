@@ -2,30 +2,28 @@
 
 from argparse import Namespace
 
-from keras_bert_layers.jobs import flags
+from keras_bert_layers.jobs import checks, flags
 
 
 def add_commands(commands: flags.Commands) -> None:
-    summary = "teach a small model to answer as a large one does; the same command again resumes"
-    parser = commands.add("distill", summary, _run_distill)
-    add = parser.add_argument
-    student = parser.add_mutually_exclusive_group(required=True)
-    add("--teacher", required=True, metavar="MODEL", help=flags.MODEL)
-    student.add_argument("--model", help="the student's encoder")
-    student.add_argument(
-        "--layers", type=flags.count, metavar="N", help="or N of the teacher's blocks"
-    )
-    add(
-        "--train",
-        required=True,
-        nargs="+",
-        metavar="FILE",
-        help=f"{flags.CORPUS}; they need no labels",
-    )
-    add("--dev", metavar="FILE", help="to choose the best epoch; by default a part of --train")
-    add("--labels", metavar="FILE", help=flags.LABELS)
-    flags.columns(parser, "text", "text-pair", "negative", "label", "question", "context")
-    flags.split(parser, "in --train (train)")
+    summary = f"Distil a large model into a small one that answers alike. {flags.RESUMES}"
+    example = "kbl distill --teacher runs/reviews --layers 4 --train texts.txt --out runs/small"
+    parser = commands.add("distill", summary, _run_distill, [example])
+    add = parser.add
+    teacher = f"The trained model to imitate: {flags.MODEL}."
+    add("--teacher", teacher, check=checks.model, required=True, metavar="MODEL")
+    student = parser.one_of(required=True)
+    model = "A smaller model, whose encoder the student takes. Give this or --layers."
+    add("--model", model, student, check=checks.model)
+    layers = "Make the student of N of the teacher's layers. Give this or --model."
+    add("--layers", layers, student, type=flags.count, metavar="N")
+    train = f"The texts, with or without labels: {flags.CORPUS}."
+    add("--train", train, check=checks.data, required=True, nargs="+", metavar="FILE")
+    dev = "The validation data, which chooses the best epoch. Default: a twentieth of --train."
+    add("--dev", dev, check=checks.data_or_share, metavar="FILE")
+    flags.columns(parser, *flags.COLUMNS)
+    flags.labels(parser)
+    flags.split(parser)
     flags.offsets(parser)
     flags.no_answer(parser)
     flags.encoding(parser)

@@ -4,7 +4,8 @@ from keras_bert_layers.jobs.flags import Commands, add_option
 from keras_bert_layers.options import Option
 
 HEAD = Option(
-    help="cosine starts from the labels' names; it is the default for an embedder and few rows",
+    help="The head. A cosine head starts from the labels' names, for few-shot learning. Default: "
+    "cosine for an embedder with few rows for each label, or else linear.",
     choices=("linear", "cosine"),
 )
 

@@ -2,31 +2,42 @@
 
 from argparse import Namespace
 
-from keras_bert_layers.jobs import flags
+from keras_bert_layers.jobs import checks, flags
+from keras_bert_layers.jobs.parser import Section
 
 
 def add_commands(commands: flags.Commands) -> None:
     _add_mine(commands)
     evaluate = commands.parser("evaluate")
-    second = "a cross-encoder that rescores an embedder's best 100 documents"
-    evaluate.add_argument("--rerank", metavar="MODEL", help=second)
-    evaluate.add_argument("--run", metavar="FILE", help="for each query's best 100, as a TREC run")
+    second = "Rerank an embedder's best 100 documents with this cross-encoder. Default: none."
+    evaluate.add("--rerank", second, Section.TASK, check=checks.model, metavar="MODEL")
+    run = "Write each query's best 100 documents to this file, as a TREC run. Default: none."
+    evaluate.add("--run", run, Section.OTHER, metavar="FILE")
 
 
 def _add_mine(commands: flags.Commands) -> None:
-    summary = "find hard negatives with an embedder, and write rows of query, pos and neg"
-    parser = commands.add("mine", summary, _run_mine)
-    add = parser.add_argument
-    add("model", metavar="MODEL", help=f"{flags.MODEL}; or an export")
-    add("--train", required=True, metavar="FILE", help="pairs, or a folder of judgements")
-    add("--out", required=True, metavar="FILE", help=flags.FORMS)
-    add("--negatives", type=flags.count, default=3, metavar="N", help="for each query (3)")
-    below = "leave out what scores within this share of a positive's score, or above it (0.05)"
-    add("--margin", type=flags.fraction, default=0.05, metavar="F", help=below)
-    add("--max-length", type=flags.count, metavar="N", help="tokens in a text")
-    flags.split(parser, "(train)")
-    flags.overwrite(parser, "a file")
-    flags.columns(parser, "text", "text-pair", "negative", "label")
+    summary = "Mine hard negatives with an embedder, and write rows of query, pos and neg."
+    example = "kbl mine sentence-transformers/all-MiniLM-L6-v2 --train pairs.csv --out mined.jsonl"
+    parser = commands.add("mine", summary, _run_mine, [example])
+    add = parser.add
+    flags.model_or_export(parser, "The embedder")
+    train = "Pairs of a query and its passage, or a folder with a corpus, queries and qrels."
+    add("--train", train, check=checks.data, required=True, metavar="FILE")
+    out = f"The file to write, {flags.FORMS}."
+    add("--out", out, check=checks.table_name, required=True, metavar="FILE")
+    each = "How many hard negatives to find for each query. Default: 3."
+    twin = "To name a column of negatives, give --negative."
+    add("--negatives", each, twin=twin, type=flags.count, default=3, metavar="N")
+    margin = (
+        "Skip a likely false negative: a passage that scores above a positive, or within this "
+        "share of its score. Default: 0.05."
+    )
+    add("--margin", margin, type=flags.fraction, default=0.05, metavar="F")
+    flags.columns(parser, "text", "text_pair", "negative", "label")
+    parser.twins["--negative"] = "--negative names a column. For how many, give --negatives."
+    flags.split(parser)
+    flags.max_length(parser)
+    flags.overwrite(parser)
     flags.add_prompt(parser)
     flags.precision(parser)
     flags.revision(parser)

@@ -24,6 +24,16 @@ class Number(str):
     """A number in JSON, as the text that spells it, which is what a CSV file would give."""
 
 
+class Unusable(dict[str, object]):
+    """A cell that does no harm unless its column is used, as the bytes of an image do.
+
+    Like `MISSING` it is an empty object, in which neither texts nor labels are found.
+    """
+
+    def __init__(self, cause: str) -> None:
+        self.cause = cause
+
+
 class Typed(str):
     """A workbook's cell as text, with the number or date that it holds."""
 
@@ -54,6 +64,15 @@ def is_absent(cell: object) -> bool:
     if isinstance(cell, str):
         return not cell.strip()
     return cell is MISSING or is_null(cell)
+
+
+def unusable_in(cell: object) -> Unusable | None:
+    """Return a cell if it is unusable, or else the first of its fields that is."""
+    if isinstance(cell, Unusable):
+        return cell
+    if isinstance(cell, dict):
+        return next((field for field in cell.values() if isinstance(field, Unusable)), None)
+    return None
 
 
 def as_text(value: object) -> str:

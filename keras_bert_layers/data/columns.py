@@ -43,6 +43,8 @@ def choose_roles(table: Table, schema: Schema) -> Roles:
     if label:
         label.check_choice(roles)
     table.awaited |= _awaited(roles)
+    unused = set(roles.free()) - set(roles.kept.values())
+    table.use([column for column in range(len(table.names)) if column not in unused])
     _announce(roles)
     return roles
 

@@ -13,9 +13,9 @@ from pathlib import Path
 
 from keras_bert_layers.data.formats.delimited import is_named_table
 from keras_bert_layers.data.formats.json_records import is_json, read_json
-from keras_bert_layers.data.formats.sheets import is_parquet, is_workbook
+from keras_bert_layers.data.formats.shards import without_metadata
 from keras_bert_layers.data.names import KNOWN, name_key
-from keras_bert_layers.data.opening import as_table
+from keras_bert_layers.data.opening import as_table, is_binary_table
 from keras_bert_layers.data.reading import stream_rows
 from keras_bert_layers.data.schema import Schema
 from keras_bert_layers.data.source import InputFile
@@ -48,7 +48,7 @@ def find_files(sources: Sequence[PathLike | Url], apart_from: Place | None = Non
             files = [file for file in files if not is_within(file, apart_from)]
         if not files:
             raise InputError(f"No file found at {source}.")
-        found += files
+        found += without_metadata(files)
     if not found:
         raise InputError("No corpus was given. Name files, folders or globs.")
     unique: dict[Place, Place] = {}
@@ -105,7 +105,7 @@ def read_corpus(
 
 def _paragraphs(file: InputFile, column: str | None) -> Iterator[str | None]:
     """Tell a file's format. The result may have empty paragraphs and empty documents."""
-    if is_workbook(file) or is_parquet(file) or column not in (None, WHOLE_LINE):
+    if is_binary_table(file) or column not in (None, WHOLE_LINE):
         return _table_of_documents(file, column)
     if not column and is_json(file):
         return _json_lines(file)

@@ -14,6 +14,8 @@ from keras_bert_layers.data.source import IN_MEMORY, Origin
 from keras_bert_layers.data.table import Reading, Table
 from keras_bert_layers.errors import InputError, first_few, needing_extra, quote
 
+PARTNERS = (("text", "text_pair"), ("question", "context"))
+
 
 class GivenColumn(NamedTuple):
     """A column that a keyword holds."""
@@ -29,11 +31,18 @@ class _Columns(NamedTuple):
 
 
 def is_table(data: object) -> bool:
-    """Whether an object has named columns, or is a list of records."""
+    """Whether an object has named columns, or is a list of records or a `tf.data.Dataset`."""
+    if is_dataset(data):
+        return True
     if isinstance(data, list):
         return bool(data) and isinstance(data[0], Mapping)
     marks = ("columns", "column_names", "read_next_batch")
     return isinstance(data, Mapping) or any(hasattr(type(data), name) for name in marks)
+
+
+def is_dataset(data: object) -> bool:
+    """Whether an object is a `tf.data.Dataset`."""
+    return hasattr(type(data), "as_numpy_iterator")
 
 
 def names_of(data: Any) -> list[object]:
@@ -45,6 +54,10 @@ def names_of(data: Any) -> list[object]:
 
 def as_list(column: Any) -> list[Any]:
     """Return a column's values in their order, as Python's own types."""
+    if is_dataset(column):
+        from keras_bert_layers.data.formats.tf_data import column_of
+
+        return column_of(column)
     if hasattr(column, "columns"):  # a DataFrame, whose rows are meant
         column = column.to_numpy()
     if hasattr(column, "numpy"):
@@ -72,13 +85,13 @@ def in_memory(data: object, reading: Reading, given: Mapping[str, GivenColumn]) 
     """Make a table of the columns of any `data`, and then those that are `given` by role."""
     origin = Origin(IN_MEMORY, "row")
     data = _readable(data)
-    own = _columns_in(origin, data, reading)
     separate = [column.values for column in given.values()]
     if isinstance(data, Mapping):
         separate = [*data.values(), *separate]
     _refuse_unaligned(separate)
+    own = _columns_in(origin, data, reading)
     names = [*own.names, *(column.name for column in given.values())]
-    cells = [*own.cells, *(as_list(column.values) for column in given.values())]
+    cells = [*own.cells, *_given_cells(given)]
     if len(set(map(len, cells))) > 1:
         sizes = ", ".join(f"{name} has {len(x)}" for name, x in zip(names, cells, strict=True))
         raise InputError(f"The columns differ in their number of rows: {sizes}.")
@@ -87,6 +100,18 @@ def in_memory(data: object, reading: Reading, given: Mapping[str, GivenColumn]) 
     table.keys[: len(own.keys)] = own.keys
     table.classes = _class_names(data, given)
     return table
+
+
+def _given_cells(given: Mapping[str, GivenColumn]) -> list[list[object]]:
+    """Return the keywords' columns. A lone string goes with each text of its partner's list."""
+    cells = {role: as_list(column.values) for role, column in given.items()}
+    for first, second in PARTNERS:
+        if first in given and second in given:
+            if isinstance(given[first].values, str | bytes):
+                cells[first] *= len(cells[second])
+            elif isinstance(given[second].values, str | bytes):
+                cells[second] *= len(cells[first])
+    return list(cells.values())
 
 
 def _readable(data: Any) -> object:
@@ -144,6 +169,11 @@ def _refuse_unaligned(columns: Sequence[Any]) -> None:
     """Raise unless the columns, which are joined by position, have one and the same order."""
     if len(columns) > 1 and any(isinstance(column, set | frozenset) for column in columns):
         raise InputError("A set has no order, so it cannot be one of several columns. Give a list.")
+    if len(columns) > 1 and any(map(is_dataset, columns)):
+        raise InputError(
+            "A tf.data dataset may have a new order each time, so it cannot be one of several "
+            "columns. Give one dataset, of dicts or tuples, as the table."
+        )
     indexes = [column.index for column in columns if hasattr(column, "reset_index")]
     for index in indexes[1:]:
         if not index.equals(indexes[0]) and set(index) == set(indexes[0]):

@@ -10,7 +10,7 @@ from typing import TypeGuard
 
 from keras_bert_layers.data import memory, names
 from keras_bert_layers.data.cells import as_label
-from keras_bert_layers.data.formats import conll, folders
+from keras_bert_layers.data.formats import conll, folders, shards
 from keras_bert_layers.data.formats.delimited import (
     find_delimiter,
     is_spaced,
@@ -27,6 +27,7 @@ from keras_bert_layers.data.formats.sheets import (
     read_parquet,
     read_workbook,
 )
+from keras_bert_layers.data.formats.tfrecords import from_tfrecord, is_tfrecord
 from keras_bert_layers.data.memory import GivenColumn
 from keras_bert_layers.data.schema import Schema
 from keras_bert_layers.data.source import InputFile
@@ -73,8 +74,8 @@ def as_table(
     """Start reading the argument of a public function. Everything below takes the `Table`.
 
     Args:
-        data: a file, a folder, "-" for standard input, or a table in memory. None if the
-            `keywords` hold all the columns.
+        data: a file, a folder, "-" for standard input, or a table in memory; or a glob or a list
+            of TFRecord files. None if the `keywords` hold all the columns.
         schema: what the model needs, which decides among the readings of a text file.
         reading: what the user has declared about the data.
         keywords: the function's own. Each holds a column, or a dict of columns by the model's
@@ -92,7 +93,18 @@ def as_table(
         if declared:
             reading = replace(Reading.of(**declared), purpose=reading.purpose)
     if is_file(data) or isinstance(data, InputFile):
-        table = _from_path(data, schema, reading, given)
+        _refuse_columns(given, "a file")
+        table = _from_path(data, schema, reading)
+    elif shards.is_list_of_files(data):
+        _refuse_columns(given, "files")
+        _refuse_split(reading)
+        table = shards.from_list(data, reading)
+    elif memory.is_dataset(data):
+        from keras_bert_layers.data.formats.tf_data import from_dataset
+
+        _refuse_columns(given, "a tf.data dataset")
+        _refuse_split(reading)
+        table = from_dataset(data, schema, reading)
     else:
         table = _from_memory(data, reading, given)
     table.reading = reading
@@ -106,12 +118,20 @@ def is_file(data: object) -> TypeGuard[PathLike | Url]:
 
 def holds_table(data: object) -> bool:
     """Whether an argument is a table or a file, where a string would be a text."""
+    if isinstance(data, list | tuple) and data and isinstance(data[0], os.PathLike):
+        return True
     return isinstance(data, os.PathLike) or memory.is_table(data)
 
 
+def is_source(data: object) -> bool:
+    """Whether an argument is a table, a file or several, where a string cannot be a text."""
+    return is_file(data) or memory.is_table(data) or shards.is_list_of_files(data)
+
+
 def is_in_dataset(path: PathLike | Url, reading: Reading) -> bool:
-    """Whether a path is one for a `DatasetReader`, and so must not be taken apart into files."""
-    return any(reader.find(path, reading) for reader in DATASET_READERS)
+    """Whether a path is one table in several files, and so must not be taken apart."""
+    has_reader = any(reader.find(path, reading) for reader in DATASET_READERS)
+    return has_reader or bool(shards.shards_at(path))
 
 
 def files_read_at(path: PathLike | Url) -> list[Place]:
@@ -125,11 +145,15 @@ def files_read_at(path: PathLike | Url) -> list[Place]:
 
 def is_table_file(file: InputFile, schema: Schema) -> bool:
     """Whether a file shows itself to be a table, and not plain text."""
-    if is_workbook(file) or is_parquet(file) or is_json(file) or is_fasttext(file):
+    if is_binary_table(file) or is_json(file) or is_fasttext(file):
         return True
     if schema.label and schema.label.recognises(file):
         return True
     return find_delimiter(file, names.KNOWN) is not None
+
+
+def is_binary_table(file: InputFile) -> bool:
+    return is_tfrecord(file) or is_workbook(file) or is_parquet(file)
 
 
 def _sort_keywords(
@@ -174,15 +198,13 @@ def _from_memory(data: object, reading: Reading, given: Mapping[str, GivenColumn
     return table
 
 
-def _from_path(
-    path: PathLike | Url | InputFile,
-    schema: Schema,
-    reading: Reading,
-    given: Mapping[str, GivenColumn],
-) -> Table:
+def _refuse_columns(given: Mapping[str, GivenColumn], source: str) -> None:
     if given:
         keyword = list(given.values())[-1].name
-        raise InputError(f"Beside a file, {argument(keyword)} names one of its columns.")
+        raise InputError(f"Beside {source}, {argument(keyword)} names one of its columns.")
+
+
+def _from_path(path: PathLike | Url | InputFile, schema: Schema, reading: Reading) -> Table:
     if isinstance(path, InputFile):
         _refuse_split(reading)
         return open_file(path, schema, reading)
@@ -208,7 +230,10 @@ def _refuse_split(reading: Reading) -> None:
 
 
 def _from_several_files(path: PathLike | Url, schema: Schema, reading: Reading) -> Table | None:
-    """Open a folder, or the table that a file is one column of. Else return None."""
+    """Open a folder, shards, or the table that a file is one column of. Else return None."""
+    files = shards.shards_at(path)
+    if files:
+        return shards.from_shards(path, files, reading)
     if schema.label:
         table = schema.label.open_path(path, reading)
         if table:
@@ -228,6 +253,8 @@ def open_file(
     file: InputFile, schema: Schema, reading: Reading, usual: set[str] = names.KNOWN
 ) -> Table:
     """Tell one file's format, and start reading it. A header is found by the `usual` names."""
+    if is_tfrecord(file):
+        return from_tfrecord(file, reading)
     if file.suffix in (".yml", ".yaml"):
         raise InputError(
             f"{file.name} is YAML, which is not read. Save its rows as {TABLES}. "

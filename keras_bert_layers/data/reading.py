@@ -12,7 +12,7 @@ from keras_bert_layers.data.label_names import read_labels
 from keras_bert_layers.data.names import name_key
 from keras_bert_layers.data.rows import Located, Rows
 from keras_bert_layers.data.schema import LabelReader, ParsedRow, Roles, Schema
-from keras_bert_layers.data.source import Origin, SkippedRows
+from keras_bert_layers.data.source import InputFile, Origin, SkippedRows
 from keras_bert_layers.data.table import Listed, Reading, Record, Table
 from keras_bert_layers.data.types import Row
 from keras_bert_layers.errors import InputError, argument, first_few
@@ -68,7 +68,9 @@ def located_rows(table: Table, schema: Schema) -> Iterator[Located]:
         logger.warning("%s has no rows of data.", table.origin.name)
         return
     roles = choose_roles(table, schema)
-    origin = Origin(table.origin.name, table.origin.unit)  # unlike an open file, it can be pickled
+    origin = table.origin
+    if isinstance(origin, InputFile):  # which cannot be pickled
+        origin = Origin(origin.name, origin.unit)
     refuse_unasked_pairs(origin, schema, roles.guessed)
     for line, cells in _with_joined_texts(roles, table.rows):
         inputs = cast(Row, _inputs(roles, line, cells))

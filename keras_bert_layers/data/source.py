@@ -28,8 +28,7 @@ logger = logging.getLogger(__name__)
 MAX_RECORD = 16_000_000  # characters in a line, cell or JSON record
 HEAD = 1 << 16  # bytes from which the format is told
 DETECTED = 1 << 22  # bytes that chardet reads
-TFRECORD = re.compile(rb".{4}\0{4}.{4}[\n\x12]", re.DOTALL)  # a length, its checksum, an Example
-GZIP = b"\x1f\x8b"
+GZIP = b"\x1f\x8b\x08"
 IN_MEMORY = "the data"  # what messages call a table that is not a file
 
 # What people save text in. Rarer ones win on short files by chance.
@@ -158,11 +157,6 @@ class InputFile(Origin):
 
     @cached_property
     def encoding(self) -> str:
-        if TFRECORD.match(self.head) or self.suffix in (".tfrecord", ".tfrecords"):
-            raise InputError(
-                f"{self.name} is a TFRecord file, and here texts are read only from text files and "
-                "tables. Save its texts as CSV, JSON Lines or Parquet."
-            )
         if self._given_encoding is None:
             return self._detected_encoding()
         check_encoding(self._given_encoding)

@@ -1,11 +1,11 @@
 """One view of every source of rows, and what a user may declare about it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import Any, Literal, NamedTuple, Self, TypeVar
 
-from keras_bert_layers.data.cells import Cells, is_absent, join_texts, not_a_text
+from keras_bert_layers.data.cells import Cells, is_absent, join_texts, not_a_text, unusable_in
 from keras_bert_layers.data.names import name_key
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.source import Origin
@@ -100,6 +100,7 @@ class Table:
         awaited: the usual names of columns that it lacks, and that would have been used.
         reading: what the user has declared about it.
         files: the files whose bytes identify it. A pipe or a table in memory has none.
+        may_be_unusable: whether any cell may be `Unusable`.
     """
 
     def __init__(
@@ -120,6 +121,21 @@ class Table:
         self.awaited: set[str] = set()
         self.reading = Reading()
         self.files: Sequence[Place] = ()
+        self.may_be_unusable = False
+
+    def use(self, columns: Collection[int]) -> None:
+        """Say which columns are read, so that an unusable cell in one of them stops the rows."""
+        if self.may_be_unusable:
+            self.rows = self._usable(self.rows, columns)
+
+    def _usable(self, rows: Iterator[Record], columns: Collection[int]) -> Iterator[Record]:
+        for line, cells in rows:
+            for column in columns:
+                if isinstance(cells[column], dict):
+                    cell = unusable_in(cells[column])
+                    if cell is not None:
+                        raise self.origin.error(line, f"{self.describe(column)} {cell.cause}.")
+            yield line, cells
 
     def finish(self, rows: Rows) -> Rows:
         """Add to the rows that were read from this table. A dataset's own table overrides it."""

@@ -11,8 +11,7 @@ from weakref import ref
 import numpy as np
 
 from keras_bert_layers.backend import keras, tf
-from keras_bert_layers.data import memory
-from keras_bert_layers.data.opening import SETTINGS, as_table, is_file
+from keras_bert_layers.data.opening import SETTINGS, as_table, is_source
 from keras_bert_layers.data.reading import read_rows
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.table import Reading
@@ -59,8 +58,9 @@ def dataset(
 
     Args:
         model: the model that they are for, which decides the columns.
-        table: a file, or a table in memory: a dict of columns, a list of records, or one of
-            pandas, Polars, Arrow or Hugging Face. Its columns are chosen as the command chooses
+        table: a file, or a table in memory: a dict of columns, a list of records, a
+            `tf.data.Dataset`, or one of pandas, Polars, Arrow or Hugging Face. TFRecords may be a
+            folder, a glob or a list of shards. Its columns are chosen as the command chooses
             them. A keyword may name one, as in `labels="stars"`.
         batch_size: the global one, which a strategy divides among its replicas.
         shuffle: whether each epoch has a new order.
@@ -111,8 +111,7 @@ def dataset_for(
 ) -> tf.data.Dataset:
     """As `dataset`. If it `settles`, the rows first decide the options that the model left open."""
     check_batch_size(batching.batch_size, model.distribute_strategy)
-    is_source = is_file(table) or memory.is_table(table) or isinstance(table, Rows)
-    if table is not None and not is_source:
+    if not (table is None or is_source(table) or isinstance(table, Rows)):
         raise InputError(
             f"The second argument is for a file or a table, not a {type(table).__name__}. Pass a "
             f"column by name, as in {argument(task_of(model).schema(True).inputs[0])}."

@@ -199,7 +199,8 @@ def _batched(model: keras.Model, given: Arguments, shuffle: bool, training: bool
 
 
 def _is_table(x: object) -> bool:
-    return holds_table(x) or isinstance(x, Rows)
+    """A `tf.data` dataset is not read as one here, but tokenized as it streams."""
+    return (holds_table(x) or isinstance(x, Rows)) and not is_dataset(x)
 
 
 def _columns(x: Any, schema: Schema) -> tuple[Any, dict[str, Any]]:
@@ -279,7 +280,10 @@ def _tokenized(
         if not labelled:
             return inputs
         if not rest:
-            raise InputError("This dataset has no labels: its elements must be (texts, labels).")
+            raise InputError(
+                "This dataset has no labels: its elements must be (texts, labels). For dicts that "
+                "hold both, use kbl.dataset(model, data)."
+            )
         return inputs, task.graph_targets(rest[0]), *rest[1:]
 
     if size:
@@ -291,7 +295,10 @@ def _text_columns(x: tf.Tensor, names: Sequence[str]) -> list[tf.Tensor]:
     """Take a batch's texts out of a dict, a tuple, or a tensor of texts or of pairs."""
     if isinstance(x, Mapping):
         if x.keys() != set(names[: len(x)]):
-            raise InputError(f"The dataset has {', '.join(x)}; the model takes {', '.join(names)}.")
+            raise InputError(
+                f"The dataset has {', '.join(x)}; the model takes {', '.join(names)}. "
+                "kbl.dataset(model, data) and kbl.predict find the columns of such dicts."
+            )
         return [x[name] for name in names[: len(x)]]
     if isinstance(x, tuple):
         return list(x)

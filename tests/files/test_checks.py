@@ -2,20 +2,18 @@
 
 import json
 import re
-import struct
 
 import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from keras_bert_layers.data.corpus import read_corpus
 from keras_bert_layers.errors import InputError
 from tests.data import ROOT
 from tests.files.test_columns import as_csv, texts_of
 from tests.files.test_entities import shown
 from tests.files.test_meaning import PROSE, lines_of, understood, warnings
-from tests.reading import read_labelled, read_pairs, read_squad, read_tagged, stream
+from tests.reading import read_labelled, read_squad, read_tagged, stream
 
 CASES = ROOT / "tests" / "cases"
 LABELS = ["good", "bad"] * 2
@@ -189,15 +187,6 @@ def test_an_apostrophe_stays_in_a_csv_that_leaves_other_formulas_bare(write):
 def test_a_text_in_segments_is_named_as_the_cause():
     with pytest.raises(InputError, match="must be whole and in one cell: 'data' holds records"):
         shown(CASES / "text-in-segments.json")
-
-
-@pytest.mark.parametrize("name", ["train.tfrecord", "train-00000-of-00004"])
-def test_a_tfrecord_file_is_named_as_one(write, name):
-    example = b"\n\x13\n\x11\n\x04text\x12\t\n\x07\n\x05a tea"
-    path = write(name, struct.pack("<Q", len(example)) + b"\x8f\x1a\xc2\x03" + example + bytes(4))
-    for read in (read_labelled, read_pairs, texts_of, lambda path: [*read_corpus(path)]):
-        with pytest.raises(InputError, match="is a TFRecord file"):
-            read(path)
 
 
 def test_xml_is_named_and_texts_with_tags_are_read(write):

@@ -2,10 +2,12 @@
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from keras_bert_layers.data.cells import Cells
 from keras_bert_layers.data.formats.json_records import START, TWO_LINES
+from keras_bert_layers.data.formats.tfrecords import NAME as TFRECORD_NAME
+from keras_bert_layers.data.formats.tfrecords import is_tfrecord
 from keras_bert_layers.data.source import DETECTED, InputFile, Origin, encoding_of
 from keras_bert_layers.data.table import Table
 from keras_bert_layers.errors import InputError, first_few, quote
@@ -70,13 +72,13 @@ def _shared_encoding(name: str, files: Sequence[Place]) -> str:
 
 
 def first_table(files: Sequence[Place], encoding: str | None) -> Place | None:
-    """Return a file that is a table: any by its name, or the first if it holds JSON Lines."""
+    """Return a file that is a table: any by its name, or the first if it holds records."""
     for file in files:
-        if TABLE_NAME.search(file.name):
+        if TABLE_NAME.search(file.name) or TFRECORD_NAME.search(file.name):
             return file
     if files:
-        start = InputFile(files[0], encoding or "utf-8").preview
-        if START.match(start) and TWO_LINES.match(start):
+        first = InputFile(files[0], encoding or "utf-8")
+        if is_tfrecord(first) or (START.match(first.preview) and TWO_LINES.match(first.preview)):
             return files[0]
     return None
 
@@ -86,23 +88,42 @@ def from_parallel_lines(path: PathLike | Url, column: str, encoding: str | None)
 
     The path is their folder, or one of the files. For any other, return None.
     """
-    place = place_of(path)
-    if place.is_dir():
-        folder = place
-    elif place.name in PARALLEL.values():
-        folder = place.parent
-    else:
+    folder = parallel_folder(path)
+    if folder is None:
         return None
-    files = {name: folder / PARALLEL[name] for name in ("text", column)}
+    return join_lines(folder, {column: PARALLEL[column]}, encoding)
+
+
+def parallel_folder(path: PathLike | Url) -> Place | None:
+    """Return the folder with a `seq.in` that a path names, or names one of PARALLEL's files in."""
+    folder = place_of(path)
+    if not folder.is_dir():
+        if folder.name not in PARALLEL.values():
+            return None
+        folder = folder.parent
+    return folder if (folder / PARALLEL["text"]).is_file() else None
+
+
+def join_lines(folder: Place, columns: Mapping[str, str], encoding: str | None) -> Table:
+    """Open `seq.in`, and those of some further files that are there, each as a named column."""
+    files = {name: folder / file for name, file in {"text": PARALLEL["text"], **columns}.items()}
     files = {name: file for name, file in files.items() if file.is_file()}
-    if "text" not in files:
-        return None
-    lines = {file: _text(file, encoding).rstrip("\n").split("\n") for file in files.values()}
-    if len(set(map(len, lines.values()))) > 1:
-        sizes = ", ".join(f"{file} has {len(own)}" for file, own in lines.items())
+    lines = [_text(file, encoding).removesuffix("\n").split("\n") for file in files.values()]
+    count = max(map(_count_filled, lines))  # any file may end with blank lines
+    if min(map(len, lines)) < count:
+        counts = zip(files.values(), map(_count_filled, lines), strict=True)
+        sizes = ", ".join(f"{file} has {size}" for file, size in counts)
         raise InputError(f"These files must have as many lines each: {sizes}.")
-    rows = enumerate(zip(*lines.values(), strict=True), 1)
+    rows = enumerate(zip(*(own[:count] for own in lines), strict=True), 1)
     return Table(Origin(str(files["text"])), list(files), rows)
+
+
+def _count_filled(lines: Sequence[str]) -> int:
+    """Count the lines up to the last that is not blank."""
+    count = len(lines)
+    while count and not lines[count - 1].strip():
+        count -= 1
+    return count
 
 
 def from_brat(path: PathLike | Url, encoding: str | None) -> Table | None:

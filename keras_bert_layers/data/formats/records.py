@@ -39,7 +39,12 @@ def from_records(
                 )
 
     def rows() -> Iterator[Record]:
+        usual = list(columns.values())
+        usual_names = set(usual)
         for index, (line, record) in enumerate(chain(sample, records)):
+            if not paths and isinstance(record, dict) and record.keys() == usual_names:
+                yield line, [record[name] for name in usual]
+                continue
             fields = _fields(origin, line, record)
             if index >= len(sample):
                 refuse_late_fields(line, fields)
@@ -120,6 +125,8 @@ def _one_for_each_row(origin: Origin, records: Iterator[NumberedValue]) -> Itera
                 yield line, _from_label_studio(record, tries, line, skipped)
             case dict({"data": dict(), "completions": list(tries)}):  # in its older versions
                 yield line, _from_label_studio(record, tries, line, skipped)
+            case dict() if not any(isinstance(value, list) for value in record.values()):
+                yield line, record
             case dict():
                 yield from ((line, question) for question in _questions(record))
             case _:

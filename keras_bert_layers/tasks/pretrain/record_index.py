@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_bert_layers.backend import tf
+from keras_bert_layers.data.formats.tfrecords import FOOTER, HEADER, batches_in
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.digests import ends_digest
 from keras_bert_layers.io.places import Place, local_copy, read_range
@@ -26,8 +26,6 @@ from keras_bert_layers.io.storage import check_version, new_file, optional_json,
 FORMAT_VERSION = 1
 BLOCK = 512  # records
 WINDOW = 32  # blocks, whose records are shuffled together
-HEADER = 12  # bytes before a record: its length and that length's checksum
-FOOTER = 4  # bytes after it: its checksum
 COUNT = 3  # the column of `blocks` that has their numbers of records
 
 
@@ -106,16 +104,11 @@ class RecordIndex:
 
 
 def _blocks_of(file: Place) -> Iterator[list[int]]:
-    """Yield each block's bounds, count and CRC-32. TensorFlow verifies each record on the way."""
+    """Yield each block's bounds, count and CRC-32. Each record is verified on the way."""
     with local_copy(file.parent, [file.name]) as folder:
         path = Path(folder, file.name)
         start = 0
-        try:
-            for records in tf.data.TFRecordDataset(str(path)).batch(BLOCK):
-                end = start + int(np.sum(tf.strings.length(records) + HEADER + FOOTER))
-                yield [start, end, len(records), zlib.crc32(read_range(path, start, end))]
-                start = end
-        except tf.errors.DataLossError as error:
-            raise InputError(
-                f"{file} is cut off or corrupt after byte {start:,}, or is no TFRecord file."
-            ) from error
+        for records in batches_in(path, str(file), BLOCK):
+            end = start + sum(HEADER + len(record) + FOOTER for record in records)
+            yield [start, end, len(records), zlib.crc32(read_range(path, start, end))]
+            start = end

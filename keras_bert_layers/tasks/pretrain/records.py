@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from keras_bert_layers.backend import keras, tf
+from keras_bert_layers.data.formats.tfrecords import first_example
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.batching import (
     WHOLE,
@@ -19,8 +20,8 @@ from keras_bert_layers.fitting.batching import (
 )
 from keras_bert_layers.fitting.losses import IGNORED
 from keras_bert_layers.fitting.python_ops import call_python
-from keras_bert_layers.io.places import Place, read_range, size_of
-from keras_bert_layers.tasks.pretrain.record_index import BLOCK, HEADER, WINDOW, RecordIndex
+from keras_bert_layers.io.places import Place
+from keras_bert_layers.tasks.pretrain.record_index import BLOCK, WINDOW, RecordIndex
 from keras_bert_layers.tasks.task import Tensors
 
 INPUTS = {"token_ids": "input_ids", "segment_ids": "segment_ids", "padding_mask": "input_mask"}
@@ -29,9 +30,12 @@ FEATURES = (*INPUTS.values(), *MASKS, "next_sentence_labels")
 
 
 def is_record_file(path: Place) -> bool:
-    """A TFRecord starts with a length of eight bytes, a checksum, and an Example's first tag."""
-    head = read_range(path, 0, min(size_of(path), 13))
-    return len(head) == 13 and any(head[:3]) and not any(head[3:8]) and head[12] == 0x0A
+    """Whether a file holds such records. Any other TFRecord file is a table of texts."""
+    example = first_example(path)
+    if example is None:
+        return False
+    features = example.features.feature
+    return "input_ids" in features and ("text" not in features or MASKS[0] in features)
 
 
 def for_fit(batches: Dataset, batch_size: int, buckets: Buckets, max_length: int) -> Dataset:
@@ -122,16 +126,10 @@ class Records:
 
 def _sizes(model: keras.Model, path: Place) -> dict[str, int]:
     """Return the length of each feature in a file's first record, which must suit the model."""
-    from google.protobuf.message import DecodeError
-
-    try:
-        if not is_record_file(path):
-            raise DecodeError
-        size = int.from_bytes(read_range(path, 0, 8), "little")
-        record = read_range(path, HEADER, HEADER + size)
-        features = tf.train.Example.FromString(record).features.feature
-    except DecodeError as error:
-        raise InputError(f"{path} is not a TFRecord file, or is corrupt.") from error
+    example = first_example(path)
+    if example is None:
+        raise InputError(f"{path} is not a TFRecord file, or is corrupt.")
+    features = example.features.feature
     missing = [name for name in FEATURES if name not in features]
     if missing:
         raise InputError(f"{path}, record 1: it lacks the features {', '.join(missing)}.")

@@ -76,7 +76,8 @@ def predict(
         tokenizer: for a model of your own that carries none.
         precision: "mixed_float16" or "mixed_bfloat16" is meant for many rows on a GPU, as XLA
             first compiles the model. By default a model computes as it was built: in exact float32.
-        **columns: `text_pair` beside `text`; or `question` and `context`; or for a Tagger
+        **columns: `text_pair` beside `text`, which may be one query for a list of passages; or
+            `question` and `context`; or for a Tagger
             `words`, a list for each sentence. For an Embedder, `prompt`, the name of one of its
             prompts or "none"; `dimensions`, to cut its vectors to so many values; or `labels` and
             perhaps `kind`, which make it a Classifier. Those two also describe an adapter's head,

@@ -8,16 +8,42 @@ from keras_bert_layers.backend import tf
 from keras_bert_layers.tasks.task import Tensors
 
 REFUSAL = "Each input must be a list with a value for each row, in the signature's shape."
+MOST_REPEATED = 1 << 26  # bytes, as a short request must not fill the memory with one text's copies
 
 
 def checked(given: Tensors, specs: Mapping[str, tf.TensorSpec]) -> Tensors:
-    """A request's inputs, if they have their shapes. Others would be misread, or fail a batch."""
-    first = next(iter(specs))
-    rows = tf.size(given[first], tf.int32) // specs[first].shape[1:].num_elements()
-    fits = tf.reduce_all([_has_shape(given[name], rows, spec) for name, spec in specs.items()])
+    """A request's inputs, if they have their shapes. Others would be misread, or fail a batch.
+
+    One `text` beside many of `text_pair` goes with each. A server that batches refuses such a
+    request before it joins any, so a query cannot meet another request's passages.
+    """
+    takes_pairs = all(name in specs and _is_texts(specs[name]) for name in ("text", "text_pair"))
+    counted = "text_pair" if takes_pairs else next(iter(specs))
+    rows = tf.size(given[counted], tf.int32) // specs[counted].shape[1:].num_elements()
+    counts = dict.fromkeys(specs, rows)
+    if takes_pairs:
+        is_query = _can_be_repeated(given["text"], rows)
+        counts["text"] = tf.where(is_query, 1, rows)
+    fits = tf.reduce_all([_has_shape(given[name], counts[name], specs[name]) for name in specs])
+    shaped = {}
     with tf.control_dependencies([tf.Assert(fits, [REFUSAL])]):
-        rows = tf.identity(tf.where(fits, rows, -2))  # Grappler drops a reshape's own dependency
-    return {name: tf.reshape(given[name], [rows, *x.shape[1:]]) for name, x in specs.items()}
+        for name, spec in specs.items():
+            # Grappler drops a reshape's own dependency.
+            count = tf.identity(tf.where(fits, counts[name], -2))
+            shaped[name] = tf.reshape(given[name], [count, *spec.shape[1:]])
+    if takes_pairs:
+        shaped["text"] = tf.tile(shaped["text"], [tf.where(is_query, rows, 1)])
+    return shaped
+
+
+def _is_texts(spec: tf.TensorSpec) -> bool:
+    return spec.dtype == tf.string and spec.shape.rank == 1
+
+
+def _can_be_repeated(texts: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    lengths = tf.strings.length(texts)
+    size = tf.reduce_sum(tf.reshape(lengths, [tf.size(lengths, tf.int32)]))
+    return (tf.size(texts, tf.int32) == 1) & (size <= MOST_REPEATED // tf.maximum(rows, 1))
 
 
 def _has_shape(x: tf.Tensor, rows: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:

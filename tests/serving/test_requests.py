@@ -38,6 +38,11 @@ KINDS = {
     "scalar": [texts(), texts()],
     "uneven": [texts(2), texts(3)],
     "lopsided": [texts(9), texts(1)],
+    "query": [texts(1), texts(9)],
+    "bare query": [texts(), texts(4)],
+    "no passages": [texts(1), texts(0)],
+    "nested query": [texts(1, 9), texts(9)],
+    "long query": [np.full(1, b"tea " * 10_000, object), texts(2000)],
 }
 
 def ask(kind):
@@ -65,6 +70,8 @@ def test_no_request_can_hang_or_fail_another(tmp_path):
     assert {(kind, rows) for kind, rows in replies} == {
         *[("one", 1), ("empty", 0), ("many", 21), ("scalar", 1)],
         *[("matrix", "refused"), ("uneven", "refused"), ("lopsided", "refused")],
+        *[("query", 9), ("bare query", 4), ("no passages", 0)],
+        *[("nested query", "refused"), ("long query", "refused")],
     }
 
 
@@ -106,3 +113,13 @@ def test_pairs_can_be_made_the_default_of_any_classifier(tmp_path):
     rows = {"text": TEXTS, "text_pair": TEXTS[::-1]}
     assert difference(kbl.predict(export, **rows), kbl.predict(model, **rows)) < 1e-5
     assert not model.pairs
+
+
+@pytest.mark.slow
+def test_an_export_takes_one_query_with_many_passages(tmp_path):
+    export = kbl.export(kbl.Classifier(small_encoder(), pairs=True), tmp_path)
+    queries = (["good tea"], ["good tea"] * len(TEXTS))
+    requests = [Request("serving_default", {"text": x, "text_pair": TEXTS}) for x in queries]
+    once, repeated = run_batches(export, requests)
+    assert len(set(repeated["score"].tolist())) > 1
+    assert once["score"].tolist() == repeated["score"].tolist()

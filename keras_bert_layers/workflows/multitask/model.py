@@ -20,6 +20,7 @@ from keras_bert_layers.models.task_models import Classifier, Embedder, Tagger
 from keras_bert_layers.models.training_batches import taken
 from keras_bert_layers.tasks.options import SHAPES_MODEL, Need
 from keras_bert_layers.workflows.multitask.branches import with_paths
+from keras_bert_layers.workflows.multitask.heads import heads_for
 from keras_bert_layers.workflows.multitask.learning import is_labelled, own_rows, weights_of
 from keras_bert_layers.workflows.multitask.task import JointTasks, StoredTask
 
@@ -75,6 +76,35 @@ class MultiTask(TaskModel):
             others = {other: model for other, model in heads.items() if other != name}
             head.add_training_check(partial(_refuse_moving_others, others))
             head.openness = head.openness.giving("long_texts")  # all must read the same tokens
+
+    @classmethod
+    def for_data(
+        cls,
+        encoder: Encoder,
+        data: object,
+        heads: Mapping[str, str | Mapping[str, object]] | None = None,
+        *,
+        max_length: int | None = None,
+        **columns: object,
+    ) -> Self:
+        """Build new heads, whose labels and tags are those that some training data has.
+
+        Args:
+            encoder: the body that they share.
+            data: a table with a column for each head, as `kbl.dataset` takes it; or a folder with
+                `seq.in`, `seq.out` and `label`.
+            heads: each head's task by its name: "classify" or "tag", or a dict of that `task` and
+                the keywords of its model. By default `{"intent": "classify", "slots": "tag"}`.
+            max_length: the tokens in a row or window.
+            **columns: as for `kbl.dataset`, such as `text`, `labels` and `encoding`.
+
+        Example:
+            >>> rows = {"text": ["Snow in Oslo", "Go to Oslo"], "intent": ["weather", "trains"]}
+            >>> model = kbl.MultiTask.for_data(encoder, rows | {"slots": ["O O B-LOC"] * 2})
+            >>> model.heads["intent"].labels, model.heads["slots"].labels
+            (['trains', 'weather'], ['O', 'B-LOC', 'I-LOC'])
+        """
+        return cls(heads_for(encoder, data, heads, columns), max_length=max_length)
 
     @property  # type: ignore[override]
     def task(self) -> JointTasks:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from keras_bert_layers.data.cells import is_absent
+from keras_bert_layers.data.formats.folders import PARALLEL, join_lines, parallel_folder
 from keras_bert_layers.data.names import name_key
 from keras_bert_layers.data.reading import parse_inputs, read_rows
 from keras_bert_layers.data.rows import Rows
@@ -11,6 +12,8 @@ from keras_bert_layers.data.source import SkippedRows
 from keras_bert_layers.data.table import Reading, Record, Table
 from keras_bert_layers.data.types import Row
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.io.places import PathLike
+from keras_bert_layers.io.remote import Url
 
 
 class HeadLabels(LabelReader):
@@ -25,6 +28,31 @@ class HeadLabels(LabelReader):
         self.heads = {name: reader for name, reader in heads.items() if reader}
         if any("offsets" in reader.settings for reader in self.heads.values()):
             self.settings = ("offsets",)
+
+    def open_path(self, path: PathLike | Url, reading: Reading) -> Table | None:
+        """Open a folder with `seq.in`, in which each head has a file with a line for each text.
+
+        That is the file of its name; or else `seq.out` for a tagger, and `label` for a classifier.
+        """
+        folder = parallel_folder(path)
+        if folder is None:
+            return None
+        files: dict[str, str] = {}
+        for head, reader in self.heads.items():
+            column = reading.columns.get(f"label/{head}", head)
+            usual = PARALLEL["tags" if reader.points_into_text else "label"]
+            has_own_file = column != head or (folder / head).is_file()
+            file = column if has_own_file else usual
+            if not (folder / file).is_file():
+                raise InputError(f"{folder} has no file {file}, for the labels of the head {head}.")
+            rivals = [other for other in files if files[other] == file]
+            if rivals:
+                raise InputError(
+                    f"{folder / file} could hold the labels of {rivals[0]} or of {head}. Give each "
+                    "of the two a file that is called as the head is."
+                )
+            files[column] = file
+        return join_lines(folder, files, reading.encoding)
 
     def choose_before_inputs(self, roles: Roles) -> None:
         """Take each head's labels from the column of its name."""

@@ -35,7 +35,7 @@ METHODS = {
     "Tokenizer": ["load", "__call__", "tokenize_with_offsets", "replace"],
     "Classifier": ["compile"],  # and every other task model's
     "Pretrainer": ["with_nsp", "start_from_frequencies"],
-    "MultiTask": ["compile"],
+    "MultiTask": ["for_data", "compile"],
 }
 
 

@@ -14,8 +14,8 @@ from tests.data import ROOT
 PACKAGE = ROOT / "keras_bert_layers"
 ORDER = [
     *("__init__", "cli", "workflows", "jobs", "serving", "inference", "checkpoints", "models"),
-    *("tasks", "fitting", "metrics", "data", "text", "devices", "layers", "io", "backend"),
-    *("activations", "options", "errors"),
+    *("tasks", "fitting", "metrics", "data", "text", "devices", "layers", "tf_io", "io"),
+    *("backend", "activations", "options", "errors"),
 ]
 SOURCES = {
     path.relative_to(PACKAGE).with_suffix("").as_posix(): path.read_text("utf-8")

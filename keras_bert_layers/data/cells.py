@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 from keras_bert_layers.errors import quote
+from keras_bert_layers.tf_io.unusable import Unusable
 
 Cells = Sequence[object]  # one row of a table
 Label = str | tuple[str, ...]
@@ -22,16 +23,6 @@ START_OF_COLLECTION = re.compile(r"\s*(\[\s*['\"\d\[({\]]|\{)")
 
 class Number(str):
     """A number in JSON, as the text that spells it, which is what a CSV file would give."""
-
-
-class Unusable(dict[str, object]):
-    """A cell that does no harm unless its column is used, as the bytes of an image do.
-
-    Like `MISSING` it is an empty object, in which neither texts nor labels are found.
-    """
-
-    def __init__(self, cause: str) -> None:
-        self.cause = cause
 
 
 class Typed(str):

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
 
 from keras_bert_layers.data import names
-from keras_bert_layers.data.cells import Unusable
 from keras_bert_layers.data.formats.records import NumberedValue, from_records
 from keras_bert_layers.data.names import name_key
-from keras_bert_layers.data.source import Origin
+from keras_bert_layers.data.source import Origin, check_encoding
 from keras_bert_layers.data.table import Reading, Table, take_sample
 from keras_bert_layers.errors import InputError, argument, first_few
+from keras_bert_layers.tf_io.unusable import Unusable
 
 Features = dict[str, object]  # one row, by name. A name such as `answers/text` is in a group
 NumberedFeatures = tuple[int, Features]
@@ -43,9 +43,11 @@ def from_features(origin: Origin, rows: Iterator[NumberedFeatures], reading: Rea
     return table
 
 
-def not_text(encoding: str) -> Unusable:
-    """Return the cell for bytes that cannot be decoded, such as an image's."""
-    return Unusable(
+def decoding(reading: Reading) -> tuple[str, Unusable]:
+    """Return the encoding of bytes, and the cell for those that are not text, as an image's."""
+    encoding = reading.encoding or "utf-8"
+    check_encoding(encoding)
+    return encoding, Unusable(
         f"holds bytes that are not {encoding}. If they are text, give their "
         f"{argument('encoding')}, such as gb18030"
     )

@@ -3,43 +3,39 @@
 This module imports TensorFlow, so it is itself imported only once there is a dataset.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import cast
 
-import tensorflow as tf
-
-from keras_bert_layers.data.cells import Unusable
 from keras_bert_layers.data.contents import Contents
-from keras_bert_layers.data.formats import tensors, tfrecords
-from keras_bert_layers.data.formats.features import NumberedFeatures, from_features, not_text
+from keras_bert_layers.data.formats import tfrecords
+from keras_bert_layers.data.formats.features import NumberedFeatures, decoding, from_features
 from keras_bert_layers.data.names import name_key
 from keras_bert_layers.data.schema import Schema
-from keras_bert_layers.data.source import IN_MEMORY, Origin, check_encoding
+from keras_bert_layers.data.source import IN_MEMORY, Origin
 from keras_bert_layers.data.table import SAMPLE_ROWS, Reading, Table
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.tf_io.datasets import Dataset, rows_of
+from keras_bert_layers.tf_io.records import is_example
+from keras_bert_layers.tf_io.unusable import Unusable
 
 Values = Sequence[object]  # one row, with a value for each of an element's tensors
 
 NAMES_OF_WORDS = {"tokens", "words", "chars"}
 
 
-def from_dataset(dataset: tf.data.Dataset, schema: Schema, reading: Reading) -> Table:
+def from_dataset(dataset: Dataset, schema: Schema, reading: Reading) -> Table:
     """A dict's keys name its columns. A tuple holds inputs, then a label, then a weight."""
     origin = Origin(IN_MEMORY, "row")
     spec = dataset.element_spec
-    rows: Iterator[Values] = tensors.rows_of(dataset, _may_be_words(spec, schema))
+    rows: Iterator[Values] = rows_of(dataset, _may_be_words(spec, schema))
     first = list(islice(rows, 1))
     rows = chain(first, rows)
-    if first and len(first[0]) == 1 and tfrecords.is_example(first[0][0]):
+    if first and len(first[0]) == 1 and is_example(first[0][0]):
         records = (cast(bytes, record) for (record,) in rows)
         return from_features(origin, tfrecords.examples_in(origin, records, reading, 0), reading)
 
-    encoding = reading.encoding or "utf-8"
-    check_encoding(encoding)
-    undecoded = not_text(encoding)
+    encoding, undecoded = decoding(reading)
     rows = ([_decoded(value, encoding, undecoded) for value in row] for row in rows)
     sample = list(islice(rows, SAMPLE_ROWS))
     names = _names_of(spec, schema, sample)
@@ -52,13 +48,13 @@ def from_dataset(dataset: tf.data.Dataset, schema: Schema, reading: Reading) -> 
     return table
 
 
-def column_of(dataset: tf.data.Dataset) -> list[object]:
+def column_of(dataset: Dataset) -> list[object]:
     """Return the values of a dataset that is given as one column."""
-    count = len(tf.nest.flatten(dataset.element_spec))
+    count = len(_paths(dataset.element_spec, "text"))
     if count > 1:
         raise InputError(f"This dataset has {count} parts, and here it must be one column.")
-    undecoded = not_text("utf-8")
-    values = [_decoded(value, "utf-8", undecoded) for (value,) in tensors.rows_of(dataset, False)]
+    encoding, undecoded = decoding(Reading())
+    values = [_decoded(value, encoding, undecoded) for (value,) in rows_of(dataset, False)]
     for number, value in enumerate(values):
         if isinstance(value, Unusable):
             raise Origin(IN_MEMORY, "row").error(number, f"this {value.cause}.")
@@ -92,7 +88,7 @@ def _named(
     """Name each row's values. As in `fit`, an `x` of two strings is a pair."""
     x = spec[0] if isinstance(spec, tuple) else spec
     may_be_pairs = "text_pair" in schema.all_inputs and "text_pair" not in names
-    are_pairs = may_be_pairs and isinstance(x, tf.TensorSpec) and x.shape[-1:] == [2]
+    are_pairs = may_be_pairs and getattr(x, "shape", ())[-1:] == [2]
     for number, row in enumerate(rows):
         features = dict(zip(names, row, strict=True))
         texts = row[0]
@@ -132,13 +128,13 @@ def _names_of(spec: object, schema: Schema, sample: Sequence[Values]) -> list[st
 
 def _count_inputs(parts: Sequence[object], schema: Schema, sample: Sequence[Values]) -> int:
     """Count the inputs that start a flat tuple: those that are needed, and any further texts."""
-    if tf.nest.is_nested(parts[0]) or schema.words:
+    if isinstance(parts[0], tuple | Mapping) or schema.words:
         return 1
     if sample and isinstance(sample[0][0], list) and len(sample[0][0]) > 1:  # a pair in one tensor
         return 1
     count = len(schema.inputs)
     most = len(parts) - 1 if schema.label and schema.needs_label else len(parts)
-    while count < most and sample and not tf.nest.is_nested(parts[count]):
+    while count < most and sample and not isinstance(parts[count], tuple | Mapping):
         table = Table(Origin(IN_MEMORY), [""], enumerate([row[count]] for row in sample))
         contents = Contents(table, 0)
         is_followed = count < len(parts) - 1

@@ -15,13 +15,13 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_bert_layers.data.formats.tfrecords import FOOTER, HEADER, batches_in
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.io.digests import ends_digest
 from keras_bert_layers.io.places import Place, local_copy, read_range
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.io.remote import READERS
 from keras_bert_layers.io.storage import check_version, new_file, optional_json, write_json
+from keras_bert_layers.tf_io.records import FOOTER, HEADER, batches_in
 
 FORMAT_VERSION = 1
 BLOCK = 512  # records

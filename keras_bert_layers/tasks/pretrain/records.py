@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from keras_bert_layers.backend import keras, tf
-from keras_bert_layers.data.formats.tfrecords import first_example
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.batching import (
     WHOLE,
@@ -23,6 +22,7 @@ from keras_bert_layers.fitting.python_ops import call_python
 from keras_bert_layers.io.places import Place
 from keras_bert_layers.tasks.pretrain.record_index import BLOCK, WINDOW, RecordIndex
 from keras_bert_layers.tasks.task import Tensors
+from keras_bert_layers.tf_io.records import first_example
 
 INPUTS = {"token_ids": "input_ids", "segment_ids": "segment_ids", "padding_mask": "input_mask"}
 MASKS = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")

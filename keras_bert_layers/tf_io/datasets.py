@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice, repeat
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
-from keras_bert_layers.data.cells import Unusable
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.tf_io.unusable import Unusable
 
+Dataset: TypeAlias = tf.data.Dataset
 Tensor = Any  # a NumPy array, or a RaggedTensor
 Element = Sequence[Tensor]  # an element's tensors, in the order of `tf.nest.flatten`
 
@@ -174,7 +175,7 @@ def _cells(tensor: Tensor, batched: bool) -> list[object]:
     rows = tensor if batched else tensor[None]
     if rows.ndim > 3 or rows[:1].size > MOST_VALUES:
         return list(repeat(TOO_LARGE, len(rows)))
-    if rows.dtype == np.float32 and rows.ndim == 1:  # as they were typed: 0.1, not 0.10000000149
+    if rows.dtype == np.float32 and rows.size == len(rows):  # as typed: 0.1, not 0.10000000149
         rows = rows.astype(str).astype(float)
     values = rows.tolist()
     if rows.dtype == object and rows.ndim == 2 and rows.shape[1] > 1:

@@ -98,6 +98,9 @@ class MultiTask(TaskModel):
             max_length: the tokens in a row or window.
             **columns: as for `kbl.dataset`, such as `text`, `labels` and `encoding`.
 
+        Returns:
+            A new MultiTask, to be compiled and then fitted to that data.
+
         Example:
             >>> rows = {"text": ["Snow in Oslo", "Go to Oslo"], "intent": ["weather", "trains"]}
             >>> model = kbl.MultiTask.for_data(encoder, rows | {"slots": ["O O B-LOC"] * 2})

@@ -24,10 +24,15 @@ SCORERS: list[Scorer] = []  # the first that takes the rows scores them
 def ready_to_score(task: Task, rows: Rows) -> Rows:
     """Return the rows with their targets. Raise if they cannot score this task."""
     rows = task.for_scoring(rows)
+    require_scorable(task, rows)
+    return rows
+
+
+def require_scorable(task: Task, rows: Rows) -> None:
+    """Raise if some rows, which have their targets, cannot score this task."""
     scorer = _scorer_for(task, rows)
     if scorer:
         scorer.check(task, rows)
-    return rows
 
 
 def score_rows(task: Task, rows: Rows, predict: Predict) -> Scored:

@@ -6,7 +6,7 @@ The rest of the package knows a task only through `Task`, and through `abilities
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple, Protocol, Self, cast
@@ -144,6 +144,7 @@ class Learning(TaskOptions):
         dataset_keywords: further keywords that `kbl.dataset` takes for this task.
         pair_optional: whether columns that are given by keyword may lack the second texts.
         labels_by_output: whether its labels are a dict, with a column for each output.
+        grouped_by: rows that share this input are held out together, as are a query's pairs.
     """
 
     label: ClassVar[LabelReader | None] = ValueLabels()
@@ -151,6 +152,7 @@ class Learning(TaskOptions):
     dataset_keywords: ClassVar[tuple[str, ...]] = ()
     pair_optional: ClassVar[bool] = False
     labels_by_output: ClassVar[bool] = False
+    grouped_by: ClassVar[str] = "text"
 
     def suited_to(self, rows: Rows, flags: Options) -> Self:
         """Return the options for fine-tuning on these rows, with those of its `flags` given."""
@@ -164,6 +166,10 @@ class Learning(TaskOptions):
         """Check the labels against the options, and add each row's as its `target`."""
         numbers = Column("float32").array("label", rows["label"])
         return rows.adding(target=numbers.tolist())
+
+    def classes_in(self, target: Any) -> Collection[Hashable]:
+        """Return the classes that a row's target teaches. Rows are held out class by class."""
+        return ()
 
     def encode(
         self, tokenizer: Tokenizer, text: Texts, text_pair: Texts | None

@@ -175,6 +175,11 @@ class Classify(
             return self.with_targets(rows)
         return self._with_rows_to_decline(rows)
 
+    def classes_in(self, target: Any) -> Sequence[int]:
+        if self.kind == REGRESSION:
+            return ()
+        return target if self.kind == MULTI_LABEL else [target]
+
     def _with_rows_to_decline(self, rows: Rows) -> Rows:
         cells = named(rows, self.labels, strict=False)
         known = label_rules.rows_with_known_labels(cells, self.labels)

@@ -55,6 +55,7 @@ class AnswerQuestions(QuestionOptions, Task):
     stored = STORED
     pipeline_tag = "question-answering"
     default_length = 384
+    grouped_by = "context"
 
     def build(self, body: Body) -> Tensors:
         states = body.for_tokens(body.states())

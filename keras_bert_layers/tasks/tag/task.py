@@ -36,7 +36,7 @@ from keras_bert_layers.tasks.tag.losses import Likelihood, Ranking
 from keras_bert_layers.tasks.tag.reading import EntityLabels
 from keras_bert_layers.tasks.tag.stored import STORED
 from keras_bert_layers.tasks.tag.tag_set import TagSet
-from keras_bert_layers.tasks.tag.words import BETWEEN, in_words, join_words
+from keras_bert_layers.tasks.tag.words import BETWEEN, Annotated, in_words, join_words
 from keras_bert_layers.tasks.task import (
     DEFAULT,
     Axis,
@@ -130,6 +130,9 @@ class Tag(TagSet, Task, NamedLabels, WeighsClasses, TakesWords, ChecksVersions):
     def with_targets(self, rows: Rows) -> Rows:
         texts = labels.annotated(rows, self)
         return rows.adding(text=[row.text for row in texts], target=texts)
+
+    def classes_in(self, target: Annotated) -> set[str]:
+        return {entity.type for entity in target.entities}
 
     def examples(self, rows: Rows, tokenizer: Tokenizer) -> Examples:
         return examples.in_windows(self, rows, tokenizer)

@@ -75,6 +75,12 @@ def _origin(model: TaskModel, facts: Settings) -> Iterator[str]:
     for role, known in facts["data"].items():
         data.append([role, known["name"], known["rows"], known["fingerprint"]])
     yield _table(["Data", "Name", "Rows", "Fingerprint"], data)
+    settings = facts["settings"]
+    if "dev_share" in settings:
+        yield (
+            f"The dev rows are a share of {settings['dev_share']:g} of the training data. They "
+            f"were chosen with the seed {settings['seed']}, and held out of training."
+        )
     if isinstance(model.task, DrawsExamples):
         yield "A corpus is counted in rows of the training length."
 

@@ -1,10 +1,11 @@
 """A fine-tuning run's dev rows: they score each epoch, and then may calibrate the model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from keras_bert_layers.data.opening import as_table
 from keras_bert_layers.data.reading import read_rows
 from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.data.source import Origin
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.data.types import Report
 from keras_bert_layers.errors import InputError, argument, first_few
@@ -12,6 +13,7 @@ from keras_bert_layers.fitting.losses import IGNORED
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.jobs import origins
 from keras_bert_layers.jobs.heads import Start
+from keras_bert_layers.jobs.holding_out import held_out
 from keras_bert_layers.jobs.overlap import Overlap, without_training_rows
 from keras_bert_layers.jobs.recipes import FinetuneOptions
 from keras_bert_layers.jobs.scorers import score_model
@@ -19,7 +21,7 @@ from keras_bert_layers.metrics.classes import abridged
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.tasks.abilities import Abstains, Calibrates, ready_to_abstain
 from keras_bert_layers.tasks.lost_text import require_readable
-from keras_bert_layers.tasks.scoring import ready_to_score
+from keras_bert_layers.tasks.scoring import ready_to_score, require_scorable
 
 
 @dataclass(frozen=True)
@@ -86,21 +88,43 @@ class Dev:
 def read_dev(
     start: Start, source: object, reading: Reading, train: Rows, options: FinetuneOptions
 ) -> Dev:
-    """Read the dev rows, and check before any training that they can do all that is asked."""
+    """Read dev rows that have a source of their own."""
+    task = start.model.task
+    schema = task.schema(labelled=True)
+    as_read = read_rows(as_table(source, schema, reading.for_dev()), schema)
+    if options.min_precision is not None:
+        task = ready_to_abstain(task, as_read, options.min_precision)
+    as_read = ready_to_score(task, as_read)
+    trained_the_start = origins.had_as("train", start.checkpoint, as_read)
+    return _checked(start, as_read, train, trained_the_start, options)
+
+
+def split_off_dev(
+    start: Start, whole: Rows, share: float, seed: int, options: FinetuneOptions
+) -> tuple[Rows, Dev]:
+    """Hold out a share of some rows that have their targets. Returns the rest, and that share."""
+    marks = held_out(start.model.task, whole, share, seed)
+    train = whole.without(marks)
+    dev = whole.without([not is_held_out for is_held_out in marks])
+    origin = Origin(f"the held-out share of {whole.origin.name}", whole.origin.unit)
+    dev = replace(dev, origin=origin, files=())  # so it is known by its rows
+    require_scorable(start.model.task, dev)
+    held_out_before = origins.had_as("dev", start.checkpoint, dev)
+    trained_the_start = origins.had_as("train", start.checkpoint, whole) and not held_out_before
+    return train, _checked(start, dev, train, trained_the_start, options)
+
+
+def _checked(
+    start: Start, as_read: Rows, train: Rows, trained_the_start: bool, options: FinetuneOptions
+) -> Dev:
+    """Check before any training that the dev rows can do all that is asked."""
     model = start.model
     task = model.task
     if options.calibrate_scores and not (isinstance(task, Calibrates) and task.has_classes()):
         raise InputError(f"{argument('calibrate_scores', True)} is for a model with classes.")
-    schema = task.schema(labelled=True)
-    as_read = read_rows(as_table(source, schema, reading.for_dev()), schema)
-    scoring_task = model.task
-    if options.min_precision is not None:
-        scoring_task = ready_to_abstain(model.task, as_read, options.min_precision)
-    as_read = ready_to_score(scoring_task, as_read)
     require_readable(model.tokenizer, as_read)
     _require_added_labels(start, as_read)
 
-    trained_the_start = origins.was_trained_on(start.checkpoint, as_read)
     if trained_the_start:
         train = as_read
     rows, overlap = without_training_rows(as_read, train)

@@ -19,8 +19,9 @@ from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.supervisor import Validation
 from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.jobs import origins
-from keras_bert_layers.jobs.dev_rows import Dev, read_dev
+from keras_bert_layers.jobs.dev_rows import Dev, read_dev, split_off_dev
 from keras_bert_layers.jobs.heads import Start, model_to_finetune, start_from
+from keras_bert_layers.jobs.holding_out import share_in
 from keras_bert_layers.jobs.plans import Plan
 from keras_bert_layers.jobs.recipes import RECIPE_KEYWORDS, FinetuneOptions, Recipe, Settings
 from keras_bert_layers.jobs.scorers import READING
@@ -54,7 +55,8 @@ def finetune(
         model: a checkpoint's name or path; or an Encoder or a task model, which is copied.
         train: a file, or a table as `kbl.dataset` takes it.
         out: the run's folder, which becomes the model's. Open it with `kbl.load`.
-        dev: rows in the same forms, which choose the best epoch.
+        dev: rows in the same forms, which choose the best epoch. A share such as 0.1 holds them
+            out of `train`, by class and by the `seed`.
         freeze: leave the embeddings and so many blocks unchanged.
         patience: stop after so many epochs with no better score on `dev`.
         keep_head: whether to go on from the model's own head; by default, if it fits the data.
@@ -98,6 +100,7 @@ class Finetuning(Job):
     """The steps of `finetune`. `keywords` are its further ones."""
 
     checkpoint: OurModel
+    whole: Rows  # as read, with any rows that are held out
     rows: Rows
     start: Start
     dev: Dev | None = None
@@ -116,6 +119,7 @@ class Finetuning(Job):
         self.source = source
         self.train_source = train
         self.dev_source = dev
+        self.dev_share = share_in(dev)
         self.options = options
         self.keywords = {name: keywords.get(name) for name in (*READING, *kind.TASK.flags())}
         self.reading = Reading.of(**{name: keywords.get(name) for name in READING})
@@ -137,7 +141,7 @@ class Finetuning(Job):
     def read(self) -> None:
         task = self.checkpoint.task if self.options.keep_head else self.kind.TASK()
         schema = task.schema(labelled=True)
-        self.rows = read_rows(as_table(self.train_source, schema, self.reading), schema)
+        self.whole = read_rows(as_table(self.train_source, schema, self.reading), schema)
 
     def build(self) -> TaskModel:
         """Settle the task on the training rows. Only then can any rows' labels become targets."""
@@ -146,15 +150,20 @@ class Finetuning(Job):
             self.start = start_from(
                 self.checkpoint,
                 self.kind,
-                self.rows,
+                self.whole,
                 self.options.keep_head,
                 self.task_flags,
                 self.recipe.max_length,
                 begun,
             )
         model = self.start.model
-        self.rows = model.task.with_targets(self.rows)
-        if self.dev_source is not None:
+        self.whole = model.task.with_targets(self.whole)
+        self.rows = self.whole
+        if self.dev_share:
+            self.rows, self.dev = split_off_dev(
+                self.start, self.whole, self.dev_share, self.recipe.seed, self.options
+            )
+        elif self.dev_source is not None:
             self.dev = read_dev(self.start, self.dev_source, self.reading, self.rows, self.options)
         if self.options.freeze is not None:
             model.encoder.freeze(self.options.freeze)
@@ -162,16 +171,16 @@ class Finetuning(Job):
 
     def identify(self) -> Identity:
         fingerprints = self.start.identity(self.rows)
-        sources = {"train": (self.train_source, self.rows)}
+        key, fingerprint = origins.fingerprint("train", self.whole)
+        fingerprints[key] = fingerprint
+        self.data = {"train": origins.of_data(self.train_source, len(self.rows), fingerprint)}
         if self.dev:
-            sources["dev"] = self.dev_source, self.dev.as_read
+            key, fingerprint = origins.fingerprint("dev", self.dev.as_read)
+            fingerprints[key] = fingerprint
+            source = self.train_source if self.dev_share else self.dev_source
+            self.data["dev"] = origins.of_data(source, len(self.dev.as_read), fingerprint)
         else:
             fingerprints["dev"] = None
-        self.data = {}
-        for role, (source, rows) in sources.items():
-            key, fingerprint = origins.fingerprint(role, rows)
-            fingerprints[key] = fingerprint
-            self.data[role] = origins.of_data(source, len(rows), fingerprint)
 
         # `min_precision` is left out, so that one that cannot be reached can be lowered.
         choices: Settings = {
@@ -181,6 +190,8 @@ class Finetuning(Job):
             "calibrate_scores": self.options.calibrate_scores,
             "class_weights": self.options.class_weights,
         }
+        if self.dev_share:
+            choices["dev_share"] = self.dev_share
         choices |= {name: _as_flag_gives(value) for name, value in self.keywords.items()}
         return Identity(
             task=self.kind.TASK.name,

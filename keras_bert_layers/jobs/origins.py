@@ -39,15 +39,15 @@ def fingerprint(role: str, rows: Rows) -> tuple[str, str]:
     return f"{role}_rows", digest([], columns)
 
 
-def was_trained_on(model: OurModel, rows: Rows) -> bool:
-    """Return whether the run that made a checkpoint was trained on exactly this data."""
+def had_as(role: str, model: OurModel, rows: Rows) -> bool:
+    """Return whether exactly this was the `train` or `dev` data of the run that made a model."""
     if not model.encoder.provenance:
         return False
-    trained_on = model.encoder.provenance.record.get("data", {}).get("train", {})
-    if not trained_on.get("fingerprint"):
+    recorded = model.encoder.provenance.record.get("data", {}).get(role, {})
+    if not recorded.get("fingerprint"):
         return False
-    _, own = fingerprint("train", rows)
-    return trained_on["fingerprint"] == own
+    _, own = fingerprint(role, rows)
+    return recorded["fingerprint"] == own
 
 
 def of_data(source: object, rows: float, fingerprint: str) -> DataOrigin:

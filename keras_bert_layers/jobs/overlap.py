@@ -86,10 +86,15 @@ def without_training_files(
     return left or list(dev), overlap
 
 
+def plain_text(text: str) -> str:
+    """Return a text without case and spaces. Texts that then match count as equal."""
+    return "".join(text.casefold().split())
+
+
 def _texts(rows: Rows) -> list[tuple[str, ...]]:
     """Return each row's texts, without case and spaces."""
     found = []
     for row in rows.records(*INPUTS):
         texts = [text for text in row.values() if isinstance(text, str)]
-        found.append(tuple("".join(text.casefold().split()) for text in texts))
+        found.append(tuple(map(plain_text, texts)))
     return found

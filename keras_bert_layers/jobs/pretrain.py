@@ -24,6 +24,7 @@ from keras_bert_layers.io.model_files import PROVENANCE
 from keras_bert_layers.io.places import PathLike, Place, lasting_folder, place_of
 from keras_bert_layers.io.storage import optional_json, remove_folder
 from keras_bert_layers.jobs import origins
+from keras_bert_layers.jobs.holding_out import share_in
 from keras_bert_layers.jobs.overlap import Overlap, without_training_files
 from keras_bert_layers.jobs.plans import Plan
 from keras_bert_layers.jobs.recipes import (
@@ -121,6 +122,11 @@ def pretrain(
     )
     continued = model is not None
     options.refuse_mixed_starts(asked, continued)
+    if share_in(dev):
+        raise InputError(
+            f"A corpus is not split by a share. Give {argument('dev')} a file of documents that "
+            "are not in the corpus. A few hundred are enough."
+        )
 
     folder = place_of(out)
     train = Corpus.find(corpus, folder)

@@ -70,6 +70,16 @@ def answers_follow_the_weights(strategy, model, folder):
     assert difference(kbl.predict(kbl.export(model, folder / "export"), TEXTS), expected) < 1e-5
 
 
+def scores_follow_the_weights(model):
+    rows = {"text": TEXTS + ["a"] * 13, "label": LABELS + ["bad"] * 13}
+    changing = keras.callbacks.LambdaCallback(on_epoch_begin=lambda n, _: randomised(model, seed=n))
+    callbacks = [changing, kbl.Scores(rows)]
+    fitted = model.fit(rows, epochs=2, batch_size=8 * CORES, callbacks=callbacks, verbose=0)
+    twins = (randomised(small_model("classify"), seed=epoch) for epoch in range(2))
+    expected = [kbl.evaluate(twin, rows)["calibration_error"] for twin in twins]
+    np.testing.assert_allclose(fitted.history["val_calibration_error"], expected, atol=1e-5)
+
+
 def commands_finish(folder):
     kbl.save(randomised(kbl.Pretrainer(small_encoder())), folder / "model")
     rows = (f"tea {n} is good\t{'odd' if n % 2 else 'even'}\n" for n in range(40))
@@ -101,6 +111,7 @@ def main(folder):
         batches_have_one_shape(model)
         predictions_have_one_shape_and_only_real_rows(model)
         answers_follow_the_weights(strategy, model, folder)
+        scores_follow_the_weights(model)
         commands_finish(folder)
 
 

@@ -137,7 +137,7 @@ def test_a_document_is_one_text_in_training_and_distilling(embedder, tmp_path):
 
     corpus = {"title": TITLES, "text": PROSE}
     teaching = TeachEmbed(embedder.task)
-    taught, *_ = distill_rows.read(embedder, teaching, corpus, corpus, Reading(), tmp_path)
+    taught, *_ = distill_rows.read(embedder, teaching, corpus, corpus, Reading(), tmp_path, 0)
     assert [row["text"] for row in taught] == DOCUMENTS
 
 

@@ -167,6 +167,28 @@ def counting_exchanges():
         yield counts
 
 
+def scored(strategy):
+    """What `kbl.Scores` logs for a classifier and for a pretrainer, in two epochs each."""
+    texts = [f"{word} tea is good. who left {word}?" for word in ("a", "the", "bad", "snow")]
+    rows = {"text": texts, "label": ["bad", "good"] * 2}
+    logged = []
+    for kind, data, name in (
+        (partial(kbl.Classifier, labels=["bad", "good"]), rows, "val_calibration_error"),
+        (partial(kbl.Pretrainer, max_length=16), texts, "val_mlm_loss"),
+    ):
+        with strategy.scope():
+            model = randomised(kind(small_encoder(num_layers=1)))
+            model.compile(keras.optimizers.SGD(0.0))
+        changing = keras.callbacks.LambdaCallback(
+            on_epoch_begin=lambda epoch, _, model=model: randomised(model, seed=epoch)
+        )
+        stopping = keras.callbacks.EarlyStopping(name, mode="min", patience=2)
+        callbacks = [changing, kbl.Scores(data), stopping]
+        fitted = model.fit(data, epochs=2, batch_size=4, callbacks=callbacks, verbose=0)
+        logged += fitted.history[name]
+    return np.array(logged)
+
+
 def main(name, policy, out):
     strategy = kbl.strategy(name)
     accumulate = strategy.num_replicas_in_sync
@@ -175,6 +197,7 @@ def main(name, policy, out):
     results |= {"muon": muon(xla=True), "muon_half": muon(policy)}
     results["lora"] = ours(strategy, accumulate, lora=True)
     results["several"] = several(strategy, accumulate, xla=True)
+    results["scored"] = scored(strategy)
     results["masks"] = [masks(strategy, xla) for xla in (False, True)]
     with counting_exchanges() as plain:
         results["ours"] = ours(strategy, accumulate)

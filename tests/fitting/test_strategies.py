@@ -26,6 +26,7 @@ def one_device():
         "muon": scenarios.ours(kbl.strategy("one"), 1, algorithm="muon"),
         "lora": scenarios.ours(kbl.strategy("one"), 1, lora=True),
         "several": scenarios.several(kbl.strategy("one"), 1),
+        "scored": scenarios.scored(kbl.strategy("one")),
         "own": scenarios.own(kbl.strategy("one")),
     }
 

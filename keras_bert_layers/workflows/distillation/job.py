@@ -13,6 +13,7 @@ from keras_bert_layers.errors import InputError, argument, refuse_unknown
 from keras_bert_layers.fitting.supervisor import Validation
 from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.jobs import origins
+from keras_bert_layers.jobs.holding_out import share_in
 from keras_bert_layers.jobs.recipes import RECIPE_KEYWORDS, Recipe, Settings
 from keras_bert_layers.jobs.scorers import READING
 from keras_bert_layers.jobs.skeleton import Identity, Job, Setup, usual_epochs
@@ -64,8 +65,8 @@ def distill(
         out: the run's folder, which becomes the student's. Open it with `kbl.load`.
         model: the name or path of a smaller model, whose encoder the student takes.
         layers: in place of that, how many of the teacher's own blocks to keep, evenly spaced.
-        dev: rows that choose the best epoch and are reported on, in the same forms. By default a
-            twentieth of `train` is held out.
+        dev: rows that choose the best epoch and are reported on, in the same forms. Or the share
+            of `train` to hold out, such as 0.1. By default a twentieth is held out.
         allow_no_answer: for a teacher that was trained on SQuAD 2.0 and does not say so.
         **settings: the command's other flags as keywords, such as `epochs` and `text`.
 
@@ -118,6 +119,7 @@ class Distillation(Job):
         self.layers = layers
         self.train_source = train
         self.dev_source = dev
+        self.dev_share = share_in(dev)
         self.reading = reading
         self.allow_no_answer = allow_no_answer
 
@@ -148,6 +150,7 @@ class Distillation(Job):
             self.dev_source,
             self.reading,
             self.training.folder.path,
+            self.recipe.seed,
         )
 
     def build(self) -> TaskModel:
@@ -175,10 +178,13 @@ class Distillation(Job):
             **settings_of(self.teacher, "teacher"),
             **settings_of(self.student, "student"),
         }
+        choices: Settings = {"layers": self.layers, "states": self.with_states}
+        if self.dev_share:
+            choices["dev_share"] = self.dev_share
         return Identity(
             task="distill",
             fingerprints=self.fingerprints,
-            choices={"layers": self.layers, "states": self.with_states},
+            choices=choices,
             command="distill",
             sources={"teacher": self.teacher, "base": self.checkpoint or self.teacher},
         )
@@ -248,7 +254,7 @@ class Distillation(Job):
 
     def _data_origin(self, role: str, source: object, rows: list[Row]) -> origins.DataOrigin:
         fingerprint = None
-        if source is None:  # the rows were held out of the training data
+        if role == "dev" and (source is None or self.dev_share):  # held out of `train`
             source = self.train_source
         else:
             fingerprint = distill_rows.files_digest(source, self.training.folder.path)

@@ -19,6 +19,7 @@ from keras_bert_layers.data.types import Row, with_roles
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.places import PathLike, Place, place_of
+from keras_bert_layers.jobs.holding_out import held_out, share_in
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.tasks.lost_text import TEXT_ROLES
 from keras_bert_layers.tasks.scoring import ready_to_score
@@ -44,8 +45,12 @@ def read(
     dev: object,
     reading: Reading,
     out: Place,
+    seed: int,
 ) -> Data:
-    """Read the data of a run in the folder `out`. With no `dev`, some rows are held out."""
+    """Read the data of a run in the folder `out`. With no `dev` data, some rows are held out."""
+    share = share_in(dev)
+    if share:
+        dev = None
     schema = teaching.schema()
     train_sources = _sources(teacher, train, schema, reading, out)
     dev_sources = []
@@ -57,17 +62,19 @@ def read(
     train_rows = _joined(teacher, teaching, train_parts, train_sources)
     if dev is None:
         _check_together(teacher, train_rows, reading)
-        return _hold_out(teacher, train_rows)
+        if share:
+            return _split(train_rows, held_out(teacher.task, Rows.of(train_rows), share, seed))
+        return _split(train_rows, _usually_held_out(teacher, train_rows))
 
     dev_parts = [_read(source, plain, schema, reading.for_dev()) for source in dev_sources]
     whole = [rows for rows in dev_parts if rows.scored_whole]
     if whole and len(dev_parts) > 1:
         raise InputError(f"{whole[0].origin.name} is scored alone, so give one {argument('dev')}.")
-    held_out = _joined(teacher, teaching, dev_parts, dev_sources)
-    _check_together(teacher, train_rows + held_out, reading)
+    dev_rows = _joined(teacher, teaching, dev_parts, dev_sources)
+    _check_together(teacher, train_rows + dev_rows, reading)
     if whole:
-        return Data(train_rows, held_out, ready_to_score(teacher.task, whole[0]))
-    return Data(train_rows, held_out)
+        return Data(train_rows, dev_rows, ready_to_score(teacher.task, whole[0]))
+    return Data(train_rows, dev_rows)
 
 
 def inputs_of(teacher: TaskModel, row: Row) -> Row:
@@ -202,8 +209,16 @@ def _check_together(teacher: TaskModel, rows: list[Row], reading: Reading) -> No
         raise InputError(f"No file has labels, so {argument('labels')} has no use.")
 
 
-def _hold_out(teacher: TaskModel, rows: list[Row]) -> Data:
-    """Hold out always the same rows: the same share of those with labels as of those without."""
+def _split(rows: list[Row], are_held_out: Sequence[bool]) -> Data:
+    data = Data([], [])
+    for row, is_held_out in zip(rows, are_held_out, strict=True):
+        side = data.held_out if is_held_out else data.train
+        side.append(row)
+    return data
+
+
+def _usually_held_out(teacher: TaskModel, rows: list[Row]) -> list[bool]:
+    """Mark always the same rows: the same share of those with labels as of those without."""
     chosen: set[int] = set()
     for labelled in (False, True):
         numbers = [n for n, row in enumerate(rows) if is_labelled(teacher, row) == labelled]
@@ -213,5 +228,4 @@ def _hold_out(teacher: TaskModel, rows: list[Row]) -> Data:
         raise InputError(
             f"Too few rows to hold a twentieth out: {len(rows)}. Give {argument('dev')}."
         )
-    train = [row for number, row in enumerate(rows) if number not in chosen]
-    return Data(train, [rows[number] for number in sorted(chosen)])
+    return [number in chosen for number in range(len(rows))]

@@ -216,7 +216,7 @@ def test_a_new_multi_label_head_starts_at_the_teachers_odds(tmp_path):
 
 def rows_from(teacher, train, dev=None, **flags):
     teaching, reading = TEACHING[teacher.task.name](teacher.task), Reading.of(**flags)
-    return list(distill_rows.read(teacher, teaching, train, dev, reading, Path("no-run"))[:2])
+    return list(distill_rows.read(teacher, teaching, train, dev, reading, Path("no-run"), 0)[:2])
 
 
 @pytest.fixture(scope="module")

@@ -2,13 +2,13 @@
 
 import inspect
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from keras_bert_layers.backend import keras
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.metrics.directions import Direction
 
-Callback = keras.callbacks.Callback
+Callback: TypeAlias = keras.callbacks.Callback
 LOGGERS = (
     keras.callbacks.CSVLogger,
     keras.callbacks.History,
@@ -67,7 +67,7 @@ def fit_around(callback: Callback) -> Fit:
 
 def metric_names(model: keras.Model) -> set[str]:
     """Return the names of a model's metrics. Those given to `compile` show once they are built."""
-    names = set()
+    names: set[str] = set()
     for metric in model.metrics:
         names.update(each.name for each in getattr(metric, "metrics", [metric]))
     return names

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, Self, TypeVar
@@ -60,9 +61,9 @@ class Scores(keras.callbacks.Callback):
         self._cleanup = ExitStack()
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
-        """KerasTuner copies its callbacks for each trial. They share the data, and no model."""
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _cleanup=ExitStack())
+        """KerasTuner copies its callbacks for each trial. They share the data."""
+        twin = copy.copy(self)
+        twin._cleanup = ExitStack()
         return twin
 
     def on_train_begin(self, logs: dict[str, float] | None = None) -> None:

@@ -17,7 +17,7 @@ from keras_bert_layers.errors import Interrupted
 from keras_bert_layers.jobs import finetune as job
 from keras_bert_layers.jobs.holding_out import held_out, share_in
 from keras_bert_layers.jobs.training import Training
-from tests.helpers import WORDS, small_encoder
+from tests.helpers import small_encoder
 from tests.judgements import random_collection, write_beir
 
 CLASSIFY = kbl.Classifier.TASK(kind="multi-class")
@@ -174,9 +174,7 @@ def test_a_querys_judgements_stay_together(task, tmp_path):
 def test_the_commands_take_a_share(tmp_path, kbl_command, monkeypatch):
     monkeypatch.chdir(tmp_path)
     kbl.save(small_encoder(), "start")
-    lines = (
-        f"{word} {text}\t{n % 2}\n" for word in WORDS.split()[:2] for n, text in enumerate(TEXTS)
-    )
+    lines = (f"{word} {text}\t{n % 2}\n" for word in "ab" for n, text in enumerate(TEXTS))
     Path("rows.tsv").write_text("text\tlabel\n" + "".join(lines))
     flags = "--train", "rows.tsv", "--dev", "0.25", "--steps", "1"
     [tuned] = kbl_command("finetune", "classify", "--model", "start", *flags, "--out", "tuned")

@@ -17,6 +17,7 @@ from keras_bert_layers.tasks.task import Task
 log = logging.getLogger(__name__)
 
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)", re.ASCII)
+ROUNDING = 1e-9  # of floats, so that a tenth of 30 rows is not over 3
 FEWEST = 2  # dev rows, as one gives no correlation and no interval
 
 
@@ -49,10 +50,10 @@ def _refuse_two_meanings(file: str) -> None:
 
 @dataclass
 class _Group:
-    """Rows that stay on one side, and how many of them teach each class."""
+    """Rows that stay on one side, with the classes of each of them."""
 
     rows: list[int] = field(default_factory=list)
-    classes: Counter[Hashable] = field(default_factory=Counter)
+    classes: list[Hashable] = field(default_factory=list)
 
 
 def held_out(task: Task, rows: Rows, share: float, seed: int) -> list[bool]:
@@ -91,7 +92,7 @@ def _shuffled_groups(
         seeded = f"{seed} {plain_text(text)}".encode("utf-8", "surrogatepass")
         group = groups[hashlib.sha256(seeded).digest()]
         group.rows.append(row)
-        group.classes.update(classes[row])
+        group.classes.extend(classes[row])
     return [groups[key] for key in sorted(groups)]
 
 
@@ -101,9 +102,7 @@ def _chosen(groups: Sequence[_Group], share: float) -> list[_Group]:
     What rounding adds to one class is taken from the next, so that many small classes still give
     the share. A group with the last training rows of any class stays.
     """
-    in_training = Counter[Hashable]()
-    for group in groups:
-        in_training.update(group.classes)
+    in_training = Counter(name for group in groups for name in group.classes)
     by_class = defaultdict[Hashable, list[_Group]](list)
     for group in groups:
         by_class[min(group.classes, key=in_training.__getitem__)].append(group)
@@ -115,8 +114,9 @@ def _chosen(groups: Sequence[_Group], share: float) -> list[_Group]:
         owed += owed_by_class
         for group in by_class[name]:
             size = len(group.rows)
-            comes_nearer = owed_by_class > 1e-9 and owed > size / 2
-            if comes_nearer and all(in_training[x] > n for x, n in group.classes.items()):
+            if owed_by_class < ROUNDING or owed <= size / 2:
+                continue
+            if all(in_training[x] > count for x, count in Counter(group.classes).items()):
                 chosen.append(group)
                 in_training.subtract(group.classes)
                 owed -= size

@@ -129,13 +129,24 @@ def _finetune_task(parser: Parser, entry: TaskEntry) -> None:
 
 def _evaluate(commands: Commands) -> None:
     summary = "Score a model on labelled data, and print the metrics as one JSON object."
-    examples = ["kbl evaluate runs/reviews test.csv --errors errors.csv"]
+    examples = [
+        "kbl evaluate runs/reviews test.csv --errors errors.csv",
+        "kbl evaluate runs/new test.csv --against runs/old --errors changed.csv",
+    ]
     parser = commands.add("evaluate", summary, _run, examples)
     add = parser.add
     flags.model_or_export(parser)
     data = "The labelled file or dataset's folder; or for a masked LM, a corpus."
     add("file", data, check=checks.data, metavar="FILE")
-    errors = f"Write the wrong rows to this file, {FORMS}. Default: none."
+    against = (
+        "Compare with this model or export on the same rows, and say by a paired confidence "
+        "interval whether MODEL is better. All flags but --revision apply to both. Default: none."
+    )
+    add("--against", against, check=checks.other_model, metavar="OTHER")
+    errors = (
+        f"Write the wrong rows to this file, {FORMS}; or with --against, the rows that changed. "
+        "Default: none."
+    )
     add("--errors", errors, check=checks.table_name, metavar="FILE")
     flags.keep(parser, "row of --errors")
     flags.columns(parser, "text", "text_pair", "negative", "label", "question", "context")

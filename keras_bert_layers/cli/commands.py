@@ -67,6 +67,9 @@ def run_finetune(args: Namespace) -> Result:
 
 def run_evaluate(args: Namespace) -> Result:
     options = keywords(args, without=(*MODEL_FLAGS, "file"))
+    if args.against is not None:
+        for_other = vars(args) | {"model": args.against, "revision": None}
+        options["against"] = model_from_flags(Namespace(**for_other))
     return abridged(evaluate(model_from_flags(args), args.file, **options))
 
 

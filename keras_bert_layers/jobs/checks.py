@@ -37,12 +37,21 @@ def labels(given: str, args: Namespace) -> None:
 
 
 def model(given: str, args: Namespace) -> None:
+    _require_model(given, vars(args).get("revision"))
+
+
+def other_model(given: str, args: Namespace) -> None:
+    """As `model`, for one that the command's revision is not about."""
+    _require_model(given, None)
+
+
+def _require_model(given: str, revision: str | None) -> None:
     """Refuse a path that names nothing. A URL or a Hub name is looked up when it is loaded."""
     from keras_bert_layers.io.places import place_of
     from keras_bert_layers.io.sources import local_path
 
     if isinstance(place_of(given), Path):
-        local_path(given, vars(args).get("revision"))
+        local_path(given, revision)
 
 
 def encoding(given: str, args: Namespace) -> None:

@@ -1,10 +1,12 @@
 """Scoring a model on a file."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 from keras_bert_layers.backend import keras
+from keras_bert_layers.data.inputs import is_pipe
 from keras_bert_layers.data.label_names import read_labels
 from keras_bert_layers.data.opening import as_table, is_file
 from keras_bert_layers.data.reading import read_rows
@@ -14,7 +16,13 @@ from keras_bert_layers.data.types import Report, figure
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference.predicting import Predictor, opened
 from keras_bert_layers.io.outputs import Guard
-from keras_bert_layers.io.places import PathLike
+from keras_bert_layers.io.places import PathLike, place_of
+from keras_bert_layers.jobs.against import (
+    cannot_compare,
+    compare,
+    require_same_rows,
+    require_same_task,
+)
 from keras_bert_layers.jobs.answering import beside_kept
 from keras_bert_layers.jobs.recipes import Settings
 from keras_bert_layers.jobs.results import Write, guard_for, table_writer
@@ -26,7 +34,7 @@ from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.tasks.abilities import DrawsExamples
 from keras_bert_layers.tasks.custom import Custom, task_of
 from keras_bert_layers.tasks.scoring import ready_to_score, score_rows
-from keras_bert_layers.tasks.task import Scored
+from keras_bert_layers.tasks.task import Mistake, Scored
 
 ScoreRows = Callable[[Rows, Predictor], Scored]
 # Each is given the keywords of `evaluate` that only workflows use, with `precision`, and the guard
@@ -54,6 +62,7 @@ def evaluate(
     dimensions: int | None = None,
     rerank: keras.Model | PathLike | None = None,
     run: PathLike | None = None,
+    against: keras.Model | PathLike | None = None,
     errors: PathLike | None = None,
     keep: Sequence[str] | str = (),
     overwrite: bool = False,
@@ -82,8 +91,10 @@ def evaluate(
         dimensions: for an Embedder, cut its vectors to so many values.
         rerank: a cross-encoder, or its name or path, to rescore an Embedder's best 100 documents.
         run: a file to write each query's best 100 documents to, as a TREC run.
+        against: another model for the same task, or its name or path, to compare with on the same
+            rows. The other keywords apply to both, but `run` has only the first one's documents.
         errors: a `.jsonl`, `.csv` or `.parquet` file to write the wrong rows to, with the model's
-            most confident mistakes first.
+            most confident mistakes first. With `against`, it gets the rows that changed.
         keep: columns to copy into those rows.
         overwrite: replace those files, if they exist.
 
@@ -92,7 +103,9 @@ def evaluate(
         `exact_match` and `f1` for a QuestionAnswerer, `ndcg_at_10` or `spearman` for an Embedder,
         and `mlm_loss` for a Pretrainer. The main one has its 95% interval, as in
         `accuracy_interval`. A MultiTask has each head's scores under its name, and those after
-        reranking are under `reranked`.
+        reranking are under `reranked`. Under `against` are the other model's main score, the
+        `difference` from it with its paired `difference_interval`, a `verdict` of "better", "worse"
+        or "no clear difference", and how many rows were `fixed` and `broken`.
 
     Example:
         >>> _ = Path("dev.csv").write_text("text,label\\nFine tea.,good\\nCold tea.,bad\\n")
@@ -113,7 +126,7 @@ def evaluate(
         raise InputError(f"{argument('keep')} goes with {argument('errors')}.")
     if overwrite and not (errors or run):
         raise InputError(f"{argument('overwrite')} goes with {argument('errors')}.")
-    guard = guard_for([path, labels], [model, rerank], overwrite)
+    guard = guard_for([path, labels], [model, rerank, against], overwrite)
     write_errors = table_writer(errors, guard) if errors else None
     score = scoring_for({"rerank": rerank, "run": run}, precision, guard)
 
@@ -121,17 +134,46 @@ def evaluate(
     if isinstance(model, TaskModel) and isinstance(model.task, DrawsExamples):
         given = {**columns, "errors": errors, "labels": labels, "offsets": offsets, "split": split}
         refuse_beside_corpus(given | {"rerank": rerank, "run": run})
+        if against is not None:
+            raise cannot_compare("a masked LM is scored on random masks, and not row by row.")
         scoring = model.task.scoring_corpus(model, path, max_length, reading)
         with computing_in(precision, [model]), scoring as score_corpus:
             return score_corpus()
 
-    predictor_of = partial(Predictor.of, model, max_length=max_length, precision=precision)
-    rows, predictor = rows_and_predictor(model, predictor_of, path, reading)
+    if against is not None and is_file(path) and is_pipe(place_of(path)):
+        raise InputError(f"With {argument('against')} the data is read twice, so give a file.")
+    predictor_of = partial(Predictor.of, max_length=max_length, precision=precision)
+    rows, predictor = rows_and_predictor(model, partial(predictor_of, model), path, reading)
+    if against is None:
+        scored = score(rows, predictor)
+        scored.warn_of_collapse()
+        if write_errors:
+            _write_rows(write_errors, rows, _most_confident_first(scored.errors), scored.columns)
+        return scored.report
+
+    with _naming_the_other():
+        other = as_scored(opened(against, listed, kind), dimensions, listed, kind)
+        other_predictor = predictor_of(other)
+    require_same_task(predictor.task, other_predictor.task)
+    with _naming_the_other():
+        other_rows, _ = rows_and_predictor(other, lambda: other_predictor, path, reading)
+    require_same_rows(rows, other_rows)
+    score_other = scoring_for({"rerank": rerank, "run": None}, precision, guard)
     scored = score(rows, predictor)
     scored.warn_of_collapse()
+    comparison = compare(rows, scored, score_other(other_rows, other_predictor))
     if write_errors:
-        _write_errors(write_errors, rows, scored)
-    return scored.report
+        _write_rows(write_errors, rows, comparison.rows, comparison.columns)
+    return scored.report | {"against": comparison.report}
+
+
+@contextmanager
+def _naming_the_other() -> Iterator[None]:
+    """Say which of two models an error is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"For the model of {argument('against')}: {error}") from error
 
 
 def listed_labels(labels: PathLike | None) -> Listed | None:
@@ -186,18 +228,24 @@ def rows_and_predictor(
     return rows, predictor
 
 
-def _write_errors(write: Write, rows: Rows, scored: Scored) -> None:
-    """Write the wrong rows, the most confident first, each with its place and its kept columns."""
+def _most_confident_first(errors: Mapping[int, Mistake]) -> dict[int, Mistake]:
+    order = sorted(errors, key=lambda row: -figure(errors[row], "confidence"))
+    return {row: errors[row] for row in order}
+
+
+def _write_rows(
+    write: Write, rows: Rows, chosen: Mapping[int, Mistake], columns: Sequence[str]
+) -> None:
+    """Write some rows, which are given by their numbers, with their places and kept columns."""
     kept = rows.get("kept") or [{}] * len(rows)
     unit = rows.origin.unit
-    order = sorted(scored.errors, key=lambda row: -figure(scored.errors[row], "confidence"))
-    wrong = ((kept[row], {unit: rows.lines[row], **scored.errors[row]}) for row in order)
+    placed = ((kept[row], {unit: rows.lines[row], **cells}) for row, cells in chosen.items())
 
     def column_names() -> Iterable[str]:
-        blank = dict.fromkeys([unit, *scored.columns])
+        blank = dict.fromkeys([unit, *columns])
         return next(beside_kept([(kept[0], blank)]))
 
-    write(beside_kept(wrong), column_names)
+    write(beside_kept(placed), column_names)
 
 
 def scoring_for(keywords: Mapping[str, object], precision: str | None, guard: Guard) -> ScoreRows:

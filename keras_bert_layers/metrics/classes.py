@@ -8,7 +8,13 @@ from typing import Any
 import numpy as np
 
 from keras_bert_layers.metrics.correlations import correlations, pearson
-from keras_bert_layers.metrics.intervals import correlation_interval, share_interval, wilson
+from keras_bert_layers.metrics.intervals import (
+    correlation_interval,
+    paired_interval,
+    share_interval,
+    wilson,
+)
+from keras_bert_layers.metrics.outcomes import f1_share
 from keras_bert_layers.metrics.positive import positive_of
 
 Indices = Sequence[Sequence[int]]
@@ -41,7 +47,7 @@ def f1_interval(
     pairs: Iterable[tuple[Collection[Hashable], Collection[Hashable]]],
 ) -> dict[str, list[float]]:
     """Compute the confidence interval of micro F1, from each row's true and predicted items."""
-    rows = np.array([(2 * len(set(a) & set(b)), len(a) + len(b)) for a, b in pairs])
+    rows = np.array([f1_share(actual, predicted) for actual, predicted in pairs])
     return {"f1_interval": share_interval(*rows.T)}
 
 
@@ -113,6 +119,27 @@ def _macro_f1_interval(actual: np.ndarray, predicted: np.ndarray, classes: int) 
     either = np.bincount(np.r_[actual, predicted], minlength=classes) - both
     ends = wilson(both[either > 0], either[either > 0])
     return [float(np.mean(2 * end / (1 + end))) for end in ends]
+
+
+def macro_f1_difference(ours: np.ndarray, theirs: np.ndarray) -> list[float]:
+    """Compute the interval of a difference in macro F1, from true and predicted classes.
+
+    The row that is added at each end is of the rarest class, which moves the score the most.
+    """
+    rows = np.c_[ours, theirs].astype(int)
+    sizes = np.bincount(rows[:, 0])[rows[:, 0]]
+    our_rare, _, their_rare, _ = rows[sizes.argmin()]
+    our_common, _, their_common, _ = rows[sizes.argmax()]
+    worst = [our_rare, our_common, their_rare, their_rare]
+    best = [our_rare, our_rare, their_rare, their_common]
+    return paired_interval(rows, _macro_f1, worst, best)
+
+
+def _macro_f1(rows: np.ndarray, weights: np.ndarray) -> float:
+    actual, predicted = rows.T
+    either = np.bincount(np.r_[actual, predicted], np.r_[weights, weights])
+    right = np.bincount(actual, weights * (actual == predicted), len(either))
+    return float(np.mean(2 * right[either > 0] / either[either > 0]))
 
 
 def regression_scores(actual: np.ndarray, predicted: np.ndarray) -> dict[str, object]:

@@ -23,6 +23,7 @@ from keras_bert_layers.fitting.objectives import Objective
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.metrics.agreement import COSINE, Agreement
 from keras_bert_layers.metrics.directions import Direction
+from keras_bert_layers.metrics.outcomes import Outcomes
 from keras_bert_layers.tasks.body import Body, Layers
 from keras_bert_layers.tasks.frequencies import Targets
 from keras_bert_layers.tasks.inputs import Column
@@ -116,12 +117,15 @@ class Scored(NamedTuple):
         errors: the rows that were answered wrongly, by their numbers. Each has a `confidence`.
         columns: the names of those rows' columns.
         collapses: the one answer of the model, or of a head, that gave no other to varied rows.
+        outcomes: what gives each row's share in the main score, to compare two models. The key is
+            that of the part of the report which has that score, or "" for the report itself.
     """
 
     report: Report
     errors: Mapping[int, Mistake] = {}
     columns: Sequence[str] = ()
     collapses: Mapping[str, Hashable] = {}
+    outcomes: Mapping[str, Callable[[], Outcomes]] = {}
 
     def warn_of_collapse(self) -> None:
         """Warn about a finished model. After an early epoch, one answer for all is no fault."""

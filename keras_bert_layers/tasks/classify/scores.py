@@ -3,21 +3,26 @@
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from keras_bert_layers.data.cells import as_text
 from keras_bert_layers.data.rows import Rows
-from keras_bert_layers.data.types import Answer, Report
+from keras_bert_layers.data.types import Answer, Report, Row
 from keras_bert_layers.fitting.losses import IGNORED
 from keras_bert_layers.metrics.classes import (
     Reliability,
     class_scores,
     f1_interval,
     label_scores,
+    macro_f1_difference,
     regression_scores,
 )
+from keras_bert_layers.metrics.correlations import pearson
+from keras_bert_layers.metrics.intervals import correlation_difference
+from keras_bert_layers.metrics.outcomes import Outcome, Outcomes, f1_share, merit_of
 from keras_bert_layers.tasks.classify.options import MULTI_CLASS, MULTI_LABEL, REGRESSION
 from keras_bert_layers.tasks.task import Mistake, Scored, collapse
 
@@ -92,7 +97,48 @@ def score(
     report |= {"rows": len(rows), "truncated": truncated}
     asked = rows.records("text", "text_pair")
     errors = {row: {**asked[row], **mistake} for row, mistake in tally.mistakes.items()}
-    return Scored(report, errors, (*asked[0], "label", "predicted", "confidence"), collapses)
+    columns = (*asked[0], "label", "predicted", "confidence")
+    if kind == MULTI_CLASS:
+        outcomes = partial(_class_outcomes, asked, actual, tally, "macro_f1_interval" in report)
+    elif kind == MULTI_LABEL:
+        outcomes = partial(_label_outcomes, asked, actual, tally)
+    else:
+        outcomes = partial(_number_outcomes, asked, actual, tally)
+    return Scored(report, errors, columns, collapses, {"": outcomes})
+
+
+def _class_outcomes(
+    asked: list[Row], actual: list[int], tally: _Tally, by_macro_f1: bool
+) -> Outcomes:
+    each = []
+    for row, (target, found) in enumerate(zip(actual, tally.predicted, strict=True)):
+        label = tally.names[target]
+        right = bool(target == found)
+        values = (target, found) if by_macro_f1 else (right, 1)
+        shown = asked[row], label, tally.names[found]
+        each.append(Outcome(row, *shown, right, float(right), values, [label]))
+    if by_macro_f1:
+        return Outcomes("macro_f1", each, macro_f1_difference)
+    return Outcomes("accuracy", each)
+
+
+def _label_outcomes(asked: list[Row], actual: list[list[int]], tally: _Tally) -> Outcomes:
+    each = []
+    for row, (target, found) in enumerate(zip(actual, tally.predicted, strict=True)):
+        labels = sorted(tally.names[index] for index in target)
+        predicted = sorted(tally.names[index] for index in found)
+        share = f1_share(target, found)
+        shown = asked[row], labels, predicted
+        each.append(Outcome(row, *shown, labels == predicted, merit_of(*share), share, labels))
+    return Outcomes("f1", each)
+
+
+def _number_outcomes(asked: list[Row], actual: list[float], tally: _Tally) -> Outcomes:
+    each = []
+    for row, (target, found) in enumerate(zip(actual, tally.predicted, strict=True)):
+        shown = asked[row], float(f"{target:.7g}"), float(found)
+        each.append(Outcome(row, *shown, False, -abs(found - target), (target, found)))
+    return Outcomes("pearson", each, partial(correlation_difference, correlation=pearson))
 
 
 def _summary(kind: str, actual: list[Any], tally: _Tally) -> tuple[Report, dict[str, Hashable]]:
@@ -141,7 +187,8 @@ def score_abstaining(rows: Rows, answers: Sequence[Answer], names: list[str]) ->
         }
     for row, mistake in errors.items():
         mistake["abstained"] = answers[row]["abstained"]
-    return Scored(report, errors, (*usual.columns, "abstained"), usual.collapses)
+    outcomes = {"": lambda: usual.outcomes[""]().renumbered(known)}
+    return Scored(report, errors, (*usual.columns, "abstained"), usual.collapses, outcomes)
 
 
 def are_right(rows: Rows, answers: Sequence[Answer], names: list[str]) -> np.ndarray:

@@ -1,6 +1,7 @@
 """An embedder's similarities for pairs of texts, and its report on pairs that have scores."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import TypeVar
 
@@ -9,7 +10,8 @@ import numpy as np
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.metrics.correlations import correlations, spearman
-from keras_bert_layers.metrics.intervals import correlation_interval
+from keras_bert_layers.metrics.intervals import correlation_difference, correlation_interval
+from keras_bert_layers.metrics.outcomes import Outcome, Outcomes
 from keras_bert_layers.tasks.embed.losses import compare
 from keras_bert_layers.tasks.task import Predict, Scored
 
@@ -84,7 +86,17 @@ def score_pairs(rows: Rows, embedder: PairEmbedder) -> Scored:
         "rows": len(rows),
         "truncated": embedder.truncated,
     }
-    return Scored(report, mistakes, MISTAKE_COLUMNS)
+    outcomes = {"": partial(_outcomes, rows, found.tolist(), gaps.tolist())}
+    return Scored(report, mistakes, MISTAKE_COLUMNS, outcomes=outcomes)
+
+
+def _outcomes(rows: Rows, similarities: list[float], gaps: list[float]) -> Outcomes:
+    each = []
+    for row, asked in enumerate(rows.records("text", "text_pair")):
+        values = rows["target"][row], similarities[row]
+        label = float(f"{values[0]:.7g}")
+        each.append(Outcome(row, asked, label, similarities[row], False, -gaps[row], values))
+    return Outcomes("spearman", each, partial(correlation_difference, correlation=spearman))
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:

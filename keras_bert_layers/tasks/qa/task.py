@@ -17,6 +17,7 @@ from keras_bert_layers.fitting.objectives import Objective, OutputLosses
 from keras_bert_layers.layers.pooling import PADDING_LOGIT, SpanLogits
 from keras_bert_layers.metrics.agreement import Agreement, same
 from keras_bert_layers.metrics.intervals import share_interval
+from keras_bert_layers.metrics.outcomes import Outcome, Outcomes
 from keras_bert_layers.metrics.squad import answer_scores
 from keras_bert_layers.tasks.body import Body
 from keras_bert_layers.tasks.options import Need, Options
@@ -126,6 +127,7 @@ class AnswerQuestions(QuestionOptions, Task):
         exact_matches = []
         f1_scores = []
         mistakes = {}
+        outcomes = []
         truncated = 0
         for row, answer in enumerate(answers_to(rows.records("question", "context"), predict)):
             question = rows["question"][row]
@@ -134,9 +136,10 @@ class AnswerQuestions(QuestionOptions, Task):
             exact_matches.append(exact)
             f1_scores.append(f1)
             truncated += "truncated" in answer
+            asked = {"id": ids[row], "question": question, "context": rows["context"][row]}
+            outcomes.append(Outcome(row, asked, gold, answer["answer"], bool(exact), f1, (f1, 1)))
             if not exact:
-                asked = ids[row], question, rows["context"][row]
-                cells = *asked, gold, answer["answer"], f1, answer["score"]
+                cells = *asked.values(), gold, answer["answer"], f1, answer["score"]
                 mistakes[row] = dict(zip(MISTAKE_COLUMNS, cells, strict=True))
         report: Report = {
             "exact_match": sum(exact_matches) / len(rows),
@@ -145,7 +148,7 @@ class AnswerQuestions(QuestionOptions, Task):
             "rows": len(rows),
             "truncated": truncated,
         }
-        return Scored(report, mistakes, MISTAKE_COLUMNS)
+        return Scored(report, mistakes, MISTAKE_COLUMNS, {}, {"": lambda: Outcomes("f1", outcomes)})
 
     def main_score(self, report: Report) -> str:
         return "f1"

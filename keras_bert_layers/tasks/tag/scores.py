@@ -1,6 +1,7 @@
 """A tagger's report, and its mistakes."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from keras_bert_layers.data.formats.spans import Entity
@@ -10,6 +11,7 @@ from keras_bert_layers.layers.tags import OUTSIDE
 from keras_bert_layers.metrics.classes import f1_interval
 from keras_bert_layers.metrics.entities import entity_scores
 from keras_bert_layers.metrics.intervals import share_interval
+from keras_bert_layers.metrics.outcomes import Outcome, Outcomes, f1_share, merit_of
 from keras_bert_layers.tasks.tag import schemes
 from keras_bert_layers.tasks.tag.answers import entities_of, outermost
 from keras_bert_layers.tasks.tag.tag_set import TagSet
@@ -62,7 +64,19 @@ def score(task: TagSet, data: Rows, predict: Predict) -> Scored:
     for number, (gold, guess) in enumerate(compared.pairs):
         if gold != guess:
             errors[number] = _mistake(texts[number], answers[number], gold, guess)
-    return Scored(report, errors, ("text", "missed", "spurious", "confidence"), compared.collapses)
+    columns = ("text", "missed", "spurious", "confidence")
+    outcomes = {"": partial(_outcomes, texts, compared, task.marks_entities)}
+    return Scored(report, errors, columns, compared.collapses, outcomes)
+
+
+def _outcomes(texts: Sequence[Annotated], compared: _Compared, by_f1: bool) -> Outcomes:
+    each = []
+    for row, (text, (gold, guess)) in enumerate(zip(texts, compared.pairs, strict=True)):
+        share = f1_share(gold, guess) if by_f1 else compared.shares[row]
+        shown = {"text": text.text}, _shown(text, gold), _shown(text, guess)
+        types = {entity.type for entity in gold}
+        each.append(Outcome(row, *shown, gold == guess, merit_of(*share), share, types))
+    return Outcomes("f1" if by_f1 else "accuracy", each)
 
 
 def _compare_characters(texts: Sequence[Annotated], answers: Sequence[Answer]) -> _Compared:
@@ -125,7 +139,7 @@ def _mistake(text: Annotated, answer: Answer, gold: set[Entity], guess: set[Enti
 def _shown(text: Annotated, entities: Iterable[Entity]) -> list[dict[str, str]]:
     """Return the type and the text of each entity, from left to right."""
     shown = []
-    for kind, start, end in sorted(entities, key=lambda entity: (entity.start, entity.end)):
+    for kind, start, end in sorted(entities, key=lambda x: (x.start, x.end, x.type)):
         if text.words:
             excerpt, _ = join_words(text.words[start:end])
         else:

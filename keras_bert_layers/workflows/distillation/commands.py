@@ -14,7 +14,7 @@ def add_commands(commands: flags.Commands) -> None:
     add("--teacher", teacher, check=checks.model, required=True, metavar="MODEL")
     student = parser.one_of(required=True)
     model = "A smaller model, whose encoder the student takes. Give this or --layers."
-    add("--model", model, student, check=checks.model)
+    add("--model", model, student, check=checks.other_model)
     layers = "Make the student of N of the teacher's layers. Give this or --model."
     add("--layers", layers, student, type=flags.count, metavar="N")
     train = f"The texts, with or without labels: {flags.CORPUS}."

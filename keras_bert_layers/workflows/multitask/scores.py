@@ -1,11 +1,13 @@
 """Each head's own report, on the rows that have its labels."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple, Self, cast
 
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.types import Answer, Report, Row, figure
 from keras_bert_layers.metrics.agreement import Agreement
+from keras_bert_layers.metrics.outcomes import Outcomes
 from keras_bert_layers.tasks.task import Mistake, Predict, Scored, Task
 from keras_bert_layers.workflows.multitask.learning import rows_of
 
@@ -45,12 +47,15 @@ def score(rows: Rows, heads: Mapping[str, Task], predict: Predict) -> Scored:
     report: Report = {}
     errors: dict[int, Mistake] = {}
     collapses: dict[str, Hashable] = {}
+    outcomes = {}
     for name, task in heads.items():
         numbers, own = rows_of(rows, name)
         if not numbers:
             continue
         scored = task.score(own, _OneHead(predict, name))
         report[name] = scored.report
+        if scored.outcomes:
+            outcomes[name] = partial(_among_all, scored.outcomes[""], numbers)
         collapses |= {f"head {name}": answer for answer in scored.collapses.values()}
         for index, mistake in scored.errors.items():
             row = numbers[index]
@@ -59,7 +64,11 @@ def score(rows: Rows, heads: Mapping[str, Task], predict: Predict) -> Scored:
             error[name] = {key: x for key, x in mistake.items() if key != "text"}
             error["confidence"] = max(figure(error, "confidence"), figure(mistake, "confidence"))
     report["rows"] = len(rows)
-    return Scored(report, errors, ("text", *heads, "confidence"), collapses)
+    return Scored(report, errors, ("text", *heads, "confidence"), collapses, outcomes)
+
+
+def _among_all(outcomes: Callable[[], Outcomes], numbers: list[int]) -> Outcomes:
+    return outcomes().renumbered(numbers)
 
 
 def worst_of(heads: Mapping[str, Agreement]) -> Agreement:

@@ -10,7 +10,7 @@ def add_commands(commands: flags.Commands) -> None:
     _add_mine(commands)
     evaluate = commands.parser("evaluate")
     second = "Rerank an embedder's best 100 documents with this cross-encoder. Default: none."
-    evaluate.add("--rerank", second, Section.TASK, check=checks.model, metavar="MODEL")
+    evaluate.add("--rerank", second, Section.TASK, check=checks.other_model, metavar="MODEL")
     run = "Write each query's best 100 documents to this file, as a TREC run. Default: none."
     evaluate.add("--run", run, Section.OTHER, metavar="FILE")
 

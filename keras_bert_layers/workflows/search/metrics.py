@@ -5,10 +5,12 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 
 from keras_bert_layers.metrics.intervals import share_interval
+from keras_bert_layers.metrics.outcomes import Outcome
 
 DEPTH = 100
 DISCOUNTS = 1 / np.log2(np.arange(DEPTH) + 2)
 CUTS = {"ndcg": (10, 100), "mrr": (10, 100), "recall": (1, 10, 100)}
+MAIN = "ndcg_at_10"
 
 
 def ranking_scores(
@@ -20,20 +22,37 @@ def ranking_scores(
 
     As in `trec_eval`, the gain is the relevance itself, and a query with nothing relevant scores 0.
     """
-    measures = [(name, cut) for name, cuts in CUTS.items() for cut in cuts]
-    rows = []
-    for ranked, judged in queries:
-        gains = _to_depth(ranked)
-        ideal = _to_depth(sorted(judged, reverse=True))
-        at_each_rank = {
-            "ndcg": np.cumsum(gains * DISCOUNTS) / np.maximum(np.cumsum(ideal * DISCOUNTS), 1e-30),
-            "mrr": np.maximum.accumulate((gains > 0) / np.arange(1, DEPTH + 1)),
-            "recall": np.cumsum(gains > 0) / max(sum(x > 0 for x in judged), 1),
-        }
-        rows.append([at_each_rank[name][cut - 1] for name, cut in measures])
-    names = [f"{name}_at_{cut}" for name, cut in measures]
-    report = dict(zip(names, np.mean(rows, axis=0).tolist(), strict=True))
-    return report | {f"{names[0]}_interval": share_interval([row[0] for row in rows])}
+    rows = [query_scores(ranked, judged) for ranked, judged in queries]
+    means = np.mean([list(row.values()) for row in rows], axis=0).tolist()
+    report = dict(zip(rows[0], means, strict=True))
+    return report | {f"{MAIN}_interval": share_interval([row[MAIN] for row in rows])}
+
+
+def query_scores(ranked: Sequence[float], judged: Collection[float]) -> dict[str, float]:
+    gains = _to_depth(ranked)
+    ideal = _to_depth(sorted(judged, reverse=True))
+    at_each_rank = {
+        "ndcg": np.cumsum(gains * DISCOUNTS) / np.maximum(np.cumsum(ideal * DISCOUNTS), 1e-30),
+        "mrr": np.maximum.accumulate((gains > 0) / np.arange(1, DEPTH + 1)),
+        "recall": np.cumsum(gains > 0) / max(sum(x > 0 for x in judged), 1),
+    }
+    scores: dict[str, float] = {}
+    for name, cuts in CUTS.items():
+        scores |= {f"{name}_at_{cut}": float(at_each_rank[name][cut - 1]) for cut in cuts}
+    return scores
+
+
+def query_outcome(
+    row: int | None,
+    query: str,
+    documents: tuple[str | None, str | None],
+    ranked: Sequence[float],
+    judged: Collection[float],
+) -> Outcome:
+    """Return how a query was answered. `documents` are a relevant one, and the one ranked first."""
+    ndcg = query_scores(ranked, judged)[MAIN]
+    right = bool(ranked and ranked[0] > 0)
+    return Outcome(row, {"text": query}, *documents, right, ndcg, (ndcg, 1))
 
 
 def _to_depth(relevance: Sequence[float]) -> np.ndarray:

@@ -12,7 +12,7 @@ from typing import cast
 import numpy as np
 
 from keras_bert_layers.data.rows import Rows
-from keras_bert_layers.data.types import Answer, Report, Row
+from keras_bert_layers.data.types import Answer, Row
 from keras_bert_layers.errors import InputError, argument, first_few, quote
 from keras_bert_layers.fitting.losses import IGNORED
 from keras_bert_layers.inference.predicting import Predictor
@@ -20,6 +20,7 @@ from keras_bert_layers.io.outputs import Guard, OutputFile
 from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.jobs.evaluate import ScoreRows
+from keras_bert_layers.metrics.outcomes import Outcomes
 from keras_bert_layers.metrics.positive import named_positive, positive_of
 from keras_bert_layers.tasks.classify.options import MULTI_CLASS, MULTI_LABEL
 from keras_bert_layers.tasks.classify.task import LOGIT, Classify
@@ -27,12 +28,19 @@ from keras_bert_layers.tasks.embed.task import Embed
 from keras_bert_layers.tasks.scoring import Scorer
 from keras_bert_layers.tasks.task import Predict, Scored, Task
 from keras_bert_layers.workflows.search.collection import Collection, JudgedRows, collection_of
-from keras_bert_layers.workflows.search.metrics import candidate_scores
+from keras_bert_layers.workflows.search.metrics import (
+    MAIN,
+    best_first,
+    candidate_scores,
+    query_outcome,
+)
 from keras_bert_layers.workflows.search.nearest import Hits
 from keras_bert_layers.workflows.search.scores import score_search, scores_of, with_mistakes
 
 RUN_NAME = "kbl"
 TINY = 1e-45  # the least probability above 0, in float32
+
+Candidates = list[tuple[float, str, float]]  # of one query: each one's score, id and relevance
 
 
 def relevance(answer: Answer, positive: int) -> float:
@@ -79,7 +87,8 @@ class CandidateScorer(Scorer):
         to_decline = [False] * len(rows)
         if task.abstain_below is not None:
             to_decline = [target == IGNORED for target in rows["target"]]
-        labelled = rows.take([row for row in range(len(rows)) if not to_decline[row]])
+        numbers = [row for row in range(len(rows)) if not to_decline[row]]
+        labelled = rows.take(numbers)
         grades = np.array(labelled["target"])
         positive = 0
         if task.kind == MULTI_CLASS:
@@ -88,7 +97,7 @@ class CandidateScorer(Scorer):
         recorder = _Recorder(predict.including(LOGIT), positive)
         scored = task.score(rows, cast(Predict, recorder))
         relevances = np.array(recorder.relevances)[np.logical_not(to_decline)]
-        return scored._replace(report=_with_ranking(scored.report, labelled, grades, relevances))
+        return _with_ranking(scored, labelled, numbers, grades, relevances)
 
 
 class _Recorder:
@@ -114,31 +123,50 @@ def _has_both_grades(collection: Collection) -> bool:
     return False
 
 
-def _with_ranking(report: Report, rows: Rows, grades: np.ndarray, scores: np.ndarray) -> Report:
+def _with_ranking(
+    scored: Scored, rows: Rows, numbers: list[int], grades: np.ndarray, scores: np.ndarray
+) -> Scored:
     """Add the ranking scores, if most rows are a query's candidates.
 
     They come first, and so choose the best epoch, if those queries have irrelevant candidates.
+    `numbers` are those of the rows among all that were scored.
     """
-    by_query = defaultdict[str, list[tuple[float, str, float]]](list)
+    by_query = defaultdict[str, Candidates](list)
     ids = _document_ids(rows)
     for query, key, grade, score in zip(rows["text"], ids, grades, scores, strict=True):
         by_query[query].append((float(score), key, max(float(grade), 0)))
-    ranked = []
+    ranked = {}
     rows_beside_irrelevant = 0
-    for candidates in by_query.values():
+    for query, candidates in by_query.items():
         own = [grade for _, _, grade in candidates]
         if min(own) < max(own):
-            ranked.append(candidates)
+            ranked[query] = candidates
             if min(own) == 0:
                 rows_beside_irrelevant += len(own)
     is_judged = isinstance(rows, JudgedRows)
-    most_are_ranked = 2 * sum(map(len, ranked)) > len(rows)
+    most_are_ranked = 2 * sum(map(len, ranked.values())) > len(rows)
     if not ranked or not (is_judged or most_are_ranked):
-        return report
-    ranking = candidate_scores(ranked) | {"queries": len(ranked)}
+        return scored
+    ranking = candidate_scores(ranked.values()) | {"queries": len(ranked)}
     if is_judged or 2 * rows_beside_irrelevant > len(rows):
-        return ranking | report
-    return report | ranking
+        outcomes = {"": lambda: _candidate_outcomes(rows, ranked).renumbered(numbers)}
+        return scored._replace(report=ranking | scored.report, outcomes=outcomes)
+    return scored._replace(report=scored.report | ranking)
+
+
+def _candidate_outcomes(rows: Rows, by_query: Mapping[str, Candidates]) -> Outcomes:
+    rows_of = defaultdict[str, list[int]](list)
+    for row, query in enumerate(rows["text"]):
+        rows_of[query].append(row)
+    each = []
+    for query, candidates in by_query.items():
+        scores, ids, gains = zip(*candidates, strict=True)
+        order = best_first(scores, ids)
+        texts = [rows["text_pair"][row] for row in rows_of[query]]
+        documents = texts[gains.index(max(gains))], texts[order[0]]
+        ranked = [gains[place] for place in order]
+        each.append(query_outcome(rows_of[query][0], query, documents, ranked, gains))
+    return Outcomes(MAIN, each)
 
 
 def _document_ids(rows: Rows) -> list[str]:
@@ -198,7 +226,7 @@ def _score_in_stages(
     if second_stage:
         hits = second_stage.rerank(collection, hits)
         reranked = scores_of(collection, hits) | {"truncated": second_stage.truncated}
-        scored = with_mistakes(scored.report | {"reranked": reranked}, rows, hits)
+        scored = with_mistakes(scored.report | {"reranked": reranked}, rows, hits, "reranked")
     if run:
         _write_run(run, collection, hits)
     return scored

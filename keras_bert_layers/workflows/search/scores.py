@@ -1,18 +1,20 @@
 """An embedder's report on a search, and its mistakes."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import cast
 
 import numpy as np
 
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.types import Report
+from keras_bert_layers.metrics.outcomes import Outcomes
 from keras_bert_layers.tasks.embed.scores import PairEmbedder
 from keras_bert_layers.tasks.embed.task import Embed
 from keras_bert_layers.tasks.scoring import Scorer
 from keras_bert_layers.tasks.task import Predict, Scored, Task
 from keras_bert_layers.workflows.search.collection import Collection, JudgedRows, collection_of
-from keras_bert_layers.workflows.search.metrics import DEPTH, ranking_scores
+from keras_bert_layers.workflows.search.metrics import DEPTH, MAIN, query_outcome, ranking_scores
 from keras_bert_layers.workflows.search.nearest import Hits, search
 
 
@@ -66,17 +68,17 @@ def scores_of(collection: Collection, hits: Sequence[Hits]) -> Report:
     return ranking_scores(queries)
 
 
-def with_mistakes(report: Report, rows: Rows, hits: Sequence[Hits]) -> Scored:
-    """Add to a report the first row of each query whose best document is not relevant."""
+def with_mistakes(report: Report, rows: Rows, hits: Sequence[Hits], part: str = "") -> Scored:
+    """Add to a report the first row of each query whose best document is not relevant.
+
+    `part` is the key of the part of the report that scores these hits, if it is not the whole.
+    """
     collection = collection_of(rows)
-    first_rows: dict[tuple[int, str], int] = {}  # by line and query
-    for row, place in enumerate(zip(rows.lines, rows["text"], strict=True)):
-        first_rows.setdefault(place, row)
+    first_rows = _first_rows(rows, collection)
     wrong = {}
-    for (query, text), own in zip(collection.queries.items(), hits, strict=True):
-        place = collection.lines[query], text
-        if place in first_rows and own.ids and collection.grades[query].get(own.ids[0], 0) <= 0:
-            wrong[first_rows[place]] = query, own.ids[0], float(own.scores[0])
+    for query, row, own in zip(collection.queries, first_rows, hits, strict=True):
+        if row is not None and own.ids and collection.grades[query].get(own.ids[0], 0) <= 0:
+            wrong[row] = query, own.ids[0], float(own.scores[0])
     texts = collection.texts(document for _, document, _ in wrong.values())
     columns = ["text", "text_pair", "predicted", "confidence"]
     if isinstance(rows, JudgedRows):
@@ -85,4 +87,28 @@ def with_mistakes(report: Report, rows: Rows, hits: Sequence[Hits]) -> Scored:
     for row, (query, document, score) in wrong.items():
         cells = rows["text"][row], rows["text_pair"][row], texts[document], score, query, document
         mistakes[row] = dict(zip(columns, cells, strict=False))
-    return Scored(report, mistakes, columns)
+    return Scored(report, mistakes, columns, outcomes={part: partial(_outcomes, rows, hits)})
+
+
+def _first_rows(rows: Rows, collection: Collection) -> list[int | None]:
+    """Return the number of each query's first row, if it has any."""
+    by_place: dict[tuple[int, str], int] = {}  # a place is a line and a query
+    for row, place in enumerate(zip(rows.lines, rows["text"], strict=True)):
+        by_place.setdefault(place, row)
+    return [by_place.get((collection.lines[key], text)) for key, text in collection.queries.items()]
+
+
+def _outcomes(rows: Rows, hits: Sequence[Hits]) -> Outcomes:
+    collection = collection_of(rows)
+    texts = collection.texts(own.ids[0] for own in hits if own.ids)
+    each = []
+    for query, row, own in zip(
+        collection.queries, _first_rows(rows, collection), hits, strict=True
+    ):
+        grades = collection.grades[query]
+        relevant = next(iter(collection.positives(query)), None)
+        best = texts[own.ids[0]] if own.ids else None
+        ranked = [grades.get(key, 0) for key in own.ids]
+        text = collection.queries[query]
+        each.append(query_outcome(row, text, (relevant, best), ranked, grades.values()))
+    return Outcomes(MAIN, each)

@@ -19,8 +19,8 @@ def add_commands(commands: flags.Commands) -> None:
     add("--layers", layers, student, type=flags.count, metavar="N")
     train = f"The texts, with or without labels: {flags.CORPUS}."
     add("--train", train, check=checks.data, required=True, nargs="+", metavar="FILE")
-    dev = "The validation data, which chooses the best epoch. Default: a twentieth of --train."
-    add("--dev", dev, check=checks.data_or_share, metavar="FILE")
+    dev = f"The validation data, {flags.HELD_OUT}. Default: a twentieth of --train."
+    add("--dev", dev, check=checks.data_or_share, metavar="FILE|SHARE")
     flags.columns(parser, *flags.COLUMNS)
     flags.labels(parser)
     flags.split(parser)

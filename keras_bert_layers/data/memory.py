@@ -45,6 +45,18 @@ def is_dataset(data: object) -> bool:
     return hasattr(type(data), "as_numpy_iterator")
 
 
+def require_fixed_order(*columns: object) -> None:
+    """Raise for a dataset whose rows could not be matched to their answers afterwards."""
+    for dataset in filter(is_dataset, columns):
+        from keras_bert_layers.tf_io.datasets import reshuffles
+
+        if reshuffles(dataset):
+            raise InputError(
+                "This dataset has a new order each time, so the answers could not be matched to "
+                "its rows. Give it before its `shuffle`, and `list_files` with shuffle=False."
+            )
+
+
 def names_of(data: Any) -> list[object]:
     """Return the names of a table's columns, as it has them."""
     if hasattr(data, "read_next_batch"):

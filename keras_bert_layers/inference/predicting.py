@@ -115,6 +115,7 @@ def predict(
     schema = predictor.task.schema(labelled=False)
     known = [*schema.all_inputs, *["words"] * schema.words, "encoding", "max_length"]
     refuse_unknown(columns.keys() - {*STANDARD}, known, "kbl.predict")
+    memory.require_fixed_order(text, *columns.values())
     table = text if holds_table(text) else None
     given = columns if table is not None else {"text": text} | columns
     sentences = memory.as_list(given.get("words", ())) if table is None else []

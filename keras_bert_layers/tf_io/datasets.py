@@ -71,11 +71,17 @@ def rows_of(dataset: tf.data.Dataset, may_be_words: bool) -> Iterator[tuple[obje
         yield from zip(*columns, strict=True)
 
 
-def _refuse_endless(dataset: tf.data.Dataset) -> None:
-    """After a `filter` or an `unbatch` the count is unknown, so look at the steps before.
+def reshuffles(dataset: tf.data.Dataset) -> bool:
+    """Whether a `shuffle` gives each pass a new order. No public API shows a dataset's steps."""
+    if "Cache" in type(dataset).__name__:
+        return False
+    if getattr(dataset, "_reshuffle_each_iteration", False):
+        return True
+    return any(map(reshuffles, dataset._inputs()))
 
-    No public API gives a dataset's steps.
-    """
+
+def _refuse_endless(dataset: tf.data.Dataset) -> None:
+    """After a `filter` or an `unbatch` the count is unknown, so look at the steps before."""
     while dataset.cardinality() == tf.data.UNKNOWN_CARDINALITY:
         before = dataset._inputs()
         if len(before) != 1 or "Take" in type(dataset).__name__:

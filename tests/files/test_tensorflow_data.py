@@ -20,6 +20,7 @@ from keras_bert_layers.data.schema import Schema
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.tasks.pretrain.records import is_record_file
+from keras_bert_layers.tf_io.datasets import reshuffles
 from tests.helpers import small_encoder
 from tests.reading import (
     read_entities,
@@ -286,6 +287,15 @@ def test_a_reshuffled_dataset_keeps_labels_with_their_texts():
     columns = {"text": data.map(lambda x, _: x), "label": data.map(lambda _, y: y)}
     with pytest.raises(InputError, match="cannot be one of several columns"):
         labelled(columns)
+
+
+def test_answers_need_an_order_that_can_be_had_again():
+    data = Dataset.from_tensor_slices(TEXTS)
+    with pytest.raises(InputError, match="a new order each time"):
+        kbl.predict(kbl.Classifier(small_encoder()), data.shuffle(40).batch(2))
+    for fixed in (data.shuffle(40, reshuffle_each_iteration=False), data.shuffle(40).cache()):
+        assert not reshuffles(fixed)
+        assert list(stream(fixed)) == list(stream(fixed))
 
 
 def test_an_endless_dataset_is_refused():

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain
 
 from keras_bert_layers.data import names
-from keras_bert_layers.data.formats.records import NumberedValue, from_records
+from keras_bert_layers.data.formats.records import NumberedValue, from_objects
 from keras_bert_layers.data.names import name_key
 from keras_bert_layers.data.source import Origin, check_encoding
 from keras_bert_layers.data.table import Reading, Table, take_sample
@@ -38,7 +38,7 @@ def from_features(origin: Origin, rows: Iterator[NumberedFeatures], reading: Rea
                 _gather(features, group, members, group in of_records)
             yield number, features
 
-    table = from_records(origin, records(), reading)
+    table = from_objects(origin, records(), reading)
     table.may_be_unusable = True
     return table
 

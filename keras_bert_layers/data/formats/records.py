@@ -20,8 +20,14 @@ DEEPEST_PATH = 4
 def from_records(
     origin: Origin, records: Iterator[NumberedValue], reading: Reading, rare: Iterable[str] = ()
 ) -> Table:
+    """Read objects, or any shape in which a well-known tool keeps a text and its labels."""
+    return from_objects(origin, _one_for_each_row(origin, records), reading, rare)
+
+
+def from_objects(
+    origin: Origin, records: Iterator[NumberedValue], reading: Reading, rare: Iterable[str] = ()
+) -> Table:
     """The columns are the first records' fields, any `rare` ones, and the paths that are of use."""
-    records = _one_for_each_row(origin, records)
     sample = take_sample(origin, records)
     columns = _columns_of(origin, sample)
     if sample:
@@ -125,8 +131,6 @@ def _one_for_each_row(origin: Origin, records: Iterator[NumberedValue]) -> Itera
                 yield line, _from_label_studio(record, tries, line, skipped)
             case dict({"data": dict(), "completions": list(tries)}):  # in its older versions
                 yield line, _from_label_studio(record, tries, line, skipped)
-            case dict() if not any(isinstance(value, list) for value in record.values()):
-                yield line, record
             case dict():
                 yield from ((line, question) for question in _questions(record))
             case _:

@@ -9,6 +9,7 @@ from argparse import Namespace
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.jobs.flags import input_flags
 from keras_bert_layers.jobs.recipes import FinetuneOptions, PretrainingOptions, Recipe
+from keras_bert_layers.jobs.shares import refuse_share_of_corpus
 from keras_bert_layers.options import declared_options
 from keras_bert_layers.serving.options import check_choices
 
@@ -28,6 +29,7 @@ def pretrain(args: Namespace) -> None:
         vocab=args.vocab, size=args.size, family=args.family, neighbour_start=args.neighbour_start
     )
     options.refuse_mixed_starts(recipe, continued=args.model is not None)
+    refuse_share_of_corpus(args.dev)
     recipe.require_length()
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.jobs.parser import Check
+from keras_bert_layers.jobs.shares import share_in
 
 
 def data(given: str, args: Namespace) -> None:
@@ -22,9 +23,7 @@ def data(given: str, args: Namespace) -> None:
 
 
 def data_or_share(given: str, args: Namespace) -> None:
-    try:
-        float(given)
-    except ValueError:
+    if not share_in(given):
         data(given, args)
 
 

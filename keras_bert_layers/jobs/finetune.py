@@ -21,10 +21,10 @@ from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.jobs import origins
 from keras_bert_layers.jobs.dev_rows import Dev, read_dev, split_off_dev
 from keras_bert_layers.jobs.heads import Start, model_to_finetune, start_from
-from keras_bert_layers.jobs.holding_out import share_in
 from keras_bert_layers.jobs.plans import Plan
 from keras_bert_layers.jobs.recipes import RECIPE_KEYWORDS, FinetuneOptions, Recipe, Settings
 from keras_bert_layers.jobs.scorers import READING
+from keras_bert_layers.jobs.shares import share_in
 from keras_bert_layers.jobs.skeleton import Identity, Job, Setup, usual_epochs
 from keras_bert_layers.models.compiling import usual_rate
 from keras_bert_layers.models.datasets import examples_of

@@ -2,12 +2,9 @@
 
 import hashlib
 import logging
-import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field
-from numbers import Real
-from pathlib import Path
 
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.errors import InputError, argument
@@ -16,36 +13,8 @@ from keras_bert_layers.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
-NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)", re.ASCII)
 ROUNDING = 1e-9  # of floats, so that a tenth of 30 rows is not over 3
 FEWEST = 2  # dev rows, as one gives no correlation and no interval
-
-
-def share_in(dev: object) -> float | None:
-    """Return the share that a `dev` argument asks to hold out, or None if it is data or absent."""
-    if isinstance(dev, list | tuple) and len(dev) == 1:  # as a flag that takes several gives it
-        [dev] = dev
-    if isinstance(dev, str) and NUMBER.fullmatch(dev):
-        if Path(dev).exists():
-            _refuse_two_meanings(dev)
-            return None
-    elif not isinstance(dev, Real):
-        return None
-    share = float(dev)
-    if not 0 < share < 1:
-        raise InputError(
-            f"{argument('dev')} is held-out data, or a share above 0 and below 1, such as 0.1. "
-            f"It is {dev}."
-        )
-    return share
-
-
-def _refuse_two_meanings(file: str) -> None:
-    if 0 < float(file) < 1:
-        raise InputError(
-            f"{argument('dev', file)} could be a share of the training rows, or the file of that "
-            f"name. For the file, write ./{file}. For the share, write {file}0."
-        )
 
 
 @dataclass

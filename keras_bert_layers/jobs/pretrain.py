@@ -24,7 +24,6 @@ from keras_bert_layers.io.model_files import PROVENANCE
 from keras_bert_layers.io.places import PathLike, Place, lasting_folder, place_of
 from keras_bert_layers.io.storage import optional_json, remove_folder
 from keras_bert_layers.jobs import origins
-from keras_bert_layers.jobs.holding_out import share_in
 from keras_bert_layers.jobs.overlap import Overlap, without_training_files
 from keras_bert_layers.jobs.plans import Plan
 from keras_bert_layers.jobs.recipes import (
@@ -34,6 +33,7 @@ from keras_bert_layers.jobs.recipes import (
     Recipe,
     Settings,
 )
+from keras_bert_layers.jobs.shares import refuse_share_of_corpus
 from keras_bert_layers.jobs.skeleton import Identity, Job, Setup
 from keras_bert_layers.models.compiling import rate_for_lora
 from keras_bert_layers.models.config import BertConfig
@@ -122,11 +122,7 @@ def pretrain(
     )
     continued = model is not None
     options.refuse_mixed_starts(asked, continued)
-    if share_in(dev):
-        raise InputError(
-            f"A corpus is not split by a share. Give {argument('dev')} a file of documents that "
-            "are not in the corpus. A few hundred are enough."
-        )
+    refuse_share_of_corpus(dev)
 
     folder = place_of(out)
     train = Corpus.find(corpus, folder)

@@ -15,7 +15,8 @@ import keras_bert_layers as kbl
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.errors import Interrupted
 from keras_bert_layers.jobs import finetune as job
-from keras_bert_layers.jobs.holding_out import held_out, share_in
+from keras_bert_layers.jobs.holding_out import held_out
+from keras_bert_layers.jobs.shares import share_in
 from keras_bert_layers.jobs.training import Training
 from tests.helpers import small_encoder
 from tests.judgements import random_collection, write_beir

@@ -13,9 +13,9 @@ from keras_bert_layers.errors import InputError, argument, refuse_unknown
 from keras_bert_layers.fitting.supervisor import Validation
 from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.jobs import origins
-from keras_bert_layers.jobs.holding_out import share_in
 from keras_bert_layers.jobs.recipes import RECIPE_KEYWORDS, Recipe, Settings
 from keras_bert_layers.jobs.scorers import READING
+from keras_bert_layers.jobs.shares import share_in
 from keras_bert_layers.jobs.skeleton import Identity, Job, Setup, usual_epochs
 from keras_bert_layers.models.compiling import usual_rate
 from keras_bert_layers.models.fingerprint import settings_of, weights_digest

@@ -19,7 +19,8 @@ from keras_bert_layers.data.types import Row, with_roles
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.io.digests import digest
 from keras_bert_layers.io.places import PathLike, Place, place_of
-from keras_bert_layers.jobs.holding_out import held_out, share_in
+from keras_bert_layers.jobs.holding_out import held_out
+from keras_bert_layers.jobs.shares import share_in
 from keras_bert_layers.models.task_model import TaskModel
 from keras_bert_layers.tasks.lost_text import TEXT_ROLES
 from keras_bert_layers.tasks.scoring import ready_to_score

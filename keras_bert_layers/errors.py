@@ -12,7 +12,7 @@ _LOGIN = re.compile(r"(?<=://)(?:[^\s/?]*|[^\s/:@\[]*:(?!\d+/|:)[^\s?@]*)@")
 _BEFORE_QUERY = r"(?i:https?)://[^\s?]*(?=\?)|://[^\n?]{0,1024}(?=\?[\w.%-]+=)"
 _QUERY = re.compile(rf"({_BEFORE_QUERY})\S*?(?=[.,:;)'\"]*(?:\s|$))")
 
-# Our arguments, and what they are called in transformers, in Google's BERT and by habit.
+# Our arguments and commands, and what they are called in transformers, by Google or by habit.
 _OTHER_NAMES = {
     "accumulate": "gradient_accumulation gradient_accumulation_steps grad_accum",
     "against": "baseline compare versus vs",
@@ -20,6 +20,8 @@ _OTHER_NAMES = {
     "checkpoint_every": "save_steps save_checkpoints_steps",
     "dev": "val valid validation validation_file validation_split dev_file eval_file eval",
     "epochs": "num_epochs num_train_epochs",
+    "export": "quantize serve",
+    "finetune": "train fit",
     "input": "file input_file data",
     "label": "label_column label_column_name",
     "labels": "num_labels num_classes classes candidate_labels zero_shot",
@@ -30,6 +32,7 @@ _OTHER_NAMES = {
     "out": "output output_dir output_file out_dir",
     "patience": "early_stopping early_stopping_patience",
     "precision": "fp16 bf16 half dtype mixed_precision int8 quantize quantization",
+    "predict": "infer embed encode classify",
     "remat": "gradient_checkpointing",
     "size": "vocab_size",
     "steps": "max_steps num_train_steps",

@@ -73,6 +73,7 @@ PRETRAIN = "pretrain train.csv --out new"
 MISTAKES = {
     "": "First give one of finetune, evaluate",
     "eval": "Did you mean kbl evaluate?",
+    "train": "Did you mean kbl finetune?",
     "--ver": "First give one of",
     "finetune ner": "Did you mean kbl finetune tag?",
     "finetune --model runs/model": "First give one of classify, embed, qa, tag",

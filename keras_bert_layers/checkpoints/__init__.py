@@ -26,6 +26,7 @@ from keras_bert_layers.io.sources import opened
 from keras_bert_layers.layers.base import set_untracked
 from keras_bert_layers.models.given_labels import GivenLabels, with_labels
 from keras_bert_layers.models.task_model import OurModel, TaskModel
+from keras_bert_layers.models.wrapping.wrapped import refuse_wrapped
 
 
 def load(
@@ -135,6 +136,9 @@ def save(
     """
     if format not in formats.WRITERS:
         raise InputError(f"Unknown format {format!r}; choose from {', '.join(formats.WRITERS)}.")
+    if format != "keras":
+        cure = 'Save it as a .keras file, with `model.save` or format="keras"'
+        refuse_wrapped(model, f"the format {format!r} has no names for its layers. {cure}")
     require_finite(_ours(model), "The model")
     if format == "peft":
         peft.require_base(model, _load_base)
@@ -154,6 +158,7 @@ def to_kerashub(model: OurModel) -> keras.Model:
         >>> kbl.to_kerashub(encoder).num_layers
         2
     """
+    refuse_wrapped(model, "KerasHub has no place for its layers")
     require_bert(_ours(model), "kerashub")
     return kerashub.backbone_of(model)
 

@@ -5,12 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from keras_bert_layers.backend import tf
-from keras_bert_layers.errors import InputError
 from keras_bert_layers.inference.signatures import Signatures
+from keras_bert_layers.models.wrapping.checking import LONGER, SHORT, refuse_reading_padding, require_same
+from keras_bert_layers.models.wrapping.wrapped import is_wrapped
 from keras_bert_layers.tasks.task import DEFAULT
-
-SHORT = "a"
-LONGER = "The tea in Oslo is very good, and so is the coffee. " * 2
 
 
 def refuse_mixed_rows(signatures: Signatures) -> None:
@@ -18,28 +16,16 @@ def refuse_mixed_rows(signatures: Signatures) -> None:
 
     The signatures must not be compiled, as those pad a lone row too.
     """
+    if is_wrapped(signatures.run.model):  # training may have made a fault show that did not before
+        refuse_reading_padding(signatures.run.model.encoder)
+        return
 
     def first_row(*texts: str) -> dict[str, np.ndarray]:
         values = further_samples(signatures, texts)
         inputs = {name: tf.constant(values.get(name, texts)) for name in signatures.inputs[DEFAULT]}
         return {name: x[0].numpy() for name, x in signatures[DEFAULT](**inputs).items()}
 
-    alone = first_row(SHORT)
-    padded = first_row(SHORT, LONGER)
-    margin = 1e-3 if signatures.embedding.compute_dtype == "float32" else 5e-2
-
-    def same(a: np.ndarray, b: np.ndarray) -> bool:
-        if np.shape(a) == np.shape(b) and np.asarray(a).dtype.kind == "f":
-            return np.allclose(a, b, margin, margin, equal_nan=True)
-        return np.array_equal(a, b)
-
-    changed = [name for name in alone if not same(alone[name], padded[name])]
-    if changed:
-        raise InputError(
-            f"A row's {' and '.join(changed)} depends on the other rows in its batch. Usually a "
-            "layer reads the padding: GlobalMaxPooling1D, for one, ignores the mask. "
-            "kbl.Embedder pools over real tokens."
-        )
+    require_same(first_row(SHORT), first_row(SHORT, LONGER), signatures.embedding.compute_dtype)
 
 
 def further_samples(signatures: Signatures, texts: Sequence[str]) -> dict[str, list | np.ndarray]:

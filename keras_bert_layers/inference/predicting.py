@@ -42,10 +42,9 @@ from keras_bert_layers.models.kinds import task_named
 from keras_bert_layers.models.precision import check_precision
 from keras_bert_layers.models.rebuilding_heads import with_dimensions
 from keras_bert_layers.models.surgery import on_host
-from keras_bert_layers.models.task_model import OurModel, TaskModel
+from keras_bert_layers.models.task_model import TaskModel, is_ours
 from keras_bert_layers.tasks import lost_text
 from keras_bert_layers.tasks.abilities import TakesWords, signature_for
-from keras_bert_layers.tasks.custom import columns_in
 from keras_bert_layers.tasks.pretrain.stored import STORED as PRETRAINING_HEADS
 from keras_bert_layers.tasks.reply_size import TOO_LARGE
 from keras_bert_layers.tasks.task import DEFAULT, Task
@@ -104,7 +103,7 @@ def predict(
         'you'
     """
     model = opened(model, columns.get("labels"), columns.get("kind"))
-    if isinstance(model, TaskModel):  # a user's own model may have inputs of these names
+    if isinstance(model, TaskModel) and not model.task.further_inputs:  # which may have these names
         model = with_dimensions(model, columns.pop("dimensions", None))
         model = with_labels(model, columns.pop("labels", None), columns.pop("kind", None))
     predictor = Predictor.of(model, tokenizer, max_length, precision)
@@ -122,7 +121,7 @@ def predict(
     if sentences and isinstance(sentences[0], str):
         raise InputError('words must hold a list for each sentence, as in [["in", "Oslo"]].')
     rows = list(stream_rows(as_table(table, schema, keywords=given), schema))
-    for name, column in columns_in(predictor.task).items():  # now, while rows have their numbers
+    for name, column in predictor.task.columns().items():  # now, while rows have their numbers
         column.tensor(name, column_of(rows, name))
     return list(progress("Predicting", predictor.stream(rows), unit="rows", total=len(rows)))
 
@@ -197,7 +196,7 @@ class Predictor:
         answering = on_host(model)
         passes = Passes.on(device_of_model(answering), precision)
         functions = Signatures(answering, tokenizer, max_length, passes=passes)
-        if not isinstance(model, OurModel):
+        if not is_ours(model):
             exact = functions
             if passes.compiled:
                 exact = Signatures(answering, tokenizer, max_length, passes=Passes(passes.device))
@@ -280,7 +279,7 @@ class Predictor:
 
     def _replies(self, chunk: list[Row]) -> list[dict[str, np.ndarray]]:
         """A signature's outputs for some rows: all at once, or in halves if they are too large."""
-        further = columns_in(self.task)
+        further = self.task.columns()
         columns = {name: column_of(chunk, name) for name in chunk[0]}
         function = self.functions[self._signature(columns)]
         with tf.device(HOST):

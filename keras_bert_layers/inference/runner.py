@@ -171,7 +171,7 @@ class Runner:
     def _note_outputs(self, outputs: Tensors) -> None:
         for name, x in outputs.items():
             if name not in self.outputs:  # the model is a user's own
-                self.outputs[name] = output_of(x.shape, "mask_positions" in self.input_names)
+                self.outputs[name] = output_of(x.shape)
 
     def _run_group(self, group: Tensors, plan: Tensors) -> Tensors:
         """One pass, padded to a few shapes. Outputs for each token end with the longest row."""
@@ -263,7 +263,7 @@ class TextRunner(Runner):
         with watching(self.max_length, self.widths if self.kernels.rounded else ()) as calls:
             outputs = super()._call_model(inputs, kernels)
         for name, x in list(outputs.items()):
-            if output_of(x.shape, takes_masks=False).per_token:
+            if output_of(x.shape).per_token:
                 if len(calls) != 1:
                     raise InputError(
                         f"The output {name} has a value for each token, but of which text?"

@@ -21,6 +21,7 @@ from keras_bert_layers.layers import PositionSegmentEmbedding
 from keras_bert_layers.layers.shapes import fill_padding, pad_to
 from keras_bert_layers.models.encoder import check_vocabulary
 from keras_bert_layers.models.task_model import TaskModel
+from keras_bert_layers.models.wrapping.wrapped import is_wrapped
 from keras_bert_layers.tasks.abilities import ChecksHead, prefixes_of, signature_for
 from keras_bert_layers.tasks.custom import task_of
 from keras_bert_layers.tasks.inputs import further_inputs, preprocessors, tokenizer_of
@@ -142,18 +143,31 @@ class Signatures:
             texts, clipped = self._clipped(texts)
             if prefix:
                 texts["text"] = tf.strings.join([prefix, texts["text"]])
-            prepared = self.task.prepare(self.setup._replace(tokenizer=recording), texts)
+            prepared = self.task.prepared(self.setup._replace(tokenizer=recording), texts)
+            clipped_too, unread_too = self._flags_of_other_texts(texts)
         outputs = self.run(prepared.inputs, prepared.shrink)
         with tf.device(HOST):
             answer = self.task.finish(self.setup, self._without_overflow(outputs), prepared)
-            cuts = prepared.truncated, answer.get("truncated"), *clipped
+            cuts = prepared.truncated, answer.get("truncated"), *clipped, *clipped_too
             flags = [x for x in cuts if x is not None]
             answer = answer | {"truncated": tf.reduce_any(flags, axis=0)}
             if recording.columns:  # else the model has a Preprocessor, and its runner flags rows
                 prompt = prefix or getattr(self.task, "prefix", "")
                 unread = [self.unreadable(ids, prompt) for ids in recording.columns]
-                answer["unreadable"] = tf.reduce_any(unread, axis=0)
+                answer["unreadable"] = tf.reduce_any(unread + unread_too, axis=0)
         return answer
+
+    def _flags_of_other_texts(self, texts: Tensors) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
+        """Flag the rows that a wrapped model's further Preprocessors cut, or cannot read."""
+        truncated = []
+        unreadable = []
+        model = self.run.model
+        for layer, names in model.encoder.other_texts if is_wrapped(model) else ():
+            first, second, *_ = *(texts[name] for name in names), None
+            tokens, cut = layer.tokenizer.encode(first, second, layer.max_length, False)
+            truncated.append(cut)
+            unreadable.append(Unreadable(layer.tokenizer).of_packed(tokens["token_ids"]))
+        return truncated, unreadable
 
     def _clipped(self, texts: Tensors) -> tuple[Tensors, list[tf.Tensor]]:
         """The texts as far as they are read; and for each column, which rows were longer."""

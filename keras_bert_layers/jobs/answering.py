@@ -12,7 +12,6 @@ from keras_bert_layers.data.types import Row
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.jobs.results import ResultRow
-from keras_bert_layers.tasks.custom import columns_in
 from keras_bert_layers.tasks.inputs import Column
 from keras_bert_layers.tasks.lost_text import FLAGS
 from keras_bert_layers.tasks.task import Axis
@@ -30,7 +29,7 @@ def answers_for(
     """
     if suffix == ".npy":
         predictor = predictor.with_arrays()
-    to_answer, to_copy = tee(checked(rows, columns_in(predictor.task)))
+    to_answer, to_copy = tee(checked(rows, predictor.task.columns()))
     answers = predictor.stream(row.inputs for row in to_answer)
     if suffix and predictor.task.schema(labelled=False).words:
         kept = ({**row.inputs, **row.kept} for row in to_copy)
@@ -47,11 +46,7 @@ def checked(rows: Iterable[Located], columns: Mapping[str, Column]) -> Iterator[
     for row in rows:
         inputs: Mapping[str, object] = row.inputs
         for name, column in columns.items():
-            try:
-                column.array(name, [inputs[name]])
-            except InputError as error:
-                cause = str(error).replace("row 0 is", "it is")
-                raise row.origin.error(row.line, cause) from error
+            column.check(name, inputs[name], row.origin, row.line)
         yield row
 
 
@@ -91,7 +86,7 @@ def _free_name(name: str, columns: ResultRow, result: ResultRow) -> str:
 
 def column_names(predictor: Predictor, kept: Iterable[str]) -> list[str]:
     """Return the columns of a table of answers, as the answer to a made-up row shows them."""
-    further = columns_in(predictor.task)
+    further = predictor.task.columns()
     usual_inputs = next(iter(predictor.inputs.values()))
     row = {name: further.get(name, Column()).sample(predictor.task.sample) for name in usual_inputs}
     made_up = Located(cast(Row, row), dict.fromkeys(kept), Origin(IN_MEMORY), 0)

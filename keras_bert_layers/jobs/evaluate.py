@@ -218,7 +218,10 @@ def rows_and_predictor(
     elif isinstance(model, Encoder):
         raise InputError("An Encoder has no head to score. Fine-tune it first.")
     else:
-        raise InputError("Score a model of your own with `model.evaluate(kbl.dataset(...))`.")
+        raise InputError(
+            "A model of your own has no task to be scored by. Give it one, as in "
+            "kbl.Classifier.wrap(model, labels), or use `model.evaluate(kbl.dataset(...))`."
+        )
     if isinstance(task, Custom | DrawsExamples):
         raise InputError(f"{model} is an export with no labels to score. Evaluate its model.")
     schema = task.schema(labelled=True)

@@ -47,6 +47,7 @@ from keras_bert_layers.models.fingerprint import saved_digest
 from keras_bert_layers.models.precision import computing_in
 from keras_bert_layers.models.surgery import rebuild
 from keras_bert_layers.models.task_model import OurModel, TaskModel
+from keras_bert_layers.models.wrapping.wrapped import refuse_wrapped
 
 log = logging.getLogger(__name__)
 
@@ -112,6 +113,7 @@ class Training:
 
         `role` is what the run's fingerprints call the model that is built on it.
         """
+        refuse_wrapped(model, "a run saves its model in Hugging Face's format. Use `model.fit`")
         lowercase = self.recipe.lowercase
         with self.scope():
             if not isinstance(model, OurModel):

@@ -55,6 +55,18 @@ class SplitWindows(_Windows):
 
 
 @register
+class RepeatForWindows(_Windows):
+    """Gives each window its text's value of an input that is not tokens."""
+
+    def call(self, inputs: Tensor, padding_mask: Tensor) -> Tensor:
+        layout, slots = self.layout(padding_mask)
+        return ops.take(inputs, slots // layout.length, axis=0)
+
+    def compute_output_spec(self, inputs: Tensor, padding_mask: Tensor) -> Tensor:
+        return self.symbolic((None, *inputs.shape[1:]), inputs.dtype)
+
+
+@register
 class PoolWindows(_Windows):
     """Turns the logits of windows into those of their texts."""
 

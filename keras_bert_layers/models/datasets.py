@@ -24,8 +24,8 @@ from keras_bert_layers.models.feeds import FEEDS, Feed, Made
 from keras_bert_layers.models.settling import WithOptions
 from keras_bert_layers.models.training_batches import TrainingBatches
 from keras_bert_layers.tasks.abilities import DrawsExamples, WeighsClasses
-from keras_bert_layers.tasks.custom import task_of
-from keras_bert_layers.tasks.inputs import Column, tokenizer_of
+from keras_bert_layers.tasks.custom import NEEDS_WRAP, task_of
+from keras_bert_layers.tasks.inputs import Column, checked_tensors, tokenizer_of
 from keras_bert_layers.tasks.lost_text import warn_of_lost_text
 
 Keywords = dict[str, Any]  # of `dataset`: columns, and settings for reading them
@@ -165,7 +165,11 @@ def examples_of(
     model: keras.Model, rows: Rows, class_weights: str | Mapping[Any, float] | None = None
 ) -> Examples:
     """Return a task model's training data, from rows that have their targets."""
+    further = checked_tensors(model.task.columns(), rows)
     examples = _weighted(model.task.examples(rows, model.tokenizer), rows)
+    if examples.origins is not None:
+        further = {name: tf.gather(x, examples.origins) for name, x in further.items()}
+    examples = replace(examples, further=further)
     if class_weights is not None:
         several = has_several_labels(model)
         targets = (batch.targets for batch in TrainingBatches.of(examples))
@@ -193,6 +197,8 @@ def _listed(
     task = task_of(model)
     schema = task.schema(labelled=True)
     own = not isinstance(model, WithOptions)  # a user's own model, or a bare encoder
+    if own and "corpus" in given.keys() - schema.raw:
+        raise InputError(NEEDS_WRAP)
     options = ["tokenizer", "max_length"] if own else []
     options += task.dataset_keywords
     columns = list(schema.all_inputs)

@@ -124,7 +124,7 @@ class Encoder(TokenModel):
     ) -> None:
         self._refuse_unknown(kwargs)
         if tokenizer is not None:
-            tokenizer = _suited_to(tokenizer, config)
+            tokenizer = suited_to(tokenizer, config)
 
         def part(
             name: str, make: Callable[..., keras.layers.Layer], *args: object, **options: object
@@ -259,6 +259,11 @@ class Encoder(TokenModel):
     def has_lora(self) -> bool:
         return self.blocks[0].adapter is not None
 
+    @property
+    def packs_rows(self) -> bool:
+        """Whether a step may pack rows into lanes."""
+        return self.blocks[0].unpad is not False
+
     def start_at_neighbours(self) -> None:
         """Before any training, point two heads of each lower block at a token's two neighbours.
 
@@ -317,7 +322,7 @@ class Encoder(TokenModel):
         return encoder
 
 
-def _suited_to(tokenizer: Tokenizer, config: BertConfig) -> Tokenizer:
+def suited_to(tokenizer: Tokenizer, config: BertConfig) -> Tokenizer:
     """Limit a tokenizer to the positions and the segments that an encoder has."""
     check_vocabulary(tokenizer, config.vocab_size)
     if tokenizer.max_length > config.max_positions:

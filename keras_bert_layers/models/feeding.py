@@ -33,7 +33,9 @@ from keras_bert_layers.models.feeds import FEEDS, is_dataset
 from keras_bert_layers.models.remaking import settled_by, up_to_date
 from keras_bert_layers.models.training_batches import TrainingBatches
 from keras_bert_layers.tasks.abilities import ReadsGraphLabels, prefixes_of, signature_for
+from keras_bert_layers.tasks.inputs import checked_tensors
 from keras_bert_layers.tasks.task import Tensors
+from keras_bert_layers.text.template import INPUT_NAMES
 from keras_bert_layers.text.tokenizer import as_strings
 
 log = logging.getLogger(__name__)
@@ -47,6 +49,9 @@ ROW_ARGUMENTS = ("x", "y", "sample_weight")
 def has_text(x: Any) -> bool:
     """Whether some data for Keras holds texts or names a file, and is not tokens already."""
     if is_dataset(x):
+        inputs = x.element_spec[0] if isinstance(x.element_spec, tuple) else x.element_spec
+        if isinstance(inputs, Mapping) and "token_ids" in inputs:  # a further input may be a string
+            return False
         return any(spec.dtype == tf.string for spec in tf.nest.flatten(x.element_spec))
     if memory.is_table(x) and not isinstance(x, list):
         return "token_ids" not in memory.names_of(x)
@@ -126,34 +131,42 @@ def for_predict(model: keras.Model, given: Arguments) -> tuple[Arguments, int | 
         return given | {"x": _tokenized(model, x, size, labelled=False, prefix=prefix)}, None
     schema = task.schema(labelled=False)._replace(words=False)
     rows = Rows.of(list(stream_rows(as_table(x, schema, or_texts=True), schema)))
-    texts = tuple(as_strings(rows[name]) for name in schema.all_inputs if name in rows)
-    batches = _to_predict(model, texts, size or BATCH_SIZE, prefix)
+    further = checked_tensors(task.columns(), rows)
+    texts = {name: as_strings(rows[name]) for name in rows.columns if name not in further}
+    batches = _to_predict(model, texts | further, size or BATCH_SIZE, prefix)
     real_rows = len(rows) if on_tpu(model) else None
     return given | {"x": batches}, real_rows
 
 
 def _to_predict(
-    model: keras.Model, texts: tuple[tf.Tensor, ...], batch_size: int, prefix: str
+    model: keras.Model, columns: Tensors, batch_size: int, prefix: str
 ) -> tf.data.Dataset:
     """Tokenize columns of texts into batches whose outputs Keras can join."""
-    encode = tf.autograph.experimental.do_not_convert(lambda *x: _encode(model, x, prefix))
-    tokens = tf.data.Dataset.from_tensor_slices(texts).batch(batch_size).map(encode)
+    encode = tf.autograph.experimental.do_not_convert(lambda x: _encode(model, x, prefix))
+    tokens = tf.data.Dataset.from_tensor_slices(columns).batch(batch_size).map(encode)
+    rows = 0
     longest = 0
     truncated = 0
     for inputs, is_truncated in tokens:
         longest = max(longest, inputs["token_ids"].shape[1])
+        rows += len(is_truncated)
         truncated += np.sum(is_truncated)
     if truncated:
         message = "%d of %d rows were truncated to %d tokens. %s"
         advice = "`kbl.predict` flags such rows, or reads them in windows."
-        log.warning(message, truncated, len(texts[0]), longest, advice)
+        log.warning(message, truncated, rows, longest, advice)
 
     shape: list[int | None] = [None, None]
     if on_tpu(model):
         shape = [batch_size, longest]
     elif model.task.outputs_per_token:
         shape = [None, longest]
-    return ready_for_fit(tokens.map(lambda x, _: {name: pad_to(x[name], shape) for name in x}))
+
+    def padded(inputs: Tensors, _: tf.Tensor) -> Tensors:
+        sizes = {name: shape if name in INPUT_NAMES else shape[:1] for name in inputs}
+        return {name: pad_to(x, sizes[name]) for name, x in inputs.items()}
+
+    return ready_for_fit(tokens.map(padded))
 
 
 def steps_in_epoch(given: Arguments) -> int | None:
@@ -233,17 +246,19 @@ def _parts(total: int, share: float) -> tuple[range, range]:
     return range(cut), range(cut, total)
 
 
-def _encode(
-    model: keras.Model, texts: Sequence[tf.Tensor], prefix: str
-) -> tuple[Tensors, tf.Tensor]:
-    needed, optional = model.task.schema(labelled=False)[:2]
-    if not len(needed) <= len(texts) <= len(needed) + len(optional):
-        raise InputError(
-            f"This model takes {' and '.join(needed)}, not {len(texts)} texts in a row."
-        )
+def _encode(model: keras.Model, columns: Tensors, prefix: str) -> tuple[Tensors, tf.Tensor]:
+    """Tokenize a batch's texts, which are given by role beside any further inputs."""
+    schema = model.task.schema(labelled=False)
+    if not columns.keys() >= set(schema.inputs):
+        takes = " and ".join(schema.inputs)
+        raise InputError(f"This model takes {takes}, and was given only {' and '.join(columns)}.")
+    texts = [columns[name] for name in schema.all_inputs if name in columns.keys() - schema.raw]
     first = tf.strings.join([prefix, texts[0]]) if prefix else texts[0]
     second = texts[1] if len(texts) > 1 else None
-    return model.task.encode(model.tokenizer, first, second)
+    inputs, truncated = model.task.encode(model.tokenizer, first, second)
+    for name, column in model.task.columns().items():
+        inputs[name] = tf.reshape(tf.cast(columns[name], column.dtype), (-1, *column.shape))
+    return inputs, truncated
 
 
 def _tokenized(
@@ -251,7 +266,7 @@ def _tokenized(
 ) -> tf.data.Dataset:
     """Tokenize a dataset of strings, whose elements are `x`, `(x, y)` or `(x, y, weight)`."""
     task = model.task
-    names = max(task.signatures().values(), key=len)
+    names = task.schema(labelled=False).all_inputs
     is_batched = tf.nest.flatten(data.element_spec)[0].shape.rank != 0
     if is_batched == bool(size):
         raise InputError(
@@ -276,7 +291,7 @@ def _tokenized(
                 "The second part of this dataset could be labels or second texts. Give texts "
                 "alone, and pairs as a dict."
             )
-        inputs, _ = _encode(model, _text_columns(x, names), prefix)
+        inputs, _ = _encode(model, _by_role(x, names), prefix)
         if not labelled:
             return inputs
         if not rest:
@@ -291,20 +306,25 @@ def _tokenized(
     return ready_for_fit(data.map(tokens))
 
 
-def _text_columns(x: tf.Tensor, names: Sequence[str]) -> list[tf.Tensor]:
-    """Take a batch's texts out of a dict, a tuple, or a tensor of texts or of pairs."""
+def _by_role(x: tf.Tensor, names: Sequence[str]) -> Tensors:
+    """Take a batch's inputs out of a dict, a tuple, or a tensor of texts or of pairs."""
     if isinstance(x, Mapping):
-        if x.keys() != set(names[: len(x)]):
+        if not x.keys() <= set(names):
             raise InputError(
                 f"The dataset has {', '.join(x)}; the model takes {', '.join(names)}. "
                 "kbl.dataset(model, data) and kbl.predict find the columns of such dicts."
             )
-        return [x[name] for name in names[: len(x)]]
+        return dict(x)
     if isinstance(x, tuple):
-        return list(x)
-    if x.shape.rank == 2:
-        return tf.unstack(x, axis=1)
-    return [x]
+        columns = list(x)
+    elif x.shape.rank == 2:
+        columns = tf.unstack(x, axis=1)
+    else:
+        columns = [x]
+    if len(columns) > len(names):
+        takes = " and ".join(names)
+        raise InputError(f"This model takes at most {takes}, not {len(columns)} texts in a row.")
+    return dict(zip(names, columns, strict=False))
 
 
 def _with_class_weight(model: keras.Model, given: Arguments, named: bool) -> Arguments:

@@ -45,11 +45,7 @@ def examples(
     """Make examples of the rows, with the inputs that the model declares."""
     tokenizer = inputs.tokenizer_of(model, tokenizer)
     targets = _targets(model, columns.by_output("label") or columns.get("label"))
-    further = {}
-    for name, column in inputs.further_inputs(model).items():
-        further[name] = column.tensor(name, columns[name])
-    if "mask_positions" in inputs.declared(model):
-        raise InputError("Text gives no mask_positions. To train on masks, use kbl.Pretrainer.")
+    further = inputs.checked_tensors(inputs.further_inputs(model), columns)
 
     preprocessors = inputs.preprocessors(model)
     if preprocessors:
@@ -180,7 +176,7 @@ def _numbers(name: str, values: Sequence[object], per_token: bool) -> tf.Tensor:
     if texts:
         raise InputError(
             f"{name} has the text {texts[0]!r}, but a model of your own has no names for its "
-            "classes. Give their numbers."
+            "classes. Give their numbers, or name them with kbl.Classifier.wrap(model, labels)."
         )
     first = np.asarray(rows[0] if rows else 0)
     whole = all(np.asarray(row).dtype.kind in "biu" for row in rows)

@@ -1,7 +1,7 @@
 """Tracing a model in another precision than it was built in, without copying it."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from keras_bert_layers.backend import keras, layers_within, set_policy
 from keras_bert_layers.errors import InputError, argument
@@ -33,6 +33,18 @@ def computing_in(precision: str | None, models: Iterable[keras.Model]) -> Iterat
     before: Policies = {}
     for model in models:
         before |= {layer: layer.dtype_policy for layer in _heavy_layers(model)}
+    with _changed_to(precision, before):
+        yield
+
+
+def all_in_float32(model: keras.Model) -> AbstractContextManager[None]:
+    """Run in float32 every layer of a model that was built under a mixed policy."""
+    layers = [x for x in layers_within(model) if x.dtype_policy.name.startswith("mixed")]
+    return _changed_to("float32", {layer: layer.dtype_policy for layer in layers})
+
+
+@contextmanager
+def _changed_to(precision: str, before: Policies) -> Iterator[None]:
     _set_policies(dict.fromkeys(before, keras.mixed_precision.Policy(precision)))
     try:
         yield

@@ -58,12 +58,12 @@ class WithOptions(TokenModel):
 
     TASK: ClassVar[type[Task]]
 
-    encoder: Encoder
+    encoder: Encoder  # or a user's `Wrapped` model, which has the attributes that training reads
     task: Task
     openness: Openness
 
     def __getattr__(self, name: str) -> Any:
-        if name in self.TASK.__dataclass_fields__ and "task" in vars(self):
+        if "task" in vars(self) and name in self.TASK.__dataclass_fields__:
             return getattr(self.task, name)
         return object.__getattribute__(self, name)
 

@@ -10,7 +10,14 @@ from keras_bert_layers.errors import InputError
 from keras_bert_layers.layers.base import blank_weights
 from keras_bert_layers.models.compiling import on_tpu
 from keras_bert_layers.models.encoder import Encoder, policy
-from keras_bert_layers.models.task_model import OurModel, TaskModel, all_weights, keywords_in
+from keras_bert_layers.models.task_model import (
+    OurModel,
+    TaskModel,
+    all_weights,
+    is_ours,
+    keywords_in,
+)
+from keras_bert_layers.models.wrapping.wrapped import is_wrapped, refuse_wrapped
 from keras_bert_layers.tasks.options import Options
 from keras_bert_layers.text.tokenizer import Tokenizer, as_strings
 
@@ -79,15 +86,22 @@ def on_host(model: keras.Model, copy: keras.Model | None = None) -> keras.Model:
     if copy is model or (copy is None and not on_tpu(model)):
         return model
     if copy is None:
-        clone = rebuild if isinstance(model, OurModel) else keras.models.clone_model
-        copy = outside_all_scopes(clone, model)
+        copy = outside_all_scopes(_cloned, model)
     for source, variable in zip(_weights_of(model), _weights_of(copy), strict=True):
         variable.assign(ops.convert_to_numpy(source))
     return copy
 
 
+def _cloned(model: keras.Model) -> keras.Model:
+    if is_ours(model):
+        return rebuild(model)
+    if is_wrapped(model):
+        return type(model)(model.encoder.cloned(), **model.options())
+    return keras.models.clone_model(model)
+
+
 def _weights_of(model: keras.Model) -> Iterable[Tensor]:
-    if isinstance(model, OurModel):
+    if is_ours(model):
         return all_weights(model).values()
     return model.weights
 
@@ -111,6 +125,7 @@ def add_words(model: OurModel, words: Iterable[str] | str) -> OurModel:
         >>> kbl.add_words(encoder, ["oolong"]).tokenizer.vocabulary[-1]
         'oolong'
     """
+    refuse_wrapped(model, "cannot be built again with more words. Add them before you build it")
     tokenizer = model.tokenizer
     config = model.encoder.config
     entries, added_tokens = _entries_for(tokenizer, [words] if isinstance(words, str) else words)

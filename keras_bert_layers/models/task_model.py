@@ -9,9 +9,9 @@ from __future__ import annotations
 import logging
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
-from keras_bert_layers.backend import Tensor
+from keras_bert_layers.backend import ON_TENSORFLOW, Tensor
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.io.storage import check_version
 from keras_bert_layers.layers.base import named_weights, set_untracked
@@ -25,26 +25,35 @@ from keras_bert_layers.models.encoder import (
 )
 from keras_bert_layers.models.settling import Openness, lower_case_if_uncased
 from keras_bert_layers.models.with_fit import WithFit
+from keras_bert_layers.models.wrapping.checking import refuse_probabilities, refuse_reading_padding
+from keras_bert_layers.models.wrapping.wrapped import Wrapped, is_wrapped
+from keras_bert_layers.tasks.abilities import Wraps
 from keras_bert_layers.tasks.body import Body, Layers
 from keras_bert_layers.tasks.custom import task_of
 from keras_bert_layers.tasks.options import Options
+from keras_bert_layers.tasks.own_body import OwnBody
 from keras_bert_layers.tasks.task import Task
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
+
+OF_OUR_HEADS = {"dropout", "pooling", "dense", "truncate_dim"}  # options that only they read
 
 
 class TaskModel(WithFit):
     """The model of the task `TASK`. It shares its encoder, and does not copy it.
 
     Args:
+        encoder: or a user's `Wrapped` model, which has the head too.
         layers: head layers that exist already, by name, to use in place of new ones.
         **kwargs: the task's options, and the arguments of `keras.Model`.
     """
 
     max_length: int
 
-    def __init__(self, encoder: Encoder, layers: Layers | None = None, /, **kwargs: Any) -> None:
+    def __init__(
+        self, encoder: Encoder | Wrapped, layers: Layers | None = None, /, **kwargs: Any
+    ) -> None:
         options = {}
         for name in self.TASK.option_names():
             value = kwargs.pop(name, None)
@@ -52,35 +61,58 @@ class TaskModel(WithFit):
                 options[name] = value
         openness = Openness(given=frozenset(options), new=True)
         self._refuse_unknown(kwargs)
-        if not isinstance(encoder, Encoder):
+        if not isinstance(encoder, Encoder | Wrapped):
             raise InputError(
-                f"Expected an Encoder, not a {type(encoder).__name__}. Pass its .encoder."
+                f"Expected an Encoder, not a {type(encoder).__name__}. Pass its .encoder; or for a "
+                f"whole model of your own, use {type(self).__name__}.wrap."
             )
-        if self.TASK.label:
+        if isinstance(encoder, Wrapped):
+            options |= encoder.options()
+        elif self.TASK.label:
             lower_case_if_uncased(encoder)
         options["max_length"] = self._length_for(encoder, options.get("max_length"))
 
         task = self.TASK(**options)
-        body = body_on(encoder, layers)
-        outputs = task.build(body)
+        body, outputs = _built(task, encoder, layers)
         kwargs.setdefault("name", task.name)
         super().__init__(inputs=body.inputs, outputs=outputs, **kwargs)
         set_untracked(self, encoder=encoder, task=task, head=body.head, openness=openness)
+        if isinstance(encoder, Wrapped):
+            # Keras saves weights by the first attribute that leads to them. This one sorts before
+            # `layers`, so a file holds the user's own structure, and not our rewriting of it.
+            set_untracked(self, inner=encoder.model)
         shared_weights.TASK_MODELS.add(self)
         _log_new_layers(encoder, body.head)
+
+    @classmethod
+    def _around(cls, wrapped: Wrapped, *args: Any, **options: Any) -> Self:
+        """Make a model of a user's own, and try it. `options` are the constructor's."""
+        for name in sorted(options.keys() & OF_OUR_HEADS):
+            raise InputError(f"A wrapped model has its own head, so {name}= has no use.")
+        if wrapped.takes_pairs:
+            if "pairs" not in cls.TASK.option_names():
+                raise InputError(f"A {cls.__name__} reads single texts, and this model two.")
+            options["pairs"] = True
+        options.setdefault("max_length", cls._length_for(wrapped, None))
+        model = cls(wrapped, *args, **options)
+        if ON_TENSORFLOW:
+            assert isinstance(model.task, Wraps)
+            if model.task.wants_logits():
+                refuse_probabilities(wrapped)
+            refuse_reading_padding(wrapped)
+        return model
 
     def _build_again(self, task: Task) -> None:
         """Make this very model another graph of the same weights, compiled as it was."""
         with self._scope():
-            body = body_on(self.encoder, self.head)
-            outputs = task.build(body)
+            body, outputs = _built(task, self.encoder, self.head)
             TokenModel.__init__(self, inputs=body.inputs, outputs=outputs, name=self.name)
         self.task = task
         if self._compile_again:
             self._compile_again()
 
     @classmethod
-    def _length_for(cls, encoder: Encoder, given: int | None) -> int:
+    def _length_for(cls, encoder: Encoder | Wrapped, given: int | None) -> int:
         positions = encoder.config.max_positions
         if given is None:
             usual = encoder.tokenizer.max_length if encoder.tokenizer else positions
@@ -106,19 +138,46 @@ class TaskModel(WithFit):
         return weights | named_weights(**self.head)
 
     def get_config(self) -> dict[str, object]:
+        key = "wrapped" if is_wrapped(self) else "encoder"
         encoder = self.encoder.get_config()
-        config = {"format_version": FORMAT_VERSION, "encoder": encoder, "name": self.name}
+        config = {"format_version": FORMAT_VERSION, key: encoder, "name": self.name}
         return config | self.options()
 
     @classmethod
     def from_config(cls, config: Options, custom_objects: object = None) -> Self:
         check_version(config, FORMAT_VERSION, "This Keras model")
-        model = cls(Encoder.from_config(config["encoder"]), **keywords_in(config))
+        if "wrapped" in config:
+            model = cls(Wrapped.from_config(config["wrapped"]), **keywords_in(config))
+        else:
+            model = cls(Encoder.from_config(config["encoder"]), **keywords_in(config))
         model.count_as_trained()
         return model
 
 
 OurModel = Encoder | TaskModel  # what a checkpoint can hold
+
+
+def is_ours(model: object) -> TypeGuard[OurModel]:
+    """Whether we built all of a model, so that no layer of a user's is in it."""
+    return isinstance(model, OurModel) and not is_wrapped(model)
+
+
+def _built(
+    task: Task, encoder: Encoder | Wrapped, layers: Layers | None
+) -> tuple[Body | OwnBody, Tensor]:
+    """Build a task's graph. Return its body, which has its inputs and head, and its outputs."""
+    if isinstance(encoder, Encoder):
+        if task.further_inputs:
+            raise InputError("Further inputs are for a model of your own. Build it, and use wrap.")
+        body = body_on(encoder, layers)
+        return body, task.build(body)
+    if not (isinstance(task, Wraps) and task.name == encoder.task):
+        raise InputError(
+            "A wrapped model has its head built in, so no other can be put on its .encoder. Call "
+            "your own layers under the new head, and wrap that model too."
+        )
+    own = OwnBody(encoder, encoder.new_inputs(), encoder.config.vocab_size, layers)
+    return own, task.build_around(own)
 
 
 def body_on(encoder: Encoder, layers: Layers | None = None) -> Body:
@@ -129,10 +188,11 @@ def body_on(encoder: Encoder, layers: Layers | None = None) -> Body:
 
 def keywords_in(config: Options) -> Options:
     """Return the constructor's keywords that a task model's Keras config holds."""
-    return {name: x for name, x in config.items() if name not in ("format_version", "encoder")}
+    others = "format_version", "encoder", "wrapped"
+    return {name: x for name, x in config.items() if name not in others}
 
 
-def _log_new_layers(encoder: Encoder, head: Layers) -> None:
+def _log_new_layers(encoder: Encoder | Wrapped, head: Layers) -> None:
     """Say which layers start from random weights on an encoder that was loaded."""
     new = [name for name, layer in head.items() if layer is not encoder.pooler]
     if not (encoder.source and new):

@@ -6,16 +6,17 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from keras_bert_layers.backend import ops, register, tf
+from keras_bert_layers.backend import keras, ops, register, tf
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.layers.tags import OUTSIDE, tag_types
 from keras_bert_layers.models.encoder import Encoder
 from keras_bert_layers.models.rebuilding_heads import unannounced, with_task
 from keras_bert_layers.models.task_model import TaskModel
+from keras_bert_layers.models.wrapping.wrapped import Wrapped, is_wrapped
 from keras_bert_layers.tasks.abilities import BuildsOnModel
 from keras_bert_layers.tasks.classify.options import MULTI_CLASS, REGRESSION
 from keras_bert_layers.tasks.classify.task import Classify
@@ -24,6 +25,7 @@ from keras_bert_layers.tasks.pretrain.task import Pretrain
 from keras_bert_layers.tasks.qa.task import AnswerQuestions
 from keras_bert_layers.tasks.tag.options import LONGEST_ENTITY
 from keras_bert_layers.tasks.tag.task import Tag
+from keras_bert_layers.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
@@ -120,6 +122,38 @@ class Classifier(TaskModel):
         assert isinstance(self.task, BuildsOnModel)
         self.task.start_from_base(self, base, descriptions)
 
+    @classmethod
+    def wrap(
+        cls,
+        model: keras.Model,
+        labels: Sequence[object] | int | None = None,
+        tokenizer: Tokenizer | None = None,
+        **options: Any,
+    ) -> Self:
+        """Make a Classifier of a functional model of your own. The two share their weights.
+
+        The result takes `text`, and each further input by its name. It trains, predicts and is
+        exported as any Classifier does, and as fast.
+
+        Args:
+            model: takes token ids, or strings for a `kbl.Preprocessor`, and perhaps further inputs.
+                It gives logits (batch, labels), with no softmax or sigmoid.
+            labels: their names, or how many there are. Regression needs none.
+            tokenizer: for a model that has neither a Preprocessor nor a loaded encoder.
+            **options: those of `Classifier`, such as `kind` and `max_length`.
+
+        Example:
+            >>> import keras
+            >>> text = keras.Input((), dtype="string", name="text")
+            >>> price = keras.Input((1,), name="price")
+            >>> pooled = encoder(kbl.Preprocessor(encoder.tokenizer)(text))["pooled_output"]
+            >>> logits = keras.layers.Dense(2)(keras.layers.Concatenate()([pooled, price]))
+            >>> model = kbl.Classifier.wrap(keras.Model([text, price], logits), ["bad", "good"])
+            >>> list(kbl.predict(model, text="Fine tea.", price=2.5)[0]["scores"])
+            ['bad', 'good']
+        """
+        return cls._around(Wrapped(model, tokenizer, cls.TASK.name), labels, **options)
+
 
 @register
 class Tagger(TaskModel):
@@ -184,6 +218,31 @@ class Tagger(TaskModel):
         if max_entity_length is None:  # the default is no choice of the user's
             given = self.openness.given - {"max_entity_length"}
             self.openness = replace(self.openness, given=given)
+
+    @classmethod
+    def wrap(
+        cls,
+        model: keras.Model,
+        labels: Sequence[str],
+        tokenizer: Tokenizer | None = None,
+        **options: Any,
+    ) -> Self:
+        """Make a Tagger of a functional model of your own, as `Classifier.wrap` does.
+
+        Args:
+            model: gives logits (batch, length, labels). A further input has one value for a text.
+            labels: the tags.
+            tokenizer: for a model that has neither a Preprocessor nor a loaded encoder.
+            **options: those of `Tagger`. `head="crf"` adds a CRF after the model's logits.
+
+        Example:
+            >>> import keras
+            >>> logits = keras.layers.Dense(3)(encoder.output["sequence_output"])
+            >>> own = keras.Model(encoder.input, logits)
+            >>> kbl.Tagger.wrap(own, ["O", "B-LOC", "I-LOC"], encoder.tokenizer).labels
+            ['O', 'B-LOC', 'I-LOC']
+        """
+        return cls._around(Wrapped(model, tokenizer, cls.TASK.name), labels, **options)
 
 
 @register
@@ -281,6 +340,24 @@ class Embedder(TaskModel):
             **kwargs,
         )
 
+    @classmethod
+    def wrap(cls, model: keras.Model, tokenizer: Tokenizer | None = None, **options: Any) -> Self:
+        """Make an Embedder of a functional model of your own, as `Classifier.wrap` does.
+
+        Args:
+            model: takes one text, and gives its vector: (batch, size).
+            tokenizer: for a model that has neither a Preprocessor nor a loaded encoder.
+            **options: those of `Embedder`, such as `normalize` and `prompts`.
+
+        Example:
+            >>> import keras
+            >>> vectors = keras.layers.Dense(8)(encoder.output["pooled_output"])
+            >>> own = keras.Model(encoder.input, vectors)
+            >>> len(kbl.predict(kbl.Embedder.wrap(own, encoder.tokenizer), "Tea.")[0]["embedding"])
+            8
+        """
+        return cls._around(Wrapped(model, tokenizer, cls.TASK.name), **options)
+
 
 @register
 class Pretrainer(TaskModel):
@@ -311,6 +388,29 @@ class Pretrainer(TaskModel):
     ) -> None:
         super().__init__(encoder, nsp=nsp, max_length=max_length, **kwargs)
 
+    @classmethod
+    def wrap(cls, model: keras.Model, tokenizer: Tokenizer | None = None, **options: Any) -> Self:
+        """Make a Pretrainer of a functional model of your own, as `Classifier.wrap` does.
+
+        Args:
+            model: takes the positions of the masks too, and gives the logits of a `MaskedLMHead`.
+                With those of an `NSPHead` as well, it also learns next sentence prediction.
+            tokenizer: for a model that has no loaded encoder.
+            **options: those of `Pretrainer`, such as `max_length`.
+
+        Example:
+            >>> import keras
+            >>> ids, positions = (keras.Input((None,), dtype="int32") for _ in range(2))
+            >>> embedding = kbl.PositionSegmentEmbedding(vocab_size=30522, hidden_size=16)
+            >>> x = kbl.EncoderBlock(num_heads=2, intermediate_size=64)(embedding(ids))
+            >>> own = keras.Model([ids, positions], kbl.MaskedLMHead(embedding)(x, positions))
+            >>> kbl.Pretrainer.wrap(own, encoder.tokenizer).nsp
+            False
+        """
+        wrapped = Wrapped(model, tokenizer, cls.TASK.name)
+        options.setdefault("nsp", len(model.outputs) > 1)
+        return cls._around(wrapped, **options)
+
     def with_nsp(self, nsp: bool) -> Pretrainer:
         """Add or remove next sentence prediction.
 
@@ -324,7 +424,7 @@ class Pretrainer(TaskModel):
             >>> kbl.Pretrainer(encoder).with_nsp(False).nsp
             False
         """
-        if nsp and self.encoder.source:
+        if nsp and self.encoder.source and not is_wrapped(self):
             log.warning("The next-sentence head on %s is new, and random.", self.encoder.source)
         return with_task(self, replace(self.task, nsp=nsp), keep=["mlm"])
 
@@ -340,7 +440,12 @@ class Pretrainer(TaskModel):
             >>> model = kbl.Pretrainer(encoder, nsp=False)
             >>> model.start_from_frequencies(kbl.dataset(model, corpus=["Good tea is good."]))
         """
-        bias = self.head["mlm"].bias
+        head = self.last_layers().get("mlm")
+        if head is None:
+            raise InputError(
+                "This model's logits are not a MaskedLMHead's, whose bias would be set."
+            )
+        bias = head.bias
         if ops.convert_to_numpy(bias).any():
             raise InputError(
                 "This masked LM's bias is trained or set already, and would be lost. A start from "

@@ -20,7 +20,9 @@ from keras_bert_layers.models.settling import Openness
 from keras_bert_layers.models.shared_weights import drop_fitted_options
 from keras_bert_layers.models.training_batches import TrainingBatches
 from keras_bert_layers.models.with_steps import WithSteps
+from keras_bert_layers.models.wrapping.wrapped import Wrapped
 from keras_bert_layers.tasks.abilities import BuildsOnModel
+from keras_bert_layers.tasks.body import Layers
 
 
 class WithFit(WithSteps):
@@ -70,9 +72,15 @@ class WithFit(WithSteps):
 
     def start(self, batches: Iterable[Batch]) -> None:
         """Give a new head its first weights, from its training data."""
-        self.task.start(self.head, ((batch.targets, batch.weights) for batch in batches))
+        self.task.start(self.last_layers(), ((batch.targets, batch.weights) for batch in batches))
         if isinstance(self.task, BuildsOnModel):
             self.task.start_from_examples(self, batches)
+
+    def last_layers(self) -> Layers:
+        """Return the layers of the head by name, which in a wrapped model are the user's."""
+        if isinstance(self.encoder, Wrapped):
+            return self.head | self.encoder.last_layers()
+        return self.head
 
     def add_training_check(self, check: Callable[[Self], None]) -> None:
         """Have `check` called with this model before each training. It raises to refuse."""

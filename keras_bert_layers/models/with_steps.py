@@ -26,6 +26,7 @@ from keras_bert_layers.layers.base import set_untracked
 from keras_bert_layers.layers.windows import SplitWindows, folded
 from keras_bert_layers.models import compiling
 from keras_bert_layers.models.settling import WithOptions
+from keras_bert_layers.models.wrapping.wrapped import Wrapped
 
 KerasArguments = dict[str, Any]  # of `compile`, by name
 
@@ -95,6 +96,8 @@ class WithSteps(WithOptions):
         asked_for_xla = kwargs.get("jit_compile")
         chooses_xla = asked_for_xla in ("auto", None)
         xla = not chooses_xla and bool(asked_for_xla)
+        if not self._can_compile(asked=xla):
+            chooses_xla = False
         self._check_step_options(objective, accumulate, dropout)
         self._check_replicas(objective, xla, kwargs.get("steps_per_execution") or 1)
         if ON_TENSORFLOW and not kwargs.get("run_eagerly"):  # our step compiles its own parts
@@ -168,8 +171,8 @@ class WithSteps(WithOptions):
         if not all(isinstance(term, TargetLoss) for term in terms):
             return None
         vocabulary_output = None
-        if isinstance(own, OutputLosses) and not self.overrides("call", "__call__"):
-            vocabulary_output = own.vocabulary_output  # which a subclass could have changed
+        if isinstance(own, OutputLosses) and self._gives_its_heads_outputs:
+            vocabulary_output = own.vocabulary_output
         return OutputLosses(loss, weights, vocabulary_output)
 
     def _adapt_metrics(self, given: KerasArguments, loss: object, own_loss: object) -> None:
@@ -182,6 +185,15 @@ class WithSteps(WithOptions):
                 weighted = name == "weighted_metrics"
                 given[name] = compiling.metrics_for(given[name] or None, loss, own_loss, weighted)
         compiling.refuse_unweighted_on_tpu(self, given.get("metrics"))
+
+    def _can_compile(self, asked: bool) -> bool:
+        """Whether XLA can run a training step. Raises if it cannot, and must."""
+        obstacle = isinstance(self.encoder, Wrapped) and self.encoder.obstacle_to_xla()
+        if obstacle and (asked or compiling.on_tpu(self)):
+            raise InputError(
+                f"XLA, which jit_compile and a TPU use, cannot run this model. {obstacle}."
+            )
+        return not obstacle
 
     def _check_step_options(
         self, objective: Objective | None, accumulate: int, dropout: float | None
@@ -231,6 +243,13 @@ class WithSteps(WithOptions):
         return any(vars(subclass).keys() & names for subclass in subclasses)
 
     @property
+    def _gives_its_heads_outputs(self) -> bool:
+        """Whether nothing of a user's comes after the layers of the head."""
+        if isinstance(self.encoder, Wrapped) and not self.encoder.last_layers():
+            return False
+        return not self.overrides("call", "__call__")
+
+    @property
     def _overrides_loss(self) -> bool:
         return type(self).compute_loss is not keras.Model.compute_loss
 
@@ -243,8 +262,7 @@ class WithSteps(WithOptions):
     @property
     def packs_rows(self) -> bool:
         """Whether a step may pack rows into lanes. A subclass could change them on their way."""
-        unpads = self.encoder.blocks[0].unpad is not False
-        return unpads and not self.overrides("call", "__call__", "train_step")
+        return self.encoder.packs_rows and not self.overrides("call", "__call__", "train_step")
 
     # The steps.
 

@@ -5,6 +5,7 @@ import json
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -38,9 +39,11 @@ from keras_bert_layers.layers.base import BertLayer
 from keras_bert_layers.models.encoder import policy
 from keras_bert_layers.models.fingerprint import origin_of
 from keras_bert_layers.models.given_labels import with_labels
+from keras_bert_layers.models.precision import all_in_float32
 from keras_bert_layers.models.rebuilding_heads import with_dimensions
 from keras_bert_layers.models.surgery import on_host, rebuild
-from keras_bert_layers.models.task_model import OurModel
+from keras_bert_layers.models.task_model import OurModel, is_ours
+from keras_bert_layers.models.wrapping.wrapped import is_wrapped
 from keras_bert_layers.serving import targets
 from keras_bert_layers.serving.calibration import CalibrationData
 from keras_bert_layers.serving.compatibility import refuse_to_break_clients
@@ -157,25 +160,32 @@ def export(
         prompt=prompt,
         max_cells=MOST_JOINED_CELLS if chosen.name == "gpu" else MOST_CELLS,
     )
-    exact = signatures_with(passes=Passes(precision="float32" if chosen.passes.precision else None))
-    signature_for(exact.task, prompt)  # raises if the model needs a prompt and has none
-    if xla and not can_compile(model):
-        raise InputError(f"XLA cannot run a model's strings; leave out {argument('xla', True)}.")
-    computed = _precision_of(chosen, exact)
-    for_gpus = not chosen.needs and (chosen.name == "gpu" or bool(xla) or computed != "float32")
-    warmed = _warmed(warm_up or (), _signature_names(exact, examples), for_gpus)
-    served = _functions(exact, examples) | {ABOUT: _about({})}
 
     def check_clients() -> None:
         if not overwrite:
             refuse_to_break_clients(folder, exact.task, served)
 
-    check_clients()
-    with exact_float32():
-        try_out(exact, isinstance(model, OurModel))
-        signatures, agreement = _for_target(signatures_with, exact, chosen, calibrate, columns)
+    # A wrapped model is not copied, as a user's layers may hold what their configs lack.
+    with all_in_float32(model) if is_wrapped(model) else nullcontext():
+        exact = signatures_with(
+            passes=Passes(precision="float32" if chosen.passes.precision else None)
+        )
+        signature_for(exact.task, prompt)  # raises if the model needs a prompt and has none
+        if xla and not can_compile(model):
+            raise InputError(
+                f"XLA cannot run a model's strings; leave out {argument('xla', True)}."
+            )
+        computed = _precision_of(chosen, exact)
+        for_gpus = not chosen.needs and (chosen.name == "gpu" or bool(xla) or computed != "float32")
+        warmed = _warmed(warm_up or (), _signature_names(exact, examples), for_gpus)
+        served = _functions(exact, examples) | {ABOUT: _about({})}
+        check_clients()
+        with exact_float32():
+            try_out(exact, is_ours(model))
+            signatures, agreement = _for_target(signatures_with, exact, chosen, calibrate, columns)
 
-    functions = _functions(signatures, examples)
+        functions = _functions(signatures, examples)
+
     root = _root(model, signatures, functions, chosen)
     inputs = {name: list(f.structured_input_signature[1]) for name, f in functions.items()}
     manifest = Manifest(
@@ -232,12 +242,12 @@ def _calibration_reading(
 def _to_export(model: keras.Model, target: targets.Target) -> keras.Model:
     """Put a model on the host. One of ours is also put in float32, with any adapter merged."""
     model = on_host(model)
-    if isinstance(model, OurModel):
+    if is_ours(model):
         if policy(model.encoder).name != "float32" or model.encoder.has_lora:
             return rebuild(model, dtype="float32")
         return model
     policies = {x.dtype_policy.name for x in layers_within(model) if isinstance(x, BertLayer)}
-    if target.needs and policies - {"float32"}:
+    if target.needs and policies - {"float32"} and not is_wrapped(model):
         raise InputError("For an x86 or int8 export, build a model of your own in float32.")
     return model
 

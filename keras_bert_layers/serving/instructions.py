@@ -13,7 +13,6 @@ import numpy as np
 from keras_bert_layers.inference.manifest import ABOUT, Manifest, read_manifest
 from keras_bert_layers.io.places import PathLike, Place, place_of
 from keras_bert_layers.models.kinds import task_named
-from keras_bert_layers.tasks.custom import columns_in
 from keras_bert_layers.tasks.task import DEFAULT
 
 XLA_FLAGS = ("--xla_cpu_compilation_enabled=true", "--xla_gpu_compilation_enabled=true")
@@ -123,7 +122,7 @@ def _how_to_serve(manifest: Manifest, version: Place, name: str) -> str:
 def _how_to_ask(manifest: Manifest, name: str) -> str:
     task = task_named(manifest["task"], manifest["options"])
     example = EXAMPLE | {"text": task.sample}
-    for key, column in columns_in(task).items():
+    for key, column in task.columns().items():
         text = example.get(key, example["text"])
         example[key] = np.asarray(column.sample(text)).tolist()
     row = {key: example[key] for key in manifest["signatures"][DEFAULT]}

@@ -19,7 +19,7 @@ from keras_bert_layers.inference.signatures import Signatures
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.layers.pooling import PADDING_LOGIT
 from keras_bert_layers.metrics.agreement import COSINE
-from keras_bert_layers.models.task_model import OurModel
+from keras_bert_layers.models.task_model import is_ours
 from keras_bert_layers.serving import calibration, samples
 from keras_bert_layers.serving.calibration import CalibrationData
 from keras_bert_layers.serving.quantization import Quantized
@@ -147,7 +147,7 @@ def _sample(
 
 def _has_newer_block(model: keras.Model) -> bool:
     """Whether int8 must reach its aim. For BERT's block, the task's own limit is enough."""
-    if not isinstance(model, OurModel):
+    if not is_ours(model):
         return False
     design = model.encoder.config.design
     return bool(design.gated or design.relative or design.repeated)

@@ -9,7 +9,6 @@ from keras_bert_layers.inference.manifest import Limits, Manifest
 from keras_bert_layers.models.kinds import task_named
 from keras_bert_layers.serving.examples import EXAMPLES, as_examples
 from keras_bert_layers.serving.loader import LoaderError, Outputs, Request
-from keras_bert_layers.tasks.custom import columns_in
 from keras_bert_layers.tasks.inputs import Column
 from keras_bert_layers.tasks.task import DEFAULT
 
@@ -44,7 +43,7 @@ class Probe:
         if self._takes_records:
             inputs = manifest["signatures"][DEFAULT]
         task = task_named(manifest["task"], manifest["options"])
-        further = columns_in(task)
+        further = task.columns()
 
         # These outputs are as wide as each request needs. With `batch`, they always were.
         has_fixed_width = manifest["limits"]["max_results"] and not manifest.get("batch")

@@ -7,8 +7,9 @@ import tensorflow as tf
 
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.inference.compiled_runner import CompiledRunner
-from keras_bert_layers.inference.mixed_rows import LONGER, further_samples, refuse_mixed_rows
+from keras_bert_layers.inference.mixed_rows import further_samples, refuse_mixed_rows
 from keras_bert_layers.inference.signatures import Signatures
+from keras_bert_layers.models.wrapping.checking import LONGER
 from keras_bert_layers.serving.loader import Values
 from keras_bert_layers.tasks.task import DEFAULT
 
@@ -33,7 +34,7 @@ def outputs_of(signatures: Signatures, number: int) -> dict[str, np.ndarray]:
     texts = {name: [VARIED[number - place]] for place, name in enumerate(names)}
     values = texts | further_samples(signatures, [VARIED[number]])
     inputs = {name: tf.constant(values[name]) for name in names}
-    outputs = signatures.run.forward(signatures.task.prepare(signatures.setup, inputs).inputs)
+    outputs = signatures.run.forward(signatures.task.prepared(signatures.setup, inputs).inputs)
     return {name: x.numpy() for name, x in outputs.items() if x.dtype.is_floating}
 
 

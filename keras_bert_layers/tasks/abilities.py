@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import AbstractContextManager
 from typing import Any, Literal, Self
 
-from keras_bert_layers.backend import keras, tf
+from keras_bert_layers.backend import Tensor, keras, tf
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.data.types import Report, Row
@@ -19,7 +19,20 @@ from keras_bert_layers.fitting.batching import Batches
 from keras_bert_layers.fitting.objectives import Batch
 from keras_bert_layers.tasks.body import Layers
 from keras_bert_layers.tasks.options import Options
-from keras_bert_layers.tasks.task import DEFAULT, Predict, Task
+from keras_bert_layers.tasks.own_body import OwnBody
+from keras_bert_layers.tasks.task import DEFAULT, Predict, Task, Tensors
+
+
+class Wraps(ABC):
+    """A user's own model can give its outputs, in place of an encoder and a head."""
+
+    @abstractmethod
+    def build_around(self, body: OwnBody) -> Tensor | Tensors:
+        """Return the task model's outputs. Raises if the user's have the wrong shapes."""
+
+    def wants_logits(self) -> bool:
+        """Whether a softmax or a sigmoid on those outputs would be a mistake."""
+        return True
 
 
 class NamedLabels(ABC):

@@ -10,9 +10,16 @@ from typing import Any, ClassVar, Self
 
 from keras_bert_layers.backend import keras, tf
 from keras_bert_layers.data.schema import Schema
+from keras_bert_layers.errors import InputError
 from keras_bert_layers.layers.shapes import fill_padding, pad_to
 from keras_bert_layers.options import option
-from keras_bert_layers.tasks.inputs import Column, further_inputs, preprocessors
+from keras_bert_layers.tasks.inputs import (
+    Column,
+    columns_of,
+    declared,
+    further_inputs,
+    preprocessors,
+)
 from keras_bert_layers.tasks.options import STORED_IF_SET
 from keras_bert_layers.tasks.task import (
     DEFAULT,
@@ -23,6 +30,11 @@ from keras_bert_layers.tasks.task import (
     Task,
     Tensors,
     text_or_pairs,
+)
+
+NEEDS_WRAP = (
+    "A masked LM of your own needs its masks drawn and decoded. To train it on a corpus, predict "
+    "with it or export it, use kbl.Pretrainer.wrap(model, tokenizer)."
 )
 
 
@@ -40,26 +52,26 @@ class Custom(Task):
 
     @classmethod
     def of(cls, model: keras.Model) -> Self:
+        if "mask_positions" in declared(model):
+            raise InputError(NEEDS_WRAP)
         further = {name: [x.dtype, list(x.shape)] for name, x in further_inputs(model).items()}
         return cls(inputs=further, tokenizes=bool(preprocessors(model)))
 
     def schema(self, labelled: bool) -> Schema:
-        usual = self.signatures()[DEFAULT]
-        optional = () if self.tokenizes or self.pairs else ("text_pair",)
-        label = self.label if labelled else None
-        return Schema(usual, optional, label, needs_label=False, raw=tuple(self.inputs))
+        return super().schema(labelled)._replace(needs_label=False)
+
+    def columns(self) -> dict[str, Column]:
+        return columns_of(self.inputs)
 
     def signatures(self) -> dict[str, tuple[str, ...]]:
         if self.tokenizes:
             return {DEFAULT: tuple(self.inputs)}
-        return {name: (*texts, *self.inputs) for name, texts in text_or_pairs(self.pairs).items()}
+        return text_or_pairs(self.pairs, self.inputs)
 
     def prepare(self, setup: Setup, texts: Tensors) -> Prepared:
         if self.tokenizes:  # and says itself what it cut
-            return Prepared(texts, None)
-        prepared = super().prepare(setup, texts)
-        further = {name: texts[name] for name in self.inputs}
-        return prepared._replace(inputs=prepared.inputs | further)
+            return Prepared({}, None)
+        return super().prepare(setup, texts)
 
     def finish(self, setup: Setup, outputs: Tensors, prepared: Prepared) -> Tensors:
         """Pad outputs for each token to the maximum length, and give the real one as `count`."""
@@ -74,21 +86,14 @@ class Custom(Task):
         return outputs
 
 
-def columns_in(task: Task) -> dict[str, Column]:
-    """Return those of a model's inputs that are not texts for a tokenizer."""
-    if not isinstance(task, Custom):
-        return {}
-    return {name: Column(dtype, tuple(shape)) for name, (dtype, shape) in task.inputs.items()}
-
-
-def output_of(shape: tf.TensorShape, takes_masks: bool) -> Output:
+def output_of(shape: tf.TensorShape) -> Output:
     """Return the axes of an output of a user's model, which declares only its shape.
 
-    A second axis of open size runs over the masks if the model takes any, and else the tokens.
+    A second axis of open size runs over the tokens.
     """
     axes = [Axis.ROW] + [Axis.FEATURE] * (shape.rank - 1)
     if shape.as_list()[1:2] == [None]:
-        axes[1] = Axis.MASK if takes_masks else Axis.TOKEN
+        axes[1] = Axis.TOKEN
     return Output(tuple(axes))
 
 

@@ -15,8 +15,13 @@ Targets = Iterable[tuple[Tensor, Tensor]]  # batches, each with its weights or N
 Bias = Callable[[Targets, int], np.ndarray]  # from targets, and the number of labels
 
 
-def start_bias(layer: keras.layers.Layer, bias_for: Bias, batches: Targets) -> None:
-    """Set a layer's bias from the targets, unless it is frozen or has been trained."""
+def start_bias(layer: keras.layers.Layer | None, bias_for: Bias, batches: Targets) -> None:
+    """Set a layer's bias from the targets, unless it is frozen or has been trained.
+
+    A user's own model may end with no such layer.
+    """
+    if layer is None:
+        return
     bias = layer.get_weights()[1]
     if layer.trainable and not bias.any():
         layer.bias.assign(bias_for(batches, len(bias)).astype(np.float32))

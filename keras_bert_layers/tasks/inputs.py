@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from keras_bert_layers.backend import Tensor, keras, layers_within, tf
 from keras_bert_layers.data.memory import as_list
+from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.data.source import Origin
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.tasks.options import TaskOptions
 from keras_bert_layers.text.preprocessor import Preprocessor
 from keras_bert_layers.text.template import INPUT_NAMES
 from keras_bert_layers.text.tokenizer import Tokenizer, as_strings
@@ -63,11 +66,36 @@ class Column(NamedTuple):
             raise ValueError(f"row {first} is {rows[first]!r}")
         return typed
 
+    def check(self, name: str, cell: object, origin: Origin, line: int) -> None:
+        """Raise, and say where, if one row's value does not fit."""
+        try:
+            self.array(name, [cell])
+        except InputError as error:
+            raise origin.error(line, str(error).replace("row 0 is", "it is")) from error
+
     def sample(self, text: str) -> object:
         """Return one row's value, to try a model with."""
         if self.dtype == "string":
             return np.full(self.shape, text, object).tolist()
         return np.zeros(self.shape, self.dtype)
+
+
+def columns_of(stored: Mapping[str, Sequence[Any]]) -> dict[str, Column]:
+    """Return some inputs, given each as a task's options store it: its type and its shape."""
+    return {name: Column(dtype, tuple(shape)) for name, (dtype, shape) in stored.items()}
+
+
+def checked_tensors(columns: Mapping[str, Column], rows: Rows) -> dict[str, tf.Tensor]:
+    """Convert the rows' further inputs. An error names the line of the first that does not fit."""
+    tensors = {}
+    for name, column in columns.items():
+        try:
+            tensors[name] = column.tensor(name, rows[name])
+        except InputError:
+            for line, cell in zip(rows.lines, rows[name], strict=True):
+                column.check(name, cell, rows.origin, line)
+            raise
+    return tensors
 
 
 def declared(model: keras.Model) -> dict[str, Tensor]:
@@ -88,21 +116,30 @@ def further_inputs(model: keras.Model) -> dict[str, Column]:
         raise InputError(
             f"The model's inputs are {', '.join(inputs) or 'not declared'}. They must be named "
             "token_ids and, if it needs them, segment_ids and padding_mask; or else be made by "
-            "keras.Input, with each text going through a kbl.Preprocessor."
+            "keras.Input, with each text going through a kbl.Preprocessor. Or give the model to "
+            "the `wrap` of its task, as in kbl.Classifier.wrap(model, labels, tokenizer)."
         )
     found = {}
     for name, x in inputs.items():
         if name in TOKEN_INPUTS and "token_ids" in inputs:
             continue
-        if name in RESERVED or (name in ("text", "text_pair") and "token_ids" in inputs):
-            raise InputError(f"The input {name} has the name of one of our arguments. Rename it.")
-        if None in tuple(x.shape)[1:]:
-            raise InputError(f"The input {name} needs a fixed shape, not {tuple(x.shape)}.")
-        found[name] = Column(tf.as_dtype(x.dtype).name, tuple(x.shape)[1:])
+        found[name] = column_for(name, x, beside_tokens="token_ids" in inputs)
     return found
 
 
+def column_for(name: str, x: Tensor, beside_tokens: bool) -> Column:
+    """Return the column for a further input. Beside tokens, `text` is what those are made from."""
+    if name in RESERVED or (beside_tokens and name in ("text", "text_pair", "words")):
+        raise InputError(f"The input {name} has the name of one of our arguments. Rename it.")
+    if None in tuple(x.shape)[1:]:
+        raise InputError(f"The input {name} needs a fixed shape, not {tuple(x.shape)}.")
+    return Column(tf.as_dtype(x.dtype).name, tuple(x.shape)[1:])
+
+
 def preprocessors(model: keras.Model) -> list[Preprocessor]:
+    """List the layers by which a model tokenizes for itself. A task model takes tokens."""
+    if isinstance(getattr(model, "task", None), TaskOptions):
+        return []
     return [layer for layer in layers_within(model) if isinstance(layer, Preprocessor)]
 
 

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple
 
-from keras_bert_layers.options import Option, declared_options
+from keras_bert_layers.options import Option, declared_options, option
 
 Options = Mapping[str, Any]  # by name, as a model's constructor takes them and a file stores them
 
@@ -47,6 +47,8 @@ class TaskOptions:
     further_flags: ClassVar[Mapping[str, Option]] = {}  # which `suited_to` takes, and are no fields
 
     max_length: int | None = None
+    # Of a user's own model: the type and shape of each input that no tokenizer gives.
+    further_inputs: dict[str, Any] = option({}, traits=[STORED_IF_SET, NOT_COMPARED])
 
     def __post_init__(self) -> None:
         for name, declaration in declared_options(type(self)).items():
@@ -62,16 +64,21 @@ class TaskOptions:
     def defaults_of(cls, trait: Trait) -> dict[str, Any]:
         """Return the default of each option that has this trait."""
         declared = declared_options(cls).items()
-        return {name: option.default for name, option in declared if trait in option.traits}
+        return {name: x.default for name, x in declared if trait in x.traits}
 
     @classmethod
     def flags(cls) -> dict[str, Option]:
         """Return the flags that only this task has. Each is None unless it is given."""
         flags = {}
-        for name, option in declared_options(cls).items():
-            if option.help is not None:
-                flags[name] = replace(option, default=None)
+        for name, declaration in declared_options(cls).items():
+            if declaration.help is not None:
+                flags[name] = replace(declaration, default=None)
         return flags | dict(cls.further_flags)
+
+    @property
+    def input_roles(self) -> tuple[str, ...]:
+        """The roles of all the columns that a model of texts or pairs may be asked with."""
+        return "text", "text_pair", *self.further_inputs
 
     def values_of(self, trait: Trait) -> dict[str, Any]:
         """Return the value of each option that has this trait."""

@@ -1,6 +1,7 @@
 """Scoring rows: by the task itself, or by a scorer that a workflow has added for such rows."""
 
 from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.tasks.inputs import checked_tensors
 from keras_bert_layers.tasks.task import Predict, Scored, Task
 
 
@@ -23,6 +24,7 @@ SCORERS: list[Scorer] = []  # the first that takes the rows scores them
 
 def ready_to_score(task: Task, rows: Rows) -> Rows:
     """Return the rows with their targets. Raise if they cannot score this task."""
+    checked_tensors(task.columns(), rows)  # now, while an error can name its line
     rows = task.for_scoring(rows)
     require_scorable(task, rows)
     return rows

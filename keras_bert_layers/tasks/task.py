@@ -26,7 +26,7 @@ from keras_bert_layers.metrics.directions import Direction
 from keras_bert_layers.metrics.outcomes import Outcomes
 from keras_bert_layers.tasks.body import Body, Layers
 from keras_bert_layers.tasks.frequencies import Targets
-from keras_bert_layers.tasks.inputs import Column
+from keras_bert_layers.tasks.inputs import Column, columns_of
 from keras_bert_layers.tasks.options import Need, Options, TaskOptions
 from keras_bert_layers.tasks.reply_size import MOST_CELLS
 from keras_bert_layers.tasks.stored_head import StoredHead
@@ -85,12 +85,14 @@ class Prepared(NamedTuple):
         truncated: for each text, whether some of it is left out; or None if `finish` says so.
         kept: whatever `finish` needs besides the model's outputs.
         shrink: reduces the outputs of each group of rows at once, to save memory.
+        owners: for each row of the inputs, the number of its text, if those may differ.
     """
 
     inputs: Tensors
     truncated: Tensor
     kept: Any = None
     shrink: Callable[[Tensors], Tensors] = dict
+    owners: Tensor = None
 
 
 class Predict(Protocol):
@@ -221,6 +223,18 @@ class Answering(TaskOptions):
         )
         return Prepared(inputs, truncated)
 
+    def prepared(self, setup: Setup, request: Tensors) -> Prepared:
+        """`prepare`, with a row of each further input for each row of tokens."""
+        prepared = self.prepare(setup, request)
+        further = {name: request[name] for name in self.columns()}
+        if prepared.owners is not None:
+            further = {name: tf.gather(x, prepared.owners) for name, x in further.items()}
+        return prepared._replace(inputs=prepared.inputs | further)
+
+    def columns(self) -> dict[str, Column]:
+        """Return those of the model's inputs that are not texts for a tokenizer."""
+        return columns_of(self.further_inputs)
+
     def finish(self, setup: Setup, outputs: Tensors, prepared: Prepared) -> Tensors:
         """Turn the model's outputs into answers: dense tensors, with a row for each text."""
         return outputs
@@ -276,8 +290,9 @@ class Task(Learning, Answering):
         optional: dict[str, None] = {}
         for inputs in others:
             if set(inputs) > set(usual):
-                optional |= dict.fromkeys(inputs[len(usual) :])
-        return Schema(usual, tuple(optional), self.label if labelled else None)
+                optional |= {name: None for name in inputs if name not in usual}
+        label = self.label if labelled else None
+        return Schema(usual, tuple(optional), label, raw=tuple(self.columns()))
 
     def for_scoring(self, rows: Rows) -> Rows:
         """As `with_targets`, for rows that are only scored."""
@@ -301,10 +316,11 @@ def tokenized(
     return Examples(token_ids, segment_ids, targets, truncated=int(np.sum(truncated)))
 
 
-def text_or_pairs(pairs: bool) -> dict[str, tuple[str, ...]]:
+def text_or_pairs(pairs: bool, further: Iterable[str] = ()) -> dict[str, tuple[str, ...]]:
     """Return the signatures of a model that can take pairs, and does by default if `pairs`."""
-    both = ("text", "text_pair")
-    return {DEFAULT: both if pairs else ("text",), "pairs": both}
+    single = ("text", *further)
+    both = ("text", "text_pair", *further)
+    return {DEFAULT: both if pairs else single, "pairs": both}
 
 
 def answers_to(rows: Sequence[Row], predict: Predict) -> Iterator[Answer]:

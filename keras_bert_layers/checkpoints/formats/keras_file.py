@@ -29,6 +29,11 @@ def read(path: Path) -> OurModel:
                 "Open it with keras.saving.load_model."
             )
         config = record["config"]
+        if "wrapped" in config:
+            raise InputError(
+                "It holds a wrapped model, whose layers may be any code. Open it with "
+                "keras.saving.load_model, or give its export."
+            )
         check_version(config, FORMAT_VERSION, path)
         size = archive.getinfo("model.weights.h5").file_size
         archives.verify(archive)

@@ -40,7 +40,7 @@ def require_enough_rows(dev: Rows, precision: float) -> None:
 
 def abstaining(task: OptionsT, dev: Rows, predict: Predict, precision: float) -> OptionsT:
     """Return the task with the threshold that the rows support."""
-    answers = list(answers_to(dev.records("text", "text_pair"), predict))
+    answers = list(answers_to(dev.records(*task.input_roles), predict))
     confidence = np.array([answer.get("confidence", answer["score"]) for answer in answers])
     right = are_right(dev, answers, task.labels)
     return replace(task, abstain_below=threshold(confidence, right, precision, dev.origin.name))

@@ -22,7 +22,7 @@ OptionsT = TypeVar("OptionsT", bound=ClassifyOptions)
 def calibrated(task: OptionsT, rows: Rows, predict: Predict) -> OptionsT:
     """Fit a temperature, and for multi-label the thresholds, for a model that has neither."""
     multi_label = task.kind == MULTI_LABEL
-    answers = answers_to(rows.records("text", "text_pair"), predict)
+    answers = answers_to(rows.records(*task.input_roles), predict)
     scores = np.array([np.fromiter(answer["scores"].values(), np.float32) for answer in answers])
     truth = np.zeros(scores.shape, bool)
     for row, labels in enumerate(rows["target"]):

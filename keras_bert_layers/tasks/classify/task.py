@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import Any, ClassVar, Literal, Self
 
@@ -28,6 +29,7 @@ from keras_bert_layers.tasks.abilities import (
     NamedLabels,
     ReadsGraphLabels,
     WeighsClasses,
+    Wraps,
     changed_labels,
     changed_options,
 )
@@ -51,6 +53,7 @@ from keras_bert_layers.tasks.classify.reading import ClassLabels
 from keras_bert_layers.tasks.classify.scores import score, score_abstaining
 from keras_bert_layers.tasks.classify.stored import STORED
 from keras_bert_layers.tasks.options import FITTED, Need, Options
+from keras_bert_layers.tasks.own_body import OwnBody
 from keras_bert_layers.tasks.task import (
     Axis,
     Output,
@@ -83,6 +86,7 @@ class Classify(
     ChecksVersions,
     Calibrates,
     Abstains,
+    Wraps,
 ):
     """A target is a class's index, a list of labels' indices, or a score."""
 
@@ -97,16 +101,29 @@ class Classify(
         return 3.0 if self.kind == MULTI_LABEL else 1.0
 
     def build(self, body: Body) -> Tensor:
+        return self._for_whole_texts(partial(self.logits, body), body.inputs)
+
+    def build_around(self, body: OwnBody) -> Tensor:
+        count = len(self.labels)
+        task = "regression" if self.kind == REGRESSION else f"a classifier with {count} labels"
+        return self._for_whole_texts(partial(body.output, axes=[count], task=task), body.inputs)
+
+    def wants_logits(self) -> bool:
+        return self.kind != REGRESSION or self.is_logit
+
+    def _for_whole_texts(self, logits_of: Callable[[Tensors], Tensor], inputs: Tensors) -> Tensor:
+        """Return each text's logits, which for a long one may be pooled from its windows."""
         self.require_consistent()
         if self.long_texts != "windows":
-            return self.logits(body, body.inputs)
-        size = self.max_length or body.config.max_positions
-        mask = body.inputs["padding_mask"]
+            return logits_of(inputs)
+        assert self.max_length
+        mask = inputs["padding_mask"]
         by_window = {}
-        for name, x in body.inputs.items():
-            by_window[name] = windows.SplitWindows(size, name=f"{name}_windows")(x, mask)
-        logits = self.logits(body, by_window)
-        return windows.PoolWindows(size, self.kind == REGRESSION, dtype="float32")(logits, mask)
+        for name, x in inputs.items():
+            kind = windows.RepeatForWindows if name in self.further_inputs else windows.SplitWindows
+            by_window[name] = kind(self.max_length, name=f"{name}_windows", autocast=False)(x, mask)
+        pool = windows.PoolWindows(self.max_length, self.kind == REGRESSION, dtype="float32")
+        return pool(logits_of(by_window), mask)
 
     def logits(self, body: Body, inputs: Tensors) -> Tensor:
         """Return the logits of each row of tokens, which is a text or one of its windows."""
@@ -240,7 +257,7 @@ class Classify(
             bias_for = frequencies.log_odds
         else:
             bias_for = frequencies.means
-        frequencies.start_bias(head["classifier"], bias_for, targets)
+        frequencies.start_bias(head.get("classifier"), bias_for, targets)
 
     def encode(
         self, tokenizer: Tokenizer, text: Texts, text_pair: Texts | None
@@ -264,7 +281,7 @@ class Classify(
         return tf.strings.join([self.prefix, as_strings(text)])
 
     def signatures(self) -> dict[str, tuple[str, ...]]:
-        return text_or_pairs(self.pairs)
+        return text_or_pairs(self.pairs, self.further_inputs)
 
     def prepare(self, setup: Setup, texts: Tensors) -> Prepared:
         if self.long_texts == "windows" and setup.max_length > (self.max_length or 0):
@@ -273,13 +290,13 @@ class Classify(
         inputs, owners, truncated = long_texts.read(
             setup.tokenizer, text, texts.get("text_pair"), setup.max_length, self.long_texts
         )
-        return Prepared(inputs, truncated, owners)
+        return Prepared(inputs, truncated, owners=owners)
 
     def finish(self, setup: Setup, outputs: Tensors, prepared: Prepared) -> Tensors:
         logits = outputs["logits"]
         if self.long_texts == "windows":
             rows = tf.size(prepared.truncated)
-            logits = windows.pool(logits, prepared.kept, rows, self.kind == REGRESSION)
+            logits = windows.pool(logits, prepared.owners, rows, self.kind == REGRESSION)
         if self.temperature != 1:
             logits = logits / self.temperature
         return self._answer(logits) | self._log_odds(logits)
@@ -342,7 +359,7 @@ class Classify(
         return decoded
 
     def score(self, rows: Rows, predict: Predict) -> Scored:
-        answers = answers_to(rows.records("text", "text_pair"), predict)
+        answers = answers_to(rows.records(*self.input_roles), predict)
         if self.abstain_below is not None:
             return score_abstaining(rows, list(answers), self.labels)
         raw_logit = self.logit and not self.sigmoid

@@ -26,6 +26,7 @@ from keras_bert_layers.tasks.abilities import (
     CutsVectors,
     Prompts,
     ReadsGraphLabels,
+    Wraps,
     changed_options,
 )
 from keras_bert_layers.tasks.body import Body
@@ -38,6 +39,7 @@ from keras_bert_layers.tasks.embed.reading import NO_NEGATIVE, PairScores
 from keras_bert_layers.tasks.embed.stored import STORED
 from keras_bert_layers.tasks.inputs import Column
 from keras_bert_layers.tasks.options import Options
+from keras_bert_layers.tasks.own_body import OwnBody
 from keras_bert_layers.tasks.task import DEFAULT, Axis, Output, Predict, Scored, Task, tokenized
 from keras_bert_layers.text.tokenizer import Tokenizer
 
@@ -50,7 +52,14 @@ DOCUMENT_PROMPTS = ("document", "passage", "corpus")  # sentence-transformers' n
 
 @dataclass(frozen=True, kw_only=True)
 class Embed(
-    EmbedOptions, Task, AnswersUntrained, CutsVectors, Prompts, ReadsGraphLabels, ChecksVersions
+    EmbedOptions,
+    Task,
+    AnswersUntrained,
+    CutsVectors,
+    Prompts,
+    ReadsGraphLabels,
+    ChecksVersions,
+    Wraps,
 ):
     """A target is a pair's score, or a single text's vector."""
 
@@ -62,14 +71,30 @@ class Embed(
     pair_optional = True  # single texts learn given vectors
 
     def build(self, body: Body) -> Tensor:
+        options = self.pooling, self.normalize, self.dense, self.truncate_dim
+        return self._as_given(body.vectors(body.inputs, *options))
+
+    def build_around(self, body: OwnBody) -> Tensor:
+        if self.further_inputs:
+            raise InputError(
+                "An embedder reads each text of a pair, and each document, by itself. So it has "
+                f"nowhere to get the input {first_few(list(self.further_inputs))} from."
+            )
+        vectors = body.output(body.inputs, ["size"], "an embedder")
+        if self.normalize:
+            vectors = Finish(True, None, name="wrapped_vectors", dtype="float32")(vectors)
+        return self._as_given(vectors)
+
+    def wants_logits(self) -> bool:
+        return False
+
+    def _as_given(self, vectors: Tensor) -> Tensor:
+        """Check the options against the whole vectors, and cut those if that was asked for."""
         if self.default_prompt is not None and self.default_prompt not in self.prompts:
             raise InputError(
                 f"The default prompt {self.default_prompt!r} is not among the prompts."
             )
         self.prefixes()  # raises if a prompt has no plain name
-        vectors = body.vectors(
-            body.inputs, self.pooling, self.normalize, self.dense, self.truncate_dim
-        )
         losses.check_sizes(self.dimensions, vectors.shape[-1])
         if self.cut_to is None:
             return vectors

@@ -23,8 +23,9 @@ from keras_bert_layers.layers import MaskedLMHead, NSPHead
 from keras_bert_layers.layers.pooling import AfterFirst, WithoutFirst
 from keras_bert_layers.layers.shapes import pad_to
 from keras_bert_layers.metrics.agreement import Agreement, same
-from keras_bert_layers.tasks.abilities import AdaptsCalibration, DrawsExamples
+from keras_bert_layers.tasks.abilities import AdaptsCalibration, DrawsExamples, Wraps
 from keras_bert_layers.tasks.body import Body
+from keras_bert_layers.tasks.own_body import OwnBody, has_axes, shapes_of
 from keras_bert_layers.tasks.pretrain import examples
 from keras_bert_layers.tasks.pretrain.options import PretrainOptions
 from keras_bert_layers.tasks.pretrain.scores import scoring_corpus
@@ -46,7 +47,7 @@ CANDIDATES = 5
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pretrain(PretrainOptions, Task, DrawsExamples, AdaptsCalibration):
+class Pretrain(PretrainOptions, Task, DrawsExamples, AdaptsCalibration, Wraps):
     """Its examples are drawn from a corpus: see `examples.py`."""
 
     outputs: ClassVar = {
@@ -80,6 +81,29 @@ class Pretrain(PretrainOptions, Task, DrawsExamples, AdaptsCalibration):
             nsp = NSPHead(initializer_range=config.initializer_range, name="nsp", dtype=dtype)
             outputs["nsp_logits"] = body.add(nsp)(pooler(states))
         return outputs
+
+    def build_around(self, body: OwnBody) -> Tensors:
+        if self.further_inputs:
+            names = ", ".join(self.further_inputs)
+            raise InputError(f"A corpus has only text, so it cannot give the input {names}.")
+        if "mask_positions" not in body.inputs:
+            raise InputError(
+                "A masked LM scores only the masked tokens. Give the model an input "
+                "mask_positions, and call its head as MaskedLMHead(embedding)(x, mask_positions)."
+            )
+        given = body.run(body.inputs)
+        mlm = [x for x in given if has_axes(x, ["masks", body.vocab_size])]
+        nsp = [x for x in given if has_axes(x, [2])]
+        if len(mlm) != 1 or len(given) != len(mlm + nsp[:1]):
+            raise InputError(
+                f"A pretrainer needs an output of shape (batch, masks, {body.vocab_size}), and for "
+                f"next sentence prediction one of (batch, 2). This model gives {shapes_of(given)}."
+            )
+        if not self.nsp:
+            return {"mlm_logits": mlm[0]}
+        if not nsp:
+            raise InputError("This model has no output for next sentence prediction.")
+        return {"mlm_logits": mlm[0], "nsp_logits": nsp[0]}
 
     def schema(self, labelled: bool) -> Schema:
         """A document to learn from may be a list of its sentences."""

@@ -111,7 +111,7 @@ def prepare(task: TagSet, setup: Setup, texts: Split) -> Prepared:
         window_ends=chosen.start + chosen.length,
         owners=owners,
     )
-    return Prepared(template.pack(pieces), None, cut, partial(_likeliest, task))
+    return Prepared(template.pack(pieces), None, cut, partial(_likeliest, task), owners)
 
 
 def _units(

@@ -117,10 +117,9 @@ class EntityLabels(LabelReader):
         if not roles.labels:
             yield from parse_inputs(roles, records)
             return
-        weights = roles.columns.get("sample_weight")
+        copied = [role for role in ("sample_weight", *roles.schema.raw) if role in roles.columns]
         for line, row, cells in _annotated_rows(roles, list(records), skipped):
-            if weights is not None:
-                row["sample_weight"] = cells[weights]
+            row |= {role: cells[roles.columns[role]] for role in copied}
             yield line, row, cells
 
 
@@ -151,6 +150,11 @@ def _annotated_rows(
             f"{table.origin.name} has words and tags, so {argument('offsets')} has no use."
         )
     if not has_word_lists and all(len(_items(cells[label])) < 2 for _, cells in records):
+        if roles.schema.raw:
+            raise InputError(
+                f"{table.origin.name} has a word on each row, and the input {roles.schema.raw[0]} "
+                "has one value for a whole text. Put a sentence on each row."
+            )
         sentences = list(_word_on_each_row(table, text, label, records))
     else:
         sentences = list(_sentence_on_each_row(table, text, label, records))

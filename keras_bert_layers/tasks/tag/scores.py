@@ -40,6 +40,8 @@ def score(task: TagSet, data: Rows, predict: Predict) -> Scored:
     if not by_word:
         texts = [text._replace(words=None) for text in texts]
     asked: list[Row] = [{"words": x.words} if x.words else {"text": x.text} for x in texts]
+    for row, further in zip(asked, data.records(*task.further_inputs), strict=False):
+        row.update(further)
     answers = list(answers_to(asked, predict))
     if by_word:
         compared = _compare_words(task, texts, answers)

@@ -19,6 +19,7 @@ from keras_bert_layers.fitting.batching import Examples
 from keras_bert_layers.fitting.losses import CrossEntropy
 from keras_bert_layers.fitting.objectives import Objective, OutputLosses
 from keras_bert_layers.layers import crf, pointer
+from keras_bert_layers.layers.joints import AsLongAs
 from keras_bert_layers.metrics.agreement import Agreement
 from keras_bert_layers.tasks import frequencies
 from keras_bert_layers.tasks.abilities import (
@@ -26,10 +27,12 @@ from keras_bert_layers.tasks.abilities import (
     NamedLabels,
     TakesWords,
     WeighsClasses,
+    Wraps,
     changed_labels,
 )
 from keras_bert_layers.tasks.body import Body, Layers
 from keras_bert_layers.tasks.options import Need, Options
+from keras_bert_layers.tasks.own_body import OwnBody
 from keras_bert_layers.tasks.tag import answers, examples, labels, schemes, scores
 from keras_bert_layers.tasks.tag.alignment import needs_of
 from keras_bert_layers.tasks.tag.losses import Likelihood, Ranking
@@ -55,7 +58,7 @@ FIRST_SPAN_LOGIT = -8.0  # the log-odds of 1 in 3,000: few spans are an entity o
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tag(TagSet, Task, NamedLabels, WeighsClasses, TakesWords, ChecksVersions):
+class Tag(TagSet, Task, NamedLabels, WeighsClasses, TakesWords, ChecksVersions, Wraps):
     """A target is an `Annotated` text."""
 
     outputs: ClassVar = {"logits": Output((Axis.ROW, Axis.TOKEN, Axis.LABEL))}
@@ -71,10 +74,22 @@ class Tag(TagSet, Task, NamedLabels, WeighsClasses, TakesWords, ChecksVersions):
         states = body.dropout(self.dropout, per_token=True)(states)
         if self.head == "spans":
             return self._spans(body, states)
-        logits = body.logits(len(self.labels), "classifier")(states)
-        if self.head == "crf":
-            return body.add(crf.Transitions(self.labels, name="crf", dtype="float32"))(logits)
-        return logits
+        return self._with_any_crf(body, body.logits(len(self.labels), "classifier")(states))
+
+    def build_around(self, body: OwnBody) -> Tensor:
+        self.require_consistent()
+        if self.head == "spans":
+            raise InputError('A wrapped model gives each token a tag: use head="tokens" or "crf".')
+        count = len(self.labels)
+        logits = body.output(body.inputs, ["length", count], f"a tagger with {count} tags")
+        if logits.shape[1]:  # the user's inputs have a fixed length, and ours do not
+            logits = AsLongAs(name="wrapped_logits")(logits, body.inputs["padding_mask"])
+        return self._with_any_crf(body, logits)
+
+    def _with_any_crf(self, body: Body | OwnBody, logits: Tensor) -> Tensor:
+        if self.head != "crf":
+            return logits
+        return body.add(crf.Transitions(self.labels, name="crf", dtype="float32"))(logits)
 
     def _spans(self, body: Body, states: Tensor) -> Tensor:
         """Build the span head. A bias hardly moves in a short run, so its logits start low.
@@ -99,7 +114,9 @@ class Tag(TagSet, Task, NamedLabels, WeighsClasses, TakesWords, ChecksVersions):
         return spans(pairs, starts, edge("span_ends"), body.inputs["padding_mask"])
 
     def schema(self, labelled: bool) -> Schema:
-        return Schema(label=self.label if labelled else None, words=True)
+        further = tuple(self.further_inputs)
+        label = self.label if labelled else None
+        return Schema(("text", *further), label=label, raw=further, words=True)
 
     def suited_to(self, rows: Rows, flags: Options) -> Self:
         head = flags.get("head")
@@ -150,7 +167,7 @@ class Tag(TagSet, Task, NamedLabels, WeighsClasses, TakesWords, ChecksVersions):
     def start(self, head: Layers, targets: frequencies.Targets) -> None:
         if self.head != "spans":
             bias_for = partial(frequencies.log_frequencies, axes=2)
-            frequencies.start_bias(head["classifier"], bias_for, targets)
+            frequencies.start_bias(head.get("classifier"), bias_for, targets)
             return
         edges = head["classifier"], head["span_ends"]
         for edge in edges:
@@ -164,14 +181,18 @@ class Tag(TagSet, Task, NamedLabels, WeighsClasses, TakesWords, ChecksVersions):
             edge.bias.assign((odds / 2).astype(np.float32))
 
     def signatures(self) -> dict[str, tuple[str, ...]]:
-        return {DEFAULT: ("text",), "words": ("words",)}
+        return {DEFAULT: ("text", *self.further_inputs), "words": ("words", *self.further_inputs)}
 
     def request(self, asked: Row, signatures: Collection[str]) -> Row:
         if "words" not in asked:
             return asked
-        if "words" not in signatures:  # an export of the first release
-            return {"text": join_words(asked["words"])[0]}
-        return {"words": BETWEEN.join(word.replace(BETWEEN, " ") for word in asked["words"])}
+        request = asked.copy()
+        words = request.pop("words")
+        if "words" in signatures:
+            request["words"] = BETWEEN.join(word.replace(BETWEEN, " ") for word in words)
+        else:  # an export of the first release
+            request["text"] = join_words(words)[0]
+        return request
 
     def prepare(self, setup: Setup, texts: Tensors) -> Prepared:
         return answers.prepare(self, setup, answers.split(setup, texts))

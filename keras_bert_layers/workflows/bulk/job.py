@@ -26,7 +26,6 @@ from keras_bert_layers.jobs.answering import answers_for, checked, refuse_unansw
 from keras_bert_layers.jobs.parquet import widened
 from keras_bert_layers.jobs.recipes import Settings
 from keras_bert_layers.jobs.results import ResultRow, require_writer, write_rows
-from keras_bert_layers.tasks.custom import columns_in
 from keras_bert_layers.tasks.inputs import Column
 from keras_bert_layers.workflows.bulk.parquet import unify_parquet
 from keras_bert_layers.workflows.bulk.parts import Parts, input_number, part_name, part_number
@@ -79,7 +78,7 @@ def predict_in_parts(
             load=load,
             model=fingerprint,
             schema=predictor.task.schema(labelled=False),
-            further=columns_in(predictor.task),
+            further=predictor.task.columns(),
             reading=reading,
             several=len(inputs) > 1,
             parts=parts,

@@ -21,6 +21,7 @@ from keras_bert_layers.models.compiling import usual_rate
 from keras_bert_layers.models.fingerprint import settings_of, weights_digest
 from keras_bert_layers.models.shared_weights import drop_fitted_options
 from keras_bert_layers.models.task_model import OurModel, TaskModel, set_options
+from keras_bert_layers.models.wrapping.wrapped import refuse_wrapped
 from keras_bert_layers.workflows.distillation import rows as distill_rows
 from keras_bert_layers.workflows.distillation.comparison import Comparison
 from keras_bert_layers.workflows.distillation.files import TEACHER_OUTPUTS
@@ -135,6 +136,7 @@ class Distillation(Job):
                 f"The teacher is a {type(teacher).__name__}. It must classify, tag, answer "
                 "questions or embed."
             )
+        refuse_wrapped(teacher, "a student is built in the image of its teacher's Encoder")
         if self.allow_no_answer:
             self.training.cleanup.callback(setattr, teacher, "task", teacher.task)
             set_options(teacher, "allow_no_answer", allow_no_answer=True)

@@ -11,6 +11,7 @@ from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.losses import Accuracy, CrossEntropy
 from keras_bert_layers.fitting.optimizers import optimizer
 from keras_bert_layers.inference.predicting import predict
+from keras_bert_layers.jobs.calibrating import calibrate
 from keras_bert_layers.jobs.callback import Scores
 from keras_bert_layers.jobs.evaluate import evaluate
 from keras_bert_layers.layers import EncoderBlock, MaskedLMHead, NSPHead, PositionSegmentEmbedding
@@ -43,7 +44,7 @@ __all__ += ["BertConfig", "Encoder", "Preprocessor", "Tokenizer"]
 __all__ += ["Classifier", "Embedder", "Pretrainer", "QuestionAnswerer", "Tagger"]
 __all__ += ["add_words", "load", "save", "to_kerashub"]
 __all__ += ["Accuracy", "CrossEntropy", "Scores", "dataset", "optimizer", "strategy"]
-__all__ += ["InputError", "evaluate", "export", "predict"]
+__all__ += ["InputError", "calibrate", "evaluate", "export", "predict"]
 __all__ += ["finetune", "pretrain"]
 __all__ += list(_workflows.public_names())
 

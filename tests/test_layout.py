@@ -183,6 +183,7 @@ def abilities_of_tasks():
         ("get_enclosing_xla_context", "backend"),
         ("make_decorator", "backend"),
         ("._flatten_layers", "backend"),
+        ("_nodes_by_depth", "models/wrapping/calls"),
         ("keras.src", "backend"),
         ("_inbound_nodes", "backend"),
         ("._set_dtype_policy", "backend"),

@@ -6,7 +6,12 @@ import numpy as np
 
 from keras_bert_layers.backend import tf
 from keras_bert_layers.inference.signatures import Signatures
-from keras_bert_layers.models.wrapping.checking import LONGER, SHORT, refuse_reading_padding, require_same
+from keras_bert_layers.models.wrapping.checking import (
+    LONGER,
+    SHORT,
+    refuse_reading_padding,
+    require_same,
+)
 from keras_bert_layers.models.wrapping.wrapped import is_wrapped
 from keras_bert_layers.tasks.task import DEFAULT
 

@@ -2,16 +2,20 @@
 
 from dataclasses import dataclass, replace
 
-from keras_bert_layers.data.opening import as_table
-from keras_bert_layers.data.reading import read_rows
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.source import Origin
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.data.types import Report
 from keras_bert_layers.errors import InputError, argument, first_few
-from keras_bert_layers.fitting.losses import IGNORED
-from keras_bert_layers.inference.predicting import Predictor
 from keras_bert_layers.jobs import origins
+from keras_bert_layers.jobs.calibrating import (
+    can_calibrate,
+    distinct,
+    fit_abstaining,
+    fit_temperature,
+    read_held_out,
+    with_known_labels,
+)
 from keras_bert_layers.jobs.heads import Start
 from keras_bert_layers.jobs.holding_out import held_out
 from keras_bert_layers.jobs.overlap import Overlap, without_training_rows
@@ -19,9 +23,9 @@ from keras_bert_layers.jobs.recipes import FinetuneOptions
 from keras_bert_layers.jobs.scorers import score_model
 from keras_bert_layers.metrics.classes import abridged
 from keras_bert_layers.models.task_model import TaskModel
-from keras_bert_layers.tasks.abilities import Abstains, Calibrates, ready_to_abstain
+from keras_bert_layers.tasks.abilities import ready_to_abstain
 from keras_bert_layers.tasks.lost_text import require_readable
-from keras_bert_layers.tasks.scoring import ready_to_score, require_scorable
+from keras_bert_layers.tasks.scoring import require_scorable
 
 
 @dataclass(frozen=True)
@@ -55,46 +59,24 @@ class Dev:
         """Fit what was asked for to the weights that were kept. Returns the run's results."""
         fitted: Report = {}
         if self.options.calibrate_scores:
-            fitted |= self._calibrate()
+            fitted |= fit_temperature(self.model, self._rows_with_known_labels())
         if self.options.min_precision:
-            fitted |= self._fit_abstaining(self.options.min_precision)
+            fitted |= fit_abstaining(self.model, self.rows, self.options.min_precision)
         scored = score_model(self.model, self.rows)
         scored.warn_of_collapse()
         return {"step": step} | abridged(scored.report) | fitted
 
-    def _calibrate(self) -> Report:
-        model = self.model
-        assert isinstance(model.task, Calibrates)
-        error_before = self.score()["calibration_error"]
-        model.task = model.task.calibrated(self._rows_with_known_labels(), Predictor.of(model))
-        return {"calibration_error_before": error_before, "temperature": model.temperature}
-
-    def _fit_abstaining(self, precision: float) -> Report:
-        model = self.model
-        rows = _distinct(self.rows)
-        model.task = ready_to_abstain(model.task, rows, precision)
-        assert isinstance(model.task, Abstains)
-        model.task = model.task.abstaining(rows, Predictor.of(model), precision)
-        return {"min_precision": precision, "abstain_below": model.abstain_below}
-
     def _rows_with_known_labels(self) -> Rows:
-        """Leave out the rows that are only there to be declined."""
         if self.options.min_precision is None:
             return self.rows
-        targets = enumerate(self.rows["target"])
-        return self.rows.take([row for row, target in targets if target != IGNORED])
+        return with_known_labels(self.rows)
 
 
 def read_dev(
     start: Start, source: object, reading: Reading, train: Rows, options: FinetuneOptions
 ) -> Dev:
     """Read dev rows that have a source of their own."""
-    task = start.model.task
-    schema = task.schema(labelled=True)
-    as_read = read_rows(as_table(source, schema, reading.for_dev()), schema)
-    if options.min_precision is not None:
-        task = ready_to_abstain(task, as_read, options.min_precision)
-    as_read = ready_to_score(task, as_read)
+    as_read = read_held_out(start.model.task, source, reading, options.min_precision)
     trained_the_start = origins.had_as("train", start.checkpoint, as_read)
     return _checked(start, as_read, train, trained_the_start, options)
 
@@ -120,7 +102,7 @@ def _checked(
     """Check before any training that the dev rows can do all that is asked."""
     model = start.model
     task = model.task
-    if options.calibrate_scores and not (isinstance(task, Calibrates) and task.has_classes()):
+    if options.calibrate_scores and not can_calibrate(task):
         raise InputError(f"{argument('calibrate_scores', True)} is for a model with classes.")
     require_readable(model.tokenizer, as_read)
     _require_added_labels(start, as_read)
@@ -135,7 +117,7 @@ def _checked(
             "are held out."
         )
     if options.min_precision is not None:  # enough rows must be left
-        ready_to_abstain(model.task, _distinct(rows), options.min_precision)
+        ready_to_abstain(model.task, distinct(task, rows), options.min_precision)
     return Dev(model, as_read, rows, overlap, trained_the_start, options)
 
 
@@ -147,10 +129,3 @@ def _require_added_labels(start: Start, dev: Rows) -> None:
             f"that may not have learned them: {first_few(unscored, 30)}. Add some, or leave out "
             f"{argument('dev')}."
         )
-
-
-def _distinct(rows: Rows) -> Rows:
-    """Drop repeated rows, which are no further evidence of a precision."""
-    records = rows.records("text", "text_pair", "target")
-    numbers = {tuple(record.values()): number for number, record in enumerate(records)}
-    return rows.take(sorted(numbers.values()))

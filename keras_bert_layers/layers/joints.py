@@ -83,7 +83,8 @@ class AsLongAs(_Joint):
     def call(self, inputs: Tensor, padding_mask: Tensor) -> Tensor:
         return _with_length(inputs, ops.shape(padding_mask)[1], 0)
 
-    def compute_output_spec(self, inputs: Tensor, padding_mask: Tensor) -> Tensor:
+    def compute_output_spec(self, inputs: Tensor, *args: Tensor, **kwargs: object) -> Tensor:
+        [padding_mask] = args
         return self.symbolic((*padding_mask.shape, *inputs.shape[2:]), inputs.dtype)
 
 

@@ -142,6 +142,9 @@ class Classifier(TaskModel):
             tokenizer: for a model that has neither a Preprocessor nor a loaded encoder.
             **options: those of `Classifier`, such as `kind` and `max_length`.
 
+        Returns:
+            A Classifier whose inputs are a tokenizer's.
+
         Example:
             >>> import keras
             >>> text = keras.Input((), dtype="string", name="text")
@@ -234,6 +237,9 @@ class Tagger(TaskModel):
             labels: the tags.
             tokenizer: for a model that has neither a Preprocessor nor a loaded encoder.
             **options: those of `Tagger`. `head="crf"` adds a CRF after the model's logits.
+
+        Returns:
+            A Tagger whose inputs are a tokenizer's.
 
         Example:
             >>> import keras
@@ -349,6 +355,9 @@ class Embedder(TaskModel):
             tokenizer: for a model that has neither a Preprocessor nor a loaded encoder.
             **options: those of `Embedder`, such as `normalize` and `prompts`.
 
+        Returns:
+            An Embedder whose inputs are a tokenizer's.
+
         Example:
             >>> import keras
             >>> vectors = keras.layers.Dense(8)(encoder.output["pooled_output"])
@@ -397,6 +406,9 @@ class Pretrainer(TaskModel):
                 With those of an `NSPHead` as well, it also learns next sentence prediction.
             tokenizer: for a model that has no loaded encoder.
             **options: those of `Pretrainer`, such as `max_length`.
+
+        Returns:
+            A Pretrainer whose inputs are a tokenizer's.
 
         Example:
             >>> import keras

@@ -19,6 +19,7 @@ from keras_bert_layers.fitting import strategies
 from keras_bert_layers.fitting.launching import Launcher
 from tests.accelerators.standin.tpu import CORES, standin_tpu
 from tests.helpers import randomised, small_encoder
+from tests.plain_keras.own import shaken, with_price
 from tests.serving.support import difference, small_model
 
 TEXTS, LABELS = ["a", "the tea is very good " * 3, "snow in oslo"], ["bad", "good", "bad"]
@@ -80,6 +81,17 @@ def scores_follow_the_weights(model):
     np.testing.assert_allclose(fitted.history["val_calibration_error"], expected, atol=1e-5)
 
 
+def a_wrapped_model_trains_and_answers(strategy):
+    with strategy.scope():
+        model = kbl.Classifier.wrap(shaken(with_price()), ["bad", "good"])
+        model.compile()
+    rows = {"text": TEXTS + ["a"] * 13, "price": [1.0] * 16}
+    model.fit(rows, LABELS + ["bad"] * 13, batch_size=8 * CORES, verbose=0)
+    assert traced.pop() == ((17, 17, 3),)
+    twin = kbl.Classifier.wrap(shaken(with_price()), ["bad", "good"])
+    assert difference(kbl.predict(model, rows), kbl.predict(twin, rows)) < 1e-6
+
+
 def commands_finish(folder):
     kbl.save(randomised(kbl.Pretrainer(small_encoder())), folder / "model")
     rows = (f"tea {n} is good\t{'odd' if n % 2 else 'even'}\n" for n in range(40))
@@ -112,6 +124,7 @@ def main(folder):
         predictions_have_one_shape_and_only_real_rows(model)
         answers_follow_the_weights(strategy, model, folder)
         scores_follow_the_weights(model)
+        a_wrapped_model_trains_and_answers(strategy)
         commands_finish(folder)
 
 

@@ -19,6 +19,7 @@ from keras_bert_layers.layers.dropout import Dropout
 from keras_bert_layers.layers.shapes import pad_to
 from keras_bert_layers.tasks.pretrain.examples import Sampler, examples
 from tests.helpers import randomised, small_encoder, with_random_adapter
+from tests.plain_keras.own import LABELS, PRICES, TEXTS, shaken, with_price
 from tests.shortcuts import without_grappler
 
 
@@ -97,6 +98,15 @@ def own(strategy):
         model.compile(keras.optimizers.SGD(0.5), kbl.CrossEntropy(), metrics=[kbl.Accuracy()])
     data = batches().map(lambda x, y: ((x["token_ids"], x["mask_positions"]), y["mlm_logits"]))
     return outcome(model, data)
+
+
+def wrapped(strategy, accumulate, xla=False):
+    """A user's model with a further input. Its last batch leaves some replicas without a row."""
+    with strategy.scope():
+        model = kbl.Classifier.wrap(shaken(with_price()), ["bad", "good"])
+        model.compile(keras.optimizers.SGD(0.1), accumulate=accumulate, jit_compile=xla)
+    table = {"text": TEXTS, "price": PRICES, "label": LABELS}
+    return outcome(model, kbl.dataset(model, table, batch_size=4, shuffle=False, buckets=[16]))
 
 
 def drawn(strategy):
@@ -197,6 +207,7 @@ def main(name, policy, out):
     results |= {"muon": muon(xla=True), "muon_half": muon(policy)}
     results["lora"] = ours(strategy, accumulate, lora=True)
     results["several"] = several(strategy, accumulate, xla=True)
+    results["wrapped"] = wrapped(strategy, accumulate, xla=True)
     results["scored"] = scored(strategy)
     results["masks"] = [masks(strategy, xla) for xla in (False, True)]
     with counting_exchanges() as plain:

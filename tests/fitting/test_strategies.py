@@ -27,6 +27,7 @@ def one_device():
         "lora": scenarios.ours(kbl.strategy("one"), 1, lora=True),
         "several": scenarios.several(kbl.strategy("one"), 1),
         "scored": scenarios.scored(kbl.strategy("one")),
+        "wrapped": scenarios.wrapped(kbl.strategy("one"), 1),
         "own": scenarios.own(kbl.strategy("one")),
     }
 

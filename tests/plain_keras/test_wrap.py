@@ -139,6 +139,30 @@ def test_a_further_input_is_a_column_wherever_texts_are(tmp_path):
         kbl.predict(model, TEXTS)
 
 
+def test_it_is_calibrated_and_abstains_by_its_further_input_too():
+    """Its logits are 0 and the price, and the true log-odds are half of that."""
+    mine = own.with_price()
+    kernel = np.zeros((17, 2), "float32")
+    kernel[16, 1] = 1
+    mine.layers[-1].kernel.assign(kernel)
+    model = kbl.Classifier.wrap(mine, NAMES)
+    rng = np.random.default_rng(0)
+    prices = rng.uniform(-10, 10, 2000)
+    good = rng.random(2000) < 1 / (1 + np.exp(-prices / 2))
+    rows = {"text": ["tea"] * 2000, "price": prices, "label": [NAMES[int(x)] for x in good]}
+
+    with pytest.raises(kbl.InputError, match="No threshold makes sure"):
+        kbl.calibrate(model, rows, min_precision=0.997)
+    assert (model.temperature, model.abstain_below) == (1, None)
+    report = kbl.calibrate(model, rows, min_precision=0.95)
+    assert model.temperature == report["temperature"] == pytest.approx(2, rel=0.1)
+    assert report["calibration_error"] < report["calibration_error_before"]
+    answers = kbl.predict(model, text=rows["text"], price=prices)
+    answered = ~np.array([answer["abstained"] for answer in answers])
+    assert 0.3 < answered.mean() < 0.9
+    assert np.mean((prices > 0)[answered] == good[answered]) > 0.95
+
+
 def test_each_window_of_a_long_text_gets_the_texts_further_input():
     mine = shaken(own.with_price(max_length=8))
     model = kbl.Classifier.wrap(mine, NAMES, long_texts="windows")

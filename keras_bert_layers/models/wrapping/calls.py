@@ -15,6 +15,7 @@ from keras import tree
 
 from keras_bert_layers.backend import LEGACY, Tensor, keras
 from keras_bert_layers.errors import InputError
+from keras_bert_layers.layers.base import BertLayer
 from keras_bert_layers.layers.sharing import identity_of
 
 
@@ -53,9 +54,9 @@ class Call:
     def inputs(self) -> list[Value]:
         return [x for x in tree.flatten([self.args, self.kwargs]) if isinstance(x, Value)]
 
-    def arguments(self, kind: type[keras.layers.Layer]) -> dict[str, Any] | None:
+    def arguments(self, kind: type[BertLayer]) -> dict[str, Any] | None:
         """Return the arguments that are not None, if this runs the `call` of that kind of layer."""
-        if getattr(type(self.layer), "call", None) is not kind.call:
+        if not isinstance(self.layer, kind) or type(self.layer).call is not kind.call:
             return None
         bound = signature(kind.call).bind(self.layer, *self.args, **self.kwargs).arguments
         return {name: x for name, x in bound.items() if name != "self" and x is not None}
@@ -196,7 +197,7 @@ def _passed_to(model: keras.Model, given: object) -> list[Value] | None:
         keys = (
             sorted(structure) if isinstance(structure, Mapping) else [x.name for x in model.inputs]
         )
-        values = [given.get(key) for key in keys]
+        values: list[Any] = [given.get(key) for key in keys]
     else:
         values = tree.flatten(given)
     if len(values) != len(model.inputs):

@@ -69,5 +69,3 @@ def _inputs_for(model: Wrapped, texts: list[str]) -> dict[str, Tensor]:
     for name, column in model.further.items():
         inputs[name] = column.tensor(name, [column.sample(text) for text in texts])
     return {name: inputs[name] for name in model.input_names}
-
-

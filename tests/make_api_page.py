@@ -33,8 +33,10 @@ METHODS = {
     "BertConfig": ["named"],
     "Encoder": ["details", "freeze", "enable_lora", "start_at_neighbours"],
     "Tokenizer": ["load", "__call__", "tokenize_with_offsets", "replace"],
-    "Classifier": ["compile"],  # and every other task model's
-    "Pretrainer": ["with_nsp", "start_from_frequencies"],
+    "Classifier": ["wrap", "compile"],  # every other task model's `compile` is the same
+    "Tagger": ["wrap"],
+    "Embedder": ["wrap"],
+    "Pretrainer": ["wrap", "with_nsp", "start_from_frequencies"],
     "MultiTask": ["for_data", "compile"],
 }
 

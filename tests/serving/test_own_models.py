@@ -40,7 +40,7 @@ class ShapeReporter(keras.Model):
 
 def export_reporter(folder, **options):
     """It is meant to show its batch, so the check that no row depends on another is left out."""
-    with mock.patch("keras_bert_layers.serving.samples._refuse_mixed_rows"):
+    with mock.patch("keras_bert_layers.serving.samples.refuse_mixed_rows"):
         return kbl.export(ShapeReporter(), folder, **options)
 
 

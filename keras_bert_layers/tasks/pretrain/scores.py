@@ -58,8 +58,9 @@ def _scorer_without_nsp(model: keras.Model, options: dict[str, Any]) -> Callable
     scorer = CorpusScorer(alone, examples(alone, **options))
 
     def score() -> Report:
-        for copy, own in zip(alone.head["mlm"].weights, model.head["mlm"].weights, strict=True):
-            copy.assign(own.numpy())
+        if "mlm" in model.head:  # a wrapped model's is shared, and no copy
+            for copy, own in zip(alone.head["mlm"].weights, model.head["mlm"].weights, strict=True):
+                copy.assign(own.numpy())
         return scorer.final()
 
     return score

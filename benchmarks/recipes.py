@@ -150,20 +150,17 @@ def race_table(races):
     return markdown([*head, *(f"`{task}`" for task in TASKS)], rows)
 
 
-def chart(races, path):
-    figure = Figure(figsize=(4 * len(races) + 1, 4), layout="constrained")
-    panels = figure.subplots(1, len(races), squeeze=False, sharey=True)[0]
-    for axes, (name, runs) in zip(panels, races.items(), strict=True):
-        for label, run in runs.items():
-            tuned = (f"{k} {statistics.mean(x):.3f}" for k, x in run.get("tuned", {}).items())
-            shown = f"{label}: {', '.join(tuned)}" if "tuned" in run else label
-            axes.plot(*zip(*run["points"], strict=True), ".-", label=shown)
-        axes.axvline(runs["paper"]["seconds"] / 5, color="grey", linestyle=":")
-        title = f"{RACES[name][0].name}, {RACES[name][1]}"
-        axes.set(title=title, xlabel="seconds (dotted: a fifth)", xlim=0)
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.legend(frameon=False, fontsize=7.5, loc="center right")
-    panels[0].set_ylabel("held-out MLM loss")
+def chart(runs, path):
+    """Draw the held-out loss over time, for BERT by each recipe."""
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    axes = figure.subplots()
+    for label in ("paper", "fast", "fast, for as long"):
+        axes.plot(*zip(*runs[label]["points"], strict=True), ".-", label=label)
+    axes.set(xlabel="Seconds of training", ylabel="Held-out masked LM loss", xlim=0)
+    axes.set_title(runs["paper"]["stamp"], fontsize=8)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(title="Recipe", frameon=False)
+    figure.suptitle("Pretraining BERT-Tiny from scratch on 4 MB of English Wikipedia")
     figure.savefig(path, dpi=100)
 
 
@@ -206,7 +203,8 @@ def main():
     if races:
         print(*{run["stamp"] for runs in races.values() for run in runs.values()}, sep="\n")
         print(f"\n{race_table(races)}")
-        chart(races, args.out / "recipes.png")
+    if "enwiki" in races:
+        chart(races["enwiki"], args.out / "recipes.png")
     for name in (name for name in CHOICES if name in args.only):
         print(f"\n{choices_table(args, *CHOICES[name])}")
 

@@ -10,7 +10,13 @@ from matplotlib.figure import Figure
 from benchmarks.sides import EXPORTS
 
 OURS = ("Ours", *EXPORTS)
-COLOURS = {"float32": "#2a7ab0", "bfloat16": "#8a5fb0", "int8": "#d9822b", "Ours": "#4c9a5f"}
+COLOURS = {"float32": "#2a7ab0", "bfloat16": "#8a5fb0", "int8": "#d9822b"}
+CHARTED = {
+    "SST-2, file order": "32 sentences",
+    "SST-2, peers' rows sorted": "32 sentences, sorted\nby length for the peers",
+    "8 x 128": "8 rows of 128 tokens",
+    "1 x 16": "1 row of 16 tokens",
+}
 PRECISIONS = ("float32", "bfloat16", "int8")
 
 
@@ -89,25 +95,21 @@ def tables(results):
     return "\n\n".join(parts)
 
 
-def chart(results, path):
-    bars = [
-        (f"{name}, {precision}: {work}", advantage(row, ours), COLOURS[precision])
-        for name, result in results.items()
-        for precision, ours in contenders(result["memory"] if "times" in result else ()).items()
-        for work, row in result["times"].items()
-    ]
-    for result in results.values():
-        steps = result.get("steps", {}).items()
-        bars += [(work, advantage(row, "Ours"), COLOURS["Ours"]) for work, row in steps]
-    if not bars:
-        return
-    labels, ratios, colours = zip(*bars, strict=True)
-    figure = Figure(figsize=(8, 0.9 + 0.26 * len(bars)), layout="constrained")
+def chart(name, result, path):
+    """Draw one model's speed over the fastest peer's: a bar for each workload and precision."""
+    workloads = [work for work in result["times"] if work in CHARTED]
+    figure = Figure(figsize=(8, 4.2), layout="constrained")
     axes = figure.subplots()
-    axes.bar_label(axes.barh(labels, ratios, color=colours), fmt="%.2fx", padding=3)
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.invert_yaxis()
-    axes.margins(x=0.1, y=0.01)
-    axes.set_xlabel("Our speed over the fastest peer's at that precision")
+    for number, (precision, ours) in enumerate(contenders(result["memory"]).items()):
+        ratios = [advantage(result["times"][work], ours) for work in workloads]
+        places = [place + (number - 1) / 4 for place in range(len(workloads))]
+        bars = axes.bar(places, ratios, 1 / 4, label=precision, color=COLOURS[precision])
+        axes.bar_label(bars, fmt="%.1fx", padding=2)
+    axes.axhline(1, color="black", linewidth=0.8, zorder=0)
+    axes.set_xticks(range(len(workloads)), [CHARTED[work] for work in workloads])
+    axes.set_ylabel("Our speed over the fastest peer's")
+    axes.set_title(result["stamp"], fontsize=8)
     axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=110)
+    axes.legend(title="Precision of both", frameon=False)
+    figure.suptitle(f"{name} on a CPU, against PyTorch, KerasHub, ONNX Runtime and OpenVINO")
+    figure.savefig(path, dpi=100)

@@ -186,7 +186,8 @@ def main():
         elif path.exists():
             print(f"Left out {name}, which comes from another commit or CPU.", file=sys.stderr)
     print(f"{here}\n\n{report.tables(results)}")
-    report.chart(results, args.out / "speed.png")
+    if "BERT-base" in results:
+        report.chart("BERT-base", results["BERT-base"], args.out / "speed.png")
 
 
 if __name__ == "__main__":

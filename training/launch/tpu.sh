@@ -1,5 +1,5 @@
 #!/bin/sh
-# BERT-base on the TPU of the TPU VM that this runs on. Install as docs/distributed.md says.
+# BERT-base on the TPU of the TPU VM that this runs on. Install as docs/install.md says.
 # Give OUT as a gs:// URL, so that the run outlives the machine, and run this again to resume.
 # Usage: tpu.sh VOCAB OUT CORPUS...
 vocab=$1 out=$2

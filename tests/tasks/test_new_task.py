@@ -14,6 +14,8 @@ import os
 import sys
 from pathlib import Path
 
+import pytest
+
 import keras_bert_layers as kbl
 from keras_bert_layers.cli import main
 from tests.helpers import small_encoder
@@ -29,6 +31,9 @@ model = kbl.load("run")
 assert model.most_stars == 2
 answers = kbl.predict(model, ["good tea", "bad tea"])
 assert kbl.evaluate("run", "rows.csv") == {"accuracy": 0.5}, answers  # 4 is above the limit
+Path("halves.csv").write_text("review,label\\ngood tea,2\\nbad tea,0.5\\n")
+with pytest.raises(kbl.InputError, match="halves.csv, line 3: a rating is a whole number"):
+    kbl.evaluate(model, "halves.csv")
 kbl.save(model, "copy.keras", format="keras")
 assert kbl.predict("copy.keras", ["good tea", "bad tea"]) == answers
 
@@ -55,9 +60,16 @@ def run_with_task(tmp_path):
     return run_python
 
 
+@pytest.mark.parametrize("name", ["options.py", "__init__.py", "task.py"])
+def test_it_is_the_example_in_the_manual(name):
+    code = (ROOT / "tests" / "tasks" / "rating" / name).read_text("utf-8")
+    after_docstring = code.rpartition('"""')[2].lstrip()
+    assert f"```py\n{after_docstring}```" in (ROOT / "docs" / "architecture.md").read_text("utf-8")
+
+
 def test_its_flags_are_in_the_help_which_imports_nothing_heavy(run_with_task):
     result = run_with_task("-X", "importtime", ROOT / "bin" / "kbl", "finetune", "rating", "--help")
-    assert "--most-stars N" in result.stdout and "the best rating (5)" in result.stdout
+    assert "--most-stars N" in result.stdout and "The best rating." in result.stdout
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "keras_bert_layers.tasks.rating" in imported
     assert not imported & {"keras", "tensorflow"}

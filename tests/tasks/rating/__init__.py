@@ -11,4 +11,4 @@ def _import_task() -> type:
     return Rating
 
 
-add_task(TaskEntry(RatingOptions, _import_task, summary="stars for texts, from a table"))
+add_task(TaskEntry(RatingOptions, _import_task, summary="Train a model that rates texts."))

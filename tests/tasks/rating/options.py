@@ -8,4 +8,4 @@ from keras_bert_layers.tasks.options import TaskOptions
 class RatingOptions(TaskOptions):
     name = "rating"
 
-    most_stars: int = option(5, "the best rating (5)", range=COUNT)
+    most_stars: int = option(5, "The best rating. Default: 5.", range=COUNT)

@@ -15,6 +15,13 @@ from .options import RatingOptions
 class Rating(RatingOptions, Task):
     outputs: ClassVar = {"stars": Output((Axis.ROW, Axis.FEATURE))}
 
+    def with_targets(self, rows):
+        rows = super().with_targets(rows)  # reads each label as a number
+        for row, stars in enumerate(rows["target"]):
+            if not stars.is_integer():
+                raise rows.error(row, f"a rating is a whole number of stars, not {stars:g}.")
+        return rows
+
     def build(self, body):
         return body.logits(1, "rater")(body.for_texts(body.inputs))
 

@@ -1,8 +1,10 @@
-"""The examples in the manual and in training/ run."""
+"""The examples in the manual and in training/ run, and the manual's links lead somewhere."""
 
 import re
 import runpy
 import shlex
+import shutil
+from collections import Counter
 from itertools import pairwise
 from pathlib import Path
 
@@ -10,9 +12,10 @@ import pytest
 
 from keras_bert_layers.cli.arguments import parse
 from keras_bert_layers.data.corpus import read_corpus
+from keras_bert_layers.serving.instructions import IMAGE, NO_RETRIES, variables
 from tests.data import ROOT
 from tests.files.test_entities import shown
-from tests.helpers import TINY, published, slow_except
+from tests.helpers import TINY, published
 from tests.manual_inputs import provide
 from tests.reading import read_labelled, read_squad
 
@@ -34,12 +37,69 @@ def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("page", slow_except(WITH_PYTHON, PAGES[0]), ids=lambda p: p.name)
+@pytest.mark.slow
+@pytest.mark.parametrize("page", WITH_PYTHON, ids=lambda p: p.name)
 def test_python_examples(page, empty_folder):
+    shutil.copytree(ROOT / "training" / "data", "training/data")
     names = {}
     for code in blocks(page, "python"):
         exec(compile(code, str(page), "exec"), names)
     assert "kbl" in names
+
+
+def prose(page):
+    """A page without its blocks of code."""
+    return re.sub(r"^ *```.*?^ *```", "", page.read_text("utf-8"), flags=re.M | re.S)
+
+
+def anchors(page):
+    """The names that GitHub gives to a page's headings. It numbers those that repeat."""
+    seen = Counter()
+    for heading in re.findall(r"^#+ (.*)", prose(page), re.M):
+        shown_text = re.sub(r"\]\(.*?\)", "", heading)
+        name = re.sub(r"[^\w -]", "", shown_text).lower().replace(" ", "-")
+        yield f"{name}-{seen[name]}" if seen[name] else name
+        seen[name] += 1
+
+
+def broken_links(page):
+    without_code = re.sub(r"`[^`\n]*`", "", prose(page))
+    for link in re.findall(r"\]\(([^)\s]+)\)", without_code):
+        if "://" in link:
+            continue
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            yield link
+
+
+@pytest.mark.parametrize(
+    "page",
+    [*PAGES, ROOT / "CHANGELOG.md", ROOT / "training" / "README.md"],
+    ids=lambda page: str(page.relative_to(ROOT)),
+)
+def test_links_resolve(page):
+    assert [*broken_links(page)] == []
+
+
+def test_a_link_to_a_missing_page_or_heading_is_found(tmp_path):
+    page = tmp_path / "a.md"
+    page.write_text(
+        "# `kbl.load`, again\n## Limits\n## Limits\n```sh\n# Comment\n```\n"
+        "[a](#kblload-again) [b](a.md#limits-1) [c](#comment) [`d`](b.md) [e](a.md#limits-2)"
+    )
+    assert [*broken_links(page)] == ["#comment", "b.md", "a.md#limits-2"]
+
+
+def test_the_readme_links_to_every_page():
+    readme = prose(PAGES[0])
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name}" not in readme] == []
+
+
+def test_the_readme_serves_as_an_export_says_to():
+    [command] = [block for block in blocks(PAGES[0], "sh") if block.startswith("docker run")]
+    settings = [f"{name}={value}" for name, value in variables("portable").items()]
+    assert {IMAGE, NO_RETRIES, *settings} <= set(command.split())
 
 
 def test_each_example_of_a_file_is_read(tmp_path):

@@ -27,7 +27,7 @@ def timed(answer):
 
 def ours(task, folder, precision):
     import keras_bert_layers as kbl
-    from keras_bert_layers.inference.predicting import Predictor
+    from keras_bert_layers.inference.predictor import Predictor
 
     model = kbl.load(folder / "model")
 

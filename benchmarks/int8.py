@@ -24,7 +24,7 @@ from benchmarks.quality import EXPERIMENTS, GRANITE, LARGE_QA
 from benchmarks.sides import EXPORTS
 from keras_bert_layers.backend import tf
 from keras_bert_layers.inference import cpu, onednn
-from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.inference.predictor import Predictor
 from tests.reading import read_entities, read_labelled, read_squad, read_tagged
 from tests.serving.support import difference
 

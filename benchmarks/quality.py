@@ -22,7 +22,7 @@ from benchmarks.parts import Buried, Part
 from keras_bert_layers.data.corpus import read_corpus
 from keras_bert_layers.devices.compiled_kernels import without_some_keys
 from keras_bert_layers.inference import cpu
-from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.inference.predictor import Predictor
 from keras_bert_layers.layers.kernels import Kernels
 from keras_bert_layers.tasks.tag.scores import shared_entities
 from keras_bert_layers.text.sentences import split_sentences

@@ -133,7 +133,7 @@ def fit_eagerly(patch):
 
 def predict_eagerly(patch):
     """A task model's answers come from the same functions, with all rows in one pass."""
-    from keras_bert_layers.inference import predicting, runner, signatures
+    from keras_bert_layers.inference import predictor, runner, signatures
     from keras_bert_layers.models.task_model import TaskModel
 
     class OnePass(runner.Runner):
@@ -160,4 +160,4 @@ def predict_eagerly(patch):
             requests = itertools.count()
             return lambda **x: (function if next(requests) < FEW_REQUESTS else traced())(**x)
 
-    patch.setattr(predicting, "Signatures", Untraced)
+    patch.setattr(predictor, "Signatures", Untraced)

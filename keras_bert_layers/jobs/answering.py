@@ -10,7 +10,7 @@ from keras_bert_layers.data.rows import Located
 from keras_bert_layers.data.source import IN_MEMORY, Origin
 from keras_bert_layers.data.types import Row
 from keras_bert_layers.errors import InputError, argument
-from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.inference.predictor import Predictor
 from keras_bert_layers.jobs.results import ResultRow
 from keras_bert_layers.tasks.inputs import Column
 from keras_bert_layers.tasks.lost_text import FLAGS

@@ -10,7 +10,7 @@ from keras_bert_layers.data.table import Reading
 from keras_bert_layers.data.types import Report
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.fitting.losses import IGNORED
-from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.inference.predictor import Predictor
 from keras_bert_layers.jobs.scorers import score_model
 from keras_bert_layers.metrics.classes import abridged
 from keras_bert_layers.models.task_model import TaskModel

@@ -14,7 +14,8 @@ from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.table import Listed, Reading
 from keras_bert_layers.data.types import Report, figure
 from keras_bert_layers.errors import InputError, argument
-from keras_bert_layers.inference.predicting import Predictor, opened
+from keras_bert_layers.inference.predicting import opened
+from keras_bert_layers.inference.predictor import Predictor
 from keras_bert_layers.io.outputs import Guard
 from keras_bert_layers.io.places import PathLike, place_of
 from keras_bert_layers.jobs.against import (

@@ -5,7 +5,7 @@ from argparse import Namespace
 from keras_bert_layers.checkpoints import GivenHead, load_as_stored
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.inference.manifest import find_export
-from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.inference.predictor import Predictor
 from keras_bert_layers.jobs.flags import input_flags
 from keras_bert_layers.models.given_labels import with_labels
 from keras_bert_layers.models.rebuilding_heads import with_dimensions

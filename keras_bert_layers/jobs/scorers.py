@@ -8,7 +8,8 @@ from keras_bert_layers.backend import keras
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.data.types import Report
-from keras_bert_layers.inference.predicting import Predictor, opened
+from keras_bert_layers.inference.predicting import opened
+from keras_bert_layers.inference.predictor import Predictor
 from keras_bert_layers.jobs import evaluate
 from keras_bert_layers.jobs.recipes import Settings
 from keras_bert_layers.jobs.results import guard_for

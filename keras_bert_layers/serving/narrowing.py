@@ -14,7 +14,7 @@ from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.inference.manifest import MeasuredAgreement
 from keras_bert_layers.inference.packed import Packed
-from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.inference.predictor import Predictor
 from keras_bert_layers.inference.signatures import Signatures
 from keras_bert_layers.io.progress import progress
 from keras_bert_layers.layers.pooling import PADDING_LOGIT

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 import keras_bert_layers as kbl
 from keras_bert_layers.devices import passes
 from keras_bert_layers.devices.hardware import Device
-from keras_bert_layers.inference import predicting, signatures
-from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.inference import signatures
+from keras_bert_layers.inference.predictor import Predictor
 from keras_bert_layers.layers.lanes import fill_lanes
 from tests.accelerators.answers import TASKS, model_of, overflowing, rows_for, share_that_agrees
 from tests.helpers import NEWER, slow_except, small_encoder
@@ -25,9 +25,9 @@ CASES = [f"{task}:bert" for task in TASKS] + [f"embed:{family}" for family in NE
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
     """Models are taken to lie on an old GPU, and a chunk has 50 rows."""
-    monkeypatch.setattr(predicting, "device_of_model", lambda model: Device("GPU"))
+    monkeypatch.setattr(f"{Predictor.__module__}.device_of_model", lambda model: Device("GPU"))
     chunking = passes.chunking_for(Device("GPU"))._replace(rows=50, threads=4)
-    monkeypatch.setattr(predicting, "chunking_for", lambda device: chunking)
+    monkeypatch.setattr(f"{Predictor.__module__}.chunking_for", lambda device: chunking)
 
 
 def one_by_one(model, texts):

@@ -13,7 +13,7 @@ import yaml
 import keras_bert_layers as kbl
 from keras_bert_layers.devices.exactness import exact_float32
 from keras_bert_layers.devices.hardware import Device, describe_precision
-from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.inference.predictor import Predictor
 from keras_bert_layers.serving import loader
 from keras_bert_layers.serving.inspection import nodes_of
 from keras_bert_layers.serving.instructions import instructions

@@ -8,7 +8,7 @@ import keras_bert_layers as kbl
 from keras_bert_layers.backend import keras
 from keras_bert_layers.devices.hardware import Device
 from keras_bert_layers.devices.passes import chunking_for
-from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.inference.predictor import Predictor
 from tests.data import ROOT
 from tests.helpers import KBL, randomised, run, small_encoder
 from tests.reading import stream

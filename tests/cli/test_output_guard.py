@@ -15,7 +15,7 @@ import pytest
 
 import keras_bert_layers as kbl
 from keras_bert_layers.checkpoints import formats
-from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.inference.predictor import Predictor
 from keras_bert_layers.jobs import results, vocab
 from tests.helpers import randomised, small_encoder
 from tests.judgements import random_collection, write_beir

@@ -6,7 +6,7 @@ import numpy as np
 
 import keras_bert_layers as kbl
 from keras_bert_layers.inference.manifest import read_manifest
-from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.inference.predictor import Predictor
 from keras_bert_layers.models.kinds import task_named
 from keras_bert_layers.serving.loader import LoaderError, Request, try_batches
 from tests.helpers import VOCABULARY, randomised, small_encoder

@@ -10,7 +10,7 @@ import keras_bert_layers as kbl
 from keras_bert_layers.inference import cpu
 from keras_bert_layers.inference.manifest import read_manifest
 from keras_bert_layers.inference.packed import Packed
-from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.inference.predictor import Predictor
 from keras_bert_layers.inference.signatures import Signatures
 from keras_bert_layers.serving.checking import check
 from keras_bert_layers.serving.inspection import nodes_of

@@ -8,7 +8,7 @@ import pytest
 import keras_bert_layers as kbl
 from keras_bert_layers.backend import tf
 from keras_bert_layers.inference.manifest import read_manifest
-from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.inference.predictor import Predictor
 from keras_bert_layers.inference.signatures import Signatures
 from keras_bert_layers.serving.loader import Request, try_batches
 from keras_bert_layers.tasks import reply_size

@@ -17,7 +17,7 @@ from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
 import keras_bert_layers as kbl
 from keras_bert_layers.inference.manifest import read_manifest
-from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.inference.predictor import Predictor
 from keras_bert_layers.serving.instructions import server_flags
 from tests.serving.support import MODELS, difference, predicted, requests_for, rows_of, small_model
 

@@ -9,7 +9,7 @@ from keras_bert_layers.data.schema import Schema
 from keras_bert_layers.data.types import Answer, Row
 from keras_bert_layers.errors import InputError, quote, without_secrets
 from keras_bert_layers.inference.manifest import find_export, read_manifest
-from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.inference.predictor import Predictor
 from keras_bert_layers.io.places import PathLike, in_full
 from keras_bert_layers.models.kinds import task_named
 from keras_bert_layers.tasks.abilities import signature_for

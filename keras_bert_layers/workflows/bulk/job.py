@@ -15,7 +15,7 @@ from keras_bert_layers.data.schema import Schema
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.inference.manifest import find_export
-from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.inference.predictor import Predictor
 from keras_bert_layers.io import storage
 from keras_bert_layers.io.locks import locked
 from keras_bert_layers.io.outputs import Guard

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.types import Answer, Report, Row
 from keras_bert_layers.errors import argument
-from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.inference.predictor import Predictor
 from keras_bert_layers.jobs.overlap import Overlap, without_training_rows
 from keras_bert_layers.jobs.scorers import plain_scores, score_model
 from keras_bert_layers.models.task_model import TaskModel

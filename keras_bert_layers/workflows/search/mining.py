@@ -12,7 +12,7 @@ from keras_bert_layers.data.reading import read_rows
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.data.types import Report
 from keras_bert_layers.errors import InputError, argument
-from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.inference.predictor import Predictor
 from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.jobs.results import guard_for, table_writer
 from keras_bert_layers.tasks.embed.scores import PairEmbedder

@@ -15,7 +15,7 @@ from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.types import Answer, Row
 from keras_bert_layers.errors import InputError, argument, first_few, quote
 from keras_bert_layers.fitting.losses import IGNORED
-from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.inference.predictor import Predictor
 from keras_bert_layers.io.outputs import Guard, OutputFile
 from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.io.progress import progress

@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 
 import keras_bert_layers as kbl
-from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.inference.predictor import Predictor
 from keras_bert_layers.tasks.pretrain import tokenizing
 from keras_bert_layers.workflows.bulk import job as bulk
 from keras_bert_layers.workflows.bulk.pipeline import LOCAL_RUNNER

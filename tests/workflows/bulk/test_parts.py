@@ -15,7 +15,7 @@ import pytest
 
 import keras_bert_layers as kbl
 from keras_bert_layers.data.inputs import find_inputs
-from keras_bert_layers.inference.predicting import Predictor
+from keras_bert_layers.inference.predictor import Predictor
 from keras_bert_layers.io.spreading import IN_THIS_PROCESS
 from keras_bert_layers.jobs.parquet import write_parquet
 from keras_bert_layers.workflows.bulk import job as bulk

@@ -19,7 +19,7 @@ MOST_THREADS = 32
 
 @dataclass(frozen=True)
 class Passes:
-    """The default suits a CPU.
+    """How rows go through a model, a group in each pass. The defaults suit a CPU.
 
     Attributes:
         precision: of the encoder. None leaves a model as it was built.
@@ -34,14 +34,16 @@ class Passes:
 
     @classmethod
     def on(cls, device: Device, precision: str | None, compiled: bool | None = None) -> Passes:
-        """Half precision is compiled unless `compiled` says otherwise: it is slower without."""
+        """Return the passes for a device. By default half precision is compiled, for speed."""
         if compiled is None:
             compiled = precision not in (None, "float32")
-        return cls(device, precision, compiled, GPU_SLOTS if device.kind == "GPU" else None)
+        if device.kind == "GPU":
+            return cls(device, precision, compiled, GPU_SLOTS)
+        return cls(device, precision, compiled)
 
 
 class Shape(NamedTuple):
-    """Of a compiled pass: it holds at most `rows` rows, in `lanes` lanes of `width` tokens."""
+    """The shape of a compiled pass: at most `rows` rows, in `lanes` lanes of `width` tokens."""
 
     width: int
     lanes: int
@@ -49,15 +51,23 @@ class Shape(NamedTuple):
 
 
 def static_shapes(slots: int, max_length: int, packed: bool) -> list[Shape]:
-    """A wide pass and a small one for each width, and one lane for a lone short request."""
-    usual = PACKED_WIDTHS if packed else PADDED_WIDTHS
+    """List the shapes to compile, narrowest first.
+
+    Each width has a full pass and a small one. The narrowest also has one lane, for a lone row.
+    """
+    if packed:
+        usual: tuple[int, ...] = PACKED_WIDTHS
+        rows_in_lane = ROWS_IN_LANE
+    else:
+        usual = PADDED_WIDTHS
+        rows_in_lane = 1
+    small_slots = slots // SMALL_SHARE
     widths = [width for width in usual if width < max_length] + [max_length]
     sizes = {(widths[0], 1)}
     for width in widths:
         sizes.add((width, max(slots // width, 1)))
-        if slots // SMALL_SHARE >= width:
-            sizes.add((width, slots // SMALL_SHARE // width))
-    rows_in_lane = ROWS_IN_LANE if packed else 1
+        if small_slots >= width:
+            sizes.add((width, small_slots // width))
     return [Shape(width, lanes, lanes * rows_in_lane) for width, lanes in sorted(sizes)]
 
 
@@ -78,5 +88,6 @@ class Chunking(NamedTuple):
 def chunking_for(device: Device) -> Chunking:
     if device.kind != "GPU":
         return Chunking(rows=512, characters=100_000, area=1_000_000, threads=1)
-    threads = min(max(os.cpu_count() or 1, 2), MOST_THREADS)
+    cores = os.cpu_count() or 1
+    threads = min(max(cores, 2), MOST_THREADS)
     return Chunking(rows=4096, characters=150_000, area=8_000_000, threads=threads)

@@ -40,7 +40,7 @@ class Manifest(TypedDict):
     options: dict[str, object]
     signatures: dict[str, list[str]]  # the inputs of each
     limits: Limits
-    precision: str
+    precision: str  # earlier releases wrote "int8" for "int8_bfloat16" too
     xla: bool
     target: str
     needs: list[str]  # of the server's CPU
@@ -52,17 +52,25 @@ class Manifest(TypedDict):
 
 
 def versions(base: Place) -> dict[int, Place]:
-    """Whatever TF Serving would take for a version: any entry named by a number."""
+    """Return the entries that TF Serving would take for versions: all that a number names."""
     return {int(entry.name): entry for entry in entries(base) if entry.name.isdecimal()}
 
 
 def find_export(given: PathLike | Url) -> Place | None:
-    """The place itself if it is an export, or its newest whole version if it holds some."""
+    """Return the place itself if it is an export, or else its newest version, if it has any."""
     place = place_of(given)
-    found = {} if (place / "config.json").exists() else versions(place)  # a checkpoint comes first
-    newest = sorted(found, reverse=True)[: None if isinstance(place, Url) else 1]
-    candidates = [place, *(found[number] for number in newest)]
-    return next((entry for entry in candidates if (entry / GRAPH).exists()), None)
+    if (place / GRAPH).exists():
+        return place
+    if (place / "config.json").exists():  # a checkpoint, whatever folders it has
+        return None
+    found = versions(place)
+    numbers = sorted(found, reverse=True)
+    if not isinstance(place, Url):  # only an upload can be seen before it is whole
+        numbers = numbers[:1]
+    for number in numbers:
+        if (found[number] / GRAPH).exists():
+            return found[number]
+    return None
 
 
 def read_manifest(export: Place) -> Manifest:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +11,20 @@ from keras_bert_layers.checkpoints import GivenHead, load_as_stored
 from keras_bert_layers.data import memory
 from keras_bert_layers.data.opening import as_table, holds_table
 from keras_bert_layers.data.reading import stream_rows
-from keras_bert_layers.data.types import Answer, column_of
+from keras_bert_layers.data.schema import Schema
+from keras_bert_layers.data.types import Answer, Row, column_of
 from keras_bert_layers.errors import InputError, UnknownArgument, refuse_unknown
 from keras_bert_layers.inference.manifest import find_export
 from keras_bert_layers.inference.predictor import Predictor
 from keras_bert_layers.io.places import PathLike
 from keras_bert_layers.io.progress import progress
-from keras_bert_layers.models.given_labels import with_labels
+from keras_bert_layers.models.given_labels import GivenLabels, with_labels
 from keras_bert_layers.models.rebuilding_heads import with_dimensions
 from keras_bert_layers.models.task_model import TaskModel
+from keras_bert_layers.tasks.task import DEFAULT, Task
 from keras_bert_layers.text.tokenizer import Texts, Tokenizer
 
-STANDARD = ("text", "text_pair", "question", "context", "words")
+STANDARD_INPUTS = ("text", "text_pair", "question", "context", "words")
 
 
 def predict(
@@ -71,34 +74,57 @@ def predict(
         'you'
     """
     model = opened(model, columns.get("labels"), columns.get("kind"))
-    if isinstance(model, TaskModel) and not model.task.further_inputs:  # which may have these names
+    # The further inputs of a user's model may have the names of these keywords.
+    if isinstance(model, TaskModel) and not model.task.further_inputs:
         model = with_dimensions(model, columns.pop("dimensions", None))
         model = with_labels(model, columns.pop("labels", None), columns.pop("kind", None))
     predictor = Predictor.of(model, tokenizer, max_length, precision)
-    if "prompt" not in predictor.inputs["serving_default"]:  # else a user's own model has it
+    if "prompt" not in predictor.inputs[DEFAULT]:  # else it is an input of a user's own model
         predictor = predictor.with_prompt(columns.pop("prompt", None))
-    if "batch_size" in columns:
-        raise UnknownArgument("kbl.predict chooses its own batches; leave out `batch_size=`.")
-    schema = predictor.task.schema(labelled=False)
-    known = [*schema.all_inputs, *["words"] * schema.words, "encoding", "max_length"]
-    refuse_unknown(columns.keys() - {*STANDARD}, known, "kbl.predict")
-    memory.require_fixed_order(text, *columns.values())
-    table = text if holds_table(text) else None
-    given = columns if table is not None else {"text": text} | columns
-    sentences = memory.as_list(given.get("words", ())) if table is None else []
-    if sentences and isinstance(sentences[0], str):
-        raise InputError('words must hold a list for each sentence, as in [["in", "Oslo"]].')
-    rows = list(stream_rows(as_table(table, schema, keywords=given), schema))
-    for name, column in predictor.task.columns().items():  # now, while rows have their numbers
-        column.tensor(name, column_of(rows, name))
-    return list(progress("Predicting", predictor.stream(rows), unit="rows", total=len(rows)))
+    rows = _read_rows(predictor.task, text, columns)
+    answers = predictor.stream(rows)
+    return list(progress("Predicting", answers, unit="rows", total=len(rows)))
 
 
-def opened(model: keras.Model | PathLike, labels: Any = None, kind: str | None = None) -> Any:
-    """A checkpoint as its model. A model stays as it is, and so does the name of an export.
+def opened(
+    model: keras.Model | PathLike, labels: GivenLabels = None, kind: str | None = None
+) -> keras.Model | PathLike:
+    """Load a checkpoint. A model, or the name of an export, is returned as it is.
 
     `labels` and `kind` are for the head of an adapter whose files do not state them.
     """
     if isinstance(model, str | Path) and not find_export(model):
         return load_as_stored(model, GivenHead(labels, kind))
     return model
+
+
+def _read_rows(task: Task, text: Texts | None, columns: Mapping[str, object]) -> list[Row]:
+    """Read the arguments of `predict` as rows, and check them all before any is answered."""
+    schema = task.schema(labelled=False)
+    _refuse_unknown_keywords(columns, schema)
+    memory.require_fixed_order(text, *columns.values())
+    if holds_table(text):
+        table = as_table(text, schema, keywords=columns)
+    else:
+        _require_lists_of_words(columns.get("words", ()))
+        table = as_table(None, schema, keywords={"text": text, **columns})
+    rows = list(stream_rows(table, schema))
+    for name, column in task.columns().items():
+        column.tensor(name, column_of(rows, name))  # raises here, where a bad row has its number
+    return rows
+
+
+def _refuse_unknown_keywords(columns: Mapping[str, object], schema: Schema) -> None:
+    if "batch_size" in columns:
+        raise UnknownArgument("kbl.predict chooses its own batches; leave out `batch_size=`.")
+    known = list(schema.all_inputs)
+    if schema.words:
+        known.append("words")
+    known += ["encoding", "max_length"]
+    refuse_unknown(columns.keys() - set(STANDARD_INPUTS), known, "kbl.predict")
+
+
+def _require_lists_of_words(words: object) -> None:
+    sentences = memory.as_list(words)
+    if sentences and isinstance(sentences[0], str):
+        raise InputError('words must hold a list for each sentence, as in [["in", "Oslo"]].')

@@ -5,10 +5,10 @@ from __future__ import annotations
 import copy
 import itertools
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -41,7 +41,7 @@ from keras_bert_layers.tasks import lost_text
 from keras_bert_layers.tasks.abilities import TakesWords, signature_for
 from keras_bert_layers.tasks.pretrain.stored import STORED as PRETRAINING_HEADS
 from keras_bert_layers.tasks.reply_size import TOO_LARGE
-from keras_bert_layers.tasks.task import DEFAULT, Task
+from keras_bert_layers.tasks.task import DEFAULT, Task, Tensors
 from keras_bert_layers.text.tokenizer import Tokenizer, as_strings
 
 log = logging.getLogger(__name__)
@@ -53,19 +53,22 @@ class Predictor:
     """Answers rows with a model's signatures, or with an export's."""
 
     def __init__(self, task: Task, functions: Signatures | LoadedSignatures) -> None:
-        self.task, self.functions, self.inputs = task, functions, task.signatures()
+        self.task = task
+        self.functions = functions
+        self.inputs = task.signatures()
         self.included: tuple[str, ...] = ()
         self.keeps_arrays = False
 
     def fingerprint(self) -> str:
-        """Of all that decides its answers, wherever the model lies."""
+        """Return a digest of all that decides the answers. The model's path is no part of it."""
         if isinstance(self.functions, LoadedSignatures):
-            return digest([], [self.functions.fingerprint, [*self.inputs]])
-        model, length = self.functions.run.model, self.functions.run.max_length
-        settings = settings_of(model, "model")
-        facts = [weights_digest(model), settings, length, [*self.inputs]]
-        precision = self.functions.run.passes.precision
-        return digest([], facts if precision in (None, "float32") else [*facts, precision])
+            return digest([], [self.functions.fingerprint, list(self.inputs)])
+        run = self.functions.run
+        settings = settings_of(run.model, "model")
+        facts = [weights_digest(run.model), settings, run.max_length, list(self.inputs)]
+        if run.passes.precision not in (None, "float32"):
+            facts.append(run.passes.precision)
+        return digest([], facts)
 
     @classmethod
     def of(
@@ -75,9 +78,11 @@ class Predictor:
         max_length: int | None = None,
         precision: str | None = None,
     ) -> Predictor:
+        """Return the predictor of a model, or of the checkpoint or export with this name."""
         check_precision(precision)
         if isinstance(model, str | Path):
-            if export := find_export(model):
+            export = find_export(model)
+            if export:
                 if tokenizer or max_length:
                     raise InputError("An export's tokenizer and limits are fixed; export it again.")
                 return cls._of_export(export, precision)
@@ -100,12 +105,14 @@ class Predictor:
         max_length: int | None,
         precision: str | None,
     ) -> Predictor:
-        """Tracing takes a second or two, so a model keeps its last graph until it changes."""
-        key = id(tokenizer), max_length, precision, repr(getattr(model, "task", None))
-        last = getattr(model, "_predictor", lambda: None)()
+        """Return the model's last predictor if nothing has changed, as tracing takes seconds."""
+        task = getattr(model, "task", None)
+        key = (id(tokenizer), max_length, precision, repr(task))
+        last = _last_traced(model)
         if last and last.key == key and last.adapters == _adapters_of(last.blocks):
-            on_host(model, last.predictor.functions.run.model)
+            on_host(model, last.model)  # if that model is a copy, it gets the present weights
             return last.predictor
+
         answering = on_host(model)
         passes = Passes.on(device_of_model(answering), precision)
         functions = Signatures(answering, tokenizer, max_length, passes=passes)
@@ -116,10 +123,12 @@ class Predictor:
             # The model may reject made-up values of its further inputs, and yet take the real ones.
             with suppress(tf.errors.InvalidArgumentError), exact_float32():
                 refuse_mixed_rows(exact)
+
+        predictor = cls(functions.task, functions)
         blocks = [layer for layer in layers_within(model) if isinstance(layer, EncoderBlock)]
-        traced = _Traced(key, blocks, _adapters_of(blocks), cls(functions.task, functions))
+        traced = _Traced(key, blocks, _adapters_of(blocks), answering, predictor)
         set_untracked(model, _predictor=lambda: traced)  # Keras would walk a tuple
-        return traced.predictor
+        return predictor
 
     @classmethod
     def _of_export(cls, export: Place, precision: str | None) -> Predictor:
@@ -130,13 +139,15 @@ class Predictor:
                 f"{argument('precision')}, or export its model again."
             )
         cpu.require(manifest["needs"], export)
-        loaded = cls(task_named(manifest["task"], manifest["options"]), load_signatures(export))
+        task = task_named(manifest["task"], manifest["options"])
+        loaded = cls(task, load_signatures(export))
         # An earlier release wrote fewer signatures.
-        loaded.inputs = {k: x for k, x in loaded.inputs.items() if k in manifest["signatures"]}
+        stored = manifest["signatures"]
+        loaded.inputs = {name: inputs for name, inputs in loaded.inputs.items() if name in stored}
         return loaded
 
     def with_prompt(self, name: str | None) -> Predictor:
-        """One that answers with a prompt's signature. None asks for the model's default."""
+        """Return a predictor that answers with this prompt. None asks for the model's default."""
         name = signature_for(self.task, name)
         if name == DEFAULT:
             return self
@@ -147,19 +158,19 @@ class Predictor:
         return chosen
 
     def including(self, *outputs: str) -> Predictor:
-        """One whose answers also have these outputs of the signatures, where they give them."""
+        """Return a predictor whose answers also have these outputs, if a signature gives them."""
         chosen = copy.copy(self)
         chosen.included = outputs
         return chosen
 
     def with_arrays(self) -> Predictor:
-        """One that leaves an `embedding` as a NumPy array. A list of floats is slow to make."""
+        """Return a predictor that leaves an `embedding` as an array, as a list is slow to make."""
         chosen = copy.copy(self)
         chosen.keeps_arrays = True
         return chosen
 
     def require_readable(self, rows: Rows) -> None:
-        """Stop if most of the text is unknown. Only its answers show that of an export."""
+        """Stop if the vocabulary lacks most of the text. An export is asked about a sample."""
         if isinstance(self.functions, Signatures):
             lost_text.require_readable(self.functions.setup.tokenizer, rows)
             return
@@ -176,33 +187,44 @@ class Predictor:
     def stream(self, rows: Iterable[Row]) -> Iterator[Answer]:
         """Answer rows in order, holding only a few chunks of them at a time."""
         chunking = chunking_for(self.functions.device)
-        asked, sent = itertools.tee(rows)
-        requests = sent
-        if isinstance(self.task, TakesWords):
-            requests = (self.task.request(row, self.inputs) for row in sent)
-        chunks = map(self._traced_for, chunks_of(requests, chunking))
+        asked, requests = itertools.tee(rows)
+        chunks = chunks_of(self._as_requests(requests), chunking)
+        chunks = map(self._trace_for, chunks)
         for replies in in_threads(self._replies, chunks, chunking.threads):
             for outputs in replies:
                 yield from self.decode(outputs, asked)
 
-    def _traced_for(self, chunk: list[Row]) -> list[Row]:
-        """Trace in the caller's thread, whose messages may name flags."""
+    def _as_requests(self, rows: Iterator[Row]) -> Iterator[Row]:
+        task = self.task
+        if isinstance(task, TakesWords):
+            return (task.request(row, self.inputs) for row in rows)
+        return rows
+
+    def _trace_for(self, chunk: list[Row]) -> list[Row]:
+        """Trace a chunk's signature in the caller's thread, where errors can name flags."""
         self.functions[self._signature(chunk[0])]
         return chunk
 
-    def _replies(self, chunk: list[Row]) -> list[dict[str, np.ndarray]]:
-        """A signature's outputs for some rows: all at once, or in halves if they are too large."""
+    def _as_tensors(self, chunk: list[Row]) -> Tensors:
         further = self.task.columns()
-        columns = {name: column_of(chunk, name) for name in chunk[0]}
-        function = self.functions[self._signature(columns)]
+        tensors = {}
         with tf.device(HOST):
-            texts = {
-                k: further[k].tensor(k, x) if k in further else as_strings(x)
-                for k, x in columns.items()
-            }
+            for name in chunk[0]:
+                cells = column_of(chunk, name)
+                if name in further:
+                    tensors[name] = further[name].tensor(name, cells)
+                else:
+                    tensors[name] = as_strings(cells)
+        return tensors
+
+    def _replies(self, chunk: list[Row]) -> list[dict[str, np.ndarray]]:
+        """Call a signature on some rows: all at once, or in halves if they are too large."""
+        function = self.functions[self._signature(chunk[0])]
+        inputs = self._as_tensors(chunk)
         try:
             with exact_float32():
-                return [{name: x.numpy() for name, x in function(**texts).items()}]
+                outputs = function(**inputs)
+                return [{name: x.numpy() for name, x in outputs.items()}]
         except tf.errors.ResourceExhaustedError as error:
             if self.functions.halve_passes(function):
                 log.info("The device ran out of memory, so its passes are made smaller.")
@@ -222,16 +244,19 @@ class Predictor:
         return self._replies(chunk[:middle]) + self._replies(chunk[middle:])
 
     def decode(self, outputs: Mapping[str, np.ndarray], asked: Iterator[Row]) -> Iterator[Answer]:
-        """From a signature's dense outputs to one answer for each of the next rows."""
-        columns = {
-            name: x if self.keeps_arrays and name == "embedding" else _plain(x)
-            for name, x in outputs.items()
-        }
+        """Turn a signature's dense outputs into an answer for each of the next rows of `asked`."""
+        columns: dict[str, np.ndarray | list[object]] = {}
+        for name, x in outputs.items():
+            if self.keeps_arrays and name == "embedding":
+                columns[name] = x
+            else:
+                columns[name] = _as_list(x)
         flags = {name: columns.pop(name) for name in lost_text.FLAGS if name in columns}
         added = {name: columns[name] for name in self.included if name in columns}
         flagged = {name: x for name, x in flags.items() if any(x)}
         for number, values in enumerate(zip(*columns.values(), strict=True)):
-            answer = self.task.decode(dict(zip(columns, values, strict=True)), next(asked))
+            reply = dict(zip(columns, values, strict=True))
+            answer = self.task.decode(reply, next(asked))
             for name, column in added.items():
                 answer[name] = column[number]  # type: ignore[literal-required]
             for name, column in flagged.items():
@@ -240,27 +265,38 @@ class Predictor:
             yield answer
 
     def _signature(self, given: Iterable[str]) -> str:
+        """Name the first signature that takes exactly these inputs."""
         for name, inputs in self.inputs.items():
             if set(inputs) == set(given):
                 return name
-        takes = ", or ".join(" and ".join(inputs) for inputs in dict.fromkeys(self.inputs.values()))
-        raise InputError(
-            f"This model takes {takes}; it was given {' and '.join(given) or 'nothing'}."
-        )
+        choices = [" and ".join(inputs) for inputs in dict.fromkeys(self.inputs.values())]
+        found = " and ".join(given) or "nothing"
+        raise InputError(f"This model takes {', or '.join(choices)}; it was given {found}.")
 
 
 class _Traced(NamedTuple):
     """A model's last predictor, and what it was traced for."""
 
-    key: tuple[Any, ...]
+    key: Hashable
     blocks: list[EncoderBlock]
     adapters: list[int]
+    model: keras.Model  # the one that answers, which may be a copy
     predictor: Predictor
+
+
+def _last_traced(model: keras.Model) -> _Traced | None:
+    if hasattr(model, "_predictor"):
+        return model._predictor()
+    return None
 
 
 def _adapters_of(blocks: Iterable[EncoderBlock]) -> list[int]:
     return [id(block.adapter) for block in blocks]
 
 
-def _plain(array: np.ndarray) -> list[Any]:
-    return (np.frompyfunc(bytes.decode, 1, 1)(array) if array.dtype == object else array).tolist()
+def _as_list(array: np.ndarray) -> list[object]:
+    """Convert an array to nested lists of Python values, with strings in place of bytes."""
+    if array.dtype == object:
+        decode = np.frompyfunc(bytes.decode, 1, 1)
+        array = decode(array)
+    return array.tolist()

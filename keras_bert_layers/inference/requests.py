@@ -12,10 +12,10 @@ MOST_REPEATED = 1 << 26  # bytes, as a short request must not fill the memory wi
 
 
 def checked(given: Tensors, specs: Mapping[str, tf.TensorSpec]) -> Tensors:
-    """A request's inputs, if they have their shapes. Others would be misread, or fail a batch.
+    """Return a request's inputs, or fail if their shapes are wrong, as those would be misread.
 
-    One `text` beside many of `text_pair` goes with each. A server that batches refuses such a
-    request before it joins any, so a query cannot meet another request's passages.
+    A single `text` is repeated for each `text_pair`. A server that batches refuses such a request
+    before it joins any, so a query cannot meet another request's passages.
     """
     takes_pairs = all(name in specs and _is_texts(specs[name]) for name in ("text", "text_pair"))
     counted = "text_pair" if takes_pairs else next(iter(specs))
@@ -24,15 +24,17 @@ def checked(given: Tensors, specs: Mapping[str, tf.TensorSpec]) -> Tensors:
     if takes_pairs:
         is_query = _can_be_repeated(given["text"], rows)
         counts["text"] = tf.where(is_query, 1, rows)
-    fits = tf.reduce_all([_has_shape(given[name], counts[name], specs[name]) for name in specs])
+    each_fits = [_has_shape(given[name], counts[name], specs[name]) for name in specs]
+    fits = tf.reduce_all(each_fits)
     shaped = {}
     with tf.control_dependencies([tf.Assert(fits, [REFUSAL])]):
         for name, spec in specs.items():
-            # Grappler drops a reshape's own dependency.
+            # Grappler drops a reshape's control dependency, so the check must reach it as data.
             count = tf.identity(tf.where(fits, counts[name], -2))
             shaped[name] = tf.reshape(given[name], [count, *spec.shape[1:]])
     if takes_pairs:
-        shaped["text"] = tf.tile(shaped["text"], [tf.where(is_query, rows, 1)])
+        copies = tf.where(is_query, rows, 1)
+        shaped["text"] = tf.tile(shaped["text"], [copies])
     return shaped
 
 
@@ -41,15 +43,19 @@ def _is_texts(spec: tf.TensorSpec) -> bool:
 
 
 def _can_be_repeated(texts: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    """Whether there is just one text, and a copy for each row is within `MOST_REPEATED`."""
     lengths = tf.strings.length(texts)
     size = tf.reduce_sum(tf.reshape(lengths, [tf.size(lengths, tf.int32)]))
     return (tf.size(texts, tf.int32) == 1) & (size <= MOST_REPEATED // tf.maximum(rows, 1))
 
 
 def _has_shape(x: tf.Tensor, rows: tf.Tensor, spec: tf.TensorSpec) -> tf.Tensor:
-    """A server passes on any shape, whatever the signature. A lone number needs no brackets."""
-    wanted = [rows] if spec.shape[1:] == [1] else [rows, *spec.shape[1:]]
+    """Whether `x` has so many rows, each in the spec's shape. A server passes on any shape."""
     found = tf.raw_ops.Shape(input=x)
-    found = found[:1] if spec.shape[1:] == [1] else found
+    if spec.shape[1:] == [1]:  # a lone number needs no brackets
+        found = found[:1]
+        wanted = [rows]
+    else:
+        wanted = [rows, *spec.shape[1:]]
     size = rows * spec.shape[1:].num_elements()
     return tf.reduce_all(found == wanted) & (tf.size(x, tf.int32) == size)

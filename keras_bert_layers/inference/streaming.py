@@ -14,23 +14,29 @@ Result = TypeVar("Result")
 
 
 def chunks_of(rows: Iterable[Row], limits: Chunking) -> Iterator[list[Row]]:
-    """Runs of rows that have the same inputs, within the limits."""
+    """Cut a stream into chunks within the limits. All the rows of a chunk have the same inputs."""
     chunk: list[Row] = []
-    total = longest = 0
+    characters = 0
+    longest = 0
     for row in rows:
         size = 0
         for value in row.values():
             if isinstance(value, (str, bytes)):
                 size += len(value)
         longest = max(longest, size)
-        if chunk and ((len(chunk) + 1) * longest > limits.area or row.keys() != chunk[0].keys()):
+        area = (len(chunk) + 1) * longest
+        if chunk and (area > limits.area or row.keys() != chunk[0].keys()):
             yield chunk
-            chunk, total, longest = [], 0, size
+            chunk = []
+            characters = 0
+            longest = size
         chunk.append(row)
-        total += size
-        if len(chunk) == limits.rows or total >= limits.characters:
+        characters += size
+        if len(chunk) == limits.rows or characters >= limits.characters:
             yield chunk
-            chunk, total, longest = [], 0, 0
+            chunk = []
+            characters = 0
+            longest = 0
     if chunk:
         yield chunk
 
@@ -38,7 +44,7 @@ def chunks_of(rows: Iterable[Row], limits: Chunking) -> Iterator[list[Row]]:
 def in_threads(
     work: Callable[[Item], Result], items: Iterator[Item], threads: int
 ) -> Iterator[Result]:
-    """`map`, with up to `threads` items in hand. `Executor.map` would read them all at once."""
+    """Map `work` over items in order, `threads` at a time. `Executor.map` would read them all."""
     first = list(itertools.islice(items, min(threads, 2)))
     if len(first) < 2:  # a lone request is not kept waiting for a thread
         yield from map(work, itertools.chain(first, items))

@@ -15,7 +15,7 @@ from keras_bert_layers.text.vectors import OnHost
 class Unreadable:
     """A text is unreadable if over half of its tokens are unknown, leaving out punctuation.
 
-    So each unknown token has a vote of 1, and each known one -1.
+    Each unknown token votes 1 and each known one -1, so such a text's votes add up to over 0.
     """
 
     def __init__(self, tokenizer: Tokenizer) -> None:
@@ -23,31 +23,33 @@ class Unreadable:
         votes = np.array([-_has_content(token) for token in tokenizer.vocabulary], np.int8)
         votes[list(tokenizer.special)] = 0
         votes[tokenizer.special.unk] = 1
-        self._table = OnHost(votes)
+        self._votes_by_id = OnHost(votes)
 
     def __call__(self, ids: tf.RaggedTensor, prefix: str = "") -> tf.Tensor:
-        """For each text, given its tokens. Those of a prompt before it have no vote."""
-        bar = 0
+        """Flag each unreadable text, given its ids. The tokens of its `prefix` do not count."""
+        prefix_votes = 0
         if prefix:
             with tf.init_scope():
-                own = self.tokenizer.split(prefix, special_tokens=False).ids.values
-                bar = int(tf.reduce_sum(self._votes(own)))
+                prefix_ids = self.tokenizer.split(prefix, special_tokens=False).ids.values
+                prefix_votes = int(tf.reduce_sum(self._votes(prefix_ids)))
         with tf.device(HOST):
-            so_far = tf.concat([[0], tf.cumsum(self._votes(ids.values))], 0)
-            at_splits = tf.gather(so_far, ids.row_splits)
-            return at_splits[1:] - at_splits[:-1] > bar
+            running_total = tf.concat([[0], tf.cumsum(self._votes(ids.values))], 0)
+            at_splits = tf.gather(running_total, ids.row_splits)
+            votes = at_splits[1:] - at_splits[:-1]
+            return votes > prefix_votes
 
     def of_packed(self, token_ids: tf.Tensor) -> tf.Tensor:
-        """For each of a model's rows, whether its text is unreadable, or either of its two."""
+        """Flag each of a model's rows whose text is unreadable, or either text of whose pair is."""
         votes = self._votes(token_ids)
         separators = tf.cast(token_ids == self.tokenizer.special.sep, tf.int32)
-        first = tf.reduce_sum(tf.where(tf.cumsum(separators, axis=1) == 0, votes, 0), axis=1)
+        in_first = tf.cumsum(separators, axis=1) == 0
+        first = tf.reduce_sum(tf.where(in_first, votes, 0), axis=1)
         second = tf.reduce_sum(votes, axis=1) - first
         return (first > 0) | (second > 0)
 
     def _votes(self, ids: tf.Tensor) -> tf.Tensor:
         with tf.device(HOST):
-            return tf.cast(tf.gather(self._table(), ids), tf.int32)
+            return tf.cast(tf.gather(self._votes_by_id(), ids), tf.int32)
 
 
 class Recording(Tokenizer):
@@ -57,6 +59,7 @@ class Recording(Tokenizer):
     columns: list[tf.RaggedTensor]
 
     def __init__(self, original: Tokenizer) -> None:
+        # A tokenizer is frozen, so its attributes cannot be assigned.
         vars(self).update(vars(original), original=original, columns=[])
 
     def split(self, texts: Texts, special_tokens: bool) -> Tokens:
@@ -66,5 +69,5 @@ class Recording(Tokenizer):
 
 
 def _has_content(token: str) -> bool:
-    """Whether it is more than punctuation, and the mark by which SentencePiece writes a space."""
+    """Whether a token has more than punctuation and spaces, which SentencePiece writes as ▁."""
     return any(unicodedata.category(character)[0] not in "PZ" for character in token.strip("▁"))

@@ -19,7 +19,6 @@ from keras_bert_layers.data.table import Reading
 from keras_bert_layers.devices.exactness import exact_float32
 from keras_bert_layers.devices.passes import Passes
 from keras_bert_layers.errors import InputError, UnknownArgument, argument, refuse_unknown
-from keras_bert_layers.inference import cpu
 from keras_bert_layers.inference.fusing import Fusable
 from keras_bert_layers.inference.manifest import (
     ABOUT,
@@ -254,12 +253,8 @@ def _to_export(model: keras.Model, target: targets.Target) -> keras.Model:
 
 def _precision_of(target: targets.Target, exact: Signatures) -> str:
     """Name the precision that the export will compute in."""
-    if cpu.VNNI in target.needs:
-        return "int8"
-    if cpu.BFLOAT16 in target.needs:
-        return "mixed_bfloat16"
     if target.needs:
-        return "float32"
+        return targets.x86_precision(target.needs)
     return target.passes.precision or exact.embedding.dtype_policy.name
 
 

@@ -23,6 +23,7 @@ from keras_bert_layers.models.task_model import is_ours
 from keras_bert_layers.serving import calibration, samples
 from keras_bert_layers.serving.calibration import CalibrationData
 from keras_bert_layers.serving.quantization import Quantized
+from keras_bert_layers.serving.targets import x86_precision
 
 log = logging.getLogger(__name__)
 
@@ -100,8 +101,9 @@ def narrowed(
     """
     seen, unseen = _sample(data, exact, reading)
     dtype = "bfloat16" if cpu.BFLOAT16 in needs else "float32"
-    name = "int8" if cpu.VNNI in needs else dtype
-    if name != "int8":  # which alone is calibrated
+    is_int8 = cpu.VNNI in needs
+    name = x86_precision(needs) if is_int8 else dtype
+    if not is_int8:  # only int8 is calibrated
         unseen = seen + unseen
         seen = []
     imitated = bool(cpu.fault_of(tuple(needs)))
@@ -110,7 +112,7 @@ def narrowed(
 
     comparison = Comparison(exact, unseen)
     aim = comparison.poor
-    if name == "int8" and comparison.measure == COSINE.measure:
+    if is_int8 and comparison.measure == COSINE.measure:
         aim = INT8_COSINE
     if _has_newer_block(exact.run.model):
         comparison.poor = aim
@@ -125,7 +127,7 @@ def narrowed(
         _answers("Calibrating", signatures_with(kernels=recording), seen)
         return partial(Quantized, layers_within(exact.run.model), recording.inputs, dtype)
 
-    if name == "int8":
+    if is_int8:
         kernels, value = tried(calibrated(covariances=False))
         if not value >= aim:
             message = "The %s is %.4f, so the weights are rounded with more care."

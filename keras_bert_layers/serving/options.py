@@ -16,12 +16,18 @@ def check_choices(
     _check_choice("target", current_target(target), TARGETS)
     int8 = precision in INT8
     if int8 and target not in (None, "x86"):
-        raise InputError(f"int8 runs only on x86-64; leave out {argument('target', target)}.")
+        raise InputError(
+            f"{precision} runs only on x86-64; leave out {argument('target', target)}."
+        )
     if int8 and not calibrated:
         both = f"{argument('precision', precision)} and {argument('calibrate')}"
         raise InputError(f"{both} go together: int8 needs texts like those that it will serve.")
-    is_float32 = precision == "float32" or (precision is None and target != "gpu")
-    if calibrated and is_float32:
+    if calibrated and precision == "float32":
+        raise InputError(
+            f"{argument('calibrate')} is for int8 or half precision. Leave it out, or give one of "
+            f"those in place of {argument('precision', precision)}."
+        )
+    if calibrated and precision is None and target != "gpu":
         raise InputError(
             f"{argument('calibrate')} is for int8 or half precision; give {argument('precision')}."
         )

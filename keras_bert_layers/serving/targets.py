@@ -36,6 +36,12 @@ class Target(NamedTuple):
         return cpu.VNNI in self.needs or cpu.BFLOAT16 in self.needs
 
 
+def x86_precision(needs: Sequence[str]) -> str:
+    """Name the precision whose kernels need just this of a CPU."""
+    by_needs = {(cpu.X86, *own): precision for precision, own in X86_NEEDS.items()}
+    return by_needs[tuple(needs)]
+
+
 def choose(
     model: keras.Model,
     target: str | None,

@@ -78,7 +78,7 @@ def test_a_cpu_without_bfloat16_is_refused_and_no_server_loads_there(isa, export
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", isa)  # for new processes
     with pytest.raises(LoaderError, match="bfloat16"):
         run_batches(export, [])
-    if read_manifest(export)["precision"] != "int8":
+    if read_manifest(export)["precision"] != "int8_bfloat16":
         assert "no fast bfloat16 kernel" in run(KBL, "predict", export, "tea", status=2).stderr
 
 

@@ -224,7 +224,12 @@ def test_the_command_calibrates_on_a_training_file_and_scores_the_export(tmp_pat
     ("options", "message"),
     [
         ({"precision": "int8"}, "`precision='int8'` and `calibrate=` go together"),
-        ({"calibrate": TEXTS}, "is for int8 or half precision"),
+        ({"calibrate": TEXTS}, "is for int8 or half precision; give `precision=`"),
+        ({"precision": "float32", "calibrate": TEXTS}, "in place of `precision='float32'`"),
+        (
+            {"precision": "int8_bfloat16", "calibrate": TEXTS, "target": "portable"},
+            "int8_bfloat16 runs only on x86-64",
+        ),
         ({"precision": "int8", "calibrate": TEXTS, "target": "portable"}, "only on x86-64"),
         ({"precision": "int8", "calibrate": ["tea", " "] * 50}, "too few distinct texts: 1"),
         (

@@ -90,10 +90,28 @@ class JudgedRows(Rows):
         """Drop the marked rows, and all the other judgements of their queries."""
         dropped = {text for text, is_marked in zip(self["text"], marked, strict=True) if is_marked}
         rows = super().without([text in dropped for text in self["text"]])
+        dropped |= self._unanswered_with(dropped)
         collection = self.collection
         queries = {key: text for key, text in collection.queries.items() if text not in dropped}
         grades = {key: collection.grades[key] for key in queries}
         return replace(rows, collection=replace(collection, queries=queries, grades=grades))
+
+    def _unanswered_with(self, dropped: set[str]) -> set[str]:
+        """Return the unanswered queries that are to be dropped with these.
+
+        A query with no relevant document has no row, and a search scores it 0. So that each part
+        of a split gets its share of them, they are tied to evenly spaced queries that have rows.
+        """
+        with_rows = sorted(set(self["text"]))
+        if not with_rows:
+            return set()
+        without_rows = sorted(set(self.collection.queries.values()).difference(with_rows))
+        found = set()
+        for index, text in enumerate(without_rows):
+            partner = with_rows[index * len(with_rows) // len(without_rows)]
+            if partner in dropped:
+                found.add(text)
+        return found
 
 
 class JudgedTable(Table):

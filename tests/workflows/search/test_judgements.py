@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import keras_bert_layers as kbl
 from keras_bert_layers.data.table import Reading
+from keras_bert_layers.jobs.holding_out import held_out
 from keras_bert_layers.tasks.embed.task import Embed
 from tests.data import ROOT
 from tests.helpers import small_encoder
@@ -164,6 +165,20 @@ def test_columns_of_marks_called_positive_and_negative_are_no_mined_rows(tmp_pat
     assert read_labelled(path, label="positive,negative")["label"] == [("positive",), ("negative",)]
     with pytest.raises(kbl.InputError, match="the label"):
         read_labelled(path)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_held_out_share_gets_its_share_of_the_queries_with_no_relevant_document(tmp_path, seed):
+    queries = {f"q{n}": f"query {n}" for n in range(300)}
+    judged = [(f"q{n}", "d1", int(n < 100)) for n in range(300)]
+    whole = read_pairs(write_beir(tmp_path, CORPUS, queries, train=judged))
+    marks = held_out(Embed(), whole, 0.1, seed)
+    train = whole.without(marks).collection
+    dev = whole.without([not mark for mark in marks]).collection
+
+    assert sorted([*train.queries, *dev.queries]) == sorted(queries)
+    assert sorted(grades["d1"] for grades in dev.grades.values()) == [0] * 20 + [1] * 10
+    assert whole.without([False] * len(whole)).collection.queries == queries
 
 
 def test_a_few_judged_documents_that_the_corpus_lacks_count_as_missed():

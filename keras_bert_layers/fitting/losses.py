@@ -20,6 +20,7 @@ from keras_bert_layers.backend import (
     static_shapes_required,
     tf,
 )
+from keras_bert_layers.metrics.directions import direction_of
 
 IGNORED = -100
 T = TypeVar("T")
@@ -175,7 +176,7 @@ class Accuracy(Ratio):
 def directions_of(names: Iterable[str]) -> list[keras.metrics.Metric]:
     """Return what a model must list among its metrics, for callbacks to monitor these by name.
 
-    A loss should fall, and any other metric rise. tf-keras's callbacks tell that from the name.
+    A loss should fall, and an accuracy rise. tf-keras's callbacks tell that from the name.
     """
     if LEGACY:
         return []
@@ -192,10 +193,10 @@ def directions_of(names: Iterable[str]) -> list[keras.metrics.Metric]:
         def result(self) -> dict[str, Tensor]:
             return {}
 
-    entries = [
-        SimpleNamespace(name=name, _direction="down" if name.endswith("loss") else "up")
-        for name in names
-    ]
+    entries = []
+    for name in names:
+        falls = direction_of(name, declared={}) == "min"
+        entries.append(SimpleNamespace(name=name, _direction="down" if falls else "up"))
     return [Directions(entries, name="directions")]
 
 

@@ -64,6 +64,15 @@ def test_attention_is_in_bfloat16_and_no_guard_reads_a_clock(export):
 
 
 @pytest.mark.slow
+def test_the_manifest_and_errors_name_the_precision_that_was_asked_for(export):
+    manifest = read_manifest(export)
+    asked = "int8_bfloat16" if cpu.VNNI in manifest["needs"] else "mixed_bfloat16"
+    assert manifest["precision"] == asked
+    with pytest.raises(kbl.InputError, match=f"This export computes in {asked}\\."):
+        kbl.predict(export, "tea", precision="float32")
+
+
+@pytest.mark.slow
 def test_it_answers_nearly_as_the_model_does_alone_and_in_a_batch(export, embedder, bfloat16):
     batches = [Request("serving_default", {"text": x}) for x in (TEXTS, *([t] for t in TEXTS))]
     together, *alone = (outputs["embedding"] for outputs in run_batches(export, batches))

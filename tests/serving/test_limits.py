@@ -67,7 +67,7 @@ def test_a_request_of_the_wrong_shape_is_refused(exported):
     requests = [
         Request("serving_default", {"text": nested}),
         Request("about", {"text": nested}),
-        Request("pairs", {"text": ["tea"], "text_pair": ["good", "bad"]}),
+        Request("pairs", {"text": ["tea", "snow"], "text_pair": ["good", "bad", "cold"]}),
     ]
     for result in try_batches(exported("classify")[1], requests).results:
         assert "must be a list with a value for each row" in str(result)

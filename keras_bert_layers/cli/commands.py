@@ -119,6 +119,8 @@ def _typed_rows(args: Namespace, schema: Schema) -> Iterable[Located]:
     """Return the typed rows. A flag gives one input to them all, and the texts give the rest."""
     flags = input_flags(args)
     rest = [name for name in schema.inputs if name not in flags]
+    if args.texts and not rest:  # they are second texts, if the model can also read pairs
+        rest = [name for name in schema.optional if name not in flags]
     if rest:
         count, left_over = divmod(len(args.texts), len(rest))
     else:

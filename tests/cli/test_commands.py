@@ -73,6 +73,19 @@ def test_a_classifier_of_pairs_learns_and_answers(
     assert typed.keys() == answers[1].keys() and answers[0] != answers[1]
 
 
+def test_a_typed_query_goes_with_each_passage_for_a_model_that_may_take_pairs(
+    tmp_path, kbl_command
+):
+    model = randomised(kbl.Classifier(small_encoder(num_layers=1), ["no", "yes"], pairs=False))
+    kbl.save(model, tmp_path / "model")
+    passages = ["is good", "snow in oslo"]
+    typed = kbl_command("predict", tmp_path / "model", "--text", "the tea", *passages)
+    expected = kbl.predict(model, text=["the tea"] * 2, text_pair=passages)
+    scores = [answer["scores"]["yes"] for answer in typed]
+    assert scores == pytest.approx([answer["scores"]["yes"] for answer in expected], abs=1e-5)
+    assert scores[0] != scores[1]
+
+
 def test_the_best_epoch_is_kept_and_patience_stops_the_run(start, tmp_path, kbl_command):
     (tmp_path / "train.csv").write_text("text,score\n" + "good,0.5\nbad,-0.5\n" * 4)
     (tmp_path / "dev.csv").write_text("text,score\ngood,-0.5\nbad,0.5\n")

@@ -205,7 +205,7 @@ def _export(commands: Commands) -> None:
     summary = "Write a SavedModel that TF Serving can serve from raw text, with any quantization."
     examples = [
         "kbl export runs/reviews --out saved_models/reviews",
-        "kbl export runs/reviews --precision int8 --calibrate texts.txt --out saved_models/reviews",
+        "kbl export runs/reviews --precision int8 --calibrate texts.txt --out saved_models/int8",
     ]
     parser = commands.add("export", summary, _run, examples)
     add = parser.add
@@ -257,7 +257,7 @@ def _serving(parser: Parser) -> None:
     add("--max-results", width, Section.OTHER, type=flags.count, metavar="N")
     records = "Add a signature that takes serialized tf.train.Example records."
     add("--examples", records, Section.OTHER, action="store_true")
-    breaking = "Add the version even if it would break the last one's clients. None is deleted."
+    breaking = "Add the version even if it would break clients or the server. None is deleted."
     add("--overwrite", breaking, Section.OTHER, action="store_true")
     parser.twins["--batch"] = in_place_of_batch()
     parser.twins["--warmup"] = (

@@ -65,7 +65,7 @@ def _report(export: Path) -> Report:
         entries = dict(manifest)
         report = {key: entries[key] for key in SHOWN}
         report["bytes"] = inspection.size_of(export)
-        report["server_flags"] = list(itertools.chain(*server_flags(manifest, "VERSION")))
+        report["server_flags"] = list(itertools.chain(*server_flags(manifest, "BASE")))
         signatures = manifest["signatures"]
         probes = [Probe(name, signatures[name], manifest) for name in signatures if name != ABOUT]
 

@@ -1,4 +1,4 @@
-"""Whether a new version of an export would break the clients of the one that is served."""
+"""Whether a new version of an export would break the server or the clients of the last one."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Self
@@ -11,6 +11,7 @@ from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.inference.manifest import GRAPH, MANIFEST, read_manifest, versions
 from keras_bert_layers.io.places import Place
 from keras_bert_layers.models.kinds import task_named
+from keras_bert_layers.serving.instructions import Server
 from keras_bert_layers.serving.loader import LoaderError, read_graph, signatures_of
 from keras_bert_layers.tasks.abilities import breaking_changes, width_may_change
 from keras_bert_layers.tasks.task import Task
@@ -34,9 +35,12 @@ class Signature(NamedTuple):
 
 
 def refuse_to_break_clients(
-    base: Place, task: Task, functions: Mapping[str, ConcreteFunction]
+    base: Place, task: Task, functions: Mapping[str, ConcreteFunction], server: Server
 ) -> None:
-    """Refuse a new version that does more than add signatures, outputs and last labels."""
+    """Refuse a new version that does more than add signatures, outputs and last labels.
+
+    One that needs another server is refused too: the running one would fail to load it, or be slow.
+    """
     whole = {number: x for number, x in versions(base).items() if (x / GRAPH).exists()}
     if not whole:
         return
@@ -49,6 +53,28 @@ def refuse_to_break_clients(
             f"{change}. Name another folder, or give {argument('overwrite', True)} if they are "
             "ready for it."
         )
+    if not (last / MANIFEST).exists():
+        return
+    change = _server_change(Server.of_manifest(read_manifest(last)), server)
+    if change:
+        raise InputError(
+            f"A server that was started for {last} would switch to this export, and could fail to "
+            f"load it or run it slowly: {change}. Name another folder; or give "
+            f"{argument('overwrite', True)}, and start a server that suits the new version."
+        )
+
+
+def _server_change(old: Server, new: Server) -> str | None:
+    if new.target != old.target:
+        return f"the target would be {new.target}, and not {old.target}"
+    if new.xla and not old.xla:
+        return "the server would have to allow XLA"
+    if new.has_gpu != old.has_gpu:
+        return "it would be for a GPU" if new.has_gpu else "it would be for a CPU"
+    further_needs = [need for need in new.needs if need not in old.needs]
+    if further_needs:
+        return f"the CPU would need {' and '.join(further_needs)}"
+    return None
 
 
 def _changes(last: Place, task: Task, new: Mapping[str, Signature]) -> Iterator[str]:

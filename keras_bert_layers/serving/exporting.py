@@ -48,7 +48,12 @@ from keras_bert_layers.serving.calibration import CalibrationData
 from keras_bert_layers.serving.compatibility import refuse_to_break_clients
 from keras_bert_layers.serving.examples import EXAMPLES, as_examples, taking_examples
 from keras_bert_layers.serving.inspection import nodes_of
-from keras_bert_layers.serving.instructions import BATCHING, BATCHING_PARAMETERS
+from keras_bert_layers.serving.instructions import (
+    BATCHING,
+    BATCHING_PARAMETERS,
+    Server,
+    add_batching_parameters,
+)
 from keras_bert_layers.serving.loader import Request
 from keras_bert_layers.serving.narrowing import half_agreement, narrowed
 from keras_bert_layers.serving.options import in_place_of_batch
@@ -124,8 +129,8 @@ def export(
         examples: add the signature `examples`, which takes serialized `tf.train.Example`s.
         warm_up: all the signatures that a server runs as it loads. On a CPU, each one that is run
             packs the weights for itself. So if none is named, that is only `serving_default`.
-        overwrite: add the version even if it would break the last one's clients, as another task,
-            other labels or vectors of another size would. No version is ever deleted.
+        overwrite: add the version even if it would break the last one's clients or server, as
+            another task, other labels or another target would. No version is ever deleted.
         **reading: for a file of texts, its `encoding`, and the name or number of the column of
             `text`, `text_pair`, `question` or `context`. By default they are inferred.
 
@@ -162,7 +167,7 @@ def export(
 
     def check_clients() -> None:
         if not overwrite:
-            refuse_to_break_clients(folder, exact.task, served)
+            refuse_to_break_clients(folder, exact.task, served, server)
 
     # A wrapped model is not copied, as a user's layers may hold what their configs lack.
     with all_in_float32(model) if is_wrapped(model) else nullcontext():
@@ -175,8 +180,9 @@ def export(
                 f"XLA cannot run a model's strings; leave out {argument('xla', True)}."
             )
         computed = _precision_of(chosen, exact)
-        for_gpus = not chosen.needs and (chosen.name == "gpu" or bool(xla) or computed != "float32")
-        warmed = _warmed(warm_up or (), _signature_names(exact, examples), for_gpus)
+        compiled = chosen.passes.compiled and can_compile(model)
+        server = Server(chosen.name, computed, compiled, chosen.needs)
+        warmed = _warmed(warm_up or (), _signature_names(exact, examples), server.has_gpu)
         served = _functions(exact, examples) | {ABOUT: _about({})}
         check_clients()
         with exact_float32():
@@ -208,6 +214,8 @@ def export(
     def write(scratch: Path) -> None:
         _write(scratch, root, functions, manifest, warm_ups)
         check_clients()  # another export may have added a version meanwhile
+        if chosen.name == "gpu":
+            add_batching_parameters(folder)
 
     version = add_version(folder, write)
     if isinstance(version, Path):

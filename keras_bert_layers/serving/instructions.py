@@ -7,11 +7,13 @@ import re
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from keras_bert_layers.inference.manifest import ABOUT, Manifest, read_manifest
 from keras_bert_layers.io.places import PathLike, Place, place_of
+from keras_bert_layers.io.storage import new_file
 from keras_bert_layers.models.kinds import task_named
 from keras_bert_layers.tasks.task import DEFAULT
 
@@ -49,6 +51,26 @@ EXAMPLE = {
 }
 
 
+class Server(NamedTuple):
+    """What an export asks of its server, whose image and flags are fixed once it has started."""
+
+    target: str
+    precision: str
+    xla: bool
+    needs: list[str]  # of its CPU
+
+    @classmethod
+    def of_manifest(cls, manifest: Manifest) -> Self:
+        target = manifest["target"].removesuffix("-bf16")  # earlier releases wrote x86-bf16
+        return cls(target, manifest["precision"], manifest["xla"], manifest["needs"])
+
+    @property
+    def has_gpu(self) -> bool:
+        if self.needs:
+            return False
+        return self.target == "gpu" or self.xla or self.precision != "float32"
+
+
 def variables(target: str) -> dict[str, str]:
     """Return the environment for a server on a CPU."""
     environment = {"TF_ENABLE_ONEDNN_OPTS": "1"}
@@ -58,13 +80,20 @@ def variables(target: str) -> dict[str, str]:
     return environment
 
 
-def server_flags(manifest: Manifest, version: str) -> list[list[str]]:
-    """List the flags that an export needs, in lines. `version` is its folder on the server."""
+def add_batching_parameters(base: Place) -> None:
+    """Put the settings beside the versions, any of which may be deleted. Edited ones are kept."""
+    if not (base / BATCHING.name).exists():
+        with new_file(base / BATCHING.name, tidy=False) as file:
+            file.write_text(BATCHING_PARAMETERS, "utf-8")
+
+
+def server_flags(manifest: Manifest, base: str) -> list[list[str]]:
+    """List the flags that an export needs, in lines. `base` is the server's folder of versions."""
     lines = []
     if manifest["xla"]:
         lines.append(list(XLA_FLAGS))
     if manifest["target"] == "gpu":
-        settings = f"--batching_parameters_file={version}/{BATCHING.as_posix()}"
+        settings = f"--batching_parameters_file={base}/{BATCHING.name}"
         lines += [["--enable_batching", settings], list(THREADS)]
     return lines
 
@@ -81,6 +110,8 @@ def instructions(version: PathLike) -> str:
     if not (isinstance(place, Path) or str(place).startswith(SERVERS_OWN)):
         copy = Path(name).absolute() / place.name
         fetch = _command([["python", "-c", FETCH], [str(place), str(copy)]])
+        if manifest["target"] == "gpu":
+            fetch += "\n" + _command([["cp", str(copy / BATCHING), str(copy.parent)]])
         parts.append(f"# A stock server cannot read this store, so copy it:\n{fetch}")
         place = copy
     parts.append(_how_to_serve(manifest, place, name))
@@ -89,14 +120,11 @@ def instructions(version: PathLike) -> str:
 
 
 def _how_to_serve(manifest: Manifest, version: Place, name: str) -> str:
-    suits_gpus = (
-        manifest["target"] == "gpu" or manifest["xla"] or manifest["precision"] != "float32"
-    )
     title = "# Serve it"
     docker = ["docker", "run", "--rm"]
     image = IMAGE
     environment = variables(manifest["target"])
-    if suits_gpus and not manifest["needs"]:
+    if Server.of_manifest(manifest).has_gpu:
         title += " on a GPU"
         docker += ["--gpus", "all"]
         image += "-gpu"
@@ -108,11 +136,11 @@ def _how_to_serve(manifest: Manifest, version: Place, name: str) -> str:
     if isinstance(version, Path):
         lines.append(["--mount", _mount(version.parent, f"/models/{name}")])
         flags = [NO_RETRIES]
-        on_server = f"/models/{name}/{version.name}"
+        on_server = f"/models/{name}"
     else:
         title += ", from a server that can read this store and has its credentials"
         flags = [f"--model_base_path={version.parent}", *RETRIES]
-        on_server = str(version)
+        on_server = str(version.parent)
     for key, value in (environment | {"MODEL_NAME": name}).items():
         lines.append(["-e", f"{key}={value}"])
     lines += [[image, *flags], *server_flags(manifest, on_server)]

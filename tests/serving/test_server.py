@@ -51,7 +51,7 @@ def serving(request, tmp_path_factory):
     export = kbl.export(
         model, tmp_path_factory.mktemp("served"), target=target, precision="float32"
     )
-    needed = itertools.chain(*server_flags(read_manifest(export), str(export)))
+    needed = itertools.chain(*server_flags(read_manifest(export), str(export.parent)))
     with socket.create_server((HOST, 0)) as first, socket.create_server((HOST, 0)) as second:
         ports = first.getsockname()[1], second.getsockname()[1]
     flags = {

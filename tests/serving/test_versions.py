@@ -1,5 +1,6 @@
 """A new version of an export does not break the clients of the last."""
 
+import json
 import shutil
 import tarfile
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 import pytest
 
 import keras_bert_layers as kbl
+from keras_bert_layers.inference import cpu
+from keras_bert_layers.inference.manifest import MANIFEST, read_manifest
 from tests.helpers import slow_except, small_encoder
 from tests.serving.support import place_tagger, small_model
 
@@ -26,6 +29,15 @@ BREAKS = {
         r"embedding as float32 of shape \(None, 8\), and not float32 of shape \(None, 16\)",
     ),
 }
+X86 = {"target": "x86", "needs": [cpu.X86]}
+# What the last version's manifest says, the options of the next, and the cause.
+OTHER_SERVERS = {
+    "gpu": (X86, {"target": "gpu"}, "target would be gpu, and not x86"),
+    "portable": ({"target": "gpu"}, {}, "target would be portable, and not gpu"),
+    "xla": ({}, {"xla": True}, "allow XLA"),
+    "half": ({}, {"precision": "mixed_float16"}, "for a GPU"),
+    "cpu": (X86, {"target": "x86", "precision": "mixed_bfloat16"}, f"need {cpu.BFLOAT16}"),
+}
 
 
 def base_of(export, folder):
@@ -40,6 +52,33 @@ def test_a_version_that_would_break_clients_is_refused(change, exported, tmp_pat
     with pytest.raises(kbl.InputError, match=f"{cause}.*overwrite=True"):
         kbl.export(make(small_encoder(num_layers=1)), base)
     assert [entry.name for entry in base.iterdir()] == ["1"]
+
+
+def edit_manifest(export, entries):
+    (export / MANIFEST).write_text(json.dumps(read_manifest(export) | entries))
+
+
+@pytest.mark.parametrize("change", slow_except(OTHER_SERVERS, "gpu"))
+def test_a_version_that_needs_another_server_is_refused(change, exported, tmp_path):
+    last, options, cause = OTHER_SERVERS[change]
+    if options.get("target") == "x86" and cpu.fault_of((cpu.X86,)):
+        pytest.skip("needs Linux on x86-64")
+    model, export = exported("embed")
+    base = base_of(export, tmp_path)
+    edit_manifest(base / "1", last)
+    with pytest.raises(kbl.InputError, match=f"{cause}.*overwrite=True"):
+        kbl.export(model, base, **options)
+    assert [entry.name for entry in base.iterdir()] == ["1"]
+
+
+@pytest.mark.slow
+def test_overwrite_changes_the_target_and_a_version_may_need_less(exported, tmp_path):
+    model, export = exported("embed")
+    base = base_of(export, tmp_path)
+    for_gpu = {"target": "gpu", "precision": "float32", "xla": False}
+    second = kbl.export(model, base, **for_gpu, overwrite=True)
+    edit_manifest(second, {"xla": True})
+    assert kbl.export(model, base, **for_gpu).name == "3"
 
 
 @pytest.mark.slow

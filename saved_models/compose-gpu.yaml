@@ -5,18 +5,18 @@ services:
     command:
       - --model_config_file=/models/models.config
       - --model_config_file_poll_wait_seconds=30
-      # Retrying a broken version would keep the next one waiting for minutes.
+      # While it retries a broken version, the server loads no newer one.
       - --max_num_load_retries=0
-      # The exports are compiled, which a server forbids by default.
+      # The exports use XLA, which a server forbids by default.
       - --xla_cpu_compilation_enabled=true
       - --xla_gpu_compilation_enabled=true
-      # Concurrent requests share passes through the model.
+      # Dynamic batching: concurrent requests share a pass through the model.
       - --enable_batching
       - --batching_parameters_file=/models/batching.config
       # A request holds a thread until it is answered.
       - --grpc_max_threads=256
       - --rest_api_num_threads=256
-    # What computes in float32 stays exact, and XLA compiles sooner.
+    # No TF32, so float32 stays exact. XLA's Triton matmuls would ignore that, and compile slowly.
     environment:
       NVIDIA_TF32_OVERRIDE: "0"
       XLA_FLAGS: --xla_gpu_enable_triton_gemm=false

@@ -1,11 +1,11 @@
-# docker compose -f saved_models/compose.yaml up
+# Serves the models of models.config on a CPU: docker compose -f saved_models/compose.yaml up
 services:
   serving:
     image: tensorflow/serving:2.20.0
     command:
       - --model_config_file=/models/models.config
       - --model_config_file_poll_wait_seconds=30
-      # Retrying a broken version would keep the next one waiting for minutes.
+      # While it retries a broken version, the server loads no newer one.
       - --max_num_load_retries=0
       # A request holds a thread until it is answered.
       - --grpc_max_threads=256

@@ -1,4 +1,4 @@
-# One model on CPUs: see docs/operating.md. This fits Kubernetes's schema, but no cluster has run it.
+# One model on CPUs: see docs/operating.md.
 # It needs a volume claim named `models`, whose folder `sentiment` is what `kbl export` wrote.
 # Pods on several nodes read it, so its access mode is ReadOnlyMany or ReadWriteMany.
 apiVersion: v1
@@ -38,7 +38,7 @@ spec:
             # A request holds a thread until it is answered.
             - --grpc_max_threads=256
             - --rest_api_num_threads=256
-            # As many as the CPUs below. TensorFlow would otherwise count all of the node's.
+            # Match the CPUs requested below. TensorFlow would otherwise count all the node's CPUs.
             - --tensorflow_intra_op_parallelism=2
             - --tensorflow_inter_op_parallelism=2
           env:
@@ -53,7 +53,7 @@ spec:
           resources:
             requests: { cpu: "2", memory: 3Gi }
             limits: { memory: 3Gi }
-          # Metadata is an error until a version has loaded and warmed up.
+          # This request fails until a version has loaded and warmed up.
           startupProbe:
             httpGet: { path: /v1/models/sentiment/metadata, port: rest }
             periodSeconds: 2
@@ -61,7 +61,7 @@ spec:
           readinessProbe:
             httpGet: { path: /v1/models/sentiment/metadata, port: rest }
             timeoutSeconds: 5
-          # Not over HTTP, which a busy server answers late.
+          # TCP, because a busy server answers HTTP late.
           livenessProbe:
             tcpSocket: { port: grpc }
           securityContext:
@@ -78,7 +78,7 @@ spec:
         - name: config
           configMap: { name: sentiment }
 ---
-# The server has no authentication, so this is for the cluster alone.
+# The server has no authentication, so keep this service inside the cluster.
 apiVersion: v1
 kind: Service
 metadata:

@@ -6,6 +6,7 @@ import re
 import shutil
 from pathlib import Path
 
+import fsspec
 import kubernetes_validate
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ import yaml
 from google.protobuf import text_format
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
+import keras_bert_layers as kbl
 from keras_bert_layers.inference.manifest import MANIFEST
 from keras_bert_layers.serving.instructions import (
     BATCHING_PARAMETERS,
@@ -20,13 +22,14 @@ from keras_bert_layers.serving.instructions import (
     IMAGE,
     THREADS,
     XLA_FLAGS,
+    add_batching_parameters,
     instructions,
     variables,
 )
 from keras_bert_layers.serving.loader import Request
 from tests.data import ROOT
 from tests.helpers import run
-from tests.serving.support import run_batches
+from tests.serving.support import run_batches, small_model
 
 FOLDER = ROOT / "saved_models"
 
@@ -125,10 +128,40 @@ def test_an_export_for_a_gpu_prints_the_image_and_the_flags_that_it_needs(export
         "--xla_cpu_compilation_enabled=true",
         "--xla_gpu_compilation_enabled=true",
         "--enable_batching",
-        "--batching_parameters_file=/models/ner/3/assets.extra/batching.config",
+        "--batching_parameters_file=/models/ner/batching.config",
         "--grpc_max_threads=256",
         "--rest_api_num_threads=256",
     ]
+
+
+@pytest.mark.slow
+def test_the_printed_command_for_a_gpu_outlives_its_version(tmp_path):
+    export = kbl.export(small_model("embed"), tmp_path / "e", target="gpu", precision="float32")
+    docker, _ = pasted(export)
+    shutil.rmtree(export)
+    [flag] = (word for word in docker if word.startswith("--batching_parameters_file="))
+    settings = export.parent / Path(flag.partition("=")[2]).relative_to("/models/e")
+    assert settings.read_text() == BATCHING_PARAMETERS
+
+
+@pytest.mark.slow
+def test_a_copy_from_a_store_gets_the_batching_parameters_too(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    base = "memory://batched/vectors"
+    export = kbl.export(small_model("embed"), base, target="gpu", precision="float32", xla=False)
+    store, path = fsspec.url_to_fs(base)
+    assert store.cat(f"{path}/batching.config").decode() == BATCHING_PARAMETERS
+    store.get(f"{path}/1/", "vectors/1", recursive=True)  # no other process can read this store
+    [copy] = (line for line in instructions(export).splitlines() if line.startswith("cp "))
+    run("sh", "-c", copy)
+    assert Path("vectors/batching.config").read_text() == BATCHING_PARAMETERS
+
+
+def test_edited_batching_parameters_are_kept(tmp_path):
+    edited = tmp_path / "batching.config"
+    edited.write_text("num_batch_threads { value: 2 }")
+    add_batching_parameters(tmp_path)
+    assert edited.read_text() == "num_batch_threads { value: 2 }"
 
 
 @pytest.mark.slow
@@ -137,8 +170,8 @@ def test_an_export_for_a_gpu_prints_the_image_and_the_flags_that_it_needs(export
     [
         ("Classification", "classify"),
         ("Multi-label", "multi-label"),
-        ("Pairs and regression", "regression"),
-        ("Tagging", "tag"),
+        ("Pairs, reranking and regression", "regression"),
+        ("NER and tagging", "tag"),
         ("Question answering", "qa"),
         ("Fill-mask", "pretrain"),
         ("Embeddings", "embed"),
@@ -146,8 +179,8 @@ def test_an_export_for_a_gpu_prints_the_image_and_the_flags_that_it_needs(export
     ],
 )
 def test_the_manuals_requests_get_responses_of_the_form_shown(exported, heading, name):
-    page = (ROOT / "docs" / "serving.md").read_text("utf-8")
-    lines = re.search(rf"### {heading}\n.*?```json\n(.*?)\n(.*?)\n```", page, re.S).groups()
+    page = (ROOT / "docs" / "requests.md").read_text("utf-8")
+    lines = re.search(rf"## {heading}\n.*?```json\n(.*?)\n(.*?)\n```", page, re.S).groups()
     request, response = map(json.loads, lines)
     [row], [shown] = request["instances"], response["predictions"]
     signature = request.get("signature_name", "serving_default")

@@ -21,7 +21,7 @@ class Embedding(service.PredictionServiceServicer):
 
 def test_the_client_takes_a_large_reply(monkeypatch):
     monkeypatch.setenv("no_grpc_proxy", "127.0.0.1")
-    [code] = (code for code in blocks(ROOT / "docs/serving.md", "python") if "grpc" in code)
+    [code] = (code for code in blocks(ROOT / "docs/requests.md", "py") if "grpc" in code)
     names = {}
     exec(code, names)
     with ThreadPoolExecutor(1) as pool:

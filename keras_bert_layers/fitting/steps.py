@@ -126,8 +126,8 @@ class Steps:
             piece = piece._replace(kernels=kernels)
             masks = dropout_key(seed, draw, self.dropout)
             with using_kernels(kernels), masks, tf.GradientTape() as tape:
-                sums, outputs = self._sums(model, piece, training=True)
-                loss = self._training_loss(model, sums, counts)
+                sums, outputs = self._sums(model, piece, training=True, parts=self.accumulate)
+                loss = self._scaled(model, self._loss(sums, counts))
             sources = [tf_variable(variable) for variable in variables]
             grads = tape.gradient(loss, sources, unconnected_gradients="zero")
             return [sums, *map(tf.convert_to_tensor, grads)], outputs
@@ -146,15 +146,12 @@ class Steps:
         zeros = None
         is_compiled = self.xla or static_shapes_required()
         if self.accumulate > 1 and is_compiled and not self.compiled_metrics:
-            zeros = [tf.zeros((len(self.objective.terms), len(KINDS)))]
+            zeros = [tf.zeros((len(self.objective.terms) + 1, len(KINDS)))]
             zeros += [tf.zeros(variable.shape) for variable in variables]
         return _sum_over_parts(of_part, self.accumulate, zeros)
 
-    def _training_loss(self, model: keras.Model, sums: Tensor, counts: Tensor) -> Tensor:
-        """Return a micro-batch's share of the loss, with any regularizers and loss scaling."""
-        loss = self._loss(sums, counts)
-        if model.losses:
-            loss += tf.add_n(model.losses) / (losses.replica_count() * self.accumulate)
+    def _scaled(self, model: keras.Model, loss: Tensor) -> Tensor:
+        """Apply the loss scaling that float16 needs."""
         if not LEGACY:
             return model.optimizer.scale_loss(loss)
         if _scales_loss_in_tf_keras(model.optimizer):
@@ -247,9 +244,16 @@ class Steps:
         counts = [*self.objective.counts(batch), *self.objective.scored(batch), tokens]
         return losses.sum_over_replicas(tf.stack(counts))
 
-    def _sums(self, model: keras.Model, batch: Batch, training: bool) -> tuple[Tensor, object]:
-        """Return each term's loss and hits (terms, 2), and the outputs if metrics need them."""
+    def _sums(
+        self, model: keras.Model, batch: Batch, training: bool, parts: int = 1
+    ) -> tuple[Tensor, object]:
+        """Return each term's loss and hits, and the outputs if metrics need them.
+
+        The sums are (terms + 1, 2). The last loss is this micro-batch's share of the regularizers.
+        """
         sums, outputs = self.objective.sums(model, batch, training)
+        penalty = sum(tf.cast(loss, tf.float32) for loss in model.losses)
+        sums = [*sums, (penalty / (losses.replica_count() * parts), 0.0)]
         if not self.compiled_metrics:
             outputs = None
         return tf.stack(sums), outputs
@@ -266,8 +270,9 @@ class Steps:
             model.compute_metrics(batch.inputs, batch.targets, outputs, batch.weights)
 
     def _loss(self, sums: Tensor, counts: Tensor) -> Tensor:
-        means = tf.math.divide_no_nan(sums[:, 0], counts[: len(self.objective.terms)])
-        return tf.reduce_sum(means * [term.weight for term in self.objective.terms.values()])
+        means = tf.math.divide_no_nan(sums[:-1, 0], counts[: len(self.objective.terms)])
+        weights = [term.weight for term in self.objective.terms.values()]
+        return tf.reduce_sum(means * weights) + sums[-1, 0]
 
     def _record(self, sums: Tensor, counts: Tensor) -> None:
         sums = losses.sum_over_replicas(sums)

@@ -174,8 +174,10 @@ class Predictor:
         if isinstance(self.functions, Signatures):
             lost_text.require_readable(self.functions.setup.tokenizer, rows)
             return
+        further = {name: rows[name][0] for name in self.task.columns()}
         for texts in lost_text.sampled_texts(rows, SAMPLED_ROWS):
-            asked = (cast(Row, dict.fromkeys(self.inputs[DEFAULT], text)) for text in texts)
+            roles = self.inputs[DEFAULT]
+            asked = (cast(Row, dict.fromkeys(roles, text) | further) for text in texts)
             flagged = sum("unreadable" in answer for answer in self.stream(asked))
             if flagged > lost_text.MOST_UNKNOWN * len(texts):
                 raise InputError(

@@ -44,7 +44,7 @@ def pad_to(x: tf.Tensor, sizes: Sequence[Size | None], fill: float = 0) -> tf.Te
         if size is not None:
             paddings[axis][1] = size - tf.shape(x)[axis]
             static[axis] = size if isinstance(size, int) else None
-    blank = tf.constant("" if x.dtype == tf.string else fill, x.dtype)
+    blank = tf.constant(fill, x.dtype) if fill else tf.zeros((), x.dtype)  # "" and False too
     return tf.ensure_shape(tf.pad(x, paddings, constant_values=blank), static)
 
 

@@ -23,6 +23,7 @@ from keras_bert_layers.models.compiling import on_tpu
 from keras_bert_layers.models.feeds import FEEDS, Feed, Made
 from keras_bert_layers.models.settling import WithOptions
 from keras_bert_layers.models.training_batches import TrainingBatches
+from keras_bert_layers.models.wrapping.wrapped import is_wrapped
 from keras_bert_layers.tasks.abilities import DrawsExamples, WeighsClasses
 from keras_bert_layers.tasks.custom import NEEDS_WRAP, task_of
 from keras_bert_layers.tasks.inputs import Column, checked_tensors, tokenizer_of
@@ -169,7 +170,9 @@ def examples_of(
     examples = _weighted(model.task.examples(rows, model.tokenizer), rows)
     if examples.origins is not None:
         further = {name: tf.gather(x, examples.origins) for name, x in further.items()}
-    examples = replace(examples, further=further)
+    # Only a compiled step needs full batches, and a BatchNormalization would count their filling.
+    can_compile = not (is_wrapped(model) and model.encoder.obstacle_to_xla())
+    examples = replace(examples, further=further, full_batches=can_compile)
     if class_weights is not None:
         several = has_several_labels(model)
         targets = (batch.targets for batch in TrainingBatches.of(examples))

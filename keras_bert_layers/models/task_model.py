@@ -78,8 +78,6 @@ class TaskModel(WithFit):
         super().__init__(inputs=body.inputs, outputs=outputs, **kwargs)
         set_untracked(self, encoder=encoder, task=task, head=body.head, openness=openness)
         if isinstance(encoder, Wrapped):
-            # Keras saves weights by the first attribute that leads to them. This one sorts before
-            # `layers`, so a file holds the user's own structure, and not our rewriting of it.
             set_untracked(self, inner=encoder.model)
         shared_weights.TASK_MODELS.add(self)
         _log_new_layers(encoder, body.head)
@@ -136,6 +134,14 @@ class TaskModel(WithFit):
         of_encoder = self.encoder.named_weights().items()
         weights = {path: weight for path, weight in of_encoder if not path.startswith("pooler/")}
         return weights | named_weights(**self.head)
+
+    def _obj_type(self) -> str:
+        """Have a wrapped model's weights saved in the user's own structure, under `inner`.
+
+        Keras 3 would save a "Functional" by its layers, which are our rewriting of that structure.
+        No public hook changes the order. For a "Layer" it goes by the names of the attributes.
+        """
+        return "Layer" if is_wrapped(self) else super()._obj_type()
 
     def get_config(self) -> dict[str, object]:
         key = "wrapped" if is_wrapped(self) else "encoder"

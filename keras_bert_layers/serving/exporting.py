@@ -320,13 +320,15 @@ def _root(
     for function in (signatures.run, *functions.values()):
         variables |= {variable.ref(): variable for variable in function.variables}
     resource = tf.saved_model.experimental.TrackableResource  # such as a StringLookup's table
+    # A layer that has been adapted also keeps a table of counts, which no answer reads.
+    used = {id(x) for function in functions.values() for x in function.captured_inputs}
     tables = []
     for layer in layers_within(model):
         tables += [value for value in vars(layer).values() if isinstance(value, resource)]
 
     root = tf.Module()
     root.weights = list(variables.values())
-    root.tables = tables
+    root.tables = [table for table in tables if id(table.resource_handle) in used]
     if target.is_narrow:
         root.guard = targets.Guard(target.needs)
     return root

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_bert_layers.backend import Tensor, keras, layers_within, tf
+from keras_bert_layers.data.cells import parsed
 from keras_bert_layers.data.memory import as_list
 from keras_bert_layers.data.rows import Rows
 from keras_bert_layers.data.source import Origin
@@ -18,6 +19,7 @@ from keras_bert_layers.text.template import INPUT_NAMES
 from keras_bert_layers.text.tokenizer import Tokenizer, as_strings
 
 TOKEN_INPUTS = (*INPUT_NAMES, "mask_positions")
+TRUTHS = {"true": 1, "false": 0}
 RESERVED = {"label", "labels", "sample_weight"}
 RESERVED |= {"tokenizer", "max_length", "batch_size", "shuffle", "seed"}
 
@@ -37,6 +39,10 @@ class Column(NamedTuple):
     def array(self, name: str, values: object) -> Tensor:
         """Convert some rows' values, which must fit exactly. A number may be written as text."""
         rows = as_list(values)
+        if self.dtype != "string" and self.shape not in ((), (1,)):
+            rows = [parsed(row) for row in rows]  # a vector in a CSV file is written out
+        if self.dtype == "bool":
+            rows = [TRUTHS.get(row.lower(), row) if isinstance(row, str) else row for row in rows]
         try:
             array = np.array(rows, object if self.dtype == "string" else float)
             row_shape = array.shape[1:]

@@ -61,6 +61,17 @@ def sequential():
     )
 
 
+def in_sub_models(with_embedding=False):
+    token_ids = ids()
+    layers = [kbl.PositionSegmentEmbedding(len(VOCABULARY), 16)]
+    layers += [kbl.EncoderBlock(2, 24), kbl.EncoderBlock(2, 24)]
+    if with_embedding:
+        x = keras.Sequential(layers)(token_ids)
+    else:
+        x = keras.Sequential(layers[1:])(layers[0](token_ids))
+    return keras.Model(token_ids, keras.layers.Dense(2)(x[:, 0]))
+
+
 def two_depths():
     """Its head also reads a lower block."""
     token_ids = ids()

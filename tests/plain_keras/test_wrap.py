@@ -1,5 +1,9 @@
 """`wrap` makes a task model of a user's own. Expected values come from calling that model."""
 
+import re
+import zipfile
+
+import h5py
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -25,6 +29,8 @@ CLASSIFIERS = {
     "float ids of a fixed length": (lambda: own.mean_state(16, "float32"), True),
     "flattened": (own.flattened, True),
     "sequential": (own.sequential, True),
+    "blocks in a sub-model": (own.in_sub_models, True),
+    "all in a sub-model": (lambda: own.in_sub_models(with_embedding=True), True),
     "two depths": (own.two_depths, False),
     "on an encoder": (own.on_encoder, True),
     "on deberta": (lambda: own.on_encoder(newer_encoder("deberta-v2")), True),
@@ -286,6 +292,7 @@ def with_shared_body():
 SAVED = {
     "price": lambda: kbl.Classifier.wrap(own.with_price(), NAMES, temperature=2, abstain_below=0.6),
     "first state": lambda: kbl.Classifier.wrap(own.first_state(), NAMES, TOKENIZER),
+    "sub-model": lambda: kbl.Classifier.wrap(own.in_sub_models(), NAMES, TOKENIZER),
     "crf": lambda: kbl.Tagger.wrap(own.tagger(16), TAGS, TOKENIZER, head="crf"),
     "embedder": lambda: kbl.Embedder.wrap(own.mean_state(), TOKENIZER),
     "masked LM": lambda: kbl.Pretrainer.wrap(with_shared_body(), TOKENIZER),
@@ -304,6 +311,11 @@ def test_a_keras_file_holds_all_of_it(case, tmp_path):
     loaded = keras.models.load_model(tmp_path / "mine.keras")
     assert (type(loaded), loaded.task, loaded.packs_rows) == (type(model), model.task, True)
     assert answers_of(loaded, model.further_inputs) == answers_of(model, model.further_inputs)
+    with zipfile.ZipFile(tmp_path / "mine.keras") as archive:
+        groups = h5py.File(archive.open("model.weights.h5"))
+        arrays = []
+        groups.visititems(lambda path, x: arrays.append(path) if hasattr(x, "shape") else None)
+    assert {re.split(r"[/\\]", path)[0] for path in arrays} <= {"inner", "head", "optimizer"}
     with pytest.raises(kbl.InputError, match=r"keras\.saving\.load_model"):
         kbl.load(tmp_path / "mine.keras")
 
@@ -336,6 +348,52 @@ def test_one_that_was_built_in_half_precision_is_exported_from_float32(options, 
     assert half.layers[-1].compute_dtype == "bfloat16"
 
 
+@pytest.mark.slow
+def test_a_truth_a_vector_and_an_adapted_category_go_from_a_file_to_an_export(
+    tmp_path, kbl_command
+):
+    token_ids = own.ids()
+    paid = keras.Input((1,), dtype="bool", name="paid")
+    place = keras.Input((2,), name="place")
+    plan = keras.Input((1,), dtype="string", name="plan")
+    plans = keras.layers.StringLookup(output_mode="one_hot")
+    plans.adapt(["free", "free", "gold"])
+    as_number = keras.layers.Lambda(lambda x: tf.cast(x, tf.float32), output_shape=(1,))(paid)
+    features = [own.body(token_ids)[1][:, 0], as_number, place, plans(plan)]
+    logits = keras.layers.Dense(2)(keras.layers.Concatenate()(features))
+    mine = shaken(keras.Model([token_ids, paid, place, plan], logits))
+    file = tmp_path / "rows.csv"
+    file.write_text(
+        'text,paid,place,plan,label\ngood tea,True,"[1, 2.5]",free,good\n'
+        'bad tea,False,"[0, -1]",gold,bad\n'
+    )
+    further = [[True], [False]], [[1, 2.5], [0, -1]], [["free"], ["gold"]]
+    tokens = TOKENIZER(["good tea", "bad tea"])["token_ids"]
+    expected = softmax(mine([tokens, *map(tf.constant, further)]))
+
+    export = kbl.export(kbl.Classifier.wrap(mine, NAMES, TOKENIZER), tmp_path / "export")
+    np.testing.assert_allclose(scores_in(kbl.predict(export, file)), expected, atol=1e-5)
+    assert kbl.evaluate(export, file)["accuracy"] == np.mean(expected.argmax(1) == [1, 0])
+    kbl_command("check", export)
+
+
+def test_the_loss_has_the_regularizers_and_no_batch_is_filled_for_a_batch_norm():
+    token_ids, price = own.ids(), keras.Input((1,), name="price")
+    norm = keras.layers.BatchNormalization(momentum=0.0)
+    features = keras.layers.Concatenate()([own.body(token_ids)[1][:, 0], norm(price)])
+    last = keras.layers.Dense(2, kernel_regularizer=keras.regularizers.L2(1.0))
+    mine = shaken(keras.Model([token_ids, price], last(features)))
+    logits = mine([TOKENIZER(TEXTS)["token_ids"], tf.constant(PRICES)[:, None]], training=True)
+    chances = softmax(logits)[range(5), [NAMES.index(label) for label in LABELS]]
+    expected = -np.log(chances).mean() + np.square(last.kernel.numpy()).sum()
+
+    model = kbl.Classifier.wrap(mine, NAMES, TOKENIZER)
+    model.compile(keras.optimizers.SGD(0.0))
+    history = model.fit(kbl.dataset(model, TABLE, batch_size=8, buckets=[16]), verbose=0).history
+    assert history["loss"] == [pytest.approx(expected, 1e-5)]
+    assert norm.moving_mean.numpy() == pytest.approx([np.mean(PRICES)])
+
+
 def ending_with(*layers):
     token_ids = own.ids()
     _, x = own.body(token_ids)
@@ -356,6 +414,7 @@ REFUSED = {
     r"gives \(batch, length, 2\)": lambda: ending_with(Dense(2)),
     "ends with a softmax": lambda: mean_then(Dense(2, "softmax")),
     "a softmax, so it gives probabilities": lambda: mean_then(Dense(2), keras.layers.Softmax()),
+    "with a softmax, so": lambda: mean_then(Dense(2, "softmax"), keras.layers.Rescaling(1.0)),
     "ends with a sigmoid": lambda: mean_then(Dense(2, "sigmoid")),
     "depends on the other rows": lambda: ending_with(keras.layers.GlobalMaxPooling1D(), Dense(2)),
     "takes mask_positions": own.masked_lm,
@@ -390,6 +449,7 @@ def test_what_cannot_apply_says_why(tmp_path):
         "Use `model.fit`": lambda: kbl.finetune("classify", model, TABLE, out=tmp_path / "run"),
         "dropout= has no use": lambda: kbl.Classifier.wrap(own.on_encoder(), NAMES, dropout=0.1),
         "nowhere to get the input price": lambda: kbl.Embedder.wrap(own.with_price()),
+        "its trainable cannot be set": lambda: setattr(model.encoder, "trainable", False),
         "Classifier.wrap": lambda: kbl.Classifier(own.on_encoder(), NAMES),
     }
     for message, attempt in attempts.items():

@@ -16,6 +16,7 @@ from keras import tree
 from keras_bert_layers.backend import LEGACY, Tensor, keras
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.layers.base import BertLayer
+from keras_bert_layers.layers.joints import Converted
 from keras_bert_layers.layers.sharing import identity_of
 
 
@@ -182,16 +183,26 @@ def _is_plain_call(node: _Node) -> bool:
     """Whether a model was given only its inputs, and perhaps the masks that they carry anyway."""
     if len(node.args) != 1:
         return False
-    carried = {id(getattr(x, "_keras_mask", None)) for x in tree.flatten(node.args)}
+    carried = {_source_of(getattr(x, "_keras_mask", None)) for x in tree.flatten(node.args)}
     for name, value in node.kwargs.items():
         given = [x for x in tree.flatten(value) if x is not None]
-        if given and (name != "mask" or not carried.issuperset(map(id, given))):
+        if given and (name != "mask" or not carried.issuperset(map(_source_of, given))):
             return False
     return True
 
 
+def _source_of(mask: Tensor) -> tuple[object, ...]:
+    """Identify a mask by what it is made of. In a loaded model, Keras 3 has made each one twice."""
+    history = getattr(mask, "_keras_history", None)
+    kind = type(getattr(history, "operation", None)).__name__
+    if history is None or kind not in ("Cast", "NotEqual"):
+        return (id(mask),)
+    source, *constants = history.operation._inbound_nodes[history.node_index].arguments.args
+    return kind, _source_of(source), *map(repr, constants)
+
+
 def _passed_to(model: keras.Model, given: object) -> list[Value] | None:
-    """Return the values for a model's `inputs`, or None if Keras would first convert any."""
+    """Return the values for a model's `inputs`, or None if Keras would first reshape any."""
     if isinstance(given, Mapping):
         structure = model.input
         keys = (
@@ -202,9 +213,15 @@ def _passed_to(model: keras.Model, given: object) -> list[Value] | None:
         values = tree.flatten(given)
     if len(values) != len(model.inputs):
         return None
+    passed = []
     for value, declared in zip(values, map(Value.like, model.inputs), strict=True):
         if not isinstance(value, Value) or len(value.shape) != len(declared.shape):
             return None
-        if value.dtype != declared.dtype:
+        if value.dtype == declared.dtype:
+            passed.append(value)
+        elif "int" in value.dtype:  # such as ids, for a Sequential that declares floats
+            converted = Value("", declared.dtype, value.shape)
+            passed.append(Call(Converted(declared.dtype), [value], {}).giving(converted))
+        else:
             return None
-    return values
+    return passed

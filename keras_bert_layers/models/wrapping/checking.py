@@ -4,12 +4,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from keras_bert_layers.backend import Tensor, tf
+from keras_bert_layers.backend import tf
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.models.wrapping.wrapped import Wrapped
 
 SHORT = "a"
 LONGER = "The tea in Oslo is very good, and so is the coffee. " * 2
+PROBABILITIES = (
+    "This model ends with a {}, so it gives probabilities. The task's loss and answers need "
+    "logits: leave that activation out."
+)
 RESHAPING = ("Identity", "Cast", "Reshape", "Squeeze", "EnsureShape", "StridedSlice")  # ops
 
 
@@ -22,25 +26,21 @@ def refuse_probabilities(model: Wrapped) -> None:
         while output.op.type in RESHAPING:
             output = output.op.inputs[0]
         if output.op.type in ("Softmax", "Sigmoid"):
-            raise InputError(
-                f"This model ends with a {output.op.type.lower()}, so it gives probabilities. The "
-                "task's loss and answers need logits: leave that activation out."
-            )
+            raise InputError(PROBABILITIES.format(output.op.type.lower()))
+    for output in _outputs_for(model, [SHORT, LONGER]):  # such as the mean of several softmaxes
+        if output.min() >= 0 and np.allclose(output.sum(-1), 1, 0, 1e-5):
+            raise InputError(PROBABILITIES.format("softmax"))
 
 
 def refuse_reading_padding(model: Wrapped) -> None:
     """Raise if a model's outputs for a row change when a longer row pads it."""
-    one_row = _inputs_for(model, [SHORT])
-    try:
-        alone = model(one_row)
-        padded = model(_inputs_for(model, [SHORT, LONGER]))
-    except tf.errors.InvalidArgumentError:
-        return  # it may reject made-up values of its further inputs, and yet take the real ones
-    tokens = one_row["token_ids"].shape[1]
-    for first, second in zip(alone, padded, strict=True):
-        real = np.s_[0, :tokens] if first.shape.rank > 2 else np.s_[0]
+    tokens = model.tokenizer(SHORT)["token_ids"].shape[1]
+    alone = _outputs_for(model, [SHORT])
+    padded = _outputs_for(model, [SHORT, LONGER])
+    for first, second in zip(alone, padded, strict=False):
+        real = np.s_[0, :tokens] if first.ndim > 2 else np.s_[0]
         dtype = model.embedding.compute_dtype
-        require_same({"output": first.numpy()[real]}, {"output": second.numpy()[real]}, dtype)
+        require_same({"output": first[real]}, {"output": second[real]}, dtype)
 
 
 def require_same(
@@ -63,9 +63,13 @@ def require_same(
         )
 
 
-def _inputs_for(model: Wrapped, texts: list[str]) -> dict[str, Tensor]:
+def _outputs_for(model: Wrapped, texts: list[str]) -> list[np.ndarray]:
+    """There are none if the model rejects the made-up values of its further inputs."""
     inputs = dict(model.tokenizer(texts))
     inputs["mask_positions"] = tf.ones((len(texts), 1), tf.int32)
     for name, column in model.further.items():
         inputs[name] = column.tensor(name, [column.sample(text) for text in texts])
-    return {name: inputs[name] for name in model.input_names}
+    try:
+        return [output.numpy() for output in model(inputs)]
+    except tf.errors.InvalidArgumentError:
+        return []

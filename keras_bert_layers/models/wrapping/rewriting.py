@@ -162,7 +162,9 @@ class Rewritten:
             return True
         if not mask.call or type(mask.call.layer).__name__ != "NotEqual":
             return False
-        return list(mask.call.args) == [self._declared["token_ids"], self._pad_id]
+        ids, *others = mask.call.args
+        is_ids = isinstance(ids, Value) and before_casts(ids) is self._declared["token_ids"]
+        return is_ids and others == [self._pad_id]
 
     def _relative_of(self, call: Call) -> list[Value] | None:
         """Return a block's relative positions for the tokenizer's own length, if they are usual."""

@@ -64,7 +64,7 @@ def roles_of(inputs: Sequence[Value], outputs: Sequence[Value]) -> Roles:
 
 def before_casts(value: Value) -> Value:
     """Return the value that this one is a cast of, or else itself."""
-    while value.call and type(value.call.layer).__name__ == "Cast":
+    while value.call and type(value.call.layer).__name__ in ("Cast", "Converted"):
         [value] = value.call.inputs
     return value
 

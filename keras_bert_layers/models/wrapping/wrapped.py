@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, NoReturn, Self, TypeVar
 
 from keras_bert_layers.backend import Tensor, keras, layers_within
 from keras_bert_layers.errors import InputError
@@ -20,6 +20,8 @@ from keras_bert_layers.text.preprocessor import Preprocessor
 from keras_bert_layers.text.tokenizer import Tokenizer
 
 Layer = TypeVar("Layer")
+NO_ENCODER = "A wrapped model's .encoder is not a kbl.Encoder"
+USE_OWN = "Use the encoder or the layers that you built the model from"
 
 
 class Wrapped:
@@ -42,7 +44,8 @@ class Wrapped:
         self.task = task
         self.embedding = _parts_of(model, PositionSegmentEmbedding)[0]
         self.blocks = _parts_of(model, EncoderBlock)
-        encoders = [x for x in layers_within(model) if isinstance(x, Encoder)]
+        of_layers = (getattr(layer, "encoder", None) for layer in layers_within(model))
+        encoders = [x for x in of_layers if isinstance(x, Encoder)]
         self.source = next((x.source for x in encoders), None)
         self.provenance = next((x.provenance for x in encoders), None)
 
@@ -60,6 +63,14 @@ class Wrapped:
         self._given_tokenizer = None if roles.reader else self.tokenizer
         self._graph = Rewritten(roles, self._own_outputs, self.tokenizer)
         self.input_names = list(self._graph.inputs)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"{NO_ENCODER}, so it has no {name}. {USE_OWN}.")
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in ("trainable", "remat"):  # which would otherwise change nothing
+            raise InputError(f"{NO_ENCODER}, so its {name} cannot be set. {USE_OWN}.")
+        super().__setattr__(name, value)
 
     def _sizes(self, roles: Roles) -> BertConfig:
         positions = self.embedding.max_positions
@@ -182,8 +193,9 @@ def _functional(model: keras.Model) -> keras.Model:
         raise InputError(f"wrap takes a functional keras.Model, not a {type(model).__name__}.")
     if not (declared(model) and calls.is_functional(model)):
         raise InputError(
-            "wrap reads a model's graph, and a subclass with its own `call` has none. Call it on "
-            "keras.Input tensors, and wrap keras.Model(inputs, outputs)."
+            "wrap reads a model's graph, which a subclass with its own `call` lacks, as does a "
+            "Sequential with no Input. Call the model on keras.Input tensors, and wrap "
+            "keras.Model(inputs, outputs)."
         )
     inputs = model.inputs if isinstance(model, keras.Sequential) else model.input
     return keras.Model(inputs, model.outputs, name=model.name)

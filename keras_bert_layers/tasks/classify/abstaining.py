@@ -63,6 +63,6 @@ def threshold(confidence: np.ndarray, right: np.ndarray, precision: float, sourc
         raise InputError(
             f"No threshold makes sure of a precision of {precision:g}: the most that the "
             f"{len(ranked):,} rows of {source} support is {math.floor(100 * bounds.max()) / 100}. "
-            f"The training is kept: give the same command a lower {argument('min_precision')}."
+            f"The training is kept: try again with a lower {argument('min_precision')}."
         )
     return max(float(ranked[good[-1]] + below[good[-1]]) / 2, 0.0)

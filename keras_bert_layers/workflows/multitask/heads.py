@@ -44,7 +44,13 @@ def heads_for(
         own = own_rows(rows, name)
         if own is None:
             raise InputError(f"{rows.origin.name} has no labels for the head {name}.")
-        found = tasks[name].suited_to(own, options).options()
+        try:
+            found = tasks[name].suited_to(own, options).options()
+        except InputError as error:
+            if "kind=" not in str(error):
+                raise
+            example = {name: {"task": kind.TASK.name, "kind": "multi-class"}}
+            raise InputError(f"{error} Here that goes in heads=, as in {example}.") from error
         decided = {key: found[key] for key in ("labels", "kind") if key in found}
         built[name] = kind(encoder, **decided | options)
     return built

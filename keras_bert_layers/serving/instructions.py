@@ -15,6 +15,7 @@ from keras_bert_layers.inference.manifest import ABOUT, Manifest, read_manifest
 from keras_bert_layers.io.places import PathLike, Place, place_of
 from keras_bert_layers.io.storage import new_file
 from keras_bert_layers.models.kinds import task_named
+from keras_bert_layers.serving.options import INT8
 from keras_bert_layers.tasks.task import DEFAULT
 
 XLA_FLAGS = ("--xla_cpu_compilation_enabled=true", "--xla_gpu_compilation_enabled=true")
@@ -168,7 +169,7 @@ def _notes(manifest: Manifest) -> Iterator[str]:
             f"# Agreement with float32 on {agreement['compared_on']} unseen texts: "
             f"{agreement['value']:.4f} ({agreement['measure']})."
         )
-    if manifest["precision"] == "int8":
+    if manifest["precision"] in INT8:
         yield f"# On a server with two cores, add {ONE_THREAD}. Short requests gain most."
     cold = [name for name in manifest["signatures"] if name not in (*manifest["warm_up"], ABOUT)]
     if cold:

@@ -143,4 +143,5 @@ def inference(args, source, rate):
     model = fine_tuned(args, source, rate)
     with tempfile.TemporaryDirectory() as scratch:
         lay_out(args, model, Path(scratch))
-        return measure(args, model, Path(scratch), [n for n in timeable(SIDES) if n != "Ours"])
+        names = [name for name in timeable(SIDES) if not name.startswith("Ours")]  # which train
+        return measure(args, model, Path(scratch), names)

@@ -4,6 +4,7 @@ DATA ?= $(or $(KBL_DATA),data)
 BIN := .venv/bin
 KBL := $(BIN)/kbl
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
+EXPORTING := tests/serving tests/accelerators tests/test_docs.py
 TINY := google/bert_uncased_L-2_H-128_A-2
 # The tests start Python many times, and each start would compile what it imports again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -27,8 +28,10 @@ demo: install
 test: install
 	$(PYTEST) -m "not slow"
 
+# In two parts, as TensorFlow never frees what a worker has traced, which would come to 11 GB.
 test-slow: install
-	$(PYTEST) -m "slow and not exhaustive"
+	$(PYTEST) -m "slow and not exhaustive" $(EXPORTING)
+	$(PYTEST) -m "slow and not exhaustive" $(addprefix --ignore=,$(EXPORTING))
 
 test-all: install
 	$(PYTEST) --traced

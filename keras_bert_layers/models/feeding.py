@@ -89,7 +89,7 @@ def for_fit(model: keras.Model, given: Arguments) -> Arguments:
 def _with_validation_data(
     model: keras.Model, given: Arguments, held_out: object, batch_size: int | None
 ) -> Arguments:
-    if _is_table(held_out) and has_text(held_out):
+    if _is_table(held_out) and has_text(held_out) and not is_dataset(held_out):
         held_out = (held_out,)
     if not isinstance(held_out, tuple | list):
         if has_text(held_out):
@@ -195,7 +195,11 @@ def _batched(model: keras.Model, given: Arguments, shuffle: bool, training: bool
     if is_dataset(x):
         if y is not None or weights is not None:
             raise InputError("A tf.data dataset carries its own y and sample_weight.")
-        return given | {"x": _tokenized(model, x, size, labelled=True)}
+        if _can_stream(model, x):
+            return given | {"x": _tokenized(model, x, size, labelled=True)}
+        from keras_bert_layers.tf_io.datasets import batch_size_of
+
+        size = size or batch_size_of(x)
     given.pop("shuffle", None)
     schema = model.task.schema(labelled=True)
     table, columns = _columns(x, schema)
@@ -211,9 +215,14 @@ def _batched(model: keras.Model, given: Arguments, shuffle: bool, training: bool
     return given | {"x": dataset_for(model, table, columns, batching, training, reading)}
 
 
+def _can_stream(model: keras.Model, data: tf.data.Dataset) -> bool:
+    """Whether a dataset's targets can be made in its own graph. Any other is read as a table."""
+    has_labels = isinstance(data.element_spec, tuple) and len(data.element_spec) > 1
+    return has_labels and isinstance(model.task, ReadsGraphLabels)
+
+
 def _is_table(x: object) -> bool:
-    """A `tf.data` dataset is not read as one here, but tokenized as it streams."""
-    return (holds_table(x) or isinstance(x, Rows)) and not is_dataset(x)
+    return holds_table(x) or isinstance(x, Rows)
 
 
 def _columns(x: Any, schema: Schema) -> tuple[Any, dict[str, Any]]:
@@ -277,11 +286,6 @@ def _tokenized(
             "A TPU needs batches of one shape, which a tf.data dataset of strings does not give. "
             "Give lists, or use kbl.dataset."
         )
-    if labelled and not isinstance(task, ReadsGraphLabels):
-        raise InputError(
-            f"A {type(model).__name__}'s targets are made along with its tokens, so it cannot "
-            "learn from a tf.data dataset of strings. Give it lists, or use kbl.dataset."
-        )
 
     @tf.autograph.experimental.do_not_convert  # AutoGraph would add seconds to the trace
     def tokens(*element: tf.Tensor) -> Tensors | tuple[tf.Tensor, ...]:
@@ -294,11 +298,6 @@ def _tokenized(
         inputs, _ = _encode(model, _by_role(x, names), prefix)
         if not labelled:
             return inputs
-        if not rest:
-            raise InputError(
-                "This dataset has no labels: its elements must be (texts, labels). For dicts that "
-                "hold both, use kbl.dataset(model, data)."
-            )
         return inputs, task.graph_targets(rest[0]), *rest[1:]
 
     if size:

@@ -80,6 +80,16 @@ def reshuffles(dataset: tf.data.Dataset) -> bool:
     return any(map(reshuffles, dataset._inputs()))
 
 
+def batch_size_of(dataset: tf.data.Dataset) -> int | None:
+    """Return the size that a dataset's own `batch` was given, or None if it has none."""
+    if hasattr(dataset, "_batch_size"):
+        return int(dataset._batch_size)
+    before = dataset._inputs()
+    if len(before) != 1 or "Unbatch" in type(dataset).__name__:
+        return None
+    return batch_size_of(before[0])
+
+
 def _refuse_endless(dataset: tf.data.Dataset) -> None:
     """After a `filter` or an `unbatch` the count is unknown, so look at the steps before."""
     while dataset.cardinality() == tf.data.UNKNOWN_CARDINALITY:

@@ -102,12 +102,19 @@ def test_every_block_is_one_fused_call_each_way_with_no_scores_beside_it(
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "changes"),
-    [("mpnet", {}), ("bert", {"dtype": "mixed_float16"}), ("bert", {"num_heads": 2})],
-    ids=["a learned bias", "float16", "heads of 12"],
+    [("mpnet", {}), ("bert", {"dtype": "float32"}), ("bert", {"num_heads": 2})],
+    ids=["a learned bias", "float32", "heads of 12"],
 )
 def test_what_cudnn_cannot_express_stays_plain(family, changes, h100, monkeypatch):
     monkeypatch.setattr(cudnn, "works", lambda *shape: True)
     assert not calls(hlo_of(kbl.Classifier(encoder_of(family, **changes), 2), TASKS["classify"][1]))
+
+
+@pytest.mark.slow
+def test_float16_is_fused_too(h100, monkeypatch):
+    monkeypatch.setattr(cudnn, "works", lambda *shape: True)
+    model = kbl.Classifier(encoder_of("bert", dtype="mixed_float16"), 2)
+    assert calls(hlo_of(model, TASKS["classify"][1])) == {FORWARD[1]: 2, f"{FORWARD[1]}Backward": 2}
 
 
 def dimensions(left, right, left_batch):

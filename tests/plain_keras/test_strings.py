@@ -153,3 +153,20 @@ def test_a_corpus_may_be_a_list_of_documents(tmp_path):
 def test_mistakes_are_named(call, message, model):
     with pytest.raises(kbl.InputError, match=message):
         call(model)
+
+
+@pytest.mark.parametrize("task", ["classify", "tag"])
+def test_fit_reads_a_dataset_of_dicts_as_the_table_that_it_holds(task):
+    columns = {"text": TEXTS, "label": LABELS}
+    if task == "tag":
+        columns = {"words": [["in", "oslo"], ["good", "tea"]] * 3}
+        columns["tags"] = [["O", "B-LOC"], ["O", "O"]] * 3
+    kind, labels = (kbl.Tagger, ["O", "B-LOC"]) if task == "tag" else (kbl.Classifier, set(LABELS))
+    histories = []
+    for data, size in [(columns, 2), (Data(columns).batch(2), None)]:
+        model = randomised(kind(small_encoder(), sorted(labels)))
+        model.compile(keras.optimizers.SGD(0.1))
+        histories.append(model.fit(data, batch_size=size, validation_data=data, verbose=0).history)
+        assert model.optimizer.iterations.numpy() == 3
+    assert histories[1]["loss"] == histories[0]["loss"]
+    assert histories[1]["val_loss"] == pytest.approx(histories[0]["val_loss"])

@@ -41,7 +41,8 @@ PAPER: Settings = {
     "frequency_bias": False,
     "neighbour_start": False,
 }
-# Found by measurement: see docs/figures.md.
+# Found by measurement: `make recipes` changes one choice at a time. Dropout, and leaving out
+# either start, cost the most. Muon pays only in longer runs.
 FAST: Settings = {
     "optimizer": "muon",
     "warmup": 0.1,

@@ -31,7 +31,7 @@ from keras_bert_layers.serving.probing import Probe
 from keras_bert_layers.serving.warmup import WARMUP, read_warmup
 
 # What oneDNN's kernels for every shape, and eight requests at once, add to one large request.
-# It covers the models that docs/figures.md has, under its varied load.
+# `python -m benchmarks.load` measures that.
 ALLOWANCE_MB = 500
 
 # The entries of the manifest that a report repeats.

@@ -65,7 +65,7 @@ def warn_of_unknown(tokenizer: Tokenizer, rate: float) -> None:
 
 def _hint(tokenizer: Tokenizer) -> str:
     """Suggest why so many tokens are unknown."""
-    question = "Is it meant for this language?"
+    question = "Is it meant for this language? docs/models.md lists models by language."
     if tokenizer.lowercase or tokenizer.pipeline:
         return question
     remedy = f"load it with {argument('lowercase', True)}."

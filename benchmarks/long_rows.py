@@ -27,6 +27,7 @@ def measures(prose, folder):
     yield "`kbl predict` with granite, on 8,192 tokens", [KBL, "predict", GRANITE, "--input", one]
     for number, (name, flags) in enumerate(STEPS.items()):
         job = ["finetune", "classify", "--model", MODERNBERT, "--train", train, "--steps", "1"]
+        job += ["--long-texts", "start"]  # or else a batch would hold thousands of windows
         yield f"ModernBERT-base, a step {name}", [KBL, *job, "--out", folder / str(number), *flags]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -77,7 +78,7 @@ class Column(NamedTuple):
         try:
             self.array(name, [cell])
         except InputError as error:
-            raise origin.error(line, str(error).replace("row 0 is", "it is")) from error
+            raise origin.error(line, re.sub("[Rr]ow 0 is", "it is", str(error))) from error
 
     def sample(self, text: str) -> object:
         """Return one row's value, to try a model with."""

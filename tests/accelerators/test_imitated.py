@@ -110,7 +110,7 @@ def test_the_checks_process_sees_no_gpu(exported, tmp_path, monkeypatch):
 def test_an_abort_while_tensorflow_is_imported_shows_what_it_said(tmp_path):
     (tmp_path / "tensorflow.py").write_text("import os; os.write(2, b'Bad libtpu.'); os.abort()")
     environment = {"PYTHONPATH": str(tmp_path), "TF_CPP_MIN_LOG_LEVEL": None}
-    said = run(KBL, "check", "export", status=-6, **environment).stderr
+    said = run(KBL, "check", tmp_path, status=-6, **environment).stderr
     assert "Bad libtpu." in said and "importing TensorFlow ended the process" in said
 
 

@@ -187,9 +187,9 @@ def test_a_clone_of_a_task_model_has_weights_of_its_own(task):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"price": [1, 2, np.nan, 3]}, "price takes float32 .* row 2 is nan"),
+        ({"price": [1, 2, np.nan, 3]}, "row 2: price takes float32 .* it is nan"),
         ({"price": [[1, 2]] * 4}, r"each row has the shape \(2,\)"),
-        ({"city": ["a", np.nan, "b", "c"]}, "city takes string .* Row 1 is nan"),
+        ({"city": ["a", np.nan, "b", "c"]}, "row 1: city takes string .* it is nan"),
         ({"stars": list("abcd")}, "no names for its classes"),
     ],
 )

@@ -249,5 +249,5 @@ def test_a_new_model_lower_cases_if_its_vocabulary_has_no_capitals(cased_without
 
 @pytest.mark.parametrize("metric", [keras.metrics.F1Score(average="micro"), "Precision"])
 def test_a_metric_that_would_count_outside_tags_is_refused(metric):
-    with pytest.raises(kbl.InputError, match=r"kbl\.evaluate gives the precision, recall and F1"):
+    with pytest.raises(kbl.InputError, match=r"kbl\.Scores logs the precision, recall and F1"):
         kbl.Tagger(encoder(), TAGS).compile(metrics=[metric])

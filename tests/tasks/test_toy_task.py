@@ -31,6 +31,7 @@ from tests.serving.support import difference, id_batch, run_batches
 class Count(Task):
     name = "count"
     outputs: ClassVar = {"weights": Output((Axis.ROW, Axis.TOKEN, Axis.FEATURE), at_padding=-1)}
+    directions: ClassVar = {"exact": "max"}
     stored = StoredHead(
         {"huggingface": {"weigher": "counter"}, "google": {"weigher": "cls/counter"}},
         identifying_weights=("weigher/kernel",),

@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 import keras_bert_layers as kbl
-from keras_bert_layers.backend import keras
+from keras_bert_layers.backend import LEGACY, keras
 from keras_bert_layers.layers.stack import BlockStack
 from tests.helpers import VOCABULARY, newer_encoder, slow_except, small_encoder
 from tests.plain_keras import own
@@ -318,6 +319,14 @@ def test_a_keras_file_holds_all_of_it(case, tmp_path):
     assert {re.split(r"[/\\]", path)[0] for path in arrays} <= {"inner", "head", "optimizer"}
     with pytest.raises(kbl.InputError, match=r"keras\.saving\.load_model"):
         kbl.load(tmp_path / "mine.keras")
+
+
+@pytest.mark.skipif(LEGACY, reason="Keras 3 wrote the file")
+def test_a_file_of_the_first_version_still_opens():
+    """The file is never made again. The scores come from calling the model that it wraps."""
+    model = keras.models.load_model(Path(__file__).with_name("stored") / "wrapped.keras")
+    answers = kbl.predict(model, text="good tea", price=2.0)
+    np.testing.assert_allclose(scores_in(answers), [[0.70825, 0.29175]], atol=1e-5)
 
 
 @pytest.mark.slow

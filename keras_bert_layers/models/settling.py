@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 from keras_bert_layers.data.rows import Rows
+from keras_bert_layers.errors import InputError
 from keras_bert_layers.layers.base import set_untracked
 from keras_bert_layers.models.encoder import Encoder, TokenModel
 from keras_bert_layers.tasks.options import SHAPES_MODEL, Need
@@ -68,6 +69,8 @@ class WithOptions(TokenModel):
         return object.__getattribute__(self, name)
 
     def __setattr__(self, name: str, value: object) -> None:
+        if name == "remat":  # which would otherwise change nothing
+            raise InputError("Set remat on the encoder, or on each EncoderBlock, not on the model.")
         if name in ("task", "openness"):
             set_untracked(self, **{name: value})
         elif "task" in vars(self) and name in self.TASK.option_names():

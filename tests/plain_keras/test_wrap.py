@@ -459,6 +459,7 @@ def test_what_cannot_apply_says_why(tmp_path):
         "dropout= has no use": lambda: kbl.Classifier.wrap(own.on_encoder(), NAMES, dropout=0.1),
         "nowhere to get the input price": lambda: kbl.Embedder.wrap(own.with_price()),
         "its trainable cannot be set": lambda: setattr(model.encoder, "trainable", False),
+        "Set remat on the encoder": lambda: setattr(model, "remat", True),
         "Classifier.wrap": lambda: kbl.Classifier(own.on_encoder(), NAMES),
     }
     for message, attempt in attempts.items():

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 
 from keras_bert_layers.cli.arguments import flag, parse_command
@@ -17,6 +18,7 @@ from keras_bert_layers.errors import (
     spelling,
     without_secrets,
 )
+from keras_bert_layers.jobs.parser import Parser
 from keras_bert_layers.workflows.contract import register_workflows
 
 MOST_REMEMBERED = 10_000  # lines
@@ -37,8 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     _compile_sooner()
     usual_spelling = spelling.set(flag)
     try:
-        for check in command.checks:
-            check(arguments)
+        _check_early(command, arguments)
         _import_tensorflow_quietly()
         _require_tensorflow_text()
         from keras_bert_layers.cli.commands import print_json
@@ -64,6 +65,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         spelling.reset(usual_spelling)
     return 0
+
+
+def _check_early(command: Parser, arguments: Namespace) -> None:
+    """Stop at a mistake that shows without TensorFlow.
+
+    A worker first joins its cluster. The others then hear that it has gone, and do not wait for it.
+    """
+    try:
+        for check in command.checks:
+            check(arguments)
+    except InputError:
+        name = getattr(arguments, "strategy", None)
+        if name in ("auto", "multi-worker") and os.environ.get("TF_CONFIG"):
+            _import_tensorflow_quietly()
+            from keras_bert_layers.fitting.strategies import strategy
+
+            strategy(name)
+        raise
 
 
 def _fail(status: int, message: str) -> int:

@@ -102,6 +102,11 @@ def layers_within(model: keras.Model) -> list[keras.layers.Layer]:
     return list(model._flatten_layers())
 
 
+def variables_of(model: keras.Model) -> list[Tensor]:
+    """List a model's weights. tf-keras would count a lookup layer's vocabulary among them."""
+    return [weight for weight in model.weights if hasattr(weight, "shape")]
+
+
 def count_train_step(model: keras.Model) -> None:
     """Advance the private step counter that tf-keras's TensorBoard callback reads."""
     if LEGACY:

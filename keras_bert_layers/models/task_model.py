@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypeGuard
 
-from keras_bert_layers.backend import ON_TENSORFLOW, Tensor
+from keras_bert_layers.backend import LEGACY, ON_TENSORFLOW, Tensor
 from keras_bert_layers.errors import InputError, argument
 from keras_bert_layers.io.storage import check_version
 from keras_bert_layers.layers.base import named_weights, set_untracked
@@ -38,6 +38,10 @@ from keras_bert_layers.text.tokenizer import Tokenizer
 log = logging.getLogger(__name__)
 
 OF_OUR_HEADS = {"dropout", "pooling", "dense", "truncate_dim"}  # options that only they read
+
+# A `.keras` file keeps each weight under the first attribute that leads to it, which must not be
+# `layers`. Keras 3 takes the names in alphabetical order, and tf-keras in reverse.
+USERS_MODEL = "wrapped" if LEGACY else "inner"
 
 
 class TaskModel(WithFit):
@@ -78,7 +82,7 @@ class TaskModel(WithFit):
         super().__init__(inputs=body.inputs, outputs=outputs, **kwargs)
         set_untracked(self, encoder=encoder, task=task, head=body.head, openness=openness)
         if isinstance(encoder, Wrapped):
-            set_untracked(self, inner=encoder.model)
+            set_untracked(self, **{USERS_MODEL: encoder.model})
         shared_weights.TASK_MODELS.add(self)
         _log_new_layers(encoder, body.head)
 
@@ -136,7 +140,7 @@ class TaskModel(WithFit):
         return weights | named_weights(**self.head)
 
     def _obj_type(self) -> str:
-        """Have a wrapped model's weights saved in the user's own structure, under `inner`.
+        """Have a wrapped model's weights saved in the user's own structure, under `USERS_MODEL`.
 
         Keras 3 would save a "Functional" by its layers, which are our rewriting of that structure.
         No public hook changes the order. For a "Layer" it goes by the names of the attributes.

@@ -14,7 +14,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.types.experimental import ConcreteFunction
 
-from keras_bert_layers.backend import HOST, keras, layers_within
+from keras_bert_layers.backend import HOST, keras, layers_within, variables_of
 from keras_bert_layers.data.table import Reading
 from keras_bert_layers.devices.exactness import exact_float32
 from keras_bert_layers.devices.passes import Passes
@@ -204,7 +204,7 @@ def export(
         target=chosen.name,
         needs=chosen.needs,
         agreement=agreement,
-        weight_bytes=_bytes_of(root.weights if chosen.is_narrow else model.weights),
+        weight_bytes=_bytes_of(root.weights if chosen.is_narrow else variables_of(model)),
         warm_up=warmed,
         provenance=origin,
     )

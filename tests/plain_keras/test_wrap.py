@@ -1,6 +1,5 @@
 """`wrap` makes a task model of a user's own. Expected values come from calling that model."""
 
-import re
 import zipfile
 from pathlib import Path
 
@@ -316,7 +315,9 @@ def test_a_keras_file_holds_all_of_it(case, tmp_path):
         groups = h5py.File(archive.open("model.weights.h5"))
         arrays = []
         groups.visititems(lambda path, x: arrays.append(path) if hasattr(x, "shape") else None)
-    assert {re.split(r"[/\\]", path)[0] for path in arrays} <= {"inner", "head", "optimizer"}
+    # No weight is stored by its place in our rewritten graph, which a later release may change.
+    places = ("wrapped/", "layers/transitions/", "metrics/") if LEGACY else ("inner/", "head/")
+    assert not [x for x in arrays if not x.replace("\\", "/").startswith((*places, "optimizer/"))]
     with pytest.raises(kbl.InputError, match=r"keras\.saving\.load_model"):
         kbl.load(tmp_path / "mine.keras")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn, Self, TypeVar
 
-from keras_bert_layers.backend import Tensor, keras, layers_within
+from keras_bert_layers.backend import Tensor, keras, layers_within, variables_of
 from keras_bert_layers.errors import InputError
 from keras_bert_layers.layers import EncoderBlock, MaskedLMHead, PositionSegmentEmbedding
 from keras_bert_layers.layers.heads import Logits
@@ -155,7 +155,7 @@ class Wrapped:
         return None
 
     def named_weights(self) -> dict[str, Tensor]:
-        weights = enumerate(self.model.weights)
+        weights = enumerate(variables_of(self.model))
         return {f"{number:04}/{weight.name}": weight for number, weight in weights}
 
     def get_config(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A step's rows depend on the seed and the step alone: not on who draws them, or on a restart."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -112,6 +113,15 @@ def test_records_that_are_damaged_or_change_after_indexing_are_refused(records, 
     (tmp_path / "index" / "records.json").unlink()
     with pytest.raises(kbl.InputError, match=r"a\.tfrecord is cut off or corrupt after byte"):
         records()
+
+
+def test_records_are_found_after_the_working_directory_changes(records, tmp_path, monkeypatch):
+    records()
+    monkeypatch.chdir(tmp_path)
+    index = record_index.RecordIndex([Path("a.tfrecord")], tmp_path / "other index")
+    monkeypatch.chdir(tmp_path.parent)
+    expected = list(tf.data.TFRecordDataset(tmp_path / "a.tfrecord").as_numpy_iterator())
+    assert index.read(None, 0, index.size) == expected
 
 
 def test_every_token_of_a_row_is_masked_as_often_as_any_other(tmp_path):

@@ -33,7 +33,8 @@ class RecordIndex:
     """Each epoch shuffles the blocks, and then the records within each window of blocks."""
 
     def __init__(self, files: Sequence[Place], folder: Place) -> None:
-        self.files = files
+        # They are opened again for each block, by when the working directory may have changed.
+        self.files = [file.absolute() if isinstance(file, Path) else file for file in files]
         self.path = folder / "records.json"
         self.blocks = np.array(self._stored_blocks(), np.int64)
         self.size = int(self.blocks[:, COUNT].sum())
